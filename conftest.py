@@ -1,0 +1,16 @@
+"""The names that docstring examples take for granted."""
+
+from typing import Annotated
+
+import numpy as np
+import pytest
+from attrs import frozen
+
+import tfdsl as td
+
+
+@pytest.fixture(autouse=True)
+def _doctest_names(doctest_namespace):
+    doctest_namespace.update(
+        td=td, np=np, Annotated=Annotated, frozen=frozen, F32=td.F32, I32=td.I32
+    )

@@ -1,0 +1,1 @@
+"""Tensors, the nodes behind them, trees, records and annotations. Nothing here computes."""

@@ -1,0 +1,156 @@
+"""The door that every op passes through, and how its arguments become tensors."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tfdsl.core.dtypes import AnyDType, DType, Family, Int32, Numeric, need_dtype
+from tfdsl.core.floats import SymbolicFloat
+from tfdsl.core.host import default_dtype, fit_scalar, to_array
+from tfdsl.core.kinds import Build, Value
+from tfdsl.core.nodes import (
+    DATA,
+    LITERAL,
+    PARAMETER,
+    Node,
+    Op,
+    Scope,
+    escaped_error,
+    lowering,
+    user_line,
+)
+from tfdsl.core.tensor import AnyTensor, Tensor, new_tensor
+from tfdsl.shapes.errors import DTypeError
+from tfdsl.shapes.relations import has_value, peek, take_conditions
+from tfdsl.shapes.sizes import Dim, Expr, Shape, Symbol
+from tfdsl.shapes.state import state
+from tfdsl.shapes.symbolic import SymbolicSize
+from tfdsl.shapes.text import listing
+
+OPERAND_TYPES = (Tensor, int, float, complex, SymbolicSize, np.ndarray, np.generic, bytes, str)
+
+
+def _new_node(op: Op, inputs: tuple[AnyTensor, ...], params: dict[str, Any]) -> Node:
+    scope = None
+    for tensor in inputs:
+        inner = tensor._node.scope
+        if inner is not None:
+            if inner.closed:
+                raise escaped_error(tensor._node)
+            if scope is None or inner.depth > scope.depth:
+                scope = inner
+    conditions = take_conditions() if state.conditions else ()
+    return Node(op, inputs, params, scope, user_line(), conditions)
+
+
+def apply(
+    op: Op, inputs: Sequence[AnyTensor], shape: Shape, dtype: AnyDType, /, **params: Any
+) -> Tensor[Build, Any]:
+    """Build a use of `op`, whose rule has given `shape` and `dtype`. `params` must be hashable."""
+    return new_tensor(_new_node(op, tuple(inputs), params), shape, dtype, Build)
+
+
+def apply_many(
+    op: Op, inputs: Sequence[AnyTensor], results: Sequence[tuple[Shape, AnyDType]], /, **params: Any
+) -> tuple[Tensor[Build, Any], ...]:
+    """The same for an op whose lowering returns a list."""
+    node = _new_node(op, tuple(inputs), params)
+    return tuple(new_tensor(node, *result, Build, i) for i, result in enumerate(results))
+
+
+def data_dependent_size() -> Symbol:
+    """A size that only running can tell. Set its `source` to the (tensor, axis) that has it."""
+    return Symbol("_", loose=True, awaited=not state.static)
+
+
+def data(payload: Any, shape: Shape, dtype: AnyDType) -> Tensor[Value, Any]:
+    """A tensor that holds a NumPy array or a TensorFlow tensor, which nothing else may change."""
+    return new_tensor(Node(DATA, payload=payload), shape, dtype, Value)
+
+
+def from_host(value: Any, dtype: AnyDType | None = None) -> Tensor[Value, Any]:
+    array, dtype = to_array(value, dtype)
+    return data(array, array.shape, dtype)
+
+
+def parameter(scope: Scope, shape: Shape, dtype: AnyDType) -> Tensor[Value, Any]:
+    """What a traced function is given in place of an argument."""
+    return new_tensor(Node(PARAMETER, scope=scope, where=scope.where), shape, dtype, Value)
+
+
+@lowering("size")
+def _size(tf: Any, *, size: Any, dtype: AnyDType) -> Any:
+    return tf.cast(tf.convert_to_tensor(size), dtype.name)
+
+
+def size_tensor(size: Dim, dtype: AnyDType = Int32) -> Tensor[Build, Any]:
+    """A size as a scalar tensor. It stays symbolic."""
+    if isinstance(size, int):
+        return scalar(size, dtype)
+    if not issubclass(dtype, Numeric):
+        raise DTypeError(f"The size {size} does not fit {dtype}")
+    if has_value(size):
+        fit_scalar(peek(size), dtype)
+    return apply(_size, (), (), dtype, size=size, dtype=dtype)
+
+
+def scalar(value: Any, dtype: AnyDType) -> Tensor[Build, Any]:
+    """A Python scalar or a size as a tensor of `dtype`, which it must fit."""
+    if type(value) is SymbolicFloat:
+        fit_scalar(value.value, dtype)
+    elif isinstance(value, SymbolicSize | Expr):
+        return size_tensor(value if isinstance(value, Expr) else value.dim, dtype)
+    else:
+        value = fit_scalar(value.item() if isinstance(value, np.generic) else value, dtype)
+    return new_tensor(Node(LITERAL, payload=value), (), dtype, Build)
+
+
+def scalar_dtype(value: Any) -> AnyDType:
+    if isinstance(value, SymbolicSize | Expr):
+        return Int32
+    return default_dtype(value.item() if isinstance(value, np.generic) else value)
+
+
+def literal_value(x: AnyTensor) -> Any:
+    """The Python scalar that `x` was made from, if it is the same in every run. Else None."""
+    node = x._node
+    return node.payload if node.op is LITERAL and type(node.payload) is not SymbolicFloat else None
+
+
+def tensor(op: str, x: Any, family: Family = DType) -> AnyTensor:
+    """One argument of `op`, as a tensor whose dtype is in `family`."""
+    return operands(op, (x,), family)[0]
+
+
+def operands(op: str, values: Sequence[Any], family: Family = DType) -> list[AnyTensor]:
+    """Arguments that must share one dtype. Python scalars and sizes take that of the others."""
+    dtype = None
+    items = list(values)
+    for i, item in enumerate(items):
+        if type(item) is not Tensor:
+            if not isinstance(item, np.ndarray):
+                _need_scalar(op, item)
+                continue
+            item = items[i] = from_host(item)
+        if dtype is None:
+            dtype = item._dtype
+        elif item._dtype is not dtype:
+            raise DTypeError(
+                f"Cannot apply {op} to {listing((dtype, item._dtype))}: dtypes are never promoted",
+                f"Convert one of them, as in td.astype(x, td.{dtype}).",
+            )
+    if dtype is None:
+        alone = [scalar_dtype(item) for item in items]
+        dtype = max(alone, key=lambda d: ("int32", "float32", "complex64", d.name).index(d.name))
+    need_dtype(op, dtype, family)
+    return [item if type(item) is Tensor else scalar(item, dtype) for item in items]
+
+
+def _need_scalar(op: str, value: object) -> None:
+    if not isinstance(value, OPERAND_TYPES) and not isinstance(value, Expr):
+        hint = "td.stack or td.asarray" if isinstance(value, list | tuple) else "td.asarray"
+        raise TypeError(
+            f"An argument of {op} must be a tensor (got {type(value).__name__}).\n"
+            f"Make one with {hint}."
+        )

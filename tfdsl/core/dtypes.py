@@ -1,0 +1,171 @@
+"""Dtypes. Each is a class, so that it serves as a type argument and as a `dtype=` value."""
+
+from __future__ import annotations
+
+import builtins
+from typing import Any, ClassVar, TypeAlias, TypeVar
+
+import ml_dtypes
+import numpy as np
+
+from tfdsl.shapes.errors import DTypeError
+
+
+class _DTypeClass(type):
+    def __repr__(cls) -> str:
+        return cls.__name__
+
+
+class DType(metaclass=_DTypeClass):
+    """Any dtype. Its abstract subclasses are bounds for a `TypeVar`."""
+
+    name: ClassVar[str]
+    """TensorFlow's name for it."""
+    type: ClassVar[Any]
+    """NumPy's scalar type. jaxtyping reads the dtype from this."""
+
+    def __init_subclass__(cls, name: str | None = None, scalar: Any = None) -> None:
+        if name is not None:
+            cls.name = name
+            cls.type = scalar or getattr(np, name)
+
+
+class Numeric(DType):
+    """Integers, floats and complex numbers."""
+
+
+class Real(Numeric):
+    """Integers and floats: the dtypes that have an order."""
+
+
+class Inexact(Numeric):
+    """Floats and complex numbers: the dtypes that can be divided."""
+
+
+class Integer(Real):
+    """Signed and unsigned integers."""
+
+
+class Floating(Real, Inexact):
+    """Real floating-point numbers."""
+
+
+class Complex(Inexact):
+    """Complex numbers."""
+
+
+class Float16(Floating, name="float16"): ...
+
+
+class BFloat16(Floating, name="bfloat16", scalar=ml_dtypes.bfloat16): ...
+
+
+class Float32(Floating, name="float32"): ...
+
+
+class Float64(Floating, name="float64"): ...
+
+
+class Int8(Integer, name="int8"): ...
+
+
+class Int16(Integer, name="int16"): ...
+
+
+class Int32(Integer, name="int32"): ...
+
+
+class Int64(Integer, name="int64"): ...
+
+
+class UInt8(Integer, name="uint8"): ...
+
+
+class UInt16(Integer, name="uint16"): ...
+
+
+class UInt32(Integer, name="uint32"): ...
+
+
+class UInt64(Integer, name="uint64"): ...
+
+
+class Complex64(Complex, name="complex64"): ...
+
+
+class Complex128(Complex, name="complex128"): ...
+
+
+class Bool(DType, name="bool"): ...
+
+
+class String(DType, name="string", scalar=np.object_):
+    """Byte strings. On the host they are `bytes` in an object array."""
+
+
+class Resource(DType, name="resource", scalar=np.void):
+    """A handle to state. It has no form on the host."""
+
+
+class Variant(DType, name="variant", scalar=np.void):
+    """An opaque TensorFlow value. It has no form on the host."""
+
+
+AnyDType: TypeAlias = builtins.type[DType]
+Family: TypeAlias = AnyDType | tuple[AnyDType, ...]
+
+D = TypeVar("D", bound=DType)
+NumericT = TypeVar("NumericT", bound=Numeric)
+RealT = TypeVar("RealT", bound=Real)
+InexactT = TypeVar("InexactT", bound=Inexact)
+FloatingT = TypeVar("FloatingT", bound=Floating)
+ComplexT = TypeVar("ComplexT", bound=Complex)
+IntegerT = TypeVar("IntegerT", bound=Integer)
+BitsT = TypeVar("BitsT", bound=Integer | Bool)
+
+HOST_DTYPES: tuple[AnyDType, ...] = (
+    *Floating.__subclasses__(),
+    *Integer.__subclasses__(),
+    *Complex.__subclasses__(),
+    Bool,
+    String,
+)
+ALL_DTYPES: tuple[AnyDType, ...] = (*HOST_DTYPES, Resource, Variant)
+
+_BY_NUMPY_NAME = {np.dtype(dtype.type).name: dtype for dtype in HOST_DTYPES}
+_FAMILY_NAMES: dict[AnyDType, str] = {
+    Numeric: "numbers",
+    Real: "real numbers",
+    Inexact: "floats or complex numbers",
+    Integer: "integers",
+    Floating: "floats",
+    Complex: "complex numbers",
+}
+
+
+def from_numpy(dtype: np.dtype[Any]) -> AnyDType:
+    if dtype.kind in "SUT":
+        return String
+    if dtype.name not in _BY_NUMPY_NAME:
+        raise DTypeError(f"NumPy's dtype {dtype} has no TensorFlow counterpart")
+    return _BY_NUMPY_NAME[dtype.name]
+
+
+def as_dtype(dtype: object) -> AnyDType:
+    """Check a user's `dtype=` argument."""
+    if isinstance(dtype, _DTypeClass) and issubclass(dtype, ALL_DTYPES):
+        return dtype
+    raise DTypeError(f"dtype must be one of tfdsl's, such as td.Float32 (got {dtype!r})")
+
+
+def need_dtype(op: str, dtype: AnyDType, family: Family, what: str = "it takes") -> None:
+    """Refuse a dtype outside `family`. `what` may name an argument: "its indices must be"."""
+    if not issubclass(dtype, family):
+        members = family if isinstance(family, tuple) else (family,)
+        allowed = " or ".join(_FAMILY_NAMES.get(member, member.__name__) for member in members)
+        usual: tuple[AnyDType, ...] = (Float32, Int32, *ALL_DTYPES)
+        target = next(d for d in usual if issubclass(d, family))
+        raise DTypeError(
+            f"Cannot apply {op} to {dtype}: {what} {allowed}",
+            f"Convert it first, with td.astype(x, td.{target}).",
+        )

@@ -1,0 +1,131 @@
+"""A Python float that differs between calls of a compiled function, so that one trace serves."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from tfdsl.shapes.sizes import Assumptions
+from tfdsl.shapes.symbolic import is_integer
+
+
+def _number(value: object) -> Any:
+    if isinstance(value, float):
+        return value
+    return int(value) if is_integer(value) or isinstance(value, bool) else None  # type: ignore[call-overload]
+
+
+def _lifted(function: Callable[[Any, Any], Any], *, swap: bool = False) -> Any:
+    def method(self: SymbolicFloat, other: object) -> Any:
+        number = _number(other)
+        if number is None:
+            return NotImplemented
+        return self._derive(function, *((number, self) if swap else (self, number)))
+
+    return method
+
+
+def _both_ways(function: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
+    return _lifted(function), _lifted(function, swap=True)
+
+
+class SymbolicFloat:
+    """Arithmetic is replayed on the host for each call. Any other use specialises the trace."""
+
+    __slots__ = ("_function", "_operands", "trace", "value")
+    __array_priority__ = 50
+
+    def __init__(
+        self,
+        value: Any,
+        trace: Assumptions,
+        function: Callable[..., Any] | None = None,
+        operands: tuple[Any, ...] = (),
+    ) -> None:
+        self.value = value
+        self.trace = trace
+        self._function = function
+        self._operands = operands
+        trace.floats.append(self)
+
+    # `isinstance(x, float)` consults this. A real subclass would let `math` read the value unseen.
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return float
+
+    def replay(self, values: Mapping[int, Any]) -> Any:
+        """The value in another call, given those of earlier floats by `id`."""
+        if self._function is None:
+            return values[id(self)]
+        return self._function(*(values.get(id(item), _value(item)) for item in self._operands))
+
+    def _derive(self, function: Callable[..., Any], *operands: Any) -> Any:
+        value = function(*map(_value, operands))
+        if self.trace.closed:
+            return value
+        result = SymbolicFloat(value, self.trace, function, operands)
+        if type(value) is float and function is not float:
+            return result
+        self.trace.pinned.append(result)
+        return value
+
+    __add__, __radd__ = _both_ways(operator.add)
+    __sub__, __rsub__ = _both_ways(operator.sub)
+    __mul__, __rmul__ = _both_ways(operator.mul)
+    __truediv__, __rtruediv__ = _both_ways(operator.truediv)
+    __floordiv__, __rfloordiv__ = _both_ways(operator.floordiv)
+    __mod__, __rmod__ = _both_ways(operator.mod)
+    __pow__, __rpow__ = _both_ways(operator.pow)
+    __lt__, __gt__ = _both_ways(operator.lt)
+    __le__, __ge__ = _both_ways(operator.le)
+    __eq__ = _lifted(operator.eq)
+    __ne__ = _lifted(operator.ne)
+
+    def __neg__(self) -> Any:
+        return self._derive(operator.neg, self)
+
+    def __pos__(self) -> Any:
+        return self
+
+    def __abs__(self) -> Any:
+        return self._derive(abs, self)
+
+    def __round__(self, digits: int | None = None) -> Any:
+        return self._derive(round, self, digits)
+
+    def __trunc__(self) -> Any:
+        return self._derive(math.trunc, self)
+
+    def __int__(self) -> Any:
+        return self._derive(int, self)
+
+    def __bool__(self) -> Any:
+        return self._derive(bool, self)
+
+    def __float__(self) -> Any:
+        return self._derive(float, self)
+
+    def __hash__(self) -> int:
+        return hash(float(self))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        return np.array(float(self), dtype)
+
+    def __getattr__(self, name: str) -> Any:
+        if not hasattr(float, name):
+            raise AttributeError(f"'float' object has no attribute {name!r}")
+        return getattr(float(self), name)
+
+    def __format__(self, spec: str) -> str:
+        return format(float(self), spec)
+
+    def __repr__(self) -> str:
+        return repr(float(self))
+
+
+def _value(number: Any) -> Any:
+    return number.value if type(number) is SymbolicFloat else number

@@ -1,0 +1,38 @@
+"""What `Tensor[Kind, Float32]` is at run time: a class that `isinstance` and beartype can test."""
+
+import typing
+from functools import cache
+from types import UnionType
+from typing import Any
+
+
+class TensorHint(type):
+    """The metaclass of those classes."""
+
+    origin: type
+    kind: Any
+    dtype: Any
+
+    def __instancecheck__(cls, value: Any) -> bool:
+        return (
+            isinstance(value, cls.origin)
+            and (cls.kind is Any or issubclass(value.kind, cls.kind))  # type: ignore[attr-defined]
+            and (cls.dtype is Any or issubclass(value.dtype, cls.dtype))  # type: ignore[attr-defined]
+        )
+
+    def __repr__(cls) -> str:
+        return cls.__name__
+
+
+def is_concrete(argument: object) -> bool:
+    """Whether a type argument is free of type variables and forward references."""
+    if isinstance(argument, UnionType):
+        return all(map(is_concrete, typing.get_args(argument)))
+    return isinstance(argument, type)
+
+
+@cache
+def tensor_hint(origin: type, kind: Any, dtype: Any) -> TensorHint:
+    name = f"Tensor[{kind.__name__}, {getattr(dtype, '__name__', dtype)}]"
+    members = {"origin": origin, "kind": kind, "dtype": dtype, "__module__": "tfdsl"}
+    return TensorHint(name, (), members)

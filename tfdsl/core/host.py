@@ -1,0 +1,148 @@
+"""Python and NumPy values on their way into tensors. Nothing is promoted and nothing wraps."""
+
+import math
+from functools import cache
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+from tfdsl.core.dtypes import (
+    HOST_DTYPES,
+    AnyDType,
+    Bool,
+    Complex,
+    Complex64,
+    Float32,
+    Inexact,
+    Int32,
+    Integer,
+    Numeric,
+    String,
+    from_numpy,
+)
+from tfdsl.shapes.errors import DTypeError, ShapeError
+
+# For each Python type: the dtype that it has alone, and the dtypes that it may take.
+_PYTHON_TYPES: tuple[tuple[Any, AnyDType, AnyDType], ...] = (
+    (bool, Bool, Bool),
+    (int, Int32, Numeric),
+    (float, Float32, Inexact),
+    (complex, Complex64, Complex),
+    (bytes | str, String, String),
+)
+
+
+def default_dtype(value: object) -> AnyDType:
+    """The dtype that a Python scalar has when no tensor lends it one."""
+    return _python_type(value)[0]
+
+
+def _python_type(value: object) -> tuple[AnyDType, AnyDType]:
+    for python_type, alone, family in _PYTHON_TYPES:
+        if isinstance(value, python_type):
+            return alone, family
+    raise TypeError(
+        f"A value must be a tensor, a NumPy array or a Python scalar (got {type(value).__name__})"
+    )
+
+
+@cache
+def _limits(dtype: AnyDType) -> tuple[Any, Any]:
+    """The least and the greatest number that do not overflow."""
+    if issubclass(dtype, Integer):
+        return int(np.iinfo(dtype.type).min), int(np.iinfo(dtype.type).max)
+    info = ml_dtypes.finfo(dtype.type)
+    # Anything under half a step past the greatest float still rounds to it.
+    edge = int(info.max) + 2 ** (int(info.maxexp) - int(info.nmant) - 2) - 1
+    return -edge, edge
+
+
+def _overflow(value: Any, dtype: AnyDType) -> DTypeError:
+    if issubclass(dtype, Integer):
+        holds = "{} to {}".format(*_limits(dtype))
+    else:
+        holds = f"at most {float(ml_dtypes.finfo(dtype.type).max):g} either side of zero"
+    shown = "A number of over 40 digits" if isinstance(value, int) and abs(value) > 1e40 else None
+    return DTypeError(
+        f"{shown or f'The value {value}'} does not fit {dtype}, which holds {holds}",
+        "Use a value in that range or a wider dtype.",
+    )
+
+
+def fit_scalar(value: Any, dtype: AnyDType) -> Any:
+    """Check that a Python scalar fits `dtype`, and return it in the form that is stored."""
+    alone, family = _python_type(value)
+    if not issubclass(dtype, family):
+        raise DTypeError(
+            f"The {type(value).__name__} {value!r} does not fit {dtype}",
+            f"Dtypes are never promoted. Convert the tensor with td.astype(x, td.{alone}).",
+        )
+    if family is String:
+        return value.encode() if isinstance(value, str) else value
+    if family is not Bool:
+        least, greatest = _limits(dtype)
+        for part in (value.real, value.imag):
+            if (part < least or part > greatest) and abs(part) != math.inf:
+                raise _overflow(value, dtype)
+    return value
+
+
+def to_array(data: Any, dtype: AnyDType | None) -> tuple[NDArray[Any], AnyDType]:
+    """A private copy of `data` as an array, and its dtype."""
+    if dtype is not None and dtype not in HOST_DTYPES:
+        raise DTypeError(f"{dtype} tensors cannot be made from data on the host")
+    python = _first_item(data)
+    try:
+        # NumPy's own string dtypes would drop trailing zero bytes.
+        array = np.asarray(data, object if isinstance(python, bytes | str) else None)
+    except ValueError as error:
+        raise ShapeError(f"Cannot make a tensor of rows of unequal length: {error}") from None
+    if array.dtype.kind in "OSUT":
+        return _from_objects(array, dtype)
+    if dtype is None:
+        keeps = isinstance(python, np.generic) or hasattr(python, "dtype")
+        dtype = from_numpy(array.dtype) if keeps else _python_dtype(array, data)
+    return _convert(array, dtype), dtype
+
+
+def _first_item(data: Any) -> Any:
+    while isinstance(data, list | tuple | range) and data:
+        data = data[0]
+    return data
+
+
+def _python_dtype(array: NDArray[Any], data: Any) -> AnyDType:
+    if array.dtype.kind == "f" and array.size and np.abs(array).max() >= 2.0**63:
+        # NumPy reads a mix of huge and small integers as floats.
+        items = np.asarray(data, object).flat
+        return Int32 if all(isinstance(item, int) for item in items) else Float32
+    return default_dtype(array.dtype.type().item())
+
+
+def _from_objects(array: NDArray[Any], dtype: AnyDType | None) -> tuple[NDArray[Any], AnyDType]:
+    items = array.ravel().tolist()
+    if any(isinstance(item, list | tuple) for item in items):
+        raise ShapeError("Cannot make a tensor of rows of unequal length")
+    dtype = dtype or (default_dtype(items[0]) if items else String)
+    fitted = [fit_scalar(item, dtype) for item in items]
+    return np.array(fitted, dtype.type).reshape(array.shape), dtype
+
+
+def _convert(array: NDArray[Any], dtype: AnyDType) -> NDArray[Any]:
+    source = from_numpy(array.dtype)
+    if source is dtype or not array.size:
+        return np.array(array, dtype.type, order="C")
+    _, family = _python_type(0 if source is Bool else np.zeros((), source.type).item())
+    if not issubclass(dtype, family):
+        raise DTypeError(
+            f"{source} data does not fit {dtype}",
+            f"To convert it anyway, write td.astype(td.asarray(data), td.{dtype}).",
+        )
+    for part in (array.real, array.imag) if issubclass(source, Complex) else (array,):
+        finite = part[np.isfinite(part)] if issubclass(source, Inexact) else part
+        if finite.size and source is not Bool:
+            fit_scalar(finite.min().item(), dtype)
+            fit_scalar(finite.max().item(), dtype)
+    return np.array(array, dtype.type, order="C")

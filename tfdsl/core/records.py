@@ -1,0 +1,95 @@
+"""`@td.dims`, which makes a record generic in sizes."""
+
+import sys
+from collections.abc import Callable
+from functools import lru_cache, wraps
+from typing import Any, TypeVar
+
+from tfdsl.core.annotations import (
+    DIMS,
+    LOCALS,
+    SizeForm,
+    TensorForm,
+    field_forms,
+    mentioned_locals,
+    read_own_fields,
+)
+from tfdsl.core.kinds import Build, Ref
+from tfdsl.core.matching import Matcher
+from tfdsl.core.tensor import Tensor
+from tfdsl.core.trees import Structure, classes, field_names, flatten
+from tfdsl.shapes.binding import Subject
+from tfdsl.shapes.grammar import parse_names
+from tfdsl.shapes.relations import take_conditions
+
+T = TypeVar("T")
+
+
+def dims(names: str, /) -> Callable[[type[T]], type[T]]:
+    """Make an attrs class or a dataclass generic in sizes. Its fields and methods share the names.
+
+    `Annotated[Dense, "784 10"]` applies it. Its constructor checks the fields against each other.
+
+    >>> @td.dims("i o")
+    ... @frozen
+    ... class Dense:
+    ...     w: Annotated[F32, "i o"]
+    ...     b: Annotated[F32, "o"]
+    >>> Dense(td.zeros((784, 10)), td.zeros(10)).w.shape
+    (784, 10)
+    """
+    variables = parse_names(names)
+
+    def decorate(cls: type[T]) -> type[T]:
+        fields = field_names(cls) if isinstance(cls, type) else None
+        if fields is None:
+            raise TypeError(
+                f"@td.dims must decorate an attrs class or a dataclass (got {cls!r}).\n"
+                "Put it above @frozen or @dataclass."
+            )
+        setattr(cls, DIMS, variables)
+        setattr(cls, LOCALS, mentioned_locals(cls, sys._getframe(1)))
+        # A malformed shape string should be reported where it is written.
+        read_own_fields(cls, fields)
+        if not issubclass(cls, tuple):
+            cls.__init__ = _checking(cls, cls.__init__)  # type: ignore[method-assign]
+        return cls
+
+    return decorate
+
+
+def _checking(cls: type, initialize: Callable[..., None]) -> Callable[..., None]:
+    @wraps(initialize)
+    def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
+        initialize(self, *args, **kwargs)
+        matcher = Matcher()
+        for name, form in field_forms(cls).items():
+            value = getattr(self, name, None)
+            # A record of arrays or of flags is a fair tree too, so only tensors are held to this.
+            if isinstance(form, SizeForm) or any(isinstance(a, Tensor) for a in flatten(value)[0]):
+                subject = Subject(f'Argument "{name}"', f' of "{cls.__name__}"')
+                matcher.match(form, value, subject, name)
+        matcher.binding.finish()
+        # No node is built here. The ops that use the fields defer their own conditions.
+        take_conditions()
+
+    return __init__
+
+
+@lru_cache(maxsize=1024)
+def _narrow_field(cls: type) -> tuple[str, str] | None:
+    for name, form in field_forms(cls).items() if field_names(cls) else ():
+        if isinstance(form, TensorForm) and form.kind in (Build, Ref):
+            return name, form.kind.__name__
+    return None
+
+
+def refuse_narrow_fields(caller: str, structure: Structure) -> None:
+    """A record's fields keep their declared types, so a caller that changes kinds refuses some."""
+    for cls in classes(structure):
+        if narrow := _narrow_field(cls):
+            raise TypeError(
+                f'{caller} cannot return a {cls.__name__}: its field "{narrow[0]}" is declared '
+                f"as a {narrow[1]} tensor, and the result would not be one.\n"
+                "Declare the field with Kind, as F32 does."
+            )

@@ -1,0 +1,318 @@
+"""`Tensor`: an immutable reference to one output of a node, with its shape and dtype."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import cache
+from types import EllipsisType
+from typing import TYPE_CHECKING, Any, Generic, NoReturn, Self, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from typing_extensions import TypeVar
+
+from tfdsl.core import dtypes
+from tfdsl.core.dtypes import BitsT, Bool, DType, InexactT, NumericT, RealT
+from tfdsl.core.hints import is_concrete, tensor_hint
+from tfdsl.core.kinds import Build, Kind
+from tfdsl.core.nodes import DATA, FED, Node
+from tfdsl.shapes.errors import ShapeError
+from tfdsl.shapes.relations import value_of
+from tfdsl.shapes.sizes import Shape, product
+from tfdsl.shapes.symbolic import public_shape, public_size
+from tfdsl.shapes.text import show
+
+if TYPE_CHECKING:
+    from tfdsl.ops.updates import At
+
+K_co = TypeVar("K_co", bound=Kind, covariant=True, default=Kind)
+D = TypeVar("D", bound=DType, default=Any)
+
+Host: TypeAlias = complex | np.generic | NDArray[Any]
+"""What may stand beside a tensor in an op. A scalar takes its dtype; an array keeps its own."""
+
+HostData: TypeAlias = Host | str | bytes | Sequence[Any]
+
+_PREVIEW_ITEMS = 60
+
+
+@cache
+def _ops() -> Any:
+    from tfdsl.ops import operators
+
+    return operators
+
+
+def _read(x: Tensor[Kind, Any], use: str) -> NDArray[Any]:
+    from tfdsl.runtime.run import read
+
+    return read(x, use)
+
+
+class Tensor(Generic[K_co, D]):
+    """An immutable tensor expression. Nothing is computed until it is run or read.
+
+    >>> x = td.asarray([[1.0, 2.0], [3.0, 4.0]])
+    >>> x @ x + 1
+    <Tensor[Build, Float32] "2 2" from add>
+    >>> (x @ x + 1).numpy()
+    array([[ 8., 11.],
+           [16., 23.]], dtype=float32)
+    """
+
+    __slots__ = ("__weakref__", "_dtype", "_index", "_kind", "_node", "_shape")
+    # Makes `array + tensor` come to `__radd__`.
+    __array_priority__ = 100
+
+    _node: Node
+    _index: int
+    _shape: Shape
+    _dtype: type[D]
+    _kind: type[K_co]
+
+    def __init__(self, *args: NoReturn) -> None:
+        raise TypeError("Tensor cannot be called; make one with td.asarray(data)")
+
+    if not TYPE_CHECKING:
+
+        def __class_getitem__(cls, arguments):
+            pair = arguments if isinstance(arguments, tuple) else (arguments, Any)
+            if len(pair) == 2 and all(map(is_concrete, pair)):
+                return tensor_hint(cls, *pair)
+            return super().__class_getitem__(pair)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The size of each axis. A symbolic size acts as an `int`, and is never None."""
+        return public_shape(self._shape)
+
+    @property
+    def dtype(self) -> type[D]:
+        return self._dtype
+
+    @property
+    def kind(self) -> type[K_co]:
+        return self._kind
+
+    @property
+    def ndim(self) -> int:
+        return len(self._shape)
+
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+        return public_size(product(self._shape))
+
+    @property
+    def T(self) -> Tensor[Build, D]:
+        """The transpose of a matrix. For more axes, use `mT` or `permute_dims`."""
+        return _ops().transpose(self)  # type: ignore[no-any-return]
+
+    @property
+    def mT(self) -> Tensor[Build, D]:
+        """The same tensor with its last two axes swapped."""
+        return _ops().matrix_transpose(self)  # type: ignore[no-any-return]
+
+    @property
+    def at(self) -> At[D]:
+        """Pure updates: `x.at[i].set(v)` is a copy of `x` with `v` in place of `x[i]`."""
+        return _ops().At(self)  # type: ignore[no-any-return]
+
+    # The operators' signatures. Their bodies are the functions that `_OPERATORS` names.
+    if TYPE_CHECKING:
+        # fmt: off
+        def __add__(self: Of[NumericT], other: Operand[NumericT], /) -> Built[NumericT]: ...
+        def __radd__(self: Of[NumericT], other: Host, /) -> Built[NumericT]: ...
+        def __sub__(self: Of[NumericT], other: Operand[NumericT], /) -> Built[NumericT]: ...
+        def __rsub__(self: Of[NumericT], other: Host, /) -> Built[NumericT]: ...
+        def __mul__(self: Of[NumericT], other: Operand[NumericT], /) -> Built[NumericT]: ...
+        def __rmul__(self: Of[NumericT], other: Host, /) -> Built[NumericT]: ...
+        def __truediv__(self: Of[InexactT], other: Operand[InexactT], /) -> Built[InexactT]: ...
+        def __rtruediv__(self: Of[InexactT], other: Host, /) -> Built[InexactT]: ...
+        def __floordiv__(self: Of[RealT], other: Operand[RealT], /) -> Built[RealT]: ...
+        def __rfloordiv__(self: Of[RealT], other: Host, /) -> Built[RealT]: ...
+        def __mod__(self: Of[RealT], other: Operand[RealT], /) -> Built[RealT]: ...
+        def __rmod__(self: Of[RealT], other: Host, /) -> Built[RealT]: ...
+        def __pow__(self: Of[NumericT], other: Operand[NumericT], /) -> Built[NumericT]: ...
+        def __rpow__(self: Of[NumericT], other: Host, /) -> Built[NumericT]: ...
+        def __matmul__(self: Of[NumericT], other: Of[NumericT] | NDArray[Any], /) -> Built[NumericT]: ...  # noqa: E501
+        def __rmatmul__(self: Of[NumericT], other: NDArray[Any], /) -> Built[NumericT]: ...
+        def __and__(self: Of[BitsT], other: Operand[BitsT], /) -> Built[BitsT]: ...
+        def __rand__(self: Of[BitsT], other: Host, /) -> Built[BitsT]: ...
+        def __or__(self: Of[BitsT], other: Operand[BitsT], /) -> Built[BitsT]: ...
+        def __ror__(self: Of[BitsT], other: Host, /) -> Built[BitsT]: ...
+        def __xor__(self: Of[BitsT], other: Operand[BitsT], /) -> Built[BitsT]: ...
+        def __rxor__(self: Of[BitsT], other: Host, /) -> Built[BitsT]: ...
+        def __lshift__(self: Of[dtypes.IntegerT], other: Operand[dtypes.IntegerT], /) -> Built[dtypes.IntegerT]: ...  # noqa: E501
+        def __rlshift__(self: Of[dtypes.IntegerT], other: Host, /) -> Built[dtypes.IntegerT]: ...
+        def __rshift__(self: Of[dtypes.IntegerT], other: Operand[dtypes.IntegerT], /) -> Built[dtypes.IntegerT]: ...  # noqa: E501
+        def __rrshift__(self: Of[dtypes.IntegerT], other: Host, /) -> Built[dtypes.IntegerT]: ...
+        def __lt__(self: Of[RealT], other: Operand[RealT], /) -> Built[Bool]: ...
+        def __le__(self: Of[RealT], other: Operand[RealT], /) -> Built[Bool]: ...
+        def __gt__(self: Of[RealT], other: Operand[RealT], /) -> Built[Bool]: ...
+        def __ge__(self: Of[RealT], other: Operand[RealT], /) -> Built[Bool]: ...
+        def __eq__(self, other: Operand[D] | str | bytes, /) -> Built[Bool]: ...  # type: ignore[override]
+        def __ne__(self, other: Operand[D] | str | bytes, /) -> Built[Bool]: ...  # type: ignore[override]
+        def __neg__(self: Of[NumericT]) -> Built[NumericT]: ...
+        def __pos__(self: Of[NumericT]) -> Built[NumericT]: ...
+        def __abs__(self: Of[RealT]) -> Built[RealT]: ...
+        def __invert__(self: Of[BitsT]) -> Built[BitsT]: ...
+        # fmt: on
+
+    def __hash__(self) -> int:
+        return id(self) >> 4
+
+    def __getitem__(self, index: Index | tuple[Index, ...], /) -> Tensor[Build, D]:
+        return _ops().getitem(self, index)  # type: ignore[no-any-return]
+
+    if not TYPE_CHECKING:
+
+        def __setitem__(self, index, value):
+            raise TypeError(
+                "Tensors are immutable, so they do not support item assignment.\n"
+                "Write x = x.at[index].set(value), or .add(value)."
+            )
+
+    def __len__(self) -> int:
+        if not self._shape:
+            raise TypeError("A scalar tensor has no length, and cannot be iterated")
+        return value_of(self._shape[0])
+
+    def __iter__(self) -> Iterator[Tensor[Build, D]]:
+        return (self[i] for i in range(len(self)))
+
+    def numpy(self) -> NDArray[Any]:
+        """A copy of the value. An expression is run first."""
+        return _read(self, ".numpy()")
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy is False:
+            raise ValueError("A tensor is immutable, so NumPy can only have a copy of it")
+        return np.asarray(_read(self, "a NumPy function"), dtype)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return _read(self, "DLPack").__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        # The consumer may write to what it is given, so it is given a copy on the host.
+        return np.empty(0).__dlpack_device__()
+
+    def _item(self, use: str) -> Any:
+        if self._node.scope is None and any(size != 1 for size in self._shape):
+            raise ShapeError(
+                f"Cannot use a tensor of shape {show(self._shape)} in {use}: it is not one value",
+                "Reduce it first, as with td.all, td.any or td.mean.",
+            )
+        return _read(self, use).item()
+
+    def __bool__(self) -> bool:
+        return bool(self._item("`if` or bool()"))
+
+    def __int__(self) -> int:
+        return int(self._item("int()"))
+
+    def __float__(self) -> float:
+        return float(self._item("float()"))
+
+    def __complex__(self) -> complex:
+        return complex(self._item("complex()"))
+
+    def __format__(self, spec: str) -> str:
+        return format(self._item("a format"), spec) if spec else str(self)
+
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _ops().asarray, (_read(self, "pickle"),)
+
+    def __repr__(self) -> str:
+        head = f"Tensor[{self._kind.__name__}, {self._dtype}] {show(self._shape)}"
+        node = self._node
+        if node.op is not DATA:
+            traced = "" if node.scope in (None, FED) else f", traced in {node.scope.name}"
+            return f"<{head} from {node.op.name}{traced}>"
+        text = np.array2string(np.asarray(node.payload), threshold=_PREVIEW_ITEMS, separator=", ")
+        return f"<{head}\n{text}>" if "\n" in text else f"<{head} {text}>"
+
+
+_OPERATORS = {
+    "add": "add",
+    "sub": "subtract",
+    "mul": "multiply",
+    "truediv": "divide",
+    "floordiv": "floor_divide",
+    "mod": "remainder",
+    "pow": "pow",
+    "matmul": "matmul",
+    "and": "bitwise_and",
+    "or": "bitwise_or",
+    "xor": "bitwise_xor",
+    "lshift": "bitwise_left_shift",
+    "rshift": "bitwise_right_shift",
+}
+_COMPARISONS = {
+    "lt": "less",
+    "le": "less_equal",
+    "gt": "greater",
+    "ge": "greater_equal",
+    "eq": "equal",
+    "ne": "not_equal",
+}
+_UNARY = {"neg": "negative", "pos": "positive", "abs": "abs", "invert": "bitwise_invert"}
+
+
+def _binary(name: str, *, reflected: bool = False) -> Any:
+    def method(self: Any, other: Any) -> Any:
+        ops = _ops()
+        if not isinstance(other, ops.OPERAND_TYPES):
+            return NotImplemented
+        return getattr(ops, name)(other, self) if reflected else getattr(ops, name)(self, other)
+
+    return method
+
+
+def _unary(name: str) -> Any:
+    return lambda self: getattr(_ops(), name)(self)
+
+
+for _method, _name in (_OPERATORS | _COMPARISONS).items():
+    setattr(Tensor, f"__{_method}__", _binary(_name))
+for _method, _name in _OPERATORS.items():
+    setattr(Tensor, f"__r{_method}__", _binary(_name, reflected=True))
+for _method, _name in _UNARY.items():
+    setattr(Tensor, f"__{_method}__", _unary(_name))
+
+AnyTensor: TypeAlias = Tensor[Kind, Any]
+Of: TypeAlias = Tensor[Kind, D]
+"""What an op takes: a tensor of any kind."""
+Built: TypeAlias = Tensor[Build, D]
+"""What a pure op returns."""
+Operand: TypeAlias = Tensor[Kind, D] | Host
+Index: TypeAlias = (
+    int | slice | EllipsisType | AnyTensor | Sequence[int] | np.integer | NDArray[Any] | None
+)
+
+F16: TypeAlias = Tensor[Kind, dtypes.Float16]
+BF16: TypeAlias = Tensor[Kind, dtypes.BFloat16]
+F32: TypeAlias = Tensor[Kind, dtypes.Float32]
+F64: TypeAlias = Tensor[Kind, dtypes.Float64]
+I32: TypeAlias = Tensor[Kind, dtypes.Int32]
+I64: TypeAlias = Tensor[Kind, dtypes.Int64]
+U8: TypeAlias = Tensor[Kind, dtypes.UInt8]
+Mask: TypeAlias = Tensor[Kind, Bool]
+
+
+def new_tensor(
+    node: Node, shape: Shape, dtype: dtypes.AnyDType, kind: type[Kind], index: int = 0
+) -> Tensor[Any, Any]:
+    tensor: Tensor[Any, Any] = object.__new__(Tensor)
+    tensor._node = node
+    tensor._index = index
+    tensor._shape = shape
+    tensor._dtype = dtype
+    tensor._kind = kind
+    return tensor

@@ -1,0 +1,168 @@
+"""Taking trees apart and putting them together. An atom is whatever is not a container."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple, TypeAlias
+
+import attrs
+import numpy as np
+
+from tfdsl.core.listof import ListOf
+from tfdsl.core.tensor import Tensor
+
+# None for an atom, else (class, keys, the children's structures).
+Structure: TypeAlias = tuple[type, Any, tuple["Structure", ...]] | None
+
+LEAF_TYPES = (Tensor, np.ndarray)
+
+
+class _Container(NamedTuple):
+    split: Callable[[Any], tuple[Any, Iterable[Any]]]
+    join: Callable[[Any, list[Any]], Any]
+    # How a path names each child, given the keys and the number of children.
+    steps: Callable[[Any, int], Iterable[str]]
+
+
+def field_names(cls: type) -> tuple[str, ...] | None:
+    """The fields of an attrs class, a dataclass or a named tuple."""
+    if attrs.has(cls):
+        return tuple(field.name for field in attrs.fields(cls))
+    if dataclasses.is_dataclass(cls):
+        return tuple(field.name for field in dataclasses.fields(cls))
+    return getattr(cls, "_fields", None) if issubclass(cls, tuple) else None
+
+
+def _record(cls: type, names: tuple[str, ...]) -> _Container:
+    def join(keys: None, values: list[Any]) -> Any:
+        if issubclass(cls, tuple):
+            return tuple.__new__(cls, values)
+        # `__init__` is skipped: converters must not run twice, nor validators see a gradient.
+        record: Any = object.__new__(cls)
+        for name, value in zip(names, values, strict=True):
+            object.__setattr__(record, name, value)
+        return record
+
+    return _Container(
+        lambda record: (None, [getattr(record, name) for name in names]),
+        join,
+        lambda keys, count: [f".{name}" for name in names],
+    )
+
+
+def _mapping(cls: Any) -> _Container:
+    def join(keys: Any, values: list[Any]) -> Any:
+        items = dict(zip(keys[0], values, strict=True))
+        return cls(keys[1], items) if issubclass(cls, defaultdict) else cls(items)
+
+    return _Container(
+        lambda mapping: (
+            (tuple(mapping), getattr(mapping, "default_factory", None)),
+            mapping.values(),
+        ),
+        join,
+        lambda keys, count: [f"[{key!r}]" for key in keys[0]],
+    )
+
+
+@lru_cache(maxsize=1024)
+def _container(cls: type) -> _Container | None:
+    names = field_names(cls)
+    if names is not None:
+        return _record(cls, names)
+    if issubclass(cls, dict):
+        return _mapping(cls)
+    if issubclass(cls, list | tuple):
+        return _Container(
+            lambda items: (None, items),
+            lambda keys, values: cls(*values) if issubclass(cls, ListOf) else cls(values),
+            lambda keys, count: [f"[{i}]" for i in range(count)],
+        )
+    return None
+
+
+def _container_of(structure: tuple[type, Any, Any]) -> _Container:
+    container = _container(structure[0])
+    assert container is not None
+    return container
+
+
+def flatten(tree: Any) -> tuple[list[Any], Structure]:
+    """Every atom in order, static ones too, and a hashable description of the rest."""
+    atoms: list[Any] = []
+    return atoms, _flatten(tree, atoms)
+
+
+def _flatten(tree: Any, atoms: list[Any]) -> Structure:
+    cls: type = type(tree)
+    container = None if cls is Tensor else _container(cls)
+    if container is None:
+        atoms.append(tree)
+        return None
+    keys, children = container.split(tree)
+    return cls, keys, tuple([_flatten(child, atoms) for child in children])
+
+
+def unflatten(structure: Structure, atoms: Iterable[Any]) -> Any:
+    return _unflatten(structure, iter(atoms))
+
+
+def _unflatten(structure: Structure, atoms: Iterator[Any]) -> Any:
+    if structure is None:
+        return next(atoms)
+    children = [_unflatten(child, atoms) for child in structure[2]]
+    return _container_of(structure).join(structure[1], children)
+
+
+def paths(structure: Structure, root: str = "") -> list[str]:
+    """Where each atom is, as in `model.layers[0].w`."""
+    if structure is None:
+        return [root]
+    _, keys, children = structure
+    steps = _container_of(structure).steps(keys, len(children))
+    pairs = zip(steps, children, strict=True)
+    return [path for step, child in pairs for path in paths(child, root + step)]
+
+
+def classes(structure: Structure) -> Iterator[type]:
+    """The class of each container."""
+    if structure is not None:
+        yield structure[0]
+        for child in structure[2]:
+            yield from classes(child)
+
+
+def flatten_like(structure: Structure, tree: Any, what: str, path: str = "") -> list[Any]:
+    """The atoms of `tree`, in the order of `structure`. `what` names the trees in an error."""
+    cls: type = type(tree)
+    container = _container(cls)
+    if structure is None and container is None:
+        return [tree]
+    if structure is None or container is None or cls is not structure[0]:
+        expected = "a leaf" if structure is None else structure[0].__name__
+        raise _mismatch(what, path, expected, cls.__name__)
+    keys, values = container.split(tree)
+    children = list(values)
+    found = dict(zip(container.steps(keys, len(children)), children, strict=True))
+    steps = list(container.steps(structure[1], len(structure[2])))
+    if set(steps) != set(found):
+        if issubclass(cls, dict):
+            raise _mismatch(what, path, f"the keys {list(structure[1][0])}", str(list(keys[0])))
+        raise _mismatch(what, path, f"length {len(steps)}", f"length {len(found)}")
+    pairs = zip(steps, structure[2], strict=True)
+    return [a for step, child in pairs for a in flatten_like(child, found[step], what, path + step)]
+
+
+def _mismatch(what: str, path: str, expected: str, found: str) -> ValueError:
+    place = f' at "{path}"' if path else ""
+    return ValueError(f"{what} must have the same structure (got {expected} and {found}{place})")
+
+
+def replace_at(atoms: Sequence[Any], positions: Iterable[int], values: Iterable[Any]) -> list[Any]:
+    replaced = list(atoms)
+    for position, value in zip(positions, values, strict=True):
+        replaced[position] = value
+    return replaced

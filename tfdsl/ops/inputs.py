@@ -1,0 +1,132 @@
+"""Where tensors come from, and where their shapes are first checked."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any, overload
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfdsl.core import dtypes
+from tfdsl.core.build import apply, from_host, scalar, scalar_dtype, tensor
+from tfdsl.core.dtypes import AnyDType, D, as_dtype
+from tfdsl.core.floats import SymbolicFloat
+from tfdsl.core.kinds import Kind, Value
+from tfdsl.core.nodes import FED, PLACEHOLDER, Node, user_line
+from tfdsl.core.signatures import current_call, identity
+from tfdsl.core.tensor import AnyTensor, Built, HostData, Of, Tensor, new_tensor
+from tfdsl.core.trees import flatten
+from tfdsl.shapes.binding import Binding, Subject
+from tfdsl.shapes.errors import DTypeError, ShapeError
+from tfdsl.shapes.grammar import Axis, Pattern, parse
+from tfdsl.shapes.sizes import Dim, Expr, Shape, Symbol, substitute
+from tfdsl.shapes.symbolic import SymbolicSize, as_shape
+from tfdsl.shapes.text import show
+
+_Floats = float | Sequence["_Floats"]
+_Ints = int | Sequence["_Ints"]
+_Bools = bool | Sequence["_Bools"]
+
+
+@overload
+def asarray(data: Of[Any] | HostData, /, dtype: type[D]) -> Tensor[Kind, D]: ...
+@overload
+def asarray(data: Of[D], /) -> Tensor[Kind, D]: ...
+@overload
+def asarray(data: np.generic | NDArray[Any], /) -> Tensor[Kind, Any]: ...
+@overload
+def asarray(data: str | bytes, /) -> Tensor[Kind, dtypes.String]: ...  # type: ignore[overload-overlap]
+@overload
+def asarray(data: _Bools, /) -> Tensor[Kind, dtypes.Bool]: ...  # type: ignore[overload-overlap]
+@overload
+def asarray(data: _Ints, /) -> Tensor[Kind, dtypes.Int32]: ...  # type: ignore[overload-overlap]
+@overload
+def asarray(data: _Floats, /) -> Tensor[Kind, dtypes.Float32]: ...
+@overload
+def asarray(data: HostData, /) -> Tensor[Kind, Any]: ...
+def asarray(data: Any, /, dtype: AnyDType | None = None) -> AnyTensor:
+    """A tensor that holds a copy of `data`.
+
+    Python floats become `Float32` and ints `Int32`; an array keeps its dtype. With `dtype=`, every
+    value must fit: nothing overflows, and no float becomes an integer.
+
+    >>> td.asarray([[1, 2, 3]])
+    <Tensor[Value, Int32] "1 3" [[1, 2, 3]]>
+    """
+    dtype = None if dtype is None else as_dtype(dtype)
+    if isinstance(data, Tensor):
+        if dtype in (None, data._dtype):
+            return data
+        raise DTypeError(
+            f"asarray does not convert a tensor (got {data._dtype}, and dtype={dtype})",
+            f"Write td.astype(x, td.{dtype}).",
+        )
+    if isinstance(data, SymbolicSize | Expr) or type(data) is SymbolicFloat:
+        return scalar(data, dtype or scalar_dtype(data))
+    if isinstance(data, list | tuple) and isinstance(next(iter(flatten(data[:1])[0]), 0), Tensor):
+        raise TypeError("asarray takes data from the host. To join tensors, use td.stack.")
+    return from_host(data, dtype)
+
+
+@cache
+def _fed_size(name: str) -> Dim:
+    return Symbol(name, awaited=True).size
+
+
+def placeholder(shape: str, dtype: type[D], /) -> Tensor[Value, D]:
+    """An input, to be fed in each run. The placeholders of one run share their size names.
+
+    >>> td.placeholder("b 784", td.Float32)
+    <Tensor[Value, Float32] "b 784" from placeholder>
+    """
+    pattern = parse(shape)
+    if any(axis.variadic or axis.stretches for axis in pattern.axes):
+        raise ShapeError(
+            f"A placeholder's shape must have one plain size for each axis (got {pattern})",
+            "To leave the rank open, write a td.function with this annotation.",
+        )
+    names = {name: _fed_size(name.name) for name in pattern.variables}
+    sizes = tuple(
+        Symbol("_", loose=True, awaited=True).size if size is None else substitute(size, names)
+        for size, _, _ in pattern.axes
+    )
+    node = Node(PLACEHOLDER, scope=FED, where=user_line())
+    return new_tensor(node, sizes, as_dtype(dtype), Value)
+
+
+def ensured_pattern(shape: str | Sequence[int]) -> Pattern:
+    if isinstance(shape, str):
+        return parse(shape)
+    sizes = as_shape(shape)
+    return Pattern(tuple(map(Axis, sizes)), show(sizes)[1:-1])
+
+
+def match_ensured(binding: Binding, pattern: Pattern, shape: Shape) -> None:
+    binding.match(pattern, shape, Subject("The argument", ' of "ensure_shape"'))
+    binding.finish()
+
+
+def ensure_shape(x: Of[D], shape: str | Sequence[int], /) -> Built[D]:
+    """Check the shape of `x`, and tell mypy what it is. Use it where data comes in.
+
+    A name means what it does in the function's annotations. Any other name is a new size.
+
+    >>> td.ensure_shape(td.asarray(np.zeros((5, 784), np.float32)), "b 784").shape
+    (5, 784)
+    """
+    x = tensor("ensure_shape", x)
+    pattern = ensured_pattern(shape)
+    call, where = current_call(), user_line()
+    earlier = None
+    if call is not None:
+        if where in call.ensured:
+            for site in list(call.ensured)[list(call.ensured).index(where) :]:
+                del call.ensured[site]
+        earlier = next(reversed(call.ensured.values()), call.binding)
+    binding = Binding(earlier)
+    match_ensured(binding, pattern, x._shape)
+    if call is not None:
+        call.ensured[where] = binding
+    return apply(identity, (x,), x._shape, x._dtype)

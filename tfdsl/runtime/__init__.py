@@ -1,0 +1,1 @@
+"""Lowering to TensorFlow, the caches of what was lowered, `run` and `function`."""

@@ -1,0 +1,90 @@
+"""Chooses a kernel for each run of a graph, so that compiling stays bounded."""
+
+from __future__ import annotations
+
+import threading
+from collections import OrderedDict
+from collections.abc import Hashable, Sequence
+from typing import Any, Generic, Literal, TypeAlias, TypeVar, get_args
+
+from tfdsl.core.graph import Graph
+from tfdsl.runtime.kernels import Kernel, Variant
+
+Backend: TypeAlias = Literal["auto", "graph", "xla"]
+
+MAX_GRAPHS = 128
+# A full batch and a short last one get their own kernels. Any more share a general one.
+EXACT_KERNELS = 2
+MAX_XLA_KERNELS = 64
+
+K = TypeVar("K", bound=Hashable)
+V = TypeVar("V")
+
+
+def check_backend(backend: Backend) -> Backend:
+    if backend not in get_args(Backend):
+        raise ValueError(f'backend must be "auto", "graph" or "xla" (got {backend!r})')
+    return backend
+
+
+class Recent(Generic[K, V]):
+    """A mapping that forgets what was used least recently."""
+
+    def __init__(self, limit: int) -> None:
+        self.items: OrderedDict[K, V] = OrderedDict()
+        self._limit = limit
+
+    def get(self, key: K) -> V | None:
+        value = self.items.get(key)
+        if value is not None:
+            self.items.move_to_end(key)
+        return value
+
+    def put(self, key: K, value: V) -> V:
+        self.items[key] = value
+        if len(self.items) > self._limit:
+            self.items.popitem(last=False)
+        return value
+
+
+def _common(a: Sequence[Any], b: Sequence[Any]) -> tuple[Any, ...]:
+    return tuple(x if x == y else None for x, y in zip(a, b, strict=True))
+
+
+class _Kernels:
+    """The kernels of one graph, and what all of its runs have had in common."""
+
+    def __init__(self, first: Variant) -> None:
+        self.kernels: Recent[Variant, Kernel] = Recent(MAX_XLA_KERNELS)
+        self._common = first
+        self._exact: set[Any] = set()
+
+    def choose(self, run: Variant, *, xla: bool) -> Variant:
+        common = self._common = Variant(
+            tuple(map(_common, self._common.shapes, run.shapes)),
+            _common(self._common.sizes, run.sizes),
+            _common(self._common.constants, run.constants),
+        )
+        if len(self._exact) < EXACT_KERNELS:
+            self._exact.add((run.shapes, run.sizes))
+        if xla or (run.shapes, run.sizes) in self._exact:
+            return run._replace(constants=common.constants)
+        return common
+
+
+class KernelCache:
+    def __init__(self) -> None:
+        self.compile_count = 0
+        self._graphs: Recent[tuple[Graph, bool], _Kernels] = Recent(MAX_GRAPHS)
+        self._lock = threading.RLock()
+
+    def kernel(self, graph: Graph, run: Variant, backend: Backend) -> Kernel:
+        xla = backend == "xla"
+        with self._lock:
+            entry = self._graphs.get((graph, xla)) or self._graphs.put((graph, xla), _Kernels(run))
+            variant = entry.choose(run, xla=xla)
+            kernel = entry.kernels.get(variant)
+            if kernel is None:
+                kernel = entry.kernels.put(variant, Kernel(graph, variant, xla=xla))
+                self.compile_count += 1
+            return kernel

@@ -1,0 +1,69 @@
+"""One call of a compiled function, flattened: what it is keyed by, and what its names come to."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tfdsl.core.build import from_host
+from tfdsl.core.matching import Matcher
+from tfdsl.core.signatures import Signature
+from tfdsl.core.tensor import Tensor
+from tfdsl.core.trees import Structure, flatten, paths, unflatten
+
+
+def normal_atom(atom: Any) -> Any:
+    """Arrays become tensors, and the NumPy scalars that act as Python's become those."""
+    if not isinstance(atom, np.ndarray | np.generic):
+        return atom
+    if isinstance(atom, np.float64 | np.integer | np.bool_ | np.str_):
+        return atom.item()
+    return from_host(atom)
+
+
+def atom_key(atom: Any) -> Any:
+    """What a plan is looked up by. A float's value is left to the trace to compare."""
+    cls = type(atom)
+    if cls is Tensor:
+        return atom._dtype, atom._shape
+    return cls if cls is float else (cls, atom)
+
+
+class Call:
+    def __init__(self, signature: Signature, atoms: list[Any], structure: Structure) -> None:
+        self.signature = signature
+        self.atoms = atoms
+        self.structure = structure
+        # Calls of one outline differ only in sizes and in the values of static arguments.
+        self.outline = (
+            structure,
+            [
+                (atom._dtype, len(atom._shape)) if type(atom) is Tensor else type(atom)
+                for atom in atoms
+            ],
+        )
+
+    @cached_property
+    def paths(self) -> list[str]:
+        """Each atom's place, from the name of its parameter."""
+        numbered = unflatten(self.structure, range(len(self.atoms)))
+        found: dict[int, str] = {}
+        for name, tree in self.signature.bind(*numbered).items():
+            numbers, structure = flatten(tree)
+            found.update(zip(numbers, paths(structure, name), strict=True))
+        return [found[number] for number in range(len(self.atoms))]
+
+    @cached_property
+    def matcher(self) -> Matcher:
+        return self.signature.match_arguments(*unflatten(self.structure, self.atoms))
+
+    def refuse_unhashable(self) -> None:
+        for atom, path in zip(self.atoms, self.paths, strict=True):
+            if not isinstance(atom, Hashable):
+                raise TypeError(
+                    f'Argument "{path}" of "{self.signature.name}" must be a tensor, a tree or '
+                    f"hashable (got {type(atom).__name__})"
+                )

@@ -1,0 +1,88 @@
+"""Feeds: the data that one run puts in place of placeholders."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from tfdsl.core.build import from_host
+from tfdsl.core.dtypes import D
+from tfdsl.core.kinds import Build, Kind, Ref, Value
+from tfdsl.core.nodes import PLACEHOLDER
+from tfdsl.core.tensor import AnyTensor, HostData, Tensor
+from tfdsl.shapes.binding import Binding, Subject
+from tfdsl.shapes.errors import DTypeError
+from tfdsl.shapes.grammar import Axis, Pattern
+from tfdsl.shapes.sizes import Dim, Symbol, substitute, symbols_of
+from tfdsl.shapes.text import show
+
+
+class Feed:
+    """A tensor and the data that stands for it in a run. Make one with `td.feed`."""
+
+    __slots__ = ("_data", "_tensor")
+
+    def __init__(self, tensor: AnyTensor, data: AnyTensor) -> None:
+        self._tensor = tensor
+        self._data = data
+
+    def __repr__(self) -> str:
+        return f"<Feed of {show(self._data._shape)} to {describe(self._tensor)}>"
+
+
+def describe(x: AnyTensor) -> str:
+    if x._node.op is PLACEHOLDER:
+        return f"the placeholder {show(x._shape)} made at {x._node.where}"
+    return f"the tensor {show(x._shape)}"
+
+
+def feed(x: Tensor[Value | Ref, D], data: Tensor[Kind, D] | HostData, /) -> Feed:
+    """Say that `data` stands for `x` in a run. Python numbers take the dtype of `x`.
+
+    >>> x = td.placeholder("b 2", td.Float32)
+    >>> td.run(td.sum(x, axis=1), feeds=[td.feed(x, [[1, 2], [3, 4]])])
+    <Tensor[Value, Float32] "2" [3., 7.]>
+    """
+    if not isinstance(x, Tensor) or x._kind is Build:  # type: ignore[comparison-overlap]
+        raise TypeError(
+            f"Only a Value tensor, such as a placeholder, can be fed (got {x!r}).\n"
+            "A Build tensor is a recipe, which has no fixed identity."
+        )
+    if not isinstance(data, Tensor):
+        data = from_host(data, None if hasattr(data, "dtype") else x._dtype)
+    if data._dtype is not x._dtype:
+        raise DTypeError(
+            f"The feed for {describe(x)} must have dtype {x._dtype} (got {data._dtype})",
+            f"Dtypes are never promoted. Convert it with td.asarray(data, dtype=td.{x._dtype}).",
+        )
+    result = Feed(x, data)
+    if not symbols_of(data._shape):
+        bind_sizes([(x, data)])
+    return result
+
+
+def pairs_of(feeds: Iterable[Feed]) -> list[tuple[AnyTensor, AnyTensor]]:
+    pairs: dict[Any, tuple[AnyTensor, AnyTensor]] = {}
+    for item in [feeds] if isinstance(feeds, Feed) else feeds:
+        if not isinstance(item, Feed):
+            raise TypeError(
+                f"feeds must be a list of td.feed(x, data) (got a {type(item).__name__} in it)"
+            )
+        if item._tensor._node in pairs:
+            raise ValueError(f"There are two feeds for {describe(item._tensor)}")
+        pairs[item._tensor._node] = item._tensor, item._data
+    return list(pairs.values())
+
+
+def bind_sizes(pairs: list[tuple[AnyTensor, AnyTensor]]) -> dict[Symbol, Dim]:
+    """The value of each name in the placeholders' shapes. All the feeds of a run share names."""
+    symbols = symbols_of(size for x, _ in pairs for size in x._shape)
+    variables = {symbol: Symbol(symbol.name, variable=True) for symbol in symbols}
+    renaming = {symbol: variable.size for symbol, variable in variables.items()}
+    binding = Binding()
+    for x, data in pairs:
+        axes = tuple(Axis(substitute(size, renaming)) for size in x._shape)
+        subject = Subject(f"The feed for {describe(x)}")
+        binding.match(Pattern(axes, show(x._shape)[1:-1]), data._shape, subject)
+    binding.finish()
+    return {s: binding.sizes[v] for s, v in variables.items() if v in binding.sizes}

@@ -1,0 +1,190 @@
+"""`td.function`: traces a Python function once, and runs its graph on each call."""
+
+from __future__ import annotations
+
+import functools
+import sys
+import threading
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
+
+from tfdsl.core.annotations import mentioned_locals
+from tfdsl.core.nodes import DATA, FED, scopes, user_line
+from tfdsl.core.signatures import Signature
+from tfdsl.core.tensor import Tensor
+from tfdsl.core.trees import flatten, replace_at, unflatten
+from tfdsl.runtime.cache import Backend, KernelCache, Recent, check_backend
+from tfdsl.runtime.calls import Call, atom_key, normal_atom
+from tfdsl.runtime.plans import Plan
+from tfdsl.runtime.run import compute
+from tfdsl.runtime.traces import Sizes, Trace
+from tfdsl.shapes.relations import has_value
+from tfdsl.shapes.symbolic import SymbolicSize
+
+P = ParamSpec("P")
+Q = ParamSpec("Q")
+R = TypeVar("R")
+R_co = TypeVar("R_co", covariant=True)
+
+MAX_TRACES = 64
+MAX_PLANS = 256
+# This many traces, or XLA compilations, give a warning.
+CHURN = 10
+
+
+class _Dispatcher:
+    """Finds or makes the trace and the plan for each call of one function."""
+
+    def __init__(
+        self, function: Callable[..., Any], backend: Backend, local_names: Mapping[str, Any]
+    ) -> None:
+        self.function = function
+        self.trace_count = 0
+        self.kernels = KernelCache()
+        self._backend = backend
+        self._signature = Signature(function, local_names)
+        self._traces: Recent[int, Trace] = Recent(MAX_TRACES)
+        self._plans: dict[Any, Plan] = {}
+        self._lock = threading.RLock()
+        self._warned = False
+
+    def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        atoms, structure = flatten((args, kwargs))
+        inline = bool(scopes.open)
+        lazy = []
+        for i, atom in enumerate(atoms):
+            if type(atom) is not Tensor:
+                atoms[i] = normal_atom(atom)
+                inline |= isinstance(atom, SymbolicSize) and not has_value(atom.dim)
+            elif atom._node.op is not DATA:
+                lazy.append(i)
+                inline |= atom._node.scope is FED
+        if inline:
+            return self._signature.call(self.function, *unflatten(structure, atoms))
+        if lazy:
+            atoms = replace_at(atoms, lazy, compute([atoms[i] for i in lazy]))
+
+        key = (structure, *map(atom_key, atoms))
+        try:
+            plan = self._plans.get(key)
+        except TypeError:
+            Call(self._signature, atoms, structure).refuse_unhashable()
+            raise
+        if plan is not None and plan.trace.watcher.changed() is None:
+            floats = plan.trace.floats_for(atoms)
+            if floats is not None:
+                return plan(atoms, floats)
+        with self._lock:
+            plan = self._plan(Call(self._signature, atoms, structure))
+            self._plans[key] = plan
+            if len(self._plans) > MAX_PLANS:
+                del self._plans[next(iter(self._plans))]
+        return plan(atoms, plan.trace.floats_for(atoms) or {})
+
+    def _plan(self, call: Call) -> Plan:
+        trace, sizes = self._trace(call)
+        plan = Plan(trace, sizes, self.kernels, self._backend)
+        if self._backend == "xla" and self.kernels.compile_count >= CHURN:
+            self._warn(f"compiled {CHURN} times", 'backend="xla" compiles for each new shape')
+        return plan
+
+    def _trace(self, call: Call) -> tuple[Trace, Sizes]:
+        earlier, causes = None, []
+        for number, trace in reversed(list(self._traces.items.items())):
+            if trace.outline != call.outline:
+                continue
+            earlier = earlier or trace
+            changed = trace.watcher.changed()
+            if changed is not None:
+                causes.append(f'"{changed}", from outside, changes; pass it as an argument')
+                self._forget(number)
+            elif isinstance(found := trace.sizes_for(call), str):
+                causes.append(found)
+            else:
+                self._traces.get(number)
+                return trace, found
+
+        trace = self._traces.put(self.trace_count, Trace(self.function, call, earlier))
+        self.trace_count += 1
+        if self.trace_count >= CHURN:
+            causes.append("the structure, ranks or dtypes of its arguments change")
+            self._warn(f"traced {CHURN} times", causes[0])
+        return trace, Sizes()
+
+    def _forget(self, number: int) -> None:
+        stale = self._traces.items.pop(number)
+        self._plans = {key: plan for key, plan in self._plans.items() if plan.trace is not stale}
+
+    def _warn(self, what: str, cause: str) -> None:
+        if not self._warned:
+            self._warned = True
+            message = f'"{self._signature.name}" has been {what}, because {cause}'
+            warnings.warn_explicit(message, UserWarning, *user_line())
+
+
+class Compiled(Generic[P, R_co]):
+    """What `td.function` returns. Given data, it runs at once. Inside a trace it is just a call."""
+
+    __wrapped__: Callable[P, R_co]
+    __name__: str
+
+    def __init__(self, dispatcher: _Dispatcher, bound: tuple[Any, ...] = ()) -> None:
+        self._dispatcher = dispatcher
+        self._bound = bound
+        function = dispatcher.function
+        functools.update_wrapper(self, function.__get__(*bound) if bound else function, updated=())
+
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R_co:
+        return self._dispatcher(self._bound + args, kwargs)  # type: ignore[no-any-return]
+
+    @overload
+    def __get__(self, instance: None, owner: type | None = None, /) -> Self: ...
+    @overload
+    def __get__(
+        self: Compiled[Concatenate[Any, Q], R], instance: object, owner: type | None = None, /
+    ) -> Compiled[Q, R]: ...
+    def __get__(self, instance: object, owner: type | None = None, /) -> Any:
+        return self if instance is None else Compiled(self._dispatcher, (instance,))
+
+    @property
+    def trace_count(self) -> int:
+        """How many times the Python body has been traced."""
+        return self._dispatcher.trace_count
+
+    @property
+    def compile_count(self) -> int:
+        """How many graphs have been lowered to TensorFlow for it."""
+        return self._dispatcher.kernels.compile_count
+
+    def __repr__(self) -> str:
+        return f"<td.function {getattr(self, '__qualname__', self.__wrapped__)}>"
+
+
+class _Decorator:
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+
+    def __call__(self, f: Callable[P, R], /) -> Compiled[P, R]:
+        return Compiled(_Dispatcher(f, self._backend, mentioned_locals(f, sys._getframe(1))))
+
+
+@overload
+def function(f: Callable[P, R], /, *, backend: Backend = "auto") -> Compiled[P, R]: ...
+@overload
+def function(*, backend: Backend = "auto") -> _Decorator: ...
+def function(f: Callable[..., Any] | None = None, /, *, backend: Backend = "auto") -> Any:
+    """Compile a pure function of trees. The names in its annotations are symbolic in the trace.
+
+    >>> @td.function
+    ... def norms(x: Annotated[F32, "n d"]) -> Annotated[F32, "n"]:
+    ...     return td.sqrt(td.sum(x * x, axis=1))
+    >>> [norms(td.ones((n, 4))).shape for n in (1, 2, 3)], norms.trace_count
+    ([(1,), (2,), (3,)], 1)
+    """
+    check_backend(backend)
+    if f is None:
+        return _Decorator(backend)
+    if not callable(f):
+        raise TypeError(f"td.function must be given a function (got {f!r})")
+    return Compiled(_Dispatcher(f, backend, mentioned_locals(f, sys._getframe(1))))

@@ -1,0 +1,111 @@
+"""A kernel is a graph compiled by `tf.function`, for some of its shapes, sizes and scalars."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tfdsl.core.dtypes import AnyDType
+from tfdsl.core.graph import Graph
+from tfdsl.runtime.errors import RunError
+from tfdsl.runtime.loading import tensorflow
+from tfdsl.runtime.lowering import SCOPE_PREFIX, Lowering, LoweringError, Path, locate
+
+_FAILED_STEP = re.compile(rf"{SCOPE_PREFIX}(\d+)")
+_NODE_NAMES = re.compile(r"\{\{.*?\}\}|\[\[.*?\]\]|\[Op:.*", re.DOTALL)
+
+
+class Constant:
+    """A Python scalar that is built into a kernel."""
+
+    __slots__ = ("_text", "value")
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+        self._text = repr(value)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Constant) and self._text == other._text
+
+    def __hash__(self) -> int:
+        return hash(self._text)
+
+
+class Variant(NamedTuple):
+    """What a kernel is specialised to. None marks whatever it leaves open."""
+
+    shapes: tuple[tuple[int | None, ...], ...]
+    sizes: tuple[int | None, ...]
+    constants: tuple[Constant | None, ...]
+
+
+def device_scalar(value: Any, dtype: AnyDType) -> Any:
+    return tensorflow().constant(np.array(value, dtype.type), dtype.name)
+
+
+class Kernel:
+    def __init__(self, graph: Graph, variant: Variant, *, xla: bool) -> None:
+        tf = self._tf = tensorflow()
+        self._xla = xla
+        self._checks: list[tuple[Path, str]] = []
+        # Which of the graph's arguments and sizes it must be given.
+        self.arguments = [i for i, constant in enumerate(variant.constants) if constant is None]
+        self.sizes = [i for i, size in enumerate(variant.sizes) if size is None]
+
+        def body(*inputs: Any) -> list[Any]:
+            given = iter(inputs)
+            arguments = [
+                next(given) if constant is None else device_scalar(constant.value, dtype)
+                for constant, (dtype, _) in zip(variant.constants, graph.arguments, strict=True)
+            ]
+            sizes = [next(given) if size is None else size for size in variant.sizes]
+            outputs, failure = Lowering(tf, graph, xla, self._checks).lower(arguments, sizes)
+            self._can_fail = failure is not None
+            return [*outputs, failure] if self._can_fail else outputs
+
+        specs = [
+            tf.TensorSpec(variant.shapes[i], graph.arguments[i][0].name) for i in self.arguments
+        ]
+        specs += [tf.TensorSpec((), tf.int32)] * len(self.sizes)
+        try:
+            function = tf.function(body, autograph=False, jit_compile=xla)
+            self._function = function.get_concrete_function(*specs)
+        except LoweringError as error:
+            cause = error.__cause__
+            raise _run_error(graph, error.path, f"TensorFlow refused it: {cause}") from cause
+        self._dtypes = [output.dtype for output in self._function.outputs]
+
+    def __call__(self, inputs: Sequence[Any], graph: Graph) -> Sequence[Any]:
+        """Run on the `arguments`, then the `sizes`. Errors name the lines of `graph`."""
+        tf = self._tf
+        try:
+            # Ten times quicker than calling the function, whose Python layer checks what we know.
+            outputs: list[Any] = tf.raw_ops.StatefulPartitionedCall(
+                args=[*inputs, *self._function.captured_inputs], Tout=self._dtypes, f=self._function
+            )
+        except tf.errors.OpError as error:
+            raise self._translate(error, graph) from None
+        if self._can_fail:
+            code, *values = np.asarray(outputs.pop()).tolist()
+            if code:
+                path, message = self._checks[code - 1]
+                raise _run_error(graph, path, message.format(*values))
+        return outputs
+
+    def _translate(self, error: Any, graph: Graph) -> RunError:
+        found = _FAILED_STEP.search(error.message)
+        lines = [line.strip() for line in _NODE_NAMES.sub("", error.message).splitlines()]
+        message = next((line for line in lines if line), type(error).__name__)
+        if self._xla and re.search("XLA|tf2xla|compil", error.message):
+            message = f'XLA cannot compile this: {message}\nUse backend="graph" or "auto".'
+        if found is None or int(found[1]) >= len(graph.steps):
+            return RunError(message)
+        return _run_error(graph, (int(found[1]),), message)
+
+
+def _run_error(graph: Graph, path: Path, message: str) -> RunError:
+    step, where = locate(graph, path)
+    return RunError(f"{where}: {step.op.name} failed: {message}")

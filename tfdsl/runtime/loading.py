@@ -1,0 +1,51 @@
+"""Imports TensorFlow when it is first needed, without its start-up chatter."""
+
+import os
+import re
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+_LOG_LEVEL = "TF_CPP_MIN_LOG_LEVEL"
+# Notices and warnings, and the "error" of finding no CUDA driver on a machine with no GPU.
+_CHATTER = re.compile(
+    r"^(WARNING: All log messages before .*|[IW]\d{4} .*|To enable the following instructions.*"
+    r"|E\d{4} .*failed call to cuInit.*(\(303\)|NO_DEVICE).*(\n=== Source Location.*(\n.+)*)?)$\n*",
+    re.MULTILINE,
+)
+_lock = threading.Lock()
+
+
+@cache
+def tensorflow() -> Any:
+    with _lock, _quietly():
+        import tensorflow as tf
+
+        # Looking for devices is the other thing that logs.
+        tf.constant(0)
+    return tf
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """TensorFlow's C++ writes to the file descriptor, and in part before it reads its log level."""
+    if _LOG_LEVEL in os.environ and os.environ[_LOG_LEVEL] in ("0", "1"):
+        yield
+        return
+    os.environ.setdefault(_LOG_LEVEL, "2")
+    sys.stderr.flush()
+    original = os.dup(2)
+    with tempfile.TemporaryFile() as log:
+        os.dup2(log.fileno(), 2)
+        try:
+            yield
+        finally:
+            sys.stderr.flush()
+            os.dup2(original, 2)
+            os.close(original)
+            log.seek(0)
+            sys.stderr.write(_CHATTER.sub("", log.read().decode(errors="replace")))

@@ -1,0 +1,81 @@
+"""A plan is a trace made ready for calls of one exact set of shapes: the hot path."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tfdsl.core.build import data, literal_value
+from tfdsl.core.dtypes import Int32
+from tfdsl.core.floats import SymbolicFloat
+from tfdsl.core.host import fit_scalar
+from tfdsl.core.tensor import Tensor
+from tfdsl.core.trees import unflatten
+from tfdsl.runtime.cache import Backend, KernelCache
+from tfdsl.runtime.kernels import Constant, Variant, device_scalar
+from tfdsl.runtime.run import on_device
+from tfdsl.runtime.traces import Sizes, Trace
+from tfdsl.shapes.sizes import symbols_of
+from tfdsl.shapes.symbolic import SymbolicSize
+
+
+class Plan:
+    def __init__(self, trace: Trace, sizes: Sizes, cache: KernelCache, backend: Backend) -> None:
+        self.trace = trace
+        graph, arguments, symbols, _ = trace.capture
+        literals = map(literal_value, arguments)
+        variant = Variant(
+            tuple(tuple(map(sizes.of, x._shape)) for x in arguments),
+            tuple(sizes[symbol] for symbol in symbols),
+            tuple(None if value is None else Constant(value) for value in literals),
+        )
+        self._kernel = cache.kernel(graph, variant, backend) if graph.outputs else None
+
+        # The kernel's inputs, with gaps for the call's tensors and floats.
+        self._inputs: list[Any] = []
+        self._tensors: list[tuple[int, int]] = []
+        self._floats: list[tuple[int, Any]] = []
+        if self._kernel is not None:
+            for slot, x in enumerate(arguments[i] for i in self._kernel.arguments):
+                number, value = x._node.payload, None
+                if x in trace.positions:
+                    self._tensors.append((slot, trace.positions[x]))
+                elif type(number) is SymbolicFloat:
+                    self._floats.append((slot, x))
+                else:
+                    value = on_device(x)
+                self._inputs.append(value)
+            self._inputs += [device_scalar(variant.sizes[i], Int32) for i in self._kernel.sizes]
+
+        self._results: list[Any] = [
+            sizes.of(x.dim) if isinstance(x, SymbolicSize) else x for x in trace.results
+        ]
+        self._result_floats = [i for i, x in enumerate(trace.results) if type(x) is SymbolicFloat]
+        self._outputs = [
+            (i, _shape(x, sizes), x._dtype)
+            for i, x in enumerate(trace.results)
+            if isinstance(x, Tensor)
+        ]
+
+    def __call__(self, atoms: list[Any], floats: dict[int, Any]) -> Any:
+        results = self._results.copy()
+        if self._kernel is not None:
+            inputs = self._inputs.copy()
+            for slot, position in self._tensors:
+                inputs[slot] = on_device(atoms[position])
+            for slot, x in self._floats:
+                number = x._node.payload
+                value = fit_scalar(floats.get(id(number), number.value), x._dtype)
+                inputs[slot] = device_scalar(value, x._dtype)
+            outputs = self._kernel(inputs, self.trace.capture.graph)
+            for (i, shape, dtype), output in zip(self._outputs, outputs, strict=True):
+                results[i] = data(output, tuple(output.shape) if shape is None else shape, dtype)
+        for i in self._result_floats:
+            results[i] = floats.get(id(results[i]), results[i].value)
+        return unflatten(self.trace.structure, results)
+
+
+def _shape(x: Any, sizes: Sizes) -> tuple[int, ...] | None:
+    """The shape of an output, or None if only running can tell."""
+    if any(symbol.value is None for symbol in symbols_of(x._shape)):
+        return None
+    return tuple(map(sizes.of, x._shape))

@@ -1,0 +1,153 @@
+"""`run`: lowers just what a tree depends on, and returns the same tree holding data."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TypeVar, overload
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfdsl.core.build import data, from_host
+from tfdsl.core.dtypes import D, Int32
+from tfdsl.core.floats import SymbolicFloat
+from tfdsl.core.graph import Capture, capture
+from tfdsl.core.kinds import Kind, Value
+from tfdsl.core.nodes import DATA, FED, LITERAL, Node, escaped_error
+from tfdsl.core.records import refuse_narrow_fields
+from tfdsl.core.tensor import AnyTensor, Tensor
+from tfdsl.core.trees import flatten, replace_at, unflatten
+from tfdsl.runtime.cache import Backend, KernelCache, check_backend
+from tfdsl.runtime.feeds import Feed, bind_sizes, describe, pairs_of
+from tfdsl.runtime.kernels import Variant, device_scalar
+from tfdsl.runtime.loading import tensorflow
+from tfdsl.shapes.errors import ShapeError
+from tfdsl.shapes.relations import value_of
+from tfdsl.shapes.sizes import Dim, Symbol, substitute
+from tfdsl.shapes.symbolic import SymbolicSize
+from tfdsl.shapes.text import listing
+
+T = TypeVar("T")
+
+kernels = KernelCache()
+
+
+@overload
+def run(
+    tree: Tensor[Kind, D], /, feeds: Iterable[Feed] = (), *, backend: Backend = "auto"
+) -> Tensor[Value, D]: ...
+@overload
+def run(tree: T, /, feeds: Iterable[Feed] = (), *, backend: Backend = "auto") -> T: ...
+def run(tree: Any, /, feeds: Iterable[Feed] = (), *, backend: Backend = "auto") -> Any:
+    """Compute every tensor in a tree, and return the same tree with `Value` tensors.
+
+    >>> x = td.asarray([1.0, 2.0])
+    >>> td.run({"total": td.sum(x), "twice": x * 2})
+    {'total': <Tensor[Value, Float32] "" 3.>, 'twice': <Tensor[Value, Float32] "2" [2., 4.]>}
+    """
+    check_backend(backend)
+    atoms, structure = flatten(tree)
+    refuse_narrow_fields("td.run", structure)
+    pairs = pairs_of(feeds)
+    pairs = list(zip([x for x, _ in pairs], compute([data for _, data in pairs]), strict=True))
+    sizes = bind_sizes(pairs) if pairs else {}
+    for i, atom in enumerate(atoms):
+        if isinstance(atom, np.ndarray):
+            atoms[i] = from_host(atom)
+        elif isinstance(atom, SymbolicSize):
+            atoms[i] = _size_value(atom.dim, sizes)
+    places = [i for i, atom in enumerate(atoms) if isinstance(atom, Tensor)]
+    fed = {x._node: value for x, value in pairs}
+    values = compute([atoms[i] for i in places], fed, sizes, backend)
+    return unflatten(structure, replace_at(atoms, places, values))
+
+
+def read(x: AnyTensor, use: str) -> NDArray[Any]:
+    """A copy on the host of the value of `x`. `use` names the reader, for errors."""
+    _refuse_traced(x, use)
+    if x._node.op is not DATA:
+        (x,) = compute([x])
+    return np.array(x._node.payload)
+
+
+def _refuse_traced(x: AnyTensor, use: str) -> None:
+    scope = x._node.scope
+    if scope is not None and scope is not FED:
+        if scope.closed:
+            raise escaped_error(x._node)
+        raise TypeError(
+            f"Cannot use a traced tensor in {use}: it has no value while {scope.name} is being "
+            "traced.\nTo choose by a tensor, use td.where or td.cond. To see one, return it."
+        )
+
+
+def compute(
+    tensors: Sequence[AnyTensor],
+    fed: Mapping[Node, AnyTensor] = {},
+    sizes: Mapping[Symbol, Dim] = {},
+    backend: Backend = "auto",
+) -> list[AnyTensor]:
+    """Each of `tensors` as data."""
+    results = [fed.get(x._node, x) for x in tensors]
+    places = [i for i, x in enumerate(results) if x._node.op is not DATA]
+    if not places:
+        return results
+    for i in places:
+        _refuse_traced(results[i], "td.run")
+    captured = capture([results[i] for i in places])
+    arguments = [fed.get(x._node, x) for x in captured.arguments]
+    refuse_unfed(arguments)
+    verify(captured, sizes)
+    values = [_size_value(symbol.size, sizes) for symbol in captured.sizes]
+    # Python scalars are arguments too, so a loop with a changing rate compiles once.
+    variant = Variant(
+        tuple(x._shape for x in arguments),  # type: ignore[misc]
+        tuple(values),
+        (None,) * len(arguments),
+    )
+    kernel = kernels.kernel(captured.graph, variant, backend)
+    inputs = [*map(on_device, arguments), *(device_scalar(values[i], Int32) for i in kernel.sizes)]
+    outputs = zip(places, kernel(inputs, captured.graph), strict=True)
+    held = [data(output, tuple(output.shape), results[i]._dtype) for i, output in outputs]
+    return replace_at(results, places, held)
+
+
+def refuse_unfed(arguments: Sequence[AnyTensor]) -> None:
+    missing = [describe(x) for x in arguments if x._node.scope is FED]
+    if missing:
+        raise ValueError(
+            f"There is no feed for {listing(missing)}.\n"
+            "Pass one, as in td.run(tree, feeds=[td.feed(x, data)])."
+        )
+
+
+def verify(captured: Capture, sizes: Mapping[Symbol, Dim]) -> None:
+    for (claim, message), where in captured.conditions:
+        values = {symbol: _size_value(symbol.size, sizes) for symbol in claim.size.symbols}
+        if not claim.holds(values.__getitem__):
+            known = listing(f"{symbol} is {value}" for symbol, value in values.items())
+            raise ShapeError(f"{where}: {message}, but in this run {known}")
+
+
+def _size_value(size: Dim, sizes: Mapping[Symbol, Dim]) -> int:
+    size = substitute(size, sizes)
+    for symbol in () if isinstance(size, int) else size.symbols:
+        if symbol.value is None and symbol.source is None:
+            raise ValueError(
+                f"No feed gives the size {symbol} a value.\n"
+                "Feed a placeholder that has it as the size of an axis."
+            )
+    return value_of(size)
+
+
+def on_device(x: AnyTensor) -> Any:
+    """The TensorFlow tensor for data or a literal. Data moves to the device once, and stays."""
+    node = x._node
+    payload = node.payload
+    if node.op is LITERAL:
+        return device_scalar(
+            float(payload) if type(payload) is SymbolicFloat else payload, x._dtype
+        )
+    if type(payload) is np.ndarray:
+        payload = node.payload = tensorflow().constant(payload, x._dtype.name)
+    return payload

@@ -1,0 +1,205 @@
+"""A trace: a function's body run once on stand-ins, and the calls that its graph can serve."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from tfdsl.core.build import parameter
+from tfdsl.core.floats import SymbolicFloat
+from tfdsl.core.graph import capture
+from tfdsl.core.nodes import LITERAL, PARAMETER, Node, Scope, escaped_error, tracing
+from tfdsl.core.records import refuse_narrow_fields
+from tfdsl.core.tensor import AnyTensor, Tensor
+from tfdsl.core.trees import classes, flatten, unflatten
+from tfdsl.runtime.calls import Call, normal_atom
+from tfdsl.runtime.run import compute, refuse_unfed
+from tfdsl.runtime.watching import Watcher
+from tfdsl.shapes.binding import align, pack_variable
+from tfdsl.shapes.grammar import Axis
+from tfdsl.shapes.sizes import (
+    Assumptions,
+    Dim,
+    Expr,
+    Shape,
+    Symbol,
+    evaluate,
+    new_pack,
+    substitute,
+    symbols_of,
+)
+from tfdsl.shapes.symbolic import SymbolicSize, public_size
+
+
+class Sizes(dict[Symbol, int]):
+    """The value of each symbol in one call. One left over from an earlier trace keeps its own."""
+
+    def __missing__(self, symbol: Symbol) -> int:
+        if symbol.value is None:
+            raise ValueError(f"The size {symbol} is a placeholder's, and has no value in this call")
+        return symbol.value
+
+    def of(self, size: Dim) -> int:
+        return int(evaluate(size, self.__getitem__))
+
+
+class Trace:
+    inputs: list[Any]
+
+    def __init__(self, function: Callable[..., Any], call: Call, earlier: Trace | None) -> None:
+        """Whatever differs from `earlier`, a trace of the same outline, is made symbolic."""
+        self.outline = call.outline
+        self._assumptions = Assumptions()
+        binding = call.matcher.binding
+        traits: dict[str, Any] = {"trace": self._assumptions}
+        self._names = {
+            name: Symbol(name.name, value=size, **traits)
+            for name, size in binding.sizes.items()
+            if not name.loose and isinstance(size, int)
+        }
+        self._packs = {
+            name: new_pack(name.name, len(shape), **traits)
+            for name, shape in binding.packs.items()
+            if not name.loose
+        }
+        for symbol, value in self._named_values(call).items():
+            symbol.value = value
+        self._renaming = {name: symbol.size for name, symbol in self._names.items()}
+
+        try:
+            with tracing(f'"{call.signature.name}"') as scope:
+                before = earlier.inputs if earlier else call.atoms
+                pairs = enumerate(zip(call.atoms, before, strict=True))
+                self.inputs = [self._stand_in(scope, call, i, *pair) for i, pair in pairs]
+                args, kwargs = unflatten(call.structure, self.inputs)
+                results, self.structure = flatten(call.signature.call(function, args, kwargs))
+        finally:
+            self._assumptions.closed = True
+        refuse_narrow_fields("A compiled function", self.structure)
+        self.results = list(map(normal_atom, results))
+        self._capture(scope)
+        statics = [atom for atom in call.atoms if not isinstance(atom, Tensor)]
+        self.watcher = Watcher([function, *classes(call.structure), *statics])
+        self._floats: list[tuple[int, Any]] = [
+            (i, x) for i, x in enumerate(self.inputs) if isinstance(x, float)
+        ]
+
+    def _named_values(self, call: Call) -> dict[Symbol, Any]:
+        binding = call.matcher.binding
+        values = {symbol: binding.sizes.get(name) for name, symbol in self._names.items()}
+        for name, symbols in self._packs.items():
+            values.update(zip(symbols, binding.packs[name], strict=True))
+        return values
+
+    def _stand_in(self, scope: Scope, call: Call, position: int, atom: Any, before: Any) -> Any:
+        pattern = call.matcher.found.get(call.paths[position])
+        if isinstance(atom, Tensor):
+            pairs = align(pattern, atom._shape) if pattern else [(Axis(None), atom._shape)]
+            named = [size for axis, sizes in pairs or () for size in self._named(axis, sizes)]
+            shape = tuple(map(self._axis, named, atom._shape, before._shape))
+            return parameter(scope, shape, atom._dtype)
+        if pattern is not None:
+            (size,) = self._named(pattern.axes[0], (atom,))
+            return atom if size is None else public_size(size)
+        if type(atom) is float and (type(before) is SymbolicFloat or repr(before) != repr(atom)):
+            return SymbolicFloat(atom, self._assumptions)
+        return atom
+
+    def _named(self, axis: Axis, sizes: Shape) -> list[Dim | None]:
+        """What an annotation calls `sizes`, with None for each that it leaves unnamed."""
+        named: list[Dim | None] = [None] * len(sizes)
+        if axis.size is not None and axis.variadic and pack_variable(axis) in self._packs:
+            pack = self._packs[pack_variable(axis)]
+            named = [symbol.size for symbol in pack[len(pack) - len(sizes) :]]
+        elif axis.size is not None and all(s in self._names for s in symbols_of([axis.size])):
+            named = [substitute(axis.size, self._renaming)]
+        pairs = zip(named, sizes, strict=True)
+        return [1 if axis.stretches and size == 1 else name for name, size in pairs]
+
+    def _axis(self, named: Dim | None, size: Any, before: Dim) -> Dim:
+        if named is not None:
+            return named
+        if size in (before, 1):
+            return size  # type: ignore[no-any-return]
+        return Symbol(str(size), loose=True, value=size, trace=self._assumptions).size
+
+    def _capture(self, scope: Scope) -> None:
+        outputs = [x for x in self.results if isinstance(x, Tensor)]
+        for x in outputs:
+            inner = x._node.scope
+            if inner is not None and inner.closed and inner is not scope:
+                raise escaped_error(x._node)
+
+        def is_outside(node: Node) -> bool:
+            return node.serial < scope.serial and node.scope is None
+
+        self.capture = capture(outputs, is_outside=is_outside)
+        arguments = self.capture.arguments
+        refuse_unfed(arguments)
+        # An expression from outside is the same in every call, so it is computed once.
+        outside = [i for i, x in enumerate(arguments) if x._node.op not in (PARAMETER, LITERAL)]
+        for i, value in zip(outside, compute([arguments[i] for i in outside]), strict=True):
+            arguments[i] = value
+        self.positions: dict[AnyTensor, int] = {
+            x: i for i, x in enumerate(self.inputs) if isinstance(x, Tensor)
+        }
+
+    def sizes_for(self, call: Call) -> Sizes | str:
+        """The sizes with which this trace serves `call`, of its outline, or why it cannot."""
+        named = self._named_values(call)
+        if None in named.values():
+            return "the sizes that its arguments name change"
+        sizes = Sizes(named)
+        for stand_in, atom, path in zip(self.inputs, call.atoms, call.paths, strict=True):
+            if isinstance(stand_in, Tensor):
+                for size, value in zip(stand_in._shape, atom._shape, strict=True):
+                    if isinstance(size, Expr) and size.symbol and size.symbol.loose:
+                        sizes[size.symbol] = value
+                if tuple(map(sizes.of, stand_in._shape)) != atom._shape:
+                    return f'the shape of the argument "{path}" changes'
+            elif isinstance(stand_in, SymbolicSize):
+                continue
+            elif not isinstance(atom, float) and stand_in != atom:
+                return f'the static argument "{path}" changes; pass it as a tensor'
+        for claim, answer in self._assumptions.guards.items():
+            if _verdict(claim, sizes) != answer:
+                names = ", ".join(s.name if not s.loose else "_" for s in claim.size.symbols)
+                return f"the body uses the value of the size {names}, as range or float does"
+        if self.floats_for(call.atoms) is None:
+            changed = [call.paths[i] for i, x in self._floats if _float(x) != call.atoms[i]]
+            return f'the body uses the value of the float "{", ".join(changed)}", as math.sqrt does'
+        return sizes
+
+    def floats_for(self, atoms: list[Any]) -> dict[int, Any] | None:
+        """Each symbolic float's value in a call, by `id`. None if the trace cannot serve it."""
+        values: dict[int, Any] = {}
+        for position, stand_in in self._floats:
+            if type(stand_in) is SymbolicFloat:
+                values[id(stand_in)] = atoms[position]
+            elif repr(stand_in) != repr(atoms[position]):
+                return None
+        pinned = set(map(id, self._assumptions.pinned)) if values else ()
+        for number in self._assumptions.floats:
+            try:
+                value = values[id(number)] = number.replay(values)
+            except (ArithmeticError, ValueError):
+                # A new trace will raise it at the user's line.
+                return None
+            if (
+                repr(value) != repr(number.value)
+                if id(number) in pinned
+                else type(value) is complex
+            ):
+                return None
+        return values
+
+
+def _verdict(claim: Any, sizes: Sizes) -> bool | None:
+    try:
+        return bool(claim.holds(sizes.__getitem__))
+    except ZeroDivisionError:
+        return None
+
+
+def _float(number: Any) -> Any:
+    return number.value if type(number) is SymbolicFloat else number

@@ -1,0 +1,47 @@
+"""`axis=` arguments, and the rank that an op needs."""
+
+import operator
+from collections.abc import Sequence
+from typing import TypeAlias
+
+from tfdsl.shapes.errors import ShapeError
+from tfdsl.shapes.sizes import Shape
+from tfdsl.shapes.text import axes_count, show
+
+Axes: TypeAlias = int | Sequence[int] | None
+
+
+def one_axis(op: str, shape: Shape, axis: int, *, new: int = 0) -> int:
+    """`axis` counted from the left. `new` is how many axes the op adds, as `stack` adds one."""
+    rank = len(shape) + new
+    if isinstance(axis, bool) or not hasattr(axis, "__index__"):
+        raise TypeError(f"The axis of {op} must be an integer (got {axis!r})")
+    index = operator.index(axis)
+    if not -rank <= index < rank:
+        raise ShapeError(
+            f"Cannot apply {op} on axis {index} of {show(shape)}: it has {axes_count(len(shape))}"
+        )
+    return index % rank
+
+
+def many_axes(op: str, shape: Shape, axis: Axes, *, new: int = 0) -> tuple[int, ...]:
+    """Distinct axes counted from the left, in the order given. None means all of them."""
+    if axis is None:
+        return tuple(range(len(shape)))
+    given = axis if isinstance(axis, Sequence) else (axis,)
+    axes = tuple(one_axis(op, shape, item, new=new) for item in given)
+    if len(set(axes)) != len(axes):
+        raise ShapeError(f"Cannot apply {op} on axes {axis} of {show(shape)}: an axis is repeated")
+    return axes
+
+
+def replace_axis(shape: Shape, axis: int, sizes: Shape) -> Shape:
+    """`shape` with `sizes`, of which there may be any number, in place of one axis."""
+    return (*shape[:axis], *sizes, *shape[axis + 1 :])
+
+
+def need_rank(op: str, shape: Shape, least: int) -> None:
+    if len(shape) < least:
+        raise ShapeError(
+            f"Cannot apply {op} to {show(shape)}: it needs at least {axes_count(least)}"
+        )

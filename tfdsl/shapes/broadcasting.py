@@ -1,0 +1,106 @@
+"""Broadcasting: only a literal 1 or a `#name` stretches, and no axis appears by accident."""
+
+from tfdsl.shapes.errors import ShapeError
+from tfdsl.shapes.relations import better, has_value, same
+from tfdsl.shapes.sizes import Dim, Expr, Shape, is_loose, unknown_size
+from tfdsl.shapes.text import show, show_all
+
+
+def full_size(dim: Dim) -> Dim:
+    """`n` for `#n`, and any other size as it is."""
+    symbol = dim.symbol if isinstance(dim, Expr) else None
+    return dim if symbol is None or symbol.stretches_to is None else symbol.stretches_to
+
+
+def _may_be_one(dim: Dim) -> bool:
+    """Whether only the plugin's ignorance hides that `dim` is a literal 1."""
+    return isinstance(dim, Expr) and any(
+        s.loose and not s.awaited and s.value is None and not s.unlike for s in dim.symbols
+    )
+
+
+def _meet(a: Dim, b: Dim) -> Dim | None:
+    if a == b or b == 1:
+        return a
+    if a == 1:
+        return b
+    if _may_be_one(a) and _may_be_one(b):
+        return unknown_size()
+    left, right = full_size(a), full_size(b)
+    if same(left, right):
+        return a if left != a and right != b else better(left, right)
+    for one, other in ((a, b), (b, a)):
+        # An unannotated size that is 1 in this call stretches, as it would outside a trace.
+        if is_loose(one) and has_value(one) and same(one, 1):
+            return other
+    return None
+
+
+def stretches_to(dim: Dim, target: Dim) -> bool:
+    if target == 1:
+        return dim == 1 or (is_loose(dim) and same(dim, 1))
+    return _meet(dim, target) is not None
+
+
+def broadcast(doing: str, *shapes: Shape) -> Shape:
+    """The shape of an elementwise result. `doing` completes "Cannot ...", as in "add"."""
+    result = shapes[0]
+    for shape in shapes[1:]:
+        if shape and shape != result:
+            try:
+                result = broadcast_pair(result, shape)
+            except ShapeError as error:
+                message = f"Cannot {doing} {show_all(shapes)}: {error.message}"
+                raise ShapeError(message, error.hint) from None
+    return result
+
+
+def broadcast_pair(a: Shape, b: Shape) -> Shape:
+    """Broadcast two shapes. The error gives only the reason, for the caller to introduce."""
+    high, low = (a, b) if len(a) >= len(b) else (b, a)
+    extra = len(high) - len(low)
+    met = []
+    for axis in range(-len(low), 0):
+        size = _meet(a[axis], b[axis])
+        if size is None:
+            raise ShapeError(
+                f"the sizes {a[axis]} and {b[axis]} differ on axis {axis}", _advice(high, low)
+            )
+        met.append(size)
+    result = (*high[:extra], *met)
+    if extra and not all(map(stretches_to, low, high[extra:])):
+        raise ShapeError(
+            f"the result would be {show(result)}, which is the shape of neither",
+            f"Drop the axis of size 1 from {show(high)}, or give {show(low)} the same axes. "
+            f"If {show(result)} is meant, index {show(low)} with [{', '.join(['None'] * extra)}].",
+        )
+    return result
+
+
+def _advice(high: Shape, low: Shape) -> str | None:
+    if len(high) == len(low):
+        if sorted(map(str, high)) == sorted(map(str, low)):
+            return "The axes are in a different order. Is a transpose missing?"
+        return None
+    index, rest = [], list(low)
+    for dim in high:
+        index.append(":" if rest and rest[0] in (dim, 1) else "None")
+        rest = rest[index[-1] == ":" :]
+    if rest:
+        return None
+    return (
+        f"Axes line up from the right. Index {show(low)} with [{', '.join(index)}], "
+        "or pass keepdims=True to the reduction that made it."
+    )
+
+
+def check_broadcasts_to(doing: str, shape: Shape, target: Shape) -> None:
+    """Require that `shape` stretches to `target`. `doing` completes "Cannot ..." and names both."""
+    if len(shape) > len(target):
+        raise ShapeError(f"Cannot {doing}: {show(shape)} has more axes than {show(target)}")
+    for axis in range(-len(shape), 0):
+        if not stretches_to(shape[axis], target[axis]):
+            raise ShapeError(
+                f"Cannot {doing}: the sizes {shape[axis]} and {target[axis]} differ on axis {axis}",
+                _advice(target, shape),
+            )

@@ -1,0 +1,33 @@
+"""The errors that a rule raises."""
+
+from tfdsl.shapes.state import state
+
+
+class RuleError(Exception):
+    """A message that names the cause, and a hint that names the likely fix."""
+
+    def __init__(self, message: str, hint: str | None = None) -> None:
+        super().__init__(message, hint)
+        self.message = message
+        self.hint = hint
+        # The rule will build no node, and the next one must not inherit what it deferred.
+        state.conditions.clear()
+
+    def __str__(self) -> str:
+        return f"{self.message}\n{self.hint}" if self.hint else self.message
+
+
+class ShapeError(RuleError, ValueError):
+    """Shapes do not fit an operation or an annotation."""
+
+    __module__ = "tfdsl"
+
+
+class DTypeError(RuleError, TypeError):
+    """A dtype or a literal does not fit an operation or an annotation."""
+
+    __module__ = "tfdsl"
+
+
+class UndecidedError(ShapeError):
+    """A size has no value yet. The plugin takes this to mean "unknown", not "wrong"."""

@@ -1,0 +1,187 @@
+"""Questions that rules ask about sizes. Each is answered now, by value in a trace, or later."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from tfdsl.shapes.errors import ShapeError, UndecidedError
+from tfdsl.shapes.probe import equal_when_exact
+from tfdsl.shapes.sizes import Dim, Expr, Shape, Symbol, evaluate, is_loose, substitute, symbols_of
+from tfdsl.shapes.state import state
+from tfdsl.shapes.text import listing
+
+
+class Claim(NamedTuple):
+    """That `size` is zero or, unless `exact`, more."""
+
+    size: Expr
+    exact: bool
+
+    def holds(self, value_of: Callable[[Symbol], Any]) -> Any:
+        value = evaluate(self.size, value_of)
+        return value == 0 if self.exact else value >= 0
+
+
+class Condition(NamedTuple):
+    """A claim to verify in a run, once feeds or data give its sizes values."""
+
+    claim: Claim
+    message: str
+
+
+def take_conditions() -> tuple[Condition, ...]:
+    """Hand over what the rules have deferred since the last node was built."""
+    taken = tuple(state.conditions)
+    state.conditions.clear()
+    return taken
+
+
+@contextmanager
+def static_checking() -> Iterator[None]:
+    """Run rules for the plugin: `suspect` raises, and nothing deferred is kept."""
+    state.static = True
+    try:
+        yield
+    finally:
+        state.static = False
+        state.conditions.clear()
+
+
+def suspect(message: str, hint: str | None = None) -> None:
+    """Report to the plugin something that is legal at run time, but surely not meant."""
+    if state.static:
+        raise ShapeError(message, hint)
+
+
+def has_value(dim: Dim) -> bool:
+    return isinstance(dim, int) or all(s.value is not None for s in dim.symbols)
+
+
+def peek(dim: Dim) -> int:
+    """The value in the call being traced. Nothing that is built may depend on the answer."""
+    if not has_value(dim):
+        names = listing(s for s in symbols_of([dim]) if s.value is None)
+        raise UndecidedError(
+            f"Cannot use the value of the size {dim}: {names} has no value until the graph runs",
+            "Keep it symbolic, with integer arithmetic or as a tensor operand, "
+            "or build the expression in a td.function, where sizes have values.",
+        )
+    try:
+        return int(evaluate(dim, lambda symbol: symbol.value))
+    except ZeroDivisionError:
+        raise ShapeError(f"The size {dim} divides by zero") from None
+
+
+def decide(size: Dim, *, exact: bool) -> bool:
+    """Whether `size` is zero (or, unless `exact`, more). The trace is specialised to the answer."""
+    value = peek(size)
+    answer = value == 0 if exact else value >= 0
+    if isinstance(size, Expr):
+        for symbol in size.symbols:
+            if symbol.trace is not None and not symbol.trace.closed:
+                symbol.trace.guards[Claim(size, exact)] = answer
+    return answer
+
+
+def value_of(dim: Dim) -> int:
+    """The real value of a size. The trace is specialised to it."""
+    value = peek(dim)
+    decide(dim - value, exact=True)
+    return value
+
+
+def _settle(size: Expr, message: str, *, exact: bool) -> bool:
+    if has_value(size):
+        return decide(size, exact=exact)
+    if any(symbol.awaited for symbol in size.symbols):
+        state.conditions.append(Condition(Claim(size, exact), message))
+    return True
+
+
+def solve_for_name(size: Dim) -> tuple[Symbol, Dim] | None:
+    """Rewrite `size == 0` as `name == rest`, if some name stands in it alone."""
+    if isinstance(size, Expr):
+        for monomial, coefficient in reversed(size.terms):
+            if len(monomial) == abs(coefficient) == 1 and isinstance(monomial[0], Symbol):
+                rest = monomial[0].size - size * coefficient
+                if monomial[0] not in symbols_of([rest]):
+                    return monomial[0], rest
+    return None
+
+
+def assume_equal(a: Dim, b: Dim) -> None:
+    """After the user's own `if a == b:`, the two are one size for the rest of the trace."""
+    solved = solve_for_name(_with_equalities(a - b))
+    if solved and solved[0].trace is not None:
+        symbol, rest = solved
+        assert symbol.trace is not None
+        known = symbol.trace.equalities
+        known.update({s: substitute(dim, {symbol: rest}) for s, dim in known.items()})
+        known[symbol] = rest
+
+
+def _with_equalities(dim: Dim) -> Dim:
+    for symbol in symbols_of([dim]):
+        if symbol.trace is not None and symbol.trace.equalities:
+            return substitute(dim, symbol.trace.equalities)
+    return dim
+
+
+def names_clash(a: Dim, b: Dim) -> bool:
+    """Whether each side has a name of the user's that the other lacks."""
+    left, right = ({s for s in symbols_of([dim]) if s.rigid} for dim in (a, b))
+    return bool(left - right and right - left)
+
+
+def same(a: Dim, b: Dim) -> bool:
+    """Whether a rule may take `a` and `b` for one size.
+
+    Different names are different sizes. A name against a number is compared by value in a trace.
+    A loose size, and sizes that are equal if their divisions are exact, are verified once known.
+    """
+    if a == b:
+        return True
+    difference = _with_equalities(a - b)
+    if isinstance(difference, int):
+        return difference == 0
+    if is_loose(difference):
+        if _has_moved_on(a, b) or _has_moved_on(b, a):
+            return False
+    elif not equal_when_exact(a, b) and (names_clash(a, b) or not has_value(difference)):
+        return False
+    return _settle(difference, f"the sizes {a} and {b} must be equal", exact=True)
+
+
+def _has_moved_on(a: Dim, b: Dim) -> bool:
+    return isinstance(a, Expr) and a.symbol is not None and b in a.symbol.unlike
+
+
+def same_shape(a: Shape, b: Shape) -> bool:
+    return len(a) == len(b) and all(map(same, a, b))
+
+
+def better(a: Dim, b: Dim) -> Dim:
+    """Of two sizes that `same` accepted, the one that says more."""
+    if a == b:
+        return a
+    return min(a, b, key=lambda dim: (is_loose(dim), isinstance(dim, int), len(str(dim))))
+
+
+def sign_of(dim: Dim) -> int | None:
+    """1 if `dim` is never negative, -1 if it is never positive, and None if it may be either."""
+    if isinstance(dim, int):
+        return 1 if dim >= 0 else -1
+    signs = {1 if coefficient > 0 else -1 for _, coefficient in dim.terms}
+    return signs.pop() if len(signs) == 1 else None
+
+
+def at_most(a: Dim, b: Dim) -> bool:
+    """Whether a rule may take `a <= b`. What cannot be told now is verified once known."""
+    slack = b - a
+    if isinstance(slack, int):
+        return slack >= 0
+    if sign_of(slack) == 1:
+        return True
+    if sign_of(slack + 1) == -1:
+        return False
+    return _settle(slack, f"the size {a} must be at most {b}", exact=False)

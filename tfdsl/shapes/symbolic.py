@@ -1,0 +1,173 @@
+"""The size that users hold: what `x.shape` gives for an axis that is not a plain integer."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, SupportsIndex, TypeAlias
+
+import numpy as np
+from typing_extensions import TypeAliasType
+
+from tfdsl.shapes.errors import ShapeError
+from tfdsl.shapes.relations import assume_equal, at_most, decide, sign_of, value_of
+from tfdsl.shapes.sizes import Dim, Expr, Shape, product
+
+Size = TypeAliasType("Size", int)
+"""An axis length, concrete or symbolic. `Annotated[Size, "n"]` gives it a name."""
+
+ShapeLike: TypeAlias = int | Sequence[int]
+
+
+def _dim_or_none(value: object) -> Dim | None:
+    if isinstance(value, SymbolicSize):
+        return value.dim
+    if isinstance(value, Expr):
+        return value
+    return int(value) if isinstance(value, int | np.integer) else None
+
+
+def _arithmetic(function: Callable[[Any, Any], Any], *, symbolic: bool) -> Any:
+    def method(self: SymbolicSize, other: object) -> Any:
+        dim = _dim_or_none(other)
+        if dim is not None and symbolic:
+            return public_size(function(self.dim, dim))
+        if dim is not None:
+            return function(int(self), value_of(dim))
+        if isinstance(other, float | complex | np.number | np.ndarray | Sequence):
+            return function(int(self), other)
+        return NotImplemented
+
+    return method
+
+
+def _both_ways(function: Callable[[Any, Any], Any], *, symbolic: bool = True) -> tuple[Any, Any]:
+    return (
+        _arithmetic(function, symbolic=symbolic),
+        _arithmetic(lambda a, b: function(b, a), symbolic=symbolic),
+    )
+
+
+def _ordering(function: Callable[[Any, Any], bool], slack: Callable[[Dim, Dim], Dim]) -> Any:
+    def method(self: SymbolicSize, other: object) -> Any:
+        dim = _dim_or_none(other)
+        if dim is None:
+            return function(int(self), other) if isinstance(other, float) else NotImplemented
+        size = slack(self.dim, dim)
+        return sign_of(size) == 1 or decide(size, exact=False)
+
+    return method
+
+
+class SymbolicSize:
+    """Integer arithmetic stays symbolic. Anything else uses the value and specialises the trace."""
+
+    __slots__ = ("dim",)
+    __array_priority__ = 50
+
+    def __init__(self, dim: Expr) -> None:
+        self.dim = dim
+
+    __add__, __radd__ = _both_ways(operator.add)
+    __sub__, __rsub__ = _both_ways(operator.sub)
+    __mul__, __rmul__ = _both_ways(operator.mul)
+    __floordiv__, __rfloordiv__ = _both_ways(operator.floordiv)
+    __mod__, __rmod__ = _both_ways(operator.mod)
+    __truediv__, __rtruediv__ = _both_ways(operator.truediv, symbolic=False)
+    __lshift__, __rlshift__ = _both_ways(operator.lshift, symbolic=False)
+    __rshift__, __rrshift__ = _both_ways(operator.rshift, symbolic=False)
+    __and__, __rand__ = _both_ways(operator.and_, symbolic=False)
+    __or__, __ror__ = _both_ways(operator.or_, symbolic=False)
+    _power, __rpow__ = _both_ways(operator.pow, symbolic=False)
+    __ge__ = _ordering(operator.ge, lambda a, b: a - b)
+    __gt__ = _ordering(operator.gt, lambda a, b: a - b - 1)
+    __le__ = _ordering(operator.le, lambda a, b: b - a)
+    __lt__ = _ordering(operator.lt, lambda a, b: b - a - 1)
+
+    def __pow__(self, exponent: object) -> Any:
+        if isinstance(exponent, int) and exponent >= 0:
+            return public_size(product([self.dim] * exponent))
+        return self._power(exponent)
+
+    def __divmod__(self, other: int) -> tuple[Any, Any]:
+        return self // other, self % other
+
+    def __neg__(self) -> int:
+        return public_size(-self.dim)
+
+    def __pos__(self) -> SymbolicSize:
+        return self
+
+    def __abs__(self) -> Any:
+        return self if self >= 0 else -self
+
+    def __eq__(self, other: object) -> Any:
+        dim = _dim_or_none(other)
+        if dim is None:
+            return int(self) == other if isinstance(other, float) else NotImplemented
+        equal = decide(self.dim - dim, exact=True)
+        if equal:
+            assume_equal(self.dim, dim)
+        return equal
+
+    def __hash__(self) -> int:
+        return hash(int(self))
+
+    def __bool__(self) -> bool:
+        return not decide(self.dim, exact=True)
+
+    def __index__(self) -> int:
+        return value_of(self.dim)
+
+    def __float__(self) -> float:
+        return float(int(self))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        return np.array(int(self), dtype)
+
+    def __format__(self, spec: str) -> str:
+        return format(int(self), spec) if spec else repr(self)
+
+    def __repr__(self) -> str:
+        return repr(self.dim)
+
+
+def public_size(dim: Dim) -> int:
+    """A size as users hold it. To type checkers it is an `int` either way."""
+    return dim if isinstance(dim, int) else SymbolicSize(dim)  # type: ignore[return-value]
+
+
+def public_shape(shape: Shape) -> tuple[int, ...]:
+    return tuple(map(public_size, shape))
+
+
+def is_integer(value: object) -> bool:
+    """Whether `value` is an integer or a symbolic size. A bool is neither."""
+    return not isinstance(value, bool) and _dim_or_none(value) is not None
+
+
+def as_dim(value: SupportsIndex | Dim, what: str) -> Dim:
+    """An integer or a symbolic size from the user, of either sign."""
+    dim = None if isinstance(value, bool) else _dim_or_none(value)
+    if dim is None:
+        raise TypeError(f"{what} must be an integer (got {value!r})")
+    return dim
+
+
+def as_size(value: SupportsIndex | Dim, what: str) -> Dim:
+    dim = as_dim(value, what)
+    if not at_most(0, dim):
+        raise ShapeError(f"{what} must not be negative (got {dim})")
+    return dim
+
+
+def as_dims(value: ShapeLike | Shape, what: str) -> Shape:
+    """One integer or a sequence of them, as a tuple."""
+    if isinstance(value, str) or not (is_integer(value) or isinstance(value, Sequence)):
+        raise TypeError(f"{what} must be a tuple of integers (got {value!r})")
+    items = value if isinstance(value, Sequence) else (value,)
+    return tuple(as_dim(item, f"Each item of {what[0].lower()}{what[1:]}") for item in items)
+
+
+def as_shape(value: ShapeLike | Shape, what: str = "A shape") -> Shape:
+    return tuple(as_size(dim, "A size") for dim in as_dims(value, what))

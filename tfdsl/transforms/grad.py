@@ -1,0 +1,150 @@
+"""Reverse-mode derivatives. TensorFlow's registry supplies them when the graph is lowered."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, Concatenate, Literal, ParamSpec, TypeVar, overload
+
+import numpy as np
+
+from tfdsl.core.build import apply, apply_many, from_host
+from tfdsl.core.dtypes import Floating, FloatingT, Inexact
+from tfdsl.core.kinds import Kind
+from tfdsl.core.nodes import lowering, tracing
+from tfdsl.core.records import refuse_narrow_fields
+from tfdsl.core.tensor import AnyTensor, Tensor
+from tfdsl.core.trees import flatten, replace_at, unflatten
+from tfdsl.shapes.errors import DTypeError, ShapeError
+from tfdsl.shapes.sizes import Shape
+from tfdsl.shapes.text import show
+
+P = ParamSpec("P")
+T = TypeVar("T")
+A = TypeVar("A")
+
+
+# Never merged: were `x` also used by way of a closure, that use would get a gradient too.
+@lowering("watch", merges=False)
+def _watch(tf: Any, x: Any) -> Any:
+    return tf.identity(x)
+
+
+@lowering("gradient")
+def _gradient(tf: Any, *inputs: Any, outputs: int, seeded: bool) -> list[Any]:
+    ys, rest = list(inputs[:outputs]), list(inputs[outputs:])
+    seeds, xs = (rest[:outputs], rest[outputs:]) if seeded else (None, rest)
+    gradients = tf.gradients(ys, xs, grad_ys=seeds)
+    pairs = zip(xs, gradients, strict=True)
+    return [tf.zeros_like(x) if g is None else tf.convert_to_tensor(g) for x, g in pairs]
+
+
+class Watched:
+    """A tree whose float leaves can be differentiated for. Give `tree` to the function."""
+
+    def __init__(self, caller: str, tree: Any) -> None:
+        atoms, self._structure = flatten(tree)
+        refuse_narrow_fields(caller, self._structure)
+        if self._structure is None and not isinstance(tree, Tensor | np.ndarray):
+            raise TypeError(
+                f"The argument that {caller} differentiates for must be a tensor or a tree of them "
+                f"(got {type(tree).__name__}).\nMake a tensor with td.asarray."
+            )
+        atoms = [from_host(atom) if isinstance(atom, np.ndarray) else atom for atom in atoms]
+        self._places = [i for i, atom in enumerate(atoms) if is_differentiable(atom)]
+        floats = [atoms[i] for i in self._places]
+        self._leaves = [apply(_watch, (x,), x._shape, x._dtype) for x in floats]
+        self._atoms = replace_at(atoms, self._places, self._leaves)
+        self.tree = unflatten(self._structure, self._atoms)
+
+    def gradient(self, ys: Sequence[AnyTensor], seeds: Sequence[AnyTensor] = ()) -> Any:
+        """The gradient of `ys`, weighted by `seeds` or else summed. Other leaves pass through."""
+        specs = [(x._shape, x._dtype) for x in self._leaves]
+        inputs = (*ys, *seeds, *self._leaves)
+        gradients = apply_many(_gradient, inputs, specs, outputs=len(ys), seeded=bool(seeds))
+        return unflatten(self._structure, replace_at(self._atoms, self._places, gradients))
+
+
+def is_differentiable(atom: object) -> bool:
+    return isinstance(atom, Tensor) and issubclass(atom._dtype, Inexact)
+
+
+def check_scalar_result(caller: str, shape: Shape) -> None:
+    if shape:
+        raise ShapeError(
+            f"Cannot apply {caller} to a function that returns {show(shape)}: it needs a scalar",
+            "Reduce the result first, as with td.mean or td.sum.",
+        )
+
+
+def _differentiate(
+    caller: str, f: Callable[..., Any], has_aux: bool, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[Any, Any]:
+    if not args:
+        raise TypeError(f"{caller} differentiates for the first positional argument, but got none")
+    watched = Watched(caller, args[0])
+    with tracing(caller):
+        result = f(watched.tree, *args[1:], **kwargs)
+    if has_aux and not (isinstance(result, tuple) and len(result) == 2):
+        raise TypeError(
+            f"With has_aux=True, the function given to {caller} must return (value, aux) "
+            f"(got {type(result).__name__})"
+        )
+    value = result[0] if has_aux else result
+    if not isinstance(value, Tensor):
+        hint = ".\nPass has_aux=True to return (value, aux)." if isinstance(value, tuple) else ""
+        raise TypeError(
+            f"The function given to {caller} must return a tensor "
+            f"(got {type(value).__name__}){hint}"
+        )
+    if not issubclass(value._dtype, Floating):
+        raise DTypeError(
+            f"Cannot apply {caller} to a function that returns {value._dtype}: it needs a float"
+        )
+    check_scalar_result(caller, value._shape)
+    return result, watched.gradient([value])
+
+
+@overload
+def grad(
+    f: Callable[Concatenate[T, P], Tensor[Kind, FloatingT]], /, *, has_aux: Literal[False] = False
+) -> Callable[Concatenate[T, P], T]: ...
+@overload
+def grad(
+    f: Callable[Concatenate[T, P], tuple[Tensor[Kind, FloatingT], A]], /, *, has_aux: Literal[True]
+) -> Callable[Concatenate[T, P], tuple[T, A]]: ...
+def grad(f: Callable[..., Any], /, *, has_aux: bool = False) -> Callable[..., Any]:
+    """The gradient of a scalar function with respect to its first argument, which is any tree.
+
+    With `has_aux=True`, `f` returns `(value, aux)` and the result is `(gradient, aux)`.
+
+    >>> td.grad(lambda x: td.sum(x * x))(td.asarray([1.0, 2.0])).numpy()
+    array([2., 4.], dtype=float32)
+    """
+
+    def gradient(*args: Any, **kwargs: Any) -> Any:
+        result, gradients = _differentiate("td.grad", f, has_aux, args, kwargs)
+        return (gradients, result[1]) if has_aux else gradients
+
+    return gradient
+
+
+@overload
+def value_and_grad(
+    f: Callable[Concatenate[T, P], Tensor[Kind, FloatingT]], /, *, has_aux: Literal[False] = False
+) -> Callable[Concatenate[T, P], tuple[Tensor[Kind, FloatingT], T]]: ...
+@overload
+def value_and_grad(
+    f: Callable[Concatenate[T, P], tuple[Tensor[Kind, FloatingT], A]], /, *, has_aux: Literal[True]
+) -> Callable[Concatenate[T, P], tuple[tuple[Tensor[Kind, FloatingT], A], T]]: ...
+def value_and_grad(f: Callable[..., Any], /, *, has_aux: bool = False) -> Callable[..., Any]:
+    """Like `grad`, but the result is `(what f returns, gradient)`, from one forward pass.
+
+    >>> value, gradient = td.value_and_grad(lambda x: x * x)(td.asarray(3.0))
+    >>> float(value), float(gradient)
+    (9.0, 6.0)
+    """
+
+    def value_and_gradient(*args: Any, **kwargs: Any) -> Any:
+        return _differentiate("td.value_and_grad", f, has_aux, args, kwargs)
+
+    return value_and_gradient

@@ -1,0 +1,71 @@
+"""Trees: nested attrs classes, dataclasses, named tuples, tuples, lists, dicts and `ListOf`s.
+
+Tensors and NumPy arrays are the leaves. Everything else in a tree is static.
+"""
+
+import builtins
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from tfdsl.core.tensor import AnyTensor
+from tfdsl.core.trees import LEAF_TYPES, flatten, flatten_like, paths, unflatten
+
+__all__ = ["equal", "leaves", "map"]
+
+T = TypeVar("T")
+
+
+def map(function: Callable[..., Any], tree: T, /, *rest: T) -> T:
+    """Apply `function` to each leaf, and to those in the same place in the other trees.
+
+    Static fields come from the first tree.
+
+    >>> td.tree.map(lambda a, b: a + b, {"x": np.ones(2), "n": 3}, {"x": np.ones(2), "n": 3})
+    {'x': array([2., 2.]), 'n': 3}
+    """
+    atoms, structure = flatten(tree)
+    others = [flatten_like(structure, other, "The trees of tree.map") for other in rest]
+    for i, (atom, *same_place) in enumerate(zip(atoms, *others, strict=True)):
+        if isinstance(atom, LEAF_TYPES):
+            atoms[i] = function(atom, *same_place)
+        elif any(isinstance(other, LEAF_TYPES) for other in same_place):
+            raise ValueError(
+                "The trees of tree.map must have the same structure "
+                f'(got {atom!r} and a leaf at "{paths(structure)[i]}")'
+            )
+    result: T = unflatten(structure, atoms)
+    return result
+
+
+def leaves(tree: object, /) -> list[AnyTensor]:
+    """The leaves, in the order of the fields.
+
+    >>> [leaf.shape for leaf in td.tree.leaves({"w": td.zeros((2, 3)), "name": "dense"})]
+    [(2, 3)]
+    """
+    return [atom for atom in flatten(tree)[0] if isinstance(atom, LEAF_TYPES)]  # type: ignore[misc]
+
+
+def equal(a: object, b: object, /) -> bool:
+    """Whether two trees have the same structure, static fields, dtypes, shapes and values.
+
+    >>> td.tree.equal([td.ones(2) + 1], [td.full(2, 2.0)])
+    True
+    """
+    atoms, structure = flatten(a)
+    try:
+        others = flatten_like(structure, b, "The trees")
+    except ValueError:
+        return False
+    return all(builtins.map(_equal_atoms, atoms, others))
+
+
+def _equal_atoms(a: Any, b: Any) -> bool:
+    if a is b:
+        return True
+    if not isinstance(a, LEAF_TYPES) or not isinstance(b, LEAF_TYPES):
+        return not isinstance(a, LEAF_TYPES) and not isinstance(b, LEAF_TYPES) and bool(a == b)
+    left, right = np.asarray(a), np.asarray(b)
+    return left.dtype == right.dtype and np.array_equal(left, right)
