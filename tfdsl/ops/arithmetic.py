@@ -1,21 +1,29 @@
-"""Elementwise arithmetic on two operands."""
+"""Elementwise arithmetic."""
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, overload
 
-from tfdsl.core.build import apply, operands
-from tfdsl.core.dtypes import Family, Inexact, InexactT, Numeric, NumericT
-from tfdsl.core.nodes import Op
-from tfdsl.core.tensor import Built, Operand
-from tfdsl.ops.kernels import kernel
-from tfdsl.shapes.broadcasting import broadcast
-
-
-def _binary(op: Op, doing: str, family: Family, x1: Any, x2: Any) -> Built[Any]:
-    x1, x2 = operands(op.name, (x1, x2), family)
-    return apply(op, (x1, x2), broadcast(doing, x1._shape, x2._shape), x1._dtype)
-
+from tfdsl.core.build import apply, literal_value, operands, tensor
+from tfdsl.core.dtypes import (
+    Complex64,
+    Complex128,
+    Float32,
+    Float64,
+    Inexact,
+    InexactT,
+    Integer,
+    Numeric,
+    NumericT,
+    Real,
+    RealT,
+)
+from tfdsl.core.nodes import Context, Op, lowering
+from tfdsl.core.tensor import Built, Of, Operand
+from tfdsl.ops.elementwise import binary, real_dtype, unary
+from tfdsl.ops.kernels import in_signed, kernel
+from tfdsl.shapes.errors import DTypeError
 
 _add = kernel("add", "add")
 _subtract = kernel("subtract", "subtract")
@@ -25,19 +33,152 @@ _divide = kernel("divide", "realdiv")
 
 def add(x1: Operand[NumericT], x2: Operand[NumericT], /) -> Built[NumericT]:
     """`x1 + x2`."""
-    return _binary(_add, "add", Numeric, x1, x2)
+    return binary(_add, Numeric, x1, x2, doing="add")
 
 
 def subtract(x1: Operand[NumericT], x2: Operand[NumericT], /) -> Built[NumericT]:
     """`x1 - x2`."""
-    return _binary(_subtract, "subtract", Numeric, x1, x2)
+    return binary(_subtract, Numeric, x1, x2, doing="subtract")
 
 
 def multiply(x1: Operand[NumericT], x2: Operand[NumericT], /) -> Built[NumericT]:
     """`x1 * x2`."""
-    return _binary(_multiply, "multiply the elements of", Numeric, x1, x2)
+    return binary(_multiply, Numeric, x1, x2, doing="multiply the elements of")
 
 
 def divide(x1: Operand[InexactT], x2: Operand[InexactT], /) -> Built[InexactT]:
     """`x1 / x2`. It refuses integers: convert them, or use `//`."""
-    return _binary(_divide, "divide", Inexact, x1, x2)
+    return binary(_divide, Inexact, x1, x2, doing="divide")
+
+
+def _division(name: str, path: str) -> Callable[[Any, Any], Built[Any]]:
+    def lower(tf: Any, x: Any, y: Any, *, cx: Context) -> Any:
+        zero = tf.equal(y, tf.zeros((), y.dtype))
+        cx.require(~tf.reduce_any(zero) | tf.equal(tf.size(x), 0), "integer division by zero")
+        return getattr(tf.math, path)(x, tf.where(zero, tf.ones_like(y), y))
+
+    plain, checked = kernel(name, f"math.{path}"), Op(name, lower, contextual=True)
+
+    def build(x1: Any, x2: Any) -> Built[Any]:
+        x1, x2 = operands(name, (x1, x2), Real)
+        can_fail = issubclass(x2._dtype, Integer) and not literal_value(x2)
+        return binary(checked if can_fail else plain, Real, x1, x2, doing="divide")
+
+    return build
+
+
+_floor_divide = _division("floor_divide", "floordiv")
+_remainder = _division("remainder", "floormod")
+
+
+def floor_divide(x1: Operand[RealT], x2: Operand[RealT], /) -> Built[RealT]:
+    """`x1 // x2`, which rounds down. An integer division by zero fails the run."""
+    return _floor_divide(x1, x2)
+
+
+def remainder(x1: Operand[RealT], x2: Operand[RealT], /) -> Built[RealT]:
+    """`x1 % x2`, which has the sign of `x2`. An integer division by zero fails the run.
+
+    >>> (td.asarray([-7, 7]) % 3).numpy()
+    array([2, 1], dtype=int32)
+    """
+    return _remainder(x1, x2)
+
+
+# Only these exponents are static, so one that changes round a loop still compiles few times.
+_CHEAP_POWERS: dict[complex, Callable[[Any, Any], Any]] = {
+    0: lambda tf, x: tf.ones_like(x),
+    1: lambda tf, x: tf.identity(x),
+    2: lambda tf, x: tf.square(x),
+    3: lambda tf, x: tf.square(x) * x,
+    4: lambda tf, x: tf.square(tf.square(x)),
+    0.5: lambda tf, x: tf.sqrt(x),
+    -0.5: lambda tf, x: tf.math.rsqrt(x),
+    -1: lambda tf, x: tf.math.reciprocal(x),
+    -2: lambda tf, x: tf.math.reciprocal(tf.square(x)),
+}
+
+
+@lowering("pow")
+def _cheap_power(tf: Any, x: Any, *, exponent: complex) -> Any:
+    return _CHEAP_POWERS[exponent](tf, x)
+
+
+@lowering("pow", contextual=True)
+def _integer_power(tf: Any, x: Any, y: Any, *, cx: Context) -> Any:
+    ok = tf.reduce_all(y >= 0) | tf.equal(tf.size(x), 0)
+    cx.require(ok, "an integer cannot be raised to a negative power")
+    # XLA reads only the low bits of an exponent, so it is given five at a time.
+    base, exponent, result = tf.cast(x, tf.int64), tf.cast(y, tf.uint64), 1
+    for _ in range(0, 8 * y.dtype.size, 5):
+        result *= tf.pow(base, tf.cast(exponent % 32, tf.int64))
+        base, exponent = tf.pow(base, 32), exponent // 32
+    return tf.cast(result, x.dtype)
+
+
+def pow(x1: Operand[NumericT], x2: Operand[NumericT], /) -> Built[NumericT]:
+    """`x1 ** x2`. An integer to a negative power is an error.
+
+    >>> (td.asarray([4.0, 9.0]) ** 0.5).numpy()
+    array([2., 3.], dtype=float32)
+    """
+    base, power = operands("pow", (x1, x2), Numeric)
+    exponent, integer = literal_value(power), issubclass(base._dtype, Integer)
+    if integer and exponent is not None and exponent < 0:
+        raise DTypeError(
+            f"Cannot raise {base._dtype} to the power {exponent}: the result is not an integer",
+            "Convert it first, with td.astype(x, td.Float32).",
+        )
+    if exponent in _CHEAP_POWERS:
+        return apply(_cheap_power, (base,), base._shape, base._dtype, exponent=exponent)
+    return binary(_integer_power if integer else kernel("pow", "pow"), Numeric, base, power)
+
+
+def square(x: Of[NumericT], /) -> Built[NumericT]:
+    """`x * x`."""
+    return unary(kernel("square", "square"), Numeric, x)
+
+
+def reciprocal(x: Of[InexactT], /) -> Built[InexactT]:
+    """`1 / x`."""
+    return unary(kernel("reciprocal", "math.reciprocal"), Inexact, x)
+
+
+def positive(x: Of[NumericT], /) -> Built[NumericT]:
+    """`+x`."""
+    return unary(kernel("positive", "identity"), Numeric, x)
+
+
+_negative = Op("negative", in_signed(lambda tf, x: tf.negative(x)))
+
+
+def negative(x: Of[NumericT], /) -> Built[NumericT]:
+    """`-x`. Unsigned integers wrap."""
+    return unary(_negative, Numeric, x)
+
+
+@lowering("abs")
+def _abs(tf: Any, x: Any) -> Any:
+    return tf.identity(x) if x.dtype.is_unsigned else tf.abs(x)
+
+
+@overload
+def abs(x: Of[RealT], /) -> Built[RealT]: ...
+@overload
+def abs(x: Of[Complex64], /) -> Built[Float32]: ...
+@overload
+def abs(x: Of[Complex128], /) -> Built[Float64]: ...
+def abs(x: Of[Any], /) -> Built[Any]:
+    """The absolute value, which is real for a complex number too."""
+    x = tensor("abs", x, Numeric)
+    return unary(_abs, Numeric, x, dtype=real_dtype(x._dtype))
+
+
+@lowering("sign")
+def _sign(tf: Any, x: Any) -> Any:
+    return tf.cast(x > 0, x.dtype) if x.dtype.is_unsigned else tf.sign(x)
+
+
+def sign(x: Of[NumericT], /) -> Built[NumericT]:
+    """`x / abs(x)`, or zero where `x` is zero."""
+    return unary(_sign, Numeric, x)

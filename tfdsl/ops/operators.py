@@ -1,8 +1,62 @@
 """What `Tensor`'s operators and properties call. It is the one way up from `core`."""
 
 from tfdsl.core.build import OPERAND_TYPES
-from tfdsl.ops.arithmetic import add, divide, multiply, subtract
+from tfdsl.ops.arithmetic import (
+    abs,
+    add,
+    divide,
+    floor_divide,
+    multiply,
+    negative,
+    positive,
+    pow,
+    remainder,
+    subtract,
+)
 from tfdsl.ops.inputs import asarray
+from tfdsl.ops.logic import (
+    bitwise_and,
+    bitwise_invert,
+    bitwise_left_shift,
+    bitwise_or,
+    bitwise_right_shift,
+    bitwise_xor,
+    equal,
+    greater,
+    greater_equal,
+    less,
+    less_equal,
+    not_equal,
+)
+from tfdsl.ops.manipulation import matrix_transpose, transpose
 from tfdsl.ops.products import matmul
 
-__all__ = ["OPERAND_TYPES", "add", "asarray", "divide", "matmul", "multiply", "subtract"]
+__all__ = [
+    "OPERAND_TYPES",
+    "abs",
+    "add",
+    "asarray",
+    "bitwise_and",
+    "bitwise_invert",
+    "bitwise_left_shift",
+    "bitwise_or",
+    "bitwise_right_shift",
+    "bitwise_xor",
+    "divide",
+    "equal",
+    "floor_divide",
+    "greater",
+    "greater_equal",
+    "less",
+    "less_equal",
+    "matmul",
+    "matrix_transpose",
+    "multiply",
+    "negative",
+    "not_equal",
+    "positive",
+    "pow",
+    "remainder",
+    "subtract",
+    "transpose",
+]

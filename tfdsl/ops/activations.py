@@ -1,0 +1,96 @@
+"""Activation functions. `td.nn` exports them."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from tfdsl.core.build import apply, tensor
+from tfdsl.core.dtypes import Floating, FloatingT, Real, RealT
+from tfdsl.core.nodes import Op, lowering
+from tfdsl.core.tensor import Built, Of
+from tfdsl.ops.elementwise import unary
+from tfdsl.ops.kernels import in_float32, kernel
+from tfdsl.shapes.axes import one_axis
+from tfdsl.shapes.relations import suspect
+from tfdsl.shapes.text import show
+
+
+def relu(x: Of[RealT], /) -> Built[RealT]:
+    """`maximum(x, 0)`, with a gradient of 0 at 0."""
+    return unary(kernel("relu", "nn.relu"), Real, x)
+
+
+def sigmoid(x: Of[FloatingT], /) -> Built[FloatingT]:
+    """`1 / (1 + exp(-x))`."""
+    return unary(kernel("sigmoid", "sigmoid"), Floating, x)
+
+
+def softplus(x: Of[FloatingT], /) -> Built[FloatingT]:
+    """`log(1 + exp(x))`, without overflow."""
+    return unary(kernel("softplus", "math.softplus"), Floating, x)
+
+
+@lowering("silu")
+def _silu(tf: Any, x: Any) -> Any:
+    return x * tf.sigmoid(x)
+
+
+def silu(x: Of[FloatingT], /) -> Built[FloatingT]:
+    """`x * sigmoid(x)`, also known as swish."""
+    return unary(_silu, Floating, x)
+
+
+@lowering("gelu")
+@in_float32
+def _gelu(tf: Any, x: Any, *, approximate: bool) -> Any:
+    if approximate:
+        return 0.5 * x * (1 + tf.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * tf.square(x) * x)))
+    return 0.5 * x * (1 + tf.math.erf(x * math.sqrt(0.5)))
+
+
+def gelu(x: Of[FloatingT], /, *, approximate: bool = False) -> Built[FloatingT]:
+    """`x` times the standard normal distribution function. `approximate` uses the tanh form.
+
+    >>> round(float(td.nn.gelu(td.asarray(1.0))), 4)
+    0.8413
+    """
+    x = tensor("gelu", x, Floating)
+    return apply(_gelu, (x,), x._shape, x._dtype, approximate=bool(approximate))
+
+
+def _normalizer(name: str) -> Op:
+    def lower(tf: Any, x: Any, *, axis: int) -> Any:
+        return getattr(tf.nn, name)(x, axis=axis)
+
+    return Op(name, in_float32(lower))
+
+
+_softmax = _normalizer("softmax")
+_log_softmax = _normalizer("log_softmax")
+
+
+def _normalize(op: Op, x: Any, axis: int, constant: int) -> Built[Any]:
+    x = tensor(op.name, x, Floating)
+    axis = one_axis(op.name, x._shape, axis)
+    if x._shape[axis] == 1:
+        suspect(
+            f"Cannot apply {op.name} on axis {axis} of {show(x._shape)}: "
+            f"its size is 1, so the result is always {constant}",
+            "Did you mean another axis? For the probability of one score, use td.nn.sigmoid.",
+        )
+    return apply(op, (x,), x._shape, x._dtype, axis=axis)
+
+
+def softmax(x: Of[FloatingT], /, axis: int = -1) -> Built[FloatingT]:
+    """`exp(x)`, scaled to sum to 1 along `axis`.
+
+    >>> td.nn.softmax(td.asarray([0.0, 0.0, -np.inf])).numpy()
+    array([0.5, 0.5, 0. ], dtype=float32)
+    """
+    return _normalize(_softmax, x, axis, 1)
+
+
+def log_softmax(x: Of[FloatingT], /, axis: int = -1) -> Built[FloatingT]:
+    """`log(softmax(x))`, without underflow."""
+    return _normalize(_log_softmax, x, axis, 0)

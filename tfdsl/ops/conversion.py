@@ -1,0 +1,55 @@
+"""Changing a tensor's dtype, which never happens unless it is asked for."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tfdsl.core.build import apply, tensor
+from tfdsl.core.dtypes import AnyDType, Bool, Complex, D, Numeric, Real, as_dtype
+from tfdsl.core.nodes import lowering
+from tfdsl.core.tensor import Built, Of
+from tfdsl.ops.kernels import constant_like, to_dtype
+from tfdsl.shapes.errors import DTypeError
+
+
+def _saturate(tf: Any, x: Any, dtype: Any) -> Any:
+    """XLA saturates and the graph leaves it to the processor, so both are told what to do."""
+    x = tf.cast(x, tf.float32) if x.dtype.size == 2 else x
+    above = x >= constant_like(tf, x, float(dtype.max + 1))
+    x = tf.maximum(x, constant_like(tf, x, float(dtype.min)))
+    inside = tf.cast(tf.where(above | tf.math.is_nan(x), tf.zeros_like(x), x), dtype)
+    return tf.where(above, tf.constant(dtype.max, dtype), inside)
+
+
+@lowering("astype")
+def _astype(tf: Any, x: Any, *, dtype: AnyDType) -> Any:
+    target = tf.as_dtype(dtype.name)
+    if target == x.dtype:
+        return tf.identity(x)
+    if target.is_bool:
+        return tf.not_equal(x, tf.zeros((), x.dtype))
+    if target.is_integer and x.dtype.is_floating:
+        return _saturate(tf, x, target)
+    return to_dtype(tf, x, target)
+
+
+def astype(x: Of[Any], dtype: type[D], /) -> Built[D]:
+    """`x` in another dtype.
+
+    A float becomes an integer by rounding towards zero and stopping at the dtype's limits, with
+    NaN as 0. An integer wraps.
+
+    >>> td.astype(td.asarray([-1.7, 2.7, 300.0]), td.Int8).numpy()
+    array([ -1,   2, 127], dtype=int8)
+    """
+    x, target = tensor("astype", x), as_dtype(dtype)
+    doing = f"Cannot convert {x._dtype} to {target}"
+    if issubclass(x._dtype, Complex) and issubclass(target, Real):
+        raise DTypeError(
+            f"{doing}: that would drop the imaginary part", "Take td.real(x) or td.abs(x) first."
+        )
+    if x._dtype is not target and not all(
+        issubclass(d, Numeric | Bool) for d in (x._dtype, target)
+    ):
+        raise DTypeError(f"{doing}: astype converts only numbers and booleans")
+    return apply(_astype, (x,), x._shape, target, dtype=target)

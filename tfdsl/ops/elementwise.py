@@ -1,0 +1,30 @@
+"""The rules that every elementwise op shares."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tfdsl.core.build import apply, operands, tensor
+from tfdsl.core.dtypes import AnyDType, Complex64, Complex128, Family, Float32, Float64
+from tfdsl.core.nodes import Op
+from tfdsl.core.tensor import Built
+from tfdsl.shapes.broadcasting import broadcast
+
+
+def unary(op: Op, family: Family, x: Any, *, dtype: AnyDType | None = None) -> Built[Any]:
+    x = tensor(op.name, x, family)
+    return apply(op, (x,), x._shape, dtype or x._dtype)
+
+
+def binary(
+    op: Op, family: Family, x1: Any, x2: Any, *, doing: str = "", dtype: AnyDType | None = None
+) -> Built[Any]:
+    """Two operands of one dtype, broadcast. `doing` completes "Cannot ...", as in "add"."""
+    x1, x2 = operands(op.name, (x1, x2), family)
+    shape = broadcast(doing or f"apply {op.name} to", x1._shape, x2._shape)
+    return apply(op, (x1, x2), shape, dtype or x1._dtype)
+
+
+def real_dtype(dtype: AnyDType) -> AnyDType:
+    """The dtype of each part of a complex number. Any other dtype is its own."""
+    return Float32 if dtype is Complex64 else Float64 if dtype is Complex128 else dtype

@@ -1,0 +1,107 @@
+"""Losses. They give one value for each example, and never broadcast. `td.nn` exports them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tfdsl.core.build import apply, operands, tensor
+from tfdsl.core.dtypes import Floating, FloatingT, Integer, IntegerT, need_dtype
+from tfdsl.core.nodes import Context, lowering
+from tfdsl.core.tensor import Built, Of
+from tfdsl.ops.kernels import in_float32, kernel, size_of
+from tfdsl.ops.reductions import need_elements
+from tfdsl.shapes.axes import need_rank
+from tfdsl.shapes.errors import DTypeError, ShapeError
+from tfdsl.shapes.relations import better, same, suspect
+from tfdsl.shapes.sizes import Shape
+from tfdsl.shapes.text import show
+
+_ONE_HOT = "If the labels are one-hot, pass td.argmax(labels, axis=-1)."
+
+
+def _mismatch(a: Shape, b: Shape) -> str | None:
+    """Why two shapes are not one, or None if they are."""
+    if len(a) != len(b):
+        return f"the ranks {len(a)} and {len(b)} differ"
+    for axis, (m, n) in enumerate(zip(a, b, strict=True)):
+        if not same(m, n):
+            return f"the sizes {m} and {n} differ on axis {axis}"
+    return None
+
+
+def _spare_axis_hint(shape: Shape, wanted: Shape) -> str | None:
+    for axis, size in enumerate(shape):
+        if size == 1 and (*shape[:axis], *shape[axis + 1 :]) == wanted:
+            return f"Drop the axis of size 1 from {show(shape)} with td.squeeze(x, axis={axis})."
+    return None
+
+
+@lowering("cross_entropy", contextual=True)
+@in_float32
+def _cross_entropy(tf: Any, logits: Any, class_ids: Any, *, cx: Context) -> Any:
+    classes = size_of(tf, logits, -1)
+    ids = tf.cast(tf.reshape(class_ids, [-1]), tf.int64)
+    inside = (ids >= 0) & (ids < tf.cast(classes, tf.int64))
+    safe = tf.where(inside, ids, tf.zeros_like(ids))
+    least, greatest = tf.reduce_min(ids), tf.reduce_max(ids)
+    cx.require(
+        tf.reduce_all(inside),
+        "the class id {} is out of range for {} classes",
+        tf.where(least < 0, least, greatest),
+        classes,
+    )
+    losses, _ = tf.raw_ops.SparseSoftmaxCrossEntropyWithLogits(
+        features=tf.reshape(logits, [-1, classes]), labels=safe
+    )
+    return tf.reshape(losses, tf.shape(class_ids))
+
+
+def cross_entropy(logits: Of[FloatingT], class_ids: Of[IntegerT]) -> Built[FloatingT]:
+    """`-log_softmax(logits)` at each class id: "*batch classes" and "*batch" give "*batch".
+
+    An id that is out of range fails the run.
+
+    >>> td.nn.cross_entropy(td.zeros((2, 4)), td.asarray([0, 3])).numpy().round(3)
+    array([1.386, 1.386], dtype=float32)
+    """
+    scores, ids = tensor("cross_entropy", logits, Floating), tensor("cross_entropy", class_ids)
+    need_rank("cross_entropy", scores._shape, 1)
+    batch, one_hot = scores._shape[:-1], ids._shape == scores._shape
+    if one_hot and not issubclass(ids._dtype, Integer):
+        raise DTypeError(
+            f"Cannot apply cross_entropy to {ids._dtype}: its class ids must be integers", _ONE_HOT
+        )
+    need_dtype("cross_entropy", ids._dtype, Integer, "its class ids must be")
+    doing = f"Cannot apply cross_entropy to {show(scores._shape)} and {show(ids._shape)}"
+    if reason := _mismatch(batch, ids._shape):
+        raise ShapeError(
+            f"{doing}: the class ids must be {show(batch)}, and {reason}",
+            _spare_axis_hint(ids._shape, batch)
+            or (_ONE_HOT if one_hot else "The classes must be the last axis of the logits."),
+        )
+    if scores._shape[-1] == 1:
+        suspect(
+            f"{doing}: there is one class, so the loss is always 0",
+            "For two classes, give the model two outputs.",
+        )
+    need_elements("cross_entropy", scores._shape, (len(batch),))
+    shape = tuple(map(better, batch, ids._shape))
+    return apply(_cross_entropy, (scores, ids), shape, scores._dtype)
+
+
+def squared_error(a: Of[FloatingT], b: Of[FloatingT]) -> Built[FloatingT]:
+    """`(a - b) ** 2`, for two tensors of one shape.
+
+    >>> td.nn.squared_error(td.asarray([1.0, 2.0]), td.asarray([1.0, 5.0])).numpy()
+    array([0., 9.], dtype=float32)
+    """
+    x, y = operands("squared_error", (a, b), Floating)
+    if reason := _mismatch(x._shape, y._shape):
+        raise ShapeError(
+            f"Cannot apply squared_error to {show(x._shape)} and {show(y._shape)}: {reason}",
+            _spare_axis_hint(x._shape, y._shape)
+            or _spare_axis_hint(y._shape, x._shape)
+            or "A loss never broadcasts. If that is meant, use td.broadcast_to.",
+        )
+    op = kernel("squared_error", "math.squared_difference")
+    return apply(op, (x, y), tuple(map(better, x._shape, y._shape)), x._dtype)

@@ -1,0 +1,113 @@
+"""Ops that pass elements through: choosing, bounding, checking and hiding from gradients."""
+
+from __future__ import annotations
+
+from typing import Any, overload
+
+from tfdsl.core.build import apply, operands, tensor
+from tfdsl.core.dtypes import Bool, D, DType, Float32, Int32, Real, RealT
+from tfdsl.core.nodes import Context, lowering
+from tfdsl.core.tensor import AnyTensor, Built, Host, Of, Operand
+from tfdsl.ops.elementwise import binary, unary
+from tfdsl.ops.kernels import kernel
+from tfdsl.shapes.broadcasting import broadcast
+from tfdsl.shapes.errors import DTypeError
+
+
+def _mask(op: str, condition: Any) -> AnyTensor:
+    mask = tensor(op, condition)
+    if mask._dtype is not Bool:
+        raise DTypeError(
+            f"The condition of {op} must be Bool (got {mask._dtype})",
+            "Compare it with something, as in x != 0.",
+        )
+    return mask
+
+
+@overload
+def where(condition: Operand[Bool], x1: Of[D], x2: Operand[D] | str | bytes, /) -> Built[D]: ...
+@overload
+def where(condition: Operand[Bool], x1: Host | str | bytes, x2: Of[D], /) -> Built[D]: ...
+@overload
+def where(condition: Operand[Bool], x1: bool, x2: bool, /) -> Built[Bool]: ...  # type: ignore[overload-overlap]
+@overload
+def where(condition: Operand[Bool], x1: int, x2: int, /) -> Built[Int32]: ...  # type: ignore[overload-overlap]
+@overload
+def where(condition: Operand[Bool], x1: float, x2: float, /) -> Built[Float32]: ...
+@overload
+def where(condition: Operand[Bool], x1: Host, x2: Host, /) -> Built[Any]: ...
+def where(condition: Any, x1: Any, x2: Any, /) -> Built[Any]:
+    """`x1` where `condition` is true, and `x2` elsewhere.
+
+    Both are computed, and a NaN in the gradient of either spreads. So guard the argument of a
+    function, as in `log(where(x > 0, x, 1.0))`, and not only its result.
+
+    >>> x = td.asarray([-1.0, 2.0])
+    >>> td.where(x > 0, x, 0.0).numpy()
+    array([0., 2.], dtype=float32)
+    """
+    inputs = (_mask("where", condition), *operands("where", (x1, x2)))
+    # With the highest rank first, no pair is judged on a result that the third would have fixed.
+    shapes = sorted((x._shape for x in inputs), key=len, reverse=True)
+    shape = broadcast("apply where to", *shapes)
+    return apply(kernel("where", "where"), inputs, shape, inputs[1]._dtype)
+
+
+def maximum(x1: Operand[RealT], x2: Operand[RealT], /) -> Built[RealT]:
+    """The greater of each pair, or NaN if either is."""
+    return binary(kernel("maximum", "maximum"), Real, x1, x2)
+
+
+def minimum(x1: Operand[RealT], x2: Operand[RealT], /) -> Built[RealT]:
+    """The lesser of each pair, or NaN if either is."""
+    return binary(kernel("minimum", "minimum"), Real, x1, x2)
+
+
+@lowering("clip")
+def _clip(tf: Any, x: Any, *bounds: Any, kernels: tuple[str, ...]) -> Any:
+    for name, bound in zip(kernels, bounds, strict=True):
+        x = getattr(tf, name)(x, bound)
+    return x
+
+
+def clip(
+    x: Of[RealT], /, min: Operand[RealT] | None = None, max: Operand[RealT] | None = None
+) -> Built[RealT]:
+    """`x`, raised to at least `min` and then lowered to at most `max`.
+
+    >>> td.clip(td.asarray([-2, 1, 9]), 0, 5).numpy()
+    array([0, 1, 5], dtype=int32)
+    """
+    bounds = {name: b for name, b in (("maximum", min), ("minimum", max)) if b is not None}
+    inputs = operands("clip", (x, *bounds.values()), Real)
+    shape = broadcast("apply clip to", *(item._shape for item in inputs))
+    return apply(_clip, inputs, shape, inputs[0]._dtype, kernels=tuple(bounds))
+
+
+def stop_gradient(x: Of[D], /) -> Built[D]:
+    """`x`, which gradients take for a constant.
+
+    >>> float(td.grad(lambda x: x * td.stop_gradient(x))(td.asarray(3.0)))
+    3.0
+    """
+    return unary(kernel("stop_gradient", "stop_gradient"), DType, x)
+
+
+@lowering("check", contextual=True)
+def _check(tf: Any, x: Any, condition: Any, *, message: str, cx: Context) -> Any:
+    cx.require(tf.reduce_all(condition), message.replace("{", "{{").replace("}", "}}"))
+    return tf.identity(x)
+
+
+def check(x: Of[D], condition: Operand[Bool], message: str) -> Built[D]:
+    """`x`, but a run that uses it fails with `message` unless all of `condition` is true.
+
+    >>> x = td.asarray([1.0, -1.0])
+    >>> td.run(td.check(x, x > 0, "x must be positive"))  # doctest: +ELLIPSIS
+    Traceback (most recent call last):
+    tfdsl.RunError: ...: check failed: x must be positive
+    """
+    if not isinstance(message, str):
+        raise TypeError(f"The message of check must be a string (got {type(message).__name__})")
+    x = tensor("check", x)
+    return apply(_check, (x, _mask("check", condition)), x._shape, x._dtype, message=message)

@@ -1,0 +1,213 @@
+"""Ops that order elements. NaN is greater than every number, and ties keep their order."""
+
+from __future__ import annotations
+
+from typing import Any, Literal, overload
+
+from tfdsl.core.build import apply, apply_many, operands, tensor
+from tfdsl.core.dtypes import (
+    AnyDType,
+    Bool,
+    Int32,
+    Integer,
+    IntegerT,
+    Real,
+    RealT,
+    as_dtype,
+    need_dtype,
+)
+from tfdsl.core.host import fit_scalar
+from tfdsl.core.nodes import Context, Op, lowering
+from tfdsl.core.tensor import Built, Of, Operand
+from tfdsl.ops.kernels import float_bits, size_of
+from tfdsl.ops.reductions import need_elements, reduced_shape
+from tfdsl.shapes.axes import one_axis, replace_axis
+from tfdsl.shapes.errors import ShapeError
+from tfdsl.shapes.relations import at_most, has_value, peek, same_shape, suspect
+from tfdsl.shapes.sizes import product
+from tfdsl.shapes.symbolic import as_size
+from tfdsl.shapes.text import show
+
+
+def _keys(tf: Any, x: Any) -> Any:
+    """Integers in the same order as `x`. The backends do not agree on how floats order NaN."""
+    if x.dtype.is_floating:
+        bits = float_bits(tf, x)
+        magnitude = tf.bitwise.bitwise_and(bits, bits.dtype.max)
+        ordered = tf.where(bits < 0, -magnitude, magnitude)
+        x = tf.where(tf.math.is_nan(x), tf.constant(bits.dtype.max, bits.dtype), ordered)
+    return tf.cast(x, tf.int32) if x.dtype.size < 4 else x
+
+
+def _arg_op(name: str) -> Op:
+    def lower(tf: Any, x: Any, *, axis: int | None, keepdims: bool, dtype: AnyDType) -> Any:
+        keys = _keys(tf, x)
+        if name == "argmin" and x.dtype.is_floating:
+            # As in NumPy, the index is that of what `min` gives, which is NaN if there is one.
+            keys = tf.where(tf.math.is_nan(x), tf.constant(keys.dtype.min, keys.dtype), keys)
+        find = getattr(tf, name)
+        if axis is None:
+            index = tf.reshape(find(tf.reshape(keys, [-1])), [1] * x.shape.rank * keepdims)
+        else:
+            index = tf.expand_dims(find(keys, axis), axis) if keepdims else find(keys, axis)
+        return tf.cast(index, dtype.name)
+
+    return Op(name, lower)
+
+
+_argmax = _arg_op("argmax")
+_argmin = _arg_op("argmin")
+
+
+def _arg(op: Op, x: Any, axis: int | None, keepdims: bool, dtype: AnyDType) -> Built[Any]:
+    x = tensor(op.name, x, (Real, Bool))
+    need_dtype(op.name, as_dtype(dtype), Integer, "its dtype= must be one of the")
+    axis = None if axis is None else one_axis(op.name, x._shape, axis)
+    axes = range(len(x._shape)) if axis is None else (axis,)
+    if axis is not None and x._shape[axis] == 1:
+        suspect(
+            f"Cannot apply {op.name} on axis {axis} of {show(x._shape)}: "
+            "its size is 1, so the result is always 0",
+            "Did you mean another axis? With one score for each example, compare it to a threshold.",
+        )
+    count = product(x._shape[i] for i in axes)
+    if has_value(count) and peek(count):
+        fit_scalar(peek(count) - 1, dtype)
+    need_elements(op.name, x._shape, axes)
+    shape = reduced_shape(x._shape, axes, keepdims)
+    return apply(op, (x,), shape, dtype, axis=axis, keepdims=bool(keepdims), dtype=dtype)
+
+
+@overload
+def argmax(x: Of[Any], /, *, axis: int | None = None, keepdims: bool = False) -> Built[Int32]: ...
+@overload
+def argmax(
+    x: Of[Any], /, *, axis: int | None = None, keepdims: bool = False, dtype: type[IntegerT]
+) -> Built[IntegerT]: ...
+def argmax(
+    x: Of[Any], /, *, axis: int | None = None, keepdims: bool = False, dtype: AnyDType = Int32
+) -> Built[Any]:
+    """The index of the first greatest element along `axis`, or in the flattened tensor.
+
+    >>> td.argmax(td.asarray([[1, 9, 9], [7, 2, 3]]), axis=1).numpy()
+    array([1, 0], dtype=int32)
+    """
+    return _arg(_argmax, x, axis, keepdims, dtype)
+
+
+@overload
+def argmin(x: Of[Any], /, *, axis: int | None = None, keepdims: bool = False) -> Built[Int32]: ...
+@overload
+def argmin(
+    x: Of[Any], /, *, axis: int | None = None, keepdims: bool = False, dtype: type[IntegerT]
+) -> Built[IntegerT]: ...
+def argmin(
+    x: Of[Any], /, *, axis: int | None = None, keepdims: bool = False, dtype: AnyDType = Int32
+) -> Built[Any]:
+    """The index of the first least element along `axis`, or in the flattened tensor."""
+    return _arg(_argmin, x, axis, keepdims, dtype)
+
+
+def _ranked(tf: Any, x: Any, *, axis: int, k: Any = None, descending: bool = True) -> list[Any]:
+    """The first `k` elements in order, and their indices."""
+    last = x.shape.rank - 1
+    swap = [last if i == axis else axis if i == last else i for i in range(last + 1)]
+    x = tf.transpose(x, swap)
+    keys = _keys(tf, x) if descending else tf.bitwise.invert(_keys(tf, x))
+    indices = tf.math.top_k(keys, size_of(tf, x, last) if k is None else k).indices
+    values = tf.gather(x, indices, axis=last, batch_dims=last)
+    return [tf.transpose(values, swap), tf.transpose(indices, swap)]
+
+
+_sort = Op("sort", lambda tf, x, **how: _ranked(tf, x, **how)[0])
+_argsort = Op("argsort", lambda tf, x, **how: _ranked(tf, x, **how)[1])
+_top_k = Op("top_k", _ranked)
+
+
+def sort(
+    x: Of[RealT], /, *, axis: int = -1, descending: bool = False, stable: bool = True
+) -> Built[RealT]:
+    """`x` in order along `axis`. The sort is stable even when that is not asked for.
+
+    >>> td.sort(td.asarray([3, 1, 2]), descending=True).numpy()
+    array([3, 2, 1], dtype=int32)
+    """
+    x = tensor("sort", x, Real)
+    axis = one_axis("sort", x._shape, axis)
+    return apply(_sort, (x,), x._shape, x._dtype, axis=axis, descending=bool(descending))
+
+
+def argsort(
+    x: Of[RealT], /, *, axis: int = -1, descending: bool = False, stable: bool = True
+) -> Built[Int32]:
+    """The indices that would sort `x` along `axis`."""
+    x = tensor("argsort", x, Real)
+    axis = one_axis("argsort", x._shape, axis)
+    return apply(_argsort, (x,), x._shape, Int32, axis=axis, descending=bool(descending))
+
+
+def top_k(x: Of[RealT], k: int, /, *, axis: int = -1) -> tuple[Built[RealT], Built[Int32]]:
+    """The `k` greatest elements along `axis`, greatest first, and their indices.
+
+    >>> values, indices = td.top_k(td.asarray([3, 9, 5]), 2)
+    >>> values.numpy(), indices.numpy()
+    (array([9, 5], dtype=int32), array([1, 2], dtype=int32))
+    """
+    x = tensor("top_k", x, Real)
+    axis, count = one_axis("top_k", x._shape, axis), as_size(k, "The k of top_k")
+    if not at_most(count, x._shape[axis]):
+        raise ShapeError(
+            f"Cannot take the top {count} on axis {axis} of {show(x._shape)}: "
+            f"its size is only {x._shape[axis]}"
+        )
+    shape = replace_axis(x._shape, axis, (count,))
+    results = [(shape, x._dtype), (shape, Int32)]
+    values, indices = apply_many(_top_k, (x,), results, axis=axis, k=count)
+    return values, indices
+
+
+@lowering("searchsorted")
+def _searchsorted(tf: Any, table: Any, x: Any, *, side: str) -> Any:
+    places = tf.searchsorted(_keys(tf, table), tf.reshape(_keys(tf, x), [-1]), side)
+    return tf.reshape(places, tf.shape(x))
+
+
+@lowering("searchsorted", contextual=True)
+def _reordered(tf: Any, table: Any, sorter: Any, *, cx: Context) -> Any:
+    sorter, size = tf.cast(sorter, tf.int64), tf.size(table, tf.int64)
+    inside = (sorter >= 0) & (sorter < size)
+    cx.require(tf.reduce_all(inside), "the sorter has an index out of range for size {}", size)
+    return tf.gather(table, tf.where(inside, sorter, tf.zeros_like(sorter)))
+
+
+def searchsorted(
+    x1: Of[RealT],
+    x2: Operand[RealT],
+    /,
+    *,
+    side: Literal["left", "right"] = "left",
+    sorter: Of[Any] | None = None,
+) -> Built[Int32]:
+    """Where each of `x2` would go in the sorted vector `x1`: before its equals, or after them.
+
+    >>> td.searchsorted(td.asarray([1, 3, 5]), td.asarray([3, 4])).numpy()
+    array([1, 2], dtype=int32)
+    """
+    table, x = operands("searchsorted", (x1, x2), Real)
+    if side not in ("left", "right"):
+        raise ValueError(f'The side of searchsorted must be "left" or "right" (got {side!r})')
+    if len(table._shape) != 1:
+        raise ShapeError(
+            f"Cannot search {show(table._shape)} for {show(x._shape)}: it needs exactly 1 axis",
+            "To search each row, use td.vmap.",
+        )
+    if sorter is not None:
+        sorter = tensor("searchsorted", sorter)
+        need_dtype("searchsorted", sorter._dtype, Integer, "its sorter must be")
+        if not same_shape(table._shape, sorter._shape):
+            raise ShapeError(
+                f"Cannot search {show(table._shape)} with the sorter {show(sorter._shape)}: "
+                "they must have one shape"
+            )
+        table = apply(_reordered, (table, sorter), table._shape, table._dtype)
+    return apply(_searchsorted, (table, x), x._shape, Int32, side=side)

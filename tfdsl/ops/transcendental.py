@@ -1,0 +1,171 @@
+"""Roots, exponentials, logarithms and trigonometry. They all refuse integers."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from tfdsl.core.dtypes import Floating, FloatingT, Inexact, InexactT
+from tfdsl.core.nodes import Op, lowering
+from tfdsl.core.tensor import Built, Of, Operand
+from tfdsl.ops.elementwise import binary, unary
+from tfdsl.ops.kernels import constant_like, in_float32, kernel
+
+
+def _math(name: str, x: Any) -> Built[Any]:
+    return unary(kernel(name, f"math.{name}"), Inexact, x)
+
+
+def sqrt(x: Of[InexactT], /) -> Built[InexactT]:
+    """The square root."""
+    return _math("sqrt", x)
+
+
+def rsqrt(x: Of[InexactT], /) -> Built[InexactT]:
+    """`1 / sqrt(x)`."""
+    return _math("rsqrt", x)
+
+
+def exp(x: Of[InexactT], /) -> Built[InexactT]:
+    """`e ** x`."""
+    return _math("exp", x)
+
+
+def expm1(x: Of[InexactT], /) -> Built[InexactT]:
+    """`exp(x) - 1`, accurate near zero."""
+    return _math("expm1", x)
+
+
+def log(x: Of[InexactT], /) -> Built[InexactT]:
+    """The natural logarithm."""
+    return _math("log", x)
+
+
+def log1p(x: Of[InexactT], /) -> Built[InexactT]:
+    """`log(1 + x)`, accurate near zero."""
+    return _math("log1p", x)
+
+
+def sin(x: Of[InexactT], /) -> Built[InexactT]:
+    """The sine of an angle in radians."""
+    return _math("sin", x)
+
+
+def cos(x: Of[InexactT], /) -> Built[InexactT]:
+    """The cosine of an angle in radians."""
+    return _math("cos", x)
+
+
+def tan(x: Of[InexactT], /) -> Built[InexactT]:
+    """The tangent of an angle in radians."""
+    return _math("tan", x)
+
+
+def asin(x: Of[InexactT], /) -> Built[InexactT]:
+    """The inverse sine, in radians."""
+    return _math("asin", x)
+
+
+def acos(x: Of[InexactT], /) -> Built[InexactT]:
+    """The inverse cosine, in radians."""
+    return _math("acos", x)
+
+
+def atan(x: Of[InexactT], /) -> Built[InexactT]:
+    """The inverse tangent, in radians."""
+    return _math("atan", x)
+
+
+def sinh(x: Of[InexactT], /) -> Built[InexactT]:
+    """The hyperbolic sine."""
+    return _math("sinh", x)
+
+
+def cosh(x: Of[InexactT], /) -> Built[InexactT]:
+    """The hyperbolic cosine."""
+    return _math("cosh", x)
+
+
+def tanh(x: Of[InexactT], /) -> Built[InexactT]:
+    """The hyperbolic tangent."""
+    return _math("tanh", x)
+
+
+def asinh(x: Of[InexactT], /) -> Built[InexactT]:
+    """The inverse hyperbolic sine."""
+    return _math("asinh", x)
+
+
+def acosh(x: Of[InexactT], /) -> Built[InexactT]:
+    """The inverse hyperbolic cosine."""
+    return _math("acosh", x)
+
+
+def atanh(x: Of[InexactT], /) -> Built[InexactT]:
+    """The inverse hyperbolic tangent."""
+    return _math("atanh", x)
+
+
+def _logarithm(base: int) -> Op:
+    def lower(tf: Any, x: Any) -> Any:
+        y = tf.math.log(x) / constant_like(tf, x, math.log(base))
+        if x.dtype.is_complex:
+            return y
+        # A power of the base must give a whole number, or `floor` of it would be one too few.
+        whole = tf.round(y)
+        exact = tf.math.is_finite(y) & tf.equal(tf.pow(constant_like(tf, x, base), whole), x)
+        return y + tf.stop_gradient(tf.where(exact, whole - y, tf.zeros_like(y)))
+
+    return Op(f"log{base}", in_float32(lower))
+
+
+_log2 = _logarithm(2)
+_log10 = _logarithm(10)
+
+
+def log2(x: Of[InexactT], /) -> Built[InexactT]:
+    """The logarithm to base 2."""
+    return unary(_log2, Inexact, x)
+
+
+def log10(x: Of[InexactT], /) -> Built[InexactT]:
+    """The logarithm to base 10."""
+    return unary(_log10, Inexact, x)
+
+
+def atan2(x1: Operand[FloatingT], x2: Operand[FloatingT], /) -> Built[FloatingT]:
+    """The angle of the point whose y is `x1` and whose x is `x2`, from -pi to pi."""
+    return binary(kernel("atan2", "atan2"), Floating, x1, x2)
+
+
+@lowering("hypot")
+@in_float32
+def _hypot(tf: Any, a: Any, b: Any) -> Any:
+    largest = tf.stop_gradient(tf.maximum(tf.abs(a), tf.abs(b)))
+    scale = tf.where(tf.math.is_finite(largest) & (largest > 0), largest, tf.ones_like(largest))
+    length = scale * tf.sqrt(tf.square(a / scale) + tf.square(b / scale))
+    return tf.where(tf.math.is_inf(a) | tf.math.is_inf(b), constant_like(tf, a, math.inf), length)
+
+
+def hypot(x1: Operand[FloatingT], x2: Operand[FloatingT], /) -> Built[FloatingT]:
+    """`sqrt(x1**2 + x2**2)`, without overflow in the squares."""
+    return binary(_hypot, Floating, x1, x2)
+
+
+@lowering("logaddexp")
+@in_float32
+def _logaddexp(tf: Any, a: Any, b: Any) -> Any:
+    # Unlike `maximum` and `abs`, one choice for both keeps the gradient right where a equals b.
+    first = a > b
+    high, low = tf.where(first, a, b), tf.where(first, b, a)
+    gap = tf.where(tf.math.is_inf(a) & tf.equal(a, b), tf.zeros_like(high), low - high)
+    return high + tf.math.log1p(tf.exp(gap))
+
+
+def logaddexp(x1: Operand[FloatingT], x2: Operand[FloatingT], /) -> Built[FloatingT]:
+    """`log(exp(x1) + exp(x2))`, without overflow.
+
+    >>> float(td.logaddexp(td.asarray(1000.0), 0.0))
+    1000.0
+    """
+    return binary(_logaddexp, Floating, x1, x2)

@@ -1,0 +1,75 @@
+"""The shape rules of the transforms, one leaf at a time. The plugin calls these too.
+
+A `place` names a leaf within its tree, as `xs[0].w` does.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tfdsl.shapes.errors import ShapeError
+from tfdsl.shapes.relations import better, same, same_shape
+from tfdsl.shapes.sizes import Dim, Shape
+from tfdsl.shapes.text import axes_count, show
+
+
+class Mapped(NamedTuple):
+    """A leaf, and the axis of it that `vmap` or `scan` steps along."""
+
+    place: str
+    shape: Shape
+    axis: int = 0
+
+
+def mapped_size(caller: str, leaves: Sequence[Mapped]) -> Dim:
+    """The size that the mapped axes share. There must be at least one leaf."""
+    for place, shape, axis in leaves:
+        if not -len(shape) <= axis < len(shape):
+            raise ShapeError(
+                f'Cannot apply {caller} on axis {axis} of "{place}", which has shape '
+                f"{show(shape)}: it has {axes_count(len(shape))}"
+            )
+    first = leaves[0]
+    size = first.shape[first.axis]
+    for place, shape, axis in leaves[1:]:
+        if not same(size, shape[axis]):
+            raise ShapeError(
+                f'Cannot apply {caller} to "{first.place}" of shape {show(first.shape)} and '
+                f'"{place}" of shape {show(shape)}: the sizes {size} and {shape[axis]} differ'
+            )
+        size = better(size, shape[axis])
+    return size
+
+
+def check_predicate(caller: str, shape: Shape) -> None:
+    if shape:
+        raise ShapeError(
+            f"The condition of {caller} must be a scalar (got {show(shape)})",
+            "Reduce it with td.all or td.any, or choose each element with td.where.",
+        )
+
+
+def branch_result(place: str, if_true: Shape, if_false: Shape) -> Shape:
+    """The shape of one leaf of what `cond` returns."""
+    if not same_shape(if_true, if_false):
+        raise ShapeError(
+            f'The branches of td.cond must give "{place}" one shape '
+            f"(got {show(if_true)} and {show(if_false)})"
+        )
+    return tuple(map(better, if_true, if_false))
+
+
+def check_carry(caller: str, place: str, before: Shape, after: Shape) -> None:
+    if not same_shape(before, after):
+        raise ShapeError(
+            f'The body of {caller} must keep the shape of "{place}" '
+            f"(got {show(before)}, and then {show(after)})",
+            "To collect results, return them from td.scan, or fill a buffer with .at[i].set.",
+        )
+
+
+def check_cotangent(caller: str, place: str, value: Shape, cotangent: Shape) -> None:
+    if not same_shape(value, cotangent):
+        raise ShapeError(
+            f'The gradient for "{place}" in {caller} must have shape {show(value)} '
+            f"(got {show(cotangent)})"
+        )
