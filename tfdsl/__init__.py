@@ -62,6 +62,9 @@ from tfdsl.ops.creation import (
     zeros,
     zeros_like,
 )
+from tfdsl.ops.einsum import einsum
+from tfdsl.ops.extending import pad, repeat, tile
+from tfdsl.ops.gathering import nonzero, one_hot, take, take_along_axis
 from tfdsl.ops.inputs import asarray, ensure_shape, placeholder
 from tfdsl.ops.joining import concat, split, stack, unstack
 from tfdsl.ops.logic import (
@@ -109,6 +112,7 @@ from tfdsl.ops.parts import (
     trunc,
 )
 from tfdsl.ops.products import matmul
+from tfdsl.ops.rearranging import rearrange
 from tfdsl.ops.reductions import (
     all,
     any,
@@ -122,6 +126,7 @@ from tfdsl.ops.reductions import (
     sum,
     var,
 )
+from tfdsl.ops.segments import segment_max, segment_mean, segment_min, segment_sum
 from tfdsl.ops.selection import check, clip, maximum, minimum, stop_gradient, where
 from tfdsl.ops.sorting import argmax, argmin, argsort, searchsorted, sort, top_k
 from tfdsl.ops.transcendental import (
@@ -149,6 +154,7 @@ from tfdsl.ops.transcendental import (
     tan,
     tanh,
 )
+from tfdsl.ops.windows import dynamic_slice, dynamic_update_slice
 from tfdsl.runtime.errors import RunError
 from tfdsl.runtime.feeds import Feed, feed
 from tfdsl.runtime.function import Compiled, function
@@ -239,6 +245,9 @@ __all__ = [
     "count_nonzero",
     "dims",
     "divide",
+    "dynamic_slice",
+    "dynamic_update_slice",
+    "einsum",
     "ensure_shape",
     "equal",
     "exp",
@@ -284,10 +293,13 @@ __all__ = [
     "negative",
     "nextafter",
     "nn",
+    "nonzero",
     "not_equal",
+    "one_hot",
     "ones",
     "ones_like",
     "optim",
+    "pad",
     "permute_dims",
     "placeholder",
     "positive",
@@ -295,14 +307,20 @@ __all__ = [
     "prod",
     "random",
     "real",
+    "rearrange",
     "reciprocal",
     "remainder",
+    "repeat",
     "reshape",
     "roll",
     "round",
     "rsqrt",
     "run",
     "searchsorted",
+    "segment_max",
+    "segment_mean",
+    "segment_min",
+    "segment_sum",
     "sign",
     "signbit",
     "sin",
@@ -317,8 +335,11 @@ __all__ = [
     "stop_gradient",
     "subtract",
     "sum",
+    "take",
+    "take_along_axis",
     "tan",
     "tanh",
+    "tile",
     "top_k",
     "tree",
     "tril",

@@ -103,7 +103,7 @@ def full(shape: ShapeLike, fill_value: Of[D]) -> Built[D]: ...
 @overload
 def full(shape: ShapeLike, fill_value: bool) -> Built[Bool]: ...  # type: ignore[overload-overlap]
 @overload
-def full(shape: ShapeLike, fill_value: int) -> Built[Int32]: ...  # type: ignore[overload-overlap]
+def full(shape: ShapeLike, fill_value: int) -> Built[Int32]: ...
 @overload
 def full(shape: ShapeLike, fill_value: float) -> Built[Float32]: ...
 @overload
@@ -171,7 +171,7 @@ def _integer_count(start: Dim, stop: Dim, step: Dim) -> Dim:
 
 
 @overload
-def arange(start: int, /, stop: int | None = None, step: int = 1) -> Built[Int32]: ...  # type: ignore[overload-overlap]
+def arange(start: int, /, stop: int | None = None, step: int = 1) -> Built[Int32]: ...
 @overload
 def arange(start: float, /, stop: float | None = None, step: float = 1) -> Built[Float32]: ...
 @overload
@@ -272,7 +272,7 @@ def eye(n_rows: int, n_cols: int | None = None, /, *, k: int = 0, dtype: type[D]
 def eye(
     n_rows: int, n_cols: int | None = None, /, *, k: int = 0, dtype: AnyDType = Float32
 ) -> Built[Any]:
-    """A matrix with ones on diagonal `k`, counted upwards from the main one, and zeros elsewhere."""
+    """Ones on diagonal `k`, counted upwards from the main one, and zeros elsewhere."""
     need_dtype("eye", as_dtype(dtype), _COUNTABLE)
     shape = as_shape((n_rows, n_rows if n_cols is None else n_cols))
     return apply(_eye, (), shape, dtype, shape=shape, k=as_dim(k, "The k of eye"), dtype=dtype)

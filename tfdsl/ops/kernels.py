@@ -1,13 +1,14 @@
 """What lowerings share."""
 
+import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
 import numpy as np
 
-from tfdsl.core.nodes import Op
+from tfdsl.core.nodes import Context, Op
 
 
 @cache
@@ -80,3 +81,45 @@ def in_signed(lower: Callable[..., Any]) -> Callable[..., Any]:
 def float_bits(tf: Any, x: Any) -> Any:
     """The bits of floats, as signed integers of the same width."""
     return tf.bitcast(tf.stop_gradient(x), f"int{8 * x.dtype.size}")
+
+
+def safe_indices(
+    tf: Any, cx: Context, indices: Any, size: Any, *, noun: str = "index", wraps: bool = True
+) -> Any:
+    """`indices` as int64 from 0 to `size - 1`. Any that is out of range fails the run.
+
+    With `wraps`, a negative one counts from the end.
+    """
+    wraps = wraps and not indices.dtype.is_unsigned
+    indices, size = tf.cast(indices, tf.int64), tf.cast(size, tf.int64)
+    least, greatest = tf.reduce_min(indices), tf.reduce_max(indices)
+    low = least < (-size if wraps else 0)
+    message = f"the {noun} {{}} is out of range for size {{}}"
+    cx.require(~low & (greatest < size), message, tf.where(low, least, greatest), size)
+    if wraps:
+        indices = tf.where(indices < 0, indices + size, indices)
+    return tf.maximum(tf.minimum(indices, size - 1), 0)
+
+
+def gather(tf: Any, x: Any, indices: Any, axis: int = 0) -> Any:
+    """`tf.gather`, which also survives an empty axis so that `safe_indices` can report it."""
+    if x.shape[axis] == 0:
+        sizes = sizes_of(tf, x)
+        sizes[axis] = 1
+        x = tf.concat([x, tf.zeros(sizes, x.dtype)], axis)
+    return tf.gather(x, indices, axis=axis)
+
+
+def merge_axes(tf: Any, x: Any, *groups: Sequence[int]) -> Any:
+    """`x` with one axis for each group of its axes. Every axis must be in a group."""
+    sizes, order = sizes_of(tf, x), [axis for group in groups for axis in group]
+    merged = [math.prod(sizes[axis] for axis in group) for group in groups]
+    return tf.reshape(permute(tf, x, order), shape_vector(tf, merged))
+
+
+def permute(tf: Any, x: Any, order: Sequence[int]) -> Any:
+    return x if list(order) == sorted(order) else tf.transpose(x, order)
+
+
+def other_axes(rank: int, axes: Sequence[int]) -> list[int]:
+    return [axis for axis in range(rank) if axis not in axes]

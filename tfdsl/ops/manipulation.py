@@ -15,6 +15,7 @@ from tfdsl.shapes.broadcasting import check_broadcasts_to
 from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.relations import same
 from tfdsl.shapes.reshaping import reshaped
+from tfdsl.shapes.sizes import Shape
 from tfdsl.shapes.symbolic import ShapeLike, as_dims, as_shape
 from tfdsl.shapes.text import axes_count, show
 
@@ -24,6 +25,11 @@ def _reshape(tf: Any, x: Any, *, shape: Any) -> Any:
     return tf.reshape(x, shape_vector(tf, shape))
 
 
+def with_shape(x: AnyTensor, shape: Shape) -> Built[Any]:
+    """`reshape` without its rule, for ops whose own rule has settled the shape."""
+    return apply(_reshape, (x,), shape, x._dtype, shape=shape)
+
+
 def reshape(x: Of[D], /, shape: ShapeLike) -> Built[D]:
     """Split and merge neighbouring axes. One size may be -1. To mix axes, flatten first.
 
@@ -31,8 +37,7 @@ def reshape(x: Of[D], /, shape: ShapeLike) -> Built[D]:
     (2, 12)
     """
     x = tensor("reshape", x)
-    new = reshaped(x._shape, as_dims(shape, "A shape"))
-    return apply(_reshape, (x,), new, x._dtype, shape=new)
+    return with_shape(x, reshaped(x._shape, as_dims(shape, "A shape")))
 
 
 def _permuted(x: AnyTensor, order: Sequence[int]) -> Built[Any]:

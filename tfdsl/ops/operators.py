@@ -13,6 +13,7 @@ from tfdsl.ops.arithmetic import (
     remainder,
     subtract,
 )
+from tfdsl.ops.indexing import getitem
 from tfdsl.ops.inputs import asarray
 from tfdsl.ops.logic import (
     bitwise_and,
@@ -30,9 +31,11 @@ from tfdsl.ops.logic import (
 )
 from tfdsl.ops.manipulation import matrix_transpose, transpose
 from tfdsl.ops.products import matmul
+from tfdsl.ops.updates import At
 
 __all__ = [
     "OPERAND_TYPES",
+    "At",
     "abs",
     "add",
     "asarray",
@@ -45,6 +48,7 @@ __all__ = [
     "divide",
     "equal",
     "floor_divide",
+    "getitem",
     "greater",
     "greater_equal",
     "less",

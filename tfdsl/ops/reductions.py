@@ -160,7 +160,7 @@ def logsumexp(
 
 def _truth(op: str, x: Any) -> AnyTensor:
     x = tensor(op, x, (Numeric, Bool))
-    return x if x._dtype is Bool else astype(x, Bool)  # type: ignore[no-any-return]
+    return x if x._dtype is Bool else astype(x, Bool)
 
 
 def all(x: Of[Any], /, *, axis: Axes = None, keepdims: bool = False) -> Built[Bool]:

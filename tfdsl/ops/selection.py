@@ -31,7 +31,7 @@ def where(condition: Operand[Bool], x1: Host | str | bytes, x2: Of[D], /) -> Bui
 @overload
 def where(condition: Operand[Bool], x1: bool, x2: bool, /) -> Built[Bool]: ...  # type: ignore[overload-overlap]
 @overload
-def where(condition: Operand[Bool], x1: int, x2: int, /) -> Built[Int32]: ...  # type: ignore[overload-overlap]
+def where(condition: Operand[Bool], x1: int, x2: int, /) -> Built[Int32]: ...
 @overload
 def where(condition: Operand[Bool], x1: float, x2: float, /) -> Built[Float32]: ...
 @overload

@@ -68,7 +68,7 @@ def _arg(op: Op, x: Any, axis: int | None, keepdims: bool, dtype: AnyDType) -> B
         suspect(
             f"Cannot apply {op.name} on axis {axis} of {show(x._shape)}: "
             "its size is 1, so the result is always 0",
-            "Did you mean another axis? With one score for each example, compare it to a threshold.",
+            "Did you mean another axis? With one score an example, compare it to a threshold.",
         )
     count = product(x._shape[i] for i in axes)
     if has_value(count) and peek(count):
@@ -161,8 +161,9 @@ def top_k(x: Of[RealT], k: int, /, *, axis: int = -1) -> tuple[Built[RealT], Bui
             f"its size is only {x._shape[axis]}"
         )
     shape = replace_axis(x._shape, axis, (count,))
-    results = [(shape, x._dtype), (shape, Int32)]
-    values, indices = apply_many(_top_k, (x,), results, axis=axis, k=count)
+    values, indices = apply_many(
+        _top_k, (x,), ((shape, x._dtype), (shape, Int32)), axis=axis, k=count
+    )
     return values, indices
 
 

@@ -1,0 +1,136 @@
+"""`einsum`, with NumPy's notation and tfdsl's rules for sizes."""
+
+from __future__ import annotations
+
+import re
+import string
+from collections.abc import Sequence
+from typing import Any
+
+from tfdsl.core.build import apply
+from tfdsl.core.build import operands as read_operands
+from tfdsl.core.dtypes import Numeric, NumericT
+from tfdsl.core.nodes import lowering
+from tfdsl.core.tensor import AnyTensor, Built, Of
+from tfdsl.ops.kernels import in_signed
+from tfdsl.ops.manipulation import broadcast_to
+from tfdsl.shapes.broadcasting import broadcast
+from tfdsl.shapes.errors import ShapeError
+from tfdsl.shapes.relations import better, same
+from tfdsl.shapes.sizes import Dim, Shape
+from tfdsl.shapes.symbolic import public_shape
+from tfdsl.shapes.text import axes_count, show, show_all
+
+MAX_LENGTH = 1000
+_TERM = re.compile(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*")
+
+
+def check_text(op: str, noun: str, text: object) -> None:
+    """Refuse what cannot be a pattern before anything parses it."""
+    if not isinstance(text, str):
+        raise TypeError(f"The {noun} of {op} must be a string (got {type(text).__name__})")
+    if len(text) > MAX_LENGTH:
+        raise ShapeError(
+            f"The {noun} of {op} must have at most {MAX_LENGTH} characters (got {len(text)})"
+        )
+
+
+def _parse(equation: str) -> tuple[list[str], str]:
+    """The term of each operand, and of the output. In them, one dot stands for `...`."""
+    doing = f'Cannot read the equation "{equation}"'
+    left, arrow, output = "".join(equation.split()).partition("->")
+    terms = left.split(",")
+    for term in (*terms, output):
+        if not _TERM.fullmatch(term):
+            raise ShapeError(
+                f'{doing}: "{term}" must be letters, with at most one ...',
+                'Write one letter for each axis, as in "bij,bjk->bik".',
+            )
+    letters = [letter for letter in left if letter.isalpha()]
+    if not arrow:
+        output = "..." + "".join(sorted(c for c in letters if letters.count(c) == 1))
+    for letter in output.replace(".", ""):
+        if output.count(letter) > 1:
+            raise ShapeError(f"{doing}: the output repeats {letter}")
+        if letter not in letters:
+            raise ShapeError(f"{doing}: the output has {letter}, which no operand has")
+    return [term.replace("...", ".") for term in terms], output.replace("...", ".")
+
+
+def _split(doing: str, term: str, shape: Shape) -> tuple[Shape, Shape]:
+    """The sizes of a term's letters, and of its `...`."""
+    before, dots, after = term.partition(".")
+    spare = len(shape) - len(before) - len(after)
+    if spare < 0 or (spare and not dots):
+        raise ShapeError(
+            f'{doing}: "{term.replace(".", "...")}" names {axes_count(len(before) + len(after))}, '
+            f"but {show(shape)} has {len(shape)}",
+            "Each letter is one axis, and ... is any number of them.",
+        )
+    start, end = len(before), len(before) + spare
+    return (*shape[:start], *shape[end:]), shape[start:end]
+
+
+def _letter_sizes(doing: str, terms: Sequence[str], shapes: Sequence[Shape]) -> dict[str, Dim]:
+    sizes: dict[str, Dim] = {}
+    for term, shape in zip(terms, shapes, strict=True):
+        for letter, size in zip(term.replace(".", ""), shape, strict=True):
+            known = sizes.setdefault(letter, size)
+            if not same(known, size):
+                raise ShapeError(
+                    f"{doing}: the letter {letter} has the sizes {known} and {size}",
+                    "Only the axes under ... broadcast." if 1 in (known, size) else None,
+                )
+            sizes[letter] = better(known, size)
+    return sizes
+
+
+@lowering("einsum")
+@in_signed
+def _einsum(tf: Any, *inputs: Any, equation: str) -> Any:
+    return tf.einsum(equation, *inputs)
+
+
+def _stretched(x: AnyTensor, start: int, own: Shape, batch: Shape) -> AnyTensor:
+    """`x` at full size on the axes of its `...`, since TensorFlow's letters never stretch."""
+    full = batch[len(batch) - len(own) :]
+    shape = (*x._shape[:start], *full, *x._shape[start + len(own) :])
+    return x if own == full else broadcast_to(x, public_shape(shape))
+
+
+def einsum(equation: str, /, *operands: Of[NumericT]) -> Built[NumericT]:
+    """Sum products over the letters that the output lacks. Only axes under `...` broadcast.
+
+    >>> td.einsum("...qd,...kd->...qk", td.ones((8, 2, 4)), td.ones((8, 3, 4))).shape
+    (8, 2, 3)
+    """
+    check_text("einsum", "equation", equation)
+    terms, output = _parse(equation)
+    if len(terms) != len(operands):
+        raise ShapeError(
+            f'Cannot apply einsum "{equation}": it needs one operand for each of its '
+            f"{len(terms)} terms (got {len(operands)})"
+        )
+    inputs = read_operands("einsum", operands, Numeric)
+    doing = f'Cannot apply einsum "{equation}" to {show_all(x._shape for x in inputs)}'
+    parts = [_split(doing, term, x._shape) for term, x in zip(terms, inputs, strict=True)]
+    sizes = _letter_sizes(doing, terms, [named for named, _ in parts])
+    try:
+        batch = broadcast("broadcast", *(own for _, own in parts))
+    except ShapeError as cause:
+        batches = show_all(own for _, own in parts if own)
+        raise ShapeError(f"{doing}: the axes under ..., {batches}, differ", cause.hint) from None
+    if batch and "." not in output:
+        raise ShapeError(
+            f"{doing}: the output has no ... for the axes {show(batch)}",
+            "Add ... to the output. To sum over those axes, name them with letters.",
+        )
+    free = [letter for letter in string.ascii_letters if letter not in sizes][: len(batch)]
+    if len(free) < len(batch):
+        raise ShapeError(f"{doing}: it may have at most {len(string.ascii_letters)} distinct axes")
+    shape = tuple(size for c in output for size in (batch if c == "." else (sizes[c],)))
+    for i, (term, (_, own)) in enumerate(zip(terms, parts, strict=True)):
+        inputs[i] = _stretched(inputs[i], term.find("."), own, batch)
+        terms[i] = term.replace(".", "".join(free[len(free) - len(own) :]))
+    spelled = f"{','.join(terms)}->{output.replace('.', ''.join(free))}"
+    return apply(_einsum, inputs, shape, inputs[0]._dtype, equation=spelled)

@@ -1,0 +1,207 @@
+"""Picking elements by integer tensors. An index out of range fails the run on every backend."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any, TypeAlias, overload
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfdsl.core.build import apply, apply_many, data_dependent_size, from_host, tensor
+from tfdsl.core.dtypes import (
+    AnyDType,
+    Bool,
+    D,
+    Float32,
+    Int32,
+    Integer,
+    IntegerT,
+    Numeric,
+    as_dtype,
+    need_dtype,
+)
+from tfdsl.core.nodes import Context, Op, lowering
+from tfdsl.core.tensor import AnyTensor, Built, Of, Tensor
+from tfdsl.ops.joining import stack
+from tfdsl.ops.kernels import (
+    gather,
+    merge_axes,
+    other_axes,
+    safe_indices,
+    sizes_of,
+    to_dtype,
+)
+from tfdsl.shapes.axes import need_rank, one_axis, replace_axis
+from tfdsl.shapes.broadcasting import broadcast, broadcast_pair
+from tfdsl.shapes.errors import ShapeError
+from tfdsl.shapes.sizes import Expr
+from tfdsl.shapes.symbolic import SymbolicSize, as_size
+from tfdsl.shapes.text import axes_count, show
+
+HostIndices: TypeAlias = int | Sequence[int] | np.integer | NDArray[np.integer]
+
+
+def _is_symbolic(value: object) -> bool:
+    if isinstance(value, list | tuple):
+        return any(map(_is_symbolic, value))
+    return isinstance(value, Tensor | SymbolicSize | Expr)
+
+
+def index_tensor(op: str, value: Any) -> AnyTensor:
+    """An argument that may also be a list, which ops otherwise refuse."""
+    if not isinstance(value, list | tuple | range):
+        return tensor(op, value)
+    if _is_symbolic(value):
+        items: list[Any] = [index_tensor(op, v) if isinstance(v, Sequence) else v for v in value]
+        return stack(items)
+    return from_host(value, None if len(value) else Int32)
+
+
+def integer_tensor(op: str, value: Any, noun: str = "indices") -> AnyTensor:
+    indices = index_tensor(op, value)
+    need_dtype(op, indices._dtype, Integer, f"its {noun} must be")
+    return indices
+
+
+def _gather(tf: Any, x: Any, *indices: Any, axes: tuple[int, ...], place: int, cx: Context) -> Any:
+    sizes, rest = sizes_of(tf, x), other_axes(x.shape.rank, axes)
+    safe = [safe_indices(tf, cx, i, sizes[axis]) for i, axis in zip(indices, axes, strict=True)]
+    if axes == (place,):
+        return gather(tf, x, safe[0], place)
+    flat = safe[0]
+    for index, axis in zip(safe[1:], axes[1:], strict=True):
+        flat = flat * tf.cast(sizes[axis], tf.int64) + index
+    groups = [[axis] for axis in rest]
+    return gather(tf, merge_axes(tf, x, *groups[:place], axes, *groups[place:]), flat, place)
+
+
+@cache
+def _gather_op(name: str) -> Op:
+    return Op(name, _gather, contextual=True)
+
+
+def gathered(
+    op: str, x: AnyTensor, indices: Sequence[AnyTensor], axes: Sequence[int], place: int
+) -> Built[Any]:
+    """Index `axes` of `x` together. The axes of the indices go at `place` among the others."""
+    picked = broadcast("combine the indices", *(index._shape for index in indices))
+    rest = [size for axis, size in enumerate(x._shape) if axis not in axes]
+    shape = (*rest[:place], *picked, *rest[place:])
+    return apply(_gather_op(op), (x, *indices), shape, x._dtype, axes=tuple(axes), place=place)
+
+
+def only_axis(op: str, x: AnyTensor, axis: int | None) -> int:
+    """An `axis=` that may be left out for a vector."""
+    if axis is None and len(x._shape) != 1:
+        raise ShapeError(
+            f"Cannot apply {op} to {show(x._shape)} without an axis: "
+            f"it has {axes_count(len(x._shape))}",
+            "Pass axis=, or flatten it first." if x._shape else None,
+        )
+    return one_axis(op, x._shape, 0 if axis is None else axis)
+
+
+def take(x: Of[D], indices: Of[IntegerT] | HostIndices, /, *, axis: int | None = None) -> Built[D]:
+    """The slices of `x` at `indices`, whose axes replace `axis`. Only a vector needs no axis.
+
+    >>> td.take(td.ones((10, 4)), td.asarray([[1, 2, -1]]), axis=0).shape
+    (1, 3, 4)
+    """
+    x = tensor("take", x)
+    axis = only_axis("take", x, axis)
+    return gathered("take", x, [integer_tensor("take", indices)], [axis], axis)
+
+
+def gather_along(tf: Any, x: Any, indices: Any, axis: int) -> Any:
+    """The lowering of `take_along_axis`, for indices that are known to be in range."""
+    rank, sizes = x.shape.rank, sizes_of(tf, x)
+    flat = 0
+    for i, size in enumerate(sizes):
+        size = tf.cast(size, indices.dtype)
+        lying = [size if j == i else 1 for j in range(rank)]
+        flat = flat * size + (indices if i == axis else tf.reshape(tf.range(size), lying))
+    return gather(tf, tf.reshape(x, [-1]), flat)
+
+
+@lowering("take_along_axis", contextual=True)
+def _take_along_axis(tf: Any, x: Any, indices: Any, *, axis: int, cx: Context) -> Any:
+    return gather_along(tf, x, safe_indices(tf, cx, indices, sizes_of(tf, x)[axis]), axis)
+
+
+def take_along_axis(
+    x: Of[D], indices: Of[IntegerT] | NDArray[np.integer], /, *, axis: int = -1
+) -> Built[D]:
+    """For each line of `x` along `axis`, the elements at that line's own indices.
+
+    >>> td.take_along_axis(td.asarray([[1, 2], [3, 4]]), td.asarray([[1], [0]])).numpy()
+    array([[2],
+           [3]], dtype=int32)
+    """
+    x, ids = tensor("take_along_axis", x), integer_tensor("take_along_axis", indices)
+    axis = one_axis("take_along_axis", x._shape, axis)
+    doing = f"Cannot apply take_along_axis to {show(x._shape)} and {show(ids._shape)}"
+    if len(x._shape) != len(ids._shape):
+        raise ShapeError(
+            f"{doing}: the indices must have {axes_count(len(x._shape))} too",
+            f"For one index on each line, pass td.expand_dims(indices, axis={axis})."
+            if len(ids._shape) == len(x._shape) - 1
+            else None,
+        )
+    try:
+        shape = broadcast_pair(replace_axis(x._shape, axis, (1,)), ids._shape)
+    except ShapeError as cause:
+        raise ShapeError(f"{doing}: {cause.message}") from None
+    return apply(_take_along_axis, (x, ids), shape, x._dtype, axis=axis)
+
+
+@lowering("one_hot", contextual=True)
+def _one_hot(tf: Any, ids: Any, *, classes: Any, dtype: AnyDType, cx: Context) -> Any:
+    safe = safe_indices(tf, cx, ids, classes, noun="class id", wraps=False)
+    hot = tf.equal(tf.expand_dims(tf.cast(safe, tf.int32), -1), tf.range(classes))
+    return to_dtype(tf, hot, dtype.name)
+
+
+@overload
+def one_hot(ids: Of[IntegerT] | HostIndices, /, classes: int) -> Built[Float32]: ...
+@overload
+def one_hot(ids: Of[IntegerT] | HostIndices, /, classes: int, *, dtype: type[D]) -> Built[D]: ...
+def one_hot(ids: Any, /, classes: int, *, dtype: AnyDType = Float32) -> Built[Any]:
+    """A new last axis of size `classes`, with a 1 at each id. A negative id is out of range.
+
+    >>> td.one_hot(td.asarray([2, 0]), 3).numpy()
+    array([[0., 0., 1.],
+           [1., 0., 0.]], dtype=float32)
+    """
+    ids = integer_tensor("one_hot", ids, "class ids")
+    count = as_size(classes, "The number of classes")
+    need_dtype("one_hot", as_dtype(dtype), (Numeric, Bool), "it makes")
+    return apply(_one_hot, (ids,), (*ids._shape, count), dtype, classes=count, dtype=dtype)
+
+
+@lowering("nonzero")
+def _nonzero(tf: Any, x: Any) -> Any:
+    mask = x if x.dtype.is_bool else tf.not_equal(x, tf.zeros((), x.dtype))
+    found = tf.cast(tf.where(tf.reshape(mask, [-1]))[:, 0], tf.int32)
+    indices = []
+    for size in reversed(sizes_of(tf, x)[1:]):
+        # An empty axis has no index to divide, but XLA divides regardless.
+        size = tf.maximum(size, 1)
+        found, index = found // size, found % size
+        indices.append(index)
+    return [found, *reversed(indices)]
+
+
+def nonzero(x: Of[Any], /) -> tuple[Built[Int32], ...]:
+    """Where `x` is true, or not zero: one vector for each axis. Only running tells their size.
+
+    >>> [index.numpy() for index in td.nonzero(td.asarray([[0, 5], [7, 0]]))]
+    [array([0, 1], dtype=int32), array([1, 0], dtype=int32)]
+    """
+    x = tensor("nonzero", x, (Numeric, Bool))
+    need_rank("nonzero", x._shape, 1)
+    count = data_dependent_size()
+    indices = apply_many(_nonzero, (x,), [((count.size,), Int32)] * len(x._shape))
+    count.source = (indices[0], 0)
+    return indices

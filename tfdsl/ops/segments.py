@@ -1,0 +1,126 @@
+"""Reductions over the rows that share an id. The ids need not be in order."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from tfdsl.core.build import apply, tensor
+from tfdsl.core.dtypes import Family, Inexact, InexactT, IntegerT, Numeric, NumericT, Real, RealT
+from tfdsl.core.nodes import Context, Op
+from tfdsl.core.tensor import Built, Of
+from tfdsl.ops.gathering import HostIndices, integer_tensor
+from tfdsl.ops.kernels import (
+    constant_like,
+    in_float32,
+    merge_axes,
+    safe_indices,
+    shape_vector,
+    sizes_of,
+    to_dtype,
+)
+from tfdsl.shapes.errors import ShapeError
+from tfdsl.shapes.relations import same_shape
+from tfdsl.shapes.symbolic import as_size
+from tfdsl.shapes.text import show
+
+
+def _sum(tf: Any, rows: Any, ids: Any, *, count: Any) -> Any:
+    return tf.math.unsorted_segment_sum(rows, ids, count)
+
+
+def _product(tf: Any, rows: Any, ids: Any, *, count: Any) -> Any:
+    return tf.math.unsorted_segment_prod(rows, ids, count)
+
+
+def _mean(tf: Any, rows: Any, ids: Any, *, count: Any) -> Any:
+    members = tf.maximum(_sum(tf, tf.ones_like(ids), ids, count=count), 1)
+    return _sum(tf, rows, ids, count=count) / to_dtype(tf, members, rows.dtype)[:, None]
+
+
+def _extreme(name: str, empty: float) -> Callable[..., Any]:
+    def lower(tf: Any, rows: Any, ids: Any, *, count: Any) -> Any:
+        result = getattr(tf.math, f"unsorted_segment_{name}")(rows, ids, count)
+        if not rows.dtype.is_floating:
+            return result
+        # TensorFlow starts from the last finite number, and may skip a NaN.
+        start, nan = constant_like(tf, rows, empty), constant_like(tf, rows, math.nan)
+        grades = tf.where(tf.math.is_nan(rows), 2, tf.cast(tf.not_equal(rows, start), tf.int32))
+        grade = tf.math.unsorted_segment_max(grades, ids, count)
+        return tf.where(grade > 1, nan, tf.where(grade > 0, result, start))
+
+    return lower
+
+
+# Each takes a matrix, an id in range for each of its rows, and `count=` segments.
+REDUCERS = {
+    "sum": in_float32(_sum),
+    "product": in_float32(_product),
+    "mean": in_float32(_mean),
+    "max": in_float32(_extreme("max", -math.inf)),
+    "min": in_float32(_extreme("min", math.inf)),
+}
+
+
+def _segment_op(name: str) -> Op:
+    def lower(tf: Any, data: Any, ids: Any, *, count: Any, cx: Context) -> Any:
+        lead, rank = ids.shape.rank, data.shape.rank
+        rows = merge_axes(tf, data, range(lead), range(lead, rank))
+        safe = safe_indices(tf, cx, tf.reshape(ids, [-1]), count, noun="segment id", wraps=False)
+        # With no segments, even a clamped id would be out of range.
+        room = max(count, 1) if isinstance(count, int) else tf.maximum(count, 1)
+        result = REDUCERS[name](tf, rows, safe, count=room)[:count]
+        return tf.reshape(result, shape_vector(tf, [count, *sizes_of(tf, data)[lead:]]))
+
+    return Op(f"segment_{name}", lower, contextual=True)
+
+
+_segment_sum = _segment_op("sum")
+_segment_mean = _segment_op("mean")
+_segment_max = _segment_op("max")
+_segment_min = _segment_op("min")
+
+
+def _segments(op: Op, family: Family, data: Any, ids: Any, num_segments: int) -> Built[Any]:
+    data, ids = tensor(op.name, data, family), integer_tensor(op.name, ids, "ids")
+    count, lead = as_size(num_segments, "The number of segments"), len(ids._shape)
+    if not same_shape(data._shape[:lead], ids._shape):
+        raise ShapeError(
+            f"Cannot apply {op.name} to {show(data._shape)} and the ids {show(ids._shape)}: "
+            "the data's shape must start with that of the ids",
+            "Give one id for each row.",
+        )
+    return apply(op, (data, ids), (count, *data._shape[lead:]), data._dtype, count=count)
+
+
+def segment_sum(
+    data: Of[NumericT], ids: Of[IntegerT] | HostIndices, /, num_segments: int
+) -> Built[NumericT]:
+    """Row `i` is the sum of the rows of `data` whose id is `i`. An id out of range fails the run.
+
+    >>> td.segment_sum(td.asarray([1, 2, 4]), td.asarray([2, 0, 2]), 3).numpy()
+    array([2, 0, 5], dtype=int32)
+    """
+    return _segments(_segment_sum, Numeric, data, ids, num_segments)
+
+
+def segment_mean(
+    data: Of[InexactT], ids: Of[IntegerT] | HostIndices, /, num_segments: int
+) -> Built[InexactT]:
+    """Like `segment_sum`, for the mean. An empty segment gives 0."""
+    return _segments(_segment_mean, Inexact, data, ids, num_segments)
+
+
+def segment_max(
+    data: Of[RealT], ids: Of[IntegerT] | HostIndices, /, num_segments: int
+) -> Built[RealT]:
+    """Like `segment_sum`, for the greatest. An empty segment gives -inf, or the least integer."""
+    return _segments(_segment_max, Real, data, ids, num_segments)
+
+
+def segment_min(
+    data: Of[RealT], ids: Of[IntegerT] | HostIndices, /, num_segments: int
+) -> Built[RealT]:
+    """Like `segment_sum`, for the least. An empty segment gives inf, or the greatest integer."""
+    return _segments(_segment_min, Real, data, ids, num_segments)

@@ -1,0 +1,117 @@
+"""The rules for an integer or a slice on one axis.
+
+Literal bounds on a literal size clamp, as in NumPy. Anything symbolic must be in range, which is
+what lets `x[:t]` have size `t`.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tfdsl.core.tensor import Tensor
+from tfdsl.shapes.errors import ShapeError
+from tfdsl.shapes.relations import at_most, decide, has_value
+from tfdsl.shapes.sizes import Dim, Expr, Shape, is_loose, unknown_size
+from tfdsl.shapes.symbolic import as_dim
+from tfdsl.shapes.text import show
+
+# The edges of a slice, from 0 to the size, and its step. A negative step starts at the high edge.
+Span = tuple[Dim, Dim, Dim]
+
+
+def _is_concrete(*dims: Dim) -> bool:
+    """Whether these would be plain integers outside a trace, and so must act as those do."""
+    return all(
+        s.loose and s.value is not None for d in dims if isinstance(d, Expr) for s in d.symbols
+    )
+
+
+def _is_opaque(dim: Dim) -> bool:
+    """Whether only the plugin's ignorance hides what `dim` is, even its sign."""
+    return isinstance(dim, Expr) and any(
+        s.loose and not s.awaited and s.value is None for s in dim.symbols
+    )
+
+
+def is_negative(dim: Dim) -> bool:
+    """Whether a number counts backwards, as `-1`, `-k` and `1-k` are and `n-1` is not."""
+    if isinstance(dim, int):
+        return dim < 0
+    if is_loose(dim) and has_value(dim):
+        return not decide(dim, exact=False)
+    return all(coefficient < 0 for monomial, coefficient in dim.terms if monomial)
+
+
+def _within(index: Dim, size: Dim) -> bool:
+    if _is_opaque(index):
+        return True
+    if is_negative(index):
+        return at_most(index, -1) and at_most(-size, index)
+    return at_most(0, index) and at_most(index, size - 1)
+
+
+def position(shape: Shape, axis: int, value: Any) -> Dim:
+    """An integer index, counted from the start."""
+    index, size = as_dim(value, "An index"), shape[axis]
+    if not _within(index, size):
+        raise ShapeError(
+            f"Cannot index axis {axis} of {show(shape)} with {index}: its size is {size}",
+            "The last index is -1." if index == size else None,
+        )
+    return index + size if is_negative(index) else index
+
+
+def _edge(bound: Dim, size: Dim, *, backwards: bool) -> Dim | None:
+    """Where a bound cuts the axis, or None if that is out of range."""
+    edge = (bound + size if is_negative(bound) else bound) + int(backwards)
+    if _is_concrete(bound, size):
+        return 0 if not at_most(0, edge) else edge if at_most(edge, size) else size
+    if isinstance(bound, int) and edge != 0 and _is_opaque(size):
+        return unknown_size()
+    if _is_opaque(bound):
+        return edge
+    signed = at_most(bound, -1) if is_negative(bound) else at_most(0, bound)
+    return edge if signed and at_most(0, edge) and at_most(edge, size) else None
+
+
+def _part(value: Any) -> Dim | None:
+    if isinstance(value, Tensor):
+        raise TypeError(
+            "A slice must be made of integers or sizes (got a tensor).\n"
+            "To start at a tensor, use td.dynamic_slice or td.dynamic_update_slice."
+        )
+    return None if value is None else as_dim(value, "Each part of a slice")
+
+
+def span(shape: Shape, axis: int, item: slice) -> Span:
+    start, stop, step = parts = [_part(part) for part in (item.start, item.stop, item.step)]
+    text = ":".join("" if part is None else str(part) for part in parts).removesuffix(":")
+    doing, size = f"Cannot slice axis {axis} of {show(shape)} with [{text}]", shape[axis]
+    step = 1 if step is None else step
+    backwards = is_negative(step)
+    if not at_most(1, -step if backwards else step):
+        raise ShapeError(f"{doing}: the step must not be zero")
+
+    def edge(bound: Dim | None, default: Dim) -> Dim:
+        cut = default if bound is None else _edge(bound, size, backwards=backwards)
+        if cut is None:
+            raise ShapeError(
+                f"{doing}: {bound} is out of range for the size {size}",
+                "Where a size is symbolic, a bound is never clamped.",
+            )
+        return cut
+
+    low = edge(stop if backwards else start, 0)
+    high = edge(start if backwards else stop, size)
+    if not _is_opaque(high - low) and not at_most(low, high):
+        if not _is_concrete(low, high):
+            raise ShapeError(f"{doing}: it would have the negative size {high - low}")
+        high = low
+    return low, high, step
+
+
+def span_size(cut: Span) -> Dim:
+    low, high, step = cut
+    if low == high:
+        return 0
+    return (high - low - 1) // (-step if is_negative(step) else step) + 1

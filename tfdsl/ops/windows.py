@@ -1,0 +1,109 @@
+"""Blocks of a fixed shape at offsets that may be tensors. An offset is never clamped."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+from tfdsl.core.build import apply, operands, tensor
+from tfdsl.core.dtypes import D, IntegerT
+from tfdsl.core.nodes import Context, Op
+from tfdsl.core.tensor import AnyTensor, Built, Of, Tensor
+from tfdsl.ops.gathering import integer_tensor
+from tfdsl.ops.indexing import WHOLE, Cut, apply_cuts
+from tfdsl.ops.joining import unstack
+from tfdsl.ops.kernels import gather, size_of
+from tfdsl.ops.updates import numbered_places, scattered
+from tfdsl.shapes.axes import replace_axis
+from tfdsl.shapes.errors import ShapeError
+from tfdsl.shapes.relations import at_most
+from tfdsl.shapes.sizes import Dim, Shape
+from tfdsl.shapes.symbolic import as_dim, as_shape, is_integer
+from tfdsl.shapes.text import axes_count, show
+
+
+def _shifted(tf: Any, x: Any, start: Any, *, axis: int, size: Any, cx: Context) -> Any:
+    start, room = tf.cast(start, tf.int64), tf.cast(size_of(tf, x, axis) - size, tf.int64)
+    message = f"the start {{}} on axis {axis} is out of range: it must be from 0 to {{}}"
+    cx.require((start >= 0) & (start <= room), message, start, room)
+    safe = tf.cast(tf.maximum(tf.minimum(start, room), 0), tf.int32)
+    # XLA cannot differentiate a slice whose start changes round a loop, but it can a gather.
+    return gather(tf, x, safe + tf.range(size), axis)
+
+
+@cache
+def _shifted_op(name: str) -> Op:
+    return Op(name, _shifted, contextual=True)
+
+
+def _read_starts(op: str, shape: Shape, starts: Any, sizes: Shape) -> list[Dim | AnyTensor]:
+    doing = f"Cannot apply {op} to {show(shape)} and the block {show(sizes)}"
+    if isinstance(starts, Tensor) and len(starts._shape) == 1:
+        starts = unstack(starts)
+    if not isinstance(starts, Sequence):
+        raise TypeError(f"The starts of {op} must be a tuple, with one for each axis")
+    if not len(shape) == len(starts) == len(sizes):
+        raise ShapeError(
+            f"{doing}: it has {axes_count(len(shape))}, and each needs one start and one size"
+        )
+    result: list[Dim | AnyTensor] = []
+    for axis, (given, size) in enumerate(zip(starts, sizes, strict=True)):
+        start = (
+            as_dim(given, "A start") if is_integer(given) else integer_tensor(op, given, "starts")
+        )
+        if isinstance(start, Tensor) and start._shape:
+            raise ShapeError(f"{doing}: each start must be a scalar (got {show(start._shape)})")
+        least = 0 if isinstance(start, Tensor) else start
+        if not (at_most(0, least) and at_most(least + size, shape[axis])):
+            raise ShapeError(
+                f"{doing}: {least} to {least + size} is outside the size {shape[axis]} "
+                f"of axis {axis}"
+            )
+        result.append(start)
+    return result
+
+
+def _block(op: str, x: AnyTensor, starts: Sequence[Dim | AnyTensor], sizes: Shape) -> Built[Any]:
+    pairs = list(zip(starts, sizes, strict=True))
+    cuts: list[Cut] = [WHOLE if isinstance(s, Tensor) else (s, s + n, 1) for s, n in pairs]
+    block = apply_cuts(x, cuts)
+    for axis, (start, size) in enumerate(pairs):
+        if isinstance(start, Tensor):
+            shape = replace_axis(block._shape, axis, (size,))
+            block = apply(_shifted_op(op), (block, start), shape, x._dtype, axis=axis, size=size)
+    return block
+
+
+def dynamic_slice(
+    x: Of[D], starts: Sequence[int | Of[IntegerT]] | Of[IntegerT], sizes: Sequence[int]
+) -> Built[D]:
+    """The block of `x` with shape `sizes` and its first corner at `starts`. It must lie inside.
+
+    >>> td.dynamic_slice(td.arange(9), (td.asarray(4),), (2,)).numpy()
+    array([4, 5], dtype=int32)
+    """
+    op = "dynamic_slice"
+    x, shape = tensor(op, x), as_shape(sizes, "The sizes of dynamic_slice")
+    return _block(op, x, _read_starts(op, x._shape, starts, shape), shape)
+
+
+def dynamic_update_slice(
+    x: Of[D], update: Of[D], starts: Sequence[int | Of[IntegerT]] | Of[IntegerT]
+) -> Built[D]:
+    """A copy of `x` with `update` written at `starts`. It must lie inside.
+
+    >>> td.dynamic_update_slice(td.zeros(4), td.ones(2), (td.asarray(1),)).numpy()
+    array([0., 1., 1., 0.], dtype=float32)
+    """
+    op = "dynamic_update_slice"
+    x, update = operands(op, (x, update))
+    corner = _read_starts(op, x._shape, starts, update._shape)
+    whole = {
+        axis: axis
+        for axis, start in enumerate(corner)
+        if isinstance(start, int) and start == 0 and update._shape[axis] == x._shape[axis]
+    }
+    sizes = tuple(1 if axis in whole else size for axis, size in enumerate(update._shape))
+    places = _block(op, numbered_places(x, list(whole)), corner, sizes)
+    return scattered(op, "set", x, places, update, whole, unique=True)
