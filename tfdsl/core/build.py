@@ -1,5 +1,6 @@
 """The door that every op passes through, and how its arguments become tensors."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -31,7 +32,7 @@ from tfdsl.shapes.text import listing
 OPERAND_TYPES = (Tensor, int, float, complex, SymbolicSize, np.ndarray, np.generic, bytes, str)
 
 
-def _new_node(op: Op, inputs: tuple[AnyTensor, ...], params: dict[str, Any]) -> Node:
+def _innermost_scope(inputs: tuple[AnyTensor, ...]) -> Scope | None:
     scope = None
     for tensor in inputs:
         inner = tensor._node.scope
@@ -40,8 +41,12 @@ def _new_node(op: Op, inputs: tuple[AnyTensor, ...], params: dict[str, Any]) -> 
                 raise escaped_error(tensor._node)
             if scope is None or inner.depth > scope.depth:
                 scope = inner
+    return scope
+
+
+def _new_node(op: Op, inputs: tuple[AnyTensor, ...], params: dict[str, Any]) -> Node:
     conditions = take_conditions() if state.conditions else ()
-    return Node(op, inputs, params, scope, user_line(), conditions)
+    return Node(op, inputs, params, _innermost_scope(inputs), user_line(), conditions)
 
 
 def apply(
@@ -57,6 +62,32 @@ def apply_many(
     """The same for an op whose lowering returns a list."""
     node = _new_node(op, tuple(inputs), params)
     return tuple(new_tensor(node, *result, Build, i) for i, result in enumerate(results))
+
+
+def rebuild(
+    outputs: Sequence[AnyTensor], old: Sequence[AnyTensor], new: Sequence[AnyTensor]
+) -> list[AnyTensor]:
+    """`outputs` built again, with `new` in place of `old`. Each of those is an op's only output."""
+    copies = {a._node: b._node for a, b in zip(old, new, strict=True)}
+    # A node is younger than its inputs, so none that is older than these can depend on them.
+    start = min((node.serial for node in copies), default=math.inf)
+    found, stack = set(), [x._node for x in outputs]
+    while stack:
+        node = stack.pop()
+        if node.serial > start and node not in found and node not in copies:
+            found.add(node)
+            stack += [x._node for x in node.inputs]
+
+    def copy(x: AnyTensor) -> AnyTensor:
+        node = copies.get(x._node)
+        return x if node is None else new_tensor(node, x._shape, x._dtype, x._kind, x._index)
+
+    for node in sorted(found, key=lambda node: node.serial):
+        if any(x._node in copies for x in node.inputs):
+            inputs = tuple(map(copy, node.inputs))
+            scope = _innermost_scope(inputs)
+            copies[node] = Node(node.op, inputs, node.params, scope, node.where, node.conditions)
+    return list(map(copy, outputs))
 
 
 def data_dependent_size() -> Symbol:

@@ -41,10 +41,8 @@ class Graph:
     # For each numbered size: the port and axis that it is read from, or None if it is passed in.
     sizes: tuple[tuple[Port, int] | None, ...]
     where: tuple[Where | None, ...] = field(eq=False)
-
-    @property
-    def can_fail(self) -> bool:
-        return any(step.op.contextual or step.conditions for step in self.steps)
+    # Whether some step's size depends on its data, so that examples could not share a batch.
+    ragged: bool = False
 
 
 class Capture(NamedTuple):
@@ -87,6 +85,7 @@ def capture(
         tuple((x._dtype, len(x._shape)) for x in walk.arguments),
         tuple(walk.sources),
         tuple(walk.where),
+        walk.ragged,
     )
     sizes = [symbol for symbol in walk.numbers if symbol.source is None]
     return Capture(graph, walk.arguments, sizes, walk.conditions)
@@ -100,6 +99,7 @@ class _Walk:
         self.numbers: dict[Symbol, Expr] = {}
         self.sources: list[tuple[Port, int] | None] = []
         self.conditions: list[tuple[Condition, Where | None]] = []
+        self.ragged = False
         self._is_outside = is_outside
         self._done: dict[Node, int] = {}
         self._merged: dict[Any, int] = {}
@@ -120,6 +120,9 @@ class _Walk:
     def port(self, tensor: AnyTensor) -> Port:
         step = self._done.get(tensor._node)
         if step is not None:
+            for size in tensor._shape:
+                if type(size) is Expr and any(_is_source(tensor, s) for s in size.symbols):
+                    self.ragged = True
             return step, tensor._index
         value = literal_value(tensor)
         # By `repr`, since 0.0 equals -0.0 and NaN equals nothing.
@@ -159,6 +162,10 @@ class _Walk:
                 source = symbol.source
                 self.sources.append(source and (self.port(source[0]), source[1]))
         return substitute(size, self.numbers)
+
+
+def _is_source(tensor: AnyTensor, symbol: Symbol) -> bool:
+    return symbol.source is not None and symbol.source[0]._node is tensor._node
 
 
 def _needs(node: Node) -> Sequence[AnyTensor]:

@@ -43,6 +43,22 @@ def user_line() -> Where:
     return tuple.__new__(Where, (frame.f_code.co_filename, frame.f_lineno))
 
 
+class Batch(NamedTuple):
+    """Which of some TensorFlow tensors hold `size` examples on axis 0. The others are shared."""
+
+    size: Any
+    mapped: Sequence[bool]
+
+    def spread(self, tf: Any, tensors: Sequence[Any]) -> list[Any]:
+        """The first few of those tensors, with each shared one repeated for every example."""
+        pairs = zip(tensors, self.mapped, strict=False)
+        return [x if mapped else self._repeat(tf, x) for x, mapped in pairs]
+
+    def _repeat(self, tf: Any, x: Any) -> Any:
+        sizes = [tf.shape(x)[i] if size is None else size for i, size in enumerate(x.shape)]
+        return tf.broadcast_to(x, [self.size, *sizes])
+
+
 class Context(Protocol):
     """What a lowering that can fail, or that holds a graph, is given as `cx`.
 
@@ -57,6 +73,14 @@ class Context(Protocol):
 
     def inline(self, graph: Any, arguments: Sequence[Any], sizes: Sequence[Any]) -> tuple[Any, Any]:
         """Lower a graph held by this op. Returns its outputs, and its failure or None."""
+
+    def vectorize(
+        self, graph: Any, arguments: Sequence[Any], sizes: Sequence[Any], batch: Batch
+    ) -> tuple[Any, Any]:
+        """`inline` for a batch of examples. Every output has the batch on axis 0."""
+
+    def refusal(self, message: str) -> Exception:
+        """An error to raise, now or while a gradient is lowered, that names this op's line."""
 
     def propagate(self, failure: Any) -> None:
         """Make a failure that came out of `inline` this op's own."""
@@ -81,13 +105,22 @@ class Op:
     merges: bool = True
     # Whether `lower` also takes `cx`, a `Context`.
     contextual: bool = False
+    # Whether `vmap` may hand it to TensorFlow's vectorizer. If not, it is run for each example.
+    vectorizes: bool = True
+    # Its own lowering for a batch, which also takes `batch`. It may return None to decline.
+    batched: Callable[..., Any] | None = None
 
 
 def lowering(
-    name: str, *, merges: bool = True, contextual: bool = False
+    name: str,
+    *,
+    merges: bool = True,
+    contextual: bool = False,
+    vectorizes: bool = True,
+    batched: Callable[..., Any] | None = None,
 ) -> Callable[[Callable[..., Any]], Op]:
     """Decorate a lowering to make an `Op` of it."""
-    return lambda lower: Op(name, lower, merges, contextual)
+    return lambda lower: Op(name, lower, merges, contextual, vectorizes, batched)
 
 
 # The leaves. They are never lowered: a graph takes them as arguments.

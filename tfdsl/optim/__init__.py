@@ -1,1 +1,7 @@
-"""Optimizers, as pure init/update pairs."""
+"""Optimizers, each a pure pair of functions over any tree of parameters."""
+
+from tfdsl.optim._adam import adam
+from tfdsl.optim._optimizer import Optimizer, OptState, apply_updates
+from tfdsl.optim._sgd import sgd
+
+__all__ = ["OptState", "Optimizer", "adam", "apply_updates", "sgd"]

@@ -74,8 +74,7 @@ class Kernel:
             function = tf.function(body, autograph=False, jit_compile=xla)
             self._function = function.get_concrete_function(*specs)
         except LoweringError as error:
-            cause = error.__cause__
-            raise _run_error(graph, error.path, f"TensorFlow refused it: {cause}") from cause
+            raise _run_error(graph, error.path, error.message) from error.__cause__
         self._dtypes = [output.dtype for output in self._function.outputs]
 
     def __call__(self, inputs: Sequence[Any], graph: Graph) -> Sequence[Any]:

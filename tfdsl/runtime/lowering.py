@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import copy
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tfdsl.core.graph import ARGUMENT, Graph, Step, map_sizes
-from tfdsl.core.nodes import Where
+from tfdsl.core.nodes import Batch, Where
+from tfdsl.runtime.batching import Batcher
 from tfdsl.shapes.sizes import Symbol, evaluate
 
 # The steps to follow, through the graphs that steps hold, to reach one step. Graphs that are
@@ -18,8 +20,9 @@ SCOPE_PREFIX = "tfdsl_step_"
 
 
 class LoweringError(Exception):
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, message: str) -> None:
         self.path = path
+        self.message = message
 
 
 def locate(graph: Graph, path: Path) -> tuple[Step, Where | None]:
@@ -30,79 +33,120 @@ def locate(graph: Graph, path: Path) -> tuple[Step, Where | None]:
 
 
 class Lowering:
-    """One lowering of one graph, and the `Context` that its ops are given."""
+    """One lowering of one graph."""
 
     def __init__(
         self, tf: Any, graph: Graph, xla: bool, checks: list[tuple[Path, str]], path: Path = ()
     ) -> None:
+        self.tf = tf
+        self.graph = graph
         self.xla = xla
-        self._tf = tf
-        self._graph = graph
         # A failure's code is its place in this list, counted from 1.
-        self._checks = checks
-        self._outer_path = path
-        self._values: list[Sequence[Any]] = []
+        self.checks = checks
+        self.path = path
+        # The outputs of each step that has been lowered.
+        self.values: dict[int, Sequence[Any]] = {}
+        # None while nothing can fail.
+        self.failure: Any = None
         self._sizes: dict[int, Any] = {}
-        self._failure: Any = None
 
-    @property
-    def _path(self) -> Path:
-        return (*self._outer_path, len(self._values))
+    def start(self, arguments: Sequence[Any], sizes: Sequence[Any]) -> list[int]:
+        """Take the graph's inputs. Returns the steps that are left to lower."""
+        passed = [number for number, source in enumerate(self.graph.sizes) if source is None]
+        self._sizes = dict(zip(passed, sizes, strict=True))
+        for index, step in enumerate(self.graph.steps):
+            if step.op is ARGUMENT:
+                self.values[index] = (arguments[step.params[0][1]],)
+        return [index for index in range(len(self.graph.steps)) if index not in self.values]
 
     def lower(self, arguments: Sequence[Any], sizes: Sequence[Any]) -> tuple[list[Any], Any]:
         """The graph's outputs, and its failure, which is None if it cannot fail."""
-        passed = [number for number, source in enumerate(self._graph.sizes) if source is None]
-        self._sizes = dict(zip(passed, sizes, strict=True))
-        for step in self._graph.steps:
-            if step.op is ARGUMENT:
-                self._values.append((arguments[step.params[0][1]],))
-                continue
-            try:
-                with self._tf.name_scope(f"{SCOPE_PREFIX}{len(self._values)}"):
-                    result = self._step(step)
-            except LoweringError:
-                raise
-            except Exception as error:
-                raise LoweringError(self._path) from error
-            self._values.append(result if isinstance(result, list | tuple) else (result,))
-        return [self._values[step][index] for step, index in self._graph.outputs], self._failure
+        for index in self.start(arguments, sizes):
+            self.step(index)
+        return [self.values[step][i] for step, i in self.graph.outputs], self.failure
 
-    def _step(self, step: Step) -> Any:
-        for claim, message in step.conditions:
-            self.require(claim.holds(self._size), message.replace("{", "{{").replace("}", "}}"))
-        params = dict(step.params)
-        if self._graph.sizes:
-            params = dict(map_sizes(step.params, lambda size: evaluate(size, self._size)))
-        if step.op.contextual:
-            params["cx"] = self
-        assert step.op.lower is not None
-        return step.op.lower(self._tf, *[self._values[s][i] for s, i in step.inputs], **params)
+    def fork(self) -> Lowering:
+        """A copy to lower steps in a loop's body, whose tensors must not get out."""
+        forked = copy.copy(self)
+        forked.values, forked.failure = dict(self.values), None
+        return forked
+
+    def step(self, index: int, lower: Callable[..., Any] | None = None, **more: Any) -> bool:
+        """Lower one step, by default with its op's own lowering. False if `lower` declines."""
+        step, cx = self.graph.steps[index], StepContext(self, index)
+        lower = lower or step.op.lower
+        assert lower is not None
+        try:
+            with self.tf.name_scope(f"{SCOPE_PREFIX}{index}"):
+                for claim, message in step.conditions:
+                    plain = message.replace("{", "{{").replace("}", "}}")
+                    cx.require(claim.holds(self._size), plain)
+                params = step.params
+                if self.graph.sizes:
+                    params = map_sizes(params, lambda size: evaluate(size, self._size))
+                if step.op.contextual:
+                    more["cx"] = cx
+                inputs = [self.values[source][i] for source, i in step.inputs]
+                result = lower(self.tf, *inputs, **dict(params), **more)
+        except LoweringError:
+            raise
+        except Exception as error:
+            raise cx.refusal(f"TensorFlow refused it: {error}") from error
+        if result is not None:
+            self.values[index] = result if isinstance(result, list | tuple) else (result,)
+        return result is not None
+
+    def context(self, index: int) -> StepContext:
+        return StepContext(self, index)
 
     def _size(self, symbol: Symbol) -> Any:
         number = int(symbol.name)
-        source = self._graph.sizes[number]
+        source = self.graph.sizes[number]
         if source is None:
             return self._sizes[number]
         (step, index), axis = source
-        return self._tf.shape(self._values[step][index])[axis]
+        return self.tf.shape(self.values[step][index])[axis]
+
+
+class StepContext:
+    """The `Context` that one step is given. A custom gradient uses it after the step is done."""
+
+    def __init__(self, lowering: Lowering, index: int) -> None:
+        self.xla = lowering.xla
+        self._tf = lowering.tf
+        self._lowering = lowering
+        self._index = index
+        self._path = (*lowering.path, index)
 
     def require(self, ok: Any, message: str, *values: Any) -> None:
-        tf = self._tf
-        self._checks.append((self._path, message))
-        parts = [len(self._checks), *values, 0, 0][:3]
+        tf, checks = self._tf, self._lowering.checks
+        checks.append((self._path, message))
+        parts = [len(checks), *values, 0, 0][:3]
         failure = tf.stack([tf.cast(part, tf.int64) for part in parts])
         self.propagate(tf.where(ok, self.no_failure(), failure))
 
-    def inline(self, graph: Any, arguments: Sequence[Any], sizes: Sequence[Any]) -> tuple[Any, Any]:
-        params = self._graph.steps[len(self._values)].params
+    def _inner(self, graph: Graph) -> Lowering:
+        outer = self._lowering
+        params = outer.graph.steps[self._index].params
         name = next(name for name, value in params if value is graph)
-        inner = Lowering(self._tf, graph, self.xla, self._checks, (*self._path, name))
-        return inner.lower(arguments, sizes)
+        return Lowering(self._tf, graph, self.xla, outer.checks, (*self._path, name))
+
+    def inline(self, graph: Any, arguments: Sequence[Any], sizes: Sequence[Any]) -> tuple[Any, Any]:
+        return self._inner(graph).lower(arguments, sizes)
+
+    def vectorize(
+        self, graph: Any, arguments: Sequence[Any], sizes: Sequence[Any], batch: Batch
+    ) -> tuple[Any, Any]:
+        return Batcher(self._inner(graph), batch).lower(arguments, sizes)
+
+    def refusal(self, message: str) -> Exception:
+        return LoweringError(self._path, message)
 
     def propagate(self, failure: Any) -> None:
         if failure is not None:
-            earlier = self._failure
-            self._failure = failure if earlier is None else self.first_failure(earlier, failure)
+            earlier = self._lowering.failure
+            first = failure if earlier is None else self.first_failure(earlier, failure)
+            self._lowering.failure = first
 
     def no_failure(self) -> Any:
         return self._tf.constant([0, 0, 0], self._tf.int64)

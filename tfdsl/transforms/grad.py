@@ -10,7 +10,7 @@ import numpy as np
 from tfdsl.core.build import apply, apply_many, from_host
 from tfdsl.core.dtypes import Floating, FloatingT, Inexact
 from tfdsl.core.kinds import Kind
-from tfdsl.core.nodes import lowering, tracing
+from tfdsl.core.nodes import Batch, Op, lowering, tracing
 from tfdsl.core.records import refuse_narrow_fields
 from tfdsl.core.tensor import AnyTensor, Tensor
 from tfdsl.core.trees import flatten, replace_at, unflatten
@@ -23,19 +23,39 @@ T = TypeVar("T")
 A = TypeVar("A")
 
 
+def _watch_batch(tf: Any, x: Any, *, batch: Batch) -> Any:
+    return tf.identity(batch.spread(tf, [x])[0])
+
+
 # Never merged: were `x` also used by way of a closure, that use would get a gradient too.
-@lowering("watch", merges=False)
+@lowering("watch", merges=False, batched=_watch_batch)
 def _watch(tf: Any, x: Any) -> Any:
     return tf.identity(x)
 
 
-@lowering("gradient")
-def _gradient(tf: Any, *inputs: Any, outputs: int, seeded: bool) -> list[Any]:
+def _gradient_batch(tf: Any, *inputs: Any, batch: Batch, **params: Any) -> list[Any]:
+    # Each example has its own copy of what is watched, so one backward pass serves them all.
+    return _differentiated(tf, *batch.spread(tf, inputs), **params)
+
+
+def _differentiated(tf: Any, *inputs: Any, outputs: int, seeded: bool) -> list[Any]:
     ys, rest = list(inputs[:outputs]), list(inputs[outputs:])
     seeds, xs = (rest[:outputs], rest[outputs:]) if seeded else (None, rest)
-    gradients = tf.gradients(ys, xs, grad_ys=seeds)
-    pairs = zip(xs, gradients, strict=True)
-    return [tf.zeros_like(x) if g is None else tf.convert_to_tensor(g) for x, g in pairs]
+    gradients = tf.gradients(ys, xs, grad_ys=seeds) if ys and xs else [None] * len(xs)
+    return [dense_gradient(tf, x, g) for x, g in zip(xs, gradients, strict=True)]
+
+
+_gradient = Op("gradient", _differentiated, batched=_gradient_batch)
+
+
+def dense_gradient(tf: Any, x: Any, gradient: Any) -> Any:
+    """TensorFlow gives None where nothing flows, and slices where only some rows have any."""
+    if gradient is None:
+        return tf.zeros_like(x)
+    if isinstance(gradient, tf.IndexedSlices):
+        gradient = tf.math.unsorted_segment_sum(gradient.values, gradient.indices, tf.shape(x)[0])
+    gradient.set_shape(x.shape)
+    return gradient
 
 
 class Watched:
@@ -52,14 +72,14 @@ class Watched:
         atoms = [from_host(atom) if isinstance(atom, np.ndarray) else atom for atom in atoms]
         self._places = [i for i, atom in enumerate(atoms) if is_differentiable(atom)]
         floats = [atoms[i] for i in self._places]
-        self._leaves = [apply(_watch, (x,), x._shape, x._dtype) for x in floats]
-        self._atoms = replace_at(atoms, self._places, self._leaves)
+        self.leaves = [apply(_watch, (x,), x._shape, x._dtype) for x in floats]
+        self._atoms = replace_at(atoms, self._places, self.leaves)
         self.tree = unflatten(self._structure, self._atoms)
 
     def gradient(self, ys: Sequence[AnyTensor], seeds: Sequence[AnyTensor] = ()) -> Any:
         """The gradient of `ys`, weighted by `seeds` or else summed. Other leaves pass through."""
-        specs = [(x._shape, x._dtype) for x in self._leaves]
-        inputs = (*ys, *seeds, *self._leaves)
+        specs = [(x._shape, x._dtype) for x in self.leaves]
+        inputs = (*ys, *seeds, *self.leaves)
         gradients = apply_many(_gradient, inputs, specs, outputs=len(ys), seeded=bool(seeds))
         return unflatten(self._structure, replace_at(self._atoms, self._places, gradients))
 

@@ -1,0 +1,135 @@
+"""What every optimizer is made of."""
+
+from collections.abc import Callable
+from numbers import Real
+from typing import Any, Generic, Protocol, TypeVar
+
+from attrs import frozen
+
+from tfdsl.core.dtypes import Floating, Inexact, Int32
+from tfdsl.core.tensor import I32, AnyTensor, Of, Tensor
+from tfdsl.core.trees import LEAF_TYPES, flatten, flatten_like, paths, unflatten
+from tfdsl.ops.conversion import astype
+from tfdsl.ops.creation import zeros, zeros_like
+from tfdsl.ops.inputs import asarray
+from tfdsl.shapes.errors import DTypeError, ShapeError
+from tfdsl.shapes.relations import same_shape
+from tfdsl.shapes.text import show
+
+T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
+
+
+@frozen
+class OptState(Generic[T_co]):
+    """What an optimizer remembers of a tree of parameters. `OptState[Model]` is its type."""
+
+    __module__ = "tfdsl.optim"
+
+    count: I32
+    """The number of updates so far."""
+    moments: tuple[T_co, ...]
+    """Running averages of the gradients, each a tree like the parameters."""
+
+
+class _Init(Protocol):
+    def __call__(self, params: T, /) -> OptState[T]: ...
+
+
+class _Update(Protocol):
+    def __call__(self, grads: T, state: OptState[T], params: T, /) -> tuple[T, OptState[T]]: ...
+
+
+@frozen
+class Optimizer:
+    """`state = init(params)`, and then `updates, state = update(grads, state, params)`.
+
+    >>> optimizer, w = td.optim.sgd(0.5), td.asarray([4.0])
+    >>> updates, state = optimizer.update(td.asarray([2.0]), optimizer.init(w), w)
+    >>> td.optim.apply_updates(w, updates).numpy()
+    array([3.], dtype=float32)
+    """
+
+    __module__ = "tfdsl.optim"
+
+    init: _Init
+    update: _Update
+
+
+def map_floats(function: Callable[..., AnyTensor], params: T, /, **others: T) -> T:
+    """`tree.map` over the float leaves of `params`. Its other leaves are kept as they are.
+
+    A leaf of another tree must have its parameter's shape, since broadcasting would hide a slip.
+    """
+    atoms, structure = flatten(params)
+    columns = {
+        name: flatten_like(structure, tree, f"The parameters and the {name}")
+        for name, tree in others.items()
+    }
+    for i, atom in enumerate(atoms):
+        leaf = asarray(atom) if isinstance(atom, LEAF_TYPES) else None
+        if leaf is not None and issubclass(leaf.dtype, Inexact):
+            same_place = [_like(leaf, c[i], name, structure, i) for name, c in columns.items()]
+            atoms[i] = function(leaf, *same_place)
+    result: T = unflatten(structure, atoms)
+    return result
+
+
+def _like(param: AnyTensor, other: Any, name: str, structure: Any, position: int) -> AnyTensor:
+    def subject() -> str:
+        return f'The {name} for "{paths(structure, "params")[position]}"'
+
+    if not isinstance(other, LEAF_TYPES):
+        raise TypeError(f"{subject()} must be a tensor (got {type(other).__name__})")
+    leaf = asarray(other)
+    if leaf.dtype is not param.dtype:
+        raise DTypeError(f"{subject()} must be {param.dtype} (got {leaf.dtype})")
+    if not same_shape(param._shape, leaf._shape):
+        raise ShapeError(
+            f"{subject()} must have shape {show(param._shape)} (got {show(leaf._shape)})"
+        )
+    return leaf
+
+
+def apply_updates(params: T, updates: T, /) -> T:
+    """Add each update to its parameter. Leaves that are not floats are kept as they are."""
+    return map_floats(lambda param, update: param + update, params, updates=updates)
+
+
+def initial_state(params: T, moments: int) -> OptState[T]:
+    return OptState(zeros((), Int32), (map_floats(zeros_like, params),) * moments)
+
+
+def moments_of(name: str, state: OptState[T], count: int) -> tuple[T, ...]:
+    if not isinstance(state, OptState):
+        raise TypeError(
+            f"The state given to {name} must be an OptState (got {type(state).__name__}).\n"
+            "The order is update(grads, state, params)."
+        )
+    if len(state.moments) != count:
+        raise ValueError(
+            f"The state given to {name} must have {count} moments (got {len(state.moments)}).\n"
+            "Make it with the init of the same optimizer."
+        )
+    return state.moments
+
+
+def check_rate(name: str, rate: float | Of[Any]) -> None:
+    if isinstance(rate, Tensor):
+        if not issubclass(rate.dtype, Floating):
+            raise DTypeError(f"The rate of {name} must be a float (got {rate.dtype})")
+        if rate._shape:
+            raise ShapeError(f"The rate of {name} must be a scalar (got {show(rate._shape)})")
+    elif not isinstance(rate, Real):
+        raise TypeError(f"The rate of {name} must be a number (got {type(rate).__name__})")
+    elif not rate >= 0:
+        raise ValueError(f"The rate of {name} must not be negative (got {rate})")
+
+
+def check_decay(name: str, setting: str, value: float) -> None:
+    if not 0 <= value < 1:
+        raise ValueError(f"{setting} of {name} must be at least 0 and less than 1 (got {value})")
+
+
+def scaled(x: AnyTensor, factor: float | Of[Any]) -> AnyTensor:
+    return x * (astype(factor, x.dtype) if isinstance(factor, Tensor) else factor)

@@ -1,0 +1,42 @@
+"""Stochastic gradient descent."""
+
+from typing import Any
+
+from tfdsl.core.tensor import Of
+from tfdsl.optim._optimizer import (
+    Optimizer,
+    OptState,
+    T,
+    check_decay,
+    check_rate,
+    initial_state,
+    map_floats,
+    moments_of,
+    scaled,
+)
+
+
+def sgd(rate: float | Of[Any], *, momentum: float = 0.0) -> Optimizer:
+    """Step by `-rate * velocity`, where `velocity = momentum * velocity + gradient`.
+
+    >>> optimizer, w = td.optim.sgd(0.5, momentum=0.9), td.zeros(1)
+    >>> optimizer.update(td.ones(1), optimizer.init(w), w)[0].numpy()
+    array([-0.5], dtype=float32)
+    """
+    check_rate("sgd", rate)
+    check_decay("sgd", "momentum", momentum)
+    count = 1 if momentum else 0
+
+    def init(params: T, /) -> OptState[T]:
+        return initial_state(params, count)
+
+    def update(grads: T, state: OptState[T], params: T, /) -> tuple[T, OptState[T]]:
+        moments = tuple(
+            map_floats(lambda _, g, v: momentum * v + g, params, gradients=grads, moments=velocity)
+            for velocity in moments_of("sgd", state, count)
+        )
+        direction = moments[0] if moments else grads
+        updates = map_floats(lambda _, g: scaled(g, -rate), params, gradients=direction)
+        return updates, OptState(state.count + 1, moments)
+
+    return Optimizer(init, update)

@@ -1,0 +1,204 @@
+"""Distributions of floats."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, overload
+
+import ml_dtypes
+import numpy as np
+
+from tfdsl.core.build import apply, literal_value, scalar, tensor
+from tfdsl.core.dtypes import (
+    AnyDType,
+    Float32,
+    Float64,
+    Floating,
+    FloatingT,
+    UInt32,
+    UInt64,
+    as_dtype,
+    need_dtype,
+)
+from tfdsl.core.nodes import lowering
+from tfdsl.core.tensor import AnyTensor, Built, Operand, Tensor
+from tfdsl.ops.conversion import astype
+from tfdsl.ops.kernels import constant_like
+from tfdsl.ops.manipulation import broadcast_to
+from tfdsl.ops.selection import check, clip, where
+from tfdsl.random._keys import Key, bits_of
+from tfdsl.random._philox import bits
+from tfdsl.shapes.broadcasting import check_broadcasts_to
+from tfdsl.shapes.errors import DTypeError
+from tfdsl.shapes.sizes import Shape
+from tfdsl.shapes.symbolic import ShapeLike, as_shape
+from tfdsl.shapes.text import show
+
+
+@lowering("uniform")
+def _unit(tf: Any, words: Any, *, dtype: AnyDType, without_zero: bool) -> Any:
+    """The top bits, as many as the dtype holds exactly, as a fraction. It never rounds up to 1."""
+    digits = int(ml_dtypes.finfo(dtype.type).nmant) + 1
+    top = tf.bitwise.right_shift(words, constant_like(tf, words, 8 * words.dtype.size - digits))
+    if without_zero:
+        top = tf.bitwise.bitwise_or(top, constant_like(tf, words, 1))
+    wide = tf.cast(top, tf.float64 if dtype is Float64 else tf.float32)
+    return tf.cast(wide * 2.0**-digits, dtype.name)
+
+
+def unit(op: str, key: Key, shape: Shape, dtype: AnyDType, *, without_zero: bool) -> Built[Any]:
+    words = bits(bits_of(op, key), shape, UInt64 if dtype is Float64 else UInt32)
+    return apply(_unit, (words,), shape, dtype, dtype=dtype, without_zero=without_zero)
+
+
+def _float_dtype(op: str, dtype: AnyDType) -> AnyDType:
+    need_dtype(op, as_dtype(dtype), Floating, "its dtype= must be one of the")
+    return dtype
+
+
+def setting(op: str, name: str, value: Any, shape: Shape, dtype: AnyDType) -> AnyTensor:
+    """A number, or a tensor of them, that sets the distribution of each element of the result."""
+    x = tensor(op, value) if isinstance(value, Tensor | np.ndarray) else scalar(value, dtype)
+    if x._dtype is not dtype:
+        raise DTypeError(
+            f"{name} of {op} must be {dtype} (got {x._dtype})",
+            f"Dtypes are never promoted. Convert it with td.astype(x, td.{dtype}).",
+        )
+    check_broadcasts_to(f"draw {show(shape)} with {name} {show(x._shape)}", x._shape, shape)
+    return x
+
+
+def ordered(op: str, names: tuple[str, str], low: AnyTensor, high: AnyTensor) -> AnyTensor:
+    """`low`, checked to be less than `high`: now if they are plain numbers, else in the run."""
+    message = f"{names[0]} of {op} must be less than {names[1]}"
+    least, greatest = literal_value(low), literal_value(high)
+    if least is None or greatest is None:
+        return check(low, low < high, message)
+    if not least < greatest:
+        raise ValueError(f"{message} (got {least} and {greatest})")
+    return low
+
+
+def _padded(x: AnyTensor, shape: Shape) -> AnyTensor:
+    """Two settings that each broadcast to the result must have its rank to meet each other."""
+    return x if len(x._shape) in (0, len(shape)) else broadcast_to(x, shape)  # type: ignore[arg-type]
+
+
+def bounds(
+    op: str, given: dict[str, Any], shape: Shape, dtype: AnyDType
+) -> tuple[AnyTensor, AnyTensor]:
+    low, high = (_padded(setting(op, *item, shape, dtype), shape) for item in given.items())
+    first, second = given
+    return ordered(op, (first, second), low, high), high
+
+
+@overload
+def uniform(
+    key: Key,
+    /,
+    shape: ShapeLike = (),
+    *,
+    minval: Operand[Float32] = 0.0,
+    maxval: Operand[Float32] = 1.0,
+) -> Built[Float32]: ...
+@overload
+def uniform(
+    key: Key,
+    /,
+    shape: ShapeLike = (),
+    *,
+    minval: Operand[FloatingT] = 0.0,
+    maxval: Operand[FloatingT] = 1.0,
+    dtype: type[FloatingT],
+) -> Built[FloatingT]: ...
+def uniform(
+    key: Key,
+    /,
+    shape: ShapeLike = (),
+    *,
+    minval: Any = 0.0,
+    maxval: Any = 1.0,
+    dtype: AnyDType = Float32,
+) -> Built[Any]:
+    """Numbers from `minval` up to, but never equal to, `maxval`.
+
+    >>> td.random.uniform(td.random.key(0), 3).numpy().round(3)
+    array([0.399, 0.881, 0.736], dtype=float32)
+    """
+    op, sizes = "random.uniform", as_shape(shape)
+    fractions = unit(op, key, sizes, _float_dtype(op, dtype), without_zero=False)
+    low, high = bounds(op, {"minval": minval, "maxval": maxval}, sizes, dtype)
+    if (literal_value(low), literal_value(high)) == (0, 1):
+        return fractions
+    # `high - low` might overflow, and rounding might reach either end.
+    drawn = low * (1 - fractions) + high * fractions
+    return where((drawn >= low) & (drawn < high), drawn, low)
+
+
+@lowering("normal")
+def _normal(tf: Any, fractions: Any) -> Any:
+    return tf.math.ndtri(fractions)
+
+
+@overload
+def normal(key: Key, /, shape: ShapeLike = ()) -> Built[Float32]: ...
+@overload
+def normal(key: Key, /, shape: ShapeLike = (), *, dtype: type[FloatingT]) -> Built[FloatingT]: ...
+def normal(key: Key, /, shape: ShapeLike = (), *, dtype: AnyDType = Float32) -> Built[Any]:
+    """Numbers from the normal distribution with mean 0 and variance 1.
+
+    >>> td.random.normal(td.random.key(0), (2, 3))
+    <Tensor[Build, Float32] "2 3" from normal>
+    """
+    op, sizes = "random.normal", as_shape(shape)
+    wide = Float64 if _float_dtype(op, dtype) is Float64 else Float32
+    drawn = apply(_normal, (unit(op, key, sizes, wide, without_zero=True),), sizes, wide)
+    return drawn if dtype is wide else astype(drawn, dtype)
+
+
+@lowering("truncated_normal")
+def _truncated_normal(tf: Any, fractions: Any, lower: Any, upper: Any) -> Any:
+    # Probabilities are precise near 0 and not near 1, so an upper tail is drawn as a lower one.
+    sign = tf.where(lower > 0, constant_like(tf, lower, -1), constant_like(tf, lower, 1))
+    start, stop = (0.5 * tf.math.erfc(-sign * bound * math.sqrt(0.5)) for bound in (lower, upper))
+    return sign * tf.math.ndtri(start + (stop - start) * fractions)
+
+
+@overload
+def truncated_normal(
+    key: Key,
+    /,
+    shape: ShapeLike = (),
+    *,
+    lower: Operand[Float32] = -2.0,
+    upper: Operand[Float32] = 2.0,
+) -> Built[Float32]: ...
+@overload
+def truncated_normal(
+    key: Key,
+    /,
+    shape: ShapeLike = (),
+    *,
+    lower: Operand[FloatingT] = -2.0,
+    upper: Operand[FloatingT] = 2.0,
+    dtype: type[FloatingT],
+) -> Built[FloatingT]: ...
+def truncated_normal(
+    key: Key,
+    /,
+    shape: ShapeLike = (),
+    *,
+    lower: Any = -2.0,
+    upper: Any = 2.0,
+    dtype: AnyDType = Float32,
+) -> Built[Any]:
+    """Numbers from the part of the standard normal distribution between `lower` and `upper`.
+
+    >>> bool(td.all(abs(td.random.truncated_normal(td.random.key(0), 1000)) <= 2))
+    True
+    """
+    op, sizes = "random.truncated_normal", as_shape(shape)
+    low, high = bounds(op, {"lower": lower, "upper": upper}, sizes, _float_dtype(op, dtype))
+    fractions = unit(op, key, sizes, Float64, without_zero=True)
+    inputs = (fractions, astype(low, Float64), astype(high, Float64))
+    return clip(astype(apply(_truncated_normal, inputs, sizes, Float64), dtype), low, high)

@@ -1,0 +1,143 @@
+"""Distributions of booleans, integers and orders."""
+
+from __future__ import annotations
+
+from typing import Any, overload
+
+import numpy as np
+
+from tfdsl.core.build import apply, literal_value, tensor
+from tfdsl.core.dtypes import (
+    AnyDType,
+    Bool,
+    D,
+    Float32,
+    Float64,
+    Floating,
+    FloatingT,
+    Int32,
+    Int64,
+    Integer,
+    IntegerT,
+    UInt64,
+    as_dtype,
+    need_dtype,
+)
+from tfdsl.core.host import fit_scalar
+from tfdsl.core.nodes import lowering
+from tfdsl.core.tensor import AnyTensor, Built, Of, Operand
+from tfdsl.ops.conversion import astype
+from tfdsl.ops.selection import check
+from tfdsl.ops.sorting import argmax, argsort
+from tfdsl.ops.transcendental import log
+from tfdsl.random._continuous import bounds, setting, unit
+from tfdsl.random._keys import Key, bits_of
+from tfdsl.random._philox import bits
+from tfdsl.shapes.axes import one_axis
+from tfdsl.shapes.symbolic import ShapeLike, as_shape, as_size, is_integer
+
+
+def _widened(x: AnyTensor) -> AnyTensor:
+    return x if x._dtype in (Float32, Float64) else astype(x, Float32)
+
+
+def bernoulli(
+    key: Key, /, p: Operand[FloatingT] = 0.5, shape: ShapeLike | None = None
+) -> Built[Bool]:
+    """True with probability `p`. The shape is by default that of `p`.
+
+    >>> td.random.bernoulli(td.random.key(0), 0.5, (4,)).numpy()
+    array([ True, False, False, False])
+    """
+    op = "random.bernoulli"
+    chance = tensor(op, float(p) if type(p) is int else p, Floating)
+    sizes = chance._shape if shape is None else as_shape(shape)
+    message, number = f"p of {op} must be from 0 to 1", literal_value(chance)
+    if number is None:
+        chance = check(chance, (chance >= 0) & (chance <= 1), message)
+    elif not 0 <= number <= 1:
+        raise ValueError(f"{message} (got {number})")
+    chance = _widened(setting(op, "p", chance, sizes, chance._dtype))
+    return unit(op, key, sizes, chance._dtype, without_zero=False) < chance
+
+
+@lowering("randint")
+def _randint(tf: Any, words: Any, low: Any, high: Any, *, dtype: AnyDType) -> Any:
+    low, high = tf.bitcast(low, tf.int64), tf.bitcast(high, tf.int64)
+    # An empty range has failed the run by now, but must not divide by zero.
+    span = tf.where(tf.equal(low, high), tf.constant(1, tf.int64), high - low)
+    offsets = tf.math.floormod(words, tf.bitcast(span, tf.uint64))
+    return tf.cast(low + tf.bitcast(offsets, tf.int64), dtype.name)
+
+
+@overload
+def randint(
+    key: Key, /, shape: ShapeLike, minval: Operand[Int32], maxval: Operand[Int32]
+) -> Built[Int32]: ...
+@overload
+def randint(
+    key: Key,
+    /,
+    shape: ShapeLike,
+    minval: Operand[IntegerT],
+    maxval: Operand[IntegerT],
+    *,
+    dtype: type[IntegerT],
+) -> Built[IntegerT]: ...
+def randint(
+    key: Key, /, shape: ShapeLike, minval: Any, maxval: Any, *, dtype: AnyDType = Int32
+) -> Built[Any]:
+    """Integers from `minval` up to, but not including, `maxval`.
+
+    >>> td.random.randint(td.random.key(0), (5,), 1, 7).shape
+    (5,)
+    """
+    op, sizes = "random.randint", as_shape(shape)
+    need_dtype(op, as_dtype(dtype), Integer, "its dtype= must be one of the")
+    wide = UInt64 if dtype is UInt64 else Int64
+    given = {"minval": minval, "maxval": maxval}
+    for (name, bound), excess in zip(given.items(), (0, 1), strict=True):
+        if isinstance(bound, int | np.integer) and not isinstance(bound, bool):
+            # 256 is a fair `maxval` for bytes.
+            fit_scalar(int(bound) - excess * (bound > 0), dtype)
+        else:
+            given[name] = astype(setting(op, name, bound, sizes, dtype), wide)
+    inputs = (bits(bits_of(op, key), sizes, UInt64), *bounds(op, given, sizes, wide))
+    return apply(_randint, inputs, sizes, dtype, dtype=dtype)
+
+
+def categorical(key: Key, logits: Of[FloatingT], /, *, axis: int = -1) -> Built[Int32]:
+    """An index along `axis`, drawn with the probabilities `softmax(logits)`.
+
+    >>> td.random.categorical(td.random.key(0), td.asarray([[0.0, 50.0], [50.0, 0.0]])).numpy()
+    array([1, 0], dtype=int32)
+    """
+    op = "random.categorical"
+    scores = _widened(tensor(op, logits, Floating))
+    axis = one_axis(op, scores._shape, axis)
+    fractions = unit(op, key, scores._shape, scores._dtype, without_zero=True)
+    return argmax(scores - log(-log(fractions)), axis=axis)
+
+
+@lowering("permutation")
+def _reordered(tf: Any, x: Any, order: Any, *, axis: int) -> Any:
+    return tf.gather(x, order, axis=axis)
+
+
+@overload
+def permutation(key: Key, x: int, /) -> Built[Int32]: ...
+@overload
+def permutation(key: Key, x: Of[D], /, *, axis: int = 0) -> Built[D]: ...
+def permutation(key: Key, x: Any, /, *, axis: int = 0) -> Built[Any]:
+    """`x` shuffled along `axis`. For an integer, it shuffles `arange(x)`.
+
+    >>> sorted(td.random.permutation(td.random.key(0), 4).numpy().tolist())
+    [0, 1, 2, 3]
+    """
+    op = "random.permutation"
+    if is_integer(x):
+        return argsort(bits(bits_of(op, key), (as_size(x, f"The size of {op}"),), Int64))
+    items = tensor(op, x)
+    axis = one_axis(op, items._shape, axis)
+    order = argsort(bits(bits_of(op, key), (items._shape[axis],), Int64))
+    return apply(_reordered, (items, order), items._shape, items._dtype, axis=axis)

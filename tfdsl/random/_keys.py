@@ -1,0 +1,115 @@
+"""Keys, and how new ones come from old."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+from attrs import frozen
+
+from tfdsl.core.build import from_host, scalar, tensor
+from tfdsl.core.dtypes import Int64, Integer
+from tfdsl.core.nodes import DATA
+from tfdsl.core.tensor import I64, AnyTensor, Of, Tensor
+from tfdsl.ops.conversion import astype
+from tfdsl.ops.joining import unstack
+from tfdsl.random._philox import FOLD_IN, SPLIT, bits, host_block
+from tfdsl.shapes.errors import ShapeError
+from tfdsl.shapes.state import state
+from tfdsl.shapes.symbolic import SymbolicSize, is_integer
+from tfdsl.shapes.text import show
+
+
+@frozen(eq=False)
+class Key:
+    """What a random draw depends on. Use each key once: to draw from, to split or to fold into.
+
+    >>> td.random.key(7)
+    Key(bits=<Tensor[Value, Int64] "" 7>)
+    """
+
+    __module__ = "tfdsl.random"
+
+    # A scalar, or a batch of them on their way into `vmap` or `scan`.
+    bits: I64
+
+
+def bits_of(op: str, key: Key) -> AnyTensor:
+    if not isinstance(key, Key):
+        raise TypeError(
+            f"The first argument of {op} must be a Key (got {type(key).__name__}).\n"
+            "Make one with td.random.key(seed)."
+        )
+    x = tensor(op, key.bits, Int64)
+    if x._shape:
+        raise ShapeError(
+            f"Cannot apply {op} to a batch of keys of shape {show(x._shape)}: it takes one key",
+            "Map over them with td.vmap.",
+        )
+    return x
+
+
+def _integer(op: str, name: str, value: Any) -> AnyTensor:
+    if isinstance(value, SymbolicSize):
+        return scalar(value, Int64)
+    if is_integer(value):
+        return from_host(operator.index(value), Int64)
+    if not isinstance(value, Tensor | np.ndarray):
+        raise TypeError(f"The {name} of {op} must be an integer (got {value!r})")
+    x = tensor(op, value, Integer)
+    if x._shape:
+        raise ShapeError(
+            f"The {name} of {op} must be a scalar (got {show(x._shape)})",
+            "For a batch of keys, use td.vmap.",
+        )
+    return x if x._dtype is Int64 else astype(x, Int64)
+
+
+def _known(x: AnyTensor) -> int | None:
+    """The number in `x`, if it is data.
+
+    Such keys are derived at once. Left lazy, a key that is split on each turn of a Python loop
+    would be an ever longer expression, compiled afresh each time.
+    """
+    if x._node.op is not DATA or state.static:
+        return None
+    return int(np.asarray(x._node.payload))
+
+
+def key(seed: int | Of[Any], /) -> Key:
+    """The key for a seed, which is any 64-bit signed integer."""
+    return Key(_integer("random.key", "seed", seed))
+
+
+def split(key: Key, /, num: int = 2) -> tuple[Key, ...]:
+    """`num` new keys, independent of each other. The first few do not depend on `num`.
+
+    >>> key, subkey = td.random.split(td.random.key(0))
+    >>> float(td.random.uniform(key)) == float(td.random.uniform(subkey))
+    False
+    """
+    source = bits_of("random.split", key)
+    if not is_integer(num):
+        raise TypeError(f"num of random.split must be an integer (got {num!r})")
+    count = operator.index(num)
+    if count < 0:
+        raise ValueError(f"num of random.split must not be negative (got {count})")
+    if (known := _known(source)) is not None:
+        return tuple(
+            Key(from_host(host_block(known, SPLIT, i // 2)[i % 2], Int64)) for i in range(count)
+        )
+    return tuple(map(Key, unstack(bits(source, (count,), Int64, SPLIT))))
+
+
+def fold_in(key: Key, data: int | Of[Any], /) -> Key:
+    """A new key for each integer `data`, such as the number of a step.
+
+    >>> keys = td.vmap(lambda i: td.random.fold_in(td.random.key(0), i))(td.arange(3))
+    >>> td.vmap(td.random.normal)(keys).shape
+    (3,)
+    """
+    source, number = bits_of("random.fold_in", key), _integer("random.fold_in", "data", data)
+    if (known := _known(source)) is not None and (block := _known(number)) is not None:
+        return Key(from_host(host_block(known, FOLD_IN, block)[0], Int64))
+    return Key(bits(source, (), Int64, FOLD_IN, number))

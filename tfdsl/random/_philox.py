@@ -1,0 +1,59 @@
+"""The stream of bits: Philox 4x32-10 (Salmon et al., 2011), in a graph and on the host.
+
+Users store seeds, so nothing here may change. The 64-bit key is Philox's key. The low half of its
+counter numbers the blocks, and the high half says what they are for, so that no two uses overlap.
+"""
+
+import math
+from typing import Any
+
+from tfdsl.core.build import apply
+from tfdsl.core.dtypes import AnyDType
+from tfdsl.core.nodes import lowering
+from tfdsl.core.tensor import AnyTensor, Built
+from tfdsl.shapes.sizes import Shape
+
+DRAW, SPLIT, FOLD_IN = range(3)
+
+_WORD = 2**32
+_PHILOX = 1
+
+
+@lowering("random_bits", vectorizes=False)
+def _bits(tf: Any, key: Any, *first: Any, shape: Any, dtype: AnyDType, purpose: int) -> Any:
+    counter = tf.stack([*(first or [tf.constant(0, tf.int64)]), tf.constant(purpose, tf.int64)])
+    # The backends agree on this op alone, and only on a vector of 32-bit words.
+    per_item = tf.as_dtype(dtype.name).size // 4
+    words = tf.raw_ops.StatelessRandomUniformFullIntV2(
+        shape=[math.prod(shape, start=per_item)],
+        key=tf.bitcast(key[None], tf.uint64),
+        counter=tf.bitcast(counter, tf.uint64),
+        alg=_PHILOX,
+        dtype=tf.uint32,
+    )
+    sizes = tf.convert_to_tensor([*shape, 2] if per_item == 2 else list(shape), tf.int32)
+    return tf.bitcast(tf.reshape(words, sizes), dtype.name)
+
+
+def bits(
+    key: AnyTensor, shape: Shape, dtype: AnyDType, purpose: int = DRAW, *first_block: AnyTensor
+) -> Built[Any]:
+    """Integers of 32 or 64 random bits."""
+    inputs = (key, *first_block)
+    return apply(_bits, inputs, shape, dtype, shape=shape, dtype=dtype, purpose=purpose)
+
+
+def host_block(key: int, purpose: int, block: int) -> tuple[int, int]:
+    """The two signed 64-bit integers that `bits` makes of one block."""
+    k1, k0 = divmod(key % _WORD**2, _WORD)
+    (c1, c0), c2, c3 = divmod(block % _WORD**2, _WORD), purpose, 0
+    for _ in range(10):
+        high0, low0 = divmod(0xD2511F53 * c0, _WORD)
+        high1, low1 = divmod(0xCD9E8D57 * c2, _WORD)
+        c0, c1, c2, c3 = high1 ^ c1 ^ k0, low1, high0 ^ c3 ^ k1, low0
+        k0, k1 = (k0 + 0x9E3779B9) % _WORD, (k1 + 0xBB67AE85) % _WORD
+    return _signed(c1 * _WORD + c0), _signed(c3 * _WORD + c2)
+
+
+def _signed(number: int) -> int:
+    return number - 2**64 if number >= 2**63 else number

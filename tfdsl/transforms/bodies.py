@@ -1,0 +1,111 @@
+"""What the transforms share: the tensors in a tree, and functions held as graphs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tfdsl.core.build import from_host
+from tfdsl.core.graph import Graph, capture
+from tfdsl.core.nodes import Scope
+from tfdsl.core.records import refuse_narrow_fields
+from tfdsl.core.tensor import AnyTensor, Tensor
+from tfdsl.core.trees import flatten, flatten_like, paths, replace_at, unflatten
+from tfdsl.shapes.errors import DTypeError, ShapeError
+from tfdsl.shapes.relations import Condition, same
+from tfdsl.shapes.sizes import Expr, symbols_of
+from tfdsl.shapes.symbolic import as_dim, is_integer
+from tfdsl.shapes.text import show
+
+
+def _as_tensors(atoms: Iterable[Any]) -> list[Any]:
+    return [from_host(atom) if isinstance(atom, np.ndarray) else atom for atom in atoms]
+
+
+def _is_unchanged(a: Any, b: Any) -> bool:
+    if a is b:
+        return True
+    if is_integer(a) and is_integer(b):
+        return same(as_dim(a, "A size"), as_dim(b, "A size"))
+    return not isinstance(a, Tensor) and not isinstance(b, Tensor) and bool(a == b)
+
+
+class Leaves:
+    """A tree's tensors, and what is needed to put others in their place. Messages say `name`."""
+
+    def __init__(self, caller: str, name: str, tree: Any) -> None:
+        atoms, self._structure = flatten(tree)
+        refuse_narrow_fields(caller, self._structure)
+        self._atoms = _as_tensors(atoms)
+        self._paths = paths(self._structure, name)
+        self._name = name
+        self._positions = [i for i, atom in enumerate(self._atoms) if isinstance(atom, Tensor)]
+        self.tensors: list[AnyTensor] = [self._atoms[i] for i in self._positions]
+        self.places = [self._paths[i] for i in self._positions]
+
+    def tree(self, tensors: Iterable[AnyTensor]) -> Any:
+        return unflatten(self._structure, replace_at(self._atoms, self._positions, tensors))
+
+    def counterparts(self, tree: Any, what: str) -> list[Any]:
+        """Whatever another tree of this structure has in the place of each tensor."""
+        atoms = flatten_like(self._structure, tree, what, self._name)
+        return _as_tensors(atoms[i] for i in self._positions)
+
+    def matching(self, tree: Any, what: str) -> list[AnyTensor]:
+        """The tensors of a tree that must have the same structure, dtypes and static values."""
+        atoms = _as_tensors(flatten_like(self._structure, tree, what, self._name))
+        for place, a, b in zip(self._paths, self._atoms, atoms, strict=True):
+            if isinstance(a, Tensor) and isinstance(b, Tensor):
+                if a._dtype is not b._dtype:
+                    raise DTypeError(
+                        f'{what} must give "{place}" one dtype (got {a._dtype} and {b._dtype})',
+                        "Dtypes are never promoted. Convert one of them with td.astype.",
+                    )
+            elif not _is_unchanged(a, b):
+                found = " and ".join(
+                    "a tensor" if isinstance(x, Tensor) else repr(x) for x in (a, b)
+                )
+                raise TypeError(
+                    f'{what} must agree on "{place}" (got {found}).\n'
+                    "Only tensors can differ in a run. Make it one with td.asarray."
+                )
+        return [atoms[i] for i in self._positions]
+
+
+class Body(NamedTuple):
+    """A traced function. Its graph takes the function's parameters, and then `closure`."""
+
+    graph: Graph
+    closure: list[AnyTensor]
+    sizes: tuple[Expr, ...]
+    # For the op that holds the graph to verify.
+    conditions: list[Condition]
+
+
+def hold(scope: Scope, parameters: Sequence[AnyTensor], outputs: Sequence[AnyTensor]) -> Body:
+    """What was built in `scope`. Whatever was built before it is computed outside, once."""
+    for x in outputs:
+        for symbol in symbols_of(x._shape):
+            if symbol.source is not None and symbol.source[0]._node.serial > scope.serial:
+                raise ShapeError(
+                    f"A function given to {scope.name} cannot return a tensor whose size depends "
+                    f"on data inside it (got {show(x._shape)})",
+                    "Keep the shape fixed, as with td.where(mask, x, 0) for x[mask].",
+                )
+    graph, arguments, symbols, conditions = capture(
+        outputs, parameters, lambda node: node.serial < scope.serial
+    )
+    return Body(
+        graph,
+        arguments[len(parameters) :],
+        tuple(symbol.size for symbol in symbols),
+        [condition for condition, _ in conditions],
+    )
+
+
+def need_function(caller: str, name: str, f: object) -> None:
+    if not callable(f):
+        found = "a tensor" if isinstance(f, Tensor) else type(f).__name__
+        raise TypeError(f'Argument "{name}" of {caller} must be a function (got {found})')

@@ -1,0 +1,119 @@
+"""`cond`: runs one of two functions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar, TypeVarTuple, overload
+
+from tfdsl.core.build import apply_many, tensor
+from tfdsl.core.dtypes import Bool, D
+from tfdsl.core.graph import Graph
+from tfdsl.core.nodes import Batch, Context, lowering, tracing
+from tfdsl.core.tensor import AnyTensor, Of, Operand
+from tfdsl.shapes.errors import DTypeError
+from tfdsl.shapes.state import state
+from tfdsl.transforms.bodies import Leaves, hold, need_function
+from tfdsl.transforms.rules import branch_result, check_predicate
+from tfdsl.transforms.stepping import or_success, with_shapes
+
+R = TypeVar("R")
+Ts = TypeVarTuple("Ts")
+
+
+def _choose(
+    tf: Any,
+    pred: Any,
+    *closures: Any,
+    if_true: Graph,
+    if_false: Graph,
+    sizes: tuple[Any, Any],
+    shapes: Any,
+    cx: Context,
+    batch: Batch | None = None,
+) -> list[Any] | None:
+    if batch is not None and batch.mapped[0]:
+        # Computing both branches for all examples would fail, or give NaN gradients, in the other.
+        return None
+
+    def branch(graph: Graph, part: slice, sizes: Sequence[Any]) -> list[Any]:
+        if batch is None:
+            outputs, failure = cx.inline(graph, closures[part], sizes)
+        else:
+            inner = Batch(batch.size, batch.mapped[1:][part])
+            outputs, failure = cx.vectorize(graph, closures[part], sizes, inner)
+        return [*outputs, or_success(cx, failure)]
+
+    middle = len(if_true.arguments)
+    *outputs, failure = tf.cond(
+        pred,
+        lambda: branch(if_true, slice(middle), sizes[0]),
+        lambda: branch(if_false, slice(middle, None), sizes[1]),
+    )
+    cx.propagate(failure)
+    return with_shapes(outputs, shapes if batch is None else [(batch.size, *s) for s in shapes])
+
+
+_cond = lowering("cond", contextual=True, vectorizes=False, batched=_choose)(_choose)
+
+
+def predicate(caller: str, value: Any) -> AnyTensor:
+    pred = tensor(caller, value)
+    if pred._dtype is not Bool:
+        raise DTypeError(
+            f"The condition of {caller} must be Bool (got {pred._dtype})",
+            "Compare it with something, as in x != 0.",
+        )
+    check_predicate(caller, pred._shape)
+    return pred
+
+
+@overload
+def cond(
+    pred: Operand[Bool],
+    if_true: Callable[[*Ts], Of[D]],
+    if_false: Callable[[*Ts], Of[D]],
+    /,
+    *operands: *Ts,
+) -> Of[D]: ...
+@overload
+def cond(
+    pred: Operand[Bool],
+    if_true: Callable[[*Ts], R],
+    if_false: Callable[[*Ts], R],
+    /,
+    *operands: *Ts,
+) -> R: ...
+def cond(pred: Any, if_true: Any, if_false: Any, /, *operands: *Ts) -> Any:
+    """`if_true(*operands)` if the scalar `pred` is true, else `if_false(*operands)`.
+
+    Both are traced, and must return trees of one structure. Only the one that is chosen runs.
+
+    >>> n, d = td.asarray(7), td.asarray(0)
+    >>> int(td.cond(d != 0, lambda: n // d, lambda: n))
+    7
+    """
+    pred = predicate("td.cond", pred)
+    need_function("td.cond", "if_true", if_true)
+    need_function("td.cond", "if_false", if_false)
+    given = Leaves("td.cond", "operands", operands)
+    with tracing("td.cond") as scope:
+        result = Leaves("td.cond", "result", if_true(*given.tree(given.tensors)))
+    first = hold(scope, (), result.tensors)
+    with tracing("td.cond") as scope:
+        others = result.matching(if_false(*given.tree(given.tensors)), "The branches of td.cond")
+    second = hold(scope, (), others)
+    specs = [
+        (branch_result(place, a._shape, b._shape), a._dtype)
+        for place, a, b in zip(result.places, result.tensors, others, strict=True)
+    ]
+    state.conditions += first.conditions + second.conditions
+    outputs = apply_many(
+        _cond,
+        (pred, *first.closure, *second.closure),
+        specs,
+        if_true=first.graph,
+        if_false=second.graph,
+        sizes=(first.sizes, second.sizes),
+        shapes=tuple(shape for shape, _ in specs),
+    )
+    return result.tree(outputs)

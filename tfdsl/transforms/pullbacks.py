@@ -1,0 +1,170 @@
+"""Pullbacks: `vjp` hands one out, and `custom_gradient` takes one in."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, Concatenate, ParamSpec, TypeVar, overload
+
+from tfdsl.core.build import apply_many, parameter, rebuild
+from tfdsl.core.dtypes import D, DType
+from tfdsl.core.graph import Graph
+from tfdsl.core.nodes import Batch, Context, lowering, scopes, tracing
+from tfdsl.core.tensor import AnyTensor, Of, Tensor
+from tfdsl.core.trees import replace_at
+from tfdsl.ops.selection import stop_gradient
+from tfdsl.shapes.errors import DTypeError
+from tfdsl.shapes.relations import take_conditions
+from tfdsl.shapes.state import state
+from tfdsl.transforms.bodies import Leaves, hold, need_function
+from tfdsl.transforms.grad import Watched, dense_gradient, is_differentiable
+from tfdsl.transforms.rules import check_cotangent
+
+P = ParamSpec("P")
+T = TypeVar("T")
+R = TypeVar("R")
+E = TypeVar("E", bound=DType)
+
+
+def _cotangents(caller: str, values: Leaves, tree: Any, what: str) -> list[AnyTensor]:
+    """The gradient that `tree` gives for each float leaf of `values`."""
+    found = []
+    gradients = values.counterparts(tree, what)
+    for place, value, gradient in zip(values.places, values.tensors, gradients, strict=True):
+        if is_differentiable(value):
+            subject = f'The gradient for "{place}" in {caller}'
+            if not isinstance(gradient, Tensor):
+                raise TypeError(f"{subject} must be a tensor (got {type(gradient).__name__})")
+            if gradient._dtype is not value._dtype:
+                raise DTypeError(f"{subject} must be {value._dtype} (got {gradient._dtype})")
+            check_cotangent(caller, place, value._shape, gradient._shape)
+            found.append(gradient)
+    return found
+
+
+# The first three widen a `Value` or `Build` tensor to `Kind`.
+@overload
+def vjp(f: Callable[[Of[D]], Of[E]], x: Of[D], /) -> tuple[Of[E], Callable[[Of[E]], Of[D]]]: ...  # type: ignore[overload-overlap]
+@overload
+def vjp(f: Callable[[Of[D]], R], x: Of[D], /) -> tuple[R, Callable[[R], Of[D]]]: ...  # type: ignore[overload-overlap]
+@overload
+def vjp(f: Callable[[T], Of[E]], x: T, /) -> tuple[Of[E], Callable[[Of[E]], T]]: ...  # type: ignore[overload-overlap]
+@overload
+def vjp(f: Callable[[T], R], x: T, /) -> tuple[R, Callable[[R], T]]: ...
+def vjp(f: Callable[[Any], Any], x: Any, /) -> tuple[Any, Callable[[Any], Any]]:
+    """`f(x)`, and a function from a gradient for that result to the gradient for `x`.
+
+    >>> y, pullback = td.vjp(lambda x: x * x, td.asarray([1.0, 2.0]))
+    >>> pullback(td.asarray([1.0, 10.0])).numpy()
+    array([ 2., 40.], dtype=float32)
+    """
+    caller = "td.vjp"
+    need_function(caller, "f", f)
+    watched, home = Watched(caller, x), list(scopes.open)
+    with tracing(caller):
+        result = Leaves(caller, "y", f(watched.tree))
+    ys = [y for y in result.tensors if is_differentiable(y)]
+
+    def pullback(gradient: Any, /) -> Any:
+        seeds = _cotangents(caller, result, gradient, f"The result of {caller} and its gradient")
+        if scopes.open == home:
+            return watched.gradient(ys, seeds)
+        # A loop's body cannot differentiate what is outside it, so it gets its own forward pass.
+        deferred, again = take_conditions(), Watched(caller, x)
+        copies = rebuild(ys, watched.leaves, again.leaves)
+        state.conditions += deferred
+        return again.gradient(copies, seeds)
+
+    return result.tree(result.tensors), pullback
+
+
+def _attach(
+    tf: Any,
+    *inputs: Any,
+    pullback: Graph,
+    sizes: Any,
+    results: int,
+    cx: Context,
+    batch: Batch | None = None,
+) -> list[Any]:
+    """Pass on the results. Their gradient goes to them, and through `pullback` to the argument."""
+    end = results + len(pullback.outputs)
+    tied, closure = inputs[:end] if batch is None else batch.spread(tf, inputs[:end]), inputs[end:]
+
+    def backward(*gradients: Any) -> list[Any]:
+        seeds = [dense_gradient(tf, y, g) for y, g in zip(tied, gradients, strict=False)]
+        if batch is None:
+            outputs, _ = cx.inline(pullback, [*seeds, *closure], sizes)
+        else:
+            inner = Batch(batch.size, [*[True] * results, *batch.mapped[end:]])
+            outputs, _ = cx.vectorize(pullback, [*seeds, *closure], sizes, inner)
+        return [*seeds, *outputs]
+
+    def forward(*values: Any) -> tuple[Sequence[Any], Any]:
+        return [tf.identity(y) for y in values[:results]], backward
+
+    return list(tf.custom_gradient(forward)(*tied))
+
+
+_custom = lowering("custom_gradient", contextual=True, vectorizes=False, batched=_attach)(_attach)
+
+
+def _with_pullback(f: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+    caller = "td.custom_gradient"
+    if not args:
+        raise TypeError(f"{caller} is for the first positional argument, but the call has none")
+    watched = Watched(caller, args[0])
+    with tracing(caller):
+        returned = f(watched.tree, *args[1:], **kwargs)
+    if not (isinstance(returned, tuple) and len(returned) == 2 and callable(returned[1])):
+        raise TypeError(
+            f"A function decorated with {caller} must return (result, pullback) "
+            f"(got {type(returned).__name__})"
+        )
+    result, argument = Leaves(caller, "y", returned[0]), Leaves(caller, "x", watched.tree)
+    places = [i for i, y in enumerate(result.tensors) if is_differentiable(y)]
+    ys = [result.tensors[i] for i in places]
+    if not ys or not watched.leaves:
+        return result.tree(result.tensors)
+    # Only the pullback may reach the argument. What it closes over stays differentiable.
+    cut = rebuild(ys, watched.leaves, [stop_gradient(x) for x in watched.leaves])
+    with tracing(caller) as scope:
+        seeds = [parameter(scope, y._shape, y._dtype) for y in ys]
+        gradient = returned[1](result.tree(replace_at(result.tensors, places, seeds)))
+        what = f"The first argument and what the pullback of {caller} returns"
+        body = hold(scope, seeds, _cotangents(caller, argument, gradient, what))
+    state.conditions += body.conditions
+    outputs = apply_many(
+        _custom,
+        (*cut, *watched.leaves, *body.closure),
+        [(y._shape, y._dtype) for y in ys],
+        pullback=body.graph,
+        sizes=body.sizes,
+        results=len(ys),
+    )
+    return result.tree(replace_at(result.tensors, places, outputs))
+
+
+def custom_gradient(
+    f: Callable[Concatenate[T, P], tuple[R, Callable[[R], T]]], /
+) -> Callable[Concatenate[T, P], R]:
+    """Give a function its own derivative for its first argument, which is any tree.
+
+    It returns `(result, pullback)`, as `vjp` does. Its other arguments keep their usual derivative.
+
+    >>> @td.custom_gradient
+    ... def rounded(x):
+    ...     return td.round(x), lambda gradient: gradient
+    >>> float(rounded(td.asarray(1.7))), float(td.grad(rounded)(td.asarray(1.7)))
+    (2.0, 1.0)
+    """
+    need_function("td.custom_gradient", "f", f)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return _with_pullback(f, args, kwargs)
+
+    # Not `wraps`: the annotation of the result describes the pair, and would be checked.
+    for name in set(functools.WRAPPER_ASSIGNMENTS) - {"__annotations__"}:
+        if hasattr(f, name):
+            setattr(call, name, getattr(f, name))
+    return call

@@ -1,0 +1,177 @@
+"""`scan`: a loop along axis 0 that carries one tree and stacks another."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar, overload
+
+from tfdsl.core.build import apply_many, parameter
+from tfdsl.core.dtypes import D, DType
+from tfdsl.core.graph import Graph
+from tfdsl.core.nodes import Batch, Context, lowering, tracing
+from tfdsl.core.tensor import Of
+from tfdsl.shapes.errors import ShapeError
+from tfdsl.shapes.relations import better, same, take_conditions
+from tfdsl.shapes.sizes import Dim
+from tfdsl.shapes.state import state
+from tfdsl.shapes.symbolic import as_size
+from tfdsl.transforms.bodies import Leaves, hold, need_function
+from tfdsl.transforms.rules import Mapped, mapped_size
+from tfdsl.transforms.stepping import stacking_loop, static_shape, unless_empty, with_shapes
+from tfdsl.transforms.while_loop import next_carry
+
+C = TypeVar("C")
+X = TypeVar("X")
+Y = TypeVar("Y")
+E = TypeVar("E", bound=DType)
+F = TypeVar("F", bound=DType)
+
+
+def _swap(tf: Any, x: Any) -> Any:
+    return tf.transpose(x, [1, 0, *range(2, x.shape.rank)])
+
+
+def _loop(
+    tf: Any,
+    *inputs: Any,
+    body: Graph,
+    sizes: Any,
+    counts: tuple[int, int],
+    length: Any,
+    results: Any,
+    reverse: bool,
+    cx: Context,
+    batch: Batch | None = None,
+) -> list[Any]:
+    first, last = counts[0], sum(counts)
+    init, xs, closure = list(inputs[:first]), inputs[first:last], inputs[last:]
+    leading: tuple[Any, ...] = (length,)
+    if batch is not None:
+        init, leading = batch.spread(tf, init), (length, batch.size)
+        pairs = zip(xs, batch.mapped[first:last], strict=True)
+        xs = tuple(_swap(tf, x) if mapped else x for x, mapped in pairs)
+
+    def step(carry: Sequence[Any], slices: Sequence[Any]) -> tuple[list[Any], Any]:
+        arguments = [*carry, *slices, *closure]
+        if batch is None:
+            return cx.inline(body, arguments, sizes)
+        inner = Batch(batch.size, [*[True] * first, *batch.mapped[first:]])
+        return cx.vectorize(body, arguments, sizes, inner)
+
+    specs = [tf.TensorSpec(static_shape((*leading[1:], *s)), dtype.name) for s, dtype in results]
+    outputs = unless_empty(
+        tf,
+        cx,
+        length,
+        lambda: stacking_loop(tf, cx, step, init, xs, length, specs, reverse=reverse),
+        lambda: [*init, *(tf.zeros([*leading, *shape], dtype.name) for shape, dtype in results)],
+    )
+    ys = with_shapes(outputs[first:], [(*leading, *shape) for shape, _ in results])
+    return [*outputs[:first], *(y if batch is None else _swap(tf, y) for y in ys)]
+
+
+_scan = lowering("scan", contextual=True, vectorizes=False, batched=_loop)(_loop)
+
+
+def _length(xs: Leaves, length: int | None) -> Dim:
+    given = None if length is None else as_size(length, "The length of td.scan")
+    if not xs.tensors:
+        if given is None:
+            raise TypeError("td.scan needs length= when xs holds no tensor")
+        return given
+    leaves = [Mapped(place, x._shape) for place, x in zip(xs.places, xs.tensors, strict=True)]
+    found = mapped_size("td.scan", leaves)
+    if given is not None and not same(given, found):
+        raise ShapeError(f"The length of td.scan must be that of xs, {found} (got {given})")
+    return found if given is None else better(found, given)
+
+
+# The first three widen a carry of `Value` or `Build` tensors to `Kind`.
+@overload
+def scan(
+    f: Callable[[Of[D], X], tuple[Of[D], Y]],
+    init: Of[D],
+    xs: X,
+    /,
+    *,
+    length: int | None = None,
+    reverse: bool = False,
+) -> tuple[Of[D], Y]: ...
+@overload
+def scan(
+    f: Callable[[tuple[Of[D], Of[E]], X], tuple[tuple[Of[D], Of[E]], Y]],
+    init: tuple[Of[D], Of[E]],
+    xs: X,
+    /,
+    *,
+    length: int | None = None,
+    reverse: bool = False,
+) -> tuple[tuple[Of[D], Of[E]], Y]: ...
+@overload
+def scan(
+    f: Callable[[tuple[Of[D], Of[E], Of[F]], X], tuple[tuple[Of[D], Of[E], Of[F]], Y]],
+    init: tuple[Of[D], Of[E], Of[F]],
+    xs: X,
+    /,
+    *,
+    length: int | None = None,
+    reverse: bool = False,
+) -> tuple[tuple[Of[D], Of[E], Of[F]], Y]: ...
+@overload
+def scan(
+    f: Callable[[C, X], tuple[C, Y]],
+    init: C,
+    xs: X,
+    /,
+    *,
+    length: int | None = None,
+    reverse: bool = False,
+) -> tuple[C, Y]: ...
+def scan(
+    f: Callable[[Any, Any], Any],
+    init: Any,
+    xs: Any,
+    /,
+    *,
+    length: int | None = None,
+    reverse: bool = False,
+) -> tuple[Any, Any]:
+    """Compute `carry, y = f(carry, x)` along axis 0 of `xs`. Returns the last carry and all `y`.
+
+    All three are trees. With `xs=None`, give `length`. With `reverse`, it starts from the end.
+
+    >>> total, sums = td.scan(lambda c, x: (c + x, c + x), td.asarray(0), td.arange(4))
+    >>> int(total), sums.numpy()
+    (6, array([0, 1, 3, 6], dtype=int32))
+    """
+    caller = "td.scan"
+    need_function(caller, "f", f)
+    carry, sliced = Leaves(caller, "carry", init), Leaves(caller, "xs", xs)
+    size = _length(sliced, length)
+    deferred = take_conditions()
+    with tracing(caller) as scope:
+        given = [parameter(scope, x._shape, x._dtype) for x in carry.tensors]
+        slices = [parameter(scope, x._shape[1:], x._dtype) for x in sliced.tensors]
+        result = f(carry.tree(given), sliced.tree(slices))
+        if not (isinstance(result, tuple) and len(result) == 2):
+            found = f"{len(result)} items" if isinstance(result, tuple) else type(result).__name__
+            raise TypeError(
+                f"The function given to {caller} must return (carry, y) (got {found}).\n"
+                "If there is nothing to collect, return (carry, None)."
+            )
+        after, ys = next_carry(caller, carry, result[0]), Leaves(caller, "y", result[1])
+    body = hold(scope, given + slices, after + ys.tensors)
+    results = tuple((y._shape, y._dtype) for y in ys.tensors)
+    state.conditions += [*deferred, *body.conditions]
+    outputs = apply_many(
+        _scan,
+        (*carry.tensors, *sliced.tensors, *body.closure),
+        [(x._shape, x._dtype) for x in given] + [((size, *s), dtype) for s, dtype in results],
+        body=body.graph,
+        sizes=body.sizes,
+        counts=(len(given), len(slices)),
+        length=size,
+        results=results,
+        reverse=bool(reverse),
+    )
+    return carry.tree(outputs[: len(given)]), ys.tree(outputs[len(given) :])

@@ -1,0 +1,88 @@
+"""The TensorFlow loop behind `scan`, and behind a `vmap` that must take its examples in turn."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tfdsl.core.nodes import Context
+
+
+def static_shape(shape: Any) -> list[int | None]:
+    return [size if isinstance(size, int) else None for size in shape]
+
+
+def with_shapes(tensors: Sequence[Any], shapes: Sequence[Any]) -> list[Any]:
+    """Tell TensorFlow what the rules have proved."""
+    for x, shape in zip(tensors, shapes, strict=True):
+        x.set_shape(static_shape(shape))
+    return list(tensors)
+
+
+def or_success(cx: Context, failure: Any) -> Any:
+    return cx.no_failure() if failure is None else failure
+
+
+def stacking_loop(
+    tf: Any,
+    cx: Context,
+    step: Callable[[Sequence[Any], Sequence[Any]], tuple[list[Any], Any]],
+    init: Sequence[Any],
+    xs: Sequence[Any],
+    length: Any,
+    specs: Sequence[Any],
+    *,
+    reverse: bool = False,
+) -> tuple[list[Any], Any]:
+    """Call `step(carry, slices)`, which gives the next carry then its results, and its failure.
+
+    Returns the last carry then the stacked results, and the first failure. `length` is not 0,
+    and `specs` has the dtype and shape of each result of one step.
+    """
+    shapes = [x.shape for x in init]
+    results = [tf.TensorArray(y.dtype, length, element_shape=y.shape) for y in specs]
+    can_fail = False
+    # The gradient of a slice is as large as the whole tensor, but that of a list's item is not.
+    sources = [tf.TensorArray(x.dtype, length, element_shape=x.shape[1:]).unstack(x) for x in xs]
+
+    def body(count: Any, failure: Any, carry: Any, results: Any) -> tuple[Any, ...]:
+        nonlocal can_fail
+        index = length - 1 - count if reverse else count
+        outputs, failed = step(carry, [source.read(index) for source in sources])
+        can_fail = failed is not None
+        pairs = zip(results, outputs[len(init) :], strict=True)
+        return (
+            count + 1,
+            failure if failed is None else cx.first_failure(failure, failed),
+            with_shapes(outputs[: len(init)], shapes),
+            [result.write(index, y) for result, y in pairs],
+        )
+
+    _, failure, carry, results = tf.while_loop(
+        lambda count, *rest: count < length,
+        body,
+        (tf.constant(0), cx.no_failure(), list(init), results),
+        maximum_iterations=length,
+    )
+    stacked = [result.stack() for result in results]
+    stacked = with_shapes(stacked, [(length, *y.shape[1:]) for y in stacked])
+    return [*carry, *stacked], failure if can_fail else None
+
+
+def unless_empty(
+    tf: Any,
+    cx: Context,
+    length: Any,
+    compute: Callable[[], tuple[list[Any], Any]],
+    empty: Callable[[], list[Any]],
+) -> list[Any]:
+    """The outputs of `compute`, whose loops and reshapes need an item, or else those of `empty`."""
+    if isinstance(length, int):
+        outputs, failure = compute() if length else (empty(), None)
+    else:
+
+        def some() -> list[Any]:
+            outputs, failure = compute()
+            return [*outputs, or_success(cx, failure)]
+
+        *outputs, failure = tf.cond(length > 0, some, lambda: [*empty(), cx.no_failure()])
+    cx.propagate(failure)
+    return outputs

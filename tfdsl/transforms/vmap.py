@@ -1,0 +1,118 @@
+"""`vmap`: turns a function of one example into a function of a batch."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
+
+from tfdsl.core.build import apply_many, parameter
+from tfdsl.core.graph import Graph
+from tfdsl.core.nodes import Batch, Context, lowering, tracing
+from tfdsl.ops.manipulation import moveaxis
+from tfdsl.shapes.relations import take_conditions
+from tfdsl.shapes.state import state
+from tfdsl.transforms.bodies import Leaves, hold, need_function
+from tfdsl.transforms.rules import Mapped, mapped_size
+from tfdsl.transforms.stepping import unless_empty, with_shapes
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+@lowering("vmap", contextual=True)
+def _vmap(
+    tf: Any,
+    *inputs: Any,
+    body: Graph,
+    sizes: Any,
+    mapped: int,
+    size: Any,
+    results: Any,
+    cx: Context,
+) -> list[Any]:
+    batch = Batch(size, [i < mapped for i in range(len(inputs))])
+    outputs = unless_empty(
+        tf,
+        cx,
+        size,
+        lambda: cx.vectorize(body, inputs, sizes, batch),
+        lambda: [tf.zeros(list(shape), dtype.name) for shape, dtype in results],
+    )
+    return with_shapes(outputs, [shape for shape, _ in results])
+
+
+def _argument_names(f: Callable[..., Any], count: int) -> list[str]:
+    try:
+        parameters = list(inspect.signature(f).parameters.values())
+    except (TypeError, ValueError):
+        parameters = []
+    names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    return [names[i] if i < len(names) else f"args[{i}]" for i in range(count)]
+
+
+def _map(f: Callable[..., Any], axes: tuple[Any, ...], args: Any, kwargs: dict[str, Any]) -> Any:
+    caller, names = "td.vmap", _argument_names(f, len(args))
+    trees = [Leaves(caller, name, arg) for name, arg in zip(names, args, strict=True)]
+    found = [
+        (x, Mapped(place, x._shape, axis))
+        for tree, axis in zip(trees, axes, strict=True)
+        if axis is not None
+        for place, x in zip(tree.places, tree.tensors, strict=True)
+    ]
+    if not found:
+        raise TypeError(f"{caller} needs a tensor to map over, among the positional arguments")
+    size = mapped_size(caller, [leaf for _, leaf in found])
+    deferred = take_conditions()
+    inputs = [moveaxis(x, leaf.axis, 0) if leaf.axis else x for x, leaf in found]
+    with tracing(caller) as scope:
+        given = [parameter(scope, x._shape[1:], x._dtype) for x in inputs]
+        left = iter(given)
+        example = [
+            tree.tree([x if axis is None else next(left) for x in tree.tensors])
+            for tree, axis in zip(trees, axes, strict=True)
+        ]
+        result = Leaves(caller, "result", f(*example, **kwargs))
+    body = hold(scope, given, result.tensors)
+    results = tuple(((size, *y._shape), y._dtype) for y in result.tensors)
+    state.conditions += [*deferred, *body.conditions]
+    outputs = apply_many(
+        _vmap,
+        (*inputs, *body.closure),
+        results,
+        body=body.graph,
+        sizes=body.sizes,
+        mapped=len(inputs),
+        size=size,
+        results=results,
+    )
+    return result.tree(outputs)
+
+
+def vmap(f: Callable[P, R], /, in_axes: int | tuple[int | None, ...] | None = 0) -> Callable[P, R]:
+    """Apply `f` to each slice of its arguments, and stack the results on axis 0.
+
+    `in_axes` is the axis to slice, or a tuple with one for each positional argument. An argument
+    whose axis is None, and any keyword argument, is shared by all the slices.
+
+    >>> td.vmap(td.matmul, in_axes=(None, 0))(td.ones((2, 3)), td.ones((5, 3))).shape
+    (5, 2)
+    """
+    need_function("td.vmap", "f", f)
+    for axis in in_axes if isinstance(in_axes, tuple) else (in_axes,):
+        if axis is not None and type(axis) is not int:
+            raise TypeError(
+                f"in_axes of td.vmap must be an int, None or a tuple of those (got {in_axes!r})"
+            )
+
+    def mapped(*args: P.args, **kwargs: P.kwargs) -> R:
+        axes = in_axes if isinstance(in_axes, tuple) else (in_axes,) * len(args)
+        if len(axes) != len(args):
+            raise TypeError(
+                "in_axes of td.vmap must have one item for each positional argument "
+                f"(got {len(axes)} for {len(args)})"
+            )
+        result: R = _map(f, axes, args, kwargs)
+        return result
+
+    return mapped

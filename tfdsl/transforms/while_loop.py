@@ -1,0 +1,145 @@
+"""`while_loop`: repeats a function for as long as the data says."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar, overload
+
+from tfdsl.core.build import apply_many, parameter
+from tfdsl.core.dtypes import Bool, D, DType
+from tfdsl.core.graph import Graph
+from tfdsl.core.nodes import Context, lowering, tracing
+from tfdsl.core.tensor import AnyTensor, Of, Operand
+from tfdsl.shapes.relations import take_conditions
+from tfdsl.shapes.state import state
+from tfdsl.shapes.symbolic import as_size
+from tfdsl.transforms.bodies import Leaves, hold, need_function
+from tfdsl.transforms.cond import predicate
+from tfdsl.transforms.rules import check_carry
+from tfdsl.transforms.stepping import or_success, with_shapes
+
+C = TypeVar("C")
+E = TypeVar("E", bound=DType)
+F = TypeVar("F", bound=DType)
+
+_UNBOUNDED = (
+    "XLA cannot compile the gradient of a while_loop that has no max_steps.\n"
+    'Pass max_steps=, or use backend="graph" or "auto".'
+)
+
+
+@lowering("while_loop", contextual=True, vectorizes=False)
+def _while_loop(
+    tf: Any, *inputs: Any, test: Graph, body: Graph, sizes: Any, max_steps: Any, cx: Context
+) -> list[Any]:
+    count, middle = len(body.outputs), len(test.arguments)
+    init, test_closure, body_closure = inputs[:count], inputs[count:middle], inputs[middle:]
+
+    def tested(carry: Sequence[Any], earlier: Any) -> tuple[Any, Any, list[Any]]:
+        (going,), failure = cx.inline(test, [*carry, *test_closure], sizes[0])
+        failure = cx.first_failure(or_success(cx, earlier), or_success(cx, failure))
+        # After a failure the carry is made up, and the loop might never end.
+        return going & tf.equal(failure[0], 0), failure, list(carry)
+
+    def step(going: Any, failure: Any, carry: list[Any]) -> tuple[Any, Any, list[Any]]:
+        carry, failure = cx.inline(body, [*carry, *body_closure], sizes[1])
+        return tested(with_shapes(carry, [x.shape for x in init]), failure)
+
+    _, failure, carry = tf.while_loop(
+        lambda going, *rest: going, step, tested(init, None), maximum_iterations=max_steps
+    )
+    cx.propagate(failure)
+    if not cx.xla or max_steps is not None:
+        return list(carry)
+
+    def refuse(gradient: Any) -> Any:
+        raise cx.refusal(_UNBOUNDED)
+
+    guard = tf.custom_gradient(lambda x: (tf.identity(x), refuse))
+    return [guard(x) if x.dtype.is_floating or x.dtype.is_complex else x for x in carry]
+
+
+def next_carry(caller: str, carry: Leaves, tree: Any) -> list[AnyTensor]:
+    """The tensors of what a loop's body returned, which must be like those that it was given."""
+    after = carry.matching(tree, f"The carries before and after a step of {caller}")
+    for place, a, b in zip(carry.places, carry.tensors, after, strict=True):
+        check_carry(caller, place, a._shape, b._shape)
+    return after
+
+
+# The first three widen a carry of `Value` or `Build` tensors to `Kind`.
+@overload
+def while_loop(
+    cond: Callable[[Of[D]], Operand[Bool]],
+    body: Callable[[Of[D]], Of[D]],
+    init: Of[D],
+    /,
+    *,
+    max_steps: int | None = None,
+) -> Of[D]: ...
+@overload
+def while_loop(
+    cond: Callable[[tuple[Of[D], Of[E]]], Operand[Bool]],
+    body: Callable[[tuple[Of[D], Of[E]]], tuple[Of[D], Of[E]]],
+    init: tuple[Of[D], Of[E]],
+    /,
+    *,
+    max_steps: int | None = None,
+) -> tuple[Of[D], Of[E]]: ...
+@overload
+def while_loop(
+    cond: Callable[[tuple[Of[D], Of[E], Of[F]]], Operand[Bool]],
+    body: Callable[[tuple[Of[D], Of[E], Of[F]]], tuple[Of[D], Of[E], Of[F]]],
+    init: tuple[Of[D], Of[E], Of[F]],
+    /,
+    *,
+    max_steps: int | None = None,
+) -> tuple[Of[D], Of[E], Of[F]]: ...
+@overload
+def while_loop(
+    cond: Callable[[C], Operand[Bool]],
+    body: Callable[[C], C],
+    init: C,
+    /,
+    *,
+    max_steps: int | None = None,
+) -> C: ...
+def while_loop(
+    cond: Callable[[Any], Any],
+    body: Callable[[Any], Any],
+    init: Any,
+    /,
+    *,
+    max_steps: int | None = None,
+) -> Any:
+    """Replace the tree `init` with `body` of it while `cond` of it is true, or for `max_steps`.
+
+    >>> int(td.while_loop(lambda n: n < 100, lambda n: n * 2, td.asarray(1)))
+    128
+    """
+    caller = "td.while_loop"
+    need_function(caller, "cond", cond)
+    need_function(caller, "body", body)
+    limit = None if max_steps is None else as_size(max_steps, f"max_steps of {caller}")
+    deferred = take_conditions()
+    carry = Leaves(caller, "carry", init)
+    with tracing(caller) as scope:
+        given = [parameter(scope, x._shape, x._dtype) for x in carry.tensors]
+        after = next_carry(caller, carry, body(carry.tree(given)))
+    deferred += take_conditions()
+    step = hold(scope, given, after)
+    with tracing(caller) as scope:
+        given = [parameter(scope, x._shape, x._dtype) for x in carry.tensors]
+        going = predicate(caller, cond(carry.tree(given)))
+    test = hold(scope, given, [going])
+    state.conditions += [*deferred, *test.conditions, *step.conditions]
+    outputs = apply_many(
+        _while_loop,
+        (*carry.tensors, *test.closure, *step.closure),
+        [(x._shape, x._dtype) for x in carry.tensors],
+        test=test.graph,
+        body=step.graph,
+        sizes=(test.sizes, step.sizes),
+        max_steps=limit,
+    )
+    return carry.tree(outputs)
