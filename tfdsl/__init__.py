@@ -1,6 +1,6 @@
 """A typed functional language for TensorFlow, with shapes that mypy proves."""
 
-from tfdsl import nn, optim, random, tree
+from tfdsl import fft, linalg, nn, optim, random, tree
 from tfdsl.core.dtypes import (
     BFloat16,
     Bool,
@@ -50,11 +50,9 @@ from tfdsl.ops.arithmetic import (
 )
 from tfdsl.ops.conversion import astype
 from tfdsl.ops.creation import (
-    arange,
     eye,
     full,
     full_like,
-    linspace,
     ones,
     ones_like,
     tril,
@@ -62,9 +60,11 @@ from tfdsl.ops.creation import (
     zeros,
     zeros_like,
 )
+from tfdsl.ops.cumulative import cumulative_prod, cumulative_sum, diff
 from tfdsl.ops.einsum import einsum
 from tfdsl.ops.extending import pad, repeat, tile
 from tfdsl.ops.gathering import nonzero, one_hot, take, take_along_axis
+from tfdsl.ops.grids import broadcast_arrays, meshgrid
 from tfdsl.ops.inputs import asarray, ensure_shape, placeholder
 from tfdsl.ops.joining import concat, split, stack, unstack
 from tfdsl.ops.logic import (
@@ -111,7 +111,8 @@ from tfdsl.ops.parts import (
     signbit,
     trunc,
 )
-from tfdsl.ops.products import matmul
+from tfdsl.ops.products import matmul, tensordot, vecdot
+from tfdsl.ops.ranges import arange, linspace
 from tfdsl.ops.rearranging import rearrange
 from tfdsl.ops.reductions import (
     all,
@@ -232,6 +233,7 @@ __all__ = [
     "bitwise_or",
     "bitwise_right_shift",
     "bitwise_xor",
+    "broadcast_arrays",
     "broadcast_to",
     "ceil",
     "check",
@@ -243,6 +245,9 @@ __all__ = [
     "cos",
     "cosh",
     "count_nonzero",
+    "cumulative_prod",
+    "cumulative_sum",
+    "diff",
     "dims",
     "divide",
     "dynamic_slice",
@@ -255,6 +260,7 @@ __all__ = [
     "expm1",
     "eye",
     "feed",
+    "fft",
     "flip",
     "floor",
     "floor_divide",
@@ -270,6 +276,7 @@ __all__ = [
     "isnan",
     "less",
     "less_equal",
+    "linalg",
     "linspace",
     "log",
     "log1p",
@@ -286,6 +293,7 @@ __all__ = [
     "max",
     "maximum",
     "mean",
+    "meshgrid",
     "min",
     "minimum",
     "moveaxis",
@@ -339,6 +347,7 @@ __all__ = [
     "take_along_axis",
     "tan",
     "tanh",
+    "tensordot",
     "tile",
     "top_k",
     "tree",
@@ -347,6 +356,7 @@ __all__ = [
     "trunc",
     "unstack",
     "var",
+    "vecdot",
     "where",
     "zeros",
     "zeros_like",

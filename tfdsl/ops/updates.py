@@ -10,7 +10,6 @@ from tfdsl.core.build import apply, operands
 from tfdsl.core.dtypes import D, DType, Family, Numeric, NumericT, Real, RealT
 from tfdsl.core.nodes import Op
 from tfdsl.core.tensor import AnyTensor, Built, Index, Of, Operand
-from tfdsl.ops.creation import arange
 from tfdsl.ops.indexing import (
     WHOLE,
     Selection,
@@ -22,6 +21,7 @@ from tfdsl.ops.indexing import (
 )
 from tfdsl.ops.kernels import gather, merge_axes, other_axes, permute, shape_vector, sizes_of
 from tfdsl.ops.manipulation import with_shape
+from tfdsl.ops.ranges import arange
 from tfdsl.ops.segments import REDUCERS
 from tfdsl.shapes.broadcasting import check_broadcasts_to
 from tfdsl.shapes.sizes import product

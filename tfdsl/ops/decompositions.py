@@ -1,0 +1,183 @@
+"""Matrix decompositions. The sign of each vector is fixed, so that the backends agree on it."""
+
+from __future__ import annotations
+
+from typing import Any, Generic, Literal, NamedTuple, overload
+
+from tfdsl.core.build import apply, apply_many
+from tfdsl.core.dtypes import Complex64, Complex128, D, Float32, Float64, FloatingT, InexactT
+from tfdsl.core.nodes import lowering
+from tfdsl.core.tensor import Built, Of
+from tfdsl.ops.elementwise import real_dtype
+from tfdsl.ops.kernels import in_float32, size_of
+from tfdsl.ops.matrices import R, matrices, smaller
+
+
+def _unit(tf: Any, x: Any, size: Any) -> Any:
+    """The sign of each of `x`, with 1 for zero, made up to `size` on the last axis with ones."""
+    signs = tf.stop_gradient(tf.where(tf.equal(x, 0), tf.ones_like(x), tf.sign(x)))
+    ones = tf.ones(tf.concat([tf.shape(x)[:-1], [size]], 0), x.dtype)
+    return tf.concat([signs, ones], -1)[..., :size]
+
+
+def _column_signs(tf: Any, vectors: Any) -> Any:
+    """The sign of the first large element of each column. The largest may tie, and then flicker."""
+    sizes = tf.abs(vectors)
+    large = sizes > 0.6 * tf.reduce_max(sizes, -2, keepdims=True)
+    first = large & tf.equal(tf.cumsum(tf.cast(large, tf.int32), -2), 1)
+    leaders = tf.reduce_sum(tf.where(first, vectors, tf.zeros_like(vectors)), -2)
+    return _unit(tf, leaders, size_of(tf, vectors, -1))
+
+
+@lowering("cholesky")
+@in_float32
+def _cholesky(tf: Any, x: Any, *, upper: bool) -> Any:
+    if upper:
+        return tf.linalg.adjoint(tf.linalg.cholesky(tf.linalg.adjoint(x)))
+    return tf.linalg.cholesky(x)
+
+
+def cholesky(x: Of[InexactT], /, *, upper: bool = False) -> Built[InexactT]:
+    """The lower triangular `L` for which `L @ conj(L.mT)` is `x`, or with `upper` that adjoint.
+
+    If `x` is not positive definite, the result holds NaN.
+
+    >>> td.linalg.cholesky(td.asarray([[4.0, 2.0], [2.0, 2.0]])).numpy()
+    array([[2., 0.],
+           [1., 1.]], dtype=float32)
+    """
+    x = matrices("cholesky", x, square=True)
+    return apply(_cholesky, (x,), x._shape, x._dtype, upper=bool(upper))
+
+
+class QRResult(NamedTuple, Generic[D]):
+    Q: Of[D]
+    R: Of[D]
+
+
+@lowering("qr")
+@in_float32
+def _qr(tf: Any, x: Any, *, complete: bool) -> Any:
+    q, r = tf.linalg.qr(x, full_matrices=complete)
+    signs = _unit(tf, tf.linalg.diag_part(r), size_of(tf, r, -2))
+    return [q * signs[..., None, :], r * tf.math.conj(signs)[..., None]]
+
+
+def qr(
+    x: Of[InexactT], /, *, mode: Literal["reduced", "complete"] = "reduced"
+) -> QRResult[InexactT]:
+    """`Q` with orthonormal columns and an upper triangular `R`, whose diagonal is not negative.
+
+    >>> [part.shape for part in td.linalg.qr(td.ones((5, 3)))]
+    [(5, 3), (3, 3)]
+    """
+    if mode not in ("reduced", "complete"):
+        raise ValueError(f'The mode of qr must be "reduced" or "complete" (got {mode!r})')
+    x = matrices("qr", x)
+    *batch, m, n = x._shape
+    k = m if mode == "complete" else smaller(m, n)
+    results = [((*batch, m, k), x._dtype), ((*batch, k, n), x._dtype)]
+    return QRResult(*apply_many(_qr, (x,), results, complete=mode == "complete"))
+
+
+class EighResult(NamedTuple, Generic[R, D]):
+    eigenvalues: Of[R]
+    eigenvectors: Of[D]
+
+
+@lowering("eigh")
+@in_float32
+def _eigh(tf: Any, x: Any) -> Any:
+    values, vectors = tf.linalg.eigh(x)
+    return [tf.math.real(values), vectors * tf.math.conj(_column_signs(tf, vectors))[..., None, :]]
+
+
+@overload
+def eigh(x: Of[FloatingT], /) -> EighResult[FloatingT, FloatingT]: ...
+@overload
+def eigh(x: Of[Complex64], /) -> EighResult[Float32, Complex64]: ...
+@overload
+def eigh(x: Of[Complex128], /) -> EighResult[Float64, Complex128]: ...
+def eigh(x: Of[Any], /) -> EighResult[Any, Any]:
+    """The eigenvalues of a Hermitian matrix, least first, and its eigenvectors as columns.
+
+    >>> td.linalg.eigh(td.asarray([[2.0, 1.0], [1.0, 2.0]])).eigenvalues.numpy().round(4)
+    array([1., 3.], dtype=float32)
+    """
+    x = matrices("eigh", x, square=True)
+    results = ((x._shape[:-1], real_dtype(x._dtype)), (x._shape, x._dtype))
+    return EighResult(*apply_many(_eigh, (x,), results))
+
+
+@lowering("eigvalsh")
+@in_float32
+def _eigvalsh(tf: Any, x: Any) -> Any:
+    return tf.math.real(tf.linalg.eigvalsh(x))
+
+
+@overload
+def eigvalsh(x: Of[FloatingT], /) -> Built[FloatingT]: ...
+@overload
+def eigvalsh(x: Of[Complex64], /) -> Built[Float32]: ...
+@overload
+def eigvalsh(x: Of[Complex128], /) -> Built[Float64]: ...
+def eigvalsh(x: Of[Any], /) -> Built[Any]:
+    """The eigenvalues of a Hermitian matrix, least first."""
+    x = matrices("eigvalsh", x, square=True)
+    return apply(_eigvalsh, (x,), x._shape[:-1], real_dtype(x._dtype))
+
+
+class SVDResult(NamedTuple, Generic[D, R]):
+    U: Of[D]
+    S: Of[R]
+    Vh: Of[D]
+
+
+@lowering("svd")
+@in_float32
+def _svd(tf: Any, x: Any, *, full: bool) -> Any:
+    s, u, v = tf.linalg.svd(x, full_matrices=full)
+    signs = tf.math.conj(_column_signs(tf, u))
+    u, v = (m * _unit(tf, signs, size_of(tf, m, -1))[..., None, :] for m in (u, v))
+    return [u, s, tf.linalg.adjoint(v)]
+
+
+@overload
+def svd(x: Of[FloatingT], /, *, full_matrices: bool = True) -> SVDResult[FloatingT, FloatingT]: ...
+@overload
+def svd(x: Of[Complex64], /, *, full_matrices: bool = True) -> SVDResult[Complex64, Float32]: ...
+@overload
+def svd(x: Of[Complex128], /, *, full_matrices: bool = True) -> SVDResult[Complex128, Float64]: ...
+def svd(x: Of[Any], /, *, full_matrices: bool = True) -> SVDResult[Any, Any]:
+    """The singular values `S`, greatest first, and their vectors. Full `U` and `Vh` are square.
+
+    >>> [part.shape for part in td.linalg.svd(td.ones((5, 3)), full_matrices=False)]
+    [(5, 3), (3,), (3, 3)]
+    """
+    x = matrices("svd", x)
+    *batch, m, n = x._shape
+    k = smaller(m, n)
+    results = (
+        ((*batch, m, m if full_matrices else k), x._dtype),
+        ((*batch, k), real_dtype(x._dtype)),
+        ((*batch, n if full_matrices else k, n), x._dtype),
+    )
+    return SVDResult(*apply_many(_svd, (x,), results, full=bool(full_matrices)))
+
+
+@lowering("svdvals")
+@in_float32
+def _svdvals(tf: Any, x: Any) -> Any:
+    return tf.linalg.svd(x, compute_uv=False)
+
+
+@overload
+def svdvals(x: Of[FloatingT], /) -> Built[FloatingT]: ...
+@overload
+def svdvals(x: Of[Complex64], /) -> Built[Float32]: ...
+@overload
+def svdvals(x: Of[Complex128], /) -> Built[Float64]: ...
+def svdvals(x: Of[Any], /) -> Built[Any]:
+    """The singular values, greatest first."""
+    x = matrices("svdvals", x)
+    return apply(_svdvals, (x,), (*x._shape[:-2], smaller(*x._shape[-2:])), real_dtype(x._dtype))

@@ -1,0 +1,59 @@
+"""Stretching several tensors to one shape."""
+
+from __future__ import annotations
+
+from typing import Any, Literal, TypeVar, overload
+
+from tfdsl.core.build import tensor
+from tfdsl.core.dtypes import D, DType
+from tfdsl.core.tensor import Built, Of
+from tfdsl.ops.manipulation import broadcast_to, with_shape
+from tfdsl.shapes.axes import replace_axis
+from tfdsl.shapes.broadcasting import broadcast
+from tfdsl.shapes.errors import ShapeError
+from tfdsl.shapes.symbolic import public_shape
+from tfdsl.shapes.text import show_all
+
+E = TypeVar("E", bound=DType)
+
+
+@overload
+def broadcast_arrays(x1: Of[D], x2: Of[E], /) -> tuple[Built[D], Built[E]]: ...
+@overload
+def broadcast_arrays(*arrays: Of[D]) -> tuple[Built[D], ...]: ...
+@overload
+def broadcast_arrays(*arrays: Of[Any]) -> tuple[Built[Any], ...]: ...
+def broadcast_arrays(*arrays: Of[Any]) -> tuple[Built[Any], ...]:
+    """Each tensor, in the shape that an elementwise op on them all would have.
+
+    >>> [x.shape for x in td.broadcast_arrays(td.ones((2, 1)), td.ones((1, 3)))]
+    [(2, 3), (2, 3)]
+    """
+    inputs = [tensor("broadcast_arrays", x) for x in arrays]
+    shapes = sorted((x._shape for x in inputs), key=len, reverse=True)
+    shape = public_shape(broadcast("broadcast", *shapes or [()]))
+    return tuple(broadcast_to(x, shape) for x in inputs)
+
+
+def meshgrid(*arrays: Of[D], indexing: Literal["xy", "ij"] = "xy") -> tuple[Built[D], ...]:
+    """Each vector stretched over a grid that has an axis for each. "xy" swaps the first two axes.
+
+    >>> [x.shape for x in td.meshgrid(td.arange(2), td.arange(3), indexing="ij")]
+    [(2, 3), (2, 3)]
+    """
+    if indexing not in ("xy", "ij"):
+        raise ValueError(f'The indexing of meshgrid must be "xy" or "ij" (got {indexing!r})')
+    inputs = [tensor("meshgrid", x) for x in arrays]
+    if any(len(x._shape) != 1 for x in inputs):
+        raise ShapeError(
+            f"Cannot apply meshgrid to {show_all(x._shape for x in inputs)}: "
+            "each needs exactly 1 axis"
+        )
+    axes = list(range(len(inputs)))
+    if indexing == "xy":
+        axes[:2] = reversed(axes[:2])
+    shape = public_shape(tuple(inputs[axis]._shape[0] for axis in axes))
+    return tuple(
+        broadcast_to(with_shape(x, replace_axis((1,) * len(axes), axis, x._shape)), shape)
+        for x, axis in zip(inputs, axes, strict=True)
+    )

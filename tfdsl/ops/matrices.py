@@ -1,0 +1,205 @@
+"""Diagonals, determinants and inverses. Axes before the last two are batch axes."""
+
+from __future__ import annotations
+
+from typing import Any, Generic, NamedTuple, TypeVar, overload
+
+from tfdsl.core.build import apply, apply_many, data_dependent_size, operands, tensor
+from tfdsl.core.dtypes import (
+    AnyDType,
+    Bool,
+    Complex64,
+    Complex128,
+    D,
+    DType,
+    Family,
+    Float32,
+    Float64,
+    FloatingT,
+    Inexact,
+    InexactT,
+    Numeric,
+    NumericT,
+)
+from tfdsl.core.nodes import lowering
+from tfdsl.core.tensor import AnyTensor, Built, Of
+from tfdsl.ops import reductions
+from tfdsl.ops.conversion import astype
+from tfdsl.ops.creation import eye
+from tfdsl.ops.elementwise import real_dtype
+from tfdsl.ops.indexing import getitem
+from tfdsl.ops.kernels import in_float32, merge_axes, shape_vector, size_of
+from tfdsl.ops.manipulation import broadcast_to
+from tfdsl.ops.products import matmul
+from tfdsl.ops.slicing import is_negative
+from tfdsl.shapes.axes import need_rank
+from tfdsl.shapes.broadcasting import broadcast_pair
+from tfdsl.shapes.errors import ShapeError
+from tfdsl.shapes.relations import decide, has_value, same, sign_of, value_of
+from tfdsl.shapes.sizes import Dim
+from tfdsl.shapes.symbolic import as_dim, public_shape
+from tfdsl.shapes.text import show
+
+R = TypeVar("R", bound=DType)
+
+
+def matrices(op: str, x: Any, family: Family = Inexact, *, square: bool = False) -> AnyTensor:
+    stack = tensor(op, x, family)
+    need_rank(op, stack._shape, 2)
+    if square and not same(*stack._shape[-2:]):
+        raise ShapeError(f"Cannot apply {op} to {show(stack._shape)}: the matrix must be square")
+    return stack
+
+
+@lowering("size")
+def _shorter(tf: Any, *, sizes: Any) -> Any:
+    return tf.zeros([tf.minimum(*sizes)], tf.bool)
+
+
+def smaller(a: Dim, b: Dim) -> Dim:
+    """The lesser of two sizes. No arithmetic on names can say which, so it may have to wait."""
+    if sign := sign_of(b - a):
+        return a if sign > 0 else b
+    if has_value(b - a):
+        return a if decide(b - a, exact=False) else b
+    found = data_dependent_size()
+    found.source = (apply(_shorter, (), (found.size,), Bool, sizes=(a, b)), 0)
+    return found.size
+
+
+@lowering("diagonal")
+def _diagonal(tf: Any, x: Any) -> Any:
+    rank, rows, columns = x.shape.rank, size_of(tf, x, -2), size_of(tf, x, -1)
+    flat = merge_axes(tf, x, *([axis] for axis in range(rank - 2)), (rank - 2, rank - 1))
+    return tf.gather(flat, tf.range(tf.minimum(rows, columns)) * (columns + 1), axis=rank - 2)
+
+
+def _diagonals(op: str, x: Any, offset: int, family: Family) -> Built[Any]:
+    x, k = matrices(op, x, family), as_dim(offset, f"The offset of {op}")
+    if k != 0:
+        rows, columns = (-k, 0) if is_negative(k) else (0, k)
+        x = getitem(x, (..., slice(rows, None), slice(columns, None)))
+    return apply(_diagonal, (x,), (*x._shape[:-2], smaller(*x._shape[-2:])), x._dtype)
+
+
+def diagonal(x: Of[D], /, *, offset: int = 0) -> Built[D]:
+    """Diagonal `offset` of each matrix, counted upwards from the main one.
+
+    >>> td.linalg.diagonal(td.asarray([[1, 2], [3, 4]])).numpy()
+    array([1, 4], dtype=int32)
+    """
+    return _diagonals("diagonal", x, offset, DType)
+
+
+@overload
+def trace(x: Of[NumericT], /, *, offset: int = 0) -> Built[NumericT]: ...
+@overload
+def trace(x: Of[Any], /, *, offset: int = 0, dtype: type[NumericT]) -> Built[NumericT]: ...
+def trace(x: Of[Any], /, *, offset: int = 0, dtype: AnyDType | None = None) -> Built[Any]:
+    """The sum of each matrix's `diagonal`. With `dtype`, `x` is converted first."""
+    x = x if dtype is None else astype(x, dtype)
+    return reductions.sum(_diagonals("trace", x, offset, Numeric), axis=-1)
+
+
+@lowering("det")
+@in_float32
+def _det(tf: Any, x: Any) -> Any:
+    return tf.linalg.det(x)
+
+
+def det(x: Of[InexactT], /) -> Built[InexactT]:
+    """The determinant.
+
+    >>> round(float(td.linalg.det(td.asarray([[1.0, 2.0], [3.0, 4.0]]))), 4)
+    -2.0
+    """
+    x = matrices("det", x, square=True)
+    return apply(_det, (x,), x._shape[:-2], x._dtype)
+
+
+class SlogdetResult(NamedTuple, Generic[D, R]):
+    sign: Of[D]
+    logabsdet: Of[R]
+
+
+@lowering("slogdet")
+@in_float32
+def _slogdet(tf: Any, x: Any) -> Any:
+    sign, logarithm = tf.linalg.slogdet(x)
+    return [sign, tf.math.real(logarithm)]
+
+
+@overload
+def slogdet(x: Of[FloatingT], /) -> SlogdetResult[FloatingT, FloatingT]: ...
+@overload
+def slogdet(x: Of[Complex64], /) -> SlogdetResult[Complex64, Float32]: ...
+@overload
+def slogdet(x: Of[Complex128], /) -> SlogdetResult[Complex128, Float64]: ...
+def slogdet(x: Of[Any], /) -> SlogdetResult[Any, Any]:
+    """The sign of the determinant and the logarithm of its size, which does not overflow."""
+    x = matrices("slogdet", x, square=True)
+    results = [(x._shape[:-2], dtype) for dtype in (x._dtype, real_dtype(x._dtype))]
+    return SlogdetResult(*apply_many(_slogdet, (x,), results))
+
+
+@lowering("inv")
+@in_float32
+def _inv(tf: Any, x: Any) -> Any:
+    return tf.linalg.inv(x)
+
+
+def inv(x: Of[InexactT], /) -> Built[InexactT]:
+    """The inverse. To multiply by it, `solve` is quicker and more accurate."""
+    x = matrices("inv", x, square=True)
+    return apply(_inv, (x,), x._shape, x._dtype)
+
+
+@lowering("solve")
+@in_float32
+def _solve(tf: Any, a: Any, b: Any, *, batch: Any) -> Any:
+    vector = b.shape.rank == 1
+    a, b = (
+        tf.broadcast_to(m, shape_vector(tf, [*batch, size_of(tf, m, -2), size_of(tf, m, -1)]))
+        for m in (a, b[:, None] if vector else b)
+    )
+    return tf.linalg.solve(a, b)[..., 0] if vector else tf.linalg.solve(a, b)
+
+
+def solve(x1: Of[InexactT], x2: Of[InexactT], /) -> Built[InexactT]:
+    """The `y` for which `x1 @ y` is `x2`, which is one vector or else matrices.
+
+    >>> td.linalg.solve(td.asarray([[2.0, 0.0], [0.0, 4.0]]), td.ones(2)).numpy()
+    array([0.5 , 0.25], dtype=float32)
+    """
+    x1, x2 = operands("solve", (x1, x2), Inexact)
+    a, b = matrices("solve", x1, square=True)._shape, x2._shape
+    need_rank("solve", b, 1)
+    doing = f"Cannot solve {show(a)} for {show(b)}"
+    if not same(a[-1], b[-2:][0]):
+        raise ShapeError(
+            f"{doing}: the sizes {a[-1]} and {b[-2:][0]} differ",
+            "For a batch of vectors, index it with [..., None]." if a[-1] == b[-1] else None,
+        )
+    try:
+        batch = broadcast_pair(a[:-2], b[:-2])
+    except ShapeError as cause:
+        raise ShapeError(
+            f"{doing}: the batch axes {show(a[:-2])} and {show(b[:-2])} differ", cause.hint
+        ) from None
+    return apply(_solve, (x1, x2), (*batch, *b[-2:]), x1._dtype, batch=batch)
+
+
+def matrix_power(x: Of[NumericT], n: int, /) -> Built[NumericT]:
+    """`x @ x @ ...`, with `n` factors. A negative `n` multiplies the inverse."""
+    exponent = value_of(as_dim(n, "The n of matrix_power"))
+    x = matrices("matrix_power", x, Inexact if exponent < 0 else Numeric, square=True)
+    shape = public_shape(x._shape)
+    if exponent == 0:
+        return broadcast_to(eye(*shape[-2:], dtype=x._dtype), shape)
+    base: AnyTensor = x
+    result = base = inv(base) if exponent < 0 else +base
+    for bit in f"{abs(exponent):b}"[1:]:
+        result = matmul(result, result)
+        if bit == "1":
+            result = matmul(result, base)
+    return result

@@ -1,0 +1,101 @@
+"""The norms of vectors and matrices."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, Literal, TypeAlias, overload
+
+from tfdsl.core.build import apply, tensor
+from tfdsl.core.dtypes import Complex64, Complex128, Float32, Float64, FloatingT, Inexact
+from tfdsl.core.nodes import lowering
+from tfdsl.core.tensor import Built, Of
+from tfdsl.ops import reductions
+from tfdsl.ops.decompositions import svdvals
+from tfdsl.ops.elementwise import real_dtype
+from tfdsl.ops.kernels import constant_like, in_float32
+from tfdsl.ops.manipulation import expand_dims
+from tfdsl.ops.matrices import matrices
+from tfdsl.shapes.axes import Axes, many_axes
+
+MatrixOrder: TypeAlias = float | Literal["fro", "nuc"]
+
+
+@lowering("vector_norm")
+@in_float32
+def _vector_norm(tf: Any, x: Any, *, order: float, **how: Any) -> Any:
+    x = tf.abs(x)
+    if order == 0:
+        return tf.reduce_sum(tf.cast(tf.not_equal(x, 0), x.dtype), **how)
+    if order == 1:
+        return tf.reduce_sum(x, **how)
+    if math.isinf(order):
+        return tf.maximum(tf.reduce_max(x, **how), 0) if order > 0 else tf.reduce_min(x, **how)
+    powers = tf.square(x) if order == 2 else x ** constant_like(tf, x, order)
+    total = tf.reduce_sum(powers, **how)
+    # A root has an infinite slope at zero, which would make the zero vector's gradient NaN.
+    zero = tf.equal(total, 0) & (order > 0)
+    safe = tf.where(zero, tf.ones_like(total), total)
+    root = tf.sqrt(safe) if order == 2 else safe ** constant_like(tf, x, 1 / order)
+    return tf.where(zero, tf.zeros_like(total), root)
+
+
+@overload
+def vector_norm(
+    x: Of[FloatingT], /, *, axis: Axes = None, keepdims: bool = False, ord: float = 2
+) -> Built[FloatingT]: ...
+@overload
+def vector_norm(
+    x: Of[Complex64], /, *, axis: Axes = None, keepdims: bool = False, ord: float = 2
+) -> Built[Float32]: ...
+@overload
+def vector_norm(
+    x: Of[Complex128], /, *, axis: Axes = None, keepdims: bool = False, ord: float = 2
+) -> Built[Float64]: ...
+def vector_norm(
+    x: Of[Any], /, *, axis: Axes = None, keepdims: bool = False, ord: float = 2
+) -> Built[Any]:
+    """`sum(abs(x) ** ord) ** (1 / ord)` over `axis`. The gradient at the zero vector is zero.
+
+    >>> float(td.linalg.vector_norm(td.asarray([3.0, 4.0])))
+    5.0
+    """
+    x = tensor("vector_norm", x, Inexact)
+    if isinstance(ord, str) or math.isnan(ord):
+        raise ValueError(f"The ord of vector_norm must be a number (got {ord!r})")
+    axes = many_axes("vector_norm", x._shape, axis)
+    if ord == -math.inf:
+        reductions.need_elements("vector_norm", x._shape, axes)
+    shape = reductions.reduced_shape(x._shape, axes, keepdims)
+    how = {"order": float(ord), "axis": axes, "keepdims": bool(keepdims)}
+    return apply(_vector_norm, (x,), shape, real_dtype(x._dtype), **how)
+
+
+@overload
+def matrix_norm(
+    x: Of[FloatingT], /, *, keepdims: bool = False, ord: MatrixOrder = "fro"
+) -> Built[FloatingT]: ...
+@overload
+def matrix_norm(
+    x: Of[Complex64], /, *, keepdims: bool = False, ord: MatrixOrder = "fro"
+) -> Built[Float32]: ...
+@overload
+def matrix_norm(
+    x: Of[Complex128], /, *, keepdims: bool = False, ord: MatrixOrder = "fro"
+) -> Built[Float64]: ...
+def matrix_norm(x: Of[Any], /, *, keepdims: bool = False, ord: MatrixOrder = "fro") -> Built[Any]:
+    """The norm of each matrix. `ord` is "fro", "nuc", or 1, 2 or inf of either sign."""
+    x = matrices("matrix_norm", x)
+    if ord == "fro":
+        return vector_norm(x, axis=(-2, -1), keepdims=keepdims)
+    if ord == "nuc":
+        norm = vector_norm(svdvals(x), axis=-1, ord=1)
+    elif ord in (1, -1, 2, -2, math.inf, -math.inf):
+        axis = -2 if abs(ord) == 1 else -1
+        lengths = svdvals(x) if abs(ord) == 2 else vector_norm(x, axis=axis, ord=1)
+        norm = vector_norm(lengths, axis=-1, ord=math.copysign(math.inf, ord))
+    else:
+        raise ValueError(
+            'The ord of matrix_norm must be "fro", "nuc", or 1, 2 or inf of either sign '
+            f"(got {ord!r})"
+        )
+    return expand_dims(norm, (-2, -1)) if keepdims else norm

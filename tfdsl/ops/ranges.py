@@ -1,0 +1,144 @@
+"""Evenly spaced numbers."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, overload
+
+import numpy as np
+
+from tfdsl.core.build import apply, operands, scalar
+from tfdsl.core.dtypes import (
+    AnyDType,
+    Complex,
+    Complex128,
+    Float32,
+    Float64,
+    Floating,
+    Inexact,
+    InexactT,
+    Int32,
+    Int64,
+    Real,
+    RealT,
+    as_dtype,
+    need_dtype,
+)
+from tfdsl.core.host import fit_scalar
+from tfdsl.core.nodes import lowering
+from tfdsl.core.tensor import Built, Operand, Tensor
+from tfdsl.ops.creation import one_value
+from tfdsl.ops.kernels import to_dtype
+from tfdsl.shapes.errors import ShapeError
+from tfdsl.shapes.relations import at_most, has_value, peek
+from tfdsl.shapes.sizes import Dim
+from tfdsl.shapes.symbolic import as_dim, as_size, is_integer
+
+
+@lowering("arange")
+def _arange(tf: Any, *start_and_step: Any, count: Any, dtype: AnyDType) -> Any:
+    values = tf.range(count)
+    if start_and_step:
+        start, step = start_and_step
+        values = start + step * tf.cast(values, step.dtype)
+    return tf.cast(values, dtype.name)
+
+
+def _integer_count(start: Dim, stop: Dim, step: Dim) -> Dim:
+    backwards = isinstance(step, int) and step < 0
+    span, stride = (start - stop, -step) if backwards else (stop - start, step)
+    if isinstance(span, int) and span <= 0:
+        return 0
+    count = (span - 1) // stride + 1
+    if not (at_most(1, stride) and at_most(0, count)):
+        raise ShapeError(
+            f"Cannot count from {start} to {stop} in steps of {step}: the size would be {count}",
+            "With symbolic sizes, the step must lead towards the end.",
+        )
+    return count
+
+
+@overload
+def arange(start: int, /, stop: int | None = None, step: int = 1) -> Built[Int32]: ...
+@overload
+def arange(start: float, /, stop: float | None = None, step: float = 1) -> Built[Float32]: ...
+@overload
+def arange(
+    start: float, /, stop: float | None = None, step: float = 1, *, dtype: type[RealT]
+) -> Built[RealT]: ...
+def arange(
+    start: Any, /, stop: Any = None, step: Any = 1, *, dtype: AnyDType | None = None
+) -> Built[Any]:
+    """Evenly spaced numbers up to but not including `stop`. `arange(n)` has size `n`.
+
+    >>> td.arange(2, 9, 3).numpy()
+    array([2, 5, 8], dtype=int32)
+    """
+    given = (0, start, step) if stop is None else (start, stop, step)
+    for value in given:
+        if not is_integer(value) and not isinstance(value, float | np.floating):
+            raise TypeError(
+                f"The bounds and step of arange must be numbers or sizes (got {value!r}).\n"
+                "To start at a tensor, write start + td.arange(n)."
+            )
+    integers = all(map(is_integer, given))
+    dtype = as_dtype(dtype or (Int32 if integers else Float32))
+    need_dtype("arange", dtype, Real if integers else Floating, "these bounds need")
+    start, stop, step = (as_dim(v, "A bound") if integers else float(v) for v in given)
+    if step == 0:
+        raise ValueError("The step of arange must not be zero")
+    if integers:
+        count = _integer_count(start, stop, step)
+    else:
+        count = max(0, math.ceil((stop - start) / step))
+    for end in (start, start + (count - 1) * step) if count != 0 else ():
+        if isinstance(end, int | float):
+            fit_scalar(end, dtype)
+        elif has_value(end) and has_value(count) and peek(count):
+            fit_scalar(peek(end), dtype)
+    wide = Int64 if integers else Float64
+    inputs = () if (start, step) == (0, 1) else (scalar(start, wide), scalar(step, wide))
+    return apply(_arange, inputs, (count,), dtype, count=count, dtype=dtype)
+
+
+@lowering("linspace")
+def _linspace(tf: Any, start: Any, stop: Any, *, num: Any, endpoint: bool, dtype: AnyDType) -> Any:
+    wide = tf.complex128 if start.dtype.is_complex else tf.float64
+    start, stop = tf.cast(start, wide), tf.cast(stop, wide)
+    index, steps = tf.range(num), tf.maximum(num - int(endpoint), 1)
+    values = start + to_dtype(tf, index, wide) * ((stop - start) / to_dtype(tf, steps, wide))
+    return tf.cast(tf.where(tf.equal(index, steps), stop, values), dtype.name)
+
+
+@overload
+def linspace(
+    start: float, stop: float, /, num: int, *, endpoint: bool = True
+) -> Built[Float32]: ...
+@overload
+def linspace(
+    start: Operand[InexactT],
+    stop: Operand[InexactT],
+    /,
+    num: int,
+    *,
+    dtype: type[InexactT] | None = None,
+    endpoint: bool = True,
+) -> Built[InexactT]: ...
+def linspace(
+    start: Any, stop: Any, /, num: int, *, dtype: AnyDType | None = None, endpoint: bool = True
+) -> Built[Any]:
+    """`num` evenly spaced numbers from `start` to `stop`.
+
+    >>> td.linspace(0, 1, 5).numpy()
+    array([0.  , 0.25, 0.5 , 0.75, 1.  ], dtype=float32)
+    """
+    size = as_size(num, "The num of linspace")
+    # The 0.0 makes integer bounds floats.
+    dtype = as_dtype(dtype or operands("linspace", (start, stop, 0.0), Inexact)[0]._dtype)
+    need_dtype("linspace", dtype, Inexact, "it makes")
+    exact = Complex128 if issubclass(dtype, Complex) else Float64
+    held = dtype if any(isinstance(end, Tensor | np.ndarray) for end in (start, stop)) else exact
+    for end in (start, stop):
+        one_value("linspace", "bound", end, dtype)
+    ends = [one_value("linspace", "bound", end, held) for end in (start, stop)]
+    return apply(_linspace, ends, (size,), dtype, num=size, endpoint=bool(endpoint), dtype=dtype)

@@ -1,0 +1,67 @@
+"""Ops that take the smallest singular values for zero."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tfdsl.core.build import apply, operands, scalar
+from tfdsl.core.dtypes import FloatingT, InexactT, Int32
+from tfdsl.core.nodes import Op, lowering
+from tfdsl.core.tensor import AnyTensor, Built, Of
+from tfdsl.ops.elementwise import real_dtype
+from tfdsl.ops.kernels import in_float32, size_of, to_dtype
+from tfdsl.ops.matrices import matrices
+from tfdsl.shapes.broadcasting import check_broadcasts_to
+from tfdsl.shapes.text import show
+
+
+def _significant(tf: Any, x: Any, values: Any, rtol: Any = None) -> Any:
+    if rtol is None:
+        longer = tf.cast(tf.maximum(size_of(tf, x, -2), size_of(tf, x, -1)), values.dtype)
+        rtol = longer * float(np.finfo(values.dtype.as_numpy_dtype).eps)
+    return values > rtol[..., None] * values[..., :1]
+
+
+def _inputs(op: Op, x: Any, rtol: Any) -> tuple[AnyTensor, ...]:
+    x = matrices(op.name, x)
+    if rtol is None:
+        return (x,)
+    _, rtol = operands(op.name, (scalar(0, real_dtype(x._dtype)), rtol))
+    doing = f"apply {op.name} to {show(x._shape)} with the rtol {show(rtol._shape)}"
+    check_broadcasts_to(doing, rtol._shape, x._shape[:-2])
+    return x, rtol
+
+
+@lowering("matrix_rank")
+@in_float32
+def _matrix_rank(tf: Any, x: Any, *rtol: Any) -> Any:
+    kept = _significant(tf, x, tf.linalg.svd(x, compute_uv=False), *rtol)
+    return tf.reduce_sum(tf.cast(kept, tf.int32), -1)
+
+
+def matrix_rank(x: Of[InexactT], /, *, rtol: float | Of[FloatingT] | None = None) -> Built[Int32]:
+    """How many singular values exceed `rtol` times the greatest. The default allows for rounding.
+
+    >>> int(td.linalg.matrix_rank(td.ones((3, 3))))
+    1
+    """
+    inputs = _inputs(_matrix_rank, x, rtol)
+    return apply(_matrix_rank, inputs, inputs[0]._shape[:-2], Int32)
+
+
+@lowering("pinv")
+@in_float32
+def _pinv(tf: Any, x: Any, *rtol: Any) -> Any:
+    s, u, v = tf.linalg.svd(x)
+    kept, one = _significant(tf, x, s, *rtol), tf.ones_like(s)
+    inverses = to_dtype(tf, tf.cast(kept, s.dtype) / tf.where(kept, s, one), x.dtype)
+    return tf.matmul(v * inverses[..., None, :], u, adjoint_b=True)
+
+
+def pinv(x: Of[InexactT], /, *, rtol: float | Of[FloatingT] | None = None) -> Built[InexactT]:
+    """The pseudo-inverse, from the singular values that `matrix_rank` would count."""
+    inputs = _inputs(_pinv, x, rtol)
+    *batch, m, n = inputs[0]._shape
+    return apply(_pinv, inputs, (*batch, n, m), inputs[0]._dtype)
