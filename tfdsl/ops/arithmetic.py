@@ -22,7 +22,7 @@ from tfdsl.core.dtypes import (
 from tfdsl.core.nodes import Context, Op, lowering
 from tfdsl.core.tensor import Built, Of, Operand
 from tfdsl.ops.elementwise import binary, real_dtype, unary
-from tfdsl.ops.kernels import in_signed, kernel
+from tfdsl.ops.kernels import in_float32, in_signed, kernel
 from tfdsl.shapes.errors import DTypeError
 
 _add = kernel("add", "add")
@@ -51,13 +51,24 @@ def divide(x1: Operand[InexactT], x2: Operand[InexactT], /) -> Built[InexactT]:
     return binary(_divide, Inexact, x1, x2, doing="divide")
 
 
-def _division(name: str, path: str) -> Callable[[Any, Any], Built[Any]]:
+@in_float32
+def _quotient(tf: Any, x: Any, y: Any) -> Any:
+    if x.dtype.is_integer:
+        return tf.math.floordiv(x, y)
+    # `floor(x / y)` can disagree with the remainder: 1.0 // 0.1 is 9.0, though 1.0 / 0.1 is 10.0.
+    whole = tf.math.rint((x - tf.math.floormod(x, y)) / y)
+    return tf.stop_gradient(tf.where(tf.equal(y, 0), x / y, whole))
+
+
+def _division(
+    name: str, compute: Callable[[Any, Any, Any], Any]
+) -> Callable[[Any, Any], Built[Any]]:
     def lower(tf: Any, x: Any, y: Any, *, cx: Context) -> Any:
         zero = tf.equal(y, tf.zeros((), y.dtype))
         cx.require(~tf.reduce_any(zero) | tf.equal(tf.size(x), 0), "integer division by zero")
-        return getattr(tf.math, path)(x, tf.where(zero, tf.ones_like(y), y))
+        return compute(tf, x, tf.where(zero, tf.ones_like(y), y))
 
-    plain, checked = kernel(name, f"math.{path}"), Op(name, lower, contextual=True)
+    plain, checked = Op(name, compute), Op(name, lower, contextual=True)
 
     def build(x1: Any, x2: Any) -> Built[Any]:
         x1, x2 = operands(name, (x1, x2), Real)
@@ -67,8 +78,8 @@ def _division(name: str, path: str) -> Callable[[Any, Any], Built[Any]]:
     return build
 
 
-_floor_divide = _division("floor_divide", "floordiv")
-_remainder = _division("remainder", "floormod")
+_floor_divide = _division("floor_divide", _quotient)
+_remainder = _division("remainder", lambda tf, x, y: tf.math.floormod(x, y))
 
 
 def floor_divide(x1: Operand[RealT], x2: Operand[RealT], /) -> Built[RealT]:

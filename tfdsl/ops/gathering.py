@@ -158,7 +158,7 @@ def take_along_axis(
 
 @lowering("one_hot", contextual=True)
 def _one_hot(tf: Any, ids: Any, *, classes: Any, dtype: AnyDType, cx: Context) -> Any:
-    safe = safe_indices(tf, cx, ids, classes, noun="class id", wraps=False)
+    safe = safe_indices(tf, cx, ids, classes, ids=("class", "classes"))
     hot = tf.equal(tf.expand_dims(tf.cast(safe, tf.int32), -1), tf.range(classes))
     return to_dtype(tf, hot, dtype.name)
 

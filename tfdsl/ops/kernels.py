@@ -84,17 +84,19 @@ def float_bits(tf: Any, x: Any) -> Any:
 
 
 def safe_indices(
-    tf: Any, cx: Context, indices: Any, size: Any, *, noun: str = "index", wraps: bool = True
+    tf: Any, cx: Context, indices: Any, size: Any, *, ids: tuple[str, str] | None = None
 ) -> Any:
     """`indices` as int64 from 0 to `size - 1`. Any that is out of range fails the run.
 
-    With `wraps`, a negative one counts from the end.
+    A negative index counts from the end. Not so an id, for which `ids` names one thing and many.
     """
-    wraps = wraps and not indices.dtype.is_unsigned
+    wraps = ids is None and not indices.dtype.is_unsigned
     indices, size = tf.cast(indices, tf.int64), tf.cast(size, tf.int64)
     least, greatest = tf.reduce_min(indices), tf.reduce_max(indices)
     low = least < (-size if wraps else 0)
-    message = f"the {noun} {{}} is out of range for size {{}}"
+    message = "the index {} is out of range for size {}"
+    if ids is not None:
+        message = f"the {ids[0]} id {{}} is out of range for {{}} {ids[1]}"
     cx.require(~low & (greatest < size), message, tf.where(low, least, greatest), size)
     if wraps:
         indices = tf.where(indices < 0, indices + size, indices)

@@ -8,7 +8,7 @@ from tfdsl.core.build import apply, operands, tensor
 from tfdsl.core.dtypes import Floating, FloatingT, Integer, IntegerT, need_dtype
 from tfdsl.core.nodes import Context, lowering
 from tfdsl.core.tensor import Built, Of
-from tfdsl.ops.kernels import in_float32, kernel, size_of
+from tfdsl.ops.kernels import in_float32, kernel, safe_indices, size_of
 from tfdsl.ops.reductions import need_elements
 from tfdsl.shapes.axes import need_rank
 from tfdsl.shapes.errors import DTypeError, ShapeError
@@ -40,16 +40,7 @@ def _spare_axis_hint(shape: Shape, wanted: Shape) -> str | None:
 @in_float32
 def _cross_entropy(tf: Any, logits: Any, class_ids: Any, *, cx: Context) -> Any:
     classes = size_of(tf, logits, -1)
-    ids = tf.cast(tf.reshape(class_ids, [-1]), tf.int64)
-    inside = (ids >= 0) & (ids < tf.cast(classes, tf.int64))
-    safe = tf.where(inside, ids, tf.zeros_like(ids))
-    least, greatest = tf.reduce_min(ids), tf.reduce_max(ids)
-    cx.require(
-        tf.reduce_all(inside),
-        "the class id {} is out of range for {} classes",
-        tf.where(least < 0, least, greatest),
-        classes,
-    )
+    safe = safe_indices(tf, cx, tf.reshape(class_ids, [-1]), classes, ids=("class", "classes"))
     losses, _ = tf.raw_ops.SparseSoftmaxCrossEntropyWithLogits(
         features=tf.reshape(logits, [-1, classes]), labels=safe
     )

@@ -78,7 +78,8 @@ def arange(
     for value in given:
         if not is_integer(value) and not isinstance(value, float | np.floating):
             raise TypeError(
-                f"The bounds and step of arange must be numbers or sizes (got {value!r}).\n"
+                "The bounds and step of arange must be numbers or sizes "
+                f"(got {type(value).__name__}).\n"
                 "To start at a tensor, write start + td.arange(n)."
             )
     integers = all(map(is_integer, given))

@@ -67,7 +67,7 @@ def _segment_op(name: str) -> Op:
     def lower(tf: Any, data: Any, ids: Any, *, count: Any, cx: Context) -> Any:
         lead, rank = ids.shape.rank, data.shape.rank
         rows = merge_axes(tf, data, range(lead), range(lead, rank))
-        safe = safe_indices(tf, cx, tf.reshape(ids, [-1]), count, noun="segment id", wraps=False)
+        safe = safe_indices(tf, cx, tf.reshape(ids, [-1]), count, ids=("segment", "segments"))
         # With no segments, even a clamped id would be out of range.
         room = max(count, 1) if isinstance(count, int) else tf.maximum(count, 1)
         result = REDUCERS[name](tf, rows, safe, count=room)[:count]

@@ -17,8 +17,9 @@ from tfdsl.core.dtypes import (
     need_dtype,
 )
 from tfdsl.core.host import fit_scalar
-from tfdsl.core.nodes import Context, Op, lowering
+from tfdsl.core.nodes import Op, lowering
 from tfdsl.core.tensor import Built, Of, Operand
+from tfdsl.ops.gathering import gathered, integer_tensor
 from tfdsl.ops.kernels import float_bits, size_of
 from tfdsl.ops.reductions import need_elements, reduced_shape
 from tfdsl.shapes.axes import one_axis, replace_axis
@@ -68,7 +69,7 @@ def _arg(op: Op, x: Any, axis: int | None, keepdims: bool, dtype: AnyDType) -> B
         suspect(
             f"Cannot apply {op.name} on axis {axis} of {show(x._shape)}: "
             "its size is 1, so the result is always 0",
-            "Did you mean another axis? With one score an example, compare it to a threshold.",
+            "Did you mean another axis? If each example has one score, compare it to a threshold.",
         )
     count = product(x._shape[i] for i in axes)
     if has_value(count) and peek(count):
@@ -173,14 +174,6 @@ def _searchsorted(tf: Any, table: Any, x: Any, *, side: str) -> Any:
     return tf.reshape(places, tf.shape(x))
 
 
-@lowering("searchsorted", contextual=True)
-def _reordered(tf: Any, table: Any, sorter: Any, *, cx: Context) -> Any:
-    sorter, size = tf.cast(sorter, tf.int64), tf.size(table, tf.int64)
-    inside = (sorter >= 0) & (sorter < size)
-    cx.require(tf.reduce_all(inside), "the sorter has an index out of range for size {}", size)
-    return tf.gather(table, tf.where(inside, sorter, tf.zeros_like(sorter)))
-
-
 def searchsorted(
     x1: Of[RealT],
     x2: Operand[RealT],
@@ -203,12 +196,11 @@ def searchsorted(
             "To search each row, use td.vmap.",
         )
     if sorter is not None:
-        sorter = tensor("searchsorted", sorter)
-        need_dtype("searchsorted", sorter._dtype, Integer, "its sorter must be")
+        sorter = integer_tensor("searchsorted", sorter, "sorter")
         if not same_shape(table._shape, sorter._shape):
             raise ShapeError(
                 f"Cannot search {show(table._shape)} with the sorter {show(sorter._shape)}: "
                 "they must have one shape"
             )
-        table = apply(_reordered, (table, sorter), table._shape, table._dtype)
+        table = gathered("searchsorted", table, [sorter], [0], 0)
     return apply(_searchsorted, (table, x), x._shape, Int32, side=side)

@@ -1,0 +1,181 @@
+"""Plain, slow NumPy for the ops that NumPy lacks or spells another way."""
+
+import math
+
+import einops
+import numpy as np
+
+rearrange = einops.rearrange
+
+
+def rsqrt(x):
+    return 1 / np.sqrt(x)
+
+
+def logsumexp(x, axis=None, keepdims=False):
+    return np.log(np.sum(np.exp(x), axis=axis, keepdims=keepdims))
+
+
+def relu(x):
+    return np.maximum(x, 0)
+
+
+def sigmoid(x):
+    return 1 / (1 + np.exp(-x))
+
+
+def softplus(x):
+    return np.logaddexp(x, 0)
+
+
+def silu(x):
+    return x * sigmoid(x)
+
+
+def gelu(x, approximate=False):
+    if approximate:
+        return x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))) / 2
+    return x * (1 + np.vectorize(math.erf, [float])(x / math.sqrt(2))) / 2
+
+
+def log_softmax(x, axis=-1):
+    return x - logsumexp(x, axis, keepdims=True)
+
+
+def softmax(x, axis=-1):
+    return np.exp(log_softmax(x, axis))
+
+
+def cross_entropy(logits, ids):
+    return -np.take_along_axis(log_softmax(logits), ids.astype(int)[..., None], -1)[..., 0]
+
+
+def one_hot(ids, classes, dtype=float):
+    return np.eye(classes, dtype=dtype)[ids]
+
+
+def argsort(x, axis=-1, descending=False):
+    ranks = np.unique(x, return_inverse=True)[1].reshape(x.shape)
+    return np.argsort(-ranks if descending else ranks, axis=axis, stable=True)
+
+
+def sort(x, axis=-1, descending=False):
+    return np.take_along_axis(x, argsort(x, axis, descending), axis)
+
+
+def top_k(x, k, axis=-1):
+    indices = np.take(argsort(x, axis, descending=True), np.arange(k), axis)
+    return np.take_along_axis(x, indices, axis), indices
+
+
+class At:
+    """`x.at`, one element at a time."""
+
+    def __init__(self, x, index=()):
+        self.x, self.index = x, index
+
+    def __getitem__(self, index):
+        return At(self.x, index)
+
+    def _update(self, combine, value):
+        result = self.x.flatten()
+        places = np.arange(result.size).reshape(self.x.shape)[self.index]
+        values = np.broadcast_to(np.asarray(value, result.dtype), np.shape(places))
+        for place, item in zip(np.ravel(places), values.ravel(), strict=True):
+            result[place] = combine(result[place], item)
+        return result.reshape(self.x.shape)
+
+    def set(self, value):
+        return self._update(lambda old, new: new, value)
+
+    def add(self, value):
+        return self._update(np.add, value)
+
+    def multiply(self, value):
+        return self._update(np.multiply, value)
+
+    def min(self, value):
+        return self._update(np.minimum, value)
+
+    def max(self, value):
+        return self._update(np.maximum, value)
+
+
+def _block(starts, sizes):
+    return np.ix_(*(int(start) + np.arange(n) for start, n in zip(starts, sizes, strict=True)))
+
+
+def dynamic_slice(x, starts, sizes):
+    return x[_block(starts, sizes)]
+
+
+def dynamic_update_slice(x, update, starts):
+    return At(x)[_block(starts, update.shape)].set(update)
+
+
+def _segments(data, ids, count, start):
+    return At(np.full((count, *data.shape[np.ndim(ids) :]), start, data.dtype))[ids]
+
+
+def segment_sum(data, ids, count):
+    return _segments(data, ids, count, 0).add(data)
+
+
+def segment_mean(data, ids, count):
+    members = segment_sum(np.ones(data.shape), ids, count)
+    return segment_sum(data, ids, count) / np.maximum(members, 1)
+
+
+def segment_max(data, ids, count):
+    least = -np.inf if data.dtype.kind == "f" else np.iinfo(data.dtype).min
+    return _segments(data, ids, count, least).max(data)
+
+
+def segment_min(data, ids, count):
+    greatest = np.inf if data.dtype.kind == "f" else np.iinfo(data.dtype).max
+    return _segments(data, ids, count, greatest).min(data)
+
+
+def _windows(x, window, stride, padding, fill):
+    """The shape "n h w c kh kw"."""
+    window, stride = np.broadcast_to(window, 2), np.broadcast_to(stride, 2)
+    if padding == "same":
+        spare = np.maximum(window - 1 - (np.array(x.shape[1:3]) - 1) % stride, 0)
+        widths = [(0, 0), *((n // 2, n - n // 2) for n in spare), (0, 0)]
+        x = np.pad(x, widths, constant_values=fill)
+    windows = np.lib.stride_tricks.sliding_window_view(x, tuple(window), (1, 2))
+    return windows[:, :: stride[0], :: stride[1]]
+
+
+def conv2d(x, kernel, stride=1, padding="valid"):
+    return np.einsum("nhwipq,pqio->nhwo", _windows(x, kernel.shape[:2], stride, padding, 0), kernel)
+
+
+def max_pool2d(x, window, stride=None, padding="valid"):
+    return _windows(x, window, stride or window, padding, -np.inf).max((-2, -1))
+
+
+def avg_pool2d(x, window, stride=None, padding="valid"):
+    return np.nanmean(_windows(x, window, stride or window, padding, np.nan), (-2, -1))
+
+
+def _signs(vectors):
+    sizes = abs(vectors)
+    first = np.argmax(sizes > 0.6 * sizes.max(-2, keepdims=True), -2, keepdims=True)
+    return np.sign(np.take_along_axis(vectors, first, -2))
+
+
+def signed_qr(x):
+    q, r = np.linalg.qr(x)
+    signs = np.sign(np.linalg.diagonal(r))
+    return q * signs[..., None, :], r / signs[..., None]
+
+
+def signed_eigh(x):
+    values, vectors = np.linalg.eigh(x)
+    return values, vectors / _signs(vectors)
+
+
+def signed_svd(x):
+    u, s, vh = np.linalg.svd(x, full_matrices=False)
+    return u / _signs(u), s, vh * _signs(u).mT
