@@ -85,6 +85,9 @@ class Context(Protocol):
     def propagate(self, failure: Any) -> None:
         """Make a failure that came out of `inline` this op's own."""
 
+    def propagate_backward(self, failure: Any) -> bool:
+        """`propagate` for this op's gradient. False if that is inside a loop's or a branch's."""
+
     def no_failure(self) -> Any:
         """The failure vector that means success: all zeros."""
 

@@ -10,11 +10,11 @@ import numpy as np
 
 from tfdsl.core.dtypes import AnyDType
 from tfdsl.core.graph import Graph
+from tfdsl.core.nodes import user_line
 from tfdsl.runtime.errors import RunError
 from tfdsl.runtime.loading import tensorflow
-from tfdsl.runtime.lowering import SCOPE_PREFIX, Lowering, LoweringError, Path, locate
+from tfdsl.runtime.lowering import Lowering, LoweringError, Path, Target, locate, path_in
 
-_FAILED_STEP = re.compile(rf"{SCOPE_PREFIX}(\d+)")
 _NODE_NAMES = re.compile(r"\{\{.*?\}\}|\[\[.*?\]\]|\[Op:.*", re.DOTALL)
 
 
@@ -50,7 +50,8 @@ class Kernel:
     def __init__(self, graph: Graph, variant: Variant, *, xla: bool) -> None:
         tf = self._tf = tensorflow()
         self._xla = xla
-        self._checks: list[tuple[Path, str]] = []
+        target = Target(tf, xla)
+        self._checks = target.checks
         # Which of the graph's arguments and sizes it must be given.
         self.arguments = [i for i, constant in enumerate(variant.constants) if constant is None]
         self.sizes = [i for i, size in enumerate(variant.sizes) if size is None]
@@ -62,7 +63,7 @@ class Kernel:
                 for constant, (dtype, _) in zip(variant.constants, graph.arguments, strict=True)
             ]
             sizes = [next(given) if size is None else size for size in variant.sizes]
-            outputs, failure = Lowering(tf, graph, xla, self._checks).lower(arguments, sizes)
+            outputs, failure = Lowering(target, graph).lower(arguments, sizes)
             self._can_fail = failure is not None
             return [*outputs, failure] if self._can_fail else outputs
 
@@ -72,6 +73,10 @@ class Kernel:
         specs += [tf.TensorSpec((), tf.int32)] * len(self.sizes)
         try:
             function = tf.function(body, autograph=False, jit_compile=xla)
+            if xla:
+                # What asks for XLA is the op that calls a function, so that op must be inside.
+                compiled = function
+                function = tf.function(lambda *inputs: compiled(*inputs), autograph=False)
             self._function = function.get_concrete_function(*specs)
         except LoweringError as error:
             raise _run_error(graph, error.path, error.message) from error.__cause__
@@ -79,14 +84,10 @@ class Kernel:
 
     def __call__(self, inputs: Sequence[Any], graph: Graph) -> Sequence[Any]:
         """Run on the `arguments`, then the `sizes`. Errors name the lines of `graph`."""
-        tf = self._tf
         try:
-            # Ten times quicker than calling the function, whose Python layer checks what we know.
-            outputs: list[Any] = tf.raw_ops.StatefulPartitionedCall(
-                args=[*inputs, *self._function.captured_inputs], Tout=self._dtypes, f=self._function
-            )
-        except tf.errors.OpError as error:
-            raise self._translate(error, graph) from None
+            outputs = self._execute(inputs)
+        except self._tf.errors.OpError as error:
+            raise self._translate(self._located(error, inputs), graph) from None
         if self._can_fail:
             code, *values = np.asarray(outputs.pop()).tolist()
             if code:
@@ -94,15 +95,36 @@ class Kernel:
                 raise _run_error(graph, path, message.format(*values))
         return outputs
 
+    def _execute(self, inputs: Sequence[Any], executor: str = "") -> list[Any]:
+        # Ten times quicker than calling the function, whose Python layer checks what we know.
+        return self._tf.raw_ops.StatefulPartitionedCall(  # type: ignore[no-any-return]
+            args=[*inputs, *self._function.captured_inputs],
+            Tout=self._dtypes,
+            f=self._function,
+            executor_type=executor,
+        )
+
+    def _located(self, error: Any, inputs: Sequence[Any]) -> Any:
+        """The executor that TensorFlow picks for small graphs does not say which node failed.
+
+        The graph is pure, so it can be run again with the one that does.
+        """
+        if path_in(error.message) is None and not self._xla:
+            try:
+                self._execute(inputs, "DEFAULT")
+            except self._tf.errors.OpError as again:
+                return again
+        return error
+
     def _translate(self, error: Any, graph: Graph) -> RunError:
-        found = _FAILED_STEP.search(error.message)
         lines = [line.strip() for line in _NODE_NAMES.sub("", error.message).splitlines()]
         message = next((line for line in lines if line), type(error).__name__)
-        if self._xla and re.search("XLA|tf2xla|compil", error.message):
+        if self._xla and not isinstance(error, self._tf.errors.ResourceExhaustedError):
             message = f'XLA cannot compile this: {message}\nUse backend="graph" or "auto".'
-        if found is None or int(found[1]) >= len(graph.steps):
-            return RunError(message)
-        return _run_error(graph, (int(found[1]),), message)
+        path = path_in(error.message)
+        if path is None:
+            return RunError(f"{user_line()}: {message}")
+        return _run_error(graph, path, message)
 
 
 def _run_error(graph: Graph, path: Path, message: str) -> RunError:

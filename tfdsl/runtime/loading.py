@@ -14,6 +14,7 @@ _LOG_LEVEL = "TF_CPP_MIN_LOG_LEVEL"
 # Notices and warnings, and the "error" of finding no CUDA driver on a machine with no GPU.
 _CHATTER = re.compile(
     r"^(WARNING: All log messages before .*|[IW]\d{4} .*|To enable the following instructions.*"
+    r"|E\d{4} .*oneDNN supports .* Falling back to .*"
     r"|E\d{4} .*failed call to cuInit.*(\(303\)|NO_DEVICE).*(\n=== Source Location.*(\n.+)*)?)$\n*",
     re.MULTILINE,
 )
@@ -25,8 +26,9 @@ def tensorflow() -> Any:
     with _lock, _quietly():
         import tensorflow as tf
 
-        # Looking for devices is the other thing that logs.
-        tf.constant(0)
+        # These log once: looking for devices, and the first 16-bit op on a processor without them.
+        for half in (tf.float16, tf.bfloat16):
+            tf.matmul(tf.constant([[0]], half), tf.constant([[0]], half))
     return tf
 
 

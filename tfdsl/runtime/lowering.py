@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import copy
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
+
+from attrs import define, field
 
 from tfdsl.core.graph import ARGUMENT, Graph, Step, map_sizes
 from tfdsl.core.nodes import Batch, Where
@@ -16,13 +19,26 @@ from tfdsl.shapes.sizes import Symbol, evaluate
 # Each step but the last is followed by the name of the parameter that holds the next graph.
 Path = tuple[Any, ...]
 
-SCOPE_PREFIX = "tfdsl_step_"
+# Each TensorFlow op is named after its path, and those of the steps that it is within.
+_SCOPES = re.compile(r"tfdsl\.([\w.]+?)\.step")
 
 
 class LoweringError(Exception):
     def __init__(self, path: Path, message: str) -> None:
         self.path = path
         self.message = message
+
+
+def _scope(path: Path) -> str:
+    return f"tfdsl.{'.'.join(map(str, path))}.step"
+
+
+def path_in(message: str) -> Path | None:
+    """The step that a message of TensorFlow's names."""
+    for word in message.split():
+        if "/" in word and (scopes := _SCOPES.findall(word)):
+            return tuple(int(part) if part.isdigit() else part for part in scopes[-1].split("."))
+    return None
 
 
 def locate(graph: Graph, path: Path) -> tuple[Step, Where | None]:
@@ -32,17 +48,25 @@ def locate(graph: Graph, path: Path) -> tuple[Step, Where | None]:
     return locate(dict(graph.steps[index].params)[rest[0]], tuple(rest[1:]))
 
 
+@define
+class Target:
+    """What the lowerings of one kernel's graph, and of the graphs that it holds, share."""
+
+    tf: Any
+    xla: bool
+    # A failure's code is its place in this list, counted from 1.
+    checks: list[tuple[Path, str]] = field(factory=list)
+    # The steps being lowered, outermost first.
+    open: list[StepContext] = field(factory=list)
+
+
 class Lowering:
     """One lowering of one graph."""
 
-    def __init__(
-        self, tf: Any, graph: Graph, xla: bool, checks: list[tuple[Path, str]], path: Path = ()
-    ) -> None:
-        self.tf = tf
+    def __init__(self, target: Target, graph: Graph, path: Path = ()) -> None:
+        self.target = target
+        self.tf = target.tf
         self.graph = graph
-        self.xla = xla
-        # A failure's code is its place in this list, counted from 1.
-        self.checks = checks
         self.path = path
         # The outputs of each step that has been lowered.
         self.values: dict[int, Sequence[Any]] = {}
@@ -76,8 +100,9 @@ class Lowering:
         step, cx = self.graph.steps[index], StepContext(self, index)
         lower = lower or step.op.lower
         assert lower is not None
+        self.target.open.append(cx)
         try:
-            with self.tf.name_scope(f"{SCOPE_PREFIX}{index}"):
+            with self.tf.name_scope(_scope((*self.path, index))):
                 for claim, message in step.conditions:
                     plain = message.replace("{", "{{").replace("}", "}}")
                     cx.require(claim.holds(self._size), plain)
@@ -92,6 +117,8 @@ class Lowering:
             raise
         except Exception as error:
             raise cx.refusal(f"TensorFlow refused it: {error}") from error
+        finally:
+            self.target.open.pop()
         if result is not None:
             self.values[index] = result if isinstance(result, list | tuple) else (result,)
         return result is not None
@@ -112,14 +139,15 @@ class StepContext:
     """The `Context` that one step is given. A custom gradient uses it after the step is done."""
 
     def __init__(self, lowering: Lowering, index: int) -> None:
-        self.xla = lowering.xla
+        self.xla = lowering.target.xla
         self._tf = lowering.tf
+        self._tf_graph = lowering.tf.compat.v1.get_default_graph()
         self._lowering = lowering
         self._index = index
         self._path = (*lowering.path, index)
 
     def require(self, ok: Any, message: str, *values: Any) -> None:
-        tf, checks = self._tf, self._lowering.checks
+        tf, checks = self._tf, self._lowering.target.checks
         checks.append((self._path, message))
         parts = [len(checks), *values, 0, 0][:3]
         failure = tf.stack([tf.cast(part, tf.int64) for part in parts])
@@ -129,7 +157,7 @@ class StepContext:
         outer = self._lowering
         params = outer.graph.steps[self._index].params
         name = next(name for name, value in params if value is graph)
-        return Lowering(self._tf, graph, self.xla, outer.checks, (*self._path, name))
+        return Lowering(outer.target, graph, (*self._path, name))
 
     def inline(self, graph: Any, arguments: Sequence[Any], sizes: Sequence[Any]) -> tuple[Any, Any]:
         return self._inner(graph).lower(arguments, sizes)
@@ -147,6 +175,14 @@ class StepContext:
             earlier = self._lowering.failure
             first = failure if earlier is None else self.first_failure(earlier, failure)
             self._lowering.failure = first
+
+    def propagate_backward(self, failure: Any) -> bool:
+        gradient = self._lowering.target.open[-1]
+        # TensorFlow builds the gradient of a loop or a branch, and lets nothing else out of it.
+        reachable = gradient._tf_graph is self._tf.compat.v1.get_default_graph()
+        if reachable:
+            gradient.propagate(failure)
+        return reachable
 
     def no_failure(self) -> Any:
         return self._tf.constant([0, 0, 0], self._tf.int64)

@@ -15,7 +15,7 @@ from tfdsl.core.graph import Capture, capture
 from tfdsl.core.kinds import Kind, Value
 from tfdsl.core.nodes import DATA, FED, LITERAL, Node, escaped_error
 from tfdsl.core.records import refuse_narrow_fields
-from tfdsl.core.tensor import AnyTensor, Tensor
+from tfdsl.core.tensor import AnyTensor, Tensor, host_copy
 from tfdsl.core.trees import flatten, replace_at, unflatten
 from tfdsl.runtime.cache import Backend, KernelCache, check_backend
 from tfdsl.runtime.feeds import Feed, bind_sizes, describe, pairs_of
@@ -67,7 +67,7 @@ def read(x: AnyTensor, use: str) -> NDArray[Any]:
     _refuse_traced(x, use)
     if x._node.op is not DATA:
         (x,) = compute([x])
-    return np.array(x._node.payload)
+    return host_copy(x)
 
 
 def _refuse_traced(x: AnyTensor, use: str) -> None:
