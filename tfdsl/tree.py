@@ -28,13 +28,17 @@ def map(function: Callable[..., Any], tree: T, /, *rest: T) -> T:
     atoms, structure = flatten(tree)
     others = [flatten_like(structure, other, "The trees of tree.map") for other in rest]
     for i, (atom, *same_place) in enumerate(zip(atoms, *others, strict=True)):
-        if isinstance(atom, LEAF_TYPES):
+        is_leaf = isinstance(atom, LEAF_TYPES)
+        for other in same_place:
+            # A number may stand for a leaf, as in a tree of rates.
+            if (other is None) if is_leaf else isinstance(other, LEAF_TYPES):
+                found = "a leaf and None" if is_leaf else f"{atom!r} and a leaf"
+                raise ValueError(
+                    "The trees of tree.map must have the same structure "
+                    f'(got {found} at "{paths(structure)[i]}")'
+                )
+        if is_leaf:
             atoms[i] = function(atom, *same_place)
-        elif any(isinstance(other, LEAF_TYPES) for other in same_place):
-            raise ValueError(
-                "The trees of tree.map must have the same structure "
-                f'(got {atom!r} and a leaf at "{paths(structure)[i]}")'
-            )
     result: T = unflatten(structure, atoms)
     return result
 

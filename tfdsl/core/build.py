@@ -1,7 +1,7 @@
 """The door that every op passes through, and how its arguments become tensors."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from tfdsl.core.host import default_dtype, fit_scalar, to_array
 from tfdsl.core.kinds import Build, Value
 from tfdsl.core.nodes import (
     DATA,
+    FED,
     LITERAL,
     PARAMETER,
     Node,
@@ -24,7 +25,7 @@ from tfdsl.core.nodes import (
 from tfdsl.core.tensor import AnyTensor, Tensor, new_tensor
 from tfdsl.shapes.errors import DTypeError
 from tfdsl.shapes.relations import has_value, peek, take_conditions
-from tfdsl.shapes.sizes import Dim, Expr, Shape, Symbol
+from tfdsl.shapes.sizes import Dim, Expr, Shape, Symbol, symbols_of
 from tfdsl.shapes.state import state
 from tfdsl.shapes.symbolic import SymbolicSize
 from tfdsl.shapes.text import listing
@@ -32,8 +33,24 @@ from tfdsl.shapes.text import listing
 OPERAND_TYPES = (Tensor, int, float, complex, SymbolicSize, np.ndarray, np.generic, bytes, str)
 
 
-def _innermost_scope(inputs: tuple[AnyTensor, ...]) -> Scope | None:
+def map_sizes(value: Any, function: Callable[[Expr], Any]) -> Any:
+    """An op's parameter, with `function` applied to each symbolic size in it."""
+    if type(value) is tuple:
+        return tuple([map_sizes(item, function) for item in value])
+    return function(value) if type(value) is Expr else value
+
+
+def _innermost_scope(inputs: tuple[AnyTensor, ...], params: dict[str, Any] | None) -> Scope | None:
     scope = None
+    if params:
+        # A size that only a run can tell ties the node to its feed or to the tensor that has it.
+        sizes: list[Expr] = []
+        map_sizes(tuple(params.values()), sizes.append)
+        for symbol in symbols_of(sizes):
+            if symbol.source is not None:
+                inputs += (symbol.source[0],)
+            elif symbol.awaited:
+                scope = FED
     for tensor in inputs:
         inner = tensor._node.scope
         if inner is not None:
@@ -46,7 +63,7 @@ def _innermost_scope(inputs: tuple[AnyTensor, ...]) -> Scope | None:
 
 def _new_node(op: Op, inputs: tuple[AnyTensor, ...], params: dict[str, Any]) -> Node:
     conditions = take_conditions() if state.conditions else ()
-    return Node(op, inputs, params, _innermost_scope(inputs), user_line(), conditions)
+    return Node(op, inputs, params, _innermost_scope(inputs, params), user_line(), conditions)
 
 
 def apply(
@@ -85,7 +102,7 @@ def rebuild(
     for node in sorted(found, key=lambda node: node.serial):
         if any(x._node in copies for x in node.inputs):
             inputs = tuple(map(copy, node.inputs))
-            scope = _innermost_scope(inputs)
+            scope = _innermost_scope(inputs, node.params)
             copies[node] = Node(node.op, inputs, node.params, scope, node.where, node.conditions)
     return list(map(copy, outputs))
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Mapping
+from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,9 @@ def _lifted(function: Callable[[Any, Any], Any], *, swap: bool = False) -> Any:
     def method(self: SymbolicFloat, other: object) -> Any:
         number = _number(other)
         if number is None:
-            return NotImplemented
+            if not isinstance(other, Number | np.ndarray):
+                return NotImplemented
+            return function(other, float(self)) if swap else function(float(self), other)
         return self._derive(function, *((number, self) if swap else (self, number)))
 
     return method
@@ -80,6 +83,7 @@ class SymbolicFloat:
     __floordiv__, __rfloordiv__ = _both_ways(operator.floordiv)
     __mod__, __rmod__ = _both_ways(operator.mod)
     __pow__, __rpow__ = _both_ways(operator.pow)
+    __divmod__, __rdivmod__ = _both_ways(divmod)
     __lt__, __gt__ = _both_ways(operator.lt)
     __le__, __ge__ = _both_ways(operator.le)
     __eq__ = _lifted(operator.eq)

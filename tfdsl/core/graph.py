@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from attrs import field, frozen
 
-from tfdsl.core.build import literal_value
+from tfdsl.core.build import literal_value, map_sizes
 from tfdsl.core.dtypes import AnyDType
 from tfdsl.core.nodes import Node, Op, Where
 from tfdsl.core.tensor import AnyTensor
@@ -58,13 +58,6 @@ class Capture(NamedTuple):
 @cache
 def numbered_size(number: int) -> Symbol:
     return Symbol(str(number))
-
-
-def map_sizes(value: Any, function: Callable[[Expr], Any]) -> Any:
-    """An op's parameter, with `function` applied to each symbolic size in it."""
-    if type(value) is tuple:
-        return tuple([map_sizes(item, function) for item in value])
-    return function(value) if type(value) is Expr else value
 
 
 def capture(

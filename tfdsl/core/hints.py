@@ -21,7 +21,8 @@ class TensorHint(type):
         )
 
     def __repr__(cls) -> str:
-        return cls.__name__
+        # As a union of it spells it. beartype refuses a hint for which the two differ.
+        return f"{cls.__module__}.{cls.__name__}"
 
 
 def is_concrete(argument: object) -> bool:

@@ -93,17 +93,21 @@ def to_array(data: Any, dtype: AnyDType | None) -> tuple[NDArray[Any], AnyDType]
     """A private copy of `data` as an array, and its dtype."""
     if dtype is not None and dtype not in HOST_DTYPES:
         raise DTypeError(f"{dtype} tensors cannot be made from data on the host")
+    if isinstance(data, np.ndarray) and hasattr(data, "mask"):
+        raise TypeError("A masked array would lose its mask in a tensor. Pass data.filled(value).")
     python = _first_item(data)
     try:
         # NumPy's own string dtypes would drop trailing zero bytes.
         array = np.asarray(data, object if isinstance(python, bytes | str) else None)
     except ValueError as error:
         raise ShapeError(f"Cannot make a tensor of rows of unequal length: {error}") from None
+    if isinstance(python, int | float) and _is_misread(array):
+        array = np.asarray(data, object)
     if array.dtype.kind in "OSUT":
         return _from_objects(array, dtype)
     if dtype is None:
         keeps = isinstance(python, np.generic) or hasattr(python, "dtype")
-        dtype = from_numpy(array.dtype) if keeps else _python_dtype(array, data)
+        dtype = from_numpy(array.dtype) if keeps else default_dtype(array.dtype.type().item())
     return _convert(array, dtype), dtype
 
 
@@ -113,19 +117,21 @@ def _first_item(data: Any) -> Any:
     return data
 
 
-def _python_dtype(array: NDArray[Any], data: Any) -> AnyDType:
-    if array.dtype.kind == "f" and array.size and np.abs(array).max() >= 2.0**63:
-        # NumPy reads a mix of huge and small integers as floats.
-        items = np.asarray(data, object).flat
-        return Int32 if all(isinstance(item, int) for item in items) else Float32
-    return default_dtype(array.dtype.type().item())
+def _is_misread(array: NDArray[Any]) -> bool:
+    """NumPy reads numbers beside a string as strings, and huge integers beside others as floats."""
+    if array.dtype.kind == "f":
+        return bool(np.any((array >= 2.0**63) & (array <= 2.0**64)))
+    return array.dtype.kind in "SU"
 
 
 def _from_objects(array: NDArray[Any], dtype: AnyDType | None) -> tuple[NDArray[Any], AnyDType]:
-    items = array.ravel().tolist()
+    items = [item.item() if isinstance(item, np.generic) else item for item in array.flat]
     if any(isinstance(item, list | tuple) for item in items):
         raise ShapeError("Cannot make a tensor of rows of unequal length")
-    dtype = dtype or (default_dtype(items[0]) if items else String)
+    if dtype is None:
+        dtype = default_dtype(items[0]) if items else String
+        if dtype is Int32 and any(isinstance(item, float) for item in items):
+            dtype = Float32
     fitted = [fit_scalar(item, dtype) for item in items]
     return np.array(fitted, dtype.type).reshape(array.shape), dtype
 

@@ -7,7 +7,7 @@ import sys
 import threading
 from collections.abc import Callable, Mapping
 from functools import cached_property, wraps
-from types import CodeType
+from types import CodeType, FrameType
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 from tfdsl.core.annotations import ContainerForm, Form, dims_of, mentioned_locals, read_all
@@ -151,7 +151,19 @@ def checked(function: Callable[P, R], /) -> Callable[P, R]:
     tfdsl.ShapeError: Argument "gain" of "scale" must have shape "d" (got "2"): \
 d is 3 (from argument "x"), and the sizes 3 and 2 differ
     """
-    signature = Signature(function, mentioned_locals(function, sys._getframe(1)))
+    caller = sys._getframe(1)
+    if isinstance(function, staticmethod | classmethod):
+        return type(function)(_checked(function.__func__, caller))
+    return _checked(function, caller)
+
+
+def _checked(function: Callable[P, R], caller: FrameType) -> Callable[P, R]:
+    if isinstance(function, type) or not callable(function):
+        raise TypeError(
+            f"@td.checked must decorate a function (got {function!r}).\n"
+            "For a record use @td.dims, and put @td.checked on its methods."
+        )
+    signature = Signature(function, mentioned_locals(function, caller))
 
     @wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> R:

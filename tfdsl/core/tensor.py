@@ -235,7 +235,7 @@ class Tensor(Generic[K_co, D]):
         if node.op is not DATA:
             traced = "" if node.scope in (None, FED) else f", traced in {node.scope.name}"
             return f"<{head} from {node.op.name}{traced}>"
-        text = np.array2string(np.asarray(node.payload), threshold=_PREVIEW_ITEMS, separator=", ")
+        text = np.array2string(host_copy(self), threshold=_PREVIEW_ITEMS, separator=", ")
         return f"<{head}\n{text}>" if "\n" in text else f"<{head} {text}>"
 
 
@@ -268,7 +268,8 @@ _UNARY = {"neg": "negative", "pos": "positive", "abs": "abs", "invert": "bitwise
 def _binary(name: str, *, reflected: bool = False) -> Any:
     def method(self: Any, other: Any) -> Any:
         ops = _ops()
-        if not isinstance(other, ops.OPERAND_TYPES):
+        # The op says what to do with a list. Python would answer `x == [1, 2]` with False.
+        if not isinstance(other, ops.OPERAND_TYPES) and not isinstance(other, list | tuple):
             return NotImplemented
         return getattr(ops, name)(other, self) if reflected else getattr(ops, name)(self, other)
 
@@ -304,6 +305,15 @@ I32: TypeAlias = Tensor[Kind, dtypes.Int32]
 I64: TypeAlias = Tensor[Kind, dtypes.Int64]
 U8: TypeAlias = Tensor[Kind, dtypes.UInt8]
 Mask: TypeAlias = Tensor[Kind, Bool]
+
+
+def host_copy(x: AnyTensor) -> NDArray[Any]:
+    """The contents of a tensor that holds data."""
+    payload = x._node.payload
+    # TensorFlow's `numpy` copies already, and gives a bare scalar for rank 0.
+    return np.asarray(
+        payload.copy() if type(payload) is np.ndarray else payload.numpy(), x._dtype.type
+    )
 
 
 def new_tensor(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple, TypeAlias
 
 import attrs
@@ -46,11 +46,25 @@ def _record(cls: type, names: tuple[str, ...]) -> _Container:
             object.__setattr__(record, name, value)
         return record
 
-    return _Container(
-        lambda record: (None, [getattr(record, name) for name in names]),
-        join,
-        lambda keys, count: [f".{name}" for name in names],
-    )
+    def split(record: Any) -> tuple[None, list[Any]]:
+        if has_dict and len(vars(record)) > len(names):
+            _refuse_other_attributes(record, names)
+        return None, [getattr(record, name) for name in names]
+
+    has_dict = any("__dict__" in vars(base) for base in cls.__mro__)
+    return _Container(split, join, lambda keys, count: [f".{name}" for name in names])
+
+
+def _refuse_other_attributes(record: Any, names: tuple[str, ...]) -> None:
+    cls = type(record)
+    for name in sorted(vars(record).keys() - set(names)):
+        if not (
+            name.startswith(("__", "_attrs")) or isinstance(getattr(cls, name, 0), cached_property)
+        ):
+            raise TypeError(
+                f'{cls.__name__} has the attribute "{name}", which is not a field, so a copy of '
+                "the tree would lack it.\nDeclare it as a field, or make it a property."
+            )
 
 
 def _mapping(cls: Any) -> _Container:
@@ -93,7 +107,10 @@ def _container_of(structure: tuple[type, Any, Any]) -> _Container:
 def flatten(tree: Any) -> tuple[list[Any], Structure]:
     """Every atom in order, static ones too, and a hashable description of the rest."""
     atoms: list[Any] = []
-    return atoms, _flatten(tree, atoms)
+    try:
+        return atoms, _flatten(tree, atoms)
+    except RecursionError:
+        raise ValueError("A tree must not contain itself, or nest hundreds deep") from None
 
 
 def _flatten(tree: Any, atoms: list[Any]) -> Structure:

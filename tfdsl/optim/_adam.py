@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tfdsl.core.dtypes import BFloat16, Complex, Float16, Float32, Float64
+from tfdsl.core.dtypes import BFloat16, Complex, Float16, Float64
 from tfdsl.core.tensor import AnyTensor, Of
 from tfdsl.ops.conversion import astype
 from tfdsl.ops.parts import conj
@@ -18,11 +18,20 @@ from tfdsl.optim._optimizer import (
     moments_of,
     scaled,
 )
+from tfdsl.shapes.errors import DTypeError
 
 
-def _wide(x: AnyTensor) -> AnyTensor:
-    """In 16 bits, `eps` and the square of a small gradient would both be 0."""
-    return astype(x, Float32) if x.dtype in (Float16, BFloat16) else x
+def _refuse_half(param: AnyTensor) -> AnyTensor:
+    if param.dtype in (Float16, BFloat16):
+        raise DTypeError(
+            f"Cannot apply adam to {param.dtype}: its running means would round to 0 or stall",
+            f"Keep parameters in Float32, and use td.astype(w, td.{param.dtype}) in the model.",
+        )
+    return param
+
+
+def _squared_size(g: AnyTensor) -> AnyTensor:
+    return g * (conj(g) if issubclass(g.dtype, Complex) else g)
 
 
 def adam(
@@ -40,33 +49,27 @@ def adam(
     if not eps >= 0:
         raise ValueError(f"eps of adam must not be negative (got {eps})")
 
-    def mean(g: AnyTensor, m: AnyTensor) -> AnyTensor:
-        return b1 * _wide(m) + (1 - b1) * _wide(g)
-
-    def mean_square(g: AnyTensor, v: AnyTensor) -> AnyTensor:
-        g = _wide(g)
-        return b2 * _wide(v) + (1 - b2) * (g * (conj(g) if issubclass(g.dtype, Complex) else g))
-
     def init(params: T, /) -> OptState[T]:
-        return initial_state(params, 2)
+        return initial_state(map_floats(_refuse_half, params), 2)
 
     def update(grads: T, state: OptState[T], params: T, /) -> tuple[T, OptState[T]]:
-        first, second = moments_of("adam", state, 2)
+        means, squares = moments_of("adam", state, 2)
+        means = map_floats(
+            lambda _, g, m: b1 * m + (1 - b1) * g, params, gradients=grads, moments=means
+        )
+        squares = map_floats(
+            lambda _, g, v: b2 * v + (1 - b2) * _squared_size(g),
+            params,
+            gradients=grads,
+            moments=squares,
+        )
         count = state.count + 1
-        # The means start at 0, and these undo that bias.
+        # The running means start at 0, and these undo that bias.
         boost1, boost2 = (1 / (1 - b ** astype(count, Float64)) for b in (b1, b2))
 
-        def step(param: AnyTensor, g: AnyTensor, m: AnyTensor, v: AnyTensor) -> AnyTensor:
-            direction = scaled(mean(g, m), boost1) / (sqrt(scaled(mean_square(g, v), boost2)) + eps)
-            return astype(scaled(direction, -rate), param.dtype)
+        def step(m: AnyTensor, v: AnyTensor) -> AnyTensor:
+            return scaled(scaled(m, boost1) / (sqrt(scaled(v, boost2)) + eps), -rate)
 
-        updates = map_floats(step, params, gradients=grads, moments=first, squares=second)
-        moments = (
-            map_floats(lambda p, g, m: astype(mean(g, m), p.dtype), params, g=grads, m=first),
-            map_floats(
-                lambda p, g, v: astype(mean_square(g, v), p.dtype), params, g=grads, v=second
-            ),
-        )
-        return updates, OptState(count, moments)
+        return map_floats(step, means, moments=squares), OptState(count, (means, squares))
 
     return Optimizer(init, update)

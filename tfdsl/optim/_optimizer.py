@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 from numbers import Real
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar, overload
 
 from attrs import frozen
 
-from tfdsl.core.dtypes import Floating, Inexact, Int32
+from tfdsl.core.dtypes import D, Floating, Inexact, Int32
 from tfdsl.core.tensor import I32, AnyTensor, Of, Tensor
 from tfdsl.core.trees import LEAF_TYPES, flatten, flatten_like, paths, unflatten
 from tfdsl.ops.conversion import astype
@@ -33,6 +33,10 @@ class OptState(Generic[T_co]):
 
 
 class _Init(Protocol):
+    # The first widens a lone `Value` or `Build` tensor to `Kind`.
+    @overload
+    def __call__(self, params: Of[D], /) -> OptState[Of[D]]: ...
+    @overload
     def __call__(self, params: T, /) -> OptState[T]: ...
 
 

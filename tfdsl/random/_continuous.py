@@ -127,6 +127,8 @@ def uniform(
     """
     op, sizes = "random.uniform", as_shape(shape)
     fractions = unit(op, key, sizes, _float_dtype(op, dtype), without_zero=False)
+    if any(isinstance(bound, float) and abs(bound) == math.inf for bound in (minval, maxval)):
+        raise ValueError(f"The bounds of {op} must be finite (got {minval} and {maxval})")
     low, high = bounds(op, {"minval": minval, "maxval": maxval}, sizes, dtype)
     if (literal_value(low), literal_value(high)) == (0, 1):
         return fractions
@@ -156,12 +158,27 @@ def normal(key: Key, /, shape: ShapeLike = (), *, dtype: AnyDType = Float32) -> 
     return drawn if dtype is wide else astype(drawn, dtype)
 
 
+def _cdf(tf: Any, z: Any) -> Any:
+    return 0.5 * tf.math.erfc(-z * math.sqrt(0.5))
+
+
+def _quantile(tf: Any, p: Any) -> Any:
+    """XLA's `ndtri` has no digits left in the far tail, so Newton's method takes over there."""
+    edge = constant_like(tf, p, 1e-8)
+    target = tf.math.log(tf.clip_by_value(p, constant_like(tf, p, 1e-300), edge))
+    z = -tf.sqrt(-2 * target - tf.math.log(-4 * math.pi * target))
+    for _ in range(2):
+        cdf = _cdf(tf, z)
+        z -= (tf.math.log(cdf) - target) * cdf * tf.exp(z * z / 2) * math.sqrt(2 * math.pi)
+    return tf.where(p < edge, z, tf.math.ndtri(tf.maximum(p, edge)))
+
+
 @lowering("truncated_normal")
 def _truncated_normal(tf: Any, fractions: Any, lower: Any, upper: Any) -> Any:
     # Probabilities are precise near 0 and not near 1, so an upper tail is drawn as a lower one.
     sign = tf.where(lower > 0, constant_like(tf, lower, -1), constant_like(tf, lower, 1))
-    start, stop = (0.5 * tf.math.erfc(-sign * bound * math.sqrt(0.5)) for bound in (lower, upper))
-    return sign * tf.math.ndtri(start + (stop - start) * fractions)
+    start, stop = _cdf(tf, sign * lower), _cdf(tf, sign * upper)
+    return sign * _quantile(tf, start + (stop - start) * fractions)
 
 
 @overload

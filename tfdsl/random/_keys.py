@@ -11,7 +11,7 @@ from attrs import frozen
 from tfdsl.core.build import from_host, scalar, tensor
 from tfdsl.core.dtypes import Int64, Integer
 from tfdsl.core.nodes import DATA
-from tfdsl.core.tensor import I64, AnyTensor, Of, Tensor
+from tfdsl.core.tensor import I64, AnyTensor, Of, Tensor, host_copy
 from tfdsl.ops.conversion import astype
 from tfdsl.ops.joining import unstack
 from tfdsl.random._philox import FOLD_IN, SPLIT, bits, host_block
@@ -74,7 +74,7 @@ def _known(x: AnyTensor) -> int | None:
     """
     if x._node.op is not DATA or state.static:
         return None
-    return int(np.asarray(x._node.payload))
+    return int(host_copy(x))
 
 
 def key(seed: int | Of[Any], /) -> Key:

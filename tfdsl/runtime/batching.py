@@ -74,14 +74,14 @@ class Batcher:
         return Batch(self._size, [step in self._mapped for step, _ in ports])
 
     def _read(self, ports: Sequence[Port]) -> list[Any]:
-        return [self._lowering.values[step][index] for step, index in ports]
+        return [self._lowering.values[port] for port in ports]
 
     def _plain(self, run: list[int]) -> None:
         """Vectorize as much as can be: a step that TensorFlow cannot is found by halving."""
         varying = []
         for index in run:
-            sources = [step for step, _ in self._graph.steps[index].inputs]
-            if any(step in self._mapped or step not in self._lowering.values for step in sources):
+            ports = self._graph.steps[index].inputs
+            if any(port[0] in self._mapped or port not in self._lowering.values for port in ports):
                 varying.append(index)
             else:
                 self._lowering.step(index)
@@ -115,7 +115,7 @@ class Batcher:
             _vectorizer.depth -= 1
         return True
 
-    def _together(self, run: list[int], over: Callable[[_Example, list[Any]], Any]) -> None:
+    def _together(self, run: list[int], over: Callable[..., Any]) -> None:
         """Lower some steps as one function of an example, which `over` applies to the batch."""
         steps, inside = self._graph.steps, set(run)
         used = dict.fromkeys(port for index in run for port in steps[index].inputs)
@@ -124,26 +124,29 @@ class Batcher:
             for index in run:
                 self._lowering.step(index)
             return
+        shared = [port for port in used if port[0] not in self._mapped and port[0] not in inside]
         later = [p for i, step in enumerate(steps) if i not in inside for p in step.inputs]
         needed = [p for p in dict.fromkeys((*later, *self._graph.outputs)) if p[0] in inside]
 
         def example(inputs: Sequence[Any]) -> tuple[list[Any], Any]:
             forked = self._lowering.fork()
-            forked.values.update(_by_step(given, inputs))
+            forked.values.update(zip(given + shared, inputs, strict=True))
             for index in run:
                 forked.step(index)
-            return [forked.values[step][index] for step, index in needed], forked.failure
+            return [forked.values[port] for port in needed], forked.failure
 
-        outputs, failure = over(example, self._read(given))
-        self._lowering.values.update(_by_step(needed, outputs))
+        outputs, failure = over(example, self._read(given), self._read(shared))
+        self._lowering.values.update(zip(needed, outputs, strict=True))
         self._lowering.context(run[0]).propagate(failure)
         self._mapped |= inside
 
-    def _at_once(self, example: _Example, inputs: list[Any]) -> tuple[list[Any], Any]:
+    def _at_once(
+        self, example: _Example, inputs: list[Any], shared: list[Any]
+    ) -> tuple[list[Any], Any]:
         tf = self._tf
 
         def body(sliced: list[Any]) -> tuple[list[Any], list[Any]]:
-            outputs, failure = example(sliced)
+            outputs, failure = example([*sliced, *shared])
             return outputs, [] if failure is None else [failure]
 
         quiet = tf.autograph.experimental.do_not_convert(body)
@@ -152,19 +155,14 @@ class Batcher:
             return outputs, None
         return outputs, tf.gather(failures[0], tf.argmax(tf.sign(failures[0][:, 0])))
 
-    def _one_by_one(self, example: _Example, inputs: list[Any]) -> tuple[list[Any], Any]:
+    def _one_by_one(
+        self, example: _Example, inputs: list[Any], shared: list[Any]
+    ) -> tuple[list[Any], Any]:
         if _vectorizer.depth:
             raise NotImplementedError("an outer vmap must not hand this loop to the vectorizer")
 
         tf, cx = self._tf, self._lowering.context(0)
         # A loop needs its results' dtypes and shapes before it is built. This is never run.
-        probe = tf.function(lambda: example([x[0] for x in inputs])[0], autograph=False)
+        probe = tf.function(lambda: example([x[0] for x in inputs] + shared)[0], autograph=False)
         specs = probe.get_concrete_function().structured_outputs
-        return stacking_loop(tf, cx, lambda _, xs: example(xs), [], inputs, self._size, specs)
-
-
-def _by_step(ports: Sequence[Port], tensors: Sequence[Any]) -> dict[int, Any]:
-    found: dict[int, Any] = {}
-    for (step, index), tensor in zip(ports, tensors, strict=True):
-        found.setdefault(step, {})[index] = tensor
-    return found
+        return stacking_loop(tf, cx, example, ([], inputs, shared), self._size, specs)

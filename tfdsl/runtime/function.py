@@ -157,6 +157,12 @@ class Compiled(Generic[P, R_co]):
         """How many graphs have been lowered to TensorFlow for it."""
         return self._dispatcher.kernels.compile_count
 
+    def __reduce__(self) -> Any:
+        """As for a function, a pickle holds only its name, and a copy is the same object."""
+        if self._bound:
+            return getattr, (*self._bound, self.__name__)
+        return getattr(self, "__qualname__", repr(self))
+
     def __repr__(self) -> str:
         return f"<td.function {getattr(self, '__qualname__', self.__wrapped__)}>"
 

@@ -9,7 +9,8 @@ from typing import Any
 
 from attrs import define, field
 
-from tfdsl.core.graph import ARGUMENT, Graph, Step, map_sizes
+from tfdsl.core.build import map_sizes
+from tfdsl.core.graph import ARGUMENT, Graph, Port, Step
 from tfdsl.core.nodes import Batch, Where
 from tfdsl.runtime.batching import Batcher
 from tfdsl.shapes.sizes import Symbol, evaluate
@@ -69,7 +70,7 @@ class Lowering:
         self.graph = graph
         self.path = path
         # The outputs of each step that has been lowered.
-        self.values: dict[int, Sequence[Any]] = {}
+        self.values: dict[Port, Any] = {}
         # None while nothing can fail.
         self.failure: Any = None
         self._sizes: dict[int, Any] = {}
@@ -80,14 +81,14 @@ class Lowering:
         self._sizes = dict(zip(passed, sizes, strict=True))
         for index, step in enumerate(self.graph.steps):
             if step.op is ARGUMENT:
-                self.values[index] = (arguments[step.params[0][1]],)
-        return [index for index in range(len(self.graph.steps)) if index not in self.values]
+                self.values[index, 0] = arguments[step.params[0][1]]
+        return [index for index, step in enumerate(self.graph.steps) if step.op is not ARGUMENT]
 
     def lower(self, arguments: Sequence[Any], sizes: Sequence[Any]) -> tuple[list[Any], Any]:
         """The graph's outputs, and its failure, which is None if it cannot fail."""
         for index in self.start(arguments, sizes):
             self.step(index)
-        return [self.values[step][i] for step, i in self.graph.outputs], self.failure
+        return [self.values[port] for port in self.graph.outputs], self.failure
 
     def fork(self) -> Lowering:
         """A copy to lower steps in a loop's body, whose tensors must not get out."""
@@ -111,7 +112,7 @@ class Lowering:
                     params = map_sizes(params, lambda size: evaluate(size, self._size))
                 if step.op.contextual:
                     more["cx"] = cx
-                inputs = [self.values[source][i] for source, i in step.inputs]
+                inputs = [self.values[port] for port in step.inputs]
                 result = lower(self.tf, *inputs, **dict(params), **more)
         except LoweringError:
             raise
@@ -120,7 +121,8 @@ class Lowering:
         finally:
             self.target.open.pop()
         if result is not None:
-            self.values[index] = result if isinstance(result, list | tuple) else (result,)
+            outputs = result if isinstance(result, list | tuple) else (result,)
+            self.values.update(((index, i), output) for i, output in enumerate(outputs))
         return result is not None
 
     def context(self, index: int) -> StepContext:
@@ -131,8 +133,8 @@ class Lowering:
         source = self.graph.sizes[number]
         if source is None:
             return self._sizes[number]
-        (step, index), axis = source
-        return self.tf.shape(self.values[step][index])[axis]
+        port, axis = source
+        return self.tf.shape(self.values[port])[axis]
 
 
 class StepContext:

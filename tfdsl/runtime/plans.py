@@ -69,6 +69,8 @@ class Plan:
             outputs = self._kernel(inputs, self.trace.capture.graph)
             for (i, shape, dtype), output in zip(self._outputs, outputs, strict=True):
                 results[i] = data(output, tuple(output.shape) if shape is None else shape, dtype)
+        for i in self.trace.measured:
+            results[i] = int(results[i])
         for i in self._result_floats:
             results[i] = floats.get(id(results[i]), results[i].value)
         return unflatten(self.trace.structure, results)

@@ -8,7 +8,7 @@ from typing import Any, TypeVar, overload
 import numpy as np
 from numpy.typing import NDArray
 
-from tfdsl.core.build import data, from_host
+from tfdsl.core.build import data, from_host, size_tensor
 from tfdsl.core.dtypes import D, Int32
 from tfdsl.core.floats import SymbolicFloat
 from tfdsl.core.graph import Capture, capture
@@ -51,6 +51,7 @@ def run(tree: Any, /, feeds: Iterable[Feed] = (), *, backend: Backend = "auto") 
     pairs = pairs_of(feeds)
     pairs = list(zip([x for x, _ in pairs], compute([data for _, data in pairs]), strict=True))
     sizes = bind_sizes(pairs) if pairs else {}
+    measured = measure_sizes(atoms)
     for i, atom in enumerate(atoms):
         if isinstance(atom, np.ndarray):
             atoms[i] = from_host(atom)
@@ -59,7 +60,20 @@ def run(tree: Any, /, feeds: Iterable[Feed] = (), *, backend: Backend = "auto") 
     places = [i for i, atom in enumerate(atoms) if isinstance(atom, Tensor)]
     fed = {x._node: value for x, value in pairs}
     values = compute([atoms[i] for i in places], fed, sizes, backend)
-    return unflatten(structure, replace_at(atoms, places, values))
+    atoms = replace_at(atoms, places, values)
+    return unflatten(structure, replace_at(atoms, measured, [int(atoms[i]) for i in measured]))
+
+
+def measure_sizes(atoms: list[Any]) -> list[int]:
+    """Put a tensor in place of each size that depends on data, and return their positions."""
+    positions = [
+        i
+        for i, atom in enumerate(atoms)
+        if isinstance(atom, SymbolicSize) and any(s.source is not None for s in atom.dim.symbols)
+    ]
+    for i in positions:
+        atoms[i] = size_tensor(atoms[i].dim)
+    return positions
 
 
 def read(x: AnyTensor, use: str) -> NDArray[Any]:

@@ -13,7 +13,7 @@ from tfdsl.core.records import refuse_narrow_fields
 from tfdsl.core.tensor import AnyTensor, Tensor
 from tfdsl.core.trees import classes, flatten, unflatten
 from tfdsl.runtime.calls import Call, normal_atom
-from tfdsl.runtime.run import compute, refuse_unfed
+from tfdsl.runtime.run import compute, measure_sizes, refuse_unfed
 from tfdsl.runtime.watching import Watcher
 from tfdsl.shapes.binding import align, pack_variable
 from tfdsl.shapes.grammar import Axis
@@ -73,6 +73,7 @@ class Trace:
                 self.inputs = [self._stand_in(scope, call, i, *pair) for i, pair in pairs]
                 args, kwargs = unflatten(call.structure, self.inputs)
                 results, self.structure = flatten(call.signature.call(function, args, kwargs))
+                self.measured = measure_sizes(results)
         finally:
             self._assumptions.closed = True
         refuse_narrow_fields("A compiled function", self.structure)

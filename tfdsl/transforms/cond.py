@@ -12,6 +12,7 @@ from tfdsl.core.nodes import Batch, Context, lowering, tracing
 from tfdsl.core.tensor import AnyTensor, Of, Operand
 from tfdsl.shapes.errors import DTypeError
 from tfdsl.shapes.state import state
+from tfdsl.transforms.backward import as_body
 from tfdsl.transforms.bodies import Leaves, hold, need_function
 from tfdsl.transforms.rules import branch_result, check_predicate
 from tfdsl.transforms.stepping import or_success, with_shapes
@@ -36,11 +37,12 @@ def _choose(
         return None
 
     def branch(graph: Graph, part: slice, sizes: Sequence[Any]) -> list[Any]:
-        if batch is None:
-            outputs, failure = cx.inline(graph, closures[part], sizes)
-        else:
-            inner = Batch(batch.size, batch.mapped[1:][part])
-            outputs, failure = cx.vectorize(graph, closures[part], sizes, inner)
+        def lower(arguments: Sequence[Any]) -> tuple[list[Any], Any]:
+            if batch is None:
+                return cx.inline(graph, arguments, sizes)
+            return cx.vectorize(graph, arguments, sizes, Batch(batch.size, batch.mapped[1:][part]))
+
+        outputs, failure = as_body(tf, cx, lower, closures[part])
         return [*outputs, or_success(cx, failure)]
 
     middle = len(if_true.arguments)

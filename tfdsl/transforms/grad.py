@@ -17,6 +17,8 @@ from tfdsl.core.trees import flatten, replace_at, unflatten
 from tfdsl.shapes.errors import DTypeError, ShapeError
 from tfdsl.shapes.sizes import Shape
 from tfdsl.shapes.text import show
+from tfdsl.transforms.backward import gradients_for
+from tfdsl.transforms.bodies import need_function
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -41,21 +43,10 @@ def _gradient_batch(tf: Any, *inputs: Any, batch: Batch, **params: Any) -> list[
 def _differentiated(tf: Any, *inputs: Any, outputs: int, seeded: bool) -> list[Any]:
     ys, rest = list(inputs[:outputs]), list(inputs[outputs:])
     seeds, xs = (rest[:outputs], rest[outputs:]) if seeded else (None, rest)
-    gradients = tf.gradients(ys, xs, grad_ys=seeds) if ys and xs else [None] * len(xs)
-    return [dense_gradient(tf, x, g) for x, g in zip(xs, gradients, strict=True)]
+    return gradients_for(tf, ys, xs, seeds)
 
 
 _gradient = Op("gradient", _differentiated, batched=_gradient_batch)
-
-
-def dense_gradient(tf: Any, x: Any, gradient: Any) -> Any:
-    """TensorFlow gives None where nothing flows, and slices where only some rows have any."""
-    if gradient is None:
-        return tf.zeros_like(x)
-    if isinstance(gradient, tf.IndexedSlices):
-        gradient = tf.math.unsorted_segment_sum(gradient.values, gradient.indices, tf.shape(x)[0])
-    gradient.set_shape(x.shape)
-    return gradient
 
 
 class Watched:
@@ -140,6 +131,7 @@ def grad(f: Callable[..., Any], /, *, has_aux: bool = False) -> Callable[..., An
     >>> td.grad(lambda x: td.sum(x * x))(td.asarray([1.0, 2.0])).numpy()
     array([2., 4.], dtype=float32)
     """
+    need_function("td.grad", "f", f)
 
     def gradient(*args: Any, **kwargs: Any) -> Any:
         result, gradients = _differentiate("td.grad", f, has_aux, args, kwargs)
@@ -163,6 +155,7 @@ def value_and_grad(f: Callable[..., Any], /, *, has_aux: bool = False) -> Callab
     >>> float(value), float(gradient)
     (9.0, 6.0)
     """
+    need_function("td.value_and_grad", "f", f)
 
     def value_and_gradient(*args: Any, **kwargs: Any) -> Any:
         return _differentiate("td.value_and_grad", f, has_aux, args, kwargs)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, Concatenate, ParamSpec, TypeVar, overload
 
@@ -12,12 +13,14 @@ from tfdsl.core.graph import Graph
 from tfdsl.core.nodes import Batch, Context, lowering, scopes, tracing
 from tfdsl.core.tensor import AnyTensor, Of, Tensor
 from tfdsl.core.trees import replace_at
+from tfdsl.ops.kernels import constant_like
 from tfdsl.ops.selection import stop_gradient
 from tfdsl.shapes.errors import DTypeError
 from tfdsl.shapes.relations import take_conditions
 from tfdsl.shapes.state import state
+from tfdsl.transforms.backward import dense_gradient
 from tfdsl.transforms.bodies import Leaves, hold, need_function
-from tfdsl.transforms.grad import Watched, dense_gradient, is_differentiable
+from tfdsl.transforms.grad import Watched, is_differentiable
 from tfdsl.transforms.rules import check_cotangent
 
 P = ParamSpec("P")
@@ -93,11 +96,16 @@ def _attach(
 
     def backward(*gradients: Any) -> list[Any]:
         seeds = [dense_gradient(tf, y, g) for y, g in zip(tied, gradients, strict=False)]
+        # The gradient of a gradient can reach only the tensors of the graph that it differentiates.
+        arguments = [*seeds, *map(tf.identity, closure)]
         if batch is None:
-            outputs, _ = cx.inline(pullback, [*seeds, *closure], sizes)
+            outputs, failure = cx.inline(pullback, arguments, sizes)
         else:
             inner = Batch(batch.size, [*[True] * results, *batch.mapped[end:]])
-            outputs, _ = cx.vectorize(pullback, [*seeds, *closure], sizes, inner)
+            outputs, failure = cx.vectorize(pullback, arguments, sizes, inner)
+        if failure is not None and not cx.propagate_backward(failure):
+            # It cannot be raised, so at least it must not pass for a gradient.
+            outputs = [tf.where(failure[0] > 0, constant_like(tf, g, math.nan), g) for g in outputs]
         return [*seeds, *outputs]
 
     def forward(*values: Any) -> tuple[Sequence[Any], Any]:

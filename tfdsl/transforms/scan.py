@@ -51,8 +51,7 @@ def _loop(
         pairs = zip(xs, batch.mapped[first:last], strict=True)
         xs = tuple(_swap(tf, x) if mapped else x for x, mapped in pairs)
 
-    def step(carry: Sequence[Any], slices: Sequence[Any]) -> tuple[list[Any], Any]:
-        arguments = [*carry, *slices, *closure]
+    def step(arguments: Sequence[Any]) -> tuple[list[Any], Any]:
         if batch is None:
             return cx.inline(body, arguments, sizes)
         inner = Batch(batch.size, [*[True] * first, *batch.mapped[first:]])
@@ -63,7 +62,7 @@ def _loop(
         tf,
         cx,
         length,
-        lambda: stacking_loop(tf, cx, step, init, xs, length, specs, reverse=reverse),
+        lambda: stacking_loop(tf, cx, step, (init, xs, closure), length, specs, reverse=reverse),
         lambda: [*init, *(tf.zeros([*leading, *shape], dtype.name) for shape, dtype in results)],
     )
     ys = with_shapes(outputs[first:], [(*leading, *shape) for shape, _ in results])

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tfdsl.core.nodes import Context
+from tfdsl.transforms.backward import as_body
 
 
 def static_shape(shape: Any) -> list[int | None]:
@@ -24,19 +25,20 @@ def or_success(cx: Context, failure: Any) -> Any:
 def stacking_loop(
     tf: Any,
     cx: Context,
-    step: Callable[[Sequence[Any], Sequence[Any]], tuple[list[Any], Any]],
-    init: Sequence[Any],
-    xs: Sequence[Any],
+    step: Callable[[Sequence[Any]], tuple[list[Any], Any]],
+    inputs: tuple[Sequence[Any], Sequence[Any], Sequence[Any]],
     length: Any,
     specs: Sequence[Any],
     *,
     reverse: bool = False,
 ) -> tuple[list[Any], Any]:
-    """Call `step(carry, slices)`, which gives the next carry then its results, and its failure.
+    """Loop over `inputs`: a carry, tensors to slice, and tensors that every step shares.
 
+    `step` takes those in one list, and gives the next carry then its results, and its failure.
     Returns the last carry then the stacked results, and the first failure. `length` is not 0,
     and `specs` has the dtype and shape of each result of one step.
     """
+    init, xs, shared = inputs
     shapes = [x.shape for x in init]
     results = [tf.TensorArray(y.dtype, length, element_shape=y.shape) for y in specs]
     can_fail = False
@@ -46,7 +48,8 @@ def stacking_loop(
     def body(count: Any, failure: Any, carry: Any, results: Any) -> tuple[Any, ...]:
         nonlocal can_fail
         index = length - 1 - count if reverse else count
-        outputs, failed = step(carry, [source.read(index) for source in sources])
+        slices = [source.read(index) for source in sources]
+        outputs, failed = as_body(tf, cx, step, [*carry, *slices, *shared])
         can_fail = failed is not None
         pairs = zip(results, outputs[len(init) :], strict=True)
         return (

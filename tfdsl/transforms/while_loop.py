@@ -13,6 +13,7 @@ from tfdsl.core.tensor import AnyTensor, Of, Operand
 from tfdsl.shapes.relations import take_conditions
 from tfdsl.shapes.state import state
 from tfdsl.shapes.symbolic import as_size
+from tfdsl.transforms.backward import as_body, is_float
 from tfdsl.transforms.bodies import Leaves, hold, need_function
 from tfdsl.transforms.cond import predicate
 from tfdsl.transforms.rules import check_carry
@@ -42,7 +43,8 @@ def _while_loop(
         return going & tf.equal(failure[0], 0), failure, list(carry)
 
     def step(going: Any, failure: Any, carry: list[Any]) -> tuple[Any, Any, list[Any]]:
-        carry, failure = cx.inline(body, [*carry, *body_closure], sizes[1])
+        inputs = [*carry, *body_closure]
+        carry, failure = as_body(tf, cx, lambda given: cx.inline(body, given, sizes[1]), inputs)
         return tested(with_shapes(carry, [x.shape for x in init]), failure)
 
     _, failure, carry = tf.while_loop(
@@ -56,7 +58,7 @@ def _while_loop(
         raise cx.refusal(_UNBOUNDED)
 
     guard = tf.custom_gradient(lambda x: (tf.identity(x), refuse))
-    return [guard(x) if x.dtype.is_floating or x.dtype.is_complex else x for x in carry]
+    return [guard(x) if is_float(x) else x for x in carry]
 
 
 def next_carry(caller: str, carry: Leaves, tree: Any) -> list[AnyTensor]:

@@ -1,0 +1,51 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import tfdsl as td
+from tfdsl.runtime.loading import _quietly
+
+PROGRAM = """
+import os, sys
+from typing import Annotated
+import tfdsl as td
+
+@td.checked
+def loss(w: Annotated[td.F32, "n"], scale: float) -> Annotated[td.F32, ""]:
+    return td.scan(lambda c, x: (c + x * scale, None), td.zeros(()), td.vmap(td.tanh)(w))[0]
+
+key, _ = td.random.split(td.random.key(0))
+w = td.random.normal(key, 3)
+gradient = td.grad(loss)(w, 2.0)
+optimizer = td.optim.adam(0.1)
+updates, state = optimizer.update(gradient, optimizer.init(w), w)
+repr((updates, state, td.function(loss), td.asarray([1]).numpy()))
+assert "tensorflow" not in sys.modules, "building imported TensorFlow"
+
+for backend in ("graph", "xla"):
+    td.run((updates, td.ones((2, 2), td.Float16) @ td.ones(2, td.Float16)), backend=backend)
+os.write(2, b"still heard")
+"""
+
+
+def test_building_does_not_import_tensorflow_and_running_is_quiet():
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("TF_")}
+    done = subprocess.run(
+        [sys.executable, "-c", PROGRAM],
+        capture_output=True,
+        text=True,
+        env=environment,
+        cwd=Path(td.__file__).parent.parent,
+    )
+    assert (done.returncode, done.stdout, done.stderr) == (0, "", "still heard")
+
+
+def test_real_errors_still_show(capfd, monkeypatch):
+    monkeypatch.setenv("TF_CPP_MIN_LOG_LEVEL", "2")
+    error = "E0000 00:00:1 1 cuda_dnn.cc:1] Loaded runtime CuDNN library is too old\n"
+    with _quietly():
+        os.write(
+            2, f"I0000 00:00:1 1 port.cc:153] oneDNN custom operations are on\n{error}".encode()
+        )
+    assert capfd.readouterr().err == error

@@ -1,0 +1,92 @@
+"""Backward passes over TensorFlow's tensors, for the transforms' lowerings."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tfdsl.core.nodes import Context
+from tfdsl.core.trees import replace_at
+
+
+def is_float(x: Any) -> bool:
+    return bool(x.dtype.is_floating or x.dtype.is_complex)
+
+
+def dense_gradient(tf: Any, x: Any, gradient: Any) -> Any:
+    """TensorFlow gives None where nothing flows, and slices where only some rows have any."""
+    if gradient is None:
+        return tf.zeros_like(x)
+    if isinstance(gradient, tf.IndexedSlices):
+        gradient = tf.math.unsorted_segment_sum(gradient.values, gradient.indices, tf.shape(x)[0])
+    gradient.set_shape(x.shape)
+    return gradient
+
+
+def _constants(ys: list[Any], xs: list[Any]) -> list[Any]:
+    """The tensors where the backward pass can stop, since no gradient of theirs reaches `xs`.
+
+    TensorFlow would differentiate all that follows a `stop_gradient`, and fail where it cannot.
+    """
+    live, stack = set(), [x.op for x in xs]
+    while stack:
+        op = stack.pop()
+        if op not in live and op.type != "StopGradient":
+            live.add(op)
+            stack += [consumer for output in op.outputs for consumer in output.consumers()]
+    return [x for x in (*ys, *(x for op in live for x in op.inputs)) if x.op not in live]
+
+
+def gradients_for(tf: Any, ys: list[Any], xs: list[Any], seeds: list[Any] | None) -> list[Any]:
+    found = [None] * len(xs)
+    if ys and xs:
+        found = tf.gradients(ys, xs, grad_ys=seeds, stop_gradients=_constants(ys, xs))
+    return [dense_gradient(tf, x, gradient) for x, gradient in zip(xs, found, strict=True)]
+
+
+def as_body(
+    tf: Any,
+    cx: Context,
+    lower: Callable[[Sequence[Any]], tuple[list[Any], Any]],
+    inputs: Sequence[Any],
+) -> tuple[list[Any], Any]:
+    """Lower the body of a loop or a branch, which gives its outputs and its failure.
+
+    TensorFlow passes a body's intermediate values to its gradient as data, but XLA must know some
+    of them, such as axes, when it compiles. So under XLA the gradient computes the body again.
+    """
+    if not cx.xla:
+        return lower(inputs)
+    failures = []
+
+    def outputs_of(values: Sequence[Any]) -> list[Any]:
+        outputs, failure = lower(values)
+        failures.append(failure)
+        return outputs
+
+    return _recomputed(tf, outputs_of, inputs), failures[0]
+
+
+def _recomputed(
+    tf: Any, function: Callable[[Sequence[Any]], list[Any]], inputs: Sequence[Any]
+) -> list[Any]:
+    # The gradient of a gradient can reach only the tensors of the graph that it differentiates.
+    inputs = [tf.identity(x) for x in inputs]
+    floats = [i for i, x in enumerate(inputs) if is_float(x)]
+    outputs = function(inputs)
+    results = [i for i, y in enumerate(outputs) if is_float(y)]
+    if not floats or not results:
+        return outputs
+
+    def pullback(values: Sequence[Any]) -> list[Any]:
+        given, seeds = values[: len(inputs)], values[len(inputs) :]
+        xs = [tf.identity(given[i]) for i in floats]
+        ys = function(replace_at(given, floats, xs))
+        return gradients_for(tf, [tf.identity(ys[i]) for i in results], xs, list(seeds))
+
+    def backward(*given: Any) -> list[Any]:
+        seeds = [dense_gradient(tf, outputs[i], g) for i, g in zip(results, given, strict=True)]
+        return _recomputed(tf, pullback, [*inputs, *seeds])
+
+    def forward(*_: Any) -> tuple[list[Any], Any]:
+        return [tf.stop_gradient(outputs[i]) for i in results], backward
+
+    return replace_at(outputs, results, tf.custom_gradient(forward)(*(inputs[i] for i in floats)))
