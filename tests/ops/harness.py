@@ -1,17 +1,24 @@
 """Makes data for the table's rows, runs many of them at once, and says what is wrong."""
 
+import os
+import re
 import warnings
 import zlib
 from functools import cache
 
 import numpy as np
+import pytest
 from attrs import evolve
 
 import tfdsl as td
 from tests.ops import references
 from tests.ops.table import SIZES
-from tfdsl.core.build import apply
-from tfdsl.core.nodes import Op
+from tfdsl.shapes.grammar import parse
+from tfdsl.shapes.sizes import substitute, unknown_size
+
+# Compiling is what takes the time, so the less likely pairings are run only on request.
+EXHAUSTIVE = bool(os.environ.get("TFDSL_EXHAUSTIVE"))
+on_request = pytest.mark.skipif(not EXHAUSTIVE, reason="set TFDSL_EXHAUSTIVE=1")
 
 _TOLERANCES = {"float16": 5e-3, "bfloat16": 3e-2, "float32": 2e-4, "complex64": 2e-4}
 
@@ -22,6 +29,14 @@ def evaluate(source, names):
 
 def as_tuple(result):
     return tuple(result) if isinstance(result, tuple | list) else (result,)
+
+
+def shape_in(text, sizes):
+    pattern = parse(text)
+    names = {variable: sizes[variable.name] for variable in pattern.variables}
+    return tuple(
+        unknown_size() if a.size is None else substitute(a.size, names) for a in pattern.axes
+    )
 
 
 def random_array(seed, shape, dtype):
@@ -81,22 +96,17 @@ def feeds_of(rows, sizes):
     return [td.feed(x, value) for x, value in data.items()]
 
 
-def run_until_general(tree, feeds):
-    """Run with three sets of sizes. The last gets a kernel that knows none of them."""
-    seen = []
-    probe = Op("probe", lambda tf, x: seen.append(x.shape.as_list()) or tf.identity(x))
-    probed = apply(probe, (ALL_SIZES,), ALL_SIZES._shape, td.Bool)
-    for sizes in ({"a": 4, "b": 6, "c": 7, "d": 3}, {"a": 2, "b": 3, "c": 4, "d": 1}, SIZES):
-        yield sizes, td.run((tree, probed), feeds=list(feeds(sizes)), backend="graph")[0]
-    assert seen[-1] == [None] * len(SIZES)
-
-
 def with_inputs(case, change):
     return evolve(case, inputs={name: change(name, x) for name, x in case.inputs.items()})
 
 
 def first_dtype(case):
     return next((x.dtype for x in case.inputs.values()), td.Float32)
+
+
+def in_dtype(case, dtype):
+    old = first_dtype(case)
+    return with_inputs(case, lambda _, x: evolve(x, dtype=dtype) if x.dtype is old else x)
 
 
 def runs_on(case, backend):
@@ -114,6 +124,18 @@ def expected_of(case, arrays, sizes=SIZES):
     with warnings.catch_warnings(action="ignore"):
         result = evaluate(case.reference, {n: _widened(x) for n, x in arrays.items()} | sizes)
     return [np.asarray(part) for part in (result if case.many else [result])]
+
+
+def has_answer_without(case, name):
+    """Whether the case uses the size `name`, and NumPy has an answer when that is 0."""
+    shapes = " ".join(x.shape for x in case.inputs.values())
+    if not case.empty or name not in (*case.sizes, *re.findall(r"\w+", shapes)):
+        return False
+    try:
+        expected_of(case, arrays_of(case, SIZES | {name: 0}), SIZES | {name: 0})
+    except (ValueError, IndexError, ZeroDivisionError):
+        return False
+    return True
 
 
 def difference(got, wanted, tolerance=1e-9):

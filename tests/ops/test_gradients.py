@@ -7,6 +7,10 @@ from attrs import evolve
 import tfdsl as td
 from tests.ops import harness
 from tests.ops.table import FAMILIES, SIZES
+from tfdsl.core.build import apply
+from tfdsl.core.nodes import lowering
+from tfdsl.shapes.sizes import Symbol
+from tfdsl.shapes.symbolic import public_size
 
 _DOUBLE = {td.Float32: td.Float64, td.Complex64: td.Complex128}
 _STEP = 1e-6
@@ -26,7 +30,8 @@ def _differentiable(family):
     ]
 
 
-def _weight(number, shape, dtype):
+def _weight(number, y):
+    shape, dtype = y.shape, td.Complex128 if np.iscomplexobj(y) else td.Float64
     return harness.random_array(f"weight {number}", shape, dtype)
 
 
@@ -49,13 +54,13 @@ def _problem(case, gradients, sizes):
 
     def loss(inputs):
         results = enumerate(zip(harness.expected_of(case, inputs, sizes), case.dtypes, strict=True))
-        return sum(np.sum(y * _weight(i, y.shape, d)).real for i, (y, d) in results if _inexact(d))
+        return sum(np.sum(y * _weight(i, y)).real for i, (y, d) in results if _inexact(d))
 
     for name, gradient in gradients.items():
         x, got = arrays[name], gradient.numpy()
         if got.shape != x.shape:
             return f"the gradient for {name} has the shape {got.shape}"
-        for seed in ("one direction", "another"):
+        for seed in ("one direction", "another") if x.size else ():
             step = _STEP * harness.random_array(seed, x.shape, gradient.dtype)
             wanted = (loss(arrays | {name: x + step}) - loss(arrays | {name: x - step})) / 2 / _STEP
             slope = np.vdot(got, step).real / _STEP
@@ -64,44 +69,69 @@ def _problem(case, gradients, sizes):
     return None
 
 
-@pytest.mark.parametrize("family", FAMILIES)
-def test_gradients_under_xla(family):
+def _check(cases, backend, names_of, prepare=lambda weight, y: weight, sizes=SIZES):
     def gradient(case):
-        shapes = [y.shape for y in harness.expected_of(case, harness.arrays_of(case))]
-        names = harness.tensors_of(case) | SIZES
-        return _gradient(case, names, lambda i, y: _weight(i, shapes[i], y.dtype))
+        expected = harness.expected_of(case, harness.arrays_of(case, sizes), sizes)
+
+        def weigh(i, y):
+            return prepare(td.asarray(_weight(i, expected[i]), y.dtype), y)
+
+        return _gradient(case, names_of(case), weigh)
 
     def check(batch):
-        results = td.run([gradient(case) for case in batch], backend="xla")
+        results = td.run([gradient(case) for case in batch], backend=backend)
         for case, gradients in zip(batch, results, strict=True):
-            yield case, _problem(case, gradients, SIZES)
+            yield case, _problem(case, gradients, sizes)
 
-    harness.check_together([c for c in _differentiable(family) if harness.runs_on(c, "xla")], check)
+    harness.check_together([case for case in cases if harness.runs_on(case, backend)], check)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_gradients_under_xla(family):
+    _check(_differentiable(family), "xla", lambda c: harness.tensors_of(c) | SIZES)
+
+
+@lowering("hide")
+def _hide(tf, x):
+    return tf.raw_ops.PlaceholderWithDefault(input=x, shape=[None] * x.shape.rank)
+
+
+def _hidden(x, shape):
+    """`x` as a general kernel sees it, but without the two compiles that come before one."""
+    return apply(_hide, (x,), shape, x.dtype)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_gradients_in_a_graph_with_unknown_sizes(family):
-    def check(batch):
-        weights = {}
+    symbols = {name: Symbol(name, awaited=True) for name in SIZES}
+    sizes = {name: symbol.size for name, symbol in symbols.items()}
+    source = _hidden(td.zeros(tuple(SIZES.values())), tuple(sizes.values()))
+    for axis, symbol in enumerate(symbols.values()):
+        symbol.source = (source, axis)
 
-        def gradient(number, case):
-            def weigh(i, y):
-                weights[number, i] = td.placeholder(" ".join("_" * y.ndim), y.dtype)
-                return weights[number, i]
+    def names_of(case):
+        return {name: public_size(size) for name, size in sizes.items()} | {
+            name: _hidden(x, harness.shape_in(case.inputs[name].shape, sizes))
+            for name, x in harness.tensors_of(case).items()
+        }
 
-            return _gradient(case, harness.placeholders_of(case), weigh)
+    _check(_differentiable(family), "graph", names_of, lambda w, y: _hidden(w, y._shape))
 
-        built = [gradient(*pair) for pair in enumerate(batch)]
 
-        def feeds(sizes):
-            yield from harness.feeds_of(batch, sizes)
-            for (number, i), x in weights.items():
-                arrays = harness.arrays_of(batch[number], sizes)
-                shape = harness.expected_of(batch[number], arrays, sizes)[i].shape
-                yield td.feed(x, _weight(i, shape, x.dtype))
+@harness.on_request
+@pytest.mark.parametrize("family", FAMILIES)
+def test_gradients_of_complex_numbers(family):
+    cases = [
+        harness.in_dtype(case, td.Complex128)
+        for case in _differentiable(family)
+        if case.admits and issubclass(td.Complex128, case.admits)
+    ]
+    _check(cases, "graph", lambda case: harness.tensors_of(case) | SIZES)
 
-        for sizes, results in harness.run_until_general(built, feeds):
-            for case, gradients in zip(batch, results, strict=True):
-                yield case, _problem(case, gradients, sizes)
 
-    harness.check_together(_differentiable(family), check)
+@harness.on_request
+@pytest.mark.parametrize("family", FAMILIES)
+def test_gradients_of_empty_tensors(family):
+    sizes = SIZES | {"a": 0}
+    cases = [case for case in _differentiable(family) if harness.has_answer_without(case, "a")]
+    _check(cases, "graph", lambda case: harness.tensors_of(case, sizes) | sizes, sizes=sizes)

@@ -13,9 +13,8 @@ from tests.ops import harness
 from tests.ops.table import CASES, REJECTIONS, SIZES
 from tfdsl.core.build import data
 from tfdsl.shapes.errors import UndecidedError
-from tfdsl.shapes.grammar import parse
 from tfdsl.shapes.relations import static_checking
-from tfdsl.shapes.sizes import Symbol, substitute, unknown_size
+from tfdsl.shapes.sizes import Symbol, unknown_size
 from tfdsl.shapes.symbolic import public_size
 from tfdsl.shapes.text import show
 
@@ -23,15 +22,15 @@ NAMED = {name: Symbol(name).size for name in SIZES}
 
 
 def _shape(text):
-    pattern = parse(text)
-    names = {variable: NAMED[variable.name] for variable in pattern.variables}
-    return tuple(
-        unknown_size() if a.size is None else substitute(a.size, names) for a in pattern.axes
-    )
+    return harness.shape_in(text, NAMED)
 
 
-def _check_statically(row, blur=lambda name, size: size):
+def _check_statically(row, hidden=()):
     """Call the rule as the plugin does: on tensors with no data, and sizes with no value."""
+
+    def blur(name, size):
+        return unknown_size() if name in hidden else size
+
     names = {name: public_size(blur(name, size)) for name, size in NAMED.items()}
     for name, x in row.inputs.items():
         names[name] = data(None, tuple(blur(name, size) for size in _shape(x.shape)), x.dtype)
@@ -56,9 +55,7 @@ def test_an_unknown_size_is_never_an_error(case):
     names = [*case.inputs, *case.sizes]
     for hidden in [names, *([name] for name in names)]:
         with suppress(UndecidedError):
-            result = _check_statically(
-                case, lambda n, size: unknown_size() if n in hidden else size
-            )  # noqa: B023
+            result = _check_statically(case, hidden)
             assert [x.ndim for x in harness.as_tuple(result)] == [
                 len(s.split()) for s in case.shapes
             ]

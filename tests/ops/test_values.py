@@ -1,6 +1,5 @@
 """Every case against NumPy, on both backends, and at the edges of shapes and values."""
 
-import re
 from functools import partial
 
 import numpy as np
@@ -10,11 +9,14 @@ from attrs import evolve
 import tfdsl as td
 from tests.ops import harness
 from tests.ops.table import CASES, FAILURES, FAMILIES, SIZES
+from tfdsl.core.build import apply
 from tfdsl.core.dtypes import HOST_DTYPES
+from tfdsl.core.nodes import Op
 
 backends = pytest.mark.parametrize("backend", ["graph", "xla"])
 families = pytest.mark.parametrize("family", FAMILIES)
 
+XLA_ON_REQUEST = pytest.param("xla", marks=harness.on_request)
 ELEMENTWISE = [case for case in CASES if case.elementwise]
 
 
@@ -24,18 +26,49 @@ def test_values_shapes_and_dtypes_match_numpy(family, backend):
     harness.check_values(FAMILIES[family], backend)
 
 
+def _run_until_general(tree, feeds):
+    """Run with three sets of sizes. The last gets a kernel that knows none of them."""
+    seen = []
+    probe = Op("probe", lambda tf, x: seen.append(x.shape.as_list()) or tf.identity(x))
+    probed = apply(probe, (harness.ALL_SIZES,), harness.ALL_SIZES._shape, td.Bool)
+    for sizes in ({"a": 4, "b": 6, "c": 7, "d": 3}, {"a": 2, "b": 3, "c": 4, "d": 1}, SIZES):
+        yield sizes, td.run((tree, probed), feeds=list(feeds(sizes)), backend="graph")[0]
+    assert seen[-1] == [None] * len(SIZES)
+
+
 @families
 def test_placeholders_and_kernels_with_unknown_sizes(family):
     def check(batch):
         built = [
             harness.as_tuple(harness.evaluate(c.source, harness.placeholders_of(c))) for c in batch
         ]
-        for sizes, run in harness.run_until_general(built, partial(harness.feeds_of, batch)):
+        for sizes, run in _run_until_general(built, partial(harness.feeds_of, batch)):
             for case, tensors, results in zip(batch, built, run, strict=True):
                 expected = harness.expected_of(case, harness.arrays_of(case, sizes), sizes)
                 yield case, harness.compare(tensors, results, expected)
 
     harness.check_together(FAMILIES[family], check)
+
+
+@families
+@pytest.mark.parametrize("backend", ["graph", XLA_ON_REQUEST])
+def test_under_vmap(family, backend):
+    def check(batch):
+        built = []
+        for case in batch:
+            pairs = {name: td.stack([x, x]) for name, x in harness.tensors_of(case).items()}
+            mapped = td.vmap(lambda x, case=case: harness.evaluate(case.source, x | SIZES))
+            built.append(harness.as_tuple(mapped(pairs)))
+        for case, tensors, results in zip(
+            batch, built, td.run(built, backend=backend), strict=True
+        ):
+            expected = [
+                np.stack([y, y]) for y in harness.expected_of(case, harness.arrays_of(case))
+            ]
+            yield case, harness.compare(tensors, results, expected, 1e-5)
+
+    cases = [c for c in FAMILIES[family] if c.inputs and "_" not in "".join(c.shapes)]
+    harness.check_together([case for case in cases if harness.runs_on(case, backend)], check)
 
 
 @families
@@ -72,44 +105,38 @@ def test_elementwise_ops_treat_nan_and_infinities_as_numpy_does(backend):
     harness.check_values([harness.with_inputs(case, every_pair) for case in cases], backend)
 
 
-def _has_answer_without(case, name):
-    """Whether the case uses the size `name`, and NumPy has an answer when that is 0."""
-    shapes = " ".join(x.shape for x in case.inputs.values())
-    if not case.empty or name not in (*case.sizes, *re.findall(r"\w+", shapes)):
-        return False
-    try:
-        harness.expected_of(case, harness.arrays_of(case, SIZES | {name: 0}), SIZES | {name: 0})
-    except (ValueError, IndexError, ZeroDivisionError):
-        return False
-    return True
-
-
 @families
-@pytest.mark.parametrize(("name", "backend"), [("a", "graph"), ("b", "graph"), ("a", "xla")])
+@pytest.mark.parametrize(
+    ("name", "backend"),
+    [("a", "graph"), ("b", "graph"), pytest.param("a", "xla", marks=harness.on_request)],
+)
 def test_empty_tensors(family, name, backend):
-    cases = [case for case in FAMILIES[family] if _has_answer_without(case, name)]
+    cases = [case for case in FAMILIES[family] if harness.has_answer_without(case, name)]
     assert cases
     harness.check_values(cases, backend, SIZES | {name: 0})
-
-
-def _in_dtype(case, dtype):
-    old = harness.first_dtype(case)
-    return harness.with_inputs(case, lambda _, x: evolve(x, dtype=dtype) if x.dtype is old else x)
 
 
 @families
 @backends
 def test_every_admitted_dtype_has_a_kernel(family, backend):
+    # XLA has no strings.
+    under_xla = (td.Numeric, td.Bool) if harness.EXHAUSTIVE else (td.UInt16, td.BFloat16)
     cases = [
-        _in_dtype(case, dtype)
+        harness.in_dtype(case, dtype)
         for case in FAMILIES[family]
         for dtype in HOST_DTYPES
+        if backend == "graph" or issubclass(dtype, under_xla)
         if case.admits and issubclass(dtype, case.admits) and dtype is not harness.first_dtype(case)
     ]
-    assert cases
-    # XLA has no strings.
-    strings = [case for case in cases if harness.first_dtype(case) is td.String]
-    harness.check_values([c for c in cases if backend == "graph" or c not in strings], backend)
+    harness.check_values(cases, backend)
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if case.xla is not td.DType], ids=str)
+def test_xla_refuses_clearly_what_it_cannot_compile(case):
+    case = harness.in_dtype(case, td.Complex64) if case.xla else case
+    result = harness.evaluate(case.source, harness.tensors_of(case) | SIZES)
+    with pytest.raises(td.RunError, match="XLA cannot compile this"):
+        td.run(result, backend="xla")
 
 
 @pytest.mark.parametrize("case", [case for case in CASES if case.admits], ids=str)
@@ -118,7 +145,9 @@ def test_every_other_dtype_is_refused(case):
     for dtype in HOST_DTYPES:
         if not issubclass(dtype, case.admits):
             with pytest.raises(td.DTypeError):
-                harness.evaluate(case.source, harness.placeholders_of(_in_dtype(case, dtype)))
+                harness.evaluate(
+                    case.source, harness.placeholders_of(harness.in_dtype(case, dtype))
+                )
 
 
 @backends
@@ -136,4 +165,3 @@ def test_a_wrong_value_is_noticed():
     )
     with pytest.raises(AssertionError, match="in place of"):
         harness.check_values([wrong], "graph")
-    assert harness.difference(np.zeros(2), np.zeros(3))

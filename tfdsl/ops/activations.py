@@ -61,6 +61,8 @@ def gelu(x: Of[FloatingT], /, *, approximate: bool = False) -> Built[FloatingT]:
 
 def _normalizer(name: str) -> Op:
     def lower(tf: Any, x: Any, *, axis: int) -> Any:
+        if 0 in x.shape:
+            return tf.identity(x)
         return getattr(tf.nn, name)(x, axis=axis)
 
     return Op(name, in_float32(lower))

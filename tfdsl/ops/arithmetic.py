@@ -57,6 +57,7 @@ def _quotient(tf: Any, x: Any, y: Any) -> Any:
         return tf.math.floordiv(x, y)
     # `floor(x / y)` can disagree with the remainder: 1.0 // 0.1 is 9.0, though 1.0 / 0.1 is 10.0.
     whole = tf.math.rint((x - tf.math.floormod(x, y)) / y)
+    whole = tf.where(tf.math.is_inf(y) & tf.math.is_finite(x), -tf.cast(x * y < 0, x.dtype), whole)
     return tf.stop_gradient(tf.where(tf.equal(y, 0), x / y, whole))
 
 

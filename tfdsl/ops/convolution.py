@@ -9,7 +9,7 @@ from tfdsl.core.build import apply, operands, tensor
 from tfdsl.core.dtypes import Floating, FloatingT
 from tfdsl.core.nodes import Op, lowering
 from tfdsl.core.tensor import Built, Of
-from tfdsl.ops.kernels import in_float32
+from tfdsl.ops.kernels import in_float32, shape_vector
 from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.relations import at_most, same, value_of
 from tfdsl.shapes.sizes import Shape
@@ -62,10 +62,12 @@ def _slide(doing: str, image: Shape, window: Shape, strides: Shape, padding: str
 
 
 @lowering("conv2d")
-def _conv2d(tf: Any, x: Any, kernel: Any, *, strides: tuple[int, int], padding: str) -> Any:
-    return tf.raw_ops.Conv2D(
-        input=x, filter=kernel, strides=[1, *strides, 1], padding=padding.upper()
-    )
+def _conv2d(tf: Any, x: Any, kernel: Any, *, strides: Any, padding: str, shape: Any) -> Any:
+    # TensorFlow refuses an empty kernel, and gives an empty input back in its own shape.
+    if 0 in (*x.shape, *kernel.shape):
+        return tf.zeros(shape_vector(tf, shape), x.dtype)
+    result = tf.nn.conv2d(x, kernel, [1, *strides, 1], padding.upper())
+    return result if x.shape.is_fully_defined() else tf.reshape(result, shape_vector(tf, shape))
 
 
 def conv2d(
@@ -98,7 +100,9 @@ def conv2d(
             f"{doing}: the input has {channels} channels, but the kernel takes {inputs}", hint
         )
     shape = (x._shape[0], *_slide(doing, x._shape[1:3], tuple(window), strides, padding), outputs)
-    return apply(_conv2d, (x, kernel), shape, x._dtype, strides=_fixed(strides), padding=padding)
+    return apply(
+        _conv2d, (x, kernel), shape, x._dtype, strides=_fixed(strides), padding=padding, shape=shape
+    )
 
 
 def _pool_op(name: str) -> Op:

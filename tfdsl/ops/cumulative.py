@@ -12,7 +12,7 @@ from tfdsl.ops.conversion import astype
 from tfdsl.ops.extending import pad
 from tfdsl.ops.gathering import only_axis
 from tfdsl.ops.joining import concat
-from tfdsl.ops.kernels import in_float32, in_signed
+from tfdsl.ops.kernels import in_float32, in_signed, product_of
 from tfdsl.shapes.axes import one_axis, replace_axis
 from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.relations import at_most, value_of
@@ -31,17 +31,7 @@ def _cumulative_sum(tf: Any, x: Any, *, axis: int) -> Any:
 @in_float32
 @in_signed
 def _cumulative_prod(tf: Any, x: Any, *, axis: int) -> Any:
-    plain = tf.math.cumprod(x, axis)
-    if x.dtype.is_integer:
-        return plain
-    # TensorFlow's gradient divides by `x`, and so loses that of the first zero. `slope` is zero
-    # too, but it has that gradient.
-    zero, nothing = tf.equal(x, 0), tf.zeros_like(x)
-    zeros_seen = tf.cumsum(tf.cast(zero, tf.int32), axis)
-    others = tf.math.cumprod(tf.where(zero, tf.ones_like(x), x), axis)
-    after_one = tf.equal(zeros_seen, 1) & tf.math.is_finite(tf.abs(others))
-    slope = tf.cumsum(tf.where(zero, x, nothing), axis) * tf.where(after_one, others, nothing)
-    return tf.where(zeros_seen > 0, tf.stop_gradient(plain) + slope, others)
+    return product_of(tf, x, lambda y: tf.math.cumprod(y, axis), lambda y: tf.cumsum(y, axis))
 
 
 def _accumulate(

@@ -1,4 +1,4 @@
-"""Matrix decompositions. The sign of each vector is fixed, so that the backends agree on it."""
+"""Matrix decompositions. Axes before the last two are batch axes."""
 
 from __future__ import annotations
 
@@ -9,24 +9,9 @@ from tfdsl.core.dtypes import Complex64, Complex128, D, Float32, Float64, Floati
 from tfdsl.core.nodes import lowering
 from tfdsl.core.tensor import Built, Of
 from tfdsl.ops.elementwise import real_dtype
-from tfdsl.ops.kernels import in_float32, size_of
+from tfdsl.ops.factors import eigh_op, qr_op, svd_op
+from tfdsl.ops.kernels import in_float32
 from tfdsl.ops.matrices import R, matrices, smaller
-
-
-def _unit(tf: Any, x: Any, size: Any) -> Any:
-    """The sign of each of `x`, with 1 for zero, made up to `size` on the last axis with ones."""
-    signs = tf.stop_gradient(tf.where(tf.equal(x, 0), tf.ones_like(x), tf.sign(x)))
-    ones = tf.ones(tf.concat([tf.shape(x)[:-1], [size]], 0), x.dtype)
-    return tf.concat([signs, ones], -1)[..., :size]
-
-
-def _column_signs(tf: Any, vectors: Any) -> Any:
-    """The sign of the first large element of each column. The largest may tie, and then flicker."""
-    sizes = tf.abs(vectors)
-    large = sizes > 0.6 * tf.reduce_max(sizes, -2, keepdims=True)
-    first = large & tf.equal(tf.cumsum(tf.cast(large, tf.int32), -2), 1)
-    leaders = tf.reduce_sum(tf.where(first, vectors, tf.zeros_like(vectors)), -2)
-    return _unit(tf, leaders, size_of(tf, vectors, -1))
 
 
 @lowering("cholesky")
@@ -55,14 +40,6 @@ class QRResult(NamedTuple, Generic[D]):
     R: Of[D]
 
 
-@lowering("qr")
-@in_float32
-def _qr(tf: Any, x: Any, *, complete: bool) -> Any:
-    q, r = tf.linalg.qr(x, full_matrices=complete)
-    signs = _unit(tf, tf.linalg.diag_part(r), size_of(tf, r, -2))
-    return [q * signs[..., None, :], r * tf.math.conj(signs)[..., None]]
-
-
 def qr(
     x: Of[InexactT], /, *, mode: Literal["reduced", "complete"] = "reduced"
 ) -> QRResult[InexactT]:
@@ -77,19 +54,12 @@ def qr(
     *batch, m, n = x._shape
     k = m if mode == "complete" else smaller(m, n)
     results = [((*batch, m, k), x._dtype), ((*batch, k, n), x._dtype)]
-    return QRResult(*apply_many(_qr, (x,), results, complete=mode == "complete"))
+    return QRResult(*apply_many(qr_op, (x,), results, complete=mode == "complete"))
 
 
 class EighResult(NamedTuple, Generic[R, D]):
     eigenvalues: Of[R]
     eigenvectors: Of[D]
-
-
-@lowering("eigh")
-@in_float32
-def _eigh(tf: Any, x: Any) -> Any:
-    values, vectors = tf.linalg.eigh(x)
-    return [tf.math.real(values), vectors * tf.math.conj(_column_signs(tf, vectors))[..., None, :]]
 
 
 @overload
@@ -106,7 +76,7 @@ def eigh(x: Of[Any], /) -> EighResult[Any, Any]:
     """
     x = matrices("eigh", x, square=True)
     results = ((x._shape[:-1], real_dtype(x._dtype)), (x._shape, x._dtype))
-    return EighResult(*apply_many(_eigh, (x,), results))
+    return EighResult(*apply_many(eigh_op, (x,), results))
 
 
 @lowering("eigvalsh")
@@ -133,15 +103,6 @@ class SVDResult(NamedTuple, Generic[D, R]):
     Vh: Of[D]
 
 
-@lowering("svd")
-@in_float32
-def _svd(tf: Any, x: Any, *, full: bool) -> Any:
-    s, u, v = tf.linalg.svd(x, full_matrices=full)
-    signs = tf.math.conj(_column_signs(tf, u))
-    u, v = (m * _unit(tf, signs, size_of(tf, m, -1))[..., None, :] for m in (u, v))
-    return [u, s, tf.linalg.adjoint(v)]
-
-
 @overload
 def svd(x: Of[FloatingT], /, *, full_matrices: bool = True) -> SVDResult[FloatingT, FloatingT]: ...
 @overload
@@ -162,7 +123,7 @@ def svd(x: Of[Any], /, *, full_matrices: bool = True) -> SVDResult[Any, Any]:
         ((*batch, k), real_dtype(x._dtype)),
         ((*batch, n if full_matrices else k, n), x._dtype),
     )
-    return SVDResult(*apply_many(_svd, (x,), results, full=bool(full_matrices)))
+    return SVDResult(*apply_many(svd_op, (x,), results, full=bool(full_matrices)))
 
 
 @lowering("svdvals")

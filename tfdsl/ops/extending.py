@@ -10,7 +10,7 @@ from tfdsl.core.dtypes import Bool, D, IntegerT, Numeric, String
 from tfdsl.core.nodes import Context, lowering
 from tfdsl.core.tensor import AnyTensor, Built, Of, Operand
 from tfdsl.ops.gathering import HostIndices, integer_tensor
-from tfdsl.ops.kernels import shape_vector, size_of, sizes_of
+from tfdsl.ops.kernels import refuse_under_xla, shape_vector, size_of, sizes_of
 from tfdsl.ops.manipulation import with_shape
 from tfdsl.shapes.axes import one_axis, replace_axis
 from tfdsl.shapes.broadcasting import check_broadcasts_to
@@ -93,6 +93,9 @@ def pad(
 
 @lowering("tile")
 def _tile(tf: Any, x: Any, *, counts: Any) -> Any:
+    if x.dtype == tf.uint16:
+        # The one dtype that has no kernel.
+        return tf.cast(tf.tile(tf.cast(x, tf.int16), shape_vector(tf, counts)), x.dtype)
     return tf.tile(x, shape_vector(tf, counts))
 
 
@@ -113,12 +116,17 @@ def tile(x: Of[D], repetitions: int | Sequence[int], /) -> Built[D]:
 
 @lowering("repeat", contextual=True)
 def _repeat_each(tf: Any, x: Any, counts: Any, *, axis: int, total: Any, cx: Context) -> Any:
+    if total is None:
+        refuse_under_xla(cx)
     counts = tf.broadcast_to(tf.cast(counts, tf.int64), [size_of(tf, x, axis)])
     least = tf.reduce_min(counts)
     cx.require(least >= 0, "the count {} is negative", least)
     counts = tf.maximum(counts, 0)
     total = tf.cast(tf.reduce_sum(counts) if total is None else total, tf.int64)
-    return tf.gather(x, tf.searchsorted(tf.cumsum(counts), tf.range(total), "right"), axis=axis)
+    places = tf.raw_ops.UpperBound(
+        sorted_inputs=tf.cumsum(counts)[None], values=tf.range(total)[None]
+    )
+    return tf.gather(x, places[0], axis=axis)
 
 
 def _repeat_all(x: AnyTensor, count: Dim, axis: int) -> Built[Any]:

@@ -29,6 +29,7 @@ from tfdsl.ops.kernels import (
     gather,
     merge_axes,
     other_axes,
+    refuse_under_xla,
     safe_indices,
     sizes_of,
     to_dtype,
@@ -114,20 +115,15 @@ def take(x: Of[D], indices: Of[IntegerT] | HostIndices, /, *, axis: int | None =
     return gathered("take", x, [integer_tensor("take", indices)], [axis], axis)
 
 
-def gather_along(tf: Any, x: Any, indices: Any, axis: int) -> Any:
-    """The lowering of `take_along_axis`, for indices that are known to be in range."""
-    rank, sizes = x.shape.rank, sizes_of(tf, x)
-    flat = 0
-    for i, size in enumerate(sizes):
-        size = tf.cast(size, indices.dtype)
-        lying = [size if j == i else 1 for j in range(rank)]
-        flat = flat * size + (indices if i == axis else tf.reshape(tf.range(size), lying))
-    return gather(tf, tf.reshape(x, [-1]), flat)
-
-
 @lowering("take_along_axis", contextual=True)
 def _take_along_axis(tf: Any, x: Any, indices: Any, *, axis: int, cx: Context) -> Any:
-    return gather_along(tf, x, safe_indices(tf, cx, indices, sizes_of(tf, x)[axis]), axis)
+    sizes, flat = sizes_of(tf, x), 0
+    safe = safe_indices(tf, cx, indices, sizes[axis])
+    for i, size in enumerate(sizes):
+        size = tf.cast(size, tf.int64)
+        lying = [-1 if j == i else 1 for j in range(len(sizes))]
+        flat = flat * size + (safe if i == axis else tf.reshape(tf.range(size), lying))
+    return gather(tf, tf.reshape(x, [-1]), flat)
 
 
 def take_along_axis(
@@ -180,17 +176,11 @@ def one_hot(ids: Any, /, classes: int, *, dtype: AnyDType = Float32) -> Built[An
     return apply(_one_hot, (ids,), (*ids._shape, count), dtype, classes=count, dtype=dtype)
 
 
-@lowering("nonzero")
-def _nonzero(tf: Any, x: Any) -> Any:
+@lowering("nonzero", contextual=True)
+def _nonzero(tf: Any, x: Any, *, cx: Context) -> Any:
+    refuse_under_xla(cx)
     mask = x if x.dtype.is_bool else tf.not_equal(x, tf.zeros((), x.dtype))
-    found = tf.cast(tf.where(tf.reshape(mask, [-1]))[:, 0], tf.int32)
-    indices = []
-    for size in reversed(sizes_of(tf, x)[1:]):
-        # An empty axis has no index to divide, but XLA divides regardless.
-        size = tf.maximum(size, 1)
-        found, index = found // size, found % size
-        indices.append(index)
-    return [found, *reversed(indices)]
+    return tf.unstack(tf.cast(tf.where(mask), tf.int32), x.shape.rank, axis=1)
 
 
 def nonzero(x: Of[Any], /) -> tuple[Built[Int32], ...]:

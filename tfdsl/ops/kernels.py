@@ -125,3 +125,51 @@ def permute(tf: Any, x: Any, order: Sequence[int]) -> Any:
 
 def other_axes(rank: int, axes: Sequence[int]) -> list[int]:
     return [axis for axis in range(rank) if axis not in axes]
+
+
+def extreme(tf: Any, name: str, x: Any, y: Any, *, xla: bool = True) -> Any:
+    """The "maximum" or "minimum" of each pair. Left to itself, XLA would drop a NaN."""
+    result = getattr(tf, name)(x, y)
+    if not (xla and x.dtype.is_floating):
+        return result
+    return tf.where(tf.math.is_nan(x) | tf.math.is_nan(y), x + y, result)
+
+
+def reduce_extreme(tf: Any, name: str, x: Any, *, xla: bool = True, **how: Any) -> Any:
+    """The same for a reduction, which is "max" or "min"."""
+    result = getattr(tf, f"reduce_{name}")(x, **how)
+    if not (xla and x.dtype.is_floating):
+        return result
+    return tf.where(tf.reduce_any(tf.math.is_nan(x), **how), constant_like(tf, x, math.nan), result)
+
+
+def refuse_under_xla(cx: Context) -> None:
+    """For a size that depends on data. XLA pads it to a bound, which then leaks into gradients."""
+    if cx.xla:
+        raise cx.refusal(
+            "XLA cannot compile this: the size of the result depends on data.\n"
+            'Keep the shape with td.where, or use backend="graph" or "auto".'
+        )
+
+
+def product_of(tf: Any, x: Any, multiply: Callable[[Any], Any], add: Callable[[Any], Any]) -> Any:
+    """`multiply(x)` with the right gradient. `add` sums the same groups that it multiplies.
+
+    TensorFlow's gradients of running and segment products divide by `x`, and omit the conjugate.
+    """
+    plain = tf.stop_gradient(multiply(x))
+    if x.dtype.is_integer:
+        return plain
+    zero, one = tf.equal(x, 0), tf.ones((), x.dtype)
+    factors = tf.where(zero, one, x)
+    others = multiply(factors)
+    finite = tf.math.is_finite(tf.abs(others))
+    if x.dtype.is_complex:
+        factors = tf.where(tf.math.is_finite(tf.abs(x)), factors, one)
+        logs = tf.math.log(factors)
+        fixed = tf.stop_gradient(others)
+        others = tf.where(finite, fixed * tf.exp(add(logs - tf.stop_gradient(logs))), fixed)
+    zeros = add(tf.cast(zero, tf.int32))
+    # This is zero too, but it has the gradient of a lone zero among the factors.
+    slope = add(tf.where(zero, x, 0 * one)) * tf.where(tf.equal(zeros, 1) & finite, others, 0 * one)
+    return tf.where(zeros > 0, plain + slope, others)

@@ -21,7 +21,7 @@ from tfdsl.core.dtypes import (
     Numeric,
     NumericT,
 )
-from tfdsl.core.nodes import lowering
+from tfdsl.core.nodes import Context, lowering
 from tfdsl.core.tensor import AnyTensor, Built, Of
 from tfdsl.ops import reductions
 from tfdsl.ops.conversion import astype
@@ -126,6 +126,10 @@ class SlogdetResult(NamedTuple, Generic[D, R]):
 @in_float32
 def _slogdet(tf: Any, x: Any) -> Any:
     sign, logarithm = tf.linalg.slogdet(x)
+    if x.dtype.is_complex:
+        # The imaginary part is zero, but it has the gradient that TensorFlow leaves off the sign.
+        angle = tf.math.imag(logarithm)
+        sign = tf.stop_gradient(sign) * tf.exp(tf.complex(tf.zeros_like(angle), angle))
     return [sign, tf.math.real(logarithm)]
 
 
@@ -142,10 +146,18 @@ def slogdet(x: Of[Any], /) -> SlogdetResult[Any, Any]:
     return SlogdetResult(*apply_many(_slogdet, (x,), results))
 
 
-@lowering("inv")
+def _unless_singular(tf: Any, cx: Context, message: str, result: Any, *inputs: Any) -> Any:
+    """The graph's kernels fail with `message` on a zero pivot, where XLA's divide by it."""
+    if cx.xla and result.dtype.is_floating:
+        finite, *given = (tf.reduce_all(tf.math.is_finite(x)) for x in (result, *inputs))
+        cx.require(finite | ~tf.reduce_all(given), message)
+    return result
+
+
+@lowering("inv", contextual=True)
 @in_float32
-def _inv(tf: Any, x: Any) -> Any:
-    return tf.linalg.inv(x)
+def _inv(tf: Any, x: Any, *, cx: Context) -> Any:
+    return _unless_singular(tf, cx, "Input is not invertible.", tf.linalg.inv(x), x)
 
 
 def inv(x: Of[InexactT], /) -> Built[InexactT]:
@@ -154,15 +166,18 @@ def inv(x: Of[InexactT], /) -> Built[InexactT]:
     return apply(_inv, (x,), x._shape, x._dtype)
 
 
-@lowering("solve")
+@lowering("solve", contextual=True)
 @in_float32
-def _solve(tf: Any, a: Any, b: Any, *, batch: Any) -> Any:
+def _solve(tf: Any, a: Any, b: Any, *, batch: Any, cx: Context) -> Any:
     vector = b.shape.rank == 1
     a, b = (
         tf.broadcast_to(m, shape_vector(tf, [*batch, size_of(tf, m, -2), size_of(tf, m, -1)]))
         for m in (a, b[:, None] if vector else b)
     )
-    return tf.linalg.solve(a, b)[..., 0] if vector else tf.linalg.solve(a, b)
+    result = _unless_singular(
+        tf, cx, "Input matrix is not invertible.", tf.linalg.solve(a, b), a, b
+    )
+    return result[..., 0] if vector else result
 
 
 def solve(x1: Of[InexactT], x2: Of[InexactT], /) -> Built[InexactT]:
@@ -192,11 +207,10 @@ def solve(x1: Of[InexactT], x2: Of[InexactT], /) -> Built[InexactT]:
 def matrix_power(x: Of[NumericT], n: int, /) -> Built[NumericT]:
     """`x @ x @ ...`, with `n` factors. A negative `n` multiplies the inverse."""
     exponent = value_of(as_dim(n, "The n of matrix_power"))
-    x = matrices("matrix_power", x, Inexact if exponent < 0 else Numeric, square=True)
-    shape = public_shape(x._shape)
+    base = matrices("matrix_power", x, Inexact if exponent < 0 else Numeric, square=True)
+    shape = public_shape(base._shape)
     if exponent == 0:
-        return broadcast_to(eye(*shape[-2:], dtype=x._dtype), shape)
-    base: AnyTensor = x
+        return broadcast_to(eye(*shape[-2:], dtype=base._dtype), shape)
     result = base = inv(base) if exponent < 0 else +base
     for bit in f"{abs(exponent):b}"[1:]:
         result = matmul(result, result)

@@ -12,7 +12,7 @@ from tfdsl.core.tensor import Built, Of
 from tfdsl.ops import reductions
 from tfdsl.ops.decompositions import svdvals
 from tfdsl.ops.elementwise import real_dtype
-from tfdsl.ops.kernels import constant_like, in_float32
+from tfdsl.ops.kernels import constant_like, in_float32, reduce_extreme
 from tfdsl.ops.manipulation import expand_dims
 from tfdsl.ops.matrices import matrices
 from tfdsl.shapes.axes import Axes, many_axes
@@ -29,7 +29,9 @@ def _vector_norm(tf: Any, x: Any, *, order: float, **how: Any) -> Any:
     if order == 1:
         return tf.reduce_sum(x, **how)
     if math.isinf(order):
-        return tf.maximum(tf.reduce_max(x, **how), 0) if order > 0 else tf.reduce_min(x, **how)
+        norm = reduce_extreme(tf, "max" if order > 0 else "min", x, **how)
+        # The greatest of no elements is -inf.
+        return tf.where(norm < 0, tf.zeros_like(norm), norm)
     powers = tf.square(x) if order == 2 else x ** constant_like(tf, x, order)
     total = tf.reduce_sum(powers, **how)
     # A root has an infinite slope at zero, which would make the zero vector's gradient NaN.

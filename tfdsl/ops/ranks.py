@@ -11,6 +11,7 @@ from tfdsl.core.dtypes import FloatingT, InexactT, Int32
 from tfdsl.core.nodes import Op, lowering
 from tfdsl.core.tensor import AnyTensor, Built, Of
 from tfdsl.ops.elementwise import real_dtype
+from tfdsl.ops.factors import singular_factors
 from tfdsl.ops.kernels import in_float32, size_of, to_dtype
 from tfdsl.ops.matrices import matrices
 from tfdsl.shapes.broadcasting import check_broadcasts_to
@@ -51,10 +52,10 @@ def matrix_rank(x: Of[InexactT], /, *, rtol: float | Of[FloatingT] | None = None
     return apply(_matrix_rank, inputs, inputs[0]._shape[:-2], Int32)
 
 
-@lowering("pinv")
+@lowering("pinv", vectorizes=False)
 @in_float32
 def _pinv(tf: Any, x: Any, *rtol: Any) -> Any:
-    s, u, v = tf.linalg.svd(x)
+    s, u, v = singular_factors(tf, x)
     kept, one = _significant(tf, x, s, *rtol), tf.ones_like(s)
     inverses = to_dtype(tf, tf.cast(kept, s.dtype) / tf.where(kept, s, one), x.dtype)
     return tf.matmul(v * inverses[..., None, :], u, adjoint_b=True)

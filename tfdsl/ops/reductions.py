@@ -20,10 +20,10 @@ from tfdsl.core.dtypes import (
     Real,
     RealT,
 )
-from tfdsl.core.nodes import Op
+from tfdsl.core.nodes import Context, Op
 from tfdsl.core.tensor import AnyTensor, Built, Of
 from tfdsl.ops.conversion import astype
-from tfdsl.ops.kernels import in_float32, kernel, size_of
+from tfdsl.ops.kernels import in_float32, kernel, reduce_extreme, size_of
 from tfdsl.shapes.axes import Axes, many_axes
 from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.relations import at_most
@@ -57,12 +57,19 @@ def _accumulator(name: str) -> Op:
     return Op(name, in_float32(lambda tf, x, **how: getattr(tf, f"reduce_{name}")(x, **how)))
 
 
+def _extreme(name: str) -> Op:
+    def lower(tf: Any, x: Any, *, cx: Context, **how: Any) -> Any:
+        return reduce_extreme(tf, name, x, xla=cx.xla, **how)
+
+    return Op(name, lower, contextual=True)
+
+
 _sum = _accumulator("sum")
 _prod = _accumulator("prod")
 _mean = _accumulator("mean")
 _logsumexp = _accumulator("logsumexp")
-_max = kernel("max", "reduce_max")
-_min = kernel("min", "reduce_min")
+_max = _extreme("max")
+_min = _extreme("min")
 
 
 @overload

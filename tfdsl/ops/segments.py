@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from tfdsl.core.build import apply, tensor
@@ -15,6 +16,7 @@ from tfdsl.ops.kernels import (
     constant_like,
     in_float32,
     merge_axes,
+    product_of,
     safe_indices,
     shape_vector,
     sizes_of,
@@ -31,7 +33,11 @@ def _sum(tf: Any, rows: Any, ids: Any, *, count: Any) -> Any:
 
 
 def _product(tf: Any, rows: Any, ids: Any, *, count: Any) -> Any:
-    return tf.math.unsorted_segment_prod(rows, ids, count)
+    multiply, add = (
+        partial(reduce, segment_ids=ids, num_segments=count)
+        for reduce in (tf.math.unsorted_segment_prod, tf.math.unsorted_segment_sum)
+    )
+    return product_of(tf, rows, multiply, add)
 
 
 def _mean(tf: Any, rows: Any, ids: Any, *, count: Any) -> Any:

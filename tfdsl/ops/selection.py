@@ -6,10 +6,10 @@ from typing import Any, overload
 
 from tfdsl.core.build import apply, operands, tensor
 from tfdsl.core.dtypes import Bool, D, DType, Float32, Int32, Real, RealT
-from tfdsl.core.nodes import Context, lowering
+from tfdsl.core.nodes import Context, Op, lowering
 from tfdsl.core.tensor import AnyTensor, Built, Host, Of, Operand
 from tfdsl.ops.elementwise import binary, unary
-from tfdsl.ops.kernels import kernel
+from tfdsl.ops.kernels import extreme, kernel
 from tfdsl.shapes.broadcasting import broadcast
 from tfdsl.shapes.errors import DTypeError
 
@@ -53,20 +53,28 @@ def where(condition: Any, x1: Any, x2: Any, /) -> Built[Any]:
     return apply(kernel("where", "where"), inputs, shape, inputs[1]._dtype)
 
 
+def _extreme_op(name: str) -> Op:
+    return Op(name, lambda tf, x, y, *, cx: extreme(tf, name, x, y, xla=cx.xla), contextual=True)
+
+
+_maximum = _extreme_op("maximum")
+_minimum = _extreme_op("minimum")
+
+
 def maximum(x1: Operand[RealT], x2: Operand[RealT], /) -> Built[RealT]:
     """The greater of each pair, or NaN if either is."""
-    return binary(kernel("maximum", "maximum"), Real, x1, x2)
+    return binary(_maximum, Real, x1, x2)
 
 
 def minimum(x1: Operand[RealT], x2: Operand[RealT], /) -> Built[RealT]:
     """The lesser of each pair, or NaN if either is."""
-    return binary(kernel("minimum", "minimum"), Real, x1, x2)
+    return binary(_minimum, Real, x1, x2)
 
 
-@lowering("clip")
-def _clip(tf: Any, x: Any, *bounds: Any, kernels: tuple[str, ...]) -> Any:
+@lowering("clip", contextual=True)
+def _clip(tf: Any, x: Any, *bounds: Any, kernels: tuple[str, ...], cx: Context) -> Any:
     for name, bound in zip(kernels, bounds, strict=True):
-        x = getattr(tf, name)(x, bound)
+        x = extreme(tf, name, x, bound, xla=cx.xla)
     return x
 
 

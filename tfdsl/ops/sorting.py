@@ -170,7 +170,8 @@ def top_k(x: Of[RealT], k: int, /, *, axis: int = -1) -> tuple[Built[RealT], Bui
 
 @lowering("searchsorted")
 def _searchsorted(tf: Any, table: Any, x: Any, *, side: str) -> Any:
-    places = tf.searchsorted(_keys(tf, table), tf.reshape(_keys(tf, x), [-1]), side)
+    search = tf.raw_ops.LowerBound if side == "left" else tf.raw_ops.UpperBound
+    places = search(sorted_inputs=_keys(tf, table)[None], values=tf.reshape(_keys(tf, x), [1, -1]))
     return tf.reshape(places, tf.shape(x))
 
 

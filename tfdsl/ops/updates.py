@@ -19,7 +19,15 @@ from tfdsl.ops.indexing import (
     read_index,
     select,
 )
-from tfdsl.ops.kernels import gather, merge_axes, other_axes, permute, shape_vector, sizes_of
+from tfdsl.ops.kernels import (
+    extreme,
+    gather,
+    merge_axes,
+    other_axes,
+    permute,
+    shape_vector,
+    sizes_of,
+)
 from tfdsl.ops.manipulation import with_shape
 from tfdsl.ops.ranges import arange
 from tfdsl.ops.segments import REDUCERS
@@ -38,6 +46,8 @@ _STEPS = {
 
 
 def _combine(tf: Any, how: str, old: Any, new: Any) -> Any:
+    if how in ("min", "max"):
+        return extreme(tf, _STEPS[how][1], old, new)
     return new if how == "set" else getattr(tf, _STEPS[how][1])(old, new)
 
 

@@ -5,6 +5,8 @@ from tests.ops.rows import (
     ANY,
     bools,
     case,
+    complexes,
+    failure,
     floats,
     ints,
     rejection,
@@ -48,6 +50,13 @@ CASES = [
         x=floats("b b", "r + r.conj().mT"),
         admits=td.Inexact,
         gradient=False,
+    ),
+    case(
+        f"td.linalg.eigh({HERMITIAN})",
+        ("b", "b b"),
+        "ref.signed_eigh(x + np.conj(x).mT)",
+        x=complexes("b b"),
+        dtype=(td.Float32, td.Complex64),
     ),
     case(f"td.linalg.eigvalsh({HERMITIAN})", "a b", x="a b b", admits=td.Inexact),
     case(
@@ -148,5 +157,14 @@ REJECTIONS = [
         ValueError,
         'The ord of matrix_norm must be "fro", "nuc", or 1, 2 or inf of either sign (got 3)',
         x="a a",
+    ),
+]
+
+FAILURES = [
+    failure("td.linalg.inv(x)", "inv failed: Input is not invertible.", x=floats("2 2", "0")),
+    failure(
+        "td.linalg.solve(x, x)",
+        "solve failed: Input matrix is not invertible.",
+        x=floats("2 2", "0"),
     ),
 ]

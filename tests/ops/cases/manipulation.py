@@ -86,8 +86,9 @@ CASES = [
         x="a b",
         dtype=td.Float32,
         admits=td.Integer,
+        xla=(),
     ),
-    case("td.repeat(x, n)", "_", x="a", n=ints("", "2")),
+    case("td.repeat(x, n)", "_", x="a", n=ints("", "2"), xla=()),
 ]
 
 REJECTIONS = [

@@ -37,8 +37,8 @@ CASES = [
     case("x.at[:, i].multiply(2)", "b a", x="b a", i=ROWS),
     case("x.at[i].set(1)", "b", x="b", i=ints("a", "0")),
     case("x.at[x < 0].set(0)", "a b", x="a b"),
-    case("x.at[m].set(y[m])", "a b", x="a b", y="a b", m=bools("a b")),
-    case("x.at[:, m].add(1)", "a b", x="a b", m=bools("b")),
+    case("x.at[m].set(y[m])", "a b", x="a b", y="a b", m=bools("a b"), xla=()),
+    case("x.at[:, m].add(1)", "a b", x="a b", m=bools("b"), xla=()),
     case("x.at[[0, 0]].multiply(v)", "2", x="2", v=floats("2", "[0, 3]")),
     case(
         "x.at[[0, 0, 1, 2, 3, 3]].max(v)", "4", x=floats("4", "-np.inf"), v=EXTREMES, gradient=False
@@ -168,7 +168,8 @@ FAILURES = [
     failure("x.at[[0]].add(1)", ".at[].add failed: the index 0 is out of range for size 0", x="0"),
     failure(
         "td.dynamic_update_slice(x, v, (i,))",
-        "dynamic_update_slice failed: the start -1 on axis 0 is out of range: it must be from 0 to 2",
+        "dynamic_update_slice failed: the start -1 on axis 0 is out of range: it must be "
+        "from 0 to 2",
         x="c",
         v="a",
         i=ints("", "-1"),

@@ -1,0 +1,93 @@
+"""The lowerings of the decompositions that give vectors.
+
+The sign of each vector is fixed, so that the backends agree on it. The gradients of the reduced QR
+and SVD are written out, since TensorFlow's own refuse a matrix whose sizes the kernel leaves open.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tfdsl.core.nodes import lowering
+from tfdsl.ops.kernels import in_float32, size_of, to_dtype
+
+
+def _unit(tf: Any, x: Any, size: Any) -> Any:
+    """The sign of each of `x`, with 1 for zero, made up to `size` on the last axis with ones."""
+    signs = tf.sign(tf.where(tf.equal(x, 0), tf.ones_like(x), x))
+    ones = tf.ones(tf.concat([tf.shape(x)[:-1], [size]], 0), x.dtype)
+    return tf.concat([signs, ones], -1)[..., :size]
+
+
+def _column_signs(tf: Any, vectors: Any) -> Any:
+    """The sign of the first large element of each column. The largest may tie, and then flicker."""
+    sizes = tf.abs(vectors)
+    large = sizes > 0.6 * tf.reduce_max(sizes, -2, keepdims=True)
+    first = large & tf.equal(tf.cumsum(tf.cast(large, tf.int32), -2), 1)
+    leaders = tf.reduce_sum(tf.where(first, vectors, tf.zeros_like(vectors)), -2)
+    return _unit(tf, leaders, size_of(tf, vectors, -1))
+
+
+@lowering("eigh")
+@in_float32
+def eigh_op(tf: Any, x: Any) -> Any:
+    values, vectors = tf.linalg.eigh(x)
+    return [tf.math.real(values), vectors * tf.math.conj(_column_signs(tf, vectors))[..., None, :]]
+
+
+def _qr_gradient(tf: Any, x: Any, q: Any, r: Any, dq: Any, dr: Any) -> Any:
+    adjoint, k = tf.linalg.adjoint, size_of(tf, q, -1)
+    # The columns past the square part, which only a wide matrix has, are `adjoint(q) @ x`.
+    dq += x[..., k:] @ adjoint(dr[..., k:])
+    lower = tf.linalg.band_part(r[..., :k] @ adjoint(dr[..., :k]) - adjoint(dq) @ q, -1, 0)
+    lower -= tf.linalg.band_part(lower, 0, 0) / 2
+    product = adjoint(dq + q @ (lower + adjoint(lower)))
+    square = adjoint(tf.linalg.triangular_solve(r[..., :k], product, lower=False))
+    return tf.concat([square, q @ dr[..., k:]], -1)
+
+
+@lowering("qr", vectorizes=False)
+@in_float32
+def qr_op(tf: Any, x: Any, *, complete: bool) -> Any:
+    def factor(x: Any) -> Any:
+        q, r = tf.linalg.qr(x, full_matrices=complete)
+        signs = _unit(tf, tf.linalg.diag_part(r), size_of(tf, r, -2))
+        q, r = q * signs[..., None, :], r * tf.math.conj(signs)[..., None]
+        return [q, r], lambda dq, dr: _qr_gradient(tf, x, q, r, dq, dr)
+
+    return factor(x)[0] if complete else tf.custom_gradient(factor)(x)
+
+
+def _svd_gradient(tf: Any, s: Any, u: Any, v: Any, ds: Any, du: Any, dv: Any) -> Any:
+    adjoint = tf.linalg.adjoint
+
+    def inverse(x: Any) -> Any:
+        return to_dtype(tf, tf.math.reciprocal_no_nan(x), u.dtype)
+
+    row, column = s[..., None, :], s[..., None]
+    j, k = adjoint(u) @ du, adjoint(v) @ dv
+    turns = (j - adjoint(j)) * to_dtype(tf, row, u.dtype)
+    turns += (k - adjoint(k)) * to_dtype(tf, column, u.dtype)
+    phases = tf.linalg.diag_part(j - adjoint(j)) * inverse(2 * s)
+    inner = turns * inverse(row**2 - column**2) + tf.linalg.diag(to_dtype(tf, ds, u.dtype) + phases)
+    left = u @ inner + (du - u @ j) * inverse(row)
+    return left @ adjoint(v) + (u * inverse(row)) @ adjoint(dv - v @ k)
+
+
+def singular_factors(tf: Any, x: Any, *, full: bool = False) -> Any:
+    """`s`, `u` and `v`, in TensorFlow's order."""
+
+    def factor(x: Any) -> Any:
+        s, u, v = tf.linalg.svd(x, full_matrices=full)
+        return [s, u, v], lambda ds, du, dv: _svd_gradient(tf, s, u, v, ds, du, dv)
+
+    return factor(x)[0] if full else tf.custom_gradient(factor)(x)
+
+
+@lowering("svd", vectorizes=False)
+@in_float32
+def svd_op(tf: Any, x: Any, *, full: bool) -> Any:
+    s, u, v = singular_factors(tf, x, full=full)
+    signs = tf.math.conj(_column_signs(tf, u))
+    u, v = (m * _unit(tf, signs, size_of(tf, m, -1))[..., None, :] for m in (u, v))
+    return [u, s, tf.linalg.adjoint(v)]
