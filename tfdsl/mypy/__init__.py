@@ -1,1 +1,70 @@
-"""The mypy plugin."""
+"""The mypy plugin: `plugins = ["tfdsl.mypy"]`.
+
+It works in two steps. As mypy reads annotations, `spelling` keeps their shape strings in the
+types, where they change none of mypy's verdicts. Once mypy has checked a module, `modules` follows
+its code on stand-in values, and calls the same rules as the builder.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from mypy.nodes import MypyFile
+from mypy.options import Options
+from mypy.plugin import (
+    AnalyzeTypeContext,
+    ClassDefContext,
+    FunctionContext,
+    MethodContext,
+    Plugin,
+    ReportConfigContext,
+)
+from mypy.types import Type
+
+from tfdsl.mypy import spelling, wrappers
+from tfdsl.mypy.internals import MARKER_METHOD, Mypy
+from tfdsl.mypy.modules import Modules, fingerprint
+
+
+class _Plugin(Plugin):
+    def __init__(self, options: Options) -> None:
+        super().__init__(options)
+        # `x = relu(x @ w)` changes the kind of `x`.
+        if options.local_partial_types and not options.allow_redefinition_old:
+            options.allow_redefinition = True
+        self._mypy = Mypy(options)
+        self._spelling = spelling.Spelling(self._mypy, self.lookup_fully_qualified)
+        self._checked = Modules(self._mypy)
+
+    def report_config_data(self, ctx: ReportConfigContext) -> str:
+        return fingerprint()
+
+    def get_type_analyze_hook(self, fullname: str) -> Callable[[AnalyzeTypeContext], Type] | None:
+        return self._spelling.hook(fullname)
+
+    def get_class_decorator_hook(self, fullname: str) -> Callable[[ClassDefContext], None] | None:
+        return spelling.record_dims if fullname == spelling.DIMS_DECORATOR else None
+
+    def get_function_hook(self, fullname: str) -> Callable[[FunctionContext], Type] | None:
+        self._mypy.notice_checker()
+        return wrappers.HOOKS.get(fullname)
+
+    def get_method_hook(self, fullname: str) -> Callable[[MethodContext], Type] | None:
+        self._mypy.notice_checker()
+        return self._recheck if fullname == MARKER_METHOD else wrappers.HOOKS.get(fullname)
+
+    def get_attribute_hook(self, fullname: str) -> None:
+        self._mypy.notice_checker()
+
+    def _recheck(self, ctx: MethodContext) -> Type:
+        if due := self._mypy.rechecked(ctx.context):
+            self._checked.check(*due)
+        return ctx.default_return_type
+
+    def get_additional_indirect_deps(self, file: MypyFile) -> set[str]:
+        """mypy asks this once it has checked a module, and before it prints the errors."""
+        return self._checked.check(file)
+
+
+def plugin(version: str) -> type[Plugin]:
+    return _Plugin

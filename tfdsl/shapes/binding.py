@@ -90,6 +90,10 @@ class Binding:
             if axis.size is not None and (axis.stretches or not self._unify(match, axis, sizes)):
                 self._waiting.append((match, axis, sizes))
 
+    def credit(self, subject: Subject) -> None:
+        """Have messages say that the sizes known so far came from `subject`."""
+        self._origins = dict.fromkeys(self.sizes, subject)
+
     def finish(self) -> None:
         """Match what had to wait: arithmetic on names that came later, and then each `#name`."""
         waiting, self._waiting = self._waiting, []

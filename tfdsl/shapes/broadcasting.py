@@ -1,5 +1,7 @@
 """Broadcasting: only a literal 1 or a `#name` stretches, and no axis appears by accident."""
 
+from collections import Counter
+
 from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.relations import better, has_value, same
 from tfdsl.shapes.sizes import Dim, Expr, Shape, is_loose, unknown_size
@@ -79,7 +81,7 @@ def broadcast_pair(a: Shape, b: Shape) -> Shape:
 
 def _advice(high: Shape, low: Shape) -> str | None:
     if len(high) == len(low):
-        if sorted(map(str, high)) == sorted(map(str, low)):
+        if Counter(high) == Counter(low):
             return "The axes are in a different order. Is a transpose missing?"
         return None
     index, rest = [], list(low)

@@ -29,5 +29,9 @@ class DTypeError(RuleError, TypeError):
     __module__ = "tfdsl"
 
 
+class SuspectError(ShapeError):
+    """Legal at run time, but surely not meant. Only the plugin sees it."""
+
+
 class UndecidedError(ShapeError):
     """A size has no value yet. The plugin takes this to mean "unknown", not "wrong"."""

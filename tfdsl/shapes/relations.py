@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from tfdsl.shapes.errors import ShapeError, UndecidedError
+from tfdsl.shapes.errors import ShapeError, SuspectError, UndecidedError
 from tfdsl.shapes.probe import equal_when_exact
 from tfdsl.shapes.sizes import Dim, Expr, Shape, Symbol, evaluate, is_loose, substitute, symbols_of
 from tfdsl.shapes.state import state
@@ -50,7 +50,7 @@ def static_checking() -> Iterator[None]:
 def suspect(message: str, hint: str | None = None) -> None:
     """Report to the plugin something that is legal at run time, but surely not meant."""
     if state.static:
-        raise ShapeError(message, hint)
+        raise SuspectError(message, hint)
 
 
 def has_value(dim: Dim) -> bool:

@@ -24,7 +24,7 @@ def reshaped(old: Shape, wanted: Shape) -> Shape:
             if a_value % b_value and b_value % a_value and not _divides_by_value(a, b):
                 raise ShapeError(
                     f"{doing}: that would mix axes, since neither of {a} and {b} divides the other",
-                    _advice(old, new),
+                    _miscount(old, wanted) or _advice(old, new),
                 )
     return new
 
@@ -62,6 +62,14 @@ def _divides_by_value(a: Dim, b: Dim) -> bool:
 def _remainders(a: Dim, b: Dim) -> tuple[Dim, ...]:
     # The sizes come first, so that a zero is found before it divides.
     return a, b, a % b, b % a
+
+
+def _miscount(old: Shape, wanted: Shape) -> str | None:
+    """For `(-1, n)`, where n is not the number of elements in one example."""
+    have, want = product(old[1:]), product(wanted[1:])
+    if wanted[0] != -1 or not isinstance(have, int) or not isinstance(want, int):
+        return None
+    return f"Each item of the first axis has {have} elements, not {want}."
 
 
 def _advice(old: Shape, new: Shape) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, SupportsIndex, TypeAlias
+from typing import Any, SupportsIndex, TypeAlias, TypeVar
 
 import numpy as np
 from typing_extensions import TypeAliasType
@@ -15,6 +15,11 @@ from tfdsl.shapes.sizes import Dim, Expr, Shape, product
 
 Size = TypeAliasType("Size", int)
 """An axis length, concrete or symbolic. `Annotated[Size, "n"]` gives it a name."""
+
+_T = TypeVar("_T")
+_Text = TypeVar("_Text")
+Shaped = TypeAliasType("Shaped", _T, type_params=(_T, _Text))
+"""How the plugin keeps a shape string in mypy's types and caches. To mypy it is just `_T`."""
 
 ShapeLike: TypeAlias = int | Sequence[int]
 

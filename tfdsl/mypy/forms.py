@@ -1,0 +1,251 @@
+"""Reads mypy's types into the few forms that say something of tensors and sizes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple, TypeAlias
+
+from attrs import evolve, frozen
+from mypy.nodes import ArgKind, TypeInfo
+from mypy.types import (
+    CallableType,
+    Instance,
+    LiteralType,
+    NoneType,
+    Parameters,
+    ProperType,
+    TupleType,
+    Type,
+    TypeAliasType,
+    TypedDictType,
+    TypeType,
+    TypeVarType,
+    UnionType,
+    UnpackType,
+    get_proper_type,
+)
+
+from tfdsl.core.dtypes import ALL_DTYPES, AnyDType
+from tfdsl.mypy.internals import expand_alias
+from tfdsl.mypy.spelling import NDARRAY, TENSOR, dims_of, is_size, shape_text
+from tfdsl.mypy.values import ANY_BOOL, ANY_DTYPE, ANY_FLOAT, UNKNOWN, Class, Value
+from tfdsl.shapes.errors import ShapeError
+from tfdsl.shapes.grammar import Pattern, parse, parse_arguments, parse_size
+from tfdsl.shapes.sizes import Symbol
+
+DTYPES = {f"tfdsl.core.dtypes.{dtype.__name__}": dtype for dtype in ALL_DTYPES}
+COMPILED = "tfdsl.runtime.function.Compiled"
+LIST_OF = "tfdsl.core.listof.ListOf"
+
+_LIBRARY = ("builtins.", "typing.", "collections.", "_collections_abc.")
+_SCALARS = {"builtins.bool": ANY_BOOL, "builtins.float": ANY_FLOAT, "numpy.float64": ANY_FLOAT}
+
+
+@frozen
+class ArrayForm:
+    dtype: AnyDType | None
+    pattern: Pattern | None = None
+    host: bool = False
+
+
+@frozen
+class SizeForm:
+    """An integer. It has a pattern if it is an `Annotated[Size, "n"]`."""
+
+    pattern: Pattern | None = None
+
+
+@frozen
+class RecordForm:
+    info: TypeInfo
+    arguments: tuple[Form, ...] = ()
+    pattern: Pattern | None = None
+
+
+@frozen
+class TupleForm:
+    items: tuple[Form, ...]
+
+
+@frozen
+class ManyForm:
+    item: Form
+    mutable: bool = False
+
+
+@frozen
+class TableForm:
+    entries: Mapping[str, Form]
+    rest: Form
+
+
+@frozen
+class ChoiceForm:
+    members: tuple[Form, ...]
+
+
+class Parameter(NamedTuple):
+    name: str | None
+    kind: ArgKind
+    form: Form
+
+
+@frozen
+class CallableForm:
+    parameters: tuple[Parameter, ...]
+    result: Form
+
+
+@frozen
+class VariableForm:
+    key: Any
+    bound: Form
+
+
+@frozen
+class FixedForm:
+    """A type whose values all look alike to the plugin."""
+
+    value: Value
+
+
+Form: TypeAlias = (
+    ArrayForm
+    | SizeForm
+    | RecordForm
+    | TupleForm
+    | ManyForm
+    | TableForm
+    | ChoiceForm
+    | CallableForm
+    | VariableForm
+    | FixedForm
+)
+ANY = FixedForm(UNKNOWN)
+
+
+def read(typ: Type | None, *, declared: bool = True) -> Form:
+    """The form of a type. In one that mypy inferred, any shape string has lost its meaning."""
+    while isinstance(typ, TypeAliasType):
+        text = shape_text(typ) if declared else None
+        if text is not None:
+            return with_shape(typ.args[0], text)
+        if typ.is_recursive:
+            return ANY
+        typ = expand_alias(typ)
+    assert typ is None or isinstance(typ, ProperType)
+    if isinstance(typ, Instance):
+        return _instance(typ, declared)
+    if isinstance(typ, TupleType):
+        fallback = typ.partial_fallback
+        if fallback.type.is_named_tuple:
+            return _instance(fallback, declared)
+        if any(isinstance(item, UnpackType) for item in typ.items):
+            return ANY
+        return TupleForm(tuple(read(item, declared=declared) for item in typ.items))
+    if isinstance(typ, UnionType):
+        return ChoiceForm(tuple(read(item, declared=declared) for item in typ.items))
+    if isinstance(typ, NoneType):
+        return FixedForm(None)
+    if isinstance(typ, LiteralType):
+        return ANY if typ.is_enum_literal() else FixedForm(typ.value)
+    if isinstance(typ, TypeVarType):
+        return VariableForm((typ.id.namespace, typ.name), read(typ.upper_bound, declared=False))
+    if isinstance(typ, TypedDictType):
+        return TableForm({k: read(t, declared=declared) for k, t in typ.items.items()}, ANY)
+    if isinstance(typ, TypeType):
+        item = read(typ.item, declared=False)
+        item = item.bound if isinstance(item, VariableForm) else item
+        return FixedForm(class_value(item.info)) if isinstance(item, RecordForm) else ANY
+    if isinstance(typ, CallableType) and declared and not typ.is_type_obj():
+        return signature(typ, typ.ret_type)
+    return ANY
+
+
+def class_value(info: TypeInfo) -> Value:
+    if info.fullname.startswith("tfdsl.core.dtypes."):
+        return DTYPES.get(info.fullname, ANY_DTYPE)
+    return Class(info)
+
+
+def signature(typ: CallableType | Parameters, result: Type) -> CallableForm:
+    parameters = map(Parameter, typ.arg_names, typ.arg_kinds, map(read, typ.arg_types))
+    return CallableForm(tuple(parameters), read(result))
+
+
+def _instance(typ: Instance, declared: bool) -> Form:
+    info, name = typ.type, typ.type.fullname
+    if name == TENSOR:
+        dtype = get_proper_type(typ.args[1])
+        return ArrayForm(DTYPES.get(dtype.type.fullname) if isinstance(dtype, Instance) else None)
+    if name == NDARRAY:
+        return ArrayForm(None, host=True)
+    if typ.last_known_value is not None:
+        return read(typ.last_known_value)
+    if name == "builtins.int":
+        return SizeForm()
+    if name in _SCALARS:
+        return FixedForm(_SCALARS[name])
+    if name == COMPILED:
+        given = get_proper_type(typ.args[0])
+        return signature(given, typ.args[1]) if declared and isinstance(given, Parameters) else ANY
+    arguments = tuple(read(argument, declared=declared) for argument in typ.args)
+    if not name.startswith(_LIBRARY):
+        return ANY if name == LIST_OF else RecordForm(info, arguments)
+    if info.has_base("typing.Mapping"):
+        return TableForm({}, arguments[1]) if len(arguments) == 2 else ANY
+    # The one type argument of `enumerate` is not its item.
+    is_iterable = info.has_base("typing.Iterable") and name != "builtins.enumerate"
+    if is_iterable and (len(arguments) == 1 or name == "typing.Generator"):
+        return ManyForm(arguments[0], info.has_base("typing.MutableSequence"))
+    return ANY
+
+
+def with_shape(base: Type, text: str) -> Form:
+    """The form of `Annotated[base, text]`. A malformed string was reported where it stands."""
+    try:
+        return SizeForm(parse_size(text)) if is_size(base) else _apply(read(base), text)
+    except ShapeError:
+        return read(base)
+
+
+def _apply(form: Form, text: str) -> Form:
+    if isinstance(form, ArrayForm):
+        return evolve(form, pattern=parse(text))
+    if isinstance(form, RecordForm) and dims_of(form.info):
+        return evolve(form, pattern=parse_arguments(text, form.info.name, dims_of(form.info)))
+    if isinstance(form, ChoiceForm):
+        return ChoiceForm(tuple(_apply(member, text) for member in form.members))
+    if isinstance(form, VariableForm) and isinstance(form.bound, RecordForm):
+        return _apply(form.bound, text)
+    return form
+
+
+def walk(form: Form, *, callables: bool = True) -> Iterator[Form]:
+    """`form` and the forms in it."""
+    yield form
+    inner: tuple[Form, ...] = ()
+    match form:
+        case RecordForm(arguments=inner) | TupleForm(items=inner) | ChoiceForm(members=inner):
+            pass
+        case ManyForm():
+            inner = (form.item,)
+        case TableForm():
+            inner = (*form.entries.values(), form.rest)
+        case CallableForm() if callables:
+            inner = (*(parameter.form for parameter in form.parameters), form.result)
+    for part in inner:
+        yield from walk(part, callables=callables)
+
+
+def patterns_in(form: Form, *, callables: bool = True) -> list[Pattern]:
+    found = (getattr(part, "pattern", None) for part in walk(form, callables=callables))
+    return [pattern for pattern in found if pattern is not None]
+
+
+def names_in(form: Form, *, callables: bool = True) -> set[Symbol]:
+    return {name for p in patterns_in(form, callables=callables) for name in p.variables}
+
+
+def input_names(form: CallableForm) -> set[Symbol]:
+    return {name for parameter in form.parameters for name in names_in(parameter.form)}

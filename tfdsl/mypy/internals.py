@@ -1,0 +1,242 @@
+"""Every use of mypy beyond its plugin API, its syntax tree and its types."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from typing import Any, NamedTuple
+
+from mypy import errorcodes
+from mypy.checker import FineGrainedDeferredNode
+from mypy.checker_state import checker_state
+from mypy.errorcodes import ErrorCode
+from mypy.nodes import (
+    Context,
+    Expression,
+    ExpressionStmt,
+    ForStmt,
+    FuncDef,
+    IntExpr,
+    MypyFile,
+    Node,
+    Statement,
+    SymbolTableNode,
+    UnaryExpr,
+)
+from mypy.options import Options
+from mypy.plugin import AnalyzeTypeContext
+from mypy.scope import Scope
+from mypy.semanal import is_trivial_body
+from mypy.server.subexpr import get_subexpressions
+from mypy.types import Type, TypeAliasType, TypeStrVisitor
+
+MARKER_METHOD = "builtins.int.__invert__"
+
+
+def expressions_in(node: Node) -> list[Expression]:
+    return get_subexpressions(node)
+
+
+def expand_alias(typ: TypeAliasType) -> Type:
+    """One step of expansion, so that any alias inside is still there."""
+    assert typ.alias is not None
+    return typ._expand_once() if typ.args or typ.alias.no_args else typ.alias.target
+
+
+def has_body(function: FuncDef) -> bool:
+    return not is_trivial_body(function.body)
+
+
+class Message(NamedTuple):
+    line: int
+    column: int
+    code: str
+    is_error: bool
+
+
+class Mypy:
+    """One run of mypy, or one daemon."""
+
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._analyzer: Any = None
+        self._checkers: dict[str, Any] = {}
+        self._delegating = False
+        # The daemon rechecks single functions and tells no plugin. So each one gets a marker, `~0`,
+        # whose hook queues the `_last` marker to be checked after everything else.
+        self._markers: dict[Context, tuple[str, FuncDef | MypyFile]] = {}
+        self._last = UnaryExpr("~", IntExpr(0))
+        self._due: dict[FuncDef | MypyFile, None] = {}
+
+    @property
+    def is_daemon(self) -> bool:
+        return self._options.fine_grained_incremental
+
+    @property
+    def has_analyzer(self) -> bool:
+        return self._analyzer is not None
+
+    def take_delegation(self) -> bool:
+        """Whether this request for a hook comes from `default_analysis`, and must get none."""
+        delegating, self._delegating = self._delegating, False
+        return delegating
+
+    def default_analysis(self, ctx: AnalyzeTypeContext) -> Type:
+        """What the type would have been with no hook of ours."""
+        api: Any = ctx.api
+        if hasattr(api.api, "statement"):
+            self._analyzer = api.api
+        self._delegating = True
+        result: Type = api.visit_unbound_type_nonoptional(ctx.type, False)
+        return result
+
+    @property
+    def statement(self) -> Statement | None:
+        """The statement whose annotations are being read."""
+        statement: Statement | None = self._analyzer.statement
+        return statement
+
+    @property
+    def module(self) -> MypyFile:
+        module: MypyFile = self._analyzer.cur_mod_node
+        return module
+
+    def resolve(self, name: str, place: Context) -> SymbolTableNode | None:
+        found: SymbolTableNode | None = self._analyzer.lookup_qualified(name, place, True)
+        return found
+
+    @staticmethod
+    def reread_on_change(ctx: AnalyzeTypeContext, fullname: str) -> None:
+        api: Any = ctx.api
+        api.aliases_used.add(fullname)
+
+    def notice_checker(self) -> None:
+        checker: Any = checker_state.type_checker
+        if checker is not None:
+            self._checkers[checker.tree.fullname] = checker
+
+    def take_checked(self, tree: MypyFile) -> Checked | None:
+        """A module that mypy has just checked, unless its errors are to be ignored."""
+        checker = self._checkers.pop(tree.fullname, None)
+        errors = self._analyzer.errors
+        if tree.is_stub or tree.path in errors.ignored_files:
+            return None
+        # With no call, operator or attribute in it, a module never shows its checker to a plugin.
+        if checker is None or checker.tree is not tree:
+            return Checked(tree, {}, errors, self._options.clone_for_module(tree.fullname))
+        return Checked(tree, checker._type_maps[0], errors, checker.options)
+
+    def watch(self, tree: MypyFile, targets: Mapping[FuncDef | MypyFile, set[str]]) -> None:
+        """Have the daemon recheck each target when any of these names changes, and tell us."""
+        if not self.is_daemon:
+            return
+        for target, names in targets.items():
+            tree.alias_deps[target.fullname].update(names)
+            if isinstance(target, FuncDef) and not has_body(target):
+                continue
+            body = tree.defs if isinstance(target, MypyFile) else target.body.body
+            if not (body and getattr(body[0], "expr", None) in self._markers):
+                marker = UnaryExpr("~", IntExpr(0))
+                self._markers[marker] = tree.fullname, target
+                body.insert(0, ExpressionStmt(marker))
+
+    def forget_markers(self, module: str) -> None:
+        self._markers = {key: at for key, at in self._markers.items() if at[0] != module}
+
+    def rechecked(self, marker: Context) -> tuple[MypyFile, list[FuncDef | MypyFile]] | None:
+        """Note that the daemon has reached a marker. At the last one, what it has rechecked."""
+        checker: Any = checker_state.type_checker
+        if marker is self._last and checker.pass_num > checker.last_pass:
+            due, self._due = list(self._due), {}
+            return checker.tree, due
+        if marker is self._last or (marker in self._markers and not self._due):
+            module = MypyFile([ExpressionStmt(self._last)], [])
+            checker.deferred_nodes.append(FineGrainedDeferredNode(module, None))
+        if marker in self._markers:
+            self._due[self._markers[marker][1]] = None
+        return None
+
+
+class Checked:
+    """A module that mypy has checked: the types that it inferred, and its messages."""
+
+    def __init__(
+        self, tree: MypyFile, types: Mapping[Expression, Type], errors: Any, options: Options
+    ) -> None:
+        self.tree = tree
+        self.types = types
+        self.options = options
+        self._errors = errors
+        self._by_line: dict[int, list[Any]] = {}
+        for info in errors.error_info_map.get(tree.path, ()):
+            self._by_line.setdefault(info.line, []).append(info)
+
+    def messages(self, line: int) -> list[Message]:
+        infos = self._by_line.get(line, ())
+        return [
+            Message(line, i.column, i.code.code if i.code else "", i.severity == "error")
+            for i in infos
+        ]
+
+    def is_excused(self, line: int, codes: Collection[str]) -> bool:
+        """Whether a `type: ignore` has silenced an error of mypy's with one of these codes."""
+        used = self._errors.used_ignored_lines[self.tree.path].get(line, ())
+        return any(code in codes for code in used)
+
+    def withdraw(self, line: int, codes: Collection[str]) -> None:
+        """Remove mypy's errors with these codes from a line, and the notes that go with them."""
+        infos = self._by_line.get(line, [])
+        gone = [
+            i
+            for i in infos
+            if i.code and i.code.code in codes and not i.message.startswith("Revealed")
+        ]
+        gone += [i for i in infos if gone and i.code is None]
+        for info in gone:
+            infos.remove(info)
+            self._errors.error_info_map[self.tree.path].remove(info)
+
+    def type_text(self, typ: Type) -> str:
+        return typ.accept(TypeStrVisitor(options=self.options))
+
+    def revealed(self, place: Context) -> Iterator[Any]:
+        """mypy's notes for a `reveal_type`. Their `message` may be changed."""
+        for info in self._by_line.get(place.line, ()):
+            if info.column == place.column and info.message.startswith("Revealed type is"):
+                yield info
+
+    @contextmanager
+    def reporting(self, target: FuncDef | MypyFile) -> Iterator[None]:
+        """The daemon clears the errors of a target before it rechecks it."""
+        errors, scope = self._errors, Scope()
+        before = errors.file, errors.target_module, errors.options, errors.scope
+        errors.set_file(self.tree.path, self.tree.fullname, self.options, scope)
+        with ExitStack() as stack:
+            stack.callback(errors.set_file, *before)
+            stack.enter_context(scope.module_scope(self.tree.fullname))
+            if isinstance(target, FuncDef):
+                if target.info:
+                    stack.enter_context(scope.class_scope(target.info))
+                stack.enter_context(scope.function_scope(target))
+            yield
+
+    def report(self, place: Context, code: ErrorCode, message: str, notes: Collection[str]) -> None:
+        is_block = isinstance(place, FuncDef | MypyFile | ForStmt)
+        last = place.line if is_block else place.end_line or place.line
+        lines = range(place.line, last + 1)
+        where = {"origin_span": lines, "end_line": last, "end_column": place.end_column}
+        error = self._errors.report(place.line, place.column, message, code, **where)
+        for note in notes:
+            self._errors.report(
+                place.line, place.column, note, code, severity="note", parent_error=error, **where
+            )
+
+    def recount_ignores(self) -> None:
+        """After an edit, the daemon looks for unused `type: ignore`s before we have used ours."""
+        unused = errorcodes.UNUSED_IGNORE
+        lines = [n for n, infos in self._by_line.items() if any(i.code is unused for i in infos)]
+        if lines:
+            for line in lines:
+                self.withdraw(line, [unused.code])
+            with self.reporting(self.tree):
+                self._errors.generate_unused_ignore_errors(self.tree.path)

@@ -1,0 +1,125 @@
+"""Follows a module that mypy has checked: first its own statements, then each function."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+
+from attrs import evolve
+from mypy.nodes import FuncDef, MypyFile, SymbolNode
+from mypy.types import Instance, TupleType, Type, get_proper_type
+
+from tfdsl.mypy.findings import UNKNOWN_SHAPE
+from tfdsl.mypy.forms import patterns_in, read
+from tfdsl.mypy.frame import MAX_STEPS, Frame, OutOfStepsError, Target
+from tfdsl.mypy.functions import check_function
+from tfdsl.mypy.internals import Checked, Mypy
+from tfdsl.mypy.reveal import describe
+from tfdsl.mypy.scopes import Scope, functions_in, walk
+from tfdsl.mypy.spelling import dims_of, imports_tfdsl
+from tfdsl.mypy.statements import Statements
+from tfdsl.mypy.values import UNKNOWN, Array, Value, is_mutable
+
+
+@cache
+def fingerprint() -> str:
+    """mypy's cache knows when the plugin's own file changes, but not when a rule does."""
+    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+
+
+def _is_ours(typ: Type) -> bool:
+    proper = get_proper_type(typ)
+    proper = proper.partial_fallback if isinstance(proper, TupleType) else proper
+    if isinstance(proper, Instance):
+        return proper.type.fullname.startswith("tfdsl.") or bool(dims_of(proper.type))
+    return False
+
+
+def _uses_tfdsl(module: Checked, functions: list[FuncDef]) -> bool:
+    # The ops are their own rules, and work on shapes that no annotation could state.
+    if module.tree.fullname.partition(".")[0] == "tfdsl":
+        return False
+    return (
+        imports_tfdsl(module.tree)
+        or any(patterns_in(read(function.type)) for function in functions)
+        or any(map(_is_ours, set(module.types.values())))
+    )
+
+
+class _Globals:
+    """What a module's functions can rely on of its variables."""
+
+    def __init__(self, tree: MypyFile) -> None:
+        self.scope = Scope(tree.defs)
+        self.frame: Frame | None = None
+
+    def lookup(self, target: Target, variable: SymbolNode) -> tuple[bool, Value]:
+        value = self.frame.state.values.get(variable, UNKNOWN) if self.frame else UNKNOWN
+        if self.frame is None or value is UNKNOWN or variable in self.scope.volatile:
+            return False, UNKNOWN
+        target.reads |= self.frame.target.reads
+        if not self.scope.is_constant(variable, mutable=is_mutable(value)):
+            return False, UNKNOWN
+        return True, evolve(value, origin=None) if isinstance(
+            value, Array
+        ) and not value.lost else value
+
+
+class Modules:
+    def __init__(self, mypy: Mypy) -> None:
+        self._mypy = mypy
+        # Only the daemon comes back to a module, to recheck part of it.
+        self._globals: dict[str, _Globals] = {}
+
+    def check(self, tree: MypyFile, only: Iterable[FuncDef | MypyFile] | None = None) -> set[str]:
+        """Report on a module, or on part of it. Returns the modules that the verdict rests on."""
+        module = self._mypy.take_checked(tree)
+        if module is None:
+            return set()
+        functions = list(dict.fromkeys(f for s in walk(tree.defs) for f in functions_in(s)))
+        nodes: list[FuncDef | MypyFile] = [tree, *functions]
+        if only is None:
+            self._mypy.forget_markers(tree.fullname)
+            self._globals.pop(tree.fullname, None)
+        else:
+            nodes = [node for node in nodes if node in set(only)]
+        targets = {node: Target(node, module.types) for node in nodes}
+        if _uses_tfdsl(module, functions):
+            known = self._globals.get(tree.fullname) or _Globals(tree)
+            for target in targets.values():
+                with module.reporting(target.node):
+                    _check(module, target, known)
+            if self._mypy.is_daemon:
+                self._globals[tree.fullname] = known
+                if only is None:
+                    module.recount_ignores()
+        self._mypy.watch(tree, {node: target.reads for node, target in targets.items()})
+        names = {name for target in targets.values() for name in target.reads}
+        return {name.rsplit(".", depth)[0] for name in names for depth in (1, 2)}
+
+
+def _check(module: Checked, target: Target, known: _Globals) -> None:
+    node = target.node
+    try:
+        if isinstance(node, MypyFile):
+            frame = Frame(target, volatile=lambda: known.scope.volatile)
+            known.frame = None
+            state = Statements(frame, lambda frame, definition: None).block(node.defs, frame.state)
+            frame.state, known.frame = state or frame.state, frame
+        else:
+            around = known.frame.state.names if known.frame else Frame(target).state.names
+            frame, _ = check_function(target, node, lambda v: known.lookup(target, v), around)
+    except OutOfStepsError:
+        message = f"Shapes here are not checked, since following them takes over {MAX_STEPS} steps"
+        module.report(
+            node, UNKNOWN_SHAPE, message, ["Move an inner loop to a function of its own."]
+        )
+        return
+    frame.findings.report(module)
+    for expression, value in frame.revealed.items():
+        for note in module.revealed(expression) if expression in module.types else ():
+            text = describe(value, module.types[expression], module.type_text)
+            note.message = f'Revealed type is "{text}"'

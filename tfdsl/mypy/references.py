@@ -1,0 +1,84 @@
+"""What a name refers to, and what mypy's own type for an expression adds to its value."""
+
+from __future__ import annotations
+
+from functools import cache
+
+from attrs import evolve
+from mypy.nodes import Expression, RefExpr, TypeAlias, TypeInfo, Var
+from mypy.types import Instance, get_proper_type
+
+from tfdsl.mypy import python_models, tfdsl_models
+from tfdsl.mypy.calls import constant, declared
+from tfdsl.mypy.forms import ArrayForm, ChoiceForm, RecordForm, class_value, read
+from tfdsl.mypy.frame import Frame
+from tfdsl.mypy.instances import fill_dims, instantiate
+from tfdsl.mypy.matching import fits
+from tfdsl.mypy.rules import public_ops, rule
+from tfdsl.mypy.values import UNKNOWN, Array, Choice, Names, Record, Value
+
+_CONSTANTS = {
+    "builtins.None": None,
+    "builtins.True": True,
+    "builtins.False": False,
+    "builtins.Ellipsis": ...,
+    "numpy.newaxis": None,
+}
+
+
+@cache
+def _known() -> dict[str, Value]:
+    ops = {name: rule(op) for name, op in public_ops().items()}
+    return _CONSTANTS | ops | python_models.MODELS | tfdsl_models.MODELS
+
+
+def reference(frame: Frame, expression: RefExpr) -> Value:
+    node = expression.node
+    if node is None:
+        return UNKNOWN
+    if node in frame.state.values:
+        return frame.state.values[node]
+    if node.fullname in _known():
+        return _known()[node.fullname]
+    frame.target.reads.add(node.fullname)
+    is_known, value = frame.outer(node)
+    if is_known:
+        return value
+    if isinstance(node, Var):
+        return constant(frame, node)
+    if isinstance(node, TypeAlias):
+        target = get_proper_type(node.target)
+        node = target.type if isinstance(target, Instance) else None
+    return class_value(node) if isinstance(node, TypeInfo) else declared(node)
+
+
+def refined(frame: Frame, expression: Expression, value: Value) -> Value:
+    if not (
+        value is UNKNOWN
+        or isinstance(value, Choice | Record)
+        or (isinstance(value, Array) and value.dtype is None)
+    ):
+        return value
+    typ = frame.target.types.get(expression)
+    if typ is None:
+        return value
+    form = read(typ, declared=False)
+    if value is UNKNOWN:
+        return instantiate(form, Names())
+    if isinstance(value, Choice):
+        members = form.members if isinstance(form, ChoiceForm) else (form,)
+        kept = [option for option in value.options if any(fits(m, option) for m in members)]
+        if len(kept) != 1:
+            return Choice(tuple(kept)) if kept else value
+        (value,) = kept
+    if isinstance(value, Array) and isinstance(form, ArrayForm) and form.dtype is not value.dtype:
+        return evolve(value, dtype=form.dtype or value.dtype)
+    if (
+        isinstance(value, Record)
+        and isinstance(form, RecordForm)
+        and value.info in form.info.mro[1:]
+    ):
+        # `isinstance` has narrowed it.
+        fill_dims(form.info, value.names)
+        return evolve(value, info=form.info)
+    return value

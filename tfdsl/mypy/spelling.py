@@ -1,0 +1,269 @@
+"""Keeps shape strings in mypy's types, which would otherwise drop them.
+
+`Annotated[F32, "b n"]` becomes `Shaped[F32, Literal["b n"]]`, an alias of plain `F32`. mypy caches
+it and notices when it changes, but judges it as it judges `F32`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+from mypy.nodes import (
+    MDEF,
+    AssignmentStmt,
+    CallExpr,
+    Expression,
+    ImportAll,
+    ImportFrom,
+    IndexExpr,
+    ListExpr,
+    MemberExpr,
+    MypyFile,
+    NameExpr,
+    OpExpr,
+    ReturnStmt,
+    Statement,
+    StrExpr,
+    SymbolTableNode,
+    TupleExpr,
+    TypeAlias,
+    TypeAliasStmt,
+    TypeInfo,
+    Var,
+    get_member_expr_fullname,
+)
+from mypy.plugin import AnalyzeTypeContext, ClassDefContext
+from mypy.types import (
+    ANNOTATED_TYPE_NAMES,
+    Instance,
+    LiteralType,
+    RawExpressionType,
+    TupleType,
+    Type,
+    TypeAliasType,
+    TypeVarType,
+    UnionType,
+    get_proper_type,
+)
+
+from tfdsl.core.annotations import DIMS
+from tfdsl.core.dtypes import ALL_DTYPES
+from tfdsl.mypy.findings import SHAPE
+from tfdsl.mypy.internals import Mypy, expand_alias
+from tfdsl.shapes.errors import ShapeError
+from tfdsl.shapes.grammar import parse, parse_arguments, parse_names, parse_size
+from tfdsl.shapes.sizes import Symbol
+
+DIMS_DECORATOR = "tfdsl.core.records.dims"
+NDARRAY = "numpy.ndarray"
+SHAPED = "tfdsl.shapes.symbolic.Shaped"
+SIZE = "tfdsl.shapes.symbolic.Size"
+TENSOR = "tfdsl.core.tensor.Tensor"
+
+_DTYPE_NAMES = {dtype.__name__ for dtype in ALL_DTYPES}
+
+
+def shape_text(typ: TypeAliasType) -> str | None:
+    """The string in a `Shaped`."""
+    if typ.alias is None or typ.alias.fullname != SHAPED:
+        return None
+    literal = get_proper_type(typ.args[1])
+    return str(literal.value) if isinstance(literal, LiteralType) else None
+
+
+def is_size(typ: Type) -> bool:
+    seen = set()
+    while isinstance(typ, TypeAliasType) and typ.alias is not None and typ not in seen:
+        if typ.alias.fullname == SIZE:
+            return True
+        seen.add(typ)
+        typ = expand_alias(typ)
+    return False
+
+
+def imports_tfdsl(tree: MypyFile) -> bool:
+    for node in tree.imports:
+        names = [node.id] if isinstance(node, ImportFrom | ImportAll) else dict(node.ids)  # type: ignore[attr-defined]
+        if any(name.partition(".")[0] == "tfdsl" for name in names):
+            return True
+    return False
+
+
+def dims_of(info: TypeInfo) -> tuple[Symbol, ...]:
+    for base in info.mro:
+        symbol = base.names.get(DIMS)
+        literal = get_proper_type(symbol.type) if symbol else None
+        if isinstance(literal, LiteralType):
+            return parse_names(str(literal.value))
+    return ()
+
+
+def record_dims(ctx: ClassDefContext) -> None:
+    """Store `@td.dims` as a class variable, as at run time. The daemon notices those change."""
+    text = ctx.reason.args[0] if isinstance(ctx.reason, CallExpr) and ctx.reason.args else None
+    if not isinstance(text, StrExpr):
+        return
+    try:
+        parse_names(text.value)
+    except ShapeError as error:
+        ctx.api.fail(error.message, ctx.reason, code=SHAPE)
+        return
+    info = ctx.cls.info
+    variable = Var(DIMS, LiteralType(text.value, ctx.api.named_type("builtins.str")))
+    variable.info, variable._fullname, variable.is_classvar = info, f"{info.fullname}.{DIMS}", True
+    info.names[DIMS] = SymbolTableNode(MDEF, variable, plugin_generated=True)
+
+
+def _awaits_dims(info: TypeInfo) -> bool:
+    """Whether the class is still being read, and its `@td.dims` is yet to be stored."""
+    calls = (item.callee for item in info.defn.decorators if isinstance(item, CallExpr))
+    return DIMS not in info.names and any(getattr(c, "name", None) == "dims" for c in calls)
+
+
+def _string(typ: Type) -> str | None:
+    if isinstance(typ, RawExpressionType):
+        return typ.literal_value if isinstance(typ.literal_value, str) else None
+    text: str | None = getattr(typ, "original_str_expr", None)
+    return text
+
+
+def classes_in(typ: Type, within: tuple[Type, ...] = ()) -> Iterator[TypeInfo]:
+    # Not every type here is proper yet: `NotRequired[...]` is not, nor is an invalid alias.
+    proper: object = typ
+    if isinstance(typ, TypeAliasType) and typ not in within:
+        yield from classes_in(expand_alias(typ), (*within, typ))
+    elif isinstance(proper, UnionType):
+        for item in proper.items:
+            yield from classes_in(item, within)
+    elif isinstance(proper, TypeVarType) and proper.id.is_self():
+        yield from classes_in(proper.upper_bound)
+    elif isinstance(proper, Instance | TupleType):
+        yield (proper if isinstance(proper, Instance) else proper.partial_fallback).type
+
+
+def annotated_parts(expression: Expression) -> tuple[str, Expression, str] | None:
+    """The spelled name, the type and the string of what may be an `Annotated[T, "..."]`."""
+    if isinstance(expression, IndexExpr) and isinstance(expression.index, TupleExpr):
+        base, items = expression.base, expression.index.items
+        texts = [item.value for item in items[1:] if isinstance(item, StrExpr)]
+        name = base.name if isinstance(base, NameExpr) else None
+        name = get_member_expr_fullname(base) if isinstance(base, MemberExpr) else name
+        if name and texts:
+            return name, items[0], texts[-1]
+    return None
+
+
+class Spelling:
+    def __init__(self, mypy: Mypy, lookup: Callable[[str], SymbolTableNode | None]) -> None:
+        self._mypy = mypy
+        self._lookup = lookup
+        self._statement: Statement | None = None
+        # mypy strips `Annotated` from an alias before any hook runs. These are the places, in
+        # the statement being read, of the types that it was stripped from.
+        self._stripped: dict[tuple[int, int], tuple[str, str]] = {}
+
+    def hook(self, fullname: str) -> Callable[[AnalyzeTypeContext], Type] | None:
+        if self._mypy.take_delegation():
+            return None
+        if fullname in ANNOTATED_TYPE_NAMES:
+            return self._annotated
+        if not self._mypy.has_analyzer:
+            # Every module starts with this one, for `__name__`.
+            return self._mypy.default_analysis if fullname == "builtins.str" else None
+        if self._mypy.statement is not self._statement:
+            self._statement, self._stripped = self._mypy.statement, {}
+            self._find_stripped(_aliased(self._statement), None)
+        if self._stripped:
+            symbol = self._lookup(fullname)
+            if symbol is None or not isinstance(symbol.node, Var):
+                return self._restored
+        return None
+
+    def _find_stripped(self, expression: Expression | None, shape: tuple[str, str] | None) -> None:
+        parts = None if expression is None else annotated_parts(expression)
+        if expression is not None and parts is not None:
+            symbol = self._mypy.resolve(parts[0], expression)
+            if symbol is not None and symbol.fullname in ANNOTATED_TYPE_NAMES:
+                return self._find_stripped(parts[1], shape or (parts[0], parts[2]))
+        if isinstance(expression, OpExpr):
+            self._find_stripped(expression.left, shape)
+            self._find_stripped(expression.right, shape)
+        elif isinstance(expression, IndexExpr):
+            self._find_stripped(expression.base, shape)
+            self._find_stripped(expression.index, None)
+        elif isinstance(expression, TupleExpr | ListExpr):
+            for item in expression.items:
+                self._find_stripped(item, None)
+        elif isinstance(expression, NameExpr | MemberExpr) and shape is not None:
+            self._stripped[expression.line, expression.column] = shape
+        return None
+
+    def _annotated(self, ctx: AnalyzeTypeContext) -> Type:
+        base = self._mypy.default_analysis(ctx)
+        texts = [text for text in map(_string, ctx.type.args[1:]) if text is not None]
+        return self._shaped(ctx, base, ctx.type.name, texts[-1]) if texts else base
+
+    def _restored(self, ctx: AnalyzeTypeContext) -> Type:
+        shape = self._stripped.get((ctx.type.line, ctx.type.column))
+        base = self._mypy.default_analysis(ctx)
+        return base if shape is None else self._shaped(ctx, base, *shape)
+
+    def _shaped(self, ctx: AnalyzeTypeContext, base: Type, spelled: str, text: str) -> Type:
+        symbol = self._lookup(SHAPED)
+        if symbol is None or not isinstance(symbol.node, TypeAlias):
+            return base
+        # To type checkers, jaxtyping's `Float32` and the rest are other names for `Annotated`.
+        spelled = spelled.rpartition(".")[2]
+        try:
+            if not self._takes_shape(ctx, base, spelled, text):
+                return base
+        except ShapeError as error:
+            ctx.api.fail(error.message, ctx.context, code=SHAPE)
+            return base
+        tensor = get_proper_type(base)
+        if (
+            spelled in _DTYPE_NAMES
+            and isinstance(tensor, Instance)
+            and tensor.type.fullname == TENSOR
+        ):
+            dtype = self._lookup(f"tfdsl.core.dtypes.{spelled}")
+            assert dtype is not None and isinstance(dtype.node, TypeInfo)
+            base = tensor.copy_modified(args=[tensor.args[0], Instance(dtype.node, [])])
+        literal = LiteralType(text, ctx.api.named_type("builtins.str", []))
+        return TypeAliasType(symbol.node, [base, literal], ctx.type.line, ctx.type.column)
+
+    def _takes_shape(self, ctx: AnalyzeTypeContext, base: Type, spelled: str, text: str) -> bool:
+        """Whether `text` is a shape string, and not a comment. A malformed one raises."""
+        if is_size(base):
+            return bool(parse_size(text))
+        for info in classes_in(base):
+            if info.fullname == TENSOR:
+                return bool(parse(text))
+            if info.fullname == NDARRAY:
+                return spelled != "Annotated" and imports_tfdsl(self._mypy.module) and _parses(text)
+            self._mypy.reread_on_change(ctx, f"{info.fullname}.{DIMS}")
+            if _awaits_dims(info):
+                return _parses(text)
+            if dims_of(info):
+                return bool(parse_arguments(text, info.name, dims_of(info)))
+        return False
+
+
+def _parses(text: str) -> bool:
+    try:
+        return bool(parse(text))
+    except ShapeError:
+        return False
+
+
+def _aliased(statement: Statement | None) -> Expression | None:
+    """The right side of a statement that may define an alias."""
+    if isinstance(statement, TypeAliasStmt):
+        body = statement.value.body.body[-1]
+        return body.expr if isinstance(body, ReturnStmt) else None
+    if not isinstance(statement, AssignmentStmt):
+        return None
+    value = statement.rvalue
+    if isinstance(value, CallExpr) and getattr(value.callee, "name", None) == "TypeAliasType":
+        return value.args[1] if len(value.args) > 1 else None
+    return value

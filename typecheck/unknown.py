@@ -1,0 +1,81 @@
+# mypy: enable-error-code="unknown-shape"
+"""Where the plugin cannot follow, it says nothing, unless it is asked to say where."""
+
+from typing import Annotated, Any, reveal_type
+
+import numpy as np
+from attrs import frozen
+
+import tfdsl as td
+from tfdsl import F32
+
+
+def opaque(x: F32) -> F32:
+    return x * 2
+    # error: The shape of "x" is unknown  [unknown-shape]
+    # note: Annotate where it comes from, or declare its shape with td.ensure_shape.
+
+
+def once_for_a_chain(x: Annotated[F32, "n d"], w: Annotated[F32, "d k"]) -> Annotated[F32, "n k"]:
+    y = opaque(x)
+    # error: The shape of this expression is unknown  [unknown-shape]
+    # note: Annotate where it comes from, or declare its shape with td.ensure_shape.
+    z = td.nn.relu(y + 1) @ w
+    reveal_type(z)
+    # note: Revealed type is "Annotated[Tensor[Build, Float32], '... k']"
+    reveal_type(td.mean(y))
+    # note: Revealed type is "Annotated[Tensor[Build, Float32], '']"
+    reveal_type(td.reshape(y, x.shape))
+    # note: Revealed type is "Annotated[Tensor[Build, Float32], 'n d']"
+    return z
+
+
+def ensured(data: np.ndarray, labels: np.ndarray) -> Annotated[F32, "n"]:
+    scaled = td.asarray(data, dtype=td.Float32) / 16
+    x = td.ensure_shape(scaled, "n 64")
+    y = td.ensure_shape(td.asarray(labels, dtype=td.Int32), "n")
+    reveal_type(td.ensure_shape(td.asarray(labels), (len(x), 2)))
+    # note: Revealed type is "Annotated[Tensor[Build, Any], 'n 2']"
+    return td.nn.cross_entropy(x, y)
+
+
+def ensured_apart(a: F32, b: F32, x: Annotated[F32, "n 3"]) -> None:
+    td.ensure_shape(a, "p 3") + td.ensure_shape(b, "q 3")
+    # error: Cannot add "p 3" and "q 3": the sizes p and q differ on axis -2  [shape]
+    td.ensure_shape(x, "n 4")
+    # error: The argument of "ensure_shape" must have shape "n 4" (got "n 3"): the sizes 4 and 3 differ  [shape]
+
+
+def anything(x: Annotated[F32, "n d"], factor: Any, axis: int) -> None:
+    reveal_type(x * factor)
+    # note: Revealed type is "Annotated[Tensor[Kind, Any], '... n d']"
+    td.sum(x, axis=axis)
+    # error: The shape of this expression is unknown  [unknown-shape]
+    # note: Annotate where it comes from, or declare its shape with td.ensure_shape.
+
+
+def branches(x: Annotated[F32, "n d"], turn: bool) -> Annotated[F32, "n d"]:
+    if turn:
+        x = x.T
+    return x
+    # error: The shape of "x" is unknown  [unknown-shape]
+    # note: Annotate where it comes from, or declare its shape with td.ensure_shape.
+
+
+def masked(x: Annotated[F32, "n d"]) -> Annotated[F32, "d"]:
+    kept = x[x[:, 0] > 0]
+    reveal_type(kept)
+    # note: Revealed type is "Annotated[Tensor[Build, Float32], '_ d']"
+    return td.mean(kept, axis=0)
+
+
+@td.dims("d")
+@frozen
+class Scale:
+    gain: Annotated[F32, "d"]
+
+
+def unsized(scale: Scale, x: Annotated[F32, "n d"]) -> Annotated[F32, "n d"]:
+    return x * scale.gain * scale.gain
+    # error: The sizes of "scale", a Scale, are unknown  [unknown-shape]
+    # note: Annotate where it comes from, or declare its shape with td.ensure_shape.
