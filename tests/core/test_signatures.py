@@ -2,7 +2,7 @@
 # ruff: noqa: F722, F821
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Annotated, Generic, Literal, Optional, TypeVar
+from typing import Annotated, Generic, Literal, Optional, ParamSpec, Self, TypeVar
 
 import jaxtyping
 import numpy as np
@@ -74,6 +74,7 @@ CASES = [
     (jaxtyping.Shaped[Tensor, "n"], td.arange(2), THREE, td.ShapeError),
     (jaxtyping.UInt8[np.ndarray, "n"], np.ones(2, np.uint8), np.ones(3, np.uint8), td.ShapeError),
     (jaxtyping.UInt8[np.ndarray, "n"], np.ones(2, np.uint8), np.ones(2), TypeError),
+    (type[td.Floating], td.Float16, td.Int32, TypeError),
     (float, 1, "1", TypeError),
     (Literal["same", "valid"], "same", "full", TypeError),
     (Callable[[Vector], Vector], td.exp, TWO, TypeError),
@@ -158,6 +159,16 @@ def test_ensure_shape_shares_the_names_of_the_call():
     assert f(TWO, TWO).shape == (2,)
     with pytest.raises(td.ShapeError, match='of "ensure_shape" must have shape "n"'):
         f(TWO, THREE)
+
+
+def test_hints_that_one_value_cannot_show_are_passed_over():
+    P = ParamSpec("P")
+
+    @td.checked
+    def f(other: Self | None, *args: P.args, **kwargs: P.kwargs) -> int:
+        return len(args)
+
+    assert f(TWO, 1, 2, name=3) == 2
 
 
 def test_methods_of_every_sort():

@@ -119,3 +119,13 @@ def test_a_long_chain_builds_prints_and_is_freed():
         assert alive() is None
     finally:
         gc.enable()
+
+
+def test_a_missing_method_names_the_function():
+    with pytest.raises(AttributeError, match=r"write td\.reshape\(x, \.\.\.\)"):
+        td.ones(2).reshape(2, 1)
+
+
+def test_a_dtype_prints_its_name_and_pickles():
+    assert (str(td.Float32), repr(td.Float32)) == ("Float32", "tfdsl.Float32")
+    assert pickle.loads(pickle.dumps(td.Float32)) is td.Float32

@@ -109,6 +109,33 @@ def test_xla_refuses_strings_and_auto_takes_them():
         td.run(same, backend="xla")
 
 
+def test_xla_really_compiles():
+    # XLA has no kernel for this one, so only the graph can run it.
+    f = lambda x: td.linalg.det(x)  # noqa: E731
+    x = td.asarray([[2j]])
+    assert complex(td.run(f(x), backend="graph")) == pytest.approx(2j)
+    with pytest.raises(td.RunError, match=f":{f.__code__.co_firstlineno}: det failed: XLA cannot"):
+        td.run(f(x), backend="xla")
+
+
+def test_a_kernels_own_error_in_a_loop_names_the_inner_line():
+    def step(matrix, _):
+        return td.linalg.inv(matrix), None
+
+    with pytest.raises(td.RunError, match=f":{step.__code__.co_firstlineno + 1}: inv failed"):
+        td.run(td.scan(step, td.asarray(np.zeros((2, 2))), None, length=2))
+
+
+def test_a_size_that_depends_on_data_comes_back_as_an_int():
+    x = td.asarray([1, -1, 2])
+    assert td.run(x[x > 0].shape) == (2,)
+
+
+def test_what_is_not_a_tree_is_refused():
+    with pytest.raises(TypeError, match=r"a tensor or a tree \(got generator\)"):
+        td.run(td.ones(n) for n in (1, 2))
+
+
 def test_an_unknown_backend():
     with pytest.raises(ValueError, match=r"""must be "auto", "graph" or "xla" \(got 'gpu'\)"""):
         td.run(td.ones(1), backend="gpu")

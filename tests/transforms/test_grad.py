@@ -103,3 +103,21 @@ def test_has_aux_needs_a_pair():
 def test_a_tensor_in_place_of_the_function():
     with pytest.raises(TypeError, match=r'"f" of td.grad must be a function \(got a tensor\)'):
         td.grad(td.ones(()))
+
+
+@pytest.mark.parametrize("read", [float, np.sin, td.run, lambda x: x.numpy()])
+def test_reading_a_value_cannot_cut_the_gradient_silently(read):
+    x = td.asarray(2.0)
+    with pytest.raises(TypeError, match=r"td\.grad would take the result for a constant"):
+        td.grad(lambda x: x * read(x * 1))(x)
+    gradient = td.grad(lambda x: x * read(td.stop_gradient(x)))(x)
+    assert float(gradient) == float(read(x))
+
+
+def test_python_may_branch_on_a_comparison():
+    assert float(td.grad(lambda x: x if x > 0 else -x)(td.asarray(-2.0))) == -1
+
+
+def test_a_tree_of_python_floats_is_refused():
+    with pytest.raises(TypeError, match=r"\(got dict with no tensor\)"):
+        td.grad(lambda p: p["a"] * td.ones(()))({"a": 1.0})

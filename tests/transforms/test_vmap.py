@@ -116,3 +116,15 @@ def test_each_example_takes_its_own_branch(backend):
 def test_refusals(in_axes, error, message):
     with pytest.raises(error, match=message):
         td.vmap(lambda x, y: x, in_axes)(td.ones(2), td.ones(3))
+
+
+def test_a_tuple_of_keys_must_be_stacked():
+    keys = td.random.split(td.random.key(0), 3)
+    with pytest.raises(td.ShapeError, match=r"stack them: td\.tree\.map"):
+        td.vmap(td.random.uniform)(keys)
+    drawn = td.vmap(td.random.uniform)(td.tree.map(lambda *xs: td.stack(xs), *keys))
+    assert td.tree.equal(drawn, td.stack([td.random.uniform(key) for key in keys]))
+
+
+def test_it_can_be_compiled():
+    assert td.function(td.vmap(td.sum))(td.ones((2, 3))).numpy().tolist() == [3, 3]

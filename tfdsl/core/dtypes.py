@@ -12,7 +12,16 @@ from tfdsl.shapes.errors import DTypeError
 
 
 class _DTypeClass(type):
+    def __init__(cls, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        if cls.__module__ == __name__:
+            cls.__module__ = "tfdsl"
+
     def __repr__(cls) -> str:
+        # As a union of it spells it. beartype refuses a hint for which the two differ.
+        return f"{cls.__module__}.{cls.__qualname__}"
+
+    def __str__(cls) -> str:
         return cls.__name__
 
 

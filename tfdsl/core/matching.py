@@ -54,9 +54,18 @@ def _bearable() -> Any:
     # Importing beartype takes longer than the rest of tfdsl together.
     from beartype import BeartypeConf
     from beartype.door import is_bearable
+    from beartype.roar import BeartypeDecorHintException
 
     configuration = BeartypeConf(is_pep484_tower=True)
-    return lambda value, hint: is_bearable(value, hint, conf=configuration)
+
+    def bearable(value: Any, hint: Any) -> bool:
+        try:
+            return is_bearable(value, hint, conf=configuration)
+        except BeartypeDecorHintException:
+            # Some hints, such as `Self` and `P.args`, say nothing that one value could show.
+            return True
+
+    return bearable
 
 
 def _describe(hint: Any) -> str:
@@ -71,7 +80,8 @@ def _wrong_type(subject: Subject, hint: Any, value: object) -> TypeError:
         found = f"Tensor[{value.kind.__name__}, {value.dtype}]"
     elif hasattr(value, "dtype"):
         found = f"{found} of {value.dtype}"
-    return TypeError(f"{subject} must be {_describe(hint)} (got {found})")
+    advice = ".\nMake one with td.asarray." if hint is Tensor else ""
+    return TypeError(f"{subject} must be {_describe(hint)} (got {found}){advice}")
 
 
 class Matcher:
@@ -183,8 +193,7 @@ def _is_bearable(value: Any, hint: Any) -> bool:
         value = value.value
     elif isinstance(value, SymbolicSize):
         value = peek(value.dim) if has_value(value.dim) else 1
-    # `Self` means nothing outside a class, and beartype refuses it.
-    return "typing.Self" in str(hint) or bool(_bearable()(value, hint))
+    return bool(_bearable()(value, hint))
 
 
 def _names_inside(form: RecordForm, outer: Names) -> Names:

@@ -142,6 +142,8 @@ class Scope:
     # Nodes with a greater serial were built in this trace.
     serial: int
     where: Where
+    # The tensors that it differentiates for.
+    watched: Sequence[Any] = ()
     closed: bool = False
 
 
@@ -158,8 +160,8 @@ scopes = _Scopes()
 
 
 @contextmanager
-def tracing(name: str) -> Iterator[Scope]:
-    scope = Scope(name, len(scopes.open) + 1, next_serial(), user_line())
+def tracing(name: str, watched: Sequence[Any] = ()) -> Iterator[Scope]:
+    scope = Scope(name, len(scopes.open) + 1, next_serial(), user_line(), watched)
     scopes.open.append(scope)
     try:
         yield scope

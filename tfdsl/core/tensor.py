@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator, Sequence
 from functools import cache
 from types import EllipsisType
@@ -172,6 +173,14 @@ class Tensor(Generic[K_co, D]):
                 "Tensors are immutable, so they do not support item assignment.\n"
                 "Write x = x.at[index].set(value), or .add(value)."
             )
+
+        def __getattr__(self, name):
+            advice = ""
+            if name in ("item", "tolist"):
+                advice = f". Write x.numpy().{name}()."
+            elif name in sys.modules["tfdsl"].__all__:
+                advice = f". Ops are functions: write td.{name}(x, ...)."
+            raise AttributeError(f"'Tensor' object has no attribute {name!r}{advice}")
 
     def __len__(self) -> int:
         if not self._shape:

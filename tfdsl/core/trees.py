@@ -18,6 +18,7 @@ from tfdsl.core.tensor import Tensor
 Structure: TypeAlias = tuple[type, Any, tuple["Structure", ...]] | None
 
 LEAF_TYPES = (Tensor, np.ndarray)
+TREES = "A tree is made of attrs classes, dataclasses, tuples, lists, dicts and ListOf."
 
 
 class _Container(NamedTuple):

@@ -21,7 +21,7 @@ from tfdsl.shapes.symbolic import SymbolicSize, is_integer
 from tfdsl.shapes.text import show
 
 
-@frozen(eq=False)
+@frozen
 class Key:
     """What a random draw depends on. Use each key once: to draw from, to split or to fold into.
 

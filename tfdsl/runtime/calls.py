@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
 from functools import cached_property
 from typing import Any
 
@@ -62,8 +61,11 @@ class Call:
 
     def refuse_unhashable(self) -> None:
         for atom, path in zip(self.atoms, self.paths, strict=True):
-            if not isinstance(atom, Hashable):
+            try:
+                hash(atom)
+            except TypeError:
+                advice = ".\nConvert it with td.asarray." if hasattr(atom, "__array__") else ""
                 raise TypeError(
                     f'Argument "{path}" of "{self.signature.name}" must be a tensor, a tree or '
-                    f"hashable (got {type(atom).__name__})"
-                )
+                    f"hashable (got {type(atom).__name__}){advice}"
+                ) from None

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfdsl.core.dtypes import AnyDType
+from tfdsl.core.dtypes import AnyDType, String
 from tfdsl.core.graph import Graph
 from tfdsl.core.nodes import user_line
 from tfdsl.runtime.errors import RunError
@@ -50,6 +50,8 @@ class Kernel:
     def __init__(self, graph: Graph, variant: Variant, *, xla: bool) -> None:
         tf = self._tf = tensorflow()
         self._xla = xla
+        if xla and any(dtype is String for dtype, _ in graph.arguments):
+            raise RunError(f"{user_line()}: {_not_for_xla('it has no String tensors')}")
         target = Target(tf, xla)
         self._checks = target.checks
         # Which of the graph's arguments and sizes it must be given.
@@ -120,11 +122,15 @@ class Kernel:
         lines = [line.strip() for line in _NODE_NAMES.sub("", error.message).splitlines()]
         message = next((line for line in lines if line), type(error).__name__)
         if self._xla and not isinstance(error, self._tf.errors.ResourceExhaustedError):
-            message = f'XLA cannot compile this: {message}\nUse backend="graph" or "auto".'
+            message = _not_for_xla(message)
         path = path_in(error.message)
         if path is None:
             return RunError(f"{user_line()}: {message}")
         return _run_error(graph, path, message)
+
+
+def _not_for_xla(reason: str) -> str:
+    return f'XLA cannot compile this: {reason}\nUse backend="graph" or "auto".'
 
 
 def _run_error(graph: Graph, path: Path, message: str) -> RunError:

@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
+from types import NoneType
 from typing import Any, TypeVar, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tfdsl.core.build import data, from_host, size_tensor
-from tfdsl.core.dtypes import D, Int32
+from tfdsl.core.build import OPERAND_TYPES, data, from_host, size_tensor
+from tfdsl.core.dtypes import D, Inexact, Int32
 from tfdsl.core.floats import SymbolicFloat
 from tfdsl.core.graph import Capture, capture
 from tfdsl.core.kinds import Kind, Value
-from tfdsl.core.nodes import DATA, FED, LITERAL, Node, escaped_error
+from tfdsl.core.nodes import DATA, FED, LITERAL, Node, Scope, escaped_error, scopes
 from tfdsl.core.records import refuse_narrow_fields
 from tfdsl.core.tensor import AnyTensor, Tensor, host_copy
-from tfdsl.core.trees import flatten, replace_at, unflatten
+from tfdsl.core.trees import TREES, flatten, replace_at, unflatten
 from tfdsl.runtime.cache import Backend, KernelCache, check_backend
 from tfdsl.runtime.feeds import Feed, bind_sizes, describe, pairs_of
 from tfdsl.runtime.kernels import Variant, device_scalar
@@ -48,6 +50,10 @@ def run(tree: Any, /, feeds: Iterable[Feed] = (), *, backend: Backend = "auto") 
     check_backend(backend)
     atoms, structure = flatten(tree)
     refuse_narrow_fields("td.run", structure)
+    if structure is None and not isinstance(tree, (*OPERAND_TYPES, NoneType)):
+        raise TypeError(
+            f"td.run must be given a tensor or a tree (got {type(tree).__name__}).\n{TREES}"
+        )
     pairs = pairs_of(feeds)
     pairs = list(zip([x for x, _ in pairs], compute([data for _, data in pairs]), strict=True))
     sizes = bind_sizes(pairs) if pairs else {}
@@ -93,6 +99,27 @@ def _refuse_traced(x: AnyTensor, use: str) -> None:
             f"Cannot use a traced tensor in {use}: it has no value while {scope.name} is being "
             "traced.\nTo choose by a tensor, use td.where or td.cond. To see one, return it."
         )
+    if scopes.open and (watcher := _differentiating(x)):
+        raise TypeError(
+            f"Cannot use this tensor in {use}: {watcher.name} would take the result for a "
+            "constant, and give a wrong gradient.\nUse tfdsl's ops, or read td.stop_gradient(x)."
+        )
+
+
+def _differentiating(x: AnyTensor) -> Scope | None:
+    """The transform in progress, if any, whose gradient flows through `x`."""
+    watched = {leaf._node: scope for scope in scopes.open for leaf in scope.watched}
+    start = min((node.serial for node in watched), default=math.inf)
+    seen, stack = set(), [x]
+    while stack:
+        x = stack.pop()
+        node = x._node
+        if node.serial >= start and node not in seen and issubclass(x._dtype, Inexact):
+            if node in watched:
+                return watched[node]
+            seen.add(node)
+            stack += () if node.op.name == "stop_gradient" else node.inputs
+    return None
 
 
 def compute(

@@ -15,9 +15,10 @@ from tfdsl.core.tensor import AnyTensor, Tensor
 from tfdsl.core.trees import flatten, flatten_like, paths, replace_at, unflatten
 from tfdsl.shapes.errors import DTypeError, ShapeError
 from tfdsl.shapes.relations import Condition, same
-from tfdsl.shapes.sizes import Expr, symbols_of
+from tfdsl.shapes.sizes import Dim, Expr, symbols_of
 from tfdsl.shapes.symbolic import as_dim, is_integer
 from tfdsl.shapes.text import show
+from tfdsl.transforms.rules import Mapped, mapped_size
 
 
 def _as_tensors(atoms: Iterable[Any]) -> list[Any]:
@@ -72,6 +73,20 @@ class Leaves:
                     "Only tensors can differ in a run. Make it one with td.asarray."
                 )
         return [atoms[i] for i in self._positions]
+
+
+def sliced_size(caller: str, leaves: Sequence[Mapped]) -> Dim:
+    """The size of the axis that `caller` steps along."""
+    try:
+        return mapped_size(caller, leaves)
+    except ShapeError as error:
+        if not any("[" in leaf.place and not leaf.shape for leaf in leaves):
+            raise
+        raise ShapeError(
+            error.message,
+            "A list or a tuple is a tree, and each member is sliced. To step through the members, "
+            "stack them: td.tree.map(lambda *xs: td.stack(xs), *items).",
+        ) from None
 
 
 class Body(NamedTuple):

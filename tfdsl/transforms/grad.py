@@ -13,7 +13,7 @@ from tfdsl.core.kinds import Kind
 from tfdsl.core.nodes import Batch, Op, lowering, tracing
 from tfdsl.core.records import refuse_narrow_fields
 from tfdsl.core.tensor import AnyTensor, Tensor
-from tfdsl.core.trees import flatten, replace_at, unflatten
+from tfdsl.core.trees import LEAF_TYPES, TREES, flatten, replace_at, unflatten
 from tfdsl.shapes.errors import DTypeError, ShapeError
 from tfdsl.shapes.sizes import Shape
 from tfdsl.shapes.text import show
@@ -55,10 +55,11 @@ class Watched:
     def __init__(self, caller: str, tree: Any) -> None:
         atoms, self._structure = flatten(tree)
         refuse_narrow_fields(caller, self._structure)
-        if self._structure is None and not isinstance(tree, Tensor | np.ndarray):
+        if not any(isinstance(a, LEAF_TYPES) for a in atoms) and any(a is not None for a in atoms):
             raise TypeError(
                 f"The argument that {caller} differentiates for must be a tensor or a tree of them "
-                f"(got {type(tree).__name__}).\nMake a tensor with td.asarray."
+                f"(got {type(tree).__name__}{' with no tensor' if self._structure else ''}).\n"
+                f"Make a tensor with td.asarray. {TREES}"
             )
         atoms = [from_host(atom) if isinstance(atom, np.ndarray) else atom for atom in atoms]
         self._places = [i for i, atom in enumerate(atoms) if is_differentiable(atom)]
@@ -93,7 +94,7 @@ def _differentiate(
     if not args:
         raise TypeError(f"{caller} differentiates for the first positional argument, but got none")
     watched = Watched(caller, args[0])
-    with tracing(caller):
+    with tracing(caller, watched.leaves):
         result = f(watched.tree, *args[1:], **kwargs)
     if has_aux and not (isinstance(result, tuple) and len(result) == 2):
         raise TypeError(

@@ -64,7 +64,7 @@ def vjp(f: Callable[[Any], Any], x: Any, /) -> tuple[Any, Callable[[Any], Any]]:
     caller = "td.vjp"
     need_function(caller, "f", f)
     watched, home = Watched(caller, x), list(scopes.open)
-    with tracing(caller):
+    with tracing(caller, watched.leaves):
         result = Leaves(caller, "y", f(watched.tree))
     ys = [y for y in result.tensors if is_differentiable(y)]
 

@@ -15,8 +15,8 @@ from tfdsl.shapes.relations import better, same, take_conditions
 from tfdsl.shapes.sizes import Dim
 from tfdsl.shapes.state import state
 from tfdsl.shapes.symbolic import as_size
-from tfdsl.transforms.bodies import Leaves, hold, need_function
-from tfdsl.transforms.rules import Mapped, mapped_size
+from tfdsl.transforms.bodies import Leaves, hold, need_function, sliced_size
+from tfdsl.transforms.rules import Mapped
 from tfdsl.transforms.stepping import stacking_loop, static_shape, unless_empty, with_shapes
 from tfdsl.transforms.while_loop import next_carry
 
@@ -76,10 +76,13 @@ def _length(xs: Leaves, length: int | None) -> Dim:
     given = None if length is None else as_size(length, "The length of td.scan")
     if not xs.tensors:
         if given is None:
-            raise TypeError("td.scan needs length= when xs holds no tensor")
+            raise TypeError(
+                "td.scan needs length= when xs holds no tensor.\n"
+                "To scan Python numbers, make a tensor of them with td.asarray."
+            )
         return given
     leaves = [Mapped(place, x._shape) for place, x in zip(xs.places, xs.tensors, strict=True)]
-    found = mapped_size("td.scan", leaves)
+    found = sliced_size("td.scan", leaves)
     if given is not None and not same(given, found):
         raise ShapeError(f"The length of td.scan must be that of xs, {found} (got {given})")
     return found if given is None else better(found, given)

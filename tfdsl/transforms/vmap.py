@@ -12,8 +12,8 @@ from tfdsl.core.nodes import Batch, Context, lowering, tracing
 from tfdsl.ops.manipulation import moveaxis
 from tfdsl.shapes.relations import take_conditions
 from tfdsl.shapes.state import state
-from tfdsl.transforms.bodies import Leaves, hold, need_function
-from tfdsl.transforms.rules import Mapped, mapped_size
+from tfdsl.transforms.bodies import Leaves, hold, need_function, sliced_size
+from tfdsl.transforms.rules import Mapped
 from tfdsl.transforms.stepping import unless_empty, with_shapes
 
 P = ParamSpec("P")
@@ -62,7 +62,7 @@ def _map(f: Callable[..., Any], axes: tuple[Any, ...], args: Any, kwargs: dict[s
     ]
     if not found:
         raise TypeError(f"{caller} needs a tensor to map over, among the positional arguments")
-    size = mapped_size(caller, [leaf for _, leaf in found])
+    size = sliced_size(caller, [leaf for _, leaf in found])
     deferred = take_conditions()
     inputs = [moveaxis(x, leaf.axis, 0) if leaf.axis else x for x, leaf in found]
     with tracing(caller) as scope:
