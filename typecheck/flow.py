@@ -44,7 +44,11 @@ def arithmetic(x: Annotated[F32, "b t d"], heads: int) -> Annotated[F32, "b t d"
     reveal_type(td.zeros((*x.shape[1:], len(x), x.ndim, x.size)))
     # note: Revealed type is "Annotated[Tensor[Build, Float32], 't d b 3 b*d*t']"
     n, e = x.shape
-    # error: Cannot unpack the shape "b t d" into 2 names: it has 3 axes  [shape]
+    # error: Cannot unpack the shape "b t d", which has 3 axes, into 2 names  [shape]
+    x.shape[3]
+    # error: Cannot take the size of axis 3 of the shape "b t d": it has 3 axes  [shape]
+    q, k, v = td.split(x, 2, axis=-1)
+    # error: Cannot unpack 2 values into 3 names  [shape]
     return td.reshape(split, (b, t, -1))
 
 

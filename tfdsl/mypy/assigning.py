@@ -21,9 +21,10 @@ from tfdsl.mypy.declaring import declare
 from tfdsl.mypy.forms import patterns_in, read
 from tfdsl.mypy.frame import Frame
 from tfdsl.mypy.instances import field_variable, is_annotated
+from tfdsl.mypy.joining import length_of
 from tfdsl.mypy.matching import Matcher
 from tfdsl.mypy.sequences import item_at, iterate, stored, typical
-from tfdsl.mypy.values import UNKNOWN, Items, Many, Record, Table, Value, is_mutable, many, present
+from tfdsl.mypy.values import UNKNOWN, Items, Record, Table, Value, is_mutable, many, present
 from tfdsl.shapes.binding import Subject
 from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.sizes import Expr
@@ -65,19 +66,16 @@ def _held(frame: Frame, variable: Var, value: Value) -> Value:
 def _unpacked(frame: Frame, target: TupleExpr | ListExpr, value: Value) -> list[Value]:
     sequence, count = iterate(frame, value), len(target.items)
     star = next((i for i, part in enumerate(target.items) if isinstance(part, StarExpr)), None)
-    if isinstance(sequence, Items):
-        length = len(sequence.items)
-        if length < count - 1 if star is not None else length != count:
-            if sequence.is_shape:
-                raise ShapeError(
-                    f"Cannot unpack the shape {show(sequence.items)} into {count} names: "
-                    f"it has {axes_count(length)}"
-                )
-            return [UNKNOWN] * count
+    length = length_of(sequence)
+    if isinstance(length, int) and (length != count if star is None else length < count - 1):
+        if isinstance(sequence, Items) and sequence.is_shape:
+            what = f"the shape {show(sequence.items)}, which has {axes_count(length)},"
+        else:
+            what = "1 value" if length == 1 else f"{length} values"
+        raise ShapeError(f"Cannot unpack {what} into {count} names")
     if star is None:
-        return [
-            item_at(sequence, i - count if isinstance(sequence, Many) else i) for i in range(count)
-        ]
+        # From the end, since that is the part of an open shape that is known.
+        return [item_at(sequence, i - count) for i in range(count)]
     after = count - star - 1
     if isinstance(sequence, Items):
         middle: Value = Items(sequence.items[star : len(sequence.items) - after], mutable=True)

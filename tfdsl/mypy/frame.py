@@ -52,8 +52,8 @@ class State:
         return tuple(map(self.size, shape)) if self.equal else shape
 
 
-def _merge_two(a: State, b: State) -> State:
-    join = Join(a.equal, b.equal)
+def _merge_two(a: State, b: State, rounds: bool) -> State:
+    join = Join(a.equal, b.equal, rounds=rounds)
     values = b.values | a.values
     for variable, value in b.values.items():
         if values[variable] is not value:
@@ -66,10 +66,10 @@ def _merge_two(a: State, b: State) -> State:
     return State(values, {s: dim for s, dim in a.equal.items() if b.equal.get(s) == dim}, names)
 
 
-def merge(*states: State | None) -> State | None:
+def merge(*states: State | None, rounds: bool = False) -> State | None:
     """Where paths meet. None stands for a path that does not get there."""
     reached = [state for state in states if state is not None]
-    return reduce(_merge_two, reached) if reached else None
+    return reduce(lambda a, b: _merge_two(a, b, rounds), reached) if reached else None
 
 
 @define(eq=False)

@@ -36,8 +36,14 @@ class Join:
     """Gives `a` itself if `b` adds nothing to it, which is how a loop is seen to have settled."""
 
     def __init__(
-        self, equal_in_a: Mapping[Symbol, Dim] = {}, equal_in_b: Mapping[Symbol, Dim] = {}
+        self,
+        equal_in_a: Mapping[Symbol, Dim] = {},
+        equal_in_b: Mapping[Symbol, Dim] = {},
+        *,
+        rounds: bool = False,
     ) -> None:
+        """Between the `rounds` of a loop a size may change, and nothing has been lost by that."""
+        self._rounds = rounds
         self._equal_in_a = equal_in_a
         self._equal_in_b = equal_in_b
 
@@ -93,7 +99,7 @@ class Join:
         if (shape, is_open, dtype) == (a.shape, a.open, a.dtype):
             return a
         disagree = is_open > (a.open or b.open) or any(
-            is_loose(size) and not is_loose(m) and not is_loose(n)
+            is_loose(size) and not (is_loose(m) or is_loose(n) or self._rounds)
             for size, (m, n) in zip(shape, pairs, strict=True)
         )
         blurred = a.blurred or b.blurred or disagree

@@ -27,7 +27,9 @@ from tfdsl.mypy.values import (
     many,
     present,
 )
+from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.sizes import Dim, unknown_size
+from tfdsl.shapes.text import axes_count, show
 
 MUTATORS = {
     *("append", "extend", "insert", "pop", "remove", "clear", "reverse", "sort"),
@@ -108,6 +110,13 @@ def subscript(frame: Frame, value: Value, index: Value) -> Value:
     if not isinstance(value, Items | Many | Record):
         return UNKNOWN
     sequence = iterate(frame, value)
+    length = length_of(sequence)
+    is_fixed = type(index) is int and isinstance(length, int) and not sequence.mutable
+    if is_fixed and not -length <= index < length:
+        if isinstance(sequence, Items) and sequence.is_shape:
+            has = f"the shape {show(sequence.items)}: it has {axes_count(len(sequence.items))}"
+            raise ShapeError(f"Cannot take the size of axis {index} of {has}")
+        raise ShapeError(f"Cannot take item {index} of a tuple of length {length}")
     if not isinstance(index, slice):
         return item_at(sequence, frame.state.size(index)) if is_dim(index) else UNKNOWN
     bounds = (index.start, index.stop, index.step)

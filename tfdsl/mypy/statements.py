@@ -218,12 +218,12 @@ class Statements:
             entered, left = begin(number if number < 2 else later)
             ends.append(left)
             after = self._round(s.body, entered, breaks)
-            widened = merge(state, after) if after else None
+            widened = merge(state, after, rounds=True) if after else None
             if widened and _settled(state, widened) and (number >= 2 or not counts):
-                ends.append(merge(left, after) if isinstance(s, nodes.ForStmt) or left else None)
+                ends.append(after if isinstance(s, nodes.ForStmt) else None)
                 break
             state = after if number == 0 else widened
-        end = merge(*ends)
+        end = merge(*ends, rounds=True)
         if end is not None and len(starts) > 2:
             end = _with_fresh_names(end, starts)
         return merge(self.block(s.else_body, end), *breaks)
@@ -242,7 +242,7 @@ def _with_fresh_names(end: State, starts: list[State]) -> State:
             sizes = zip(value.shape, *(a.shape for a in arrays if a), strict=False)
             shape = tuple(_fresh(*each) for each in sizes)
             if shape != value.shape:
-                end.values[variable] = evolve(value, shape=shape, blurred=False, origin=None)
+                end.values[variable] = evolve(value, shape=shape)
     return end
 
 

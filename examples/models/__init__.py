@@ -1,0 +1,1 @@
+"""Ten whole models. Each has a `loss`, and an `example` that gives small arguments for it."""
