@@ -15,7 +15,7 @@ A `Case` in `CASES` is accepted:
 - `admits`: if set, all the dtypes that may replace that of the first input, and of its equals.
 - `elementwise`: whether it is also tested on scalars, and on NaN and infinities.
 - `gradient`: whether its gradient is compared with finite differences of `reference`.
-- `empty`: whether it is also tested with empty tensors.
+- `empty`: whether it also holds when a size is 0. A bound such as `x[1:]` needs more.
 - `xla`: the dtypes of its first input for which XLA must compile it.
 
 A `Rejection` in `REJECTIONS` is refused while it is built:

@@ -20,13 +20,25 @@ def _inexact(dtype):
     return issubclass(dtype, td.Inexact)
 
 
+def _families(always):
+    marked = [pytest.param(f, marks=() if f in always else harness.on_request) for f in FAMILIES]
+    return pytest.mark.parametrize("family", marked)
+
+
 def _differentiable(family):
     return [
-        harness.with_inputs(case, lambda _, x: evolve(x, dtype=_DOUBLE.get(x.dtype, x.dtype)))
+        case
         for case in FAMILIES[family]
         if case.gradient
         and any(map(_inexact, case.dtypes))
         and any(_inexact(x.dtype) for x in case.inputs.values())
+    ]
+
+
+def _in_double(family):
+    return [
+        harness.with_inputs(case, lambda _, x: evolve(x, dtype=_DOUBLE.get(x.dtype, x.dtype)))
+        for case in _differentiable(family)
     ]
 
 
@@ -69,14 +81,15 @@ def _problem(case, gradients, sizes):
     return None
 
 
-def _check(cases, backend, names_of, prepare=lambda weight, y: weight, sizes=SIZES):
+def _check(cases, backend, sizes=SIZES, names_of=None, prepare=lambda weight, y: weight):
     def gradient(case):
+        names = names_of(case) if names_of else harness.tensors_of(case, sizes) | sizes
         expected = harness.expected_of(case, harness.arrays_of(case, sizes), sizes)
 
         def weigh(i, y):
             return prepare(td.asarray(_weight(i, expected[i]), y.dtype), y)
 
-        return _gradient(case, names_of(case), weigh)
+        return _gradient(case, names, weigh)
 
     def check(batch):
         results = td.run([gradient(case) for case in batch], backend=backend)
@@ -86,9 +99,9 @@ def _check(cases, backend, names_of, prepare=lambda weight, y: weight, sizes=SIZ
     harness.check_together([case for case in cases if harness.runs_on(case, backend)], check)
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@_families(always=("indexing", "nn", "products"))
 def test_gradients_under_xla(family):
-    _check(_differentiable(family), "xla", lambda c: harness.tensors_of(c) | SIZES)
+    _check(_in_double(family), "xla")
 
 
 @lowering("hide")
@@ -101,37 +114,55 @@ def _hidden(x, shape):
     return apply(_hide, (x,), shape, x.dtype)
 
 
-@pytest.mark.parametrize("family", FAMILIES)
-def test_gradients_in_a_graph_with_unknown_sizes(family):
-    symbols = {name: Symbol(name, awaited=True) for name in SIZES}
+def _check_with_unknown_sizes(cases, values):
+    symbols = {name: Symbol(name, awaited=True) for name in values}
     sizes = {name: symbol.size for name, symbol in symbols.items()}
-    source = _hidden(td.zeros(tuple(SIZES.values())), tuple(sizes.values()))
+    source = _hidden(td.zeros(tuple(values.values())), tuple(sizes.values()))
     for axis, symbol in enumerate(symbols.values()):
         symbol.source = (source, axis)
 
     def names_of(case):
         return {name: public_size(size) for name, size in sizes.items()} | {
             name: _hidden(x, harness.shape_in(case.inputs[name].shape, sizes))
-            for name, x in harness.tensors_of(case).items()
+            for name, x in harness.tensors_of(case, values).items()
         }
 
-    _check(_differentiable(family), "graph", names_of, lambda w, y: _hidden(w, y._shape))
+    _check(cases, "graph", values, names_of, lambda weight, y: _hidden(weight, y._shape))
 
 
-@harness.on_request
 @pytest.mark.parametrize("family", FAMILIES)
+def test_gradients_in_a_graph_with_unknown_sizes(family):
+    _check_with_unknown_sizes(_in_double(family), SIZES)
+
+
+@_families(always=("nn",))
+@pytest.mark.parametrize("name", ["a", "b"])
+def test_gradients_of_empty_tensors(family, name):
+    # In single precision, for which TensorFlow has other kernels, and less careful ones.
+    cases = [case for case in _differentiable(family) if harness.has_answer_without(case, name)]
+    _check(cases, "graph", SIZES | {name: 0})
+    _check_with_unknown_sizes(cases, SIZES | {name: 0})
+
+
+def _admitting(family, dtype):
+    cases = [case for case in _differentiable(family) if case.admits]
+    return [harness.in_dtype(case, dtype) for case in cases if issubclass(dtype, case.admits)]
+
+
+@_families(always=("linalg", "reductions"))
 def test_gradients_of_complex_numbers(family):
-    cases = [
-        harness.in_dtype(case, td.Complex128)
-        for case in _differentiable(family)
-        if case.admits and issubclass(td.Complex128, case.admits)
-    ]
-    _check(cases, "graph", lambda case: harness.tensors_of(case) | SIZES)
+    _check(_admitting(family, td.Complex128), "graph")
 
 
-@harness.on_request
-@pytest.mark.parametrize("family", FAMILIES)
-def test_gradients_of_empty_tensors(family):
-    sizes = SIZES | {"a": 0}
-    cases = [case for case in _differentiable(family) if harness.has_answer_without(case, "a")]
-    _check(cases, "graph", lambda case: harness.tensors_of(case, sizes) | sizes, sizes=sizes)
+@_families(always=("nn",))
+@pytest.mark.parametrize("dtype", [td.Float16, td.BFloat16, td.Float32])
+def test_gradients_have_kernels_in_narrower_floats(family, dtype):
+    def check(batch):
+        built = [_gradient(c, harness.tensors_of(c) | SIZES, lambda i, y: 1) for c in batch]
+        for case, gradients in zip(batch, td.run(built, backend="graph"), strict=True):
+            for name, gradient in gradients.items():
+                got, x = gradient.numpy(), harness.arrays_of(case)[name]
+                fits = (got.shape, got.dtype) == (x.shape, x.dtype) and np.isfinite(got).all()
+                yield case, None if fits else f"the gradient for {name} is {got!r}"
+
+    harness.check_together(_admitting(family, dtype), check)

@@ -14,7 +14,7 @@ from tests.ops.table import CASES, REJECTIONS, SIZES
 from tfdsl.core.build import data
 from tfdsl.shapes.errors import UndecidedError
 from tfdsl.shapes.relations import static_checking
-from tfdsl.shapes.sizes import Symbol, unknown_size
+from tfdsl.shapes.sizes import Symbol, is_loose, unknown_size
 from tfdsl.shapes.symbolic import public_size
 from tfdsl.shapes.text import show
 
@@ -23,6 +23,10 @@ NAMED = {name: Symbol(name).size for name in SIZES}
 
 def _shape(text):
     return harness.shape_in(text, NAMED)
+
+
+def _show(shape):
+    return show(tuple(unknown_size() if is_loose(size) else size for size in shape))
 
 
 def _check_statically(row, hidden=()):
@@ -46,7 +50,7 @@ def test_shapes_and_dtypes_in_names(case):
     ):
         assert isinstance(result, tuple) == case.many
         tensors = harness.as_tuple(result)
-        assert [show(x._shape) for x in tensors] == [show(_shape(s)) for s in case.shapes]
+        assert [_show(x._shape) for x in tensors] == [show(_shape(s)) for s in case.shapes]
         assert tuple(x.dtype for x in tensors) == case.dtypes
 
 
@@ -76,16 +80,20 @@ def test_rejections(row):
         assert str(caught.value) == "\n".join(filter(None, (row.message, row.hint)))
 
 
-def test_every_public_op_has_a_case():
-    used = {name for case in CASES for name in re.findall(r"td[.\w]+", case.source)}
+def _public_ops():
     modules = {"td": td, "td.nn": td.nn, "td.linalg": td.linalg, "td.fft": td.fft}
-    ops = {
+    return {
         f"{prefix}.{name}"
         for prefix, module in modules.items()
         for name in module.__all__
         if inspect.isfunction(op := getattr(module, name))
         and op.__module__.startswith("tfdsl.ops.")
     }
+
+
+def test_every_public_op_has_a_case():
+    used = {name for case in CASES for name in re.findall(r"td[.\w]+", case.source)}
+    ops = _public_ops()
     assert len(ops) > 150
     # Half of the tests here are built on placeholders.
     assert ops - used == {"td.placeholder"}
@@ -101,3 +109,9 @@ def test_the_table_and_the_rules_load_no_tensorflow(pytestconfig):
     )
     output = subprocess.check_output([sys.executable, "-c", program], cwd=pytestconfig.rootpath)
     assert output.strip() == b"False"
+
+
+def test_the_docs_list_every_op(pytestconfig):
+    page = (pytestconfig.rootpath / "docs" / "operations.md").read_text()
+    listed = set(re.findall(r"\w+", page.partition("## Indexing")[0]))
+    assert {name.rpartition(".")[2] for name in _public_ops()} <= listed

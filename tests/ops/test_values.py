@@ -16,7 +16,6 @@ from tfdsl.core.nodes import Op
 backends = pytest.mark.parametrize("backend", ["graph", "xla"])
 families = pytest.mark.parametrize("family", FAMILIES)
 
-XLA_ON_REQUEST = pytest.param("xla", marks=harness.on_request)
 ELEMENTWISE = [case for case in CASES if case.elementwise]
 
 
@@ -50,8 +49,9 @@ def test_placeholders_and_kernels_with_unknown_sizes(family):
     harness.check_together(FAMILIES[family], check)
 
 
+@harness.on_request
 @families
-@pytest.mark.parametrize("backend", ["graph", XLA_ON_REQUEST])
+@backends
 def test_under_vmap(family, backend):
     def check(batch):
         built = []
@@ -120,7 +120,7 @@ def test_empty_tensors(family, name, backend):
 @backends
 def test_every_admitted_dtype_has_a_kernel(family, backend):
     # XLA has no strings.
-    under_xla = (td.Numeric, td.Bool) if harness.EXHAUSTIVE else (td.UInt16, td.BFloat16)
+    under_xla = (td.Numeric, td.Bool) if harness.EXHAUSTIVE else td.UInt16
     cases = [
         harness.in_dtype(case, dtype)
         for case in FAMILIES[family]

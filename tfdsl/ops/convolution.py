@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeAlias
 
 from tfdsl.core.build import apply, operands, tensor
 from tfdsl.core.dtypes import Floating, FloatingT
 from tfdsl.core.nodes import Op, lowering
 from tfdsl.core.tensor import Built, Of
-from tfdsl.ops.kernels import in_float32, shape_vector
+from tfdsl.ops.kernels import filled, in_float32, shape_vector
 from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.relations import at_most, same, value_of
 from tfdsl.shapes.sizes import Shape
@@ -61,13 +61,25 @@ def _slide(doing: str, image: Shape, window: Shape, strides: Shape, padding: str
     return tuple(result)
 
 
+def _never_empty(lower: Callable[..., Any]) -> Callable[..., Any]:
+    """Give each empty axis one zero, and cut the result back to `shape`.
+
+    On an empty tensor these kernels give the wrong shape, and one gradient aborts the process.
+    """
+
+    def padded(tf: Any, *inputs: Any, shape: Any, **params: Any) -> Any:
+        if all(size for x in inputs for size in x.shape):
+            return lower(tf, *inputs, **params)
+        result = lower(tf, *(filled(tf, x, range(4)) for x in inputs), **params)
+        return tf.slice(result, [0] * 4, shape_vector(tf, shape))
+
+    return padded
+
+
 @lowering("conv2d")
-def _conv2d(tf: Any, x: Any, kernel: Any, *, strides: Any, padding: str, shape: Any) -> Any:
-    # TensorFlow refuses an empty kernel, and gives an empty input back in its own shape.
-    if 0 in (*x.shape, *kernel.shape):
-        return tf.zeros(shape_vector(tf, shape), x.dtype)
-    result = tf.nn.conv2d(x, kernel, [1, *strides, 1], padding.upper())
-    return result if x.shape.is_fully_defined() else tf.reshape(result, shape_vector(tf, shape))
+@_never_empty
+def _conv2d(tf: Any, x: Any, kernel: Any, *, strides: Any, padding: str) -> Any:
+    return tf.nn.conv2d(x, kernel, [1, *strides, 1], padding.upper())
 
 
 def conv2d(
@@ -109,7 +121,7 @@ def _pool_op(name: str) -> Op:
     def lower(tf: Any, x: Any, *, window: Any, strides: Any, padding: str) -> Any:
         return getattr(tf.nn, name)(x, window, strides, padding.upper())
 
-    return Op(name, in_float32(lower))
+    return Op(name, _never_empty(in_float32(lower)))
 
 
 _max_pool = _pool_op("max_pool2d")
@@ -122,9 +134,8 @@ def _pool(op: Op, x: Any, window: Any, stride: Any, padding: str) -> Built[Any]:
     doing = f"Cannot apply {op.name} to {show(x._shape)}"
     _need_images(doing, x._shape)
     shape = (x._shape[0], *_slide(doing, x._shape[1:3], extents, strides, padding), x._shape[3])
-    return apply(
-        op, (x,), shape, x._dtype, window=_fixed(extents), strides=_fixed(strides), padding=padding
-    )
+    how = {"window": _fixed(extents), "strides": _fixed(strides), "padding": padding}
+    return apply(op, (x,), shape, x._dtype, shape=shape, **how)
 
 
 def max_pool2d(

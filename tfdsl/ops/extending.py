@@ -44,8 +44,8 @@ def _pad(tf: Any, x: Any, *fill: Any, widths: Any, axes: tuple[int, ...], mode: 
 
 
 def _pad_widths(shape: Shape, pad_width: Any) -> list[Shape]:
-    nested = isinstance(pad_width, Sequence) and not all(map(is_integer, pad_width))
-    given = pad_width if nested or pad_width in ((), []) else [pad_width]
+    nested = isinstance(pad_width, Sequence) and not (pad_width and all(map(is_integer, pad_width)))
+    given = pad_width if nested else [pad_width]
     pairs = [as_shape(pair, "A pad width") for pair in given]
     if len(pairs) not in (1, len(shape)) or any(len(pair) not in (1, 2) for pair in pairs):
         raise ShapeError(

@@ -173,3 +173,12 @@ def product_of(tf: Any, x: Any, multiply: Callable[[Any], Any], add: Callable[[A
     # This is zero too, but it has the gradient of a lone zero among the factors.
     slope = add(tf.where(zero, x, 0 * one)) * tf.where(tf.equal(zeros, 1) & finite, others, 0 * one)
     return tf.where(zeros > 0, plain + slope, others)
+
+
+def filled(tf: Any, x: Any, axes: Sequence[int]) -> Any:
+    """`x` with one zero on each of `axes` that is empty. If none is, it is not copied."""
+    widths = [[0, 0] for _ in x.shape]
+    for axis in axes:
+        if not x.shape[axis]:
+            widths[axis][1] = tf.maximum(1 - size_of(tf, x, axis), 0)
+    return x if all(x.shape[axis] for axis in axes) else tf.pad(x, widths)

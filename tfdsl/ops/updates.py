@@ -21,6 +21,7 @@ from tfdsl.ops.indexing import (
 )
 from tfdsl.ops.kernels import (
     extreme,
+    filled,
     gather,
     merge_axes,
     other_axes,
@@ -54,7 +55,11 @@ def _combine(tf: Any, how: str, old: Any, new: Any) -> Any:
 def _scatter_rows(tf: Any, how: str, rows: Any, places: Any, new: Any, *, unique: bool) -> Any:
     if unique:
         new = _combine(tf, how, None if how == "set" else tf.gather(rows, places), new)
-        return tf.tensor_scatter_nd_update(rows, places[:, None], new)
+        # TensorFlow refuses to write even nothing to rows that are empty.
+        result = tf.tensor_scatter_nd_update(
+            filled(tf, rows, [1]), places[:, None], filled(tf, new, [1])
+        )
+        return result if rows.shape[1] else tf.slice(result, [0, 0], sizes_of(tf, rows))
     # Where places repeat, TensorFlow's scatter has no fixed order and the wrong gradient.
     count = sizes_of(tf, rows)[0]
     last = tf.math.unsorted_segment_max(tf.range(tf.size(places)), places, count)

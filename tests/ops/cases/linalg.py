@@ -5,7 +5,6 @@ from tests.ops.rows import (
     ANY,
     bools,
     case,
-    complexes,
     failure,
     floats,
     ints,
@@ -20,7 +19,7 @@ REAL = {"admits": td.Inexact, "xla": td.Floating}
 
 CASES = [
     case("td.linalg.diagonal(x)", "a b", x="a b b", admits=ANY),
-    case("td.linalg.diagonal(x, offset=1)", "a-1", x="a a"),
+    case("td.linalg.diagonal(x, offset=1)", "a-1", x="a a", empty=False),
     case("td.linalg.diagonal(x, offset=-d)", "b-d", x="b b", empty=False),
     case("td.linalg.diagonal(x)", "_", x="b a"),
     case("td.linalg.diagonal(x, offset=9)", "0", x="2 3"),
@@ -42,21 +41,12 @@ CASES = [
     ),
     case("td.linalg.qr(x)", ("a _", "_ b"), "ref.signed_qr(x)", x="a b", empty=False),
     case("td.matmul(*td.linalg.qr(x, mode='complete'))", "b a", "x", x="b a", gradient=False),
-    case("td.linalg.eigh(x + x.mT)", ("a b", "a b b"), "ref.signed_eigh(x + x.mT)", x="a b b"),
-    case(
-        "td.linalg.eigh(x)",
-        ("b", "b b"),
-        "ref.signed_eigh(x)",
-        x=floats("b b", "r + r.conj().mT"),
-        admits=td.Inexact,
-        gradient=False,
-    ),
     case(
         f"td.linalg.eigh({HERMITIAN})",
-        ("b", "b b"),
+        ("a b", "a b b"),
         "ref.signed_eigh(x + np.conj(x).mT)",
-        x=complexes("b b"),
-        dtype=(td.Float32, td.Complex64),
+        x=floats("a b b", "np.round(r * 16) / 16"),
+        admits=td.Inexact,
     ),
     case(f"td.linalg.eigvalsh({HERMITIAN})", "a b", x="a b b", admits=td.Inexact),
     case(

@@ -50,7 +50,7 @@ CASES = [
     case("td.cumulative_prod(x, axis=0)", "a b", x="a b", admits=td.Numeric),
     case("td.cumulative_prod(x, axis=-1, include_initial=True)", "2 5", x=WITH_ZEROS),
     case("td.cumulative_prod(x, axis=1)", "2 4", x=SPECIAL, gradient=False),
-    case("td.diff(x)", "a b-1", x="a b", admits=td.Numeric),
+    case("td.diff(x)", "a b-1", x="a b", admits=td.Numeric, empty=False),
     case("td.diff(x, axis=0, n=2, prepend=y, append=x)", "2*a+d-2 b", x="a b", y="d b"),
     case("td.diff(x, n=3)", "0", x="2"),
     *(

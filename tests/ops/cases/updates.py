@@ -30,7 +30,7 @@ CASES = [
     case("x.at[()].set(2.0)", "", x=""),
     case("x.at[...].add(v)", "a b", x="a b", v="a 1"),
     case("x.at[::-2, None, :d].set(v)", "a b", x="a b", v="(a+1)//2 1 d", empty=False),
-    case("x.at[1:].add(x[:-1])", "a", x="a"),
+    case("x.at[1:].add(x[:-1])", "a", x="a", empty=False),
     case("x.at[i, j].add(v)", "a b", x="a b", i=ROWS, j=COLUMNS, v="c"),
     case("x.at[:, i, :, j].set(v)", "2 a d b", x="2 a d b", i=ROWS, j=COLUMNS, v="c 2 d"),
     case("x.at[0, :, j].set(v)", "a d b", x="a d b", j=COLUMNS, v="c d"),
