@@ -129,6 +129,6 @@ def dtypes(x: Annotated[F32, "n"], ids: Annotated[td.I32, "n"], bytes_: Annotate
     # note: Convert it first, with td.astype(x, td.Int32).
     casts(ids)
     # error: Argument "x" of "casts" must have dtype Float32 (got Int32)  [dtype]
-    # note: Dtypes are never promoted. Convert it with td.astype(x, td.Float32).
+    # note: Dtypes are never promoted. Use td.astype(x, td.Float32).
     x + ids  # type: ignore[operator]
     x + ids  # type: ignore[dtype]

@@ -42,6 +42,8 @@ def attribute(frame: Frame, value: Value, name: str) -> Value:
         return member(frame, value, name)
     if isinstance(value, Updater) and value.index:
         return modelled(lambda frame, new: _update(frame, value, name, new))
+    if isinstance(value, Items) and name in value.fields:
+        return value.items[value.fields.index(name)]
     if isinstance(value, Items | Many | Table) and name == "copy":
         return modelled(lambda frame: value)
     return _of_table(value, name) if isinstance(value, Table) else UNKNOWN

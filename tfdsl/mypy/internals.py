@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping
+import argparse
+import sys
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import Any, NamedTuple
 
-from mypy import errorcodes
+from mypy import build, defaults, errorcodes, main, util
 from mypy.checker import FineGrainedDeferredNode
 from mypy.checker_state import checker_state
 from mypy.errorcodes import ErrorCode
+from mypy.errors import CompileError
+from mypy.fscache import FileSystemCache
+from mypy.modulefinder import BuildSource, matches_exclude
 from mypy.nodes import (
     Context,
     Expression,
@@ -240,3 +246,56 @@ class Checked:
                 self.withdraw(line, [unused.code])
             with self.reporting(self.tree):
                 self._errors.generate_unused_ignore_errors(self.tree.path)
+
+
+def paths_in(arguments: list[str]) -> list[str]:
+    parser, _, _ = main.define_options("tfdsl check")
+    paths: list[str] = getattr(
+        parser.parse_args(arguments, argparse.Namespace()), "special-opts:files"
+    )
+    return paths
+
+
+def read_arguments(arguments: list[str], *, needs_paths: bool) -> tuple[list[BuildSource], Options]:
+    """With no paths, mypy would take those in its settings."""
+    has_paths = needs_paths or bool(paths_in(arguments))
+    sources, options = main.process_options(
+        arguments, require_targets=has_paths, program="tfdsl check"
+    )
+    return sources if has_paths else [], options
+
+
+def is_excluded(path: Path, options: Options) -> bool:
+    return matches_exclude(str(path), options.exclude, FileSystemCache(), False)
+
+
+def source(path: Path, folder: Path) -> BuildSource:
+    """A module at `path`, whose imports are found in `folder`."""
+    return BuildSource(str(path), path.stem, None, str(folder))
+
+
+def run(sources: list[BuildSource], options: Options, translate: Callable[[str], str]) -> int:
+    """Check `sources`, and print and exit as mypy does."""
+    sys.setrecursionlimit(defaults.RECURSION_LIMIT)
+    formatter = util.FancyFormatter(sys.stdout, sys.stderr, options.hide_error_codes)
+    messages: list[str] = []
+
+    def show(file: str | None, new: list[str], is_serious: bool) -> None:
+        messages.extend(new)
+        lines = list(map(translate, formatter.fit_in_terminal(new) if options.pretty else new))
+        main.show_messages(lines, sys.stderr if is_serious else sys.stdout, formatter, options)
+
+    blocked = False
+    try:
+        build.build(sources, options, None, show).manager.metastore.close()
+    except CompileError:
+        blocked = True
+    errors, notes, files = util.count_stats(messages)
+    if options.error_summary and not options.output:
+        color = options.color_output
+        print(
+            formatter.format_error(errors, files, len(sources), blockers=blocked, use_color=color)
+            if errors
+            else formatter.format_success(len(sources), color)
+        )
+    return 2 if blocked else int(notes < len(messages))

@@ -131,7 +131,7 @@ class Matcher:
                 if form.dtype and value.dtype and form.dtype is not value.dtype and not value.host:
                     raise DTypeError(
                         f"{subject} must have dtype {form.dtype} (got {value.dtype})",
-                        f"Dtypes are never promoted. Convert it with td.astype(x, td.{form.dtype}).",
+                        f"Dtypes are never promoted. Use td.astype(x, td.{form.dtype}).",
                     )
                 if form.pattern is not None:
                     self.array(inside.translate(form.pattern), value, subject)

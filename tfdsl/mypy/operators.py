@@ -41,6 +41,7 @@ _COMPARISONS = {"==": "eq", "!=": "ne", "<": "lt", "<=": "le", ">": "gt", ">=": 
 _UNARY = {"-": "neg", "+": "pos", "~": "invert"}
 # Python would spend as long as it takes on `9**9**9`.
 _MAX_BITS = 256
+_MAX_TEXT = 10_000
 
 
 def _function(name: str) -> Callable[..., Any]:
@@ -79,7 +80,13 @@ def binary(frame: Frame, symbol: str, a: Value, b: Value) -> Value:
             return repeated(sequence, count)
     if symbol == "|" and isinstance(a, Table) and isinstance(b, Table) and b.complete:
         return Table({**a.entries, **b.entries}, a.rest, a.complete)
-    return a + b if symbol == "+" and isinstance(a, str) and isinstance(b, str) else UNKNOWN
+    if symbol == "*" and isinstance(a, str) and type(b) is int and len(a) * b <= _MAX_TEXT:
+        return a * b
+    return (
+        a + b
+        if symbol == "+" and isinstance(a, str) and isinstance(b, str) and len(a) <= _MAX_TEXT
+        else UNKNOWN
+    )
 
 
 def _is_numpy(record: Record) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import cache
 
 from attrs import evolve
@@ -23,6 +24,7 @@ _CONSTANTS = {
     "builtins.False": False,
     "builtins.Ellipsis": ...,
     "numpy.newaxis": None,
+    **dict.fromkeys(("math.inf", "numpy.inf"), math.inf),
 }
 
 

@@ -133,7 +133,7 @@ def _abstract(result: Any, *, guessed: bool) -> Value:
         return Array(shape, None if guessed else result._dtype)
     if isinstance(result, tuple | list):
         items = tuple(_abstract(item, guessed=guessed) for item in result)
-        return Items(items, isinstance(result, list))
+        return Items(items, isinstance(result, list), fields=getattr(result, "_fields", ()))
     return UNKNOWN
 
 

@@ -64,6 +64,8 @@ class Items:
     items: tuple[Value, ...]
     mutable: bool = False
     is_shape: bool = False
+    # If it is a named tuple that an op returned.
+    fields: tuple[str, ...] = ()
 
 
 @frozen(eq=False)

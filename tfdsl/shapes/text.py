@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from tfdsl.shapes.sizes import Dim, Expr, PackSlot, Shape
+from tfdsl.shapes.sizes import Dim, Expr, PackSlot, Shape, symbols_of
 
 
 def _slot(dim: Dim) -> PackSlot | None:
@@ -19,12 +19,16 @@ def _whole_pack(shape: Shape) -> PackSlot | None:
     return first if [_slot(dim) for dim in shape[: first.length]] == expected else None
 
 
+def _word(dim: Dim) -> str:
+    return "_" if any(symbol.name == "_" for symbol in symbols_of([dim])) else str(dim)
+
+
 def show(shape: Shape) -> str:
     """A shape as a quoted shape string."""
     words = []
     while shape:
         pack = _whole_pack(shape)
-        words.append(pack.name if pack else str(shape[0]))
+        words.append(pack.name if pack else _word(shape[0]))
         shape = shape[pack.length if pack else 1 :]
     return f'"{" ".join(words)}"'
 

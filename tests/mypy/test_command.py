@@ -1,0 +1,99 @@
+"""`tfdsl check`."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+WRONG = "import tfdsl as td\ntd.ones(2) + td.ones(3)\n"
+ERROR = 'error: Cannot add "2" and "3": the sizes 2 and 3 differ on axis -1  [shape]'
+FUNCTION = 'def f(x: Annotated[td.F32, "{0}"]) -> Annotated[td.F32, "{0}"]:\n    return x\n'
+
+
+@pytest.fixture(scope="module")
+def command_cache(tmp_path_factory):
+    return tmp_path_factory.mktemp("command_cache")
+
+
+@pytest.fixture
+def check(tmp_path, command_cache):
+    def run(*arguments):
+        command = [sys.executable, "-m", "tfdsl", "check", "--cache-dir", command_cache, *arguments]
+        result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+        return result.returncode, (result.stdout + result.stderr).splitlines()
+
+    return run
+
+
+def notebook(path, *cells, language="python"):
+    path.parent.mkdir(exist_ok=True)
+    cells = [{"cell_type": "markdown", "source": "# Title"}] + [
+        {"cell_type": "code", "source": cell.splitlines(keepends=True)} for cell in cells
+    ]
+    path.write_text(
+        json.dumps({"cells": cells, "metadata": {"kernelspec": {"language": language}}})
+    )
+
+
+def test_it_needs_no_settings_and_exits_as_mypy_does(tmp_path, check):
+    (tmp_path / "right.py").write_text("import tfdsl as td\ntd.ones(2) + 1\n")
+    (tmp_path / "wrong.py").write_text(WRONG)
+    (tmp_path / "broken.py").write_text("def\n")
+    assert check("right.py") == (0, ["Success: no issues found in 1 source file"])
+    summary = "Found 1 error in 1 file (checked 2 source files)"
+    assert check("wrong.py", "right.py") == (1, [f"wrong.py:2: {ERROR}", summary])
+    assert check("broken.py")[0] == check("missing.py")[0] == 2
+
+
+def test_it_keeps_a_projects_settings(tmp_path, check):
+    (tmp_path / "wrong.py").write_text(WRONG)
+    (tmp_path / "mypy.ini").write_text("[mypy]\nplugins = tfdsl.mypy\ndisable_error_code = shape\n")
+    assert check("wrong.py")[0] == 0
+    assert check("--enable-error-code", "shape", "wrong.py")[1][:-1] == [f"wrong.py:2: {ERROR}"]
+
+
+def test_a_folder_includes_its_notebooks(tmp_path, check):
+    notebook(tmp_path / "work" / "my notes.ipynb", WRONG)
+    notebook(tmp_path / "work" / ".ipynb_checkpoints" / "old.ipynb", WRONG)
+    notebook(tmp_path / "work" / "other.ipynb", "x <- 1", language="R")
+    assert check("work")[1][:-1] == [f"work/my notes.ipynb:cell 2:2: {ERROR}"]
+    (tmp_path / "work" / "wrong.py").write_text(WRONG)
+    assert check("work")[1][-1] == "Found 2 errors in 2 files (checked 2 source files)"
+    assert check("work", "--exclude", "notes")[1][:-1] == [f"work/wrong.py:2: {ERROR}"]
+
+
+def test_a_notebook_may_hold_magics_and_define_names_again(tmp_path, check):
+    (tmp_path / "beside.py").write_text("from typing import Final\nN: Final = 3\n")
+    notebook(
+        tmp_path / "n.ipynb",
+        "%matplotlib inline\n!ls \\\n  -l\nfiles = !ls\ntd?",
+        "import asyncio\nfrom typing import Annotated\nimport tfdsl as td\nfrom beside import N",
+        FUNCTION.format(2) + "display(f(td.ones(2)))\nawait asyncio.sleep(0)",
+        "%%bash\necho 'not Python",
+        "\n\n%%time\n%time x = f(td.ones(2))\nx + td.ones(N)",
+        "from __future__ import annotations\r\n" + FUNCTION.format(3) + "f(td.ones(3))\nf(x)",
+    )
+    code, said = check("n.ipynb")
+    assert code == 1 and said[:-1] == [
+        f"n.ipynb:cell 6:5: {ERROR}",
+        'n.ipynb:cell 7:5: error: Argument "x" of "f" must have shape "3" (got "2"): '
+        "the sizes 3 and 2 differ  [shape]",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ('{"cells": [', "The notebook is not valid JSON"),
+        ('{"worksheets": []}', "The file is not a notebook of format 4"),
+        (
+            '{"metadata": {"kernelspec": {"language": "R"}}}',
+            "The notebook must be in Python (got R)",
+        ),
+    ],
+)
+def test_a_bad_notebook_is_named(tmp_path, check, content, message):
+    (tmp_path / "bad.ipynb").write_text(content)
+    code, said = check("bad.ipynb")
+    assert code == 2 and said[0].startswith(f"bad.ipynb: error: {message}")

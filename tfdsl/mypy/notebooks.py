@@ -1,0 +1,141 @@
+"""A notebook as one module, read from top to bottom, and its messages back in terms of cells."""
+
+from __future__ import annotations
+
+import ast
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+_PRELUDE = [
+    '# mypy: disable-error-code="top-level-await, await-not-async"',
+    "from typing import Any as _Any; get_ipython: _Any; display: _Any",
+]
+# These run the Python that follows them, in the notebook's own namespace.
+_WRAPPING_CELL = re.compile(r"\A(\s*)%%(time|timeit|capture|prun)\b.*")
+_WRAPPING_LINE = re.compile(r"^([ \t]*(?:[\w, ]+=[ \t]*)?)%time[ \t]+", re.MULTILINE)
+_EARLIER = "__earlier"
+
+
+class NotebookError(Exception):
+    pass
+
+
+class OtherLanguageError(NotebookError):
+    pass
+
+
+def _code_cells(path: Path) -> list[tuple[int, str]]:
+    try:
+        content = json.loads(path.read_bytes())
+    except OSError as error:
+        raise NotebookError(f"Cannot read the notebook: {error.strerror}") from None
+    except (ValueError, RecursionError) as error:
+        raise NotebookError(f"The notebook is not valid JSON: {error}") from None
+    try:
+        metadata = content.get("metadata", {})
+        language = metadata.get("kernelspec", {}).get("language", "python")
+        if not language.lower().startswith("python"):
+            raise OtherLanguageError(f"The notebook must be in Python (got {language})")
+        cells = enumerate(content["cells"], 1)
+        return [(n, "".join(cell["source"])) for n, cell in cells if cell["cell_type"] == "code"]
+    except (AttributeError, KeyError, TypeError):
+        raise NotebookError(
+            "The file is not a notebook of format 4, with a list of cells"
+        ) from None
+
+
+def _python(cell: str) -> str:
+    """IPython's magics and shell lines as Python, on the lines where they stood."""
+    from IPython.core.inputtransformer2 import TransformerManager
+
+    cell = "\n".join(re.split(r"\r\n?|\n", cell))
+    cell = _WRAPPING_LINE.sub(r"\1", _WRAPPING_CELL.sub(r"\1", cell))
+    blank = re.match(r"([ \t]*\n)*", cell)
+    assert blank is not None
+    python: str = TransformerManager().transform_cell(cell)  # type: ignore[no-untyped-call, unused-ignore]
+    return "\n" * blank[0].count("\n") + python.lstrip("\n").rstrip()
+
+
+def _definitions(tree: ast.Module) -> set[str]:
+    """The names that mypy would not let a later cell define again."""
+    names = set()
+    for s in tree.body:
+        if isinstance(s, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+            names.add(s.name)
+        elif isinstance(s, ast.AnnAssign):
+            names.add(ast.unparse(s.target))
+        elif isinstance(s, ast.Assign) and "Annotated[" in ast.unparse(s.value):
+            names.add(ast.unparse(s.targets[0]))
+    return names
+
+
+def _uses(node: ast.AST, names: set[str]) -> Iterator[tuple[int, int, str]]:
+    """Where each of `names` is read or written, unless a parameter hides it."""
+    if isinstance(node, ast.Name) and node.id in names:
+        yield node.lineno, node.col_offset, node.id
+    if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda):
+        names = names - {each.arg for each in ast.walk(node.args) if isinstance(each, ast.arg)}
+    for child in ast.iter_child_nodes(node):
+        is_field = isinstance(node, ast.ClassDef) and isinstance(child, ast.AnnAssign)
+        hidden = {ast.unparse(child.target)} if is_field else set()  # type: ignore[attr-defined]
+        yield from _uses(child, names - hidden)
+
+
+def _renamed(cell: str, tree: ast.Module, suffixes: dict[str, str]) -> str:
+    lines = [line.encode() for line in cell.split("\n")]
+    places = list(_uses(tree, set(suffixes)))
+    for s in tree.body:
+        if (
+            isinstance(s, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef)
+            and s.name in suffixes
+        ):
+            keyword = re.match(rb"(async\s+)?(def|class)\s+", lines[s.lineno - 1])
+            places += [(s.lineno, keyword.end(), s.name)] if keyword else []
+    for number, column, name in sorted(places, reverse=True):
+        line, end = lines[number - 1], column + len(name.encode())
+        if line[column:end] == name.encode():
+            lines[number - 1] = line[:end] + suffixes[name].encode() + line[end:]
+    return b"\n".join(lines).decode()
+
+
+def _distinct(cells: list[str]) -> list[str]:
+    """Give each definition a name of its own, if a later cell defines that name again."""
+    try:
+        trees = [ast.parse(cell) for cell in cells]
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        # mypy will say where.
+        return cells
+    later = Counter(name for tree in trees for name in _definitions(tree))
+    suffixes: dict[str, str] = {}
+    result = []
+    for cell, tree in zip(cells, trees, strict=True):
+        for name in _definitions(tree):
+            later[name] -= 1
+            suffixes[name] = f"{_EARLIER}{later[name]}" if later[name] else ""
+        result.append(_renamed(cell, tree, {n: suffix for n, suffix in suffixes.items() if suffix}))
+    return result
+
+
+class Notebook:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        numbered = _code_cells(path)
+        lines = list(_PRELUDE)
+        # For each line of the module: its cell, counting all cells from 1, and its line there.
+        self._places = [(1, 1)] * len(lines)
+        cells = _distinct([_python(cell) for _, cell in numbered])
+        for (number, _), cell in zip(numbered, cells, strict=True):
+            for index, line in enumerate(cell.split("\n"), 1):
+                # It is legal at the top of any cell, and mypy has no need of it.
+                lines.append("" if line.startswith("from __future__ import annotations") else line)
+                self._places.append((number, index))
+        self.source = "\n".join(lines) + "\n"
+
+    def message(self, line: int, text: str) -> str:
+        """A message about a line of `source`, as one about the notebook."""
+        cell, line = self._places[min(line, len(self._places)) - 1]
+        text = re.sub(rf"{_EARLIER}\d+|__notebook\d+__\.", "", text)
+        return f"{self.path}:cell {cell}:{line}: {text}"
