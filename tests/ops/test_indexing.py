@@ -82,6 +82,11 @@ def test_a_bound_on_a_masked_tensor_is_verified_in_the_run():
         td.run(x[x > 0][:3])
 
 
+def test_a_negative_count_of_repeats_fails_the_run():
+    with pytest.raises(td.RunError, match="repeat failed: the count -2 is negative"):
+        td.run(td.repeat(td.ones(2), td.asarray([1, -2])))
+
+
 def test_a_size_that_stretches_does_so_in_indices_and_under_einsums_dots():
     @td.function
     def f(x: Annotated[F32, "#n k"], y: Annotated[F32, "n k"], i: Annotated[td.I32, "n 1"]):

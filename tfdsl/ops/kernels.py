@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tfdsl.core.nodes import Context, Op
+from tfdsl.core.nodes import Batch, Context, Op
 
 
 @cache
@@ -105,11 +105,7 @@ def safe_indices(
 
 def gather(tf: Any, x: Any, indices: Any, axis: int = 0) -> Any:
     """`tf.gather`, which also survives an empty axis so that `safe_indices` can report it."""
-    if x.shape[axis] == 0:
-        sizes = sizes_of(tf, x)
-        sizes[axis] = 1
-        x = tf.concat([x, tf.zeros(sizes, x.dtype)], axis)
-    return tf.gather(x, indices, axis=axis)
+    return tf.gather(filled(tf, x, [axis]) if x.shape[axis] == 0 else x, indices, axis=axis)
 
 
 def merge_axes(tf: Any, x: Any, *groups: Sequence[int]) -> Any:
@@ -176,9 +172,20 @@ def product_of(tf: Any, x: Any, multiply: Callable[[Any], Any], add: Callable[[A
 
 
 def filled(tf: Any, x: Any, axes: Sequence[int]) -> Any:
-    """`x` with one zero on each of `axes` that is empty. If none is, it is not copied."""
-    widths = [[0, 0] for _ in x.shape]
+    """`x` with one zero on each of `axes` that is empty."""
     for axis in axes:
         if not x.shape[axis]:
-            widths[axis][1] = tf.maximum(1 - size_of(tf, x, axis), 0)
-    return x if all(x.shape[axis] for axis in axes) else tf.pad(x, widths)
+            sizes = sizes_of(tf, x)
+            sizes[axis] = tf.maximum(1 - sizes[axis], 0)
+            # Not `tf.pad`: oneDNN aborts the process when it fuses that into some convolutions.
+            x = tf.concat([x, tf.zeros(sizes, x.dtype)], axis)
+    return x
+
+
+def batched_along_axis(lower: Callable[..., Any]) -> Callable[..., Any]:
+    """The lowering for `vmap` of an op of one tensor that works along `axis`."""
+
+    def batched(tf: Any, x: Any, *, batch: Batch, axis: int | None, **params: Any) -> Any:
+        return None if axis is None else lower(tf, x, axis=axis + 1, **params)
+
+    return batched

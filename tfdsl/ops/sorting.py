@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, Literal, overload
 
 from tfdsl.core.build import apply, apply_many, operands, tensor
@@ -20,7 +21,7 @@ from tfdsl.core.host import fit_scalar
 from tfdsl.core.nodes import Op, lowering
 from tfdsl.core.tensor import Built, Of, Operand
 from tfdsl.ops.gathering import gathered, integer_tensor
-from tfdsl.ops.kernels import float_bits, size_of
+from tfdsl.ops.kernels import batched_along_axis, float_bits, size_of
 from tfdsl.ops.reductions import need_elements, reduced_shape
 from tfdsl.shapes.axes import one_axis, replace_axis
 from tfdsl.shapes.errors import ShapeError
@@ -40,6 +41,11 @@ def _keys(tf: Any, x: Any) -> Any:
     return tf.cast(x, tf.int32) if x.dtype.size < 4 else x
 
 
+def _ordering(name: str, lower: Callable[..., Any]) -> Op:
+    # TensorFlow's vectorizer cannot read the bits of a float, and would leave `vmap` to a loop.
+    return Op(name, lower, batched=batched_along_axis(lower))
+
+
 def _arg_op(name: str) -> Op:
     def lower(tf: Any, x: Any, *, axis: int | None, keepdims: bool, dtype: AnyDType) -> Any:
         keys = _keys(tf, x)
@@ -53,7 +59,7 @@ def _arg_op(name: str) -> Op:
             index = tf.expand_dims(find(keys, axis), axis) if keepdims else find(keys, axis)
         return tf.cast(index, dtype.name)
 
-    return Op(name, lower)
+    return _ordering(name, lower)
 
 
 _argmax = _arg_op("argmax")
@@ -120,9 +126,9 @@ def _ranked(tf: Any, x: Any, *, axis: int, k: Any = None, descending: bool = Tru
     return [tf.transpose(values, swap), tf.transpose(indices, swap)]
 
 
-_sort = Op("sort", lambda tf, x, **how: _ranked(tf, x, **how)[0])
-_argsort = Op("argsort", lambda tf, x, **how: _ranked(tf, x, **how)[1])
-_top_k = Op("top_k", _ranked)
+_sort = _ordering("sort", lambda tf, x, **how: _ranked(tf, x, **how)[0])
+_argsort = _ordering("argsort", lambda tf, x, **how: _ranked(tf, x, **how)[1])
+_top_k = _ordering("top_k", _ranked)
 
 
 def sort(

@@ -4,7 +4,6 @@ import tfdsl as td
 from tests.ops.rows import (
     ANY,
     case,
-    failure,
     ints,
     rejection,
 )
@@ -329,11 +328,5 @@ REJECTIONS = [
         'Cannot repeat axis 1 of "a b" by the counts "a": the sizes a and b differ on axis -1',
         x="a b",
         n=ints("a"),
-    ),
-]
-
-FAILURES = [
-    failure(
-        "td.repeat(x, n)", "repeat failed: the count -2 is negative", x="2", n=ints("2", "[1, -2]")
     ),
 ]

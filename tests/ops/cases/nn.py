@@ -15,6 +15,7 @@ from tfdsl.shapes.errors import SuspectError
 IMAGES = "a b+2 c+1 d"
 
 CASES = [
+    case("td.nn.conv2d(td.pad(x, 1), td.pad(k, 1))", "a+2 b c 3", x="a b c d", k="1 1 d 1"),
     *(
         case(f"td.nn.{op}(x)", "a b", x="a b", admits=td.Floating)
         for op in ("softmax", "log_softmax")
