@@ -45,6 +45,8 @@ def arithmetic(x: Annotated[F32, "b t d"], heads: int) -> Annotated[F32, "b t d"
     # note: Revealed type is "Annotated[Tensor[Build, Float32], 't d b 3 b*d*t']"
     n, e = x.shape
     # error: Cannot unpack the shape "b t d", which has 3 axes, into 2 names  [shape]
+    reveal_type(td.zeros(divmod(d, 2)))
+    # note: Revealed type is "Annotated[Tensor[Build, Float32], 'd//2 d-2*(d//2)']"
     x.shape[3]
     # error: Cannot take the size of axis 3 of the shape "b t d": it has 3 axes  [shape]
     q, k, v = td.split(x, 2, axis=-1)

@@ -184,6 +184,17 @@ class Mutable:
         self.count += 1
 
 
+@td.dims("i o")
+@define(init=False)
+class Built:
+    w: Annotated[F32, "i o"]
+
+    def __init__(self, i: Annotated[Size, "i"]) -> None:
+        self.w = td.zeros((i, 4))
+        self.w = td.zeros((4, i))
+        # error: The field "w" of "Built" must have shape "i o" (got "4 i"): the sizes i and 4 differ  [shape]
+
+
 class Plain:
     def __init__(self) -> None:
         self.w: Annotated[F32, "3 4"] = td.zeros((3, 4))

@@ -41,7 +41,7 @@ def mypy(folder, cache, *arguments, config=PLUGIN):
     settings.write_text(config)
     command = [sys.executable, "-m", "mypy", "--config-file", settings, "--cache-dir", cache]
     result = subprocess.run(
-        [*command, "--no-error-summary", *arguments],
+        [*command, "--no-error-summary", "--show-traceback", *arguments],
         cwd=folder,
         capture_output=True,
         text=True,

@@ -72,12 +72,18 @@ def invoke(frame: Frame, callee: Value, *positional: Value) -> Value:
     return call(frame, callee, Arguments(positional))
 
 
-def declared(node: SymbolNode | None) -> Value:
-    """A function as its callers see it. Of a decorator, only the type that it gives is cached."""
+def declared(frame: Frame, node: SymbolNode | None) -> Value:
+    """A function as its callers see it."""
     if not isinstance(node, FuncDef | Decorator | OverloadedFuncDef):
         return UNKNOWN
-    if isinstance(node, OverloadedFuncDef) and node.is_property:
-        return declared(node.items[0])
+    known = frame.target.signatures
+    if node not in known:
+        is_settable = isinstance(node, OverloadedFuncDef) and node.is_property
+        known[node] = _declared(node.items[0] if is_settable else node)  # type: ignore[union-attr]
+    return known[node]
+
+
+def _declared(node: FuncDef | Decorator | OverloadedFuncDef) -> Value:
     typ = get_proper_type(decorated_type(node) if isinstance(node, Decorator) else node.type)
     forms = [read(item) for item in (typ.items if isinstance(typ, Overloaded) else [typ])]
     function = node.func if isinstance(node, Decorator) else node
@@ -111,7 +117,7 @@ def member(frame: Frame, owner: Record | Class, name: str, start: TypeInfo | Non
         return constant(frame, node)
     if isinstance(node, TypeInfo):
         return Class(node)
-    function = declared(node)
+    function = declared(frame, node)
     if function is UNKNOWN:
         return UNKNOWN
     assert isinstance(node, FuncDef | Decorator | OverloadedFuncDef)

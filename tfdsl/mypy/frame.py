@@ -78,6 +78,8 @@ class Target:
 
     node: FuncDef | MypyFile
     types: Mapping[Expression, Type]
+    # Those read so far in this module.
+    signatures: dict[SymbolNode, Value]
     # The full names of the definitions that its verdict depends on.
     reads: set[str] = field(factory=set)
     # The values of variables in other modules and in classes, so that each is one size.

@@ -55,14 +55,15 @@ def check_function(
     if not isinstance(function.type, CallableType):
         return Frame(target), Binding()
     form = signature(function.type, function.type.ret_type)
-    overlap = names_in(form) & {*around.sizes, *around.packs}
+    inputs = input_names(form)
+    overlap = (inputs | names_in(form.result)) & {*around.sizes, *around.packs}
     attempts = []
-    for shared in dict.fromkeys(map(frozenset, (overlap - input_names(form), overlap, ()))):
+    for shared in dict.fromkeys(map(frozenset, (overlap - inputs, overlap, ()))):
         binding = Binding()
         binding.sizes = {name: size for name, size in around.sizes.items() if name in shared}
         binding.packs = {name: sizes for name, sizes in around.packs.items() if name in shared}
         frame = _follow(target, function, form, outer, binding, 2)
-        if any(name.name.startswith("*") for name in input_names(form) - shared):
+        if any(name.name.startswith("*") for name in inputs - shared):
             # `*batch` is followed at two ranks, since one could pass by luck.
             frame.findings.merge(
                 _follow(target, function, form, outer, binding, 1).findings,
@@ -124,6 +125,12 @@ def _receiver(function: FuncDef, form: CallableForm, names: Names) -> Value:
         record = instantiate(first, names)
     else:
         record = Record(function.info, Names(exact_ints=True))
+        if function.name == "__init__":
+            # It decides the sizes that its parameters do not.
+            decided = (name for name in dims_of(function.info) if name not in input_names(form))
+            record.names.binding.sizes = {
+                name: Symbol(name.name, loose=True).size for name in decided
+            }
         fill_dims(function.info, record.names, loose=False)
     for name in dims_of(record.info):
         names.binding.sizes.setdefault(name, record.names.binding.sizes[name])

@@ -237,6 +237,9 @@ class Checked:
                 place.line, place.column, note, code, severity="note", parent_error=error, **where
             )
 
+    def note(self, place: Context, message: str) -> None:
+        self._errors.report(place.line, place.column, message, severity="note")
+
     def recount_ignores(self) -> None:
         """After an edit, the daemon looks for unused `type: ignore`s before we have used ours."""
         unused = errorcodes.UNUSED_IGNORE

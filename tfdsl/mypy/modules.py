@@ -39,9 +39,6 @@ def _is_ours(typ: Type) -> bool:
 
 
 def _uses_tfdsl(module: Checked, functions: list[FuncDef]) -> bool:
-    # The ops are their own rules, and work on shapes that no annotation could state.
-    if module.tree.fullname.partition(".")[0] == "tfdsl":
-        return False
     return (
         imports_tfdsl(module.tree)
         or any(patterns_in(read(function.type)) for function in functions)
@@ -77,7 +74,8 @@ class Modules:
     def check(self, tree: MypyFile, only: Iterable[FuncDef | MypyFile] | None = None) -> set[str]:
         """Report on a module, or on part of it. Returns the modules that the verdict rests on."""
         module = self._mypy.take_checked(tree)
-        if module is None:
+        # The ops are their own rules, and work on shapes that no annotation could state.
+        if module is None or tree.fullname.partition(".")[0] == "tfdsl":
             return set()
         functions = list(dict.fromkeys(f for s in walk(tree.defs) for f in functions_in(s)))
         nodes: list[FuncDef | MypyFile] = [tree, *functions]
@@ -85,8 +83,10 @@ class Modules:
             self._mypy.forget_markers(tree.fullname)
             self._globals.pop(tree.fullname, None)
         else:
-            nodes = [node for node in nodes if node in set(only)]
-        targets = {node: Target(node, module.types) for node in nodes}
+            due = set(only)
+            nodes = [node for node in nodes if node in due]
+        signatures: dict[SymbolNode, Value] = {}
+        targets = {node: Target(node, module.types, signatures) for node in nodes}
         if _uses_tfdsl(module, functions):
             known = self._globals.get(tree.fullname) or _Globals(tree)
             for target in targets.values():
@@ -117,6 +117,12 @@ def _check(module: Checked, target: Target, known: _Globals) -> None:
         module.report(
             node, UNKNOWN_SHAPE, message, ["Move an inner loop to a function of its own."]
         )
+        return
+    except Exception as error:
+        # One function that trips the plugin must not cost the user the rest of mypy's verdict.
+        if module.options.show_traceback:
+            raise
+        module.note(node, f"Shapes here are not checked, because of a bug in tfdsl: {error!r}")
         return
     frame.findings.report(module)
     for expression, value in frame.revealed.items():

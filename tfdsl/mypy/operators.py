@@ -64,6 +64,8 @@ def _on_tensors(frame: Frame, name: str, a: Value, b: Value) -> Value:
 
 
 def binary(frame: Frame, symbol: str, a: Value, b: Value) -> Value:
+    if symbol == "divmod":
+        return Items((binary(frame, "//", a, b), binary(frame, "%", a, b)))
     a, b, name = present(a), present(b), _BINARY[symbol]
     if isinstance(a, Choice) or isinstance(b, Choice):
         return join_all(binary(frame, symbol, x, y) for x in options_of(a) for y in options_of(b))

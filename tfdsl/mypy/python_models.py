@@ -217,11 +217,6 @@ def _float(frame: Frame, value: Value, /) -> Value:
     return ANY_FLOAT
 
 
-@model("builtins.divmod")
-def _divmod(frame: Frame, a: Value, b: Value, /) -> Value:
-    return Items((binary(frame, "//", a, b), binary(frame, "%", a, b)))
-
-
 @model("builtins.pow")
 def _pow(frame: Frame, a: Value, b: Value, /) -> Value:
     return binary(frame, "**", a, b)

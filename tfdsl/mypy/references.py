@@ -51,7 +51,7 @@ def reference(frame: Frame, expression: RefExpr) -> Value:
     if isinstance(node, TypeAlias):
         target = get_proper_type(node.target)
         node = target.type if isinstance(target, Instance) else None
-    return class_value(node) if isinstance(node, TypeInfo) else declared(node)
+    return class_value(node) if isinstance(node, TypeInfo) else declared(frame, node)
 
 
 def refined(frame: Frame, expression: Expression, value: Value) -> Value:

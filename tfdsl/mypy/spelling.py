@@ -170,9 +170,12 @@ class Spelling:
         if not self._mypy.has_analyzer:
             # Every module starts with this one, for `__name__`.
             return self._mypy.default_analysis if fullname == "builtins.str" else None
-        if self._mypy.statement is not self._statement:
-            self._statement, self._stripped = self._mypy.statement, {}
-            self._find_stripped(_aliased(self._statement), None)
+        statement = self._mypy.statement
+        if statement is not self._statement:
+            self._statement, self._stripped = statement, {}
+            aliased = _aliased(statement)
+            if isinstance(aliased, IndexExpr | OpExpr) and self._lookup(SHAPED) is not None:
+                self._find_stripped(aliased, None)
         if self._stripped:
             symbol = self._lookup(fullname)
             if symbol is None or not isinstance(symbol.node, Var):

@@ -44,8 +44,7 @@ class Pattern(NamedTuple):
 
     @property
     def variables(self) -> tuple[Symbol, ...]:
-        sizes = [axis.size for axis in self.axes if axis.size is not None]
-        return tuple(symbol for symbol in symbols_of(sizes) if symbol.variable)
+        return _variables(self.axes)
 
     def renamed(self, names: Mapping[Symbol, Dim]) -> Pattern:
         """The pattern of a record's field, in the names of whoever applied the record."""
@@ -54,6 +53,12 @@ class Pattern(NamedTuple):
             for axis in self.axes
         ]
         return Pattern(tuple(axes), " ".join(map(_word, axes)))
+
+
+@lru_cache(maxsize=4096)
+def _variables(axes: tuple[Axis, ...]) -> tuple[Symbol, ...]:
+    sizes = [axis.size for axis in axes if axis.size is not None]
+    return tuple(symbol for symbol in symbols_of(sizes) if symbol.variable)
 
 
 def _word(axis: Axis) -> str:
@@ -103,6 +108,7 @@ def parse_size(text: str) -> Pattern:
     return pattern
 
 
+@lru_cache(maxsize=4096)
 def parse_names(text: str) -> tuple[Symbol, ...]:
     """The string of a `@td.dims`: distinct plain names."""
     pattern = parse(text)

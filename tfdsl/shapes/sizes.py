@@ -281,7 +281,7 @@ def _divide_by_number(numerator: Dim, denominator: int) -> Dim:
 
 
 def symbols_of(dims: Iterable[Dim]) -> tuple[Symbol, ...]:
-    return tuple(dict.fromkeys(s for dim in dims if isinstance(dim, Expr) for s in dim.symbols))
+    return tuple({s: None for dim in dims if type(dim) is Expr for s in dim.symbols})
 
 
 def floors_of(dims: Iterable[Dim]) -> list[Floor]:
