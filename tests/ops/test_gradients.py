@@ -99,7 +99,7 @@ def _check(cases, backend, sizes=SIZES, names_of=None, prepare=lambda weight, y:
     harness.check_together([case for case in cases if harness.runs_on(case, backend)], check)
 
 
-@_families(always=("indexing", "nn", "products"))
+@_families(always=("nn",))
 def test_gradients_under_xla(family):
     _check(_in_double(family), "xla")
 

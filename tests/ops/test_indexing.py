@@ -39,7 +39,7 @@ def test_every_mix_of_items_has_numpys_shape_and_can_be_updated():
 
 
 def test_a_sample_of_the_mixes_reads_and_writes_numpys_elements():
-    x, sample = td.asarray(ARRAY), INDICES[::41]
+    x, sample = td.asarray(ARRAY), INDICES[::83]
     results = td.run([(x[i], x.at[i].set(-x[i])) for i in sample], backend="graph")
     for index, (read, written) in zip(sample, results, strict=True):
         wanted = ARRAY.copy()

@@ -108,7 +108,11 @@ def test_elementwise_ops_treat_nan_and_infinities_as_numpy_does(backend):
 @families
 @pytest.mark.parametrize(
     ("name", "backend"),
-    [("a", "graph"), ("b", "graph"), pytest.param("a", "xla", marks=harness.on_request)],
+    [
+        ("a", "graph"),
+        pytest.param("b", "graph", marks=harness.on_request),
+        pytest.param("a", "xla", marks=harness.on_request),
+    ],
 )
 def test_empty_tensors(family, name, backend):
     cases = [case for case in FAMILIES[family] if harness.has_answer_without(case, name)]

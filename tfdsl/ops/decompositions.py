@@ -17,9 +17,9 @@ from tfdsl.ops.matrices import R, matrices, smaller
 @lowering("cholesky")
 @in_float32
 def _cholesky(tf: Any, x: Any, *, upper: bool) -> Any:
-    if upper:
-        return tf.linalg.adjoint(tf.linalg.cholesky(tf.linalg.adjoint(x)))
-    return tf.linalg.cholesky(x)
+    # A kernel that fails leaves the other triangle unwritten.
+    lower = tf.linalg.band_part(tf.linalg.cholesky(tf.linalg.adjoint(x) if upper else x), -1, 0)
+    return tf.linalg.adjoint(lower) if upper else lower
 
 
 def cholesky(x: Of[InexactT], /, *, upper: bool = False) -> Built[InexactT]:

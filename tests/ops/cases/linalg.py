@@ -34,6 +34,13 @@ CASES = [
     case("td.linalg.matrix_power(x, 5)", "a a", x="a a"),
     case("td.linalg.matrix_power(x, 0)", "a b b", x="a b b"),
     case("td.linalg.matrix_power(x, -1)", "a b b", x=SQUARE),
+    case(
+        "td.linalg.cholesky(x)",
+        "2 2",
+        "[[np.nan, 0], [np.nan, np.nan]]",
+        x=floats("2 2", "-np.eye(2)"),
+        gradient=False,
+    ),
     case(f"td.linalg.cholesky({HERMITIAN})", "a b b", x=SQUARE, admits=td.Inexact),
     case(f"td.linalg.cholesky({HERMITIAN}, upper=True)", "a b b", x=SQUARE),
     case(
