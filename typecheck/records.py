@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from typing import Annotated, Generic, NamedTuple, Self, TypedDict, TypeVar, reveal_type
 
 import attrs
@@ -90,7 +91,7 @@ def builds(x: Annotated[F32, "n 4"]) -> None:
 
 def mixed_widths(x: Annotated[F32, "n 4"]) -> Annotated[F32, "n 2"]:
     sizes = [4, 16, 8, 2]
-    layers = [Dense.init(i, o) for i, o in zip(sizes, sizes[1:], strict=False)]
+    layers = [Dense.init(i, o) for i, o in itertools.pairwise(sizes)]
     for layer in layers:
         x = layer(x)
     layers[1](x)

@@ -37,7 +37,7 @@ def quoted(x: "Annotated[F32, 'n d']", y: Annotated["F32", "n"], z: Annotated[F3
     # note: Revealed type is "tuple[Annotated[Tensor[Kind, Float32], 'n d'], Annotated[Tensor[Kind, Float32], 'n'], Annotated[Tensor[Kind, Float32], 'in']]"
 
 
-def jaxtyped(x: Float32[Tensor, "b n"], ids: Int32[Tensor, "b"], y: Float[Tensor, "n b"]) -> Float32[Tensor, "b"]:  # noqa: F722, F821, UP037
+def jaxtyped(x: Float32[Tensor, "b n"], ids: Int32[Tensor, "b"], y: Float[Tensor, "n b"]) -> Float32[Tensor, "b"]:  # noqa: F722, F821
     reveal_type((x, ids, y))
     # note: Revealed type is "tuple[Annotated[Tensor[Kind, Float32], 'b n'], Annotated[Tensor[Kind, Int32], 'b'], Annotated[Tensor[Kind, Any], 'n b']]"
     x + y

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 from attrs import evolve
 from mypy.nodes import (
     Expression,
@@ -30,23 +28,21 @@ from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.sizes import Expr
 from tfdsl.shapes.text import axes_count, show
 
-Evaluate = Callable[[Frame, Expression], Value]
 
-
-def assign(frame: Frame, target: Expression, value: Value, evaluate: Evaluate) -> None:
+def assign(frame: Frame, target: Expression, value: Value) -> None:
     if isinstance(target, NameExpr) and isinstance(target.node, Var):
         frame.state.values[target.node] = _held(frame, target.node, value)
     elif isinstance(target, TupleExpr | ListExpr):
         for part, item in zip(target.items, _unpacked(frame, target, value), strict=True):
-            assign(frame, part.expr if isinstance(part, StarExpr) else part, item, evaluate)
+            assign(frame, part.expr if isinstance(part, StarExpr) else part, item)
     elif isinstance(target, MemberExpr):
-        owner = present(evaluate(frame, target.expr))
+        owner = present(frame.evaluate(target.expr))
         if isinstance(owner, Record):
             _check_field(frame, owner, target.name, value)
     elif isinstance(target, IndexExpr):
-        container, key = present(evaluate(frame, target.base)), evaluate(frame, target.index)
+        container, key = present(frame.evaluate(target.base)), frame.evaluate(target.index)
         if is_mutable(container) and isinstance(target.base, NameExpr):
-            assign(frame, target.base, stored(container, key, value), evaluate)
+            assign(frame, target.base, stored(container, key, value))
         else:
             forget(frame, target.base)
 

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 from attrs import evolve
-from mypy.nodes import Decorator, FuncDef, OverloadedFuncDef, SymbolNode, TypeInfo, Var
-from mypy.types import CallableType, Overloaded, get_proper_type
+from mypy.nodes import Decorator, FuncDef, OverloadedFuncDef, TypeInfo, Var
+from mypy.types import CallableType, get_proper_type
 
 from tfdsl.mypy.forms import (
     CallableForm,
     ChoiceForm,
     ManyForm,
-    Parameter,
     SizeForm,
     input_names,
     patterns_in,
@@ -26,10 +23,10 @@ from tfdsl.mypy.instances import (
     field_variable,
     fill_dims,
     instantiate,
-    variable_form,
 )
 from tfdsl.mypy.joining import join_all
-from tfdsl.mypy.matching import Matcher, Promise, fits, shared_names
+from tfdsl.mypy.matching import Matcher, Promise, shared_names
+from tfdsl.mypy.signatures import constant, declared, may_take, pair, without_self
 from tfdsl.mypy.spelling import dims_of
 from tfdsl.mypy.values import (
     UNKNOWN,
@@ -41,12 +38,9 @@ from tfdsl.mypy.values import (
     Function,
     Names,
     Record,
-    Unknown,
     Value,
-    options_of,
     present,
 )
-from tfdsl.mypy.wrappers import decorated_type
 from tfdsl.shapes.binding import Binding, Subject
 from tfdsl.shapes.errors import RuleError, ShapeError, UndecidedError
 from tfdsl.shapes.sizes import Symbol, symbols_of
@@ -70,38 +64,6 @@ def call(frame: Frame, callee: Value, arguments: Arguments) -> Value:
 
 def invoke(frame: Frame, callee: Value, *positional: Value) -> Value:
     return call(frame, callee, Arguments(positional))
-
-
-def declared(frame: Frame, node: SymbolNode | None) -> Value:
-    """A function as its callers see it."""
-    if not isinstance(node, FuncDef | Decorator | OverloadedFuncDef):
-        return UNKNOWN
-    known = frame.target.signatures
-    if node not in known:
-        is_settable = isinstance(node, OverloadedFuncDef) and node.is_property
-        known[node] = _declared(node.items[0] if is_settable else node)  # type: ignore[union-attr]
-    return known[node]
-
-
-def _declared(node: FuncDef | Decorator | OverloadedFuncDef) -> Value:
-    typ = get_proper_type(decorated_type(node) if isinstance(node, Decorator) else node.type)
-    forms = [read(item) for item in (typ.items if isinstance(typ, Overloaded) else [typ])]
-    function = node.func if isinstance(node, Decorator) else node
-    info = function.info or None
-    name = node.name if info is None else f"{info.name}.{node.name}"
-    if info is not None and info.name.startswith("_") and info.fullname.startswith("tfdsl."):
-        name = info.name.lstrip("_").lower()
-    is_abstract = getattr(function, "abstract_status", 0) or (info is not None and info.is_protocol)
-    callables = tuple(form for form in forms if isinstance(form, CallableForm))
-    if len(callables) < len(forms):
-        return UNKNOWN
-    return Declared(
-        name,
-        callables,
-        is_method=info is not None and not function.is_static and not function.is_class,
-        makes_sizes=not is_abstract,
-        keeps_shapes=node.fullname.startswith("tfdsl."),
-    )
 
 
 def member(frame: Frame, owner: Record | Class, name: str, start: TypeInfo | None = None) -> Value:
@@ -130,35 +92,6 @@ def member(frame: Frame, owner: Record | Class, name: str, start: TypeInfo | Non
     return invoke(frame, bound) if traits.is_property else bound
 
 
-def constant(frame: Frame, variable: Var) -> Value:
-    """A variable whose assignments are out of sight."""
-    known = frame.target.constants
-    if variable not in known:
-        value = instantiate(variable_form(variable), Names(), variable.name)
-        known[variable] = evolve(value, outer=None) if isinstance(value, Declared) else value
-    return known[variable]
-
-
-def pair(
-    form: CallableForm, arguments: Arguments, first: int = 1
-) -> Iterator[tuple[Parameter, str, Value]]:
-    """Each argument with its parameter, and its name in messages. mypy has checked the counts."""
-    positional, keywords = list(arguments.positional), dict(arguments.keywords)
-    for number, parameter in enumerate(form.parameters, first):
-        name, kind = parameter.name or f"{number}", parameter.kind
-        if kind.is_positional() and positional:
-            yield parameter, name, positional.pop(0)
-        elif kind.is_star() and kind.is_positional(star=True):
-            rest, positional = [*positional, *arguments.more], []
-            yield from ((parameter, f"{name}[{i}]", value) for i, value in enumerate(rest))
-        elif kind.is_star():
-            yield from ((parameter, key, value) for key, value in keywords.items())
-        elif name in keywords:
-            yield parameter, name, keywords.pop(name)
-        elif kind.is_positional() and kind.is_required():
-            yield from ((parameter, name, value) for value in arguments.more)
-
-
 def _match_arguments(
     frame: Frame, function: Declared, form: CallableForm, arguments: Arguments
 ) -> Names:
@@ -185,7 +118,7 @@ def _call_declared(frame: Frame, function: Declared, arguments: Arguments) -> Va
         return _result(frame, function, function.forms[-1], arguments)
     # mypy does not say which overload it chose, so the result is what the likely ones agree on.
     forms = function.forms if any(map(patterns_in, function.forms)) else ()
-    likely = [form for form in forms if _may_take(form, arguments)]
+    likely = [form for form in forms if may_take(form, arguments)]
     if len(likely) == 1:
         return _result(frame, function, likely[0], arguments)
     results = []
@@ -196,17 +129,6 @@ def _call_declared(frame: Frame, function: Declared, arguments: Arguments) -> Va
         except RuleError:
             continue
     return join_all(results)
-
-
-def _may_take(form: CallableForm, arguments: Arguments) -> bool:
-    pairs = [(parameter, value) for parameter, _, value in pair(form, arguments)]
-    missing = sum(p.kind.is_required() for p in form.parameters) > len(pairs)
-    if missing or len(pairs) < len(arguments.positional) + len(arguments.keywords):
-        return False
-    return all(
-        isinstance(value, Unknown) or any(fits(p.form, option) for option in options_of(value))
-        for p, value in pairs
-    )
 
 
 def _result(frame: Frame, function: Declared, form: CallableForm, arguments: Arguments) -> Value:
@@ -293,10 +215,6 @@ def finish(frame: Frame, matcher: Matcher) -> None:
 def _is_property(info: TypeInfo, name: str) -> bool:
     node = info[name].node
     return bool(getattr(node.func if isinstance(node, Decorator) else node, "is_property", False))
-
-
-def without_self(method: Declared) -> CallableForm:
-    return evolve(method.forms[0], parameters=method.forms[0].parameters[1:])
 
 
 def keep_promise(frame: Frame, promise: Promise, binding: Binding) -> None:

@@ -21,7 +21,7 @@ def _files(folder: str, suffixes: tuple[str, ...]) -> list[Path]:
     for root, folders, names in os.walk(folder):
         skipped = ("site-packages", "node_modules", "__pycache__")
         folders[:] = sorted(name for name in folders if name[0] != "." and name not in skipped)
-        found += [Path(root, name) for name in sorted(names) if name.endswith(suffixes)]
+        found += [Path(root, name) for name in sorted(names) if name.lower().endswith(suffixes)]
     return found
 
 
@@ -35,7 +35,7 @@ def check(arguments: list[str]) -> int:
             candidates = dict.fromkeys(inside, False) | candidates
             if inside and not _files(path, (".py", ".pyi")):
                 arguments.remove(path)
-        elif path.endswith(".ipynb"):
+        elif path.lower().endswith(".ipynb"):
             candidates[Path(path)] = True
             arguments.remove(path)
 

@@ -78,6 +78,8 @@ class Target:
 
     node: FuncDef | MypyFile
     types: Mapping[Expression, Type]
+    # Expressions hold calls and calls hold lambdas, so this is handed down and not imported.
+    evaluate: Callable[[Frame, Expression], Value]
     # Those read so far in this module.
     signatures: dict[SymbolNode, Value]
     # The full names of the definitions that its verdict depends on.
@@ -108,6 +110,9 @@ class Frame:
     new_sizes: dict[Symbol, Dim] = field(factory=dict)
     # Lambdas that nothing has called yet, each with a way to follow it all the same.
     uncalled: dict[Expression, Callable[[], None]] = field(factory=dict)
+
+    def evaluate(self, expression: Expression) -> Value:
+        return self.target.evaluate(self, expression)
 
     def step(self) -> None:
         self.target.steps += 1

@@ -8,8 +8,7 @@ from attrs import evolve
 from mypy.nodes import ArgKind, Decorator, FuncDef, Statement, SymbolNode
 from mypy.types import CallableType
 
-from tfdsl.mypy.calls import finish, invoke, keep_promise, member, without_self
-from tfdsl.mypy.expressions import evaluate
+from tfdsl.mypy.calls import finish, invoke, keep_promise, member
 from tfdsl.mypy.forms import (
     CallableForm,
     Form,
@@ -25,6 +24,7 @@ from tfdsl.mypy.instances import fill_dims, instantiate
 from tfdsl.mypy.internals import has_body
 from tfdsl.mypy.matching import Matcher, Promise
 from tfdsl.mypy.scopes import Scope, functions_in
+from tfdsl.mypy.signatures import without_self
 from tfdsl.mypy.spelling import dims_of
 from tfdsl.mypy.statements import Statements
 from tfdsl.mypy.values import (
@@ -150,7 +150,7 @@ def _check_defaults(frame: Frame, function: FuncDef, form: CallableForm) -> None
             with frame.at(argument.initializer):
                 matcher = Matcher(frame)
                 subject = Subject(f'The default for "{argument.variable.name}"')
-                matcher.match(parameter.form, evaluate(frame, argument.initializer), subject)
+                matcher.match(parameter.form, frame.evaluate(argument.initializer), subject)
                 finish(frame, matcher)
 
 
@@ -193,7 +193,7 @@ def define(frame: Frame, statement: Statement, scope: Scope) -> None:
 def decorated(frame: Frame, statement: FuncDef | Decorator, value: Value) -> Value:
     """A local function with its decorators applied. Any but tfdsl's may do anything to shapes."""
     for expression in reversed(statement.decorators) if isinstance(statement, Decorator) else ():
-        decorator = evaluate(frame, expression)
+        decorator = frame.evaluate(expression)
         if isinstance(decorator, Declared):
             decorator = evolve(decorator, keeps_shapes=False)
         value = invoke(frame, decorator, value)

@@ -6,7 +6,9 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from tfdsl.mypy.frame import Frame
-from tfdsl.mypy.values import UNKNOWN, Arguments, Function, Value
+from tfdsl.mypy.trees import map_leaves
+from tfdsl.mypy.values import UNKNOWN, Arguments, Array, Function, Items, Value, present
+from tfdsl.shapes.sizes import Shape
 
 F = TypeVar("F", bound=Callable[..., Value])
 
@@ -35,3 +37,28 @@ class Models(dict[str, Function]):
             return behaviour
 
         return register
+
+
+def known_shape(frame: Frame, value: Value) -> Shape | None:
+    value = present(value)
+    return frame.state.shape(value.shape) if isinstance(value, Array) and not value.open else None
+
+
+def as_pair(value: Value) -> tuple[Value, Value]:
+    if isinstance(value, Items) and len(value.items) == 2:
+        return value.items[0], value.items[1]
+    return UNKNOWN, UNKNOWN
+
+
+def compare_leaves(
+    frame: Frame, check: Callable[[str, Shape, Shape], object], place: str, a: Value, b: Value
+) -> None:
+    """Apply `check` to each pair of leaves whose shapes are known."""
+
+    def visit(place: str, leaf: Array, other: Value) -> Array:
+        first, second = known_shape(frame, leaf), known_shape(frame, other)
+        if first is not None and second is not None:
+            check(place, first, second)
+        return leaf
+
+    map_leaves(visit, place, a, b)

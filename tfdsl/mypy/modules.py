@@ -11,6 +11,7 @@ from attrs import evolve
 from mypy.nodes import FuncDef, MypyFile, SymbolNode
 from mypy.types import Instance, TupleType, Type, get_proper_type
 
+from tfdsl.mypy.expressions import evaluate
 from tfdsl.mypy.findings import UNKNOWN_SHAPE
 from tfdsl.mypy.forms import patterns_in, read
 from tfdsl.mypy.frame import MAX_STEPS, Frame, OutOfStepsError, Target
@@ -86,7 +87,7 @@ class Modules:
             due = set(only)
             nodes = [node for node in nodes if node in due]
         signatures: dict[SymbolNode, Value] = {}
-        targets = {node: Target(node, module.types, signatures) for node in nodes}
+        targets = {node: Target(node, module.types, evaluate, signatures) for node in nodes}
         if _uses_tfdsl(module, functions):
             known = self._globals.get(tree.fullname) or _Globals(tree)
             for target in targets.values():

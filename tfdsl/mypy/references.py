@@ -9,13 +9,13 @@ from attrs import evolve
 from mypy.nodes import Expression, RefExpr, TypeAlias, TypeInfo, Var
 from mypy.types import Instance, get_proper_type
 
-from tfdsl.mypy import python_models, tfdsl_models
-from tfdsl.mypy.calls import constant, declared
+from tfdsl.mypy import python_models, tfdsl_models, transform_models
 from tfdsl.mypy.forms import ArrayForm, ChoiceForm, RecordForm, class_value, read
 from tfdsl.mypy.frame import Frame
 from tfdsl.mypy.instances import fill_dims, instantiate
 from tfdsl.mypy.matching import fits
 from tfdsl.mypy.rules import public_ops, rule
+from tfdsl.mypy.signatures import constant, declared
 from tfdsl.mypy.values import UNKNOWN, Array, Choice, Names, Record, Value
 
 _CONSTANTS = {
@@ -31,7 +31,7 @@ _CONSTANTS = {
 @cache
 def _known() -> dict[str, Value]:
     ops = {name: rule(op) for name, op in public_ops().items()}
-    return _CONSTANTS | ops | python_models.MODELS | tfdsl_models.MODELS
+    return _CONSTANTS | ops | python_models.MODELS | tfdsl_models.MODELS | transform_models.MODELS
 
 
 def reference(frame: Frame, expression: RefExpr) -> Value:

@@ -31,6 +31,9 @@ from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.sizes import Dim, unknown_size
 from tfdsl.shapes.text import axes_count, show
 
+# A loop or a comprehension over a `range` of at most this length is followed step by step.
+MAX_UNROLLED = 8
+
 MUTATORS = {
     *("append", "extend", "insert", "pop", "remove", "clear", "reverse", "sort"),
     *("update", "setdefault", "popitem"),

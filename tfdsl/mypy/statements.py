@@ -10,12 +10,11 @@ from mypy.nodes import Block, Expression, Statement
 from mypy.types import UninhabitedType, get_proper_type
 
 from tfdsl.mypy.assigning import assign, forget
-from tfdsl.mypy.expressions import MAX_UNROLLED, evaluate
 from tfdsl.mypy.frame import Frame, State, merge
 from tfdsl.mypy.joining import length_of
 from tfdsl.mypy.operators import binary, truth
 from tfdsl.mypy.scopes import assignments
-from tfdsl.mypy.sequences import item_at, iterate, listed
+from tfdsl.mypy.sequences import MAX_UNROLLED, item_at, iterate, listed
 from tfdsl.mypy.values import UNKNOWN, Array, Items, Value, is_mutable
 from tfdsl.shapes.sizes import Dim, Symbol, is_loose
 
@@ -55,13 +54,13 @@ class Statements:
 
     def _value(self, expression: Expression) -> Value:
         frame = self._frame
-        value = evaluate(frame, expression)
+        value = frame.evaluate(expression)
         while frame.uncalled:
             frame.uncalled.popitem()[1]()
         return value
 
     def _assign(self, target: Expression, value: Value) -> None:
-        assign(self._frame, target, value, evaluate)
+        assign(self._frame, target, value)
 
     def _statement(self, s: Statement, state: State) -> State | None:
         frame = self._frame
@@ -106,6 +105,8 @@ class Statements:
             (exits.breaks if isinstance(s, nodes.BreakStmt) else exits.continues).append(state)
             return None
         elif isinstance(s, nodes.RaiseStmt):
+            if s.expr is not None:
+                self._value(s.expr)
             return None
         elif isinstance(s, nodes.WithStmt):
             for manager, name in zip(s.expr, s.target, strict=True):
