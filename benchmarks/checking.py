@@ -34,9 +34,8 @@ def main() -> None:
             runs = [[cold_time(Path(name), s) for s in SETTINGS.values()] for _ in range(REPEATS)]
         plain, ours = map(statistics.median, zip(*runs, strict=True))
         lines, added = copies * size, ours - plain
-        print(
-            f"{lines:6} {plain:7.2f} s {ours:6.2f} s {added / plain:7.0%} {added / lines * 1000:8.3f} s"
-        )
+        times = f"{plain:7.2f} s {ours:6.2f} s"
+        print(f"{lines:6} {times} {added / plain:7.0%} {added / lines * 1000:8.3f} s")
 
 
 if __name__ == "__main__":

@@ -162,7 +162,12 @@ from tfdsl.runtime.function import Compiled, function
 from tfdsl.runtime.run import run
 from tfdsl.shapes.errors import DTypeError, ShapeError
 from tfdsl.shapes.symbolic import Size
-from tfdsl.transforms import *  # noqa: F403
+from tfdsl.transforms.cond import cond
+from tfdsl.transforms.grad import grad, value_and_grad
+from tfdsl.transforms.pullbacks import custom_gradient, vjp
+from tfdsl.transforms.scan import scan
+from tfdsl.transforms.vmap import vmap
+from tfdsl.transforms.while_loop import while_loop
 
 __all__ = [
     "BF16",
@@ -240,6 +245,7 @@ __all__ = [
     "checked",
     "clip",
     "concat",
+    "cond",
     "conj",
     "copysign",
     "cos",
@@ -247,6 +253,7 @@ __all__ = [
     "count_nonzero",
     "cumulative_prod",
     "cumulative_sum",
+    "custom_gradient",
     "diff",
     "dims",
     "divide",
@@ -267,6 +274,7 @@ __all__ = [
     "full",
     "full_like",
     "function",
+    "grad",
     "greater",
     "greater_equal",
     "hypot",
@@ -324,6 +332,7 @@ __all__ = [
     "round",
     "rsqrt",
     "run",
+    "scan",
     "searchsorted",
     "segment_max",
     "segment_mean",
@@ -355,9 +364,13 @@ __all__ = [
     "triu",
     "trunc",
     "unstack",
+    "value_and_grad",
     "var",
     "vecdot",
+    "vjp",
+    "vmap",
     "where",
+    "while_loop",
     "zeros",
     "zeros_like",
 ]

@@ -22,6 +22,7 @@ optimizer = td.optim.adam(0.1)
 updates, state = optimizer.update(gradient, optimizer.init(w), w)
 repr((updates, state, td.function(loss), td.asarray([1]).numpy()))
 assert "tensorflow" not in sys.modules, "building imported TensorFlow"
+assert "ml_dtypes" not in sys.modules, "ml_dtypes is slow to import, and only BFloat16 needs it"
 
 for backend in ("graph", "xla"):
     td.run((updates, td.ones((2, 2), td.Float16) @ td.ones(2, td.Float16)), backend=backend)

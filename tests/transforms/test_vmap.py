@@ -34,6 +34,7 @@ EXAMPLES = {
     "roll": lambda x: td.roll(x * x, 1, axis=0) + x,
     "join": lambda x: td.concat(td.split(x, 2)[::-1]),
     "loss": lambda x: td.nn.cross_entropy(x, td.argmin(x, axis=1)),
+    "convolution": lambda x: td.nn.conv2d(x[None, :, :, None], x[:2, :, None, None]),
     "noise": lambda x: x * td.random.normal(td.random.key(td.argmax(x)), x.shape),
 }
 

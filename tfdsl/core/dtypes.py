@@ -5,7 +5,6 @@ from __future__ import annotations
 import builtins
 from typing import Any, ClassVar, TypeAlias, TypeVar
 
-import ml_dtypes
 import numpy as np
 
 from tfdsl.shapes.errors import DTypeError
@@ -66,7 +65,16 @@ class Complex(Inexact):
 class Float16(Floating, name="float16"): ...
 
 
-class BFloat16(Floating, name="bfloat16", scalar=ml_dtypes.bfloat16): ...
+class _BFloat16Scalar:
+    """NumPy's bfloat16 comes from ml_dtypes, which takes longer to import than all of tfdsl."""
+
+    def __get__(self, instance: object, owner: object) -> Any:
+        import ml_dtypes
+
+        return ml_dtypes.bfloat16
+
+
+class BFloat16(Floating, name="bfloat16", scalar=_BFloat16Scalar()): ...
 
 
 class Float32(Floating, name="float32"): ...
@@ -141,7 +149,7 @@ HOST_DTYPES: tuple[AnyDType, ...] = (
 )
 ALL_DTYPES: tuple[AnyDType, ...] = (*HOST_DTYPES, Resource, Variant)
 
-_BY_NUMPY_NAME = {np.dtype(dtype.type).name: dtype for dtype in HOST_DTYPES}
+_BY_NUMPY_NAME = {"object" if dtype is String else dtype.name: dtype for dtype in HOST_DTYPES}
 _FAMILY_NAMES: dict[AnyDType, str] = {
     Numeric: "numbers",
     Real: "real numbers",
@@ -158,6 +166,15 @@ def from_numpy(dtype: np.dtype[Any]) -> AnyDType:
     if dtype.name not in _BY_NUMPY_NAME:
         raise DTypeError(f"NumPy's dtype {dtype} has no TensorFlow counterpart")
     return _BY_NUMPY_NAME[dtype.name]
+
+
+def float_info(dtype: AnyDType) -> Any:
+    """`np.finfo`, for bfloat16 too."""
+    if dtype is not BFloat16:
+        return np.finfo(dtype.type)
+    import ml_dtypes
+
+    return ml_dtypes.finfo(dtype.type)
 
 
 def as_dtype(dtype: object) -> AnyDType:

@@ -4,7 +4,6 @@ import math
 from functools import cache
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -20,6 +19,7 @@ from tfdsl.core.dtypes import (
     Integer,
     Numeric,
     String,
+    float_info,
     from_numpy,
 )
 from tfdsl.shapes.errors import DTypeError, ShapeError
@@ -53,7 +53,7 @@ def _limits(dtype: AnyDType) -> tuple[Any, Any]:
     """The least and the greatest number that do not overflow."""
     if issubclass(dtype, Integer):
         return int(np.iinfo(dtype.type).min), int(np.iinfo(dtype.type).max)
-    info = ml_dtypes.finfo(dtype.type)
+    info = float_info(dtype)
     # Anything under half a step past the greatest float still rounds to it.
     edge = int(info.max) + 2 ** (int(info.maxexp) - int(info.nmant) - 2) - 1
     return -edge, edge
@@ -63,7 +63,7 @@ def _overflow(value: Any, dtype: AnyDType) -> DTypeError:
     if issubclass(dtype, Integer):
         holds = "{} to {}".format(*_limits(dtype))
     else:
-        holds = f"at most {float(ml_dtypes.finfo(dtype.type).max):g} either side of zero"
+        holds = f"at most {float(float_info(dtype).max):g} either side of zero"
     shown = "A number of over 40 digits" if isinstance(value, int) and abs(value) > 1e40 else None
     return DTypeError(
         f"{shown or f'The value {value}'} does not fit {dtype}, which holds {holds}",

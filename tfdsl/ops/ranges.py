@@ -85,7 +85,8 @@ def arange(
     integers = all(map(is_integer, given))
     dtype = as_dtype(dtype or (Int32 if integers else Float32))
     need_dtype("arange", dtype, Real if integers else Floating, "these bounds need")
-    start, stop, step = (as_dim(v, "A bound") if integers else float(v) for v in given)
+    bounds: list[Any] = [as_dim(v, "A bound") if integers else float(v) for v in given]
+    start, stop, step = bounds
     if step == 0:
         raise ValueError("The step of arange must not be zero")
     if integers:

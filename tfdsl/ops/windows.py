@@ -39,16 +39,16 @@ def _shifted_op(name: str) -> Op:
 
 def _read_starts(op: str, shape: Shape, starts: Any, sizes: Shape) -> list[Dim | AnyTensor]:
     doing = f"Cannot apply {op} to {show(shape)} and the block {show(sizes)}"
-    if isinstance(starts, Tensor) and len(starts._shape) == 1:
-        starts = unstack(starts)
-    if not isinstance(starts, Sequence):
+    is_vector = isinstance(starts, Tensor) and len(starts._shape) == 1
+    corner: Sequence[Any] = unstack(starts) if is_vector else starts
+    if not isinstance(corner, Sequence):
         raise TypeError(f"The starts of {op} must be a tuple, with one for each axis")
-    if not len(shape) == len(starts) == len(sizes):
+    if not len(shape) == len(corner) == len(sizes):
         raise ShapeError(
             f"{doing}: it has {axes_count(len(shape))}, and each needs one start and one size"
         )
     result: list[Dim | AnyTensor] = []
-    for axis, (given, size) in enumerate(zip(starts, sizes, strict=True)):
+    for axis, (given, size) in enumerate(zip(corner, sizes, strict=True)):
         start = (
             as_dim(given, "A start") if is_integer(given) else integer_tensor(op, given, "starts")
         )

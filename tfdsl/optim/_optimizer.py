@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from numbers import Real
-from typing import Any, Generic, Protocol, TypeVar, overload
+from typing import Annotated, Any, Generic, Protocol, TypeVar, overload
 
 from attrs import frozen
 
@@ -26,7 +26,7 @@ class OptState(Generic[T_co]):
 
     __module__ = "tfdsl.optim"
 
-    count: I32
+    count: Annotated[I32, ""]
     """The number of updates so far."""
     moments: tuple[T_co, ...]
     """Running averages of the gradients, each a tree like the parameters."""

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from typing import Any, overload
 
-import ml_dtypes
 import numpy as np
 
 from tfdsl.core.build import apply, literal_value, scalar, tensor
@@ -18,6 +17,7 @@ from tfdsl.core.dtypes import (
     UInt32,
     UInt64,
     as_dtype,
+    float_info,
     need_dtype,
 )
 from tfdsl.core.nodes import lowering
@@ -38,7 +38,7 @@ from tfdsl.shapes.text import show
 @lowering("uniform")
 def _unit(tf: Any, words: Any, *, dtype: AnyDType, without_zero: bool) -> Any:
     """The top bits, as many as the dtype holds exactly, as a fraction. It never rounds up to 1."""
-    digits = int(ml_dtypes.finfo(dtype.type).nmant) + 1
+    digits = int(float_info(dtype).nmant) + 1
     top = tf.bitwise.right_shift(words, constant_like(tf, words, 8 * words.dtype.size - digits))
     if without_zero:
         top = tf.bitwise.bitwise_or(top, constant_like(tf, words, 1))

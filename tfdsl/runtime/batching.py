@@ -31,6 +31,11 @@ class _Vectorizer(threading.local):
 _vectorizer = _Vectorizer()
 
 
+def _is_worth_logging(record: object) -> bool:
+    """The vectorizer logs pages about each attempt that fails, though a loop then does the work."""
+    return not _vectorizer.depth
+
+
 def _is_straight(step: Step) -> bool:
     held = [value for _, value in step.params if isinstance(value, Graph)]
     return step.op.vectorizes and all(
@@ -105,6 +110,7 @@ class Batcher:
             self._together([index], self._one_by_one)
 
     def _try_vectorizing(self, run: list[int]) -> bool:
+        self._tf.get_logger().addFilter(_is_worth_logging)
         _vectorizer.depth += 1
         try:
             self._together(run, self._at_once)
