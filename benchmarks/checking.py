@@ -1,5 +1,6 @@
 """Times cold runs of mypy over copies of the example models, with and without the plugin."""
 
+import compileall
 import shutil
 import statistics
 import subprocess
@@ -12,7 +13,8 @@ MODELS = Path(__file__).parents[1] / "examples" / "models"
 # As when it is installed, mypy reads tfdsl's signatures and skips its bodies.
 PLAIN = "[mypy]\nstrict = True\nallow_redefinition = True\n{}[mypy-tfdsl.*]\nignore_errors = True\n"
 SETTINGS = {"without": PLAIN.format(""), "with": PLAIN.format("plugins = tfdsl.mypy\n")}
-REPEATS = 5
+# Copies are made up to this many lines, and each way is timed this many times.
+REPEATS = {5_000: 21, 25_000: 7, 50_000: 7}
 
 
 def cold_time(folder: Path, settings: str) -> float:
@@ -24,18 +26,21 @@ def cold_time(folder: Path, settings: str) -> float:
 
 
 def main() -> None:
+    # pip does this when it installs a package.
+    compileall.compile_dir(MODELS.parents[1] / "tfdsl", quiet=1)
     size = sum(len(path.read_text().splitlines()) for path in MODELS.glob("*.py"))
-    print(" lines   without     with    added   added for 1,000 lines")
-    for wanted in (5_000, 25_000, 50_000):
+    print(" lines   without   added (quartiles)   for 1,000 lines")
+    for wanted, repeats in REPEATS.items():
         copies = -(-wanted // size)
         with tempfile.TemporaryDirectory() as name:
             for number in range(copies):
                 shutil.copytree(MODELS, Path(name, f"models{number}"))
-            runs = [[cold_time(Path(name), s) for s in SETTINGS.values()] for _ in range(REPEATS)]
-        plain, ours = map(statistics.median, zip(*runs, strict=True))
-        lines, added = copies * size, ours - plain
-        times = f"{plain:7.2f} s {ours:6.2f} s"
-        print(f"{lines:6} {times} {added / plain:7.0%} {added / lines * 1000:8.3f} s")
+            runs = [[cold_time(Path(name), s) for s in SETTINGS.values()] for _ in range(repeats)]
+        # The two runs of a pair are close in time, so their ratio is steadier than either.
+        plain = statistics.median(without for without, _ in runs)
+        low, added, high = statistics.quantiles(ours / without - 1 for without, ours in runs)
+        lines, share = copies * size, f"{added:5.0%} ({low:.0%} to {high:.0%})"
+        print(f"{lines:6} {plain:7.2f} s {share:>19} {added * plain / lines * 1000:8.3f} s")
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from mypy import build, defaults, errorcodes, main, util
 from mypy.checker import FineGrainedDeferredNode
@@ -60,6 +60,11 @@ class Message(NamedTuple):
     is_error: bool
 
 
+class Reading(Protocol):
+    # The one whose annotations are being read.
+    statement: Statement | None
+
+
 class Mypy:
     """One run of mypy, or one daemon."""
 
@@ -67,7 +72,10 @@ class Mypy:
         self._options = options
         self._analyzer: Any = None
         self._checkers: dict[str, Any] = {}
-        self._delegating = False
+        # None until mypy has begun to read annotations.
+        self.reading: Reading | None = None
+        # Whether the next request for a hook comes from `default_analysis`, and must get none.
+        self.delegating = False
         # The daemon rechecks single functions and tells no plugin. So each one gets a marker, `~0`,
         # whose hook queues the `_last` marker to be checked after everything else.
         self._markers: dict[Context, tuple[str, FuncDef | MypyFile]] = {}
@@ -78,29 +86,14 @@ class Mypy:
     def is_daemon(self) -> bool:
         return self._options.fine_grained_incremental
 
-    @property
-    def has_analyzer(self) -> bool:
-        return self._analyzer is not None
-
-    def take_delegation(self) -> bool:
-        """Whether this request for a hook comes from `default_analysis`, and must get none."""
-        delegating, self._delegating = self._delegating, False
-        return delegating
-
     def default_analysis(self, ctx: AnalyzeTypeContext) -> Type:
         """What the type would have been with no hook of ours."""
         api: Any = ctx.api
         if hasattr(api.api, "statement"):
-            self._analyzer = api.api
-        self._delegating = True
+            self.reading = self._analyzer = api.api
+        self.delegating = True
         result: Type = api.visit_unbound_type_nonoptional(ctx.type, False)
         return result
-
-    @property
-    def statement(self) -> Statement | None:
-        """The statement whose annotations are being read."""
-        statement: Statement | None = self._analyzer.statement
-        return statement
 
     @property
     def module(self) -> MypyFile:

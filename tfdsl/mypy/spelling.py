@@ -13,6 +13,7 @@ from mypy.nodes import (
     AssignmentStmt,
     CallExpr,
     Expression,
+    FuncDef,
     ImportAll,
     ImportFrom,
     IndexExpr,
@@ -90,12 +91,9 @@ def imports_tfdsl(tree: MypyFile) -> bool:
 
 
 def dims_of(info: TypeInfo) -> tuple[Symbol, ...]:
-    for base in info.mro:
-        symbol = base.names.get(DIMS)
-        literal = get_proper_type(symbol.type) if symbol else None
-        if isinstance(literal, LiteralType):
-            return parse_names(str(literal.value))
-    return ()
+    symbol = info.get(DIMS)
+    literal = symbol and get_proper_type(symbol.type)
+    return parse_names(str(literal.value)) if isinstance(literal, LiteralType) else ()
 
 
 def record_dims(ctx: ClassDefContext) -> None:
@@ -163,17 +161,20 @@ class Spelling:
         self._stripped: dict[tuple[int, int], tuple[str, str]] = {}
 
     def hook(self, fullname: str) -> Callable[[AnalyzeTypeContext], Type] | None:
-        if self._mypy.take_delegation():
+        """mypy asks this for every name in every annotation, so the usual way out is short."""
+        mypy = self._mypy
+        if mypy.delegating:
+            mypy.delegating = False
             return None
         if fullname in ANNOTATED_TYPE_NAMES:
             return self._annotated
-        if not self._mypy.has_analyzer:
+        if mypy.reading is None:
             # Every module starts with this one, for `__name__`.
-            return self._mypy.default_analysis if fullname == "builtins.str" else None
-        statement = self._mypy.statement
+            return mypy.default_analysis if fullname == "builtins.str" else None
+        statement = mypy.reading.statement
         if statement is not self._statement:
             self._statement, self._stripped = statement, {}
-            aliased = _aliased(statement)
+            aliased = None if type(statement) is FuncDef else _aliased(statement)
             if isinstance(aliased, IndexExpr | OpExpr) and self._lookup(SHAPED) is not None:
                 self._find_stripped(aliased, None)
         if self._stripped:

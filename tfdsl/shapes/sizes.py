@@ -110,7 +110,7 @@ Terms: TypeAlias = tuple[tuple[Monomial, int], ...]
 class Expr:
     """A size that is not a plain integer. Arithmetic gives an `int` whenever it can."""
 
-    __slots__ = ("_hash", "symbols", "terms")
+    __slots__ = ("_hash", "symbol", "symbols", "terms")
 
     def __init__(self, terms: Terms) -> None:
         self.terms = terms
@@ -120,17 +120,15 @@ class Expr:
             for atom in monomial:
                 found += (atom,) if isinstance(atom, Symbol) else atom.symbols
         self.symbols: tuple[Symbol, ...] = tuple(dict.fromkeys(found))
+        only = self.atom
+        # The name that this is, if it is nothing more.
+        self.symbol = only if isinstance(only, Symbol) else None
 
     @property
     def atom(self) -> Atom | None:
         """The name or division that this is, if it is nothing more."""
         monomial, coefficient = self.terms[0]
         return monomial[0] if len(self.terms) == len(monomial) == coefficient == 1 else None
-
-    @property
-    def symbol(self) -> Symbol | None:
-        atom = self.atom
-        return atom if isinstance(atom, Symbol) else None
 
     def __eq__(self, other: object) -> bool:
         return self is other or (isinstance(other, Expr) and self.terms == other.terms)
@@ -139,7 +137,7 @@ class Expr:
         return self._hash
 
     def __add__(self, other: Dim) -> Dim:
-        return _collect((*self.terms, *_terms(other)))
+        return self if other == 0 else _collect((*self.terms, *_terms(other)))
 
     __radd__ = __add__
 
@@ -147,7 +145,7 @@ class Expr:
         return self * -1
 
     def __sub__(self, other: Dim) -> Dim:
-        return self + -other
+        return 0 if self is other else self + -other
 
     def __rsub__(self, other: Dim) -> Dim:
         return -self + other
@@ -155,6 +153,8 @@ class Expr:
     def __mul__(self, other: Dim) -> Dim:
         if other == 1:
             return self
+        if type(other) is int and other:
+            return Expr(tuple([(m, c * other) for m, c in self.terms]))
         return _collect(
             (tuple(sorted(m + n, key=_atom_key)), c * d)
             for m, c in self.terms
@@ -320,7 +320,11 @@ def evaluate(
 
 
 def substitute(dim: Dim, values: Mapping[Symbol, Dim]) -> Dim:
-    if isinstance(dim, int) or not any(s in values for s in dim.symbols):
+    if isinstance(dim, int):
+        return dim
+    if dim.symbol is not None:
+        return values.get(dim.symbol, dim)
+    if not any(s in values for s in dim.symbols):
         return dim
     try:
         result: Dim = evaluate(dim, lambda s: values.get(s, s.size))
