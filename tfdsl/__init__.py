@@ -28,11 +28,35 @@ from tfdsl.core.dtypes import (
     UInt64,
     Variant,
 )
+from tfdsl.core.effects import ControlNode
 from tfdsl.core.kinds import Build, Kind, Ref, Value
 from tfdsl.core.listof import ListOf
 from tfdsl.core.records import dims
 from tfdsl.core.signatures import checked
 from tfdsl.core.tensor import BF16, F16, F32, F64, I32, I64, U8, Mask, Tensor
+from tfdsl.effects.building import (
+    colocate_with,
+    control_dependencies,
+    device,
+    expr,
+    group,
+    name_scope,
+    no_op,
+    render,
+    value,
+)
+from tfdsl.effects.gradients import gradients
+from tfdsl.effects.queues import Queue
+from tfdsl.effects.variables import (
+    State,
+    add_initializer,
+    assign,
+    assign_add,
+    initial_value,
+    uninitialized_variable,
+    variable,
+    variables,
+)
 from tfdsl.ops.arithmetic import (
     abs,
     add,
@@ -160,6 +184,7 @@ from tfdsl.runtime.errors import RunError
 from tfdsl.runtime.feeds import Feed, feed
 from tfdsl.runtime.function import Compiled, function
 from tfdsl.runtime.run import run
+from tfdsl.runtime.sessions import Session
 from tfdsl.shapes.errors import DTypeError, ShapeError
 from tfdsl.shapes.symbolic import Size
 from tfdsl.transforms.cond import cond
@@ -184,6 +209,7 @@ __all__ = [
     "Complex",
     "Complex64",
     "Complex128",
+    "ControlNode",
     "DType",
     "DTypeError",
     "Feed",
@@ -201,12 +227,15 @@ __all__ = [
     "ListOf",
     "Mask",
     "Numeric",
+    "Queue",
     "Real",
     "Ref",
     "Resource",
     "RunError",
+    "Session",
     "ShapeError",
     "Size",
+    "State",
     "String",
     "Tensor",
     "UInt8",
@@ -219,6 +248,7 @@ __all__ = [
     "acos",
     "acosh",
     "add",
+    "add_initializer",
     "all",
     "any",
     "arange",
@@ -228,6 +258,8 @@ __all__ = [
     "asarray",
     "asin",
     "asinh",
+    "assign",
+    "assign_add",
     "astype",
     "atan",
     "atan2",
@@ -244,9 +276,11 @@ __all__ = [
     "check",
     "checked",
     "clip",
+    "colocate_with",
     "concat",
     "cond",
     "conj",
+    "control_dependencies",
     "copysign",
     "cos",
     "cosh",
@@ -254,6 +288,7 @@ __all__ = [
     "cumulative_prod",
     "cumulative_sum",
     "custom_gradient",
+    "device",
     "diff",
     "dims",
     "divide",
@@ -265,6 +300,7 @@ __all__ = [
     "exp",
     "expand_dims",
     "expm1",
+    "expr",
     "eye",
     "feed",
     "fft",
@@ -275,10 +311,13 @@ __all__ = [
     "full_like",
     "function",
     "grad",
+    "gradients",
     "greater",
     "greater_equal",
+    "group",
     "hypot",
     "imag",
+    "initial_value",
     "isfinite",
     "isinf",
     "isnan",
@@ -306,9 +345,11 @@ __all__ = [
     "minimum",
     "moveaxis",
     "multiply",
+    "name_scope",
     "negative",
     "nextafter",
     "nn",
+    "no_op",
     "nonzero",
     "not_equal",
     "one_hot",
@@ -326,6 +367,7 @@ __all__ = [
     "rearrange",
     "reciprocal",
     "remainder",
+    "render",
     "repeat",
     "reshape",
     "roll",
@@ -363,9 +405,13 @@ __all__ = [
     "tril",
     "triu",
     "trunc",
+    "uninitialized_variable",
     "unstack",
+    "value",
     "value_and_grad",
     "var",
+    "variable",
+    "variables",
     "vecdot",
     "vjp",
     "vmap",

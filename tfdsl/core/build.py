@@ -40,7 +40,7 @@ def map_sizes(value: Any, function: Callable[[Expr], Any]) -> Any:
     return function(value) if type(value) is Expr else value
 
 
-def _innermost_scope(inputs: tuple[AnyTensor, ...], params: dict[str, Any] | None) -> Scope | None:
+def innermost_scope(inputs: tuple[AnyTensor, ...], params: dict[str, Any] | None) -> Scope | None:
     scope = None
     if params:
         # A size that only a run can tell ties the node to its feed or to the tensor that has it.
@@ -63,7 +63,7 @@ def _innermost_scope(inputs: tuple[AnyTensor, ...], params: dict[str, Any] | Non
 
 def _new_node(op: Op, inputs: tuple[AnyTensor, ...], params: dict[str, Any]) -> Node:
     conditions = take_conditions() if state.conditions else ()
-    return Node(op, inputs, params, _innermost_scope(inputs, params), user_line(), conditions)
+    return Node(op, inputs, params, innermost_scope(inputs, params), user_line(), conditions)
 
 
 def apply(
@@ -101,10 +101,27 @@ def rebuild(
 
     for node in sorted(found, key=lambda node: node.serial):
         if any(x._node in copies for x in node.inputs):
+            if node.op.effect:
+                raise TypeError(
+                    f"This derivative needs the function built again, and so would repeat the "
+                    f"effect {node.op.name} at {node.where}.\nMove the effect out of the function."
+                )
             inputs = tuple(map(copy, node.inputs))
-            scope = _innermost_scope(inputs, node.params)
-            copies[node] = Node(node.op, inputs, node.params, scope, node.where, node.conditions)
+            scope = innermost_scope(inputs, node.params)
+            copies[node] = Node(
+                node.op, inputs, node.params, scope, node.where, node.conditions, site=node.site
+            )
     return list(map(copy, outputs))
+
+
+def needs_of(node: Node) -> Sequence[AnyTensor]:
+    """A node's inputs, and the tensors whose data decide the sizes that it uses."""
+    if not node.params and not node.conditions:
+        return node.inputs
+    sizes = [condition.claim.size for condition in node.conditions]
+    map_sizes(tuple((node.params or {}).values()), sizes.append)
+    sources = [s.source[0] for size in sizes for s in size.symbols if s.source is not None]
+    return (*node.inputs, *sources)
 
 
 def data_dependent_size() -> Symbol:

@@ -5,23 +5,28 @@ A graph holds no data and no user's symbol, so equal graphs can share what is co
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cache
 from typing import Any, NamedTuple, TypeAlias
 
 from attrs import field, frozen
 
-from tfdsl.core.build import literal_value, map_sizes
+from tfdsl.core.build import literal_value, map_sizes, needs_of
 from tfdsl.core.dtypes import AnyDType
-from tfdsl.core.nodes import Node, Op, Where
+from tfdsl.core.nodes import NOWHERE, Node, Op, Site, Where
+from tfdsl.core.resources import READ
+from tfdsl.core.schedule import schedule
 from tfdsl.core.tensor import AnyTensor
 from tfdsl.shapes.relations import Claim, Condition
 from tfdsl.shapes.sizes import Expr, Symbol, substitute
+from tfdsl.shapes.unranked import known_axes
 
 ARGUMENT = Op("argument")
 
 # A step, and one of its outputs.
 Port: TypeAlias = tuple[int, int]
+# A node, and one of its outputs.
+Output: TypeAlias = tuple[Node, int]
 
 
 class Step(NamedTuple):
@@ -30,19 +35,29 @@ class Step(NamedTuple):
     params: tuple[tuple[str, Any], ...]
     # Those that depend on data, and so can only be verified in the graph.
     conditions: tuple[Condition, ...] = ()
+    site: Site = NOWHERE
+    waits: tuple[Port, ...] = ()
 
 
 @frozen(cache_hash=True)
 class Graph:
     steps: tuple[Step, ...]
     outputs: tuple[Port, ...]
-    # The dtype and rank of each argument.
-    arguments: tuple[tuple[AnyDType, int], ...]
+    arguments: tuple[AnyDType, ...]
+    ranks: tuple[int, ...]
     # For each numbered size: the port and axis that it is read from, or None if it is passed in.
     sizes: tuple[tuple[Port, int] | None, ...]
     where: tuple[Where | None, ...] = field(eq=False)
     # Whether some step's size depends on its data, so that examples could not share a batch.
     ragged: bool = False
+    # If it has effects, the order in which to lower the steps.
+    order: tuple[int, ...] = ()
+    # Whether it may wait for another thread.
+    blocks: bool = False
+
+    @property
+    def has_effects(self) -> bool:
+        return bool(self.order)
 
 
 class Capture(NamedTuple):
@@ -53,6 +68,7 @@ class Capture(NamedTuple):
     sizes: list[Symbol]
     # To verify before running, once `sizes` have values.
     conditions: list[tuple[Condition, Where | None]]
+    effects: Collection[Node]
 
 
 @cache
@@ -64,28 +80,32 @@ def capture(
     outputs: Sequence[AnyTensor],
     parameters: Sequence[AnyTensor] = (),
     is_outside: Callable[[Node], bool] = lambda node: False,
+    fed: Collection[Output] = (),
 ) -> Capture:
-    """The graph of `outputs`. Its arguments are `parameters`, then leaves and outside nodes."""
-    walk = _Walk(is_outside)
+    """The graph of `outputs`. It takes `parameters`, then whatever is a leaf, outside or fed."""
+    walk = _Walk(is_outside, fed)
     for tensor in parameters:
         walk.port(tensor)
     for tensor in outputs:
-        walk.visit(tensor._node)
+        walk.visit(tensor)
     ports = tuple(map(walk.port, outputs))
     graph = Graph(
         tuple(walk.steps),
         ports,
-        tuple((x._dtype, len(x._shape)) for x in walk.arguments),
+        tuple(x._dtype for x in walk.arguments),
+        tuple(len(known_axes(x._shape)) for x in walk.arguments),
         tuple(walk.sources),
         tuple(walk.where),
         walk.ragged,
+        walk.order(),
+        any(node.op.blocks for node in walk.effects),
     )
     sizes = [symbol for symbol in walk.numbers if symbol.source is None]
-    return Capture(graph, walk.arguments, sizes, walk.conditions)
+    return Capture(graph, walk.arguments, sizes, walk.conditions, walk.effects)
 
 
 class _Walk:
-    def __init__(self, is_outside: Callable[[Node], bool]) -> None:
+    def __init__(self, is_outside: Callable[[Node], bool], fed: Collection[Output]) -> None:
         self.steps: list[Step] = []
         self.where: list[Where | None] = []
         self.arguments: list[AnyTensor] = []
@@ -93,27 +113,44 @@ class _Walk:
         self.sources: list[tuple[Port, int] | None] = []
         self.conditions: list[tuple[Condition, Where | None]] = []
         self.ragged = False
+        self.effects: dict[Node, int] = {}
         self._is_outside = is_outside
+        self._fed = fed
         self._done: dict[Node, int] = {}
         self._merged: dict[Any, int] = {}
 
     def _is_pending(self, node: Node) -> bool:
         return node not in self._done and node.op.lower is not None and not self._is_outside(node)
 
-    def visit(self, root: Node) -> None:
+    def _is_fed(self, tensor: AnyTensor) -> bool:
+        return bool(self._fed) and (tensor._node, tensor._index) in self._fed
+
+    def visit(self, root: AnyTensor) -> None:
         stack = [(root, False)]
         while stack:
-            node, ready = stack.pop()
+            tensor, ready = stack.pop()
+            node = tensor._node
             if ready:
                 self._done[node] = self._add(node)
-            elif self._is_pending(node):
-                stack.append((node, True))
-                stack += [(x._node, False) for x in reversed(_needs(node))]
+            elif self._is_pending(node) and not self._is_fed(tensor):
+                stack.append((tensor, True))
+                stack += [(x, False) for x in reversed(needs_of(node))]
+
+    def order(self) -> tuple[int, ...]:
+        if not self.effects:
+            return ()
+        inputs = [[source for source, _ in step.inputs] for step in self.steps]
+        waits = [[source for source, _ in step.waits] for step in self.steps]
+        for node, index in self._done.items():
+            waits[index] += [self.port(x)[0] for x in needs_of(node)[len(node.inputs) :]]
+        reads = {i: inputs[i][0] for i, step in enumerate(self.steps) if step.op is READ}
+        built = sorted(self.effects, key=lambda node: node.serial)
+        return schedule(inputs, waits, [self.effects[node] for node in built], reads)
 
     def port(self, tensor: AnyTensor) -> Port:
         step = self._done.get(tensor._node)
-        if step is not None:
-            for size in tensor._shape:
+        if step is not None and not self._is_fed(tensor):
+            for size in known_axes(tensor._shape):
                 if type(size) is Expr and any(_is_source(tensor, s) for s in size.symbols):
                     self.ragged = True
             return step, tensor._index
@@ -140,8 +177,12 @@ class _Walk:
                 checks.append(Condition(Claim(self._number(size), exact), condition.message))
             else:
                 self.conditions.append((condition, node.where))
-        step = Step(node.op, tuple([self.port(x) for x in node.inputs]), params, tuple(checks))
-        if not node.op.merges:
+        ports, site = tuple([self.port(x) for x in node.inputs]), node.site or NOWHERE
+        count = len(ports) - site.waits
+        step = Step(node.op, ports[:count], params, tuple(checks), site, ports[count:])
+        if node.op.effect:
+            self.effects[node] = len(self.steps)
+        if node.op.effect or not node.op.merges:
             return self._append(step, node.where)
         index = self._merged.get(step)
         if index is None:
@@ -159,13 +200,3 @@ class _Walk:
 
 def _is_source(tensor: AnyTensor, symbol: Symbol) -> bool:
     return symbol.source is not None and symbol.source[0]._node is tensor._node
-
-
-def _needs(node: Node) -> Sequence[AnyTensor]:
-    """A node's inputs, and the tensors whose data decide the sizes that it uses."""
-    if not node.params and not node.conditions:
-        return node.inputs
-    sizes = [condition.claim.size for condition in node.conditions]
-    map_sizes(tuple((node.params or {}).values()), sizes.append)
-    sources = [s.source[0] for size in sizes for s in size.symbols if s.source is not None]
-    return (*node.inputs, *sources)

@@ -88,6 +88,15 @@ class Context(Protocol):
     def propagate_backward(self, failure: Any) -> bool:
         """`propagate` for this op's gradient. False if that is inside a loop's or a branch's."""
 
+    def halt_on_failure(self) -> list[Any]:
+        """Operations that raise any failure so far, for a kernel that no clamping makes safe."""
+
+    def success(self) -> Any:
+        """Whether nothing has failed so far, or None if nothing could. It is for XLA's writes."""
+
+    def function(self, graph: Any, specs: Sequence[Any], constants: Any, sizes: Any) -> Any:
+        """A held graph as a TensorFlow function of `specs`. Its last arguments are `constants`."""
+
     def no_failure(self) -> Any:
         """The failure vector that means success: all zeros."""
 
@@ -112,6 +121,12 @@ class Op:
     vectorizes: bool = True
     # Its own lowering for a batch, which also takes `batch`. It may return None to decline.
     batched: Callable[..., Any] | None = None
+    # Whether it changes state, or gives another result each time. See `effects`.
+    effect: bool = False
+    # Whether it may wait for another thread.
+    blocks: bool = False
+    # Whether, under XLA, this effect heeds `cx.success()`.
+    guards_itself: bool = False
 
 
 def lowering(
@@ -131,6 +146,21 @@ DATA = Op("data")
 LITERAL = Op("literal")
 PLACEHOLDER = Op("placeholder")
 PARAMETER = Op("parameter")
+HANDLE = Op("handle")
+
+
+class Site(NamedTuple):
+    """Where a node was rendered."""
+
+    # Each name scope, outermost first, and a slash after each.
+    scope: str = ""
+    name: str | None = None
+    device: str | None = None
+    # How many of the node's last inputs it only waits for.
+    waits: int = 0
+
+
+NOWHERE = Site()
 
 
 @define(eq=False)
@@ -144,36 +174,69 @@ class Scope:
     where: Where
     # The tensors that it differentiates for.
     watched: Sequence[Any] = ()
+    # The tensors that it must still find in whatever is built from them.
+    anchors: Sequence[Any] = ()
     closed: bool = False
 
 
 # Depending on a placeholder is like being in an outermost trace that never ends.
 FED = Scope("placeholder", 0, -1, Where("", 0))
+# So is depending on state: the value is not the same in every run.
+STATEFUL = Scope("state", -1, -1, Where("", 0))
 
 
 class _Scopes(threading.local):
     def __init__(self) -> None:
         self.open: list[Scope] = []
+        # Those built in a trace, until a result is seen to depend on them.
+        self.effects: list[Node] = []
 
 
 scopes = _Scopes()
 
 
 @contextmanager
-def tracing(name: str, watched: Sequence[Any] = ()) -> Iterator[Scope]:
-    scope = Scope(name, len(scopes.open) + 1, next_serial(), user_line(), watched)
+def tracing(name: str, watched: Sequence[Any] = (), anchors: Sequence[Any] = ()) -> Iterator[Scope]:
+    if not scopes.open:
+        scopes.effects.clear()
+    depth, where = len(scopes.open) + 1, user_line()
+    scope = Scope(name, depth, next_serial(), where, watched, (*watched, *anchors))
     scopes.open.append(scope)
     try:
         yield scope
+    except BaseException:
+        take_effects(scope)
+        raise
     finally:
         scopes.open.pop()
         scope.closed = True
 
 
+def take_effects(scope: Scope) -> list[Node]:
+    """The effects built in `scope`, but for those in the functions that it holds as graphs."""
+    taken = [node for node in scopes.effects if node.serial > scope.serial]
+    del scopes.effects[len(scopes.effects) - len(taken) :]
+    return taken
+
+
+def is_traced(node: Node) -> bool:
+    return node.scope is not None and node.scope.depth > 0
+
+
 class Node:
     """One use of an op. A leaf holds its data, or its Python scalar, in `payload`."""
 
-    __slots__ = ("conditions", "inputs", "op", "params", "payload", "scope", "serial", "where")
+    __slots__ = (
+        "conditions",
+        "inputs",
+        "op",
+        "params",
+        "payload",
+        "scope",
+        "serial",
+        "site",
+        "where",
+    )
 
     def __init__(
         self,
@@ -184,6 +247,7 @@ class Node:
         where: Where | None = None,
         conditions: tuple[Condition, ...] = (),
         payload: Any = None,
+        site: Site | None = None,
     ) -> None:
         self.op = op
         self.inputs = inputs
@@ -193,6 +257,8 @@ class Node:
         self.where = where
         self.conditions = conditions
         self.payload = payload
+        # None until it is rendered.
+        self.site = site
         self.serial = next_serial()
 
 

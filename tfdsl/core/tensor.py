@@ -16,12 +16,13 @@ from tfdsl.core import dtypes
 from tfdsl.core.dtypes import BitsT, Bool, DType, InexactT, NumericT, RealT
 from tfdsl.core.hints import is_concrete, tensor_hint
 from tfdsl.core.kinds import Build, Kind
-from tfdsl.core.nodes import DATA, FED, Node
+from tfdsl.core.nodes import DATA, Node, is_traced
 from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.relations import value_of
 from tfdsl.shapes.sizes import Shape, product
 from tfdsl.shapes.symbolic import public_shape, public_size
 from tfdsl.shapes.text import show
+from tfdsl.shapes.unranked import known_axes
 
 if TYPE_CHECKING:
     from tfdsl.ops.updates import At
@@ -94,6 +95,18 @@ class Tensor(Generic[K_co, D]):
     @property
     def kind(self) -> type[K_co]:
         return self._kind
+
+    @property
+    def name(self) -> str | None:
+        """Once it is rendered, its name after those of its scopes. By default that is its op's."""
+        site = self._node.site
+        return site and site.scope + (site.name or self._node.op.name)
+
+    @property
+    def device(self) -> str | None:
+        """The device that was asked for when it was rendered."""
+        site = self._node.site
+        return site and site.device
 
     @property
     def ndim(self) -> int:
@@ -207,7 +220,7 @@ class Tensor(Generic[K_co, D]):
         return np.empty(0).__dlpack_device__()
 
     def _item(self, use: str) -> Any:
-        if self._node.scope is None and any(size != 1 for size in self._shape):
+        if self._node.scope is None and any(size != 1 for size in known_axes(self._shape)):
             raise ShapeError(
                 f"Cannot use a tensor of shape {show(self._shape)} in {use}: it is not one value",
                 "Reduce it first, as with td.all, td.any or td.mean.",
@@ -242,7 +255,7 @@ class Tensor(Generic[K_co, D]):
         head = f"Tensor[{self._kind.__name__}, {self._dtype}] {show(self._shape)}"
         node = self._node
         if node.op is not DATA:
-            traced = "" if node.scope in (None, FED) else f", traced in {node.scope.name}"
+            traced = f", traced in {node.scope.name}" if node.scope and is_traced(node) else ""
             return f"<{head} from {node.op.name}{traced}>"
         text = np.array2string(host_copy(self), threshold=_PREVIEW_ITEMS, separator=", ")
         return f"<{head}\n{text}>" if "\n" in text else f"<{head} {text}>"

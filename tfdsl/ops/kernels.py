@@ -139,6 +139,10 @@ def reduce_extreme(tf: Any, name: str, x: Any, *, xla: bool = True, **how: Any) 
     return tf.where(tf.reduce_any(tf.math.is_nan(x), **how), constant_like(tf, x, math.nan), result)
 
 
+def not_for_xla(reason: str) -> str:
+    return f'XLA cannot compile this: {reason}\nUse backend="graph" or "auto".'
+
+
 def refuse_under_xla(cx: Context) -> None:
     """For a size that depends on data. XLA pads it to a bound, which then leaks into gradients."""
     if cx.xla:

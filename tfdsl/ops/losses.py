@@ -7,7 +7,7 @@ from typing import Any
 from tfdsl.core.build import apply, operands, tensor
 from tfdsl.core.dtypes import Floating, FloatingT, Integer, IntegerT, need_dtype
 from tfdsl.core.nodes import Context, lowering
-from tfdsl.core.tensor import Built, Of
+from tfdsl.core.tensor import AnyTensor, Built, Of
 from tfdsl.ops.kernels import in_float32, kernel, safe_indices, size_of
 from tfdsl.ops.reductions import need_elements
 from tfdsl.shapes.axes import need_rank
@@ -80,19 +80,41 @@ def cross_entropy(logits: Of[FloatingT], class_ids: Of[IntegerT]) -> Built[Float
     return apply(_cross_entropy, (scores, ids), shape, scores._dtype)
 
 
+@lowering("sigmoid_cross_entropy")
+@in_float32
+def _sigmoid_cross_entropy(tf: Any, logits: Any, labels: Any) -> Any:
+    # Not `max(x, 0) - x * z + log1p(exp(-abs(x)))`, whose derivatives are wrong at 0.
+    return (1 - labels) * tf.nn.softplus(logits) + labels * tf.nn.softplus(-logits)
+
+
+def _alike(op: str, a: Any, b: Any) -> tuple[list[AnyTensor], Shape]:
+    x, y = operands(op, (a, b), Floating)
+    if reason := _mismatch(x._shape, y._shape):
+        raise ShapeError(
+            f"Cannot apply {op} to {show(x._shape)} and {show(y._shape)}: {reason}",
+            _spare_axis_hint(x._shape, y._shape)
+            or _spare_axis_hint(y._shape, x._shape)
+            or "A loss never broadcasts. If that is meant, use td.broadcast_to.",
+        )
+    return [x, y], tuple(map(better, x._shape, y._shape))
+
+
+def sigmoid_cross_entropy(logits: Of[FloatingT], labels: Of[FloatingT]) -> Built[FloatingT]:
+    """The loss of `sigmoid(logits)` for labels from 0 to 1, for two tensors of one shape.
+
+    >>> td.nn.sigmoid_cross_entropy(td.asarray([0.0, 100.0]), td.ones(2)).numpy().round(3)
+    array([0.693, 0.   ], dtype=float32)
+    """
+    inputs, shape = _alike("sigmoid_cross_entropy", logits, labels)
+    return apply(_sigmoid_cross_entropy, inputs, shape, inputs[0]._dtype)
+
+
 def squared_error(a: Of[FloatingT], b: Of[FloatingT]) -> Built[FloatingT]:
     """`(a - b) ** 2`, for two tensors of one shape.
 
     >>> td.nn.squared_error(td.asarray([1.0, 2.0]), td.asarray([1.0, 5.0])).numpy()
     array([0., 9.], dtype=float32)
     """
-    x, y = operands("squared_error", (a, b), Floating)
-    if reason := _mismatch(x._shape, y._shape):
-        raise ShapeError(
-            f"Cannot apply squared_error to {show(x._shape)} and {show(y._shape)}: {reason}",
-            _spare_axis_hint(x._shape, y._shape)
-            or _spare_axis_hint(y._shape, x._shape)
-            or "A loss never broadcasts. If that is meant, use td.broadcast_to.",
-        )
+    inputs, shape = _alike("squared_error", a, b)
     op = kernel("squared_error", "math.squared_difference")
-    return apply(op, (x, y), tuple(map(better, x._shape, y._shape)), x._dtype)
+    return apply(op, inputs, shape, inputs[0]._dtype)

@@ -46,6 +46,7 @@ def _is_straight(step: Step) -> bool:
 class Batcher:
     def __init__(self, lowering: Lowering, batch: Batch) -> None:
         self._lowering = lowering
+        lowering.waits = False
         self._tf = lowering.tf
         self._graph = lowering.graph
         self._size = batch.size

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tfdsl.core.build import from_host
+from tfdsl.core.kinds import Ref
 from tfdsl.core.matching import Matcher
 from tfdsl.core.signatures import Signature
 from tfdsl.core.tensor import Tensor
@@ -23,12 +24,23 @@ def normal_atom(atom: Any) -> Any:
     return from_host(atom)
 
 
+def is_variable(atom: Any) -> bool:
+    """A variable is passed as itself, and not as its value. So each one has its own trace."""
+    return type(atom) is Tensor and atom._kind is Ref
+
+
 def atom_key(atom: Any) -> Any:
     """What a plan is looked up by. A float's value is left to the trace to compare."""
     cls = type(atom)
     if cls is Tensor:
-        return atom._dtype, atom._shape
+        return atom._node if atom._kind is Ref else (atom._dtype, atom._shape)
     return cls if cls is float else (cls, atom)
+
+
+def _outline(atom: Any) -> Any:
+    if type(atom) is not Tensor:
+        return type(atom)
+    return atom._node if is_variable(atom) else (atom._dtype, len(atom._shape))
 
 
 class Call:
@@ -37,13 +49,7 @@ class Call:
         self.atoms = atoms
         self.structure = structure
         # Calls of one outline differ only in sizes and in the values of static arguments.
-        self.outline = (
-            structure,
-            [
-                (atom._dtype, len(atom._shape)) if type(atom) is Tensor else type(atom)
-                for atom in atoms
-            ],
-        )
+        self.outline = (structure, list(map(_outline, atoms)))
 
     @cached_property
     def paths(self) -> list[str]:

@@ -11,10 +11,11 @@ from tfdsl.core.kinds import Build, Kind, Ref, Value
 from tfdsl.core.nodes import PLACEHOLDER
 from tfdsl.core.tensor import AnyTensor, HostData, Tensor
 from tfdsl.shapes.binding import Binding, Subject
-from tfdsl.shapes.errors import DTypeError
+from tfdsl.shapes.errors import DTypeError, ShapeError
 from tfdsl.shapes.grammar import Axis, Pattern
 from tfdsl.shapes.sizes import Dim, Symbol, substitute, symbols_of
 from tfdsl.shapes.text import show
+from tfdsl.shapes.unranked import UNRANKED, known_axes
 
 
 class Feed:
@@ -33,7 +34,7 @@ class Feed:
 def describe(x: AnyTensor) -> str:
     if x._node.op is PLACEHOLDER:
         return f"the placeholder {show(x._shape)} made at {x._node.where}"
-    return f"the tensor {show(x._shape)}"
+    return f"the tensor {show(x._shape)}" + (f' named "{x.name}"' if x.name else "")
 
 
 def feed(x: Tensor[Value | Ref, D], data: Tensor[Kind, D] | HostData, /) -> Feed:
@@ -46,7 +47,7 @@ def feed(x: Tensor[Value | Ref, D], data: Tensor[Kind, D] | HostData, /) -> Feed
     if not isinstance(x, Tensor) or x._kind is Build:  # type: ignore[comparison-overlap]
         raise TypeError(
             f"Only a Value tensor, such as a placeholder, can be fed (got {x!r}).\n"
-            "A Build tensor is a recipe, which has no fixed identity."
+            "A Build tensor is a recipe, which has no fixed identity. td.render gives it one."
         )
     if not isinstance(data, Tensor):
         data = from_host(data, None if hasattr(data, "dtype") else x._dtype)
@@ -68,14 +69,24 @@ def pairs_of(feeds: Iterable[Feed]) -> list[tuple[AnyTensor, AnyTensor]]:
             raise TypeError(
                 f"feeds must be a list of td.feed(x, data) (got a {type(item).__name__} in it)"
             )
-        if item._tensor._node in pairs:
-            raise ValueError(f"There are two feeds for {describe(item._tensor)}")
-        pairs[item._tensor._node] = item._tensor, item._data
+        x = item._tensor
+        if (x._node, x._index) in pairs:
+            raise ValueError(f"There are two feeds for {describe(x)}")
+        pairs[x._node, x._index] = x, item._data
+    for x, _ in pairs.values():
+        for source, _ in (s.source for s in symbols_of(known_axes(x._shape)) if s.source):
+            if (source._node, source._index) not in pairs:
+                raise ShapeError(
+                    f"Cannot feed {describe(x)}: it has a size that the result of "
+                    f"{source._node.op.name} at {source._node.where} decides, and that is not fed",
+                    "Feed a placeholder, or a tensor that comes before the size is decided.",
+                )
     return list(pairs.values())
 
 
 def bind_sizes(pairs: list[tuple[AnyTensor, AnyTensor]]) -> dict[Symbol, Dim]:
     """The value of each name in the placeholders' shapes. All the feeds of a run share names."""
+    pairs = [(x, data) for x, data in pairs if x._shape is not UNRANKED]
     symbols = symbols_of(size for x, _ in pairs for size in x._shape)
     variables = {symbol: Symbol(symbol.name, variable=True) for symbol in symbols}
     renaming = {symbol: variable.size for symbol, variable in variables.items()}

@@ -10,7 +10,9 @@ from collections.abc import Callable, Mapping
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
 from tfdsl.core.annotations import mentioned_locals
+from tfdsl.core.kinds import Ref
 from tfdsl.core.nodes import DATA, FED, scopes, user_line
+from tfdsl.core.rendering import PLAIN, current, within
 from tfdsl.core.signatures import Signature
 from tfdsl.core.tensor import Tensor
 from tfdsl.core.trees import flatten, replace_at, unflatten
@@ -18,6 +20,7 @@ from tfdsl.runtime.cache import Backend, KernelCache, Recent, check_backend
 from tfdsl.runtime.calls import Call, atom_key, normal_atom
 from tfdsl.runtime.plans import Plan
 from tfdsl.runtime.run import compute
+from tfdsl.runtime.stores import current_store
 from tfdsl.runtime.traces import Sizes, Trace
 from tfdsl.shapes.relations import has_value
 from tfdsl.shapes.symbolic import SymbolicSize
@@ -57,11 +60,13 @@ class _Dispatcher:
             if type(atom) is not Tensor:
                 atoms[i] = normal_atom(atom)
                 inline |= isinstance(atom, SymbolicSize) and not has_value(atom.dim)
-            elif atom._node.op is not DATA:
+            elif atom._node.op is not DATA and atom._kind is not Ref:
                 lazy.append(i)
                 inline |= atom._node.scope is FED
         if inline:
             return self._signature.call(self.function, *unflatten(structure, atoms))
+        if current.place is not PLAIN:
+            return self._in_place(*unflatten(structure, atoms))
         if lazy:
             atoms = replace_at(atoms, lazy, compute([atoms[i] for i in lazy]))
 
@@ -81,6 +86,15 @@ class _Dispatcher:
             if len(self._plans) > MAX_PLANS:
                 del self._plans[next(iter(self._plans))]
         return plan(atoms, plan.trace.floats_for(atoms) or {})
+
+    def _in_place(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """A call runs at once, so it runs after the control dependencies, and on the device."""
+        place = current.place
+        place.use()
+        with within(PLAIN):
+            compute(place.waits)
+            with current_store().on_device(place.device):
+                return self(args, kwargs)
 
     def _plan(self, call: Call) -> Plan:
         trace, sizes = self._trace(call)
@@ -108,7 +122,7 @@ class _Dispatcher:
         trace = self._traces.put(self.trace_count, Trace(self.function, call, earlier))
         self.trace_count += 1
         if self.trace_count >= CHURN:
-            causes.append("the structure, ranks or dtypes of its arguments change")
+            causes.append("the structure, ranks, dtypes or variables of its arguments change")
             self._warn(f"traced {CHURN} times", causes[0])
         return trace, Sizes()
 
@@ -180,7 +194,7 @@ def function(f: Callable[P, R], /, *, backend: Backend = "auto") -> Compiled[P, 
 @overload
 def function(*, backend: Backend = "auto") -> _Decorator: ...
 def function(f: Callable[..., Any] | None = None, /, *, backend: Backend = "auto") -> Any:
-    """Compile a pure function of trees. The names in its annotations are symbolic in the trace.
+    """Compile a function of trees. The names in its annotations are symbolic in the trace.
 
     >>> @td.function
     ... def norms(x: Annotated[F32, "n d"]) -> Annotated[F32, "n"]:

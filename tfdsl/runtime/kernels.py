@@ -11,11 +11,27 @@ import numpy as np
 from tfdsl.core.dtypes import AnyDType, String
 from tfdsl.core.graph import Graph
 from tfdsl.core.nodes import user_line
+from tfdsl.ops.kernels import not_for_xla
 from tfdsl.runtime.errors import RunError
 from tfdsl.runtime.loading import tensorflow
-from tfdsl.runtime.lowering import Lowering, LoweringError, Path, Target, locate, path_in
+from tfdsl.runtime.lowering import (
+    Lowering,
+    LoweringError,
+    Path,
+    Target,
+    failure_in,
+    locate,
+    path_in,
+)
 
 _NODE_NAMES = re.compile(r"\{\{.*?\}\}|\[\[.*?\]\]|\[Op:.*", re.DOTALL)
+# By number, as gRPC and TensorFlow have them.
+_CODES = (
+    *("OK", "CANCELLED", "UNKNOWN", "INVALID_ARGUMENT", "DEADLINE_EXCEEDED", "NOT_FOUND"),
+    *("ALREADY_EXISTS", "PERMISSION_DENIED", "RESOURCE_EXHAUSTED", "FAILED_PRECONDITION"),
+    *("ABORTED", "OUT_OF_RANGE", "UNIMPLEMENTED", "INTERNAL", "UNAVAILABLE", "DATA_LOSS"),
+    "UNAUTHENTICATED",
+)
 
 
 class Constant:
@@ -50,8 +66,8 @@ class Kernel:
     def __init__(self, graph: Graph, variant: Variant, *, xla: bool) -> None:
         tf = self._tf = tensorflow()
         self._xla = xla
-        if xla and any(dtype is String for dtype, _ in graph.arguments):
-            raise RunError(f"{user_line()}: {_not_for_xla('it has no String tensors')}")
+        if xla and String in graph.arguments:
+            raise RunError(f"{user_line()}: {not_for_xla('it has no String tensors')}")
         target = Target(tf, xla)
         self._checks = target.checks
         # Which of the graph's arguments and sizes it must be given.
@@ -62,16 +78,14 @@ class Kernel:
             given = iter(inputs)
             arguments = [
                 next(given) if constant is None else device_scalar(constant.value, dtype)
-                for constant, (dtype, _) in zip(variant.constants, graph.arguments, strict=True)
+                for constant, dtype in zip(variant.constants, graph.arguments, strict=True)
             ]
             sizes = [next(given) if size is None else size for size in variant.sizes]
             outputs, failure = Lowering(target, graph).lower(arguments, sizes)
             self._can_fail = failure is not None
             return [*outputs, failure] if self._can_fail else outputs
 
-        specs = [
-            tf.TensorSpec(variant.shapes[i], graph.arguments[i][0].name) for i in self.arguments
-        ]
+        specs = [tf.TensorSpec(variant.shapes[i], graph.arguments[i].name) for i in self.arguments]
         specs += [tf.TensorSpec((), tf.int32)] * len(self.sizes)
         try:
             function = tf.function(body, autograph=False, jit_compile=xla)
@@ -79,60 +93,58 @@ class Kernel:
                 # What asks for XLA is the op that calls a function, so that op must be inside.
                 compiled = function
                 function = tf.function(lambda *inputs: compiled(*inputs), autograph=False)
-            self._function = function.get_concrete_function(*specs)
+            self.function = function.get_concrete_function(*specs)
         except LoweringError as error:
-            raise _run_error(graph, error.path, error.message) from error.__cause__
-        self._dtypes = [output.dtype for output in self._function.outputs]
+            raise run_error(graph, error.path, error.message) from error.__cause__
+        self._dtypes = [output.dtype for output in self.function.outputs]
+        self.devices = target.devices
+        # The executor that TensorFlow picks for small graphs does not say which node failed.
+        self._executor = "DEFAULT" if graph.has_effects else ""
 
-    def __call__(self, inputs: Sequence[Any], graph: Graph) -> Sequence[Any]:
-        """Run on the `arguments`, then the `sizes`. Errors name the lines of `graph`."""
-        try:
-            outputs = self._execute(inputs)
-        except self._tf.errors.OpError as error:
-            raise self._translate(self._located(error, inputs), graph) from None
-        if self._can_fail:
-            code, *values = np.asarray(outputs.pop()).tolist()
-            if code:
-                path, message = self._checks[code - 1]
-                raise _run_error(graph, path, message.format(*values))
-        return outputs
-
-    def _execute(self, inputs: Sequence[Any], executor: str = "") -> list[Any]:
+    def launch(self, inputs: Sequence[Any], executor: str = "") -> list[Any]:
+        """Call the function on the `arguments`, then the `sizes`: at once, or in an open graph."""
         # Ten times quicker than calling the function, whose Python layer checks what we know.
         return self._tf.raw_ops.StatefulPartitionedCall(  # type: ignore[no-any-return]
-            args=[*inputs, *self._function.captured_inputs],
+            args=[*inputs, *self.function.captured_inputs],
             Tout=self._dtypes,
-            f=self._function,
-            executor_type=executor,
+            f=self.function,
+            executor_type=executor or self._executor,
         )
 
-    def _located(self, error: Any, inputs: Sequence[Any]) -> Any:
-        """The executor that TensorFlow picks for small graphs does not say which node failed.
-
-        The graph is pure, so it can be run again with the one that does.
-        """
-        if path_in(error.message) is None and not self._xla:
+    def located(self, error: Any, inputs: Sequence[Any]) -> Any:
+        """A pure graph can be run again, with the executor that says which node failed."""
+        if path_in(error.message) is None and not self._xla and not self._executor:
             try:
-                self._execute(inputs, "DEFAULT")
+                self.launch(inputs, "DEFAULT")
             except self._tf.errors.OpError as again:
                 return again
         return error
 
-    def _translate(self, error: Any, graph: Graph) -> RunError:
+    def results(self, outputs: list[Any], graph: Graph) -> list[Any]:
+        """The outputs of a call that has not failed. Errors name the lines of `graph`."""
+        if self._can_fail:
+            failure = np.asarray(outputs.pop()).tolist()
+            if failure[0]:
+                raise self._failed(failure, graph)
+        return outputs
+
+    def _failed(self, failure: Sequence[int], graph: Graph) -> RunError:
+        path, message = self._checks[failure[0] - 1]
+        return run_error(graph, path, message.format(*failure[1:]))
+
+    def translate(self, error: Any, graph: Graph) -> RunError:
+        if failure := failure_in(error.message):
+            return self._failed(failure, graph)
         lines = [line.strip() for line in _NODE_NAMES.sub("", error.message).splitlines()]
         message = next((line for line in lines if line), type(error).__name__)
         if self._xla and not isinstance(error, self._tf.errors.ResourceExhaustedError):
-            message = _not_for_xla(message)
-        path = path_in(error.message)
+            message = not_for_xla(message)
+        path, code = path_in(error.message), _CODES[error.error_code]
         if path is None:
-            return RunError(f"{user_line()}: {message}")
-        return _run_error(graph, path, message)
+            return RunError(f"{user_line()}: {message}", code)
+        return run_error(graph, path, message, code)
 
 
-def _not_for_xla(reason: str) -> str:
-    return f'XLA cannot compile this: {reason}\nUse backend="graph" or "auto".'
-
-
-def _run_error(graph: Graph, path: Path, message: str) -> RunError:
+def run_error(graph: Graph, path: Path, message: str, code: str = "INVALID_ARGUMENT") -> RunError:
     step, where = locate(graph, path)
-    return RunError(f"{where}: {step.op.name} failed: {message}")
+    return RunError(f"{where}: {step.op.name} failed: {message}", code)

@@ -1,4 +1,7 @@
-"""Imports TensorFlow when it is first needed, without its start-up chatter."""
+"""Imports TensorFlow when it is first needed, without its start-up chatter.
+
+Every use of its private API is here too.
+"""
 
 import os
 import re
@@ -30,6 +33,22 @@ def tensorflow() -> Any:
         for half in (tf.float16, tf.bfloat16):
             tf.matmul(tf.constant([[0]], half), tf.constant([[0]], half))
     return tf
+
+
+def anonymous_name() -> str:
+    """The name for a variable that is freed with its last handle. The API is private."""
+    tensorflow()
+    from tensorflow.python.eager import context
+
+    return context.anonymous_name()  # type: ignore[no-any-return]
+
+
+def cancellation_manager() -> Any:
+    """Has `get_cancelable_function(f)` and `start_cancel()`. The API is private."""
+    tensorflow()
+    from tensorflow.python.eager import cancellation
+
+    return cancellation.CancellationManager()
 
 
 @contextmanager

@@ -5,13 +5,15 @@ from __future__ import annotations
 import copy
 import re
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from typing import Any
 
 from attrs import define, field
 
 from tfdsl.core.build import map_sizes
 from tfdsl.core.graph import ARGUMENT, Graph, Port, Step
-from tfdsl.core.nodes import Batch, Where
+from tfdsl.core.nodes import NOWHERE, Batch, Where
+from tfdsl.ops.kernels import not_for_xla
 from tfdsl.runtime.batching import Batcher
 from tfdsl.shapes.sizes import Symbol, evaluate
 
@@ -22,6 +24,9 @@ Path = tuple[Any, ...]
 
 # Each TensorFlow op is named after its path, and those of the steps that it is within.
 _SCOPES = re.compile(r"tfdsl\.([\w.]+?)\.step")
+# A failure that must stop an effect is raised in the graph, with these words before it.
+_HALT = "tfdsl failure"
+_HALTED = re.compile(rf"\[{_HALT}\] \[(-?\d+) (-?\d+) (-?\d+)\]")
 
 
 class LoweringError(Exception):
@@ -42,6 +47,11 @@ def path_in(message: str) -> Path | None:
     return None
 
 
+def failure_in(message: str) -> list[int] | None:
+    found = _HALTED.search(message)
+    return None if found is None else list(map(int, found.groups()))
+
+
 def locate(graph: Graph, path: Path) -> tuple[Step, Where | None]:
     index, *rest = path
     if not rest:
@@ -59,6 +69,8 @@ class Target:
     checks: list[tuple[Path, str]] = field(factory=list)
     # The steps being lowered, outermost first.
     open: list[StepContext] = field(factory=list)
+    # Each device that was asked for, and the first step that did.
+    devices: dict[str, Path] = field(factory=dict)
 
 
 class Lowering:
@@ -73,7 +85,12 @@ class Lowering:
         self.values: dict[Port, Any] = {}
         # None while nothing can fail.
         self.failure: Any = None
+        # A batch has no effects, and so nothing to wait for.
+        self.waits = True
         self._sizes: dict[int, Any] = {}
+        # What the next effect must follow, and the failure that those have ruled out.
+        self._last: list[Any] = []
+        self._ruled_out: Any = None
 
     def start(self, arguments: Sequence[Any], sizes: Sequence[Any]) -> list[int]:
         """Take the graph's inputs. Returns the steps that are left to lower."""
@@ -82,13 +99,26 @@ class Lowering:
         for index, step in enumerate(self.graph.steps):
             if step.op is ARGUMENT:
                 self.values[index, 0] = arguments[step.params[0][1]]
-        return [index for index, step in enumerate(self.graph.steps) if step.op is not ARGUMENT]
+        steps = self.graph.steps
+        return [i for i in self.graph.order or range(len(steps)) if steps[i].op is not ARGUMENT]
 
     def lower(self, arguments: Sequence[Any], sizes: Sequence[Any]) -> tuple[list[Any], Any]:
         """The graph's outputs, and its failure, which is None if it cannot fail."""
         for index in self.start(arguments, sizes):
             self.step(index)
+        if self.path and self.graph.has_effects:
+            # A loop goes on after a failure, and so would the effects in it.
+            self.halt_on_failure()
         return [self.values[port] for port in self.graph.outputs], self.failure
+
+    def halt_on_failure(self) -> list[Any]:
+        """Operations that run only if all the effects so far are done, and nothing has failed."""
+        if self.failure is not self._ruled_out and not self.target.xla:
+            tf, self._ruled_out = self.tf, self.failure
+            with tf.control_dependencies(self._last):
+                ok = tf.equal(self.failure[0], 0)
+                self._last = [tf.raw_ops.Assert(condition=ok, data=[_HALT, self.failure])]
+        return self._last
 
     def fork(self) -> Lowering:
         """A copy to lower steps in a loop's body, whose tensors must not get out."""
@@ -103,7 +133,10 @@ class Lowering:
         assert lower is not None
         self.target.open.append(cx)
         try:
-            with self.tf.name_scope(_scope((*self.path, index))):
+            with ExitStack() as stack:
+                if step.site is not NOWHERE:
+                    self._enter(stack, step, index)
+                stack.enter_context(self.tf.name_scope(_scope((*self.path, index))))
                 for claim, message in step.conditions:
                     plain = message.replace("{", "{{").replace("}", "}}")
                     cx.require(claim.holds(self._size), plain)
@@ -113,7 +146,15 @@ class Lowering:
                 if step.op.contextual:
                     more["cx"] = cx
                 inputs = [self.values[port] for port in step.inputs]
+                if step.op.effect:
+                    # XLA drops assertions, so only an effect that can undo itself is safe there.
+                    if self.target.xla and not step.op.guards_itself:
+                        raise cx.refusal(not_for_xla("its only effects are plain assignments"))
+                    stack.enter_context(self.tf.control_dependencies(self.halt_on_failure()))
                 result = lower(self.tf, *inputs, **dict(params), **more)
+                if isinstance(result, self.tf.Operation):
+                    with self.tf.control_dependencies([result]):
+                        result = self.tf.identity(True)
         except LoweringError:
             raise
         except Exception as error:
@@ -123,7 +164,21 @@ class Lowering:
         if result is not None:
             outputs = result if isinstance(result, list | tuple) else (result,)
             self.values.update(((index, i), output) for i, output in enumerate(outputs))
+            if step.op.effect:
+                self._last = list(outputs)
         return result is not None
+
+    def _enter(self, stack: ExitStack, step: Step, index: int) -> None:
+        tf, site = self.tf, step.site
+        if name := (site.scope + (site.name or "")).rstrip("/"):
+            stack.enter_context(tf.name_scope(name))
+        if site.device is not None:
+            self.target.devices.setdefault(site.device, (*self.path, index))
+            stack.enter_context(tf.device(site.device))
+        if self.waits:
+            # A read goes before whatever it waits for that does not write its variable.
+            done = [self.values[port] for port in step.waits if port in self.values]
+            stack.enter_context(tf.control_dependencies(done))
 
     def context(self, index: int) -> StepContext:
         return StepContext(self, index)
@@ -185,6 +240,24 @@ class StepContext:
         if reachable:
             gradient.propagate(failure)
         return reachable
+
+    def halt_on_failure(self) -> list[Any]:
+        return self._lowering.halt_on_failure()
+
+    def success(self) -> Any:
+        failure = self._lowering.failure
+        return None if failure is None else self._tf.equal(failure[0], 0)
+
+    def function(self, graph: Any, specs: Sequence[Any], constants: Any, sizes: Any) -> Any:
+        tf = self._tf
+
+        def body(*arguments: Any) -> list[Any]:
+            inner = self._inner(graph)
+            outputs, _ = inner.lower([*arguments, *(make(tf) for make in constants)], sizes)
+            with tf.control_dependencies(inner.halt_on_failure()):
+                return [tf.identity(output) for output in outputs]
+
+        return tf.function(body, autograph=False).get_concrete_function(*specs)
 
     def no_failure(self) -> Any:
         return self._tf.constant([0, 0, 0], self._tf.int64)

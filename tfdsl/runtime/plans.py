@@ -6,22 +6,26 @@ from typing import Any
 
 from tfdsl.core.build import data, literal_value
 from tfdsl.core.dtypes import Int32
+from tfdsl.core.effects import DONE
 from tfdsl.core.floats import SymbolicFloat
 from tfdsl.core.host import fit_scalar
+from tfdsl.core.resources import Stateful, is_handle
 from tfdsl.core.tensor import Tensor
 from tfdsl.core.trees import unflatten
 from tfdsl.runtime.cache import Backend, KernelCache
 from tfdsl.runtime.kernels import Constant, Variant, device_scalar
-from tfdsl.runtime.run import on_device
+from tfdsl.runtime.run import compute, on_device
+from tfdsl.runtime.stores import current_store
 from tfdsl.runtime.traces import Sizes, Trace
 from tfdsl.shapes.sizes import symbols_of
 from tfdsl.shapes.symbolic import SymbolicSize
+from tfdsl.shapes.unranked import UNRANKED
 
 
 class Plan:
     def __init__(self, trace: Trace, sizes: Sizes, cache: KernelCache, backend: Backend) -> None:
         self.trace = trace
-        graph, arguments, symbols, _ = trace.capture
+        graph, arguments, symbols, *_ = trace.capture
         literals = map(literal_value, arguments)
         variant = Variant(
             tuple(tuple(map(sizes.of, x._shape)) for x in arguments),
@@ -34,11 +38,14 @@ class Plan:
         self._inputs: list[Any] = []
         self._tensors: list[tuple[int, int]] = []
         self._floats: list[tuple[int, Any]] = []
+        self._handles: dict[int, Stateful] = {}
         if self._kernel is not None:
             for slot, x in enumerate(arguments[i] for i in self._kernel.arguments):
                 number, value = x._node.payload, None
                 if x in trace.positions:
                     self._tensors.append((slot, trace.positions[x]))
+                elif is_handle(x):
+                    self._handles[slot] = x._node.payload
                 elif type(number) is SymbolicFloat:
                     self._floats.append((slot, x))
                 else:
@@ -66,9 +73,16 @@ class Plan:
                 number = x._node.payload
                 value = fit_scalar(floats.get(id(number), number.value), x._dtype)
                 inputs[slot] = device_scalar(value, x._dtype)
-            outputs = self._kernel(inputs, self.trace.capture.graph)
+            store = current_store()
+            if self._handles:
+                handles = store.handles(list(self._handles.values()), compute)
+                for slot, handle in zip(self._handles, handles, strict=True):
+                    inputs[slot] = handle
+            outputs = store.execute(self._kernel, inputs, self.trace.capture.graph)
             for (i, shape, dtype), output in zip(self._outputs, outputs, strict=True):
                 results[i] = data(output, tuple(output.shape) if shape is None else shape, dtype)
+        for i in self.trace.effects:
+            results[i] = DONE
         for i in self.trace.measured:
             results[i] = int(results[i])
         for i in self._result_floats:
@@ -78,6 +92,6 @@ class Plan:
 
 def _shape(x: Any, sizes: Sizes) -> tuple[int, ...] | None:
     """The shape of an output, or None if only running can tell."""
-    if any(symbol.value is None for symbol in symbols_of(x._shape)):
+    if x._shape is UNRANKED or any(symbol.value is None for symbol in symbols_of(x._shape)):
         return None
     return tuple(map(sizes.of, x._shape))

@@ -12,17 +12,21 @@ from numpy.typing import NDArray
 
 from tfdsl.core.build import OPERAND_TYPES, data, from_host, size_tensor
 from tfdsl.core.dtypes import D, Inexact, Int32
+from tfdsl.core.effects import DONE, ControlNode, opened
 from tfdsl.core.floats import SymbolicFloat
-from tfdsl.core.graph import Capture, capture
+from tfdsl.core.graph import Capture, Output, capture
 from tfdsl.core.kinds import Kind, Value
-from tfdsl.core.nodes import DATA, FED, LITERAL, Node, Scope, escaped_error, scopes
+from tfdsl.core.nodes import DATA, FED, LITERAL, STATEFUL, Scope, escaped_error, is_traced, scopes
 from tfdsl.core.records import refuse_narrow_fields
+from tfdsl.core.rendering import PLAIN, current
+from tfdsl.core.resources import is_handle
 from tfdsl.core.tensor import AnyTensor, Tensor, host_copy
 from tfdsl.core.trees import TREES, flatten, replace_at, unflatten
 from tfdsl.runtime.cache import Backend, KernelCache, check_backend
 from tfdsl.runtime.feeds import Feed, bind_sizes, describe, pairs_of
 from tfdsl.runtime.kernels import Variant, device_scalar
 from tfdsl.runtime.loading import tensorflow
+from tfdsl.runtime.stores import current_store
 from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.relations import value_of
 from tfdsl.shapes.sizes import Dim, Symbol, substitute
@@ -35,6 +39,8 @@ kernels = KernelCache()
 
 
 @overload
+def run(tree: ControlNode, /, feeds: Iterable[Feed] = (), *, backend: Backend = "auto") -> None: ...
+@overload
 def run(
     tree: Tensor[Kind, D], /, feeds: Iterable[Feed] = (), *, backend: Backend = "auto"
 ) -> Tensor[Value, D]: ...
@@ -43,6 +49,8 @@ def run(tree: T, /, feeds: Iterable[Feed] = (), *, backend: Backend = "auto") ->
 def run(tree: Any, /, feeds: Iterable[Feed] = (), *, backend: Backend = "auto") -> Any:
     """Compute every tensor in a tree, and return the same tree with `Value` tensors.
 
+    Each effect that the tree holds or depends on happens once.
+
     >>> x = td.asarray([1.0, 2.0])
     >>> td.run({"total": td.sum(x), "twice": x * 2})
     {'total': <Tensor[Value, Float32] "" 3.>, 'twice': <Tensor[Value, Float32] "2" [2., 4.]>}
@@ -50,12 +58,14 @@ def run(tree: Any, /, feeds: Iterable[Feed] = (), *, backend: Backend = "auto") 
     check_backend(backend)
     atoms, structure = flatten(tree)
     refuse_narrow_fields("td.run", structure)
-    if structure is None and not isinstance(tree, (*OPERAND_TYPES, NoneType)):
+    if structure is None and not isinstance(tree, (*OPERAND_TYPES, NoneType, ControlNode)):
         raise TypeError(
             f"td.run must be given a tensor or a tree (got {type(tree).__name__}).\n{TREES}"
         )
     pairs = pairs_of(feeds)
     pairs = list(zip([x for x, _ in pairs], compute([data for _, data in pairs]), strict=True))
+    effects = [i for i, atom in enumerate(atoms) if type(atom) is ControlNode]
+    atoms = list(map(opened, atoms))
     sizes = bind_sizes(pairs) if pairs else {}
     measured = measure_sizes(atoms)
     for i, atom in enumerate(atoms):
@@ -64,10 +74,20 @@ def run(tree: Any, /, feeds: Iterable[Feed] = (), *, backend: Backend = "auto") 
         elif isinstance(atom, SymbolicSize):
             atoms[i] = _size_value(atom.dim, sizes)
     places = [i for i, atom in enumerate(atoms) if isinstance(atom, Tensor)]
-    fed = {x._node: value for x, value in pairs}
-    values = compute([atoms[i] for i in places], fed, sizes, backend)
-    atoms = replace_at(atoms, places, values)
+    fed = {(x._node, x._index): value for x, value in pairs}
+    values = compute(_rendered([atoms[i] for i in places]), fed, sizes, backend)
+    if isinstance(tree, ControlNode):
+        return None
+    atoms = replace_at(
+        replace_at(atoms, places, values[: len(places)]), effects, [DONE] * len(effects)
+    )
     return unflatten(structure, replace_at(atoms, measured, [int(atoms[i]) for i in measured]))
+
+
+def _rendered(tensors: Sequence[AnyTensor]) -> list[AnyTensor]:
+    """Running renders. After `tensors` come any control dependencies in force."""
+    place = current.place
+    return list(tensors) if place is PLAIN else [*place.render(tensors), *place.waits]
 
 
 def measure_sizes(atoms: list[Any]) -> list[int]:
@@ -86,13 +106,18 @@ def read(x: AnyTensor, use: str) -> NDArray[Any]:
     """A copy on the host of the value of `x`. `use` names the reader, for errors."""
     _refuse_traced(x, use)
     if x._node.op is not DATA:
-        (x,) = compute([x])
+        x = compute(_rendered([x]))[0]
     return host_copy(x)
 
 
 def _refuse_traced(x: AnyTensor, use: str) -> None:
     scope = x._node.scope
-    if scope is not None and scope is not FED:
+    if scope is STATEFUL and scopes.open:
+        raise TypeError(
+            f"Cannot use state or an effect in {use} while {scopes.open[-1].name} is being traced: "
+            "that would happen once, and not in each call.\nReturn it, or use it in an expression."
+        )
+    if scope is not None and is_traced(x._node):
         if scope.closed:
             raise escaped_error(x._node)
         raise TypeError(
@@ -124,19 +149,19 @@ def _differentiating(x: AnyTensor) -> Scope | None:
 
 def compute(
     tensors: Sequence[AnyTensor],
-    fed: Mapping[Node, AnyTensor] = {},
+    fed: Mapping[Output, AnyTensor] = {},
     sizes: Mapping[Symbol, Dim] = {},
     backend: Backend = "auto",
 ) -> list[AnyTensor]:
     """Each of `tensors` as data."""
-    results = [fed.get(x._node, x) for x in tensors]
+    results = [fed.get((x._node, x._index), x) for x in tensors]
     places = [i for i, x in enumerate(results) if x._node.op is not DATA]
     if not places:
         return results
     for i in places:
         _refuse_traced(results[i], "td.run")
-    captured = capture([results[i] for i in places])
-    arguments = [fed.get(x._node, x) for x in captured.arguments]
+    captured = capture([results[i] for i in places], fed=fed)
+    arguments = [fed.get((x._node, x._index), x) for x in captured.arguments]
     refuse_unfed(arguments)
     verify(captured, sizes)
     values = [_size_value(symbol.size, sizes) for symbol in captured.sizes]
@@ -147,8 +172,11 @@ def compute(
         (None,) * len(arguments),
     )
     kernel = kernels.kernel(captured.graph, variant, backend)
-    inputs = [*map(on_device, arguments), *(device_scalar(values[i], Int32) for i in kernel.sizes)]
-    outputs = zip(places, kernel(inputs, captured.graph), strict=True)
+    store = current_store()
+    handles = iter(store.handles([x._node.payload for x in arguments if is_handle(x)], compute))
+    inputs = [next(handles) if is_handle(x) else on_device(x) for x in arguments]
+    inputs += [device_scalar(values[i], Int32) for i in kernel.sizes]
+    outputs = zip(places, store.execute(kernel, inputs, captured.graph), strict=True)
     held = [data(output, tuple(output.shape), results[i]._dtype) for i, output in outputs]
     return replace_at(results, places, held)
 

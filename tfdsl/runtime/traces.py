@@ -6,13 +6,15 @@ from collections.abc import Callable
 from typing import Any
 
 from tfdsl.core.build import parameter
+from tfdsl.core.effects import ControlNode, opened, refuse_dropped
 from tfdsl.core.floats import SymbolicFloat
 from tfdsl.core.graph import capture
-from tfdsl.core.nodes import LITERAL, PARAMETER, Node, Scope, escaped_error, tracing
+from tfdsl.core.nodes import HANDLE, LITERAL, PARAMETER, Node, Scope, escaped_error, tracing
 from tfdsl.core.records import refuse_narrow_fields
+from tfdsl.core.rendering import PLAIN, within
 from tfdsl.core.tensor import AnyTensor, Tensor
 from tfdsl.core.trees import classes, flatten, unflatten
-from tfdsl.runtime.calls import Call, normal_atom
+from tfdsl.runtime.calls import Call, is_variable, normal_atom
 from tfdsl.runtime.run import compute, measure_sizes, refuse_unfed
 from tfdsl.runtime.watching import Watcher
 from tfdsl.shapes.binding import align, pack_variable
@@ -67,7 +69,8 @@ class Trace:
         self._renaming = {name: symbol.size for name, symbol in self._names.items()}
 
         try:
-            with tracing(f'"{call.signature.name}"') as scope:
+            # One trace serves calls from any block.
+            with within(PLAIN), tracing(f'"{call.signature.name}"') as scope:
                 before = earlier.inputs if earlier else call.atoms
                 pairs = enumerate(zip(call.atoms, before, strict=True))
                 self.inputs = [self._stand_in(scope, call, i, *pair) for i, pair in pairs]
@@ -77,7 +80,8 @@ class Trace:
         finally:
             self._assumptions.closed = True
         refuse_narrow_fields("A compiled function", self.structure)
-        self.results = list(map(normal_atom, results))
+        self.effects = [i for i, atom in enumerate(results) if type(atom) is ControlNode]
+        self.results = [normal_atom(opened(atom)) for atom in results]
         self._capture(scope)
         statics = [atom for atom in call.atoms if not isinstance(atom, Tensor)]
         self.watcher = Watcher([function, *classes(call.structure), *statics])
@@ -94,6 +98,8 @@ class Trace:
 
     def _stand_in(self, scope: Scope, call: Call, position: int, atom: Any, before: Any) -> Any:
         pattern = call.matcher.found.get(call.paths[position])
+        if is_variable(atom):
+            return atom
         if isinstance(atom, Tensor):
             pairs = align(pattern, atom._shape) if pattern else [(Axis(None), atom._shape)]
             named = [size for axis, sizes in pairs or () for size in self._named(axis, sizes)]
@@ -135,10 +141,12 @@ class Trace:
             return node.serial < scope.serial and node.scope is None
 
         self.capture = capture(outputs, is_outside=is_outside)
+        refuse_dropped(scope, self.capture.effects)
         arguments = self.capture.arguments
         refuse_unfed(arguments)
         # An expression from outside is the same in every call, so it is computed once.
-        outside = [i for i, x in enumerate(arguments) if x._node.op not in (PARAMETER, LITERAL)]
+        leaves = (PARAMETER, LITERAL, HANDLE)
+        outside = [i for i, x in enumerate(arguments) if x._node.op not in leaves]
         for i, value in zip(outside, compute([arguments[i] for i in outside]), strict=True):
             arguments[i] = value
         self.positions: dict[AnyTensor, int] = {

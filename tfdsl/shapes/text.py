@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from tfdsl.shapes.sizes import Dim, Expr, PackSlot, Shape, symbols_of
+from tfdsl.shapes.unranked import UNRANKED
 
 
 def _slot(dim: Dim) -> PackSlot | None:
@@ -25,6 +26,8 @@ def _word(dim: Dim) -> str:
 
 def show(shape: Shape) -> str:
     """A shape as a quoted shape string."""
+    if shape is UNRANKED:
+        return '"..."'
     words = []
     while shape:
         pack = _whole_pack(shape)

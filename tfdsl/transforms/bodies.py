@@ -3,26 +3,45 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
+from attrs import evolve
 
-from tfdsl.core.build import from_host
+from tfdsl.core.build import apply_many, from_host
+from tfdsl.core.dtypes import AnyDType
+from tfdsl.core.effects import (
+    GROUP,
+    Effect,
+    apply_control,
+    apply_rendered,
+    control_node,
+    opened,
+    refuse_dropped,
+)
 from tfdsl.core.graph import Graph, capture
-from tfdsl.core.nodes import Scope
+from tfdsl.core.nodes import Op, Scope
 from tfdsl.core.records import refuse_narrow_fields
+from tfdsl.core.rendering import current
 from tfdsl.core.tensor import AnyTensor, Tensor
 from tfdsl.core.trees import flatten, flatten_like, paths, replace_at, unflatten
 from tfdsl.shapes.errors import DTypeError, ShapeError
 from tfdsl.shapes.relations import Condition, same
-from tfdsl.shapes.sizes import Dim, Expr, symbols_of
+from tfdsl.shapes.sizes import Dim, Expr, Shape, symbols_of
 from tfdsl.shapes.symbolic import as_dim, is_integer
 from tfdsl.shapes.text import show
 from tfdsl.transforms.rules import Mapped, mapped_size
 
 
 def _as_tensors(atoms: Iterable[Any]) -> list[Any]:
-    return [from_host(atom) if isinstance(atom, np.ndarray) else atom for atom in atoms]
+    return [from_host(atom) if isinstance(atom, np.ndarray) else opened(atom) for atom in atoms]
+
+
+def _closed(x: AnyTensor) -> Any:
+    if x._dtype is not Effect:
+        return x
+    return apply_control(GROUP, (x,)) if x._shape else control_node(x)
 
 
 def _is_unchanged(a: Any, b: Any) -> bool:
@@ -47,7 +66,8 @@ class Leaves:
         self.places = [self._paths[i] for i in self._positions]
 
     def tree(self, tensors: Iterable[AnyTensor]) -> Any:
-        return unflatten(self._structure, replace_at(self._atoms, self._positions, tensors))
+        atoms = replace_at(self._atoms, self._positions, map(_closed, tensors))
+        return unflatten(self._structure, atoms)
 
     def counterparts(self, tree: Any, what: str) -> list[Any]:
         """Whatever another tree of this structure has in the place of each tensor."""
@@ -109,15 +129,48 @@ def hold(scope: Scope, parameters: Sequence[AnyTensor], outputs: Sequence[AnyTen
                     f"on data inside it (got {show(x._shape)})",
                     "Keep the shape fixed, as with td.where(mask, x, 0) for x[mask].",
                 )
-    graph, arguments, symbols, conditions = capture(
+    graph, arguments, symbols, conditions, effects = capture(
         outputs, parameters, lambda node: node.serial < scope.serial
     )
+    refuse_dropped(scope, effects)
+    awaited = {x._node for x in current.place.waits}
+    for x in arguments[len(parameters) :]:
+        if x._dtype is Effect and x._node.scope is not None and x._node not in awaited:
+            raise RuntimeError(
+                f"{x._node.where}: this effect was built outside the function given to "
+                f"{scope.name}, so it would happen once, whether or not that function runs.\n"
+                "Build it inside the function. To wait for it, put td.control_dependencies "
+                f"around {scope.name}."
+            )
     return Body(
         graph,
         arguments[len(parameters) :],
         tuple(symbol.size for symbol in symbols),
         [condition for condition, _ in conditions],
     )
+
+
+@cache
+def _as_effect(op: Op, blocks: bool) -> Op:
+    return evolve(op, effect=True, blocks=blocks)
+
+
+def apply_holding(
+    op: Op, inputs: Sequence[AnyTensor], results: Sequence[tuple[Shape, AnyDType]], /, **params: Any
+) -> Sequence[AnyTensor]:
+    """`apply_many` for an op that holds graphs. If they have effects, it is one."""
+    graphs = [value for value in params.values() if isinstance(value, Graph)]
+    if not any(graph.has_effects for graph in graphs):
+        return apply_many(op, inputs, results, **params)
+    return apply_rendered(_as_effect(op, any(g.blocks for g in graphs)), inputs, results, **params)
+
+
+def refuse_effects(caller: str, body: Body, advice: str) -> None:
+    for step, where in zip(body.graph.steps, body.graph.where, strict=True):
+        if step.op.effect:
+            raise TypeError(
+                f"{where}: {caller} must be pure (got the effect {step.op.name}).\n{advice}"
+            )
 
 
 def need_function(caller: str, name: str, f: object) -> None:

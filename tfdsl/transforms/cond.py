@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, TypeVarTuple, overload
 
-from tfdsl.core.build import apply_many, tensor
+from tfdsl.core.build import tensor
 from tfdsl.core.dtypes import Bool, D
 from tfdsl.core.graph import Graph
 from tfdsl.core.nodes import Batch, Context, lowering, tracing
@@ -13,7 +13,7 @@ from tfdsl.core.tensor import AnyTensor, Of, Operand
 from tfdsl.shapes.errors import DTypeError
 from tfdsl.shapes.state import state
 from tfdsl.transforms.backward import as_body
-from tfdsl.transforms.bodies import Leaves, hold, need_function
+from tfdsl.transforms.bodies import Leaves, apply_holding, hold, need_function
 from tfdsl.transforms.rules import branch_result, check_predicate
 from tfdsl.transforms.stepping import or_success, with_shapes
 
@@ -109,7 +109,7 @@ def cond(pred: Any, if_true: Any, if_false: Any, /, *operands: *Ts) -> Any:
         for place, a, b in zip(result.places, result.tensors, others, strict=True)
     ]
     state.conditions += first.conditions + second.conditions
-    outputs = apply_many(
+    outputs = apply_holding(
         _cond,
         (pred, *first.closure, *second.closure),
         specs,

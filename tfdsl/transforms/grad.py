@@ -12,6 +12,7 @@ from tfdsl.core.dtypes import Floating, FloatingT, Inexact
 from tfdsl.core.kinds import Kind
 from tfdsl.core.nodes import Batch, Op, lowering, tracing
 from tfdsl.core.records import refuse_narrow_fields
+from tfdsl.core.rendering import current
 from tfdsl.core.tensor import AnyTensor, Tensor
 from tfdsl.core.trees import LEAF_TYPES, TREES, flatten, replace_at, unflatten
 from tfdsl.shapes.errors import DTypeError, ShapeError
@@ -46,7 +47,7 @@ def _differentiated(tf: Any, *inputs: Any, outputs: int, seeded: bool) -> list[A
     return gradients_for(tf, ys, xs, seeds)
 
 
-_gradient = Op("gradient", _differentiated, batched=_gradient_batch)
+GRADIENT = Op("gradient", _differentiated, batched=_gradient_batch)
 
 
 class Watched:
@@ -64,6 +65,9 @@ class Watched:
         atoms = [from_host(atom) if isinstance(atom, np.ndarray) else atom for atom in atoms]
         self._places = [i for i, atom in enumerate(atoms) if is_differentiable(atom)]
         floats = [atoms[i] for i in self._places]
+        if current.place.waits:
+            # Rendering inside the function stops at what is watched, and would not reach these.
+            floats = current.place.render(floats)
         self.leaves = [apply(_watch, (x,), x._shape, x._dtype) for x in floats]
         self._atoms = replace_at(atoms, self._places, self.leaves)
         self.tree = unflatten(self._structure, self._atoms)
@@ -72,7 +76,7 @@ class Watched:
         """The gradient of `ys`, weighted by `seeds` or else summed. Other leaves pass through."""
         specs = [(x._shape, x._dtype) for x in self.leaves]
         inputs = (*ys, *seeds, *self.leaves)
-        gradients = apply_many(_gradient, inputs, specs, outputs=len(ys), seeded=bool(seeds))
+        gradients = apply_many(GRADIENT, inputs, specs, outputs=len(ys), seeded=bool(seeds))
         return unflatten(self._structure, replace_at(self._atoms, self._places, gradients))
 
 

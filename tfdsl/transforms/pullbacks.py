@@ -19,7 +19,7 @@ from tfdsl.shapes.errors import DTypeError
 from tfdsl.shapes.relations import take_conditions
 from tfdsl.shapes.state import state
 from tfdsl.transforms.backward import dense_gradient
-from tfdsl.transforms.bodies import Leaves, hold, need_function
+from tfdsl.transforms.bodies import Leaves, hold, need_function, refuse_effects
 from tfdsl.transforms.grad import Watched, is_differentiable
 from tfdsl.transforms.rules import check_cotangent
 
@@ -122,7 +122,7 @@ def _with_pullback(f: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> 
     if not args:
         raise TypeError(f"{caller} is for the first positional argument, but the call has none")
     watched = Watched(caller, args[0])
-    with tracing(caller):
+    with tracing(caller, anchors=watched.leaves):
         returned = f(watched.tree, *args[1:], **kwargs)
     if not (isinstance(returned, tuple) and len(returned) == 2 and callable(returned[1])):
         raise TypeError(
@@ -141,6 +141,7 @@ def _with_pullback(f: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> 
         gradient = returned[1](result.tree(replace_at(result.tensors, places, seeds)))
         what = f"The first argument and what the pullback of {caller} returns"
         body = hold(scope, seeds, _cotangents(caller, argument, gradient, what))
+    refuse_effects("a pullback", body, "Move the effect to where the gradient is used.")
     state.conditions += body.conditions
     outputs = apply_many(
         _custom,

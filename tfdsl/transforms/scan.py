@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, overload
 
-from tfdsl.core.build import apply_many, parameter
+from tfdsl.core.build import parameter
 from tfdsl.core.dtypes import D, DType
 from tfdsl.core.graph import Graph
 from tfdsl.core.nodes import Batch, Context, lowering, tracing
@@ -15,7 +15,7 @@ from tfdsl.shapes.relations import better, same, take_conditions
 from tfdsl.shapes.sizes import Dim
 from tfdsl.shapes.state import state
 from tfdsl.shapes.symbolic import as_size
-from tfdsl.transforms.bodies import Leaves, hold, need_function, sliced_size
+from tfdsl.transforms.bodies import Leaves, apply_holding, hold, need_function, sliced_size
 from tfdsl.transforms.rules import Mapped
 from tfdsl.transforms.stepping import stacking_loop, static_shape, unless_empty, with_shapes
 from tfdsl.transforms.while_loop import next_carry
@@ -165,7 +165,7 @@ def scan(
     body = hold(scope, given + slices, after + ys.tensors)
     results = tuple((y._shape, y._dtype) for y in ys.tensors)
     state.conditions += [*deferred, *body.conditions]
-    outputs = apply_many(
+    outputs = apply_holding(
         _scan,
         (*carry.tensors, *sliced.tensors, *body.closure),
         [(x._shape, x._dtype) for x in given] + [((size, *s), dtype) for s, dtype in results],

@@ -12,7 +12,7 @@ from tfdsl.core.nodes import Batch, Context, lowering, tracing
 from tfdsl.ops.manipulation import moveaxis
 from tfdsl.shapes.relations import take_conditions
 from tfdsl.shapes.state import state
-from tfdsl.transforms.bodies import Leaves, hold, need_function, sliced_size
+from tfdsl.transforms.bodies import Leaves, hold, need_function, refuse_effects, sliced_size
 from tfdsl.transforms.rules import Mapped
 from tfdsl.transforms.stepping import unless_empty, with_shapes
 
@@ -74,6 +74,7 @@ def _map(f: Callable[..., Any], axes: tuple[Any, ...], args: Any, kwargs: dict[s
         ]
         result = Leaves(caller, "result", f(*example, **kwargs))
     body = hold(scope, given, result.tensors)
+    refuse_effects(f"a function given to {caller}", body, "For effects in order, use td.scan.")
     results = tuple(((size, *y._shape), y._dtype) for y in result.tensors)
     state.conditions += [*deferred, *body.conditions]
     outputs = apply_many(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, overload
 
-from tfdsl.core.build import apply_many, parameter
+from tfdsl.core.build import parameter
 from tfdsl.core.dtypes import Bool, D, DType
 from tfdsl.core.graph import Graph
 from tfdsl.core.nodes import Context, lowering, tracing
@@ -14,7 +14,7 @@ from tfdsl.shapes.relations import take_conditions
 from tfdsl.shapes.state import state
 from tfdsl.shapes.symbolic import as_size
 from tfdsl.transforms.backward import as_body, is_float
-from tfdsl.transforms.bodies import Leaves, hold, need_function
+from tfdsl.transforms.bodies import Leaves, apply_holding, hold, need_function
 from tfdsl.transforms.cond import predicate
 from tfdsl.transforms.rules import check_carry
 from tfdsl.transforms.stepping import or_success, with_shapes
@@ -135,7 +135,7 @@ def while_loop(
         going = predicate(caller, cond(carry.tree(given)))
     test = hold(scope, given, [going])
     state.conditions += [*deferred, *test.conditions, *step.conditions]
-    outputs = apply_many(
+    outputs = apply_holding(
         _while_loop,
         (*carry.tensors, *test.closure, *step.closure),
         [(x._shape, x._dtype) for x in carry.tensors],

@@ -1,0 +1,80 @@
+"""Descriptions of what lives in a session: variables, queues, and the handles of raw ops."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import nullcontext
+from typing import Any, TypeAlias
+
+from attrs import define, field
+
+from tfdsl.core.dtypes import AnyDType, Resource
+from tfdsl.core.kinds import Value
+from tfdsl.core.nodes import HANDLE, STATEFUL, Context, Node, Site, Where, lowering, next_serial
+from tfdsl.core.tensor import AnyTensor, new_tensor
+from tfdsl.shapes.sizes import Shape
+
+
+@define(eq=False)
+class Stateful:
+    """Something of which each session makes its own, when it is first used."""
+
+    # Given `tf` and a name that is unique to it in the session, makes the handle.
+    create: Callable[[Any, str], Any]
+    site: Site
+    where: Where
+    # If it has one, all that have this name are one thing.
+    shared_name: str | None = None
+    # Whether it is a variable, which is freed with its last handle.
+    is_variable: bool = False
+    # Given `tf` and the handle, wakes whatever waits on it.
+    close: Callable[[Any, Any], Any] | None = None
+    initial: AnyTensor | None = None
+    # The state that `initial` depends on.
+    needs: tuple[Stateful, ...] = ()
+    # What a session must have set up before it uses this. Each gives None once it is garbage.
+    followers: list[Callable[[], Setup | None]] = field(factory=list)
+    serial: int = field(factory=next_serial)
+
+
+@define(eq=False)
+class Initializer:
+    token: AnyTensor
+    needs: tuple[Stateful, ...]
+    serial: int = field(factory=next_serial)
+
+
+Setup: TypeAlias = Stateful | Initializer
+
+
+def new_handle(stateful: Stateful, shape: Shape = (), dtype: AnyDType = Resource) -> AnyTensor:
+    node = Node(HANDLE, scope=STATEFUL, where=stateful.where, payload=stateful, site=stateful.site)
+    return new_tensor(node, shape, dtype, Value)
+
+
+def is_handle(x: AnyTensor) -> bool:
+    return x._node.op is HANDLE
+
+
+def once_set(tf: Any, handle: Any, is_set: bool, cx: Context) -> Any:
+    """A block for using a variable. TensorFlow would take one with no value for an empty vector."""
+    if is_set:
+        return nullcontext()
+    cx.require(tf.raw_ops.VarIsInitializedOp(resource=handle), "the variable has no value yet")
+    return tf.control_dependencies(cx.halt_on_failure())
+
+
+def _read(tf: Any, handle: Any, *, dtype: AnyDType, shape: Shape, is_set: bool, cx: Context) -> Any:
+    with once_set(tf, handle, is_set, cx):
+        value = tf.raw_ops.ReadVariableOp(resource=handle, dtype=dtype.name)
+    value.set_shape(shape)
+    return value
+
+
+# A `Ref` tensor is the output of this. Never merged, since each read has a gradient of its own.
+READ = lowering("variable", merges=False, contextual=True, vectorizes=False)(_read)
+
+
+def stateful_of(ref: AnyTensor) -> Stateful:
+    stateful: Stateful = ref._node.inputs[0]._node.payload
+    return stateful

@@ -1,0 +1,162 @@
+"""Giving an expression a fixed identity, with a name, a device and things to wait for."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from tfdsl.core.build import tensor
+from tfdsl.core.dtypes import D
+from tfdsl.core.effects import GROUP, ControlNode, apply_control, apply_rendered, runnables
+from tfdsl.core.kinds import Build, Ref, Value
+from tfdsl.core.nodes import Batch, lowering
+from tfdsl.core.rendering import PLAIN, Place, check_name, current, within
+from tfdsl.core.tensor import AnyTensor, Built, Of, Tensor, new_tensor
+
+
+def _render_batch(tf: Any, x: Any, *, batch: Batch) -> Any:
+    return tf.identity(batch.spread(tf, [x])[0])
+
+
+@lowering("render", merges=False, batched=_render_batch)
+def _render(tf: Any, x: Any) -> Any:
+    return tf.identity(x)
+
+
+def render(x: Of[D], /, *, name: str | None = None) -> Tensor[Value, D]:
+    """`x` with a fixed identity, so that it can be fed and named in `td.gradients`.
+
+    The name scope, device and control dependencies in force apply to it, and to all that it is
+    made from, down to whatever is rendered already.
+
+    >>> hidden = td.render(td.asarray(3.0) * 2)
+    >>> float(td.run(hidden + 1, feeds=[td.feed(hidden, 10.0)]))
+    11.0
+    """
+    x = tensor("render", x)
+    if x._kind is Value and x._node.op.lower is None and name is None and current.place is PLAIN:
+        return _relabelled(x, Value)
+    return apply_rendered(_render, (x,), [(x._shape, x._dtype)], name)[0]
+
+
+def _relabelled(x: AnyTensor, kind: Any) -> Tensor[Any, Any]:
+    return x if x._kind is kind else new_tensor(x._node, x._shape, x._dtype, kind, x._index)
+
+
+def expr(x: Of[D], /) -> Built[D]:
+    """The same tensor, as a `Build` one.
+
+    >>> td.expr(td.asarray(1)).kind.__name__
+    'Build'
+    """
+    return _relabelled(tensor("expr", x), Build)
+
+
+def value(x: Tensor[Ref, D], /) -> Tensor[Value, D]:
+    """A variable as a tensor that cannot be assigned. It is no snapshot: each run reads it.
+
+    >>> td.value(td.variable(td.asarray(1))).kind.__name__
+    'Value'
+    """
+    if not isinstance(x, Tensor) or x._kind is not Ref:
+        raise TypeError(f"td.value takes a variable (got {x!r}).\nFor any other, use td.render.")
+    return _relabelled(x, Value)
+
+
+def group(*effects: object, name: str | None = None) -> ControlNode:
+    """One effect that runs all of these, which are effects, tensors or trees of them.
+
+    >>> a, b = td.variable(td.asarray(0)), td.variable(td.asarray(1))
+    >>> td.run(td.group(td.assign(a, b), td.assign(b, a)))
+    >>> int(a), int(b)
+    (1, 0)
+    """
+    parts = [x for tree in effects for x in runnables("td.group", tree)]
+    return apply_control(GROUP, parts, name)
+
+
+def no_op(*, name: str | None = None) -> ControlNode:
+    """An effect that does nothing.
+
+    >>> td.run(td.no_op())
+    """
+    return group(name=name)
+
+
+@contextmanager
+def _block(**changes: Any) -> Iterator[Place]:
+    outer = current.place
+    kept: dict[str, Any] = {"scope": outer.scope, "device": outer.device, "waits": outer.waits}
+    with within(Place(**kept | changes, outer=outer)) as place:
+        yield place
+
+
+@contextmanager
+def name_scope(name: str, /) -> Iterator[None]:
+    """Put `name/` before the name of whatever is rendered in the block.
+
+    >>> with td.name_scope("encoder"), td.name_scope("layer1"):
+    ...     td.variable(td.zeros(3), name="bias").name
+    'encoder/layer1/bias'
+    """
+    with _block(scope=f"{current.place.scope}{check_name(name or '')}/"):
+        yield
+
+
+@contextmanager
+def device(name: str | None, /) -> Iterator[None]:
+    """Put whatever is rendered or run in the block on a device. None leaves it to TensorFlow.
+
+    >>> with td.device("/CPU:0"):
+    ...     td.render(td.ones(2) + 1).device
+    '/CPU:0'
+    """
+    if name is not None and not isinstance(name, str):
+        raise TypeError(f'A device must be a string, such as "/CPU:0", or None (got {name!r})')
+    with _block(device=name or None):
+        yield
+
+
+@contextmanager
+def colocate_with(x: Tensor[Value | Ref, Any], /) -> Iterator[None]:
+    """`td.device`, for the device that `x` was put on.
+
+    >>> with td.device("/CPU:0"):
+    ...     table = td.variable(td.ones(2))
+    >>> with td.colocate_with(table):
+    ...     td.render(table + 1).device
+    '/CPU:0'
+    """
+    need_fixed("td.colocate_with", x)
+    with device(x.device):
+        yield
+
+
+def need_fixed(caller: str, x: object) -> None:
+    if not isinstance(x, Tensor) or x._kind is Build:
+        raise TypeError(
+            f"{caller} takes a Value tensor or a variable (got {x!r}).\n"
+            "A Build tensor is a recipe, which has no fixed identity. td.render gives it one."
+        )
+
+
+@contextmanager
+def control_dependencies(*effects: object) -> Iterator[None]:
+    """Make whatever is rendered or run in the block wait for these effects, tensors or trees.
+
+    >>> v = td.variable(td.asarray(0))
+    >>> with td.control_dependencies(td.assign(v, 24)):
+    ...     after = td.render(v + 18)
+    >>> int(after)
+    42
+    """
+    caller, outer = "td.control_dependencies", current.place
+    waits = outer.render([x for tree in effects for x in runnables(caller, tree)])
+    with _block(waits=(*outer.waits, *waits)) as place:
+        yield
+    if not place.used:
+        raise RuntimeError(
+            f"Nothing was rendered in this {caller} block, so nothing waits for its effects.\n"
+            "Writing an expression there is not enough. Pass it to td.render."
+        )

@@ -1,0 +1,118 @@
+"""`gradients`: derivatives of an expression that is built already, for tensors that are in it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import reduce
+from typing import Any, TypeVar, overload
+
+from tfdsl.core.build import apply_many, tensor
+from tfdsl.core.dtypes import D, Floating, FloatingT, Inexact
+from tfdsl.core.kinds import Ref, Value
+from tfdsl.core.nodes import Node, scopes
+from tfdsl.core.records import refuse_narrow_fields
+from tfdsl.core.rendering import current
+from tfdsl.core.resources import READ
+from tfdsl.core.tensor import AnyTensor, Of, Tensor, new_tensor
+from tfdsl.core.trees import LEAF_TYPES, flatten, unflatten
+from tfdsl.effects.building import need_fixed, render
+from tfdsl.effects.variables import State, handle_of
+from tfdsl.ops.arithmetic import add
+from tfdsl.transforms.grad import GRADIENT, is_differentiable
+
+T = TypeVar("T")
+K = TypeVar("K")
+
+
+def _sources(y: AnyTensor) -> list[Node]:
+    """The nodes that a gradient could reach from `y`, oldest first."""
+    found, stack = set(), [y]
+    while stack:
+        x = stack.pop()
+        if x._node not in found and issubclass(x._dtype, Inexact):
+            found.add(x._node)
+            stack += _operands(x._node)
+    return sorted(found, key=lambda node: node.serial)
+
+
+def _operands(node: Node) -> tuple[AnyTensor, ...]:
+    return node.inputs[: len(node.inputs) - (node.site.waits if node.site else 0)]
+
+
+def _uses(xs: Sequence[AnyTensor], nodes: Sequence[Node]) -> list[list[AnyTensor]]:
+    """For a variable, each read of it. For any other tensor, itself."""
+    reads: dict[Node, dict[Node, None]] = {
+        handle_of(x)._node: {x._node: None} for x in xs if x._node.op is READ
+    }
+    for node in nodes:
+        for handle in (x._node for x in _operands(node) if x._node in reads):
+            if node.op is not READ:
+                raise TypeError(
+                    f"{node.where}: td.gradients cannot follow a variable into {node.op.name}, "
+                    "which takes the variable itself and not its value.\n"
+                    "Read it outside, and use that value."
+                )
+            reads[handle][node] = None
+    return [
+        [new_tensor(node, x._shape, x._dtype, Value) for node in reads[handle_of(x)._node]]
+        if x._node.op is READ
+        else [x]
+        for x in xs
+    ]
+
+
+def _refuse_outside(xs: Sequence[AnyTensor], nodes: Sequence[Node]) -> None:
+    """A traced function sees only the value of what was built before it."""
+    scope = next((s for s in reversed(scopes.open) if not s.watched), None)
+    following = {x._node for x in xs}
+    for node in nodes if scope else ():
+        if scope and node.serial < scope.serial and following & {x._node for x in node.inputs}:
+            raise TypeError(
+                f"td.gradients cannot follow the {node.op.name} at {node.where}, which was built "
+                f"before {scope.name} was traced.\nBuild the expression inside the function."
+            )
+
+
+@overload
+def gradients(y: Of[FloatingT], xs: Tensor[Value | Ref, D], /) -> Tensor[Value, D]: ...
+@overload
+def gradients(y: Of[FloatingT], xs: State[T], /) -> T: ...
+@overload
+def gradients(
+    y: Of[FloatingT], xs: Sequence[Tensor[Value | Ref, D]], /
+) -> Sequence[Tensor[Value, D]]: ...
+@overload
+def gradients(
+    y: Of[FloatingT], xs: Mapping[K, Tensor[Value | Ref, D]], /
+) -> Mapping[K, Tensor[Value, D]]: ...
+def gradients(y: Any, xs: Any, /) -> Any:
+    """The gradient of the sum of `y`, for each of `xs`: variables, or tensors that are rendered.
+
+    It is zero where nothing flows. A leaf that is not a float is returned as it is.
+
+    >>> x, b = td.render(td.asarray(3.0)), td.variable(td.asarray(4.0))
+    >>> [float(gradient) for gradient in td.gradients(x * x + b, [x, b])]
+    [6.0, 1.0]
+    """
+    caller = "td.gradients"
+    (y,) = current.place.render([tensor(caller, y, Floating)])
+    atoms, structure = flatten(xs.read() if isinstance(xs, State) else xs)
+    refuse_narrow_fields(caller, structure)
+    for atom in atoms:
+        if structure is None or isinstance(atom, (*LEAF_TYPES, State)):
+            need_fixed(caller, atom)
+    places = [i for i, atom in enumerate(atoms) if is_differentiable(atom)]
+    nodes = _sources(y)
+    uses = _uses([atoms[i] for i in places], nodes)
+    targets = [x for each in uses for x in each]
+    _refuse_outside(targets, nodes)
+    specs = [(x._shape, x._dtype) for x in targets]
+    outputs = apply_many(GRADIENT, (y, *targets), specs, outputs=1, seeded=False)
+    for output in outputs[:1]:
+        # Not `apply_rendered`, which under control dependencies would put new reads for these.
+        output._node.site = current.place.site()._replace(waits=0)
+    found = (new_tensor(g._node, g._shape, g._dtype, Value, g._index) for g in outputs)
+    for i, each in zip(places, uses, strict=True):
+        parts: list[Any] = [next(found) for _ in each]
+        atoms[i] = parts[0] if len(parts) == 1 else render(reduce(add, parts))
+    return unflatten(structure, atoms)

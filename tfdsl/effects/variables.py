@@ -1,0 +1,289 @@
+"""Variables, one at a time and in trees, and the effects that write them."""
+
+from __future__ import annotations
+
+import re
+import weakref
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, Generic, NoReturn, TypeVar, overload
+
+from tfdsl.core.build import operands, tensor
+from tfdsl.core.dtypes import AnyDType, D, Numeric, NumericT, as_dtype, need_dtype
+from tfdsl.core.effects import ControlNode, apply_control, runnables
+from tfdsl.core.graph import capture
+from tfdsl.core.kinds import Ref
+from tfdsl.core.nodes import FED, STATEFUL, Context, Node, Op, scopes, user_line
+from tfdsl.core.records import refuse_narrow_fields
+from tfdsl.core.rendering import check_name, current
+from tfdsl.core.resources import (
+    READ,
+    Initializer,
+    Stateful,
+    is_handle,
+    new_handle,
+    once_set,
+    stateful_of,
+)
+from tfdsl.core.tensor import AnyTensor, Of, Operand, Tensor, new_tensor
+from tfdsl.core.trees import LEAF_TYPES, flatten, flatten_like, paths, unflatten
+from tfdsl.effects.building import group
+from tfdsl.ops.manipulation import broadcast_to
+from tfdsl.shapes.errors import DTypeError, ShapeError
+from tfdsl.shapes.relations import has_value, same_shape, value_of
+from tfdsl.shapes.sizes import Shape
+from tfdsl.shapes.symbolic import as_shape
+from tfdsl.shapes.text import show
+
+T = TypeVar("T")
+
+
+def refuse_in_trace(what: str) -> None:
+    if scopes.open:
+        raise RuntimeError(
+            f"Cannot make {what} while {scopes.open[-1].name} is being traced: each trace would "
+            "make another.\nMake it outside, and close over it or pass it in."
+        )
+
+
+def state_in(what: str, tensors: Sequence[AnyTensor]) -> tuple[Stateful, ...]:
+    """The state that `tensors` depend on. They must need no feed."""
+    scopes_ = {x._node.scope for x in tensors}
+    if FED in scopes_:
+        raise ValueError(f"{what} must not depend on a placeholder, since it runs with no feeds")
+    arguments = capture(tensors).arguments if scopes_ - {None} else ()
+    return tuple(x._node.payload for x in arguments if is_handle(x))
+
+
+def _create(tf: Any, name: str, *, shape: tuple[int, ...], dtype: AnyDType) -> Any:
+    return tf.raw_ops.VarHandleOp(dtype=dtype.name, shape=shape, shared_name=name)
+
+
+def new_variable(
+    shape: Shape, dtype: AnyDType, name: str | None, initial: AnyTensor | None = None
+) -> Tensor[Ref, Any]:
+    refuse_in_trace("a variable")
+    needs = () if initial is None else state_in("A variable's initial value", [initial])
+    if not all(map(has_value, shape)):
+        raise ShapeError(
+            f"A variable's shape must be known before it runs (got {show(shape)})",
+            "Run the initial value first, with td.run.",
+        )
+    place, sizes = current.place, tuple(map(value_of, shape))
+    site = place.site(name)._replace(waits=0)
+    create = partial(_create, shape=sizes, dtype=dtype)
+    stateful = Stateful(create, site, user_line(), is_variable=True, initial=initial, needs=needs)
+    for need in needs:
+        need.followers.append(weakref.ref(stateful))
+    params = {"dtype": dtype, "shape": sizes, "is_set": initial is not None}
+    node = Node(READ, (new_handle(stateful),), params, STATEFUL, stateful.where, site=site)
+    return new_tensor(node, sizes, dtype, Ref)
+
+
+def variable(initial: Operand[D], /, *, name: str | None = None) -> Tensor[Ref, D]:
+    """A variable, which starts as `initial` in each session. Using it in an expression reads it.
+
+    >>> v = td.variable(td.asarray([1.0, 2.0]))
+    >>> td.run(td.assign(v, v * 10))
+    >>> (v + 1).numpy()
+    array([11., 21.], dtype=float32)
+    """
+    x = tensor("variable", initial)
+    return new_variable(x._shape, x._dtype, name, x)
+
+
+def uninitialized_variable(
+    shape: int | Sequence[int], dtype: type[D], /, *, name: str | None = None
+) -> Tensor[Ref, D]:
+    """A variable that must be assigned before it is read.
+
+    >>> td.uninitialized_variable((2, 3), td.Float32)
+    <Tensor[Ref, Float32] "2 3" from variable>
+    """
+    return new_variable(as_shape(shape), as_dtype(dtype), name)
+
+
+def initial_value(ref: Tensor[Ref, D], /) -> Of[D] | None:
+    """What a variable starts as, if anything.
+
+    >>> int(td.initial_value(td.variable(td.asarray(42))))
+    42
+    """
+    return stateful_of(need_variable("td.initial_value", ref)).initial
+
+
+def add_initializer(effect: ControlNode, /) -> None:
+    """Have each session run `effect` once, before its next use of any state that `effect` uses.
+
+    >>> v = td.uninitialized_variable((), td.Int32)
+    >>> td.add_initializer(td.assign(v, 7))
+    >>> int(v)
+    7
+    """
+    refuse_in_trace("an initializer")
+    if not isinstance(effect, ControlNode):
+        raise TypeError(f"td.add_initializer takes a ControlNode (got {type(effect).__name__})")
+    (token,) = runnables("td.add_initializer", effect)
+    initializer = Initializer(token, state_in("An initializer", [token]))
+    if not initializer.needs:
+        raise ValueError(
+            "An initializer must use a variable, a queue or a handle, or nothing would start it.\n"
+            "To have this effect happen now, pass it to td.run."
+        )
+    for need in initializer.needs:
+        need.followers.append(lambda: initializer)
+
+
+def need_variable(caller: str, ref: Any) -> AnyTensor:
+    if not isinstance(ref, Tensor) or ref._kind is not Ref or ref._node.op is not READ:
+        raise TypeError(
+            f"{caller} takes a variable (got {ref!r}).\n"
+            "Any other tensor is immutable. Make a variable with td.variable."
+        )
+    return ref
+
+
+def handle_of(ref: AnyTensor) -> AnyTensor:
+    handle: AnyTensor = ref._node.inputs[0]
+    return handle
+
+
+def _write(tf: Any, handle: Any, x: Any, *, adds: bool, is_set: bool, cx: Context) -> Any:
+    ok = cx.success() if cx.xla else None
+    if ok is not None:
+        old = tf.raw_ops.ReadVariableOp(resource=handle, dtype=x.dtype)
+        x, adds = tf.where(ok, old + x if adds else x, old), False
+    if not adds:
+        return tf.raw_ops.AssignVariableOp(resource=handle, value=x)
+    with once_set(tf, handle, is_set, cx):
+        return tf.raw_ops.AssignAddVariableOp(resource=handle, value=x)
+
+
+_ASSIGN, _ASSIGN_ADD = (
+    Op(name, _write, contextual=True, effect=True, guards_itself=True)
+    for name in ("assign", "assign_add")
+)
+
+
+def check_assignment(what: str, old: Shape, new: Shape) -> None:
+    if not same_shape(old, new):
+        raise ShapeError(
+            f"{what} must have the variable's shape, {show(old)} (got {show(new)})",
+            "A variable keeps its shape. To fill it, use a Python number or td.broadcast_to.",
+        )
+
+
+def _assignment(op: Op, ref: Any, new: Any, name: str | None, place: str = "") -> ControlNode:
+    ref = need_variable(f"td.{op.name}", ref)
+    what = f'The new value of "{place}"' if place else f"The value given to {op.name}"
+    if isinstance(new, LEAF_TYPES):
+        x = tensor(op.name, new)
+        if x._dtype is not ref._dtype:
+            raise DTypeError(
+                f"{what} must have the variable's dtype, {ref._dtype} (got {x._dtype})",
+                f"Dtypes are never promoted. Use td.astype(x, td.{ref._dtype}).",
+            )
+        check_assignment(what, ref._shape, x._shape)
+    else:
+        x = broadcast_to(operands(op.name, (ref, new))[1], ref.shape)
+    is_set = stateful_of(ref).initial is not None
+    return apply_control(op, (handle_of(ref), x), name, adds=op is _ASSIGN_ADD, is_set=is_set)
+
+
+def initial_assignment(stateful: Stateful) -> AnyTensor:
+    assert stateful.initial is not None
+    inputs = (new_handle(stateful), stateful.initial)
+    return apply_control(_ASSIGN, inputs, adds=False, is_set=False)._token
+
+
+def assign(
+    ref: Tensor[Ref, D], new: Operand[D] | str | bytes, /, *, name: str | None = None
+) -> ControlNode:
+    """An effect that gives a variable a new value of the same shape. A Python number fills it.
+
+    >>> v = td.variable(td.zeros(2))
+    >>> td.run(td.assign(v, 1.5))
+    >>> v.numpy()
+    array([1.5, 1.5], dtype=float32)
+    """
+    return _assignment(_ASSIGN, ref, new, name)
+
+
+def assign_add(
+    ref: Tensor[Ref, NumericT], amount: Operand[NumericT], /, *, name: str | None = None
+) -> ControlNode:
+    """An effect that adds to a variable in one step, so that threads lose no update.
+
+    >>> v = td.variable(td.asarray(42))
+    >>> td.run(td.group(td.assign_add(v, 17), td.assign_add(v, 1)))
+    >>> int(v)
+    60
+    """
+    need_dtype("assign_add", need_variable("td.assign_add", ref)._dtype, Numeric)
+    return _assignment(_ASSIGN_ADD, ref, amount, name)
+
+
+class State(Generic[T]):
+    """A tree of variables. `td.variables` makes one."""
+
+    __module__ = "tfdsl"
+    __slots__ = ("_atoms", "_structure")
+
+    _atoms: list[Any]
+    _structure: Any
+
+    def __init__(self, *args: NoReturn) -> None:
+        raise TypeError("State cannot be called; make one with td.variables(tree)")
+
+    def read(self) -> T:
+        """The tree, with a variable at each leaf."""
+        return unflatten(self._structure, self._atoms)  # type: ignore[no-any-return]
+
+    def assign(self, tree: T, /) -> ControlNode:
+        """An effect that gives each variable the value at its place in `tree`."""
+        given = flatten_like(self._structure, tree, "A State and its new value", "state")
+        effects = []
+        for place, old, new in zip(
+            paths(self._structure, "state"), self._atoms, given, strict=True
+        ):
+            if isinstance(old, Tensor):
+                effects.append(_assignment(_ASSIGN, old, new, None, place))
+            elif old is not new and (isinstance(new, LEAF_TYPES) or old != new):
+                raise TypeError(
+                    f'"{place}" is static, and must stay {old!r} (got {new!r}).\n'
+                    "Only tensors become variables. Make it one with td.asarray."
+                )
+        return group(effects)
+
+    def __repr__(self) -> str:
+        return f"State({self.read()!r})"
+
+
+def state_of(tree: T) -> State[T]:
+    """A tree whose leaves are variables already."""
+    state: State[T] = object.__new__(State)
+    state._atoms, state._structure = flatten(tree)
+    return state
+
+
+# The first widens a lone `Value` or `Build` tensor to `Kind`.
+@overload
+def variables(tree: Of[D], /, *, name: str | None = None) -> State[Of[D]]: ...
+@overload
+def variables(tree: T, /, *, name: str | None = None) -> State[T]: ...
+def variables(tree: Any, /, *, name: str | None = None) -> State[Any]:
+    """A variable for each leaf of a tree, which starts as that leaf and is named after its place.
+
+    >>> state = td.variables({"w": td.zeros(2), "step": td.asarray(0)})
+    >>> td.run(state.assign(td.tree.map(lambda x: x + 1, state.read())))
+    >>> td.run(state.read())
+    {'w': <Tensor[Value, Float32] "2" [1., 1.]>, 'step': <Tensor[Value, Int32] "" 1>}
+    """
+    atoms, structure = flatten(tree)
+    refuse_narrow_fields("td.variables", structure)
+    if structure is None and not isinstance(tree, LEAF_TYPES):
+        raise TypeError(f"td.variables takes a tensor or a tree (got {type(tree).__name__})")
+    for i, path in enumerate(paths(structure, check_name(name) or "state")):
+        if isinstance(atoms[i], LEAF_TYPES):
+            atoms[i] = variable(atoms[i], name="/".join(re.findall(r"(?a)[\w\-]+", path)))
+    return state_of(unflatten(structure, atoms))

@@ -1,0 +1,82 @@
+"""Rows of a table that may be dealt among several shards. `td.nn` exports it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from typing import Any
+
+from tfdsl.core.build import apply, operands
+from tfdsl.core.dtypes import D, IntegerT
+from tfdsl.core.nodes import Context, lowering
+from tfdsl.core.tensor import Built, Of
+from tfdsl.ops.gathering import HostIndices, integer_tensor
+from tfdsl.ops.kernels import filled, safe_indices, shape_vector, size_of, sizes_of
+from tfdsl.shapes.axes import need_rank
+from tfdsl.shapes.errors import ShapeError
+from tfdsl.shapes.relations import same_shape
+from tfdsl.shapes.text import show, show_all
+
+
+@lowering("embedding_lookup", contextual=True, vectorizes=False)
+def _lookup(tf: Any, ids: Any, *shards: Any, devices: tuple[str | None, ...], cx: Context) -> Any:
+    count, lengths = len(shards), [size_of(tf, shard, 0) for shard in shards]
+    total = sum(lengths)
+    dealt = [tf.equal(n, (total + count - 1 - i) // count) for i, n in enumerate(lengths)]
+    cx.require(tf.reduce_all(dealt), "its shards do not hold {} rows dealt among {}", total, count)
+    flat = safe_indices(tf, cx, tf.reshape(ids, [-1]), total, ids=("row", "rows"))
+    rows, owners = flat // count, tf.cast(flat % count, tf.int32)
+
+    def pick(number: int, wanted: Any) -> Any:
+        with tf.device(devices[number]) if devices[number] else nullcontext():
+            shard = filled(tf, shards[number], [0])
+            return tf.gather(
+                shard, tf.minimum(wanted, tf.cast(size_of(tf, shard, 0), tf.int64) - 1)
+            )
+
+    if count == 1:
+        found = pick(0, rows)
+    elif cx.xla:
+        # XLA's shapes are fixed, so each shard answers for every id.
+        answers = tf.stack([pick(number, rows) for number in range(count)], axis=1)
+        found = tf.gather(answers, owners, batch_dims=1)
+    else:
+        places = tf.dynamic_partition(tf.range(tf.size(flat)), owners, count)
+        parts = [pick(number, tf.gather(rows, place)) for number, place in enumerate(places)]
+        found = tf.gather(tf.concat(parts, 0), tf.math.invert_permutation(tf.concat(places, 0)))
+    return tf.reshape(found, shape_vector(tf, [*sizes_of(tf, ids), *sizes_of(tf, shards[0])[1:]]))
+
+
+def embedding_lookup(
+    table: Of[D] | Sequence[Of[D]], ids: Of[IntegerT] | HostIndices, /
+) -> Built[D]:
+    """The row of a table for each id. Of `n` shards, id `i` is row `i // n` of shard `i % n`.
+
+    Each shard is read on its own device. An id that is negative or too large fails the run.
+
+    >>> even, odd = td.asarray([[0, 0], [2, 2]]), td.asarray([[1, 1]])
+    >>> td.nn.embedding_lookup([even, odd], [2, 1]).numpy()
+    array([[2, 2],
+           [1, 1]], dtype=int32)
+    """
+    op, given = "embedding_lookup", table if isinstance(table, list | tuple) else [table]
+    if not given:
+        raise ShapeError(f"Cannot apply {op} to no shards")
+    shards, indices = operands(op, given), integer_tensor(op, ids, "ids")
+    for shard in shards:
+        need_rank(op, shard._shape, 1)
+        if not same_shape(shard._shape[1:], shards[0]._shape[1:]):
+            raise ShapeError(
+                f"Cannot apply {op} to the shards {show(shards[0]._shape)} and "
+                f"{show(shard._shape)}: their rows differ in shape"
+            )
+    lengths = [n for shard in shards if isinstance(n := shard._shape[0], int)]
+    if lengths and (lengths != sorted(lengths, reverse=True) or lengths[0] - lengths[-1] > 1):
+        raise ShapeError(
+            f"Cannot apply {op} to the shards {show_all(x._shape for x in shards)}: "
+            "they do not hold rows that were dealt in turn",
+            "Of n shards, shard i must be table[i::n].",
+        )
+    shape = (*indices._shape, *shards[0]._shape[1:])
+    devices = tuple(shard.device for shard in shards)
+    return apply(_lookup, (indices, *shards), shape, shards[0]._dtype, devices=devices)

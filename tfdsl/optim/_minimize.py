@@ -1,0 +1,83 @@
+"""Training variables in place, with the same optimizers as pure training."""
+
+from typing import Any, TypeVar
+
+from tfdsl.core.dtypes import FloatingT
+from tfdsl.core.effects import ControlNode
+from tfdsl.core.nodes import scopes
+from tfdsl.core.tensor import Of
+from tfdsl.core.trees import LEAF_TYPES, flatten
+from tfdsl.effects.building import group
+from tfdsl.effects.gradients import gradients
+from tfdsl.effects.variables import State, assign_add, need_variable
+from tfdsl.effects.variables import variables as new_variables
+from tfdsl.optim._optimizer import Optimizer, map_floats
+
+T = TypeVar("T")
+
+
+def _parameters(caller: str, optimizer: Optimizer, variables: Any) -> Any:
+    if not isinstance(optimizer, Optimizer):
+        raise TypeError(f"The first argument of {caller} must be an Optimizer (got {optimizer!r})")
+    tree = variables.read() if isinstance(variables, State) else variables
+    leaves = [atom for atom in flatten(tree)[0] if isinstance(atom, (*LEAF_TYPES, State))]
+    if not leaves:
+        raise TypeError(f"{caller} takes a State or a tree of variables (got {variables!r})")
+    if len({need_variable(caller, leaf)._node for leaf in leaves}) < len(leaves):
+        raise ValueError(f"{caller} was given one variable twice, and would update it twice")
+    return tree
+
+
+def apply_gradients(
+    optimizer: Optimizer, grads: Any, variables: Any, /, *, state: State[Any] | None = None
+) -> ControlNode:
+    """An effect that takes one step with `grads`, for a `State` or a tree of variables.
+
+    The optimizer's state is kept in new variables, or in `state`, which is then yours to save:
+    `td.variables(optimizer.init(params))`.
+
+    >>> w = td.variable(td.asarray(4.0))
+    >>> td.run(td.optim.apply_gradients(td.optim.sgd(0.5), td.asarray(2.0), w))
+    >>> float(w)
+    3.0
+    """
+    params = _parameters("apply_gradients", optimizer, variables)
+    if state is None and scopes.open:
+        raise RuntimeError(
+            f"The optimizer's state cannot be made while {scopes.open[-1].name} is being traced.\n"
+            "Make it outside with td.variables(optimizer.init(params)), and pass it as state=."
+        )
+    if state is None:
+        state = new_variables(optimizer.init(params), name="optimizer")
+    elif not isinstance(state, State):
+        raise TypeError(f"state must be td.variables(optimizer.init(params)) (got {state!r})")
+    updates, after = optimizer.update(grads, state.read(), params)
+    writes = []
+
+    def write(ref: Any, update: Any) -> Any:
+        writes.append(assign_add(ref, update))
+        return ref
+
+    map_floats(write, params, updates=updates)
+    return group(writes, state.assign(after), name="apply_gradients")
+
+
+def minimize(
+    optimizer: Optimizer,
+    loss: Of[FloatingT],
+    variables: Any,
+    /,
+    *,
+    state: State[Any] | None = None,
+) -> ControlNode:
+    """`apply_gradients` with the gradients of the sum of `loss`. Build it once, and run it often.
+
+    >>> w = td.variable(td.asarray(0.0))
+    >>> step = td.optim.minimize(td.optim.sgd(0.25), (w - 3) ** 2, w)
+    >>> for _ in range(20):
+    ...     td.run(step)
+    >>> round(float(w), 3)
+    3.0
+    """
+    params = _parameters("minimize", optimizer, variables)
+    return apply_gradients(optimizer, gradients(loss, params), params, state=state)
