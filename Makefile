@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint raw
 
 demo: .venv/ready
 	$(BIN)/python examples/demo.py
@@ -14,6 +14,9 @@ lint: .venv/ready
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy tfdsl
 	$(BIN)/lint-imports --no-cache
+
+raw: .venv/ready
+	$(BIN)/python -m tfdsl.registry.stubs
 
 .venv/ready: pyproject.toml requirements-dev.txt
 	$(PYTHON) -m venv .venv

@@ -1,5 +1,8 @@
 """A typed functional language for TensorFlow, with shapes that mypy proves."""
 
+import importlib
+from typing import TYPE_CHECKING
+
 from tfdsl import fft, linalg, nn, optim, random, tree
 from tfdsl.core.dtypes import (
     BFloat16,
@@ -180,6 +183,7 @@ from tfdsl.ops.transcendental import (
     tanh,
 )
 from tfdsl.ops.windows import dynamic_slice, dynamic_update_slice
+from tfdsl.registry.defining import build_op, pure_op
 from tfdsl.runtime.errors import RunError
 from tfdsl.runtime.feeds import Feed, feed
 from tfdsl.runtime.function import Compiled, function
@@ -272,6 +276,7 @@ __all__ = [
     "bitwise_xor",
     "broadcast_arrays",
     "broadcast_to",
+    "build_op",
     "ceil",
     "check",
     "checked",
@@ -362,6 +367,7 @@ __all__ = [
     "positive",
     "pow",
     "prod",
+    "pure_op",
     "random",
     "real",
     "rearrange",
@@ -420,3 +426,11 @@ __all__ = [
     "zeros",
     "zeros_like",
 ]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        # Not imported above, so that only programs that use it have its stub checked.
+        if name == "raw":
+            return importlib.import_module("tfdsl.raw")
+        raise AttributeError(f"module 'tfdsl' has no attribute {name!r}")

@@ -64,7 +64,7 @@ class Signature:
         return read_all(function, getattr(function, "__globals__", {}), self._local_names)
 
     @cached_property
-    def _forms(self) -> dict[str, Form]:
+    def forms(self) -> dict[str, Form]:
         forms = self._read()
         for name, parameter in self._signature.parameters.items():
             starred = {parameter.VAR_POSITIONAL: tuple, parameter.VAR_KEYWORD: dict}
@@ -84,17 +84,17 @@ class Signature:
         for name, parameter in self._signature.parameters.items():
             value = arguments.get(name, parameter.default)
             subject = Subject(f'Argument "{name}"', f' of "{self.name}"')
-            if name == "self" and name not in self._forms and dims_of(type(value)):
+            if name == "self" and name not in self.forms and dims_of(type(value)):
                 matcher.fields(value, subject, name)
-            elif name in self._forms and (name in arguments or isinstance(value, int | Tensor)):
-                matcher.match(self._forms[name], value, subject, name)
+            elif name in self.forms and (name in arguments or isinstance(value, int | Tensor)):
+                matcher.match(self.forms[name], value, subject, name)
         matcher.binding.finish()
         return matcher
 
     def match_result(self, matcher: Matcher, result: Any) -> None:
-        if "return" in self._forms:
+        if "return" in self.forms:
             subject = Subject("The result", f' of "{self.name}"')
-            matcher.match(self._forms["return"], result, subject, "return")
+            matcher.match(self.forms["return"], result, subject, "return")
             matcher.binding.finish()
 
     def call(self, function: Callable[..., R], args: tuple[Any, ...], kwargs: dict[str, Any]) -> R:

@@ -254,7 +254,7 @@ class Tensor(Generic[K_co, D]):
     def __repr__(self) -> str:
         head = f"Tensor[{self._kind.__name__}, {self._dtype}] {show(self._shape)}"
         node = self._node
-        if node.op is not DATA:
+        if node.op is not DATA or self._dtype.type is np.void:
             traced = f", traced in {node.scope.name}" if node.scope and is_traced(node) else ""
             return f"<{head} from {node.op.name}{traced}>"
         text = np.array2string(host_copy(self), threshold=_PREVIEW_ITEMS, separator=", ")
@@ -331,6 +331,8 @@ Mask: TypeAlias = Tensor[Kind, Bool]
 
 def host_copy(x: AnyTensor) -> NDArray[Any]:
     """The contents of a tensor that holds data."""
+    if x._dtype.type is np.void:
+        raise TypeError(f"A {x._dtype} tensor has no form on the host")
     payload = x._node.payload
     # TensorFlow's `numpy` copies already, and gives a bare scalar for rank 0.
     return np.asarray(

@@ -37,6 +37,8 @@ def render(x: Of[D], /, *, name: str | None = None) -> Tensor[Value, D]:
     x = tensor("render", x)
     if x._kind is Value and x._node.op.lower is None and name is None and current.place is PLAIN:
         return _relabelled(x, Value)
+    asked = (x._node.params or {}).get("name")
+    name = name if name is not None else asked if isinstance(asked, str) else x._node.op.name
     return apply_rendered(_render, (x,), [(x._shape, x._dtype)], name)[0]
 
 

@@ -18,7 +18,7 @@ from tfdsl.core.rendering import check_name, current
 from tfdsl.core.resources import Stateful, new_handle
 from tfdsl.core.tensor import Tensor
 from tfdsl.effects.variables import refuse_in_trace
-from tfdsl.ops.declared import declared_shapes, settle_sizes
+from tfdsl.ops.declared import declared_shapes, settle_sizes, static_sizes
 from tfdsl.shapes.binding import Binding, Subject
 from tfdsl.shapes.errors import ShapeError
 
@@ -125,7 +125,7 @@ class Queue(Generic[*Ts]):
     def dequeue(self) -> ListOf[*Ts]:
         """Tensors whose run takes the oldest item, and waits while there is none."""
         shapes, dtypes = self._shapes(), tuple(member.dtype for member in self._members)
-        fixed = tuple(tuple(n if isinstance(n, int) else None for n in s) for s in shapes)
+        fixed = tuple(map(static_sizes, shapes))
         results = list(zip(shapes, dtypes, strict=True))
         members = apply_rendered(_DEQUEUE, (self._handle,), results, dtypes=dtypes, shapes=fixed)
         settle_sizes(members)

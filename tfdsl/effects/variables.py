@@ -165,6 +165,18 @@ _ASSIGN, _ASSIGN_ADD = (
 )
 
 
+def new_value_of(op: str, place: str = "") -> str:
+    return f'The new value of "{place}"' if place else f"The value given to {op}"
+
+
+def check_assigned_dtype(what: str, old: AnyDType, new: AnyDType) -> None:
+    if new is not old:
+        raise DTypeError(
+            f"{what} must have the variable's dtype, {old} (got {new})",
+            f"Dtypes are never promoted. Use td.astype(x, td.{old}).",
+        )
+
+
 def check_assignment(what: str, old: Shape, new: Shape) -> None:
     if not same_shape(old, new):
         raise ShapeError(
@@ -175,14 +187,10 @@ def check_assignment(what: str, old: Shape, new: Shape) -> None:
 
 def _assignment(op: Op, ref: Any, new: Any, name: str | None, place: str = "") -> ControlNode:
     ref = need_variable(f"td.{op.name}", ref)
-    what = f'The new value of "{place}"' if place else f"The value given to {op.name}"
+    what = new_value_of(op.name, place)
     if isinstance(new, LEAF_TYPES):
         x = tensor(op.name, new)
-        if x._dtype is not ref._dtype:
-            raise DTypeError(
-                f"{what} must have the variable's dtype, {ref._dtype} (got {x._dtype})",
-                f"Dtypes are never promoted. Use td.astype(x, td.{ref._dtype}).",
-            )
+        check_assigned_dtype(what, ref._dtype, x._dtype)
         check_assignment(what, ref._shape, x._shape)
     else:
         x = broadcast_to(operands(op.name, (ref, new))[1], ref.shape)

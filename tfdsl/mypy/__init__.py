@@ -22,8 +22,8 @@ from mypy.plugin import (
 from mypy.types import Type
 
 from tfdsl.mypy import spelling, wrappers
-from tfdsl.mypy.internals import MARKER_METHOD, Mypy
-from tfdsl.mypy.modules import Modules, fingerprint
+from tfdsl.mypy.internals import MARKER_METHOD, PRI_MED, Mypy
+from tfdsl.mypy.modules import Modules, fingerprint, mentions_raw
 
 
 class _Plugin(Plugin):
@@ -38,6 +38,9 @@ class _Plugin(Plugin):
 
     def report_config_data(self, ctx: ReportConfigContext) -> str:
         return fingerprint()
+
+    def get_additional_deps(self, file: MypyFile) -> list[tuple[int, str, int]]:
+        return [(PRI_MED, "tfdsl.raw", -1)] if mentions_raw(file) else []
 
     def get_type_analyze_hook(self, fullname: str) -> Callable[[AnalyzeTypeContext], Type] | None:
         return self._spelling.hook(fullname)

@@ -7,6 +7,7 @@ import operator
 from attrs import evolve
 
 from tfdsl.mypy.calls import member, replace_fields
+from tfdsl.mypy.effect_models import queue_method, state_method
 from tfdsl.mypy.frame import Frame
 from tfdsl.mypy.joining import join, join_all
 from tfdsl.mypy.models import modelled
@@ -16,6 +17,7 @@ from tfdsl.mypy.values import (
     ANY_DTYPE,
     UNKNOWN,
     Array,
+    Channel,
     Choice,
     Class,
     Items,
@@ -38,6 +40,10 @@ def attribute(frame: Frame, value: Value, name: str) -> Value:
         return _of_array(frame, value, name)
     if isinstance(value, Record) and name == "_replace":
         return modelled(lambda frame, **changes: replace_fields(frame, value, **changes))
+    if isinstance(value, Channel):
+        return queue_method(value, name)
+    if isinstance(value, Record) and (method := state_method(value, name)) is not None:
+        return method
     if isinstance(value, Record | Class):
         return member(frame, value, name)
     if isinstance(value, Updater) and value.index:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from mypy.errorcodes import ErrorCode
@@ -22,6 +23,7 @@ from tfdsl.shapes.errors import DTypeError, RuleError, SuspectError
 
 SHAPE = ErrorCode("shape", "Check the shapes of tensors", "tfdsl")
 DTYPE = ErrorCode("dtype", "Check dtypes and literals in tensor operations", "tfdsl")
+UNUSED_EFFECT = ErrorCode("unused-effect", "Check that no effect is discarded", "tfdsl")
 UNKNOWN_SHAPE = ErrorCode(
     "unknown-shape", "Report where a shape becomes unknown", "tfdsl", default_enabled=False
 )
@@ -101,10 +103,16 @@ class Findings:
                 module.report(place, UNKNOWN_SHAPE, message, [hint])
 
 
+def _items(argument: Context) -> Iterable[object]:
+    if isinstance(argument, CallExpr) and getattr(argument.callee, "name", None) == "ListOf":
+        return argument.args
+    return getattr(argument, "items", ())
+
+
 def _parts(place: Context) -> list[Context]:
     """The places at which mypy would report a wrong argument of `place`."""
     if isinstance(place, CallExpr):
-        items = [item for argument in place.args for item in getattr(argument, "items", ())]
+        items = [item for argument in place.args for item in _items(argument)]
         return [place, *place.args, *(item for item in items if isinstance(item, Context))]
     if isinstance(place, OpExpr):
         return [place, place.right]

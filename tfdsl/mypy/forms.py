@@ -28,13 +28,14 @@ from mypy.types import (
 from tfdsl.core.dtypes import ALL_DTYPES, AnyDType
 from tfdsl.mypy.internals import expand_alias
 from tfdsl.mypy.spelling import NDARRAY, TENSOR, dims_of, is_size, shape_text
-from tfdsl.mypy.values import ANY_BOOL, ANY_DTYPE, ANY_FLOAT, UNKNOWN, Class, Value
+from tfdsl.mypy.values import ANY_BOOL, ANY_DTYPE, ANY_FLOAT, UNKNOWN, Channel, Class, Value
 from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.grammar import Pattern, parse, parse_arguments, parse_size
 from tfdsl.shapes.sizes import Symbol
 
 DTYPES = {f"tfdsl.core.dtypes.{dtype.__name__}": dtype for dtype in ALL_DTYPES}
 COMPILED = "tfdsl.runtime.function.Compiled"
+QUEUE = "tfdsl.effects.queues.Queue"
 LIST_OF = "tfdsl.core.listof.ListOf"
 
 _LIBRARY = ("builtins.", "typing.", "collections.", "_collections_abc.")
@@ -165,7 +166,8 @@ def read(typ: Type | None, *, declared: bool = True) -> Form:
 def class_value(info: TypeInfo) -> Value:
     if info.fullname.startswith("tfdsl.core.dtypes."):
         return DTYPES.get(info.fullname, ANY_DTYPE)
-    return Class(info)
+    # What a queue holds is in its type, and not in its constructor's arguments.
+    return UNKNOWN if info.fullname == QUEUE else Class(info)
 
 
 def signature(typ: CallableType | Parameters, result: Type) -> CallableForm:
@@ -186,6 +188,10 @@ def _instance(typ: Instance, declared: bool) -> Form:
         return SizeForm()
     if name in _SCALARS:
         return FixedForm(_SCALARS[name])
+    if name == QUEUE:
+        # A queue's members never change, so they hold even in a type that mypy inferred.
+        is_fixed = not any(isinstance(member, UnpackType) for member in typ.args)
+        return FixedForm(Channel(tuple(map(read, typ.args)))) if is_fixed else ANY
     if name == COMPILED:
         given = get_proper_type(typ.args[0])
         return signature(given, typ.args[1]) if declared and isinstance(given, Parameters) else ANY

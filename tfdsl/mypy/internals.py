@@ -37,6 +37,8 @@ from mypy.server.subexpr import get_subexpressions
 from mypy.types import Type, TypeAliasType, TypeStrVisitor
 
 MARKER_METHOD = "builtins.int.__invert__"
+# The priority of an ordinary `import`.
+PRI_MED = build.PRI_MED
 
 
 def expressions_in(node: Node) -> list[Expression]:
@@ -176,6 +178,9 @@ class Checked:
             Message(line, i.column, i.code.code if i.code else "", i.severity == "error")
             for i in infos
         ]
+
+    def has_error(self, code: str) -> bool:
+        return any(m.code == code for line in self._by_line for m in self.messages(line))
 
     def is_excused(self, line: int, codes: Collection[str]) -> bool:
         """Whether a `type: ignore` has silenced an error of mypy's with one of these codes."""

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import hashlib
+import re
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
 from attrs import evolve
-from mypy.nodes import FuncDef, MypyFile, SymbolNode
+from mypy.nodes import Decorator, FuncDef, MypyFile, SymbolNode
 from mypy.types import Instance, TupleType, Type, get_proper_type
 
 from tfdsl.mypy.expressions import evaluate
@@ -29,6 +30,14 @@ def fingerprint() -> str:
     """mypy's cache knows when the plugin's own file changes, but not when a rule does."""
     sources = sorted(Path(__file__).parents[1].rglob("*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+
+
+def mentions_raw(tree: MypyFile) -> bool:
+    """Whether a module may use `td.raw`. Its stub is large, so no other is made to load it."""
+    if tree.fullname.partition(".")[0] == "tfdsl" or not imports_tfdsl(tree):
+        return False
+    path = Path(tree.path)
+    return not path.is_file() or re.search(rb"\.\s*raw\b", path.read_bytes()) is not None
 
 
 def _is_ours(typ: Type) -> bool:
@@ -89,6 +98,7 @@ class Modules:
         signatures: dict[SymbolNode, Value] = {}
         targets = {node: Target(node, module.types, evaluate, signatures) for node in nodes}
         if _uses_tfdsl(module, functions):
+            _excuse_op_bodies(module, tree)
             known = self._globals.get(tree.fullname) or _Globals(tree)
             for target in targets.values():
                 with module.reporting(target.node):
@@ -100,6 +110,18 @@ class Modules:
         self._mypy.watch(tree, {node: target.reads for node, target in targets.items()})
         names = {name for target in targets.values() for name in target.reads}
         return {name.rsplit(".", depth)[0] for name in names for depth in (1, 2)}
+
+
+def _excuse_op_bodies(module: Checked, tree: MypyFile) -> None:
+    """A function under `pure_op` or `build_op` needs no body."""
+    pending = list(tree.defs) if module.has_error("empty-body") else []
+    while pending:
+        for statement in walk([pending.pop()]):
+            pending += [inner for f in functions_in(statement) for inner in f.body.body]
+            for call in statement.decorators if isinstance(statement, Decorator) else ():
+                name = getattr(getattr(call, "callee", None), "fullname", "")
+                if name.startswith("tfdsl.registry.defining."):
+                    module.withdraw(statement.func.line, ["empty-body"])  # type: ignore[attr-defined]
 
 
 def _check(module: Checked, target: Target, known: _Globals) -> None:

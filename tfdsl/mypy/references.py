@@ -9,7 +9,7 @@ from attrs import evolve
 from mypy.nodes import Expression, RefExpr, TypeAlias, TypeInfo, Var
 from mypy.types import Instance, get_proper_type
 
-from tfdsl.mypy import python_models, tfdsl_models, transform_models
+from tfdsl.mypy import effect_models, python_models, tfdsl_models, transform_models
 from tfdsl.mypy.forms import ArrayForm, ChoiceForm, RecordForm, class_value, read
 from tfdsl.mypy.frame import Frame
 from tfdsl.mypy.instances import fill_dims, instantiate
@@ -31,7 +31,10 @@ _CONSTANTS = {
 @cache
 def _known() -> dict[str, Value]:
     ops = {name: rule(op) for name, op in public_ops().items()}
-    return _CONSTANTS | ops | python_models.MODELS | tfdsl_models.MODELS | transform_models.MODELS
+    known: dict[str, Value] = _CONSTANTS | ops
+    for module in (python_models, tfdsl_models, transform_models, effect_models):
+        known |= module.MODELS
+    return known
 
 
 def reference(frame: Frame, expression: RefExpr) -> Value:

@@ -261,7 +261,7 @@ def _parses(text: str) -> bool:
 
 
 def _aliased(statement: Statement | None) -> Expression | None:
-    """The right side of a statement that may define an alias."""
+    """What a statement may define an alias of, or apply type arguments in."""
     if isinstance(statement, TypeAliasStmt):
         body = statement.value.body.body[-1]
         return body.expr if isinstance(body, ReturnStmt) else None
@@ -270,4 +270,5 @@ def _aliased(statement: Statement | None) -> Expression | None:
     value = statement.rvalue
     if isinstance(value, CallExpr) and getattr(value.callee, "name", None) == "TypeAliasType":
         return value.args[1] if len(value.args) > 1 else None
-    return value
+    # As in `queue = td.Queue[Annotated[F32, "n"]]()`.
+    return value.callee if isinstance(value, CallExpr) else value

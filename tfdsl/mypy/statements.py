@@ -10,6 +10,7 @@ from mypy.nodes import Block, Expression, Statement
 from mypy.types import UninhabitedType, get_proper_type
 
 from tfdsl.mypy.assigning import assign, forget
+from tfdsl.mypy.discarding import check_discarded
 from tfdsl.mypy.frame import Frame, State, merge
 from tfdsl.mypy.joining import length_of
 from tfdsl.mypy.operators import binary, truth
@@ -77,6 +78,7 @@ class Statements:
                     self._assign(target, value)
         elif isinstance(s, nodes.ExpressionStmt):
             self._value(s.expr)
+            check_discarded(frame, s.expr)
             never = get_proper_type(frame.target.types.get(s.expr))
             if isinstance(never, UninhabitedType) and not never.ambiguous:
                 return None

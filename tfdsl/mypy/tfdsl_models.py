@@ -28,6 +28,7 @@ from tfdsl.mypy.values import (
     many,
     present,
 )
+from tfdsl.runtime.feeds import check_fed_dtype
 from tfdsl.shapes.axes import one_axis, replace_axis
 from tfdsl.shapes.binding import Binding, Subject
 from tfdsl.shapes.grammar import parse
@@ -102,6 +103,8 @@ def _tree_map(frame: Frame, function: Value, tree: Value, /, *rest: Value) -> Va
 def _feed(frame: Frame, x: Value, data: Value, /) -> Value:
     if isinstance(data, Items | int | float):
         data = operate(frame, tfdsl.asarray, data)
+    elif isinstance(x, Array) and isinstance(data, Array) and x.dtype and data.dtype:
+        check_fed_dtype("The feed", x.dtype, data.dtype)
     feed = Items((x, data))
     _fed_sizes(frame, [feed])
     return feed
@@ -124,7 +127,7 @@ def _fed_sizes(frame: Frame, feeds: list[Value]) -> Mapping[Symbol, Dim]:
 
 
 @model("tfdsl.runtime.run.run")
-def _run(frame: Frame, tree: Value, /, feeds: Value = NO_ITEMS, *, backend: Value = None) -> Value:
+def run(frame: Frame, tree: Value, /, feeds: Value = NO_ITEMS, *, backend: Value = None) -> Value:
     sizes = dict(_fed_sizes(frame, list(listed(iterate(frame, feeds)) or ())))
 
     def visit(place: str, leaf: Array) -> Array:

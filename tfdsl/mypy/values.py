@@ -17,7 +17,7 @@ from tfdsl.shapes.binding import Binding
 from tfdsl.shapes.sizes import Dim, Expr, Shape, Symbol, unknown_size
 
 if TYPE_CHECKING:
-    from tfdsl.mypy.forms import CallableForm
+    from tfdsl.mypy.forms import CallableForm, Form
     from tfdsl.mypy.frame import Frame
 
 Value: TypeAlias = Any
@@ -171,6 +171,13 @@ class Updater:
 
     array: Array
     index: tuple[Value, ...] = ()
+
+
+@frozen
+class Channel:
+    """A `td.Queue`. The names in its members belong to one item."""
+
+    members: tuple[Form, ...]
 
 
 @frozen(eq=False)

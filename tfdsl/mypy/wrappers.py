@@ -6,9 +6,9 @@ shape strings when it solves a type variable, so these hooks put them back.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
-from mypy.nodes import Decorator
+from mypy.nodes import Decorator, TypeAlias, TypeApplication
 from mypy.plugin import FunctionContext, MethodContext
 from mypy.types import (
     CallableType,
@@ -22,7 +22,7 @@ from mypy.types import (
     get_proper_type,
 )
 
-from tfdsl.mypy.forms import COMPILED, read
+from tfdsl.mypy.forms import COMPILED, QUEUE, read
 from tfdsl.mypy.internals import expand_alias
 from tfdsl.mypy.spelling import TENSOR, classes_in, shape_text
 
@@ -129,7 +129,24 @@ def decorated_type(node: Decorator) -> Type | None:
     return after
 
 
+def _queue(ctx: Context) -> Type:
+    """The members as they were written, in `Queue[...]` or in an alias of that."""
+    default, callee = get_proper_type(ctx.default_return_type), getattr(ctx.context, "callee", None)
+    applied, alias = getattr(callee, "analyzed", None), getattr(callee, "node", None)
+    written: Sequence[Type] = ()
+    if isinstance(applied, TypeApplication):
+        written = (
+            () if isinstance(getattr(applied.expr, "node", None), TypeAlias) else applied.types
+        )
+    elif isinstance(alias, TypeAlias) and not alias.alias_tvars:
+        written = getattr(get_proper_type(alias.target), "args", ())
+    if isinstance(default, Instance) and len(written) == len(default.args):
+        return default.copy_modified(args=list(written))
+    return default
+
+
 HOOKS: dict[str, Callable[[Context], Type]] = {
+    QUEUE: _queue,
     "tfdsl.core.signatures.checked": _unchanged,
     "tfdsl.runtime.function.function": _unchanged,
     "tfdsl.runtime.function._Decorator.__call__": _unchanged,

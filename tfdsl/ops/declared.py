@@ -3,13 +3,18 @@
 from collections.abc import Sequence
 from typing import Any
 
-from tfdsl.core.build import data_dependent_size
+from tfdsl.core.build import apply, data_dependent_size
+from tfdsl.core.effects import apply_rendered
+from tfdsl.core.kinds import Value
+from tfdsl.core.nodes import Op, lowering
+from tfdsl.core.signatures import identity
 from tfdsl.core.tensor import AnyTensor
-from tfdsl.shapes.binding import Binding
+from tfdsl.shapes.binding import Binding, Subject, align
 from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.grammar import Pattern
-from tfdsl.shapes.sizes import Dim, Expr, Shape, Symbol
-from tfdsl.shapes.unranked import known_axes
+from tfdsl.shapes.sizes import Dim, Expr, Shape, Symbol, is_loose, symbols_of, unknown_size
+from tfdsl.shapes.state import state
+from tfdsl.shapes.unranked import UNRANKED, known_axes
 
 
 def declared_shapes(patterns: Sequence[Any], binding: Binding) -> list[Shape]:
@@ -38,6 +43,63 @@ def declared_shapes(patterns: Sequence[Any], binding: Binding) -> list[Shape]:
             "Its value is read from that axis.",
         )
     return shapes
+
+
+def static_sizes(shape: Sequence[Any]) -> tuple[int | None, ...]:
+    return tuple(size if isinstance(size, int) else None for size in shape)
+
+
+@lowering("ensure_shape")
+def _ranked(tf: Any, x: Any, *, shape: tuple[int | None, ...]) -> Any:
+    return tf.ensure_shape(x, shape)
+
+
+def _like(x: AnyTensor, op: Op, shape: Shape, /, **params: Any) -> AnyTensor:
+    """The result of an effect stays a `Value`."""
+    if x._kind is Value and x._node.site is not None:
+        return apply_rendered(op, (x,), [(shape, x._dtype)], **params)[0]
+    return apply(op, (x,), shape, x._dtype, **params)
+
+
+def with_rank(x: AnyTensor, pattern: Pattern, binding: Binding) -> AnyTensor:
+    """A tensor of unknown rank takes that of `pattern`, which the run verifies."""
+    if x._shape is not UNRANKED:
+        return x
+    declared = Binding(binding).shape_of(pattern, lambda name: unknown_size())
+    if declared is None:
+        raise ShapeError(
+            f"Cannot give {pattern} to a tensor of unknown rank", "Give one size for each axis."
+        )
+    shape = tuple(n if isinstance(n, int) else data_dependent_size().size for n in declared)
+    result = _like(x, _ranked, shape, shape=static_sizes(shape))
+    settle_sizes([result])
+    return result
+
+
+def as_declared(shape: Shape, pattern: Pattern, binding: Binding) -> Shape:
+    """`shape` has matched `pattern`. A size that depends on data takes the name that it matched."""
+
+    def depends(size: Dim) -> bool:
+        return any(symbol.source is not None for symbol in symbols_of([size]))
+
+    if not any(map(depends, shape)):
+        return shape
+    sizes: list[Dim] = []
+    for axis, found in align(pattern, shape) or ():
+        named = None if axis.size is None or axis.stretches else Pattern((axis,), "")
+        wanted = named and Binding(binding).shape_of(named, lambda name: unknown_size())
+        pairs = zip(found, wanted or found, strict=True)
+        sizes += [b if depends(a) and not is_loose(b) else a for a, b in pairs]
+    return tuple(sizes)
+
+
+def conform(x: AnyTensor, pattern: Pattern, binding: Binding, subject: Subject) -> AnyTensor:
+    """`x`, held to `pattern`: now as far as can be told, and for the rest in the run."""
+    x = with_rank(x, pattern, binding)
+    binding.match(pattern, x._shape, subject)
+    binding.finish()
+    shape = as_declared(x._shape, pattern, binding)
+    return _like(x, identity, shape) if state.conditions or shape != x._shape else x
 
 
 def settle_sizes(tensors: Sequence[AnyTensor], new: Sequence[Symbol] | None = None) -> None:

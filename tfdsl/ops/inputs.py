@@ -18,6 +18,7 @@ from tfdsl.core.nodes import FED, PLACEHOLDER, Node, user_line
 from tfdsl.core.signatures import current_call, identity
 from tfdsl.core.tensor import AnyTensor, Built, HostData, Of, Tensor, new_tensor
 from tfdsl.core.trees import flatten
+from tfdsl.ops.declared import as_declared, with_rank
 from tfdsl.shapes.binding import Binding, Subject
 from tfdsl.shapes.errors import DTypeError, ShapeError
 from tfdsl.shapes.grammar import Axis, Pattern, parse
@@ -126,7 +127,8 @@ def ensure_shape(x: Of[D], shape: str | Sequence[int], /) -> Built[D]:
                 del call.ensured[site]
         earlier = next(reversed(call.ensured.values()), call.binding)
     binding = Binding(earlier)
+    x = with_rank(x, pattern, binding)
     match_ensured(binding, pattern, x._shape)
     if call is not None:
         call.ensured[where] = binding
-    return apply(identity, (x,), x._shape, x._dtype)
+    return apply(identity, (x,), as_declared(x._shape, pattern, binding), x._dtype)

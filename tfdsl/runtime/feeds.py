@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from tfdsl.core.build import from_host
-from tfdsl.core.dtypes import D
+from tfdsl.core.dtypes import AnyDType, D
 from tfdsl.core.kinds import Build, Kind, Ref, Value
 from tfdsl.core.nodes import PLACEHOLDER
 from tfdsl.core.tensor import AnyTensor, HostData, Tensor
@@ -37,6 +37,14 @@ def describe(x: AnyTensor) -> str:
     return f"the tensor {show(x._shape)}" + (f' named "{x.name}"' if x.name else "")
 
 
+def check_fed_dtype(subject: str, wanted: AnyDType, given: AnyDType) -> None:
+    if given is not wanted:
+        raise DTypeError(
+            f"{subject} must have dtype {wanted} (got {given})",
+            f"Dtypes are never promoted. Convert it with td.asarray(data, dtype=td.{wanted}).",
+        )
+
+
 def feed(x: Tensor[Value | Ref, D], data: Tensor[Kind, D] | HostData, /) -> Feed:
     """Say that `data` stands for `x` in a run. Python numbers take the dtype of `x`.
 
@@ -51,11 +59,7 @@ def feed(x: Tensor[Value | Ref, D], data: Tensor[Kind, D] | HostData, /) -> Feed
         )
     if not isinstance(data, Tensor):
         data = from_host(data, None if hasattr(data, "dtype") else x._dtype)
-    if data._dtype is not x._dtype:
-        raise DTypeError(
-            f"The feed for {describe(x)} must have dtype {x._dtype} (got {data._dtype})",
-            f"Dtypes are never promoted. Convert it with td.asarray(data, dtype=td.{x._dtype}).",
-        )
+    check_fed_dtype(f"The feed for {describe(x)}", x._dtype, data._dtype)
     result = Feed(x, data)
     if not symbols_of(data._shape):
         bind_sizes([(x, data)])

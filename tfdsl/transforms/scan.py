@@ -10,6 +10,7 @@ from tfdsl.core.dtypes import D, DType
 from tfdsl.core.graph import Graph
 from tfdsl.core.nodes import Batch, Context, lowering, tracing
 from tfdsl.core.tensor import Of
+from tfdsl.ops.declared import static_sizes
 from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.relations import better, same, take_conditions
 from tfdsl.shapes.sizes import Dim
@@ -17,7 +18,7 @@ from tfdsl.shapes.state import state
 from tfdsl.shapes.symbolic import as_size
 from tfdsl.transforms.bodies import Leaves, apply_holding, hold, need_function, sliced_size
 from tfdsl.transforms.rules import Mapped
-from tfdsl.transforms.stepping import stacking_loop, static_shape, unless_empty, with_shapes
+from tfdsl.transforms.stepping import stacking_loop, unless_empty, with_shapes
 from tfdsl.transforms.while_loop import next_carry
 
 C = TypeVar("C")
@@ -57,7 +58,7 @@ def _loop(
         inner = Batch(batch.size, [*[True] * first, *batch.mapped[first:]])
         return cx.vectorize(body, arguments, sizes, inner)
 
-    specs = [tf.TensorSpec(static_shape((*leading[1:], *s)), dtype.name) for s, dtype in results]
+    specs = [tf.TensorSpec(static_sizes((*leading[1:], *s)), dtype.name) for s, dtype in results]
     outputs = unless_empty(
         tf,
         cx,

@@ -4,17 +4,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tfdsl.core.nodes import Context
+from tfdsl.ops.declared import static_sizes
 from tfdsl.transforms.backward import as_body
-
-
-def static_shape(shape: Any) -> list[int | None]:
-    return [size if isinstance(size, int) else None for size in shape]
 
 
 def with_shapes(tensors: Sequence[Any], shapes: Sequence[Any]) -> list[Any]:
     """Tell TensorFlow what the rules have proved."""
     for x, shape in zip(tensors, shapes, strict=True):
-        x.set_shape(static_shape(shape))
+        x.set_shape(static_sizes(shape))
     return list(tensors)
 
 

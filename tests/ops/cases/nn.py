@@ -27,6 +27,22 @@ CASES = [
         "td.nn.cross_entropy(x, i)", "", i=ints("", "1"), x="b", dtype=td.Float32, admits=td.Integer
     ),
     case("td.nn.squared_error(x, y)", "a b", "(x - y) ** 2", x="a b", y="a b", admits=td.Floating),
+    case(
+        "td.nn.sigmoid_cross_entropy(x, y)",
+        "a b",
+        "np.logaddexp(0, x) - x * y",
+        x="a b",
+        y="a b",
+        admits=td.Floating,
+    ),
+    case(
+        "td.nn.embedding_lookup([x, y], i)",
+        "a d c",
+        "np.stack([x, y], axis=1).reshape(2 * len(x), x.shape[1])[i]",
+        x="b c",
+        y="b c",
+        i=ints("a d", "r % (2 * b)"),
+    ),
     case("td.nn.conv2d(x, k)", "a b c 3", x=IMAGES, k="3 2 d 3", admits=td.Floating),
     case("td.nn.conv2d(x, k, padding='same')", "a b+2 c+1 3", x=IMAGES, k="3 2 d 3"),
     case("td.nn.conv2d(x, k, stride=2)", "a (b+1)//2 (c+1)//2 3", x=IMAGES, k="3 2 d 3"),

@@ -1,0 +1,31 @@
+"""Every op that a current TensorFlow graph accepts, under the names of `tf.raw_ops`.
+
+A wrapper is made when it is first named. Type checkers read the stub beside this file.
+
+>>> td.raw.Softsign(td.asarray([1.0, 3.0])).numpy()
+array([0.5 , 0.75], dtype=float32)
+"""
+
+from typing import Any
+
+from tfdsl.registry import definitions as _definitions
+from tfdsl.registry import quantized as _quantized
+from tfdsl.registry import wrappers as _wrappers
+
+_DTYPES = {dtype.__name__: dtype for dtype in (_quantized.Quantized, *_quantized.QUANTIZED)}
+
+
+def __dir__() -> list[str]:
+    return [*_DTYPES, *_definitions.op_names()]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__all__":
+        return __dir__()
+    if name.startswith("_"):
+        raise AttributeError(f"module 'tfdsl.raw' has no attribute {name!r}")
+    try:
+        found = _DTYPES.get(name) or _wrappers.wrapper(_definitions.definition(name))
+    except LookupError as error:
+        raise AttributeError(str(error)) from None
+    return globals().setdefault(name, found)

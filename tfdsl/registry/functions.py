@@ -1,0 +1,73 @@
+"""Traces the functions that raw ops take as attributes."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tfdsl.core.annotations import TensorForm
+from tfdsl.core.build import data_dependent_size, parameter
+from tfdsl.core.dtypes import AnyDType, as_dtype
+from tfdsl.core.effects import refuse_dropped, runnables
+from tfdsl.core.graph import Graph, capture
+from tfdsl.core.nodes import tracing
+from tfdsl.core.rendering import PLAIN, within
+from tfdsl.core.signatures import Signature
+from tfdsl.core.tensor import AnyTensor
+from tfdsl.ops.declared import declared_shapes, settle_sizes, static_sizes
+from tfdsl.registry.attributes import Embedded, Traced
+from tfdsl.shapes.binding import Binding
+from tfdsl.shapes.relations import take_conditions, value_of
+from tfdsl.shapes.sizes import Dim, Shape
+from tfdsl.shapes.state import state
+
+
+def _parameters(
+    subject: str, f: Callable[..., Any], offered: Sequence[AnyTensor] | None
+) -> list[tuple[Shape, AnyDType]]:
+    signature, known = inspect.signature(f), Signature(f, {}).forms
+    forms: list[Any] = [
+        known.get(n) for n, p in signature.parameters.items() if p.default is p.empty
+    ]
+    if all(isinstance(form, TensorForm) and form.pattern is not None for form in forms):
+        shapes = declared_shapes([form.pattern for form in forms], Binding())
+        return [(shape, as_dtype(form.dtype)) for shape, form in zip(shapes, forms, strict=True)]
+    try:
+        signature.bind(*offered)  # type: ignore[misc]
+    except TypeError:
+        raise TypeError(
+            f"The function {subject} must say what it takes, since the op's inputs do not.\n"
+            'Give each parameter a dtype and a shape, as in Annotated[F32, "n 3"].'
+        ) from None
+    new: dict[Dim, Dim] = {}
+
+    def inner(size: Dim) -> Dim:
+        return size if isinstance(size, int) else new.setdefault(size, data_dependent_size().size)
+
+    return [(tuple(map(inner, x._shape)), x._dtype) for x in offered or ()]
+
+
+def trace(
+    subject: str, key: str, f: Callable[..., Any], offered: Sequence[AnyTensor] | None
+) -> tuple[Traced, Graph]:
+    """`f` takes what its annotations say, or else tensors like those `offered`."""
+    specs, deferred = _parameters(subject, f, offered), take_conditions()
+    with within(PLAIN), tracing(subject) as scope:
+        given = [parameter(scope, *spec) for spec in specs]
+        settle_sizes(given)
+        outputs = runnables(f"The result of {subject}", f(*given))
+    captured = capture(outputs, given, lambda n: n.serial < scope.serial and n.scope is None)
+    refuse_dropped(scope, captured.effects)
+    closure = captured.arguments[len(given) :]
+    if any(x._node.scope is not None for x in closure):
+        raise TypeError(
+            f"The function {subject} must not close over a placeholder, a traced tensor or state."
+            "\nPass that among the op's inputs, and take it as a parameter."
+        )
+    with within(PLAIN):
+        constants = tuple(Embedded(x.numpy(), x._dtype) for x in closure)
+    state.conditions += [*deferred, *(condition for condition, _ in captured.conditions)]
+    static = tuple((dtype, static_sizes(shape)) for shape, dtype in specs)
+    sizes = tuple(value_of(symbol.size) for symbol in captured.sizes)
+    return Traced(key, static, constants, sizes), captured.graph
