@@ -43,7 +43,7 @@ def test_equals_tensorflow(name, inputs, attributes):
             assert y.shape == found.shape
         if y.dtype is td.String:
             assert found.numpy().tolist() == np.asarray(wanted, object).tolist()
-        elif name != "FusedBatchNormV3" or y is built[0]:
+        else:
             np.testing.assert_allclose(found.numpy(), wanted, rtol=1e-5, atol=1e-6)
 
 
@@ -79,7 +79,7 @@ def test_names_pass_through_tensorflows_inference():
 def test_an_unknown_rank_is_settled_by_ensure_shape():
     y = raw.ParseTensor(raw.SerializeTensor(X), out_type=td.Float32)
     with pytest.raises(td.ShapeError, match="ensure_shape"):
-        y + 1
+        td.sum(y, axis=0)
     np.testing.assert_array_equal((td.ensure_shape(y, "n 4") + 1).numpy(), X + 1)
     with pytest.raises(td.RunError):
         td.run(td.ensure_shape(y, "n 5"))

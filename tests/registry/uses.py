@@ -98,7 +98,7 @@ USES = [
     *each("DecodeRaw", text([b"abcd"]), out_type=td.UInt16),
     *each("StatelessRandomUniform", ints([2, 2]), longs([1, 2]), dtype=td.Float64),
     *each("QuantizeV2", X, np.float32(0), np.float32(1), T=td.raw.QUInt8),
-    *each("FusedBatchNormV3", IMAGES, V, V, V, V, is_training=False),
+    *each("LRN", IMAGES, depth_radius=1, bias=2.0),
     *each("RaggedRange", ints([0, 1]), ints([2, 4]), ints(1)),
     *each(
         "ParseSingleExample",

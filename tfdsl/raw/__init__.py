@@ -6,8 +6,7 @@ A wrapper is made when it is first named. Type checkers read the stub beside thi
 array([0.5 , 0.75], dtype=float32)
 """
 
-from typing import Any
-
+# Every plain name belongs to an op: there is one called Any.
 from tfdsl.registry import definitions as _definitions
 from tfdsl.registry import quantized as _quantized
 from tfdsl.registry import wrappers as _wrappers
@@ -19,7 +18,7 @@ def __dir__() -> list[str]:
     return [*_DTYPES, *_definitions.op_names()]
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     if name == "__all__":
         return __dir__()
     if name.startswith("_"):

@@ -57,7 +57,9 @@ def _through_references(
             given[place] = tf.raw_ops.Assign(ref=ref, value=old)
         temporaries.append((ref, name, shape, inputs[place] if is_variable else None))
     outputs = run(given)
-    done = [outputs] if isinstance(outputs, tf.Operation) else list(map(tf.identity, outputs))
+    # An output may be a reference too, and must not be read once its temporary is gone.
+    copies = (tf.raw_ops.DeepCopy(x=y) for y in tf.nest.flatten(outputs))
+    done = [outputs] if isinstance(outputs, tf.Operation) else list(copies)
     ends = list(done)
     for ref, name, shape, handle in temporaries:
         with tf.control_dependencies(done):
@@ -74,7 +76,9 @@ def _verified(tf: Any, y: Any, shape: Any, cx: Context) -> Any:
     if shape is None:
         return y
     static = tf.TensorShape(static_sizes(shape))
-    y = y if y.shape.is_subtype_of(static) else tf.ensure_shape(y, static)
+    # TensorFlow marks the output of Shape so that a function may not return it as it is.
+    if not y.shape.is_subtype_of(static) or y.op.type == "Shape":
+        y = tf.ensure_shape(y, static)
     for axis, size in enumerate(shape):
         if tf.is_tensor(size):
             found = tf.shape(y)[axis]

@@ -7,6 +7,7 @@ import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import partial
 from typing import Any, Protocol
 
 from tfdsl.core.graph import Graph
@@ -119,9 +120,12 @@ class Remote:
         if isinstance(config, Mapping):
             config = tf.compat.v1.ConfigProto(**config)
         self._graph = tf.Graph()
-        self._session = tf.compat.v1.Session(target, self._graph, config)
+        self._connect = partial(tf.compat.v1.Session, target, self._graph, config)
+        self._session = self._connect()
+        self._is_shared = bool(target)
         self._prefix = f"tfdsl_{uuid.uuid4().hex}"
-        self._lock = threading.Lock()
+        self._lock = threading.Condition()
+        self._running = 0
         self._calls: dict[Any, tuple[list[Any], list[Any]]] = {}
         self._thread = threading.local()
         self._closers: list[Any] = []
@@ -155,12 +159,17 @@ class Remote:
                 ]
                 self._calls[key] = given, kernel.launch(given, "DEFAULT")
             given, outputs = self._calls[key]
+            self._running += 1
         feeds = {p: x.numpy() for p, x in zip(given, inputs, strict=True) if p is not x}
         try:
             values = self._session.run(outputs, feeds)
         except tf.errors.OpError as error:
             # The session wraps it in a stack trace of tfdsl's own lines.
             raise error.__context__ or error from None
+        finally:
+            with self._lock:
+                self._running -= 1
+                self._lock.notify_all()
         return [tf.constant(v, y.dtype) for v, y in zip(values, outputs, strict=True)]
 
     @contextmanager
@@ -172,14 +181,21 @@ class Remote:
             self._thread.device = None
 
     def close_queues(self) -> None:
-        self._try(self._closers)
+        self._try(self._session, self._closers)
 
-    def _try(self, operations: list[Any]) -> None:
+    def _try(self, session: Any, operations: list[Any]) -> None:
         # The target may be gone, and with it all that there was to free.
         with suppress(self._tf.errors.OpError, RuntimeError):
-            self._session.run(operations, options=self._tf.compat.v1.RunOptions(timeout_in_ms=5000))
+            session.run(operations, options=self._tf.compat.v1.RunOptions(timeout_in_ms=5000))
 
     def close(self) -> None:
-        self._try(self._destroyers)
         self._session.close()
+        with self._lock:
+            is_idle = self._lock.wait_for(lambda: not self._running, 5)
+        # To destroy a queue that something still waits on would crash TensorFlow.
+        if is_idle and self._is_shared:
+            with self._connect() as cleaner:
+                self._try(cleaner, self._destroyers)
+        # A session in this process holds its state until it is garbage.
+        self._session = None
         self._calls.clear()
