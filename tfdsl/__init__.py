@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from tfdsl import fft, linalg, nn, optim, random, tree
+from tfdsl import data, fft, io, linalg, nn, optim, random, train, tree
 from tfdsl.core.dtypes import (
     BFloat16,
     Bool,
@@ -293,6 +293,7 @@ __all__ = [
     "cumulative_prod",
     "cumulative_sum",
     "custom_gradient",
+    "data",
     "device",
     "diff",
     "dims",
@@ -323,6 +324,7 @@ __all__ = [
     "hypot",
     "imag",
     "initial_value",
+    "io",
     "isfinite",
     "isinf",
     "isnan",
@@ -407,6 +409,7 @@ __all__ = [
     "tensordot",
     "tile",
     "top_k",
+    "train",
     "tree",
     "tril",
     "triu",

@@ -169,7 +169,7 @@ def raw(x: Annotated[F32, "n 3"], ids: I32) -> None:
     td.raw.AssignAddVariableOp(td.variable(x), x)
     # error: This effect is discarded, so it will never happen  [unused-effect]
     # note: Pass it to td.run, return it, or render something under td.control_dependencies on it.
-    # error: Argument 1 to "variable" has incompatible type "Tensor[Kind, Float32]"; expected "Tensor[Kind, Resource] | complex | generic[Any] | ndarray[tuple[Any, ...], dtype[Any]]"  [arg-type]
+    # error: Argument 1 to "variable" has incompatible type "Tensor[Kind, Float32]"; expected "Tensor[Kind, Resource]"  [arg-type]
     td.run(td.raw.AssignAddVariableOp(td.render(x), x))
     # error: Argument 1 to "render" has incompatible type "Tensor[Kind, Float32]"; expected "Tensor[Kind, Resource]"  [arg-type]
     td.run(td.raw.AssignAdd(x, x))

@@ -90,7 +90,9 @@ def test_an_interrupt_leaves_the_queue_usable():
         main = threading.main_thread()
         if threading.current_thread() is not main:
             pytest.skip("Python delivers an interrupt only to the main thread")
-        threading.Timer(0.3, signal.pthread_kill, (main.ident, signal.SIGINT)).start()
+        # Not SIGINT itself, which a process that runs in the background ignores.
+        signal.signal(signal.SIGUSR1, signal.default_int_handler)
+        threading.Timer(0.3, signal.pthread_kill, (main.ident, signal.SIGUSR1)).start()
         with pytest.raises(KeyboardInterrupt):
             session.run(take)
         session.run(queue.enqueue(number(7)))

@@ -137,26 +137,66 @@ def segment_min(data, ids, count):
 
 
 def _windows(x, window, stride, padding, fill):
-    """The shape "n h w c kh kw"."""
-    window, stride = np.broadcast_to(window, 2), np.broadcast_to(stride, 2)
+    """The shape "n *places c window", with each window flattened."""
+    rank = x.ndim - 2
+    window, stride = np.broadcast_to(window, rank), np.broadcast_to(stride, rank)
+    spare = np.full(rank, 0 if isinstance(padding, str) else 2 * padding)
     if padding == "same":
-        spare = np.maximum(window - 1 - (np.array(x.shape[1:3]) - 1) % stride, 0)
-        widths = [(0, 0), *((n // 2, n - n // 2) for n in spare), (0, 0)]
-        x = np.pad(x, widths, constant_values=fill)
-    windows = np.lib.stride_tricks.sliding_window_view(x, tuple(window), (1, 2))
-    return windows[:, :: stride[0], :: stride[1]]
+        spare = np.maximum(window - 1 - (np.array(x.shape[1:-1]) - 1) % stride, 0)
+    x = np.pad(x, [(0, 0), *((n // 2, n - n // 2) for n in spare), (0, 0)], constant_values=fill)
+    windows = np.lib.stride_tricks.sliding_window_view(x, tuple(window), range(1, rank + 1))
+    windows = windows[:, *(slice(None, None, step) for step in stride)]
+    return windows.reshape(*windows.shape[: rank + 2], window.prod())
+
+
+def _products(pattern, x, kernel, stride, padding):
+    flat = kernel.reshape(math.prod(kernel.shape[:-2]), *kernel.shape[-2:])
+    return np.einsum(pattern, _windows(x, kernel.shape[:-2], stride, padding, 0), flat)
 
 
 def conv2d(x, kernel, stride=1, padding="valid"):
-    return np.einsum("nhwipq,pqio->nhwo", _windows(x, kernel.shape[:2], stride, padding, 0), kernel)
+    return _products("...iw,wio->...o", x, kernel, stride, padding)
+
+
+def depthwise_conv2d(x, kernel, stride=1, padding="valid"):
+    y = _products("...iw,wio->...io", x, kernel, stride, padding)
+    return y.reshape(*y.shape[:3], math.prod(y.shape[3:]))
+
+
+def conv_transpose2d(x, kernel, stride=1, padding="valid"):
+    (n, h, w, _), (p, q, _, o) = x.shape, kernel.shape
+    y = np.zeros((n, (h - 1) * stride + p, (w - 1) * stride + q, o))
+    for i, j in np.ndindex(h, w):
+        block = np.einsum("ni,pqio->npqo", x[:, i, j], kernel)
+        y[:, i * stride : i * stride + p, j * stride : j * stride + q] += block
+    if padding == "same":
+        return y[:, (p - stride) // 2 :, (q - stride) // 2 :][:, : h * stride, : w * stride]
+    return y if padding == "valid" else y[:, padding:-padding, padding:-padding]
 
 
 def max_pool2d(x, window, stride=None, padding="valid"):
-    return _windows(x, window, stride or window, padding, -np.inf).max((-2, -1))
+    return _windows(x, window, stride or window, padding, -np.inf).max(-1)
 
 
 def avg_pool2d(x, window, stride=None, padding="valid"):
-    return np.nanmean(_windows(x, window, stride or window, padding, np.nan), (-2, -1))
+    return np.nanmean(_windows(x, window, stride or window, padding, np.nan), -1)
+
+
+conv1d = conv3d = conv2d
+max_pool1d = max_pool3d = max_pool2d
+avg_pool1d = avg_pool3d = avg_pool2d
+
+
+def resize(x, size, method="bilinear"):
+    for axis, new in enumerate(size, 1):
+        old = x.shape[axis]
+        centres = (np.arange(new) + 0.5) * old / new
+        if method == "nearest":
+            weights = np.eye(old)[:, centres.astype(int)]
+        else:
+            weights = [np.interp(centres - 0.5, np.arange(old), row) for row in np.eye(old)]
+        x = np.moveaxis(np.tensordot(x, weights, (axis, 0)), -1, axis)
+    return x
 
 
 def _signs(vectors):

@@ -95,7 +95,7 @@ W = {"w": td.ones(2)}
     ("call", "error", "message"),
     [
         (lambda: sgd(-0.1), ValueError, r"rate of sgd must not be negative \(got -0.1\)"),
-        (lambda: sgd("fast"), TypeError, r"must be a number \(got str\)"),
+        (lambda: sgd("fast"), TypeError, r"a number or a schedule \(got str\)"),
         (lambda: sgd(td.ones(2)), td.ShapeError, "must be a scalar"),
         (lambda: sgd(0.1, momentum=1.0), ValueError, "at least 0 and less than 1"),
         (lambda: adam(0.1, b2=-1), ValueError, "b2 of adam must be at least 0"),

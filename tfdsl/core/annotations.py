@@ -204,3 +204,24 @@ def field_forms(cls: type) -> dict[str, Form]:
 
 def type_parameters(cls: type) -> tuple[TypeVar, ...]:
     return getattr(cls, "__parameters__", ())
+
+
+def tensor_fields(cls: type) -> dict[str, TensorForm]:
+    """The fields of a record that data is read into. Each must be a tensor of one dtype."""
+    names = field_names(cls) if isinstance(cls, type) else None
+    if not names:
+        raise TypeError(
+            f"Data is read into an attrs class, a dataclass or a named tuple (got {cls!r})"
+        )
+    forms = {}
+    for name in names:
+        form = field_forms(cls).get(name)
+        dtype = form.dtype if isinstance(form, TensorForm) else None
+        dtype = dtype[0] if isinstance(dtype, tuple) and len(dtype) == 1 else dtype
+        if not isinstance(form, TensorForm) or dtype not in ALL_DTYPES:
+            raise TypeError(
+                f'The field "{name}" of {cls.__name__} must be a tensor of one dtype, '
+                'as Annotated[F32, "n 3"] is'
+            )
+        forms[name] = form._replace(dtype=dtype)
+    return forms

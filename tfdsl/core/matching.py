@@ -112,7 +112,7 @@ class Matcher:
             case RecordForm():
                 if not isinstance(value, form.cls):
                     raise _wrong_type(subject, form.cls, value)
-                self.fields(value, subject, path, _names_inside(form, names))
+                self.fields(value, subject, path, names_inside(form, names))
             case ContainerForm():
                 self._container(form, value, subject, path, names)
             case UnionForm():
@@ -196,7 +196,7 @@ def _is_bearable(value: Any, hint: Any) -> bool:
     return bool(_bearable()(value, hint))
 
 
-def _names_inside(form: RecordForm, outer: Names) -> Names:
+def names_inside(form: RecordForm, outer: Names) -> Names:
     sizes: dict[Symbol, Dim] = {}
     if form.sizes is not None:
         applied = zip(dims_of(form.cls), outer.translate(form.sizes).axes, strict=True)

@@ -127,6 +127,8 @@ class Op:
     blocks: bool = False
     # Whether, under XLA, this effect heeds `cx.success()`.
     guards_itself: bool = False
+    # Whether XLA gives the same results and the same errors, so that "auto" may choose it.
+    portable: bool = True
 
 
 def lowering(

@@ -17,7 +17,7 @@ from tfdsl.core.annotations import (
 from tfdsl.core.kinds import Build, Ref
 from tfdsl.core.matching import Matcher
 from tfdsl.core.tensor import Tensor
-from tfdsl.core.trees import Structure, classes, field_names, flatten
+from tfdsl.core.trees import Structure, classes, field_names, flatten, unflatten
 from tfdsl.shapes.binding import Subject
 from tfdsl.shapes.grammar import parse_names
 from tfdsl.shapes.relations import take_conditions
@@ -93,3 +93,16 @@ def refuse_narrow_fields(caller: str, structure: Structure) -> None:
                 f"as a {narrow[1]} tensor, and the result would not be one.\n"
                 "Declare the field with Kind, as F32 does."
             )
+
+
+def checked_record(cls: type[T], fields: dict[str, Any], subject: Subject | None = None) -> T:
+    """A record of these fields, all in order, held to their annotations. `__init__` is skipped."""
+    record: T = unflatten((cls, None, (None,) * len(fields)), fields.values())
+    check_fields(record, subject or Subject(f'The record "{cls.__name__}"'))
+    return record
+
+
+def check_fields(record: object, subject: Subject) -> None:
+    matcher = Matcher()
+    matcher.fields(record, subject, "")
+    matcher.binding.finish()

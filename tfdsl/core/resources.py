@@ -4,15 +4,43 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import nullcontext
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias, get_args
 
-from attrs import define, field
+from attrs import define, field, frozen
 
 from tfdsl.core.dtypes import AnyDType, Resource
 from tfdsl.core.kinds import Value
 from tfdsl.core.nodes import HANDLE, STATEFUL, Context, Node, Site, Where, lowering, next_serial
 from tfdsl.core.tensor import AnyTensor, new_tensor
 from tfdsl.shapes.sizes import Shape
+
+Synchronization: TypeAlias = Literal["auto", "none", "on_write", "on_read"]
+Aggregation: TypeAlias = Literal["none", "sum", "mean", "only_first_replica"]
+
+
+@frozen
+class Traits:
+    """What TensorFlow's `VariableDef` says of a variable, beside its name and its first value."""
+
+    shape: tuple[int, ...]
+    dtype: AnyDType
+    trainable: bool = True
+    synchronization: Synchronization = "auto"
+    aggregation: Aggregation = "none"
+
+    def __attrs_post_init__(self) -> None:
+        for name, hint in (("synchronization", Synchronization), ("aggregation", Aggregation)):
+            if getattr(self, name) not in get_args(hint):
+                options = ", ".join(f'"{option}"' for option in get_args(hint))
+                raise ValueError(f"{name} must be one of {options} (got {getattr(self, name)!r})")
+
+    def options(self, tf: Any) -> dict[str, Any]:
+        """As the arguments of `tf.Variable`."""
+        return {
+            "trainable": self.trainable,
+            "synchronization": tf.VariableSynchronization[self.synchronization.upper()],
+            "aggregation": tf.VariableAggregation[self.aggregation.upper()],
+        }
 
 
 @define(eq=False)
@@ -29,6 +57,7 @@ class Stateful:
     is_variable: bool = False
     # Given `tf` and the handle, wakes whatever waits on it.
     close: Callable[[Any, Any], Any] | None = None
+    traits: Traits | None = None
     initial: AnyTensor | None = None
     # The state that `initial` depends on.
     needs: tuple[Stateful, ...] = ()

@@ -7,7 +7,7 @@ import sys
 import threading
 from collections.abc import Callable, Mapping
 from functools import cached_property, wraps
-from types import CodeType, FrameType
+from types import CodeType, FrameType, FunctionType
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 from tfdsl.core.annotations import ContainerForm, Form, dims_of, mentioned_locals, read_all
@@ -50,6 +50,8 @@ def current_call() -> CheckedCall | None:
 class Signature:
     def __init__(self, function: Callable[..., Any], local_names: Mapping[str, Any]) -> None:
         self.name: str = getattr(function, "__name__", type(function).__name__)
+        if self.name == "__call__":
+            self.name = getattr(function, "__qualname__", self.name).rpartition(">.")[2]
         self._signature = inspect.signature(function)
         self._function = inspect.unwrap(function)
         self._local_names = local_names
@@ -117,8 +119,13 @@ def _annotated_like(callable_: Any, signature: inspect.Signature) -> Any:
     annotations = {name: p.annotation for name, p in signature.parameters.items()}
     annotations["return"] = signature.return_annotation
     function.__annotations__ = {k: v for k, v in annotations.items() if v is not signature.empty}
-    function.__name__ = type(callable_).__name__
-    return function
+    inner = inspect.unwrap(getattr(callable_, "func", type(callable_).__call__))
+    # Postponed annotations are read in the module that they were written in.
+    like = FunctionType(
+        function.__code__, getattr(inner, "__globals__", {}), type(callable_).__name__
+    )
+    like.__annotations__ = function.__annotations__
+    return like
 
 
 @lowering("identity")

@@ -350,3 +350,8 @@ def new_tensor(
     tensor._dtype = dtype
     tensor._kind = kind
     return tensor
+
+
+def host_view(x: AnyTensor) -> NDArray[Any]:
+    """`host_copy` with no copy where none is needed. Nothing may write to it."""
+    return np.asarray(x._node.payload, x._dtype.type)

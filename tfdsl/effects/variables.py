@@ -6,10 +6,20 @@ import re
 import weakref
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, Generic, NoReturn, TypeVar, overload
+from typing import Any, Generic, NoReturn, TypedDict, TypeVar, Unpack, overload
 
 from tfdsl.core.build import operands, tensor
-from tfdsl.core.dtypes import AnyDType, D, Numeric, NumericT, as_dtype, need_dtype
+from tfdsl.core.dtypes import (
+    AnyDType,
+    Bool,
+    D,
+    Float32,
+    Int32,
+    Numeric,
+    NumericT,
+    as_dtype,
+    need_dtype,
+)
 from tfdsl.core.effects import ControlNode, apply_control, runnables
 from tfdsl.core.graph import capture
 from tfdsl.core.kinds import Ref
@@ -18,8 +28,11 @@ from tfdsl.core.records import refuse_narrow_fields
 from tfdsl.core.rendering import check_name, current
 from tfdsl.core.resources import (
     READ,
+    Aggregation,
     Initializer,
     Stateful,
+    Synchronization,
+    Traits,
     is_handle,
     new_handle,
     once_set,
@@ -60,7 +73,7 @@ def _create(tf: Any, name: str, *, shape: tuple[int, ...], dtype: AnyDType) -> A
 
 
 def new_variable(
-    shape: Shape, dtype: AnyDType, name: str | None, initial: AnyTensor | None = None
+    shape: Shape, dtype: AnyDType, name: str | None, initial: AnyTensor | None = None, **how: Any
 ) -> Tensor[Ref, Any]:
     refuse_in_trace("a variable")
     needs = () if initial is None else state_in("A variable's initial value", [initial])
@@ -73,15 +86,50 @@ def new_variable(
     site = place.site(name)._replace(waits=0)
     create = partial(_create, shape=sizes, dtype=dtype)
     stateful = Stateful(create, site, user_line(), is_variable=True, initial=initial, needs=needs)
+    stateful.traits = Traits(sizes, dtype, **how)
     for need in needs:
         need.followers.append(weakref.ref(stateful))
-    params = {"dtype": dtype, "shape": sizes, "is_set": initial is not None}
-    node = Node(READ, (new_handle(stateful),), params, STATEFUL, stateful.where, site=site)
-    return new_tensor(node, sizes, dtype, Ref)
+    return reader(stateful)
 
 
-def variable(initial: Operand[D], /, *, name: str | None = None) -> Tensor[Ref, D]:
+def reader(stateful: Stateful) -> Tensor[Ref, Any]:
+    assert stateful.traits is not None
+    shape, dtype = stateful.traits.shape, stateful.traits.dtype
+    params = {"dtype": dtype, "shape": shape, "is_set": stateful.initial is not None}
+    node = Node(READ, (new_handle(stateful),), params, STATEFUL, stateful.where, site=stateful.site)
+    return new_tensor(node, shape, dtype, Ref)
+
+
+class _Options(TypedDict, total=False):
+    name: str | None
+    trainable: bool | None
+    synchronization: Synchronization
+    aggregation: Aggregation
+
+
+@overload
+def variable(initial: Of[D], /, **options: Unpack[_Options]) -> Tensor[Ref, D]: ...
+@overload
+def variable(initial: bool, /, **options: Unpack[_Options]) -> Tensor[Ref, Bool]: ...  # type: ignore[overload-overlap]
+@overload
+def variable(initial: int, /, **options: Unpack[_Options]) -> Tensor[Ref, Int32]: ...
+@overload
+def variable(initial: float, /, **options: Unpack[_Options]) -> Tensor[Ref, Float32]: ...
+@overload
+def variable(initial: Operand[D], /, **options: Unpack[_Options]) -> Tensor[Ref, D]: ...
+def variable(
+    initial: Any,
+    /,
+    *,
+    name: str | None = None,
+    trainable: bool | None = None,
+    synchronization: Synchronization = "auto",
+    aggregation: Aggregation = "none",
+) -> Tensor[Ref, Any]:
     """A variable, which starts as `initial` in each session. Using it in an expression reads it.
+
+    `minimize` skips one that is not `trainable`, as by default one that is synchronized "on_read"
+    is not. `synchronization` and `aggregation` say how the replicas of a strategy share it.
 
     >>> v = td.variable(td.asarray([1.0, 2.0]))
     >>> td.run(td.assign(v, v * 10))
@@ -89,7 +137,9 @@ def variable(initial: Operand[D], /, *, name: str | None = None) -> Tensor[Ref, 
     array([11., 21.], dtype=float32)
     """
     x = tensor("variable", initial)
-    return new_variable(x._shape, x._dtype, name, x)
+    trainable = synchronization != "on_read" if trainable is None else trainable
+    how = {"trainable": trainable, "synchronization": synchronization, "aggregation": aggregation}
+    return new_variable(x._shape, x._dtype, name, x, **how)
 
 
 def uninitialized_variable(

@@ -13,6 +13,7 @@ from tfdsl.mypy.joining import join, join_all
 from tfdsl.mypy.models import modelled
 from tfdsl.mypy.rules import operate
 from tfdsl.mypy.sequences import entry, table_values
+from tfdsl.mypy.training_models import graph_method
 from tfdsl.mypy.values import (
     ANY_DTYPE,
     UNKNOWN,
@@ -42,7 +43,9 @@ def attribute(frame: Frame, value: Value, name: str) -> Value:
         return modelled(lambda frame, **changes: replace_fields(frame, value, **changes))
     if isinstance(value, Channel):
         return queue_method(value, name)
-    if isinstance(value, Record) and (method := state_method(value, name)) is not None:
+    if isinstance(value, Record) and (
+        method := state_method(value, name) or graph_method(value, name)
+    ):
         return method
     if isinstance(value, Record | Class):
         return member(frame, value, name)

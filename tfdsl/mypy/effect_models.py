@@ -28,7 +28,7 @@ _SESSION = "tfdsl.runtime.sessions.Session"
     *(f"tfdsl.effects.building.{name}" for name in ("render", "expr", "value")),
     "tfdsl.effects.variables.variable",
 )
-def _same(frame: Frame, x: Value, /, *, name: Value = None) -> Value:
+def _same(frame: Frame, x: Value, /, **options: Value) -> Value:
     x = present(x)
     return evolve(x, host=False) if isinstance(x, Array) else operate(frame, tfdsl.asarray, x)
 

@@ -113,14 +113,14 @@ class Modules:
 
 
 def _excuse_op_bodies(module: Checked, tree: MypyFile) -> None:
-    """A function under `pure_op` or `build_op` needs no body."""
+    """A function under `pure_op`, `build_op` or an importer of `td.io` needs no body."""
     pending = list(tree.defs) if module.has_error("empty-body") else []
     while pending:
         for statement in walk([pending.pop()]):
             pending += [inner for f in functions_in(statement) for inner in f.body.body]
             for call in statement.decorators if isinstance(statement, Decorator) else ():
                 name = getattr(getattr(call, "callee", None), "fullname", "")
-                if name.startswith("tfdsl.registry.defining."):
+                if name.startswith(("tfdsl.registry.defining.", "tfdsl.io.")):
                     module.withdraw(statement.func.line, ["empty-body"])  # type: ignore[attr-defined]
 
 

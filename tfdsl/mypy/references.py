@@ -9,7 +9,7 @@ from attrs import evolve
 from mypy.nodes import Expression, RefExpr, TypeAlias, TypeInfo, Var
 from mypy.types import Instance, get_proper_type
 
-from tfdsl.mypy import effect_models, python_models, tfdsl_models, transform_models
+from tfdsl.mypy import effect_models, python_models, tfdsl_models, training_models, transform_models
 from tfdsl.mypy.forms import ArrayForm, ChoiceForm, RecordForm, class_value, read
 from tfdsl.mypy.frame import Frame
 from tfdsl.mypy.instances import fill_dims, instantiate
@@ -32,7 +32,7 @@ _CONSTANTS = {
 def _known() -> dict[str, Value]:
     ops = {name: rule(op) for name, op in public_ops().items()}
     known: dict[str, Value] = _CONSTANTS | ops
-    for module in (python_models, tfdsl_models, transform_models, effect_models):
+    for module in (python_models, tfdsl_models, transform_models, effect_models, training_models):
         known |= module.MODELS
     return known
 
@@ -45,6 +45,8 @@ def reference(frame: Frame, expression: RefExpr) -> Value:
         return frame.state.values[node]
     if node.fullname in _known():
         return _known()[node.fullname]
+    if node.fullname == training_models.BATCHES:
+        return training_models.batches(declared(frame, node))
     frame.target.reads.add(node.fullname)
     is_known, value = frame.outer(node)
     if is_known:

@@ -49,7 +49,7 @@ def _list_of(frame: Frame, /, *members: Value) -> Value:
 
 
 @model("tfdsl.ops.inputs.ensure_shape")
-def _ensure_shape(frame: Frame, x: Value, shape: Value, /) -> Value:
+def ensure_shape(frame: Frame, x: Value, shape: Value, /) -> Value:
     x = x if isinstance(x := present(x), Array) else Array(open=True)
     sizes = None if isinstance(shape, str) else listed(iterate(frame, shape))
     if isinstance(shape, str):

@@ -1,22 +1,91 @@
-"""The parts of neural networks."""
+"""The parts of neural networks: layers, which are immutable records, and functions."""
 
-from tfdsl.ops.activations import gelu, log_softmax, relu, sigmoid, silu, softmax, softplus
-from tfdsl.ops.convolution import avg_pool2d, conv2d, max_pool2d
+from tfdsl.nn._attention import KVCache, MultiHeadAttention, attention, rotary
+from tfdsl.nn._convolution import Conv1d, Conv2d, Conv3d, ConvTranspose2d, DepthwiseConv2d
+from tfdsl.nn._dense import Dense, Embedding, dropout
+from tfdsl.nn._normalization import BatchNorm, BatchStats, GroupNorm, LayerNorm, RMSNorm
+from tfdsl.nn._recurrent import GRU, LSTM
+from tfdsl.ops.activations import (
+    elu,
+    gelu,
+    leaky_relu,
+    log_softmax,
+    relu,
+    sigmoid,
+    silu,
+    softmax,
+    softplus,
+)
+from tfdsl.ops.convolution import conv1d, conv2d, conv3d, conv_transpose2d, depthwise_conv2d
 from tfdsl.ops.embedding import embedding_lookup
-from tfdsl.ops.losses import cross_entropy, sigmoid_cross_entropy, squared_error
+from tfdsl.ops.losses import (
+    absolute_error,
+    cross_entropy,
+    huber_error,
+    sigmoid_cross_entropy,
+    soft_cross_entropy,
+    squared_error,
+)
+from tfdsl.ops.pooling import (
+    avg_pool1d,
+    avg_pool2d,
+    avg_pool3d,
+    max_pool1d,
+    max_pool2d,
+    max_pool3d,
+    resize,
+)
+from tfdsl.random._initializers import glorot_uniform, he_normal, lecun_normal, orthogonal
 
 __all__ = [
+    "GRU",
+    "LSTM",
+    "BatchNorm",
+    "BatchStats",
+    "Conv1d",
+    "Conv2d",
+    "Conv3d",
+    "ConvTranspose2d",
+    "Dense",
+    "DepthwiseConv2d",
+    "Embedding",
+    "GroupNorm",
+    "KVCache",
+    "LayerNorm",
+    "MultiHeadAttention",
+    "RMSNorm",
+    "absolute_error",
+    "attention",
+    "avg_pool1d",
     "avg_pool2d",
+    "avg_pool3d",
+    "conv1d",
     "conv2d",
+    "conv3d",
+    "conv_transpose2d",
     "cross_entropy",
+    "depthwise_conv2d",
+    "dropout",
+    "elu",
     "embedding_lookup",
     "gelu",
+    "glorot_uniform",
+    "he_normal",
+    "huber_error",
+    "leaky_relu",
+    "lecun_normal",
     "log_softmax",
+    "max_pool1d",
     "max_pool2d",
+    "max_pool3d",
+    "orthogonal",
     "relu",
+    "resize",
+    "rotary",
     "sigmoid",
     "sigmoid_cross_entropy",
     "silu",
+    "soft_cross_entropy",
     "softmax",
     "softplus",
     "squared_error",

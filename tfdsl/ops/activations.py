@@ -11,6 +11,7 @@ from tfdsl.core.nodes import Op, lowering
 from tfdsl.core.tensor import Built, Of
 from tfdsl.ops.elementwise import unary
 from tfdsl.ops.kernels import in_float32, kernel
+from tfdsl.ops.selection import where
 from tfdsl.shapes.axes import one_axis
 from tfdsl.shapes.relations import suspect
 from tfdsl.shapes.text import show
@@ -19,6 +20,17 @@ from tfdsl.shapes.text import show
 def relu(x: Of[RealT], /) -> Built[RealT]:
     """`maximum(x, 0)`, with a gradient of 0 at 0."""
     return unary(kernel("relu", "nn.relu"), Real, x)
+
+
+def leaky_relu(x: Of[FloatingT], /, slope: float = 0.01) -> Built[FloatingT]:
+    """`x` where it is positive, and else `slope * x`."""
+    x = tensor("leaky_relu", x, Floating)
+    return where(x > 0, x, slope * x)
+
+
+def elu(x: Of[FloatingT], /) -> Built[FloatingT]:
+    """`x` where it is positive, and else `exp(x) - 1`."""
+    return unary(kernel("elu", "nn.elu"), Floating, x)
 
 
 def sigmoid(x: Of[FloatingT], /) -> Built[FloatingT]:

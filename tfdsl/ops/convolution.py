@@ -1,162 +1,182 @@
-"""Convolution and pooling, over images of shape "batch height width channels"."""
+"""Convolutions. The batch is the first axis and the channels are the last. `td.nn` exports them."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any, Literal, TypeAlias
+from typing import Any
 
-from tfdsl.core.build import apply, operands, tensor
+from tfdsl.core.build import apply, operands
 from tfdsl.core.dtypes import Floating, FloatingT
 from tfdsl.core.nodes import Op, lowering
 from tfdsl.core.tensor import Built, Of
-from tfdsl.ops.kernels import filled, in_float32, shape_vector
+from tfdsl.ops.kernels import in_float32, shape_vector, sizes_of
+from tfdsl.ops.sliding import (
+    AXES,
+    Extent,
+    Padding,
+    extents,
+    fixed,
+    margin,
+    margins,
+    need_batch,
+    never_empty,
+    slide,
+)
 from tfdsl.shapes.errors import ShapeError
-from tfdsl.shapes.relations import at_most, same, value_of
-from tfdsl.shapes.sizes import Shape
-from tfdsl.shapes.state import state
-from tfdsl.shapes.symbolic import as_dims
+from tfdsl.shapes.relations import at_most, same
+from tfdsl.shapes.sizes import Dim, Shape
+from tfdsl.shapes.symbolic import public_size
 from tfdsl.shapes.text import show
 
-Padding: TypeAlias = Literal["valid", "same"]
+
+def _padding(pad: int | None) -> Any:
+    return "SAME" if pad is None else margins(pad, 2) if pad else "VALID"
 
 
-def _pair(op: str, name: str, value: int | Sequence[int]) -> Shape:
-    sizes = as_dims(value, f"The {name} of {op}")
-    if len(sizes) not in (1, 2) or not all(at_most(1, size) for size in sizes):
+def _conv1d(tf: Any, x: Any, kernel: Any, *, strides: Any, pad: int | None) -> Any:
+    padding = [[0, 0], *margins(pad, 1)] if pad else _padding(pad)
+    return tf.nn.conv2d(x[:, None], kernel[None], [1, 1, *strides, 1], padding)[:, 0]
+
+
+def _conv2d(tf: Any, x: Any, kernel: Any, *, strides: Any, pad: int | None) -> Any:
+    return tf.nn.conv2d(x, kernel, [1, *strides, 1], _padding(pad))
+
+
+@in_float32
+def _conv3d(tf: Any, x: Any, kernel: Any, *, strides: Any, pad: int | None) -> Any:
+    x = tf.pad(x, margins(pad, 3)) if pad else x
+    return tf.nn.conv3d(x, kernel, [1, *strides, 1], "SAME" if pad is None else "VALID")
+
+
+_CONVOLUTIONS = {
+    rank: Op(f"conv{rank}d", never_empty(lower))
+    for rank, lower in enumerate((_conv1d, _conv2d, _conv3d), 1)
+}
+
+
+@lowering("depthwise_conv2d")
+@never_empty
+@in_float32
+def _depthwise(tf: Any, x: Any, kernel: Any, *, strides: Any, pad: int | None) -> Any:
+    return tf.raw_ops.DepthwiseConv2dNative(
+        input=tf.pad(x, margins(pad, 2)) if pad else x,
+        filter=kernel,
+        strides=[1, *strides, 1],
+        padding="SAME" if pad is None else "VALID",
+    )
+
+
+@lowering("conv_transpose2d")
+@never_empty
+@in_float32
+def _transposed(tf: Any, x: Any, kernel: Any, *, strides: Any, pad: int | None) -> Any:
+    (batch, *sizes, _), (*window, _, outputs) = sizes_of(tf, x), sizes_of(tf, kernel)
+    spread = _spread(sizes, window, strides, pad and 0)
+    y = tf.nn.conv2d_transpose(
+        x,
+        tf.transpose(kernel, [0, 1, 3, 2]),
+        shape_vector(tf, [batch, *spread, outputs]),
+        [1, *strides, 1],
+        _padding(pad and 0),
+    )
+    return y[:, pad:-pad, pad:-pad] if pad else y
+
+
+def _spread(sizes: Any, window: Any, strides: Any, pad: Dim | None) -> Shape:
+    return tuple(
+        size * stride if pad is None else (size - 1) * stride + extent - 2 * pad
+        for size, extent, stride in zip(sizes, window, strides, strict=True)
+    )
+
+
+def _check_channels(doing: str, x: Shape, kernel: Shape, rank: int) -> None:
+    need_batch(doing, x, rank)
+    if len(kernel) != rank + 2:
+        raise ShapeError(f'{doing}: the kernel must be "{" ".join(AXES[rank])} inputs outputs"')
+    if not same(x[-1], kernel[-2]):
+        hint = None
+        if x[1] == kernel[-2]:
+            order = (0, *range(2, rank + 2), 1)
+            hint = f"Channels come last. Did you mean td.permute_dims(x, {order})?"
+        elif x[-1] == kernel[-1]:
+            hint = "The kernel's last two axes are its inputs, then its outputs."
         raise ShapeError(
-            f"The {name} of {op} must be a positive integer or a pair of them (got {value})"
-        )
-    return sizes[0], sizes[-1]
-
-
-def _fixed(sizes: Shape) -> Shape:
-    """TensorFlow builds these into its kernel. The plugin builds none, so it needs no value."""
-    return sizes if state.static else tuple(map(value_of, sizes))
-
-
-def _need_images(doing: str, shape: Shape) -> None:
-    if len(shape) != 4:
-        raise ShapeError(
-            f'{doing}: the input must be "batch height width channels"',
-            "Add the batch axis with x[None], or the channel axis with x[..., None]."
-            if len(shape) == 3
-            else None,
+            f"{doing}: the input has {x[-1]} channels, but the kernel takes {kernel[-2]}", hint
         )
 
 
-def _slide(doing: str, image: Shape, window: Shape, strides: Shape, padding: str) -> Shape:
-    """The height and width of the result."""
-    if padding not in ("valid", "same"):
-        raise ValueError(f'padding must be "valid" or "same" (got {padding!r})')
-    result = []
-    for name, size, extent, stride in zip(("height", "width"), image, window, strides, strict=True):
-        if not at_most(1, extent):
-            raise ShapeError(f"{doing}: the window's {name} is 0")
-        if padding == "valid" and not at_most(extent, size):
-            raise ShapeError(
-                f"{doing}: the window's {name} {extent} is more than the input's {size}",
-                'Use padding="same", or a smaller window.',
-            )
-        result.append((size - (extent if padding == "valid" else 1)) // stride + 1)
-    return tuple(result)
+def _apply(op: Op, rank: int, x: Any, kernel: Any, stride: Extent, padding: Padding) -> Built[Any]:
+    x, kernel = operands(op.name, (x, kernel), Floating)
+    strides, pad = extents(op.name, "stride", stride, rank), margin(padding)
+    doing = f"Cannot convolve {show(x._shape)} with {show(kernel._shape)}"
+    _check_channels(doing, x._shape, kernel._shape, rank)
+    sizes, window, (inputs, outputs) = x._shape[1:-1], kernel._shape[:-2], kernel._shape[-2:]
+    if op is not _transposed:
+        places = slide(doing, sizes, window, strides, pad)
+    else:
+        places = _spread(sizes, window, strides, pad)
+        if not all(at_most(1, size) for size in (*sizes, *places)):
+            raise ShapeError(f"{doing}: the input or the result has no height or no width")
+    shape = (x._shape[0], *places, inputs * outputs if op is _depthwise else outputs)
+    how = {"strides": fixed(strides), "pad": fixed([pad])[0]}
+    return apply(op, (x, kernel), shape, x._dtype, shape=shape, **how)
 
 
-def _never_empty(lower: Callable[..., Any]) -> Callable[..., Any]:
-    """Give each empty axis one zero, and cut the result back to `shape`.
+def conv1d(
+    x: Of[FloatingT], kernel: Of[FloatingT], stride: Extent = 1, padding: Padding = "valid"
+) -> Built[FloatingT]:
+    """`conv2d` for sequences "n t i" and a kernel "k i o".
 
-    On an empty tensor these kernels give the wrong shape, and one gradient aborts the process.
+    >>> td.nn.conv1d(td.ones((8, 28, 3)), td.ones((5, 3, 16))).shape
+    (8, 24, 16)
     """
-
-    def padded(tf: Any, *inputs: Any, shape: Any, **params: Any) -> Any:
-        if all(size for x in inputs for size in x.shape):
-            return lower(tf, *inputs, **params)
-        result = lower(tf, *(filled(tf, x, range(4)) for x in inputs), **params)
-        return tf.slice(result, [0] * 4, shape_vector(tf, shape))
-
-    return padded
-
-
-@lowering("conv2d")
-@_never_empty
-def _conv2d(tf: Any, x: Any, kernel: Any, *, strides: Any, padding: str) -> Any:
-    return tf.nn.conv2d(x, kernel, [1, *strides, 1], padding.upper())
+    return _apply(_CONVOLUTIONS[1], 1, x, kernel, stride, padding)
 
 
 def conv2d(
-    x: Of[FloatingT],
-    kernel: Of[FloatingT],
-    stride: int | Sequence[int] = 1,
-    padding: Padding = "valid",
+    x: Of[FloatingT], kernel: Of[FloatingT], stride: Extent = 1, padding: Padding = "valid"
 ) -> Built[FloatingT]:
     """Slide a kernel "kh kw i o", unflipped, over images "n h w i".
 
-    "same" pads with zeros, so that only the stride shrinks the result.
+    An integer `padding` puts that many zeros on each side. "same" pads so that only the stride
+    shrinks the result, with any odd zero at the end.
 
     >>> td.nn.conv2d(td.ones((8, 28, 28, 3)), td.ones((5, 5, 3, 16))).shape
     (8, 24, 24, 16)
     """
-    x, kernel = operands("conv2d", (x, kernel), Floating)
-    strides = _pair("conv2d", "stride", stride)
-    doing = f"Cannot convolve {show(x._shape)} with {show(kernel._shape)}"
-    _need_images(doing, x._shape)
-    if len(kernel._shape) != 4:
-        raise ShapeError(f'{doing}: the kernel must be "height width inputs outputs"')
-    channels, (*window, inputs, outputs) = x._shape[3], kernel._shape
-    if not same(channels, inputs):
-        hint = None
-        if x._shape[1] == inputs:
-            hint = "Channels come last. Did you mean td.permute_dims(x, (0, 2, 3, 1))?"
-        elif channels == outputs:
-            hint = "The kernel's last two axes are its inputs, then its outputs."
-        raise ShapeError(
-            f"{doing}: the input has {channels} channels, but the kernel takes {inputs}", hint
-        )
-    shape = (x._shape[0], *_slide(doing, x._shape[1:3], tuple(window), strides, padding), outputs)
-    return apply(
-        _conv2d, (x, kernel), shape, x._dtype, strides=_fixed(strides), padding=padding, shape=shape
-    )
+    return _apply(_CONVOLUTIONS[2], 2, x, kernel, stride, padding)
 
 
-def _pool_op(name: str) -> Op:
-    def lower(tf: Any, x: Any, *, window: Any, strides: Any, padding: str) -> Any:
-        return getattr(tf.nn, name)(x, window, strides, padding.upper())
-
-    return Op(name, _never_empty(in_float32(lower)))
-
-
-_max_pool = _pool_op("max_pool2d")
-_avg_pool = _pool_op("avg_pool2d")
-
-
-def _pool(op: Op, x: Any, window: Any, stride: Any, padding: str) -> Built[Any]:
-    x, extents = tensor(op.name, x, Floating), _pair(op.name, "window", window)
-    strides = extents if stride is None else _pair(op.name, "stride", stride)
-    doing = f"Cannot apply {op.name} to {show(x._shape)}"
-    _need_images(doing, x._shape)
-    shape = (x._shape[0], *_slide(doing, x._shape[1:3], extents, strides, padding), x._shape[3])
-    how = {"window": _fixed(extents), "strides": _fixed(strides), "padding": padding}
-    return apply(op, (x,), shape, x._dtype, shape=shape, **how)
-
-
-def max_pool2d(
-    x: Of[FloatingT],
-    window: int | Sequence[int],
-    stride: int | Sequence[int] | None = None,
-    padding: Padding = "valid",
+def conv3d(
+    x: Of[FloatingT], kernel: Of[FloatingT], stride: Extent = 1, padding: Padding = "valid"
 ) -> Built[FloatingT]:
-    """The greatest element in each window of images "n h w c". The stride defaults to the window.
+    """`conv2d` for volumes "n d h w i" and a kernel "kd kh kw i o".
 
-    >>> td.nn.max_pool2d(td.ones((8, 28, 28, 3)), 2).shape
-    (8, 14, 14, 3)
+    >>> td.nn.conv3d(td.ones((8, 9, 9, 9, 3)), td.ones((3, 3, 3, 3, 16)), 2, 1).shape
+    (8, 5, 5, 5, 16)
     """
-    return _pool(_max_pool, x, window, stride, padding)
+    return _apply(_CONVOLUTIONS[3], 3, x, kernel, stride, padding)
 
 
-def avg_pool2d(
-    x: Of[FloatingT],
-    window: int | Sequence[int],
-    stride: int | Sequence[int] | None = None,
-    padding: Padding = "valid",
+def depthwise_conv2d(
+    x: Of[FloatingT], kernel: Of[FloatingT], stride: int = 1, padding: Padding = "valid"
 ) -> Built[FloatingT]:
-    """Like `max_pool2d`, for the mean. Padding does not count towards it."""
-    return _pool(_avg_pool, x, window, stride, padding)
+    """`conv2d` for each channel alone. A kernel "kh kw c m" gives each `m` outputs, so "c*m".
+
+    >>> td.nn.depthwise_conv2d(td.ones((8, 28, 28, 3)), td.ones((5, 5, 3, 2))).shape
+    (8, 24, 24, 6)
+    """
+    (step,) = extents("depthwise_conv2d", "stride", stride, 1)
+    return _apply(_depthwise, 2, x, kernel, public_size(step), padding)
+
+
+def conv_transpose2d(
+    x: Of[FloatingT], kernel: Of[FloatingT], stride: Extent = 1, padding: Padding = "valid"
+) -> Built[FloatingT]:
+    """Spread each pixel of "n h w i" over a kernel "kh kw i o", as the gradient of `conv2d` does.
+
+    The height is `(h-1)*stride + kh - 2*padding`, or `h*stride` with "same".
+
+    >>> td.nn.conv_transpose2d(td.ones((8, 7, 7, 3)), td.ones((4, 4, 3, 16)), 2, 1).shape
+    (8, 14, 14, 16)
+    """
+    return _apply(_transposed, 2, x, kernel, stride, padding)

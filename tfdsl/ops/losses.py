@@ -10,6 +10,7 @@ from tfdsl.core.nodes import Context, lowering
 from tfdsl.core.tensor import AnyTensor, Built, Of
 from tfdsl.ops.kernels import in_float32, kernel, safe_indices, size_of
 from tfdsl.ops.reductions import need_elements
+from tfdsl.ops.selection import minimum
 from tfdsl.shapes.axes import need_rank
 from tfdsl.shapes.errors import DTypeError, ShapeError
 from tfdsl.shapes.relations import better, same, suspect
@@ -118,3 +119,42 @@ def squared_error(a: Of[FloatingT], b: Of[FloatingT]) -> Built[FloatingT]:
     inputs, shape = _alike("squared_error", a, b)
     op = kernel("squared_error", "math.squared_difference")
     return apply(op, inputs, shape, inputs[0]._dtype)
+
+
+def absolute_error(a: Of[FloatingT], b: Of[FloatingT]) -> Built[FloatingT]:
+    """`abs(a - b)`, for two tensors of one shape."""
+    (x, y), _ = _alike("absolute_error", a, b)
+    return abs(x - y)
+
+
+def huber_error(a: Of[FloatingT], b: Of[FloatingT], delta: float = 1.0) -> Built[FloatingT]:
+    """Half the squared error up to a distance of `delta`, and from there on a straight line.
+
+    >>> td.nn.huber_error(td.asarray([0.5, 3.0]), td.zeros(2)).numpy()
+    array([0.125, 2.5  ], dtype=float32)
+    """
+    (x, y), _ = _alike("huber_error", a, b)
+    near = minimum(abs(x - y), delta)
+    return near * (abs(x - y) - 0.5 * near)
+
+
+@lowering("soft_cross_entropy")
+@in_float32
+def _soft_cross_entropy(tf: Any, logits: Any, probabilities: Any) -> Any:
+    # A class that is masked with -inf, and has no probability, adds nothing.
+    logs = tf.nn.log_softmax(logits)
+    logs = tf.where(tf.equal(probabilities, 0) & tf.math.is_inf(logs), tf.zeros_like(logs), logs)
+    return -tf.reduce_sum(probabilities * logs, -1)
+
+
+def soft_cross_entropy(logits: Of[FloatingT], probabilities: Of[FloatingT]) -> Built[FloatingT]:
+    """`cross_entropy` for a distribution over the last axis, such as smoothed one-hot labels.
+
+    >>> round(float(td.nn.soft_cross_entropy(td.zeros(2), td.asarray([0.9, 0.1]))), 3)
+    0.693
+    """
+    op = _soft_cross_entropy
+    inputs, shape = _alike(op.name, logits, probabilities)
+    need_rank(op.name, shape, 1)
+    need_elements(op.name, shape, (len(shape) - 1,))
+    return apply(op, inputs, shape[:-1], inputs[0]._dtype)

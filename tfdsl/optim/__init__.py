@@ -1,8 +1,31 @@
 """Optimizers, each a pure pair of functions over any tree of parameters."""
 
-from tfdsl.optim._adam import adam
+from tfdsl.optim._adaptive import adam, adamw, rmsprop
+from tfdsl.optim._clipping import clip_by_global_norm, clip_by_value, global_norm
+from tfdsl.optim._combining import accumulate, chain, freeze
 from tfdsl.optim._minimize import apply_gradients, minimize
 from tfdsl.optim._optimizer import Optimizer, OptState, apply_updates
+from tfdsl.optim._schedules import Schedule, cosine_schedule, exponential_schedule, linear_schedule
 from tfdsl.optim._sgd import sgd
 
-__all__ = ["OptState", "Optimizer", "adam", "apply_gradients", "apply_updates", "minimize", "sgd"]
+__all__ = [
+    "OptState",
+    "Optimizer",
+    "Schedule",
+    "accumulate",
+    "adam",
+    "adamw",
+    "apply_gradients",
+    "apply_updates",
+    "chain",
+    "clip_by_global_norm",
+    "clip_by_value",
+    "cosine_schedule",
+    "exponential_schedule",
+    "freeze",
+    "global_norm",
+    "linear_schedule",
+    "minimize",
+    "rmsprop",
+    "sgd",
+]

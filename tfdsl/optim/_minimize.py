@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 from tfdsl.core.dtypes import FloatingT
 from tfdsl.core.effects import ControlNode
 from tfdsl.core.nodes import scopes
+from tfdsl.core.resources import stateful_of
 from tfdsl.core.tensor import Of
 from tfdsl.core.trees import LEAF_TYPES, flatten
 from tfdsl.effects.building import group
@@ -55,7 +56,9 @@ def apply_gradients(
     writes = []
 
     def write(ref: Any, update: Any) -> Any:
-        writes.append(assign_add(ref, update))
+        traits = stateful_of(ref).traits
+        if traits is None or traits.trainable:
+            writes.append(assign_add(ref, update))
         return ref
 
     map_floats(write, params, updates=updates)

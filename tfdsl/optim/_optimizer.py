@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from numbers import Real
-from typing import Annotated, Any, Generic, Protocol, TypeVar, overload
+from typing import Annotated, Any, Generic, Protocol, TypeAlias, TypeVar, overload
 
 from attrs import frozen
 
@@ -12,9 +12,12 @@ from tfdsl.core.trees import LEAF_TYPES, flatten, flatten_like, paths, unflatten
 from tfdsl.ops.conversion import astype
 from tfdsl.ops.creation import zeros, zeros_like
 from tfdsl.ops.inputs import asarray
+from tfdsl.optim._schedules import Schedule
 from tfdsl.shapes.errors import DTypeError, ShapeError
 from tfdsl.shapes.relations import same_shape
 from tfdsl.shapes.text import show
+
+Rate: TypeAlias = float | Of[Any] | Schedule
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
@@ -29,7 +32,7 @@ class OptState(Generic[T_co]):
     count: Annotated[I32, ""]
     """The number of updates so far."""
     moments: tuple[T_co, ...]
-    """Running averages of the gradients, each a tree like the parameters."""
+    """Running averages or sums of the gradients, each a tree like the parameters."""
 
 
 class _Init(Protocol):
@@ -118,16 +121,33 @@ def moments_of(name: str, state: OptState[T], count: int) -> tuple[T, ...]:
     return state.moments
 
 
-def check_rate(name: str, rate: float | Of[Any]) -> None:
+def check_rate(name: str, rate: Rate) -> None:
+    if callable(rate):
+        return
     if isinstance(rate, Tensor):
         if not issubclass(rate.dtype, Floating):
             raise DTypeError(f"The rate of {name} must be a float (got {rate.dtype})")
         if rate._shape:
             raise ShapeError(f"The rate of {name} must be a scalar (got {show(rate._shape)})")
     elif not isinstance(rate, Real):
-        raise TypeError(f"The rate of {name} must be a number (got {type(rate).__name__})")
+        raise TypeError(
+            f"The rate of {name} must be a number or a schedule (got {type(rate).__name__})"
+        )
     elif not rate >= 0:
         raise ValueError(f"The rate of {name} must not be negative (got {rate})")
+
+
+def rate_at(name: str, rate: Rate, state: OptState[Any]) -> float | Of[Any]:
+    if not callable(rate):
+        return rate
+    now = rate(state.count)
+    check_rate(name, now)
+    return now
+
+
+def check_amount(name: str, setting: str, value: float) -> None:
+    if not value >= 0:
+        raise ValueError(f"{setting} of {name} must not be negative (got {value})")
 
 
 def check_decay(name: str, setting: str, value: float) -> None:

@@ -1,23 +1,24 @@
 """Stochastic gradient descent."""
 
-from typing import Any
-
-from tfdsl.core.tensor import Of
 from tfdsl.optim._optimizer import (
     Optimizer,
     OptState,
+    Rate,
     T,
     check_decay,
     check_rate,
     initial_state,
     map_floats,
     moments_of,
+    rate_at,
     scaled,
 )
 
 
-def sgd(rate: float | Of[Any], *, momentum: float = 0.0) -> Optimizer:
+def sgd(rate: Rate, *, momentum: float = 0.0, nesterov: bool = False) -> Optimizer:
     """Step by `-rate * velocity`, where `velocity = momentum * velocity + gradient`.
+
+    With `nesterov`, it steps by `-rate * (momentum * velocity + gradient)`.
 
     >>> optimizer, w = td.optim.sgd(0.5, momentum=0.9), td.zeros(1)
     >>> optimizer.update(td.ones(1), optimizer.init(w), w)[0].numpy()
@@ -36,7 +37,10 @@ def sgd(rate: float | Of[Any], *, momentum: float = 0.0) -> Optimizer:
             for velocity in moments_of("sgd", state, count)
         )
         direction = moments[0] if moments else grads
-        updates = map_floats(lambda _, g: scaled(g, -rate), params, gradients=direction)
+        if nesterov and moments:
+            direction = map_floats(lambda v, g: momentum * v + g, direction, gradients=grads)
+        now = -rate_at("sgd", rate, state)
+        updates = map_floats(lambda _, g: scaled(g, now), params, gradients=direction)
         return updates, OptState(state.count + 1, moments)
 
     return Optimizer(init, update)

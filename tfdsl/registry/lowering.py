@@ -120,4 +120,6 @@ def _lower(
 
 @cache
 def raw_op(op: Definition, effect: bool, blocks: bool) -> Op:
-    return Op(op.name, partial(_lower, op), contextual=True, effect=effect, blocks=blocks)
+    return Op(
+        op.name, partial(_lower, op), contextual=True, effect=effect, blocks=blocks, portable=False
+    )

@@ -13,7 +13,7 @@ from typing import Any, Protocol
 from tfdsl.core.graph import Graph
 from tfdsl.core.resources import Stateful
 from tfdsl.runtime.kernels import Kernel
-from tfdsl.runtime.loading import anonymous_name, cancellation_manager, tensorflow
+from tfdsl.runtime.loading import private, tensorflow
 
 
 class Engine(Protocol):
@@ -52,7 +52,7 @@ class Local:
         tf = tensorflow()
         with tf.device(stateful.site.device):
             if stateful.is_variable and stateful.shared_name is None:
-                return stateful.create(tf, anonymous_name())
+                return stateful.create(tf, private("anonymous_name")())
             name = f"{self._prefix}_{stateful.shared_name or f'.{stateful.serial}'}"
             # The kernels of older ops work only in a graph.
             create = tf.function(lambda: tf.identity(stateful.create(tf, name)), autograph=False)
@@ -72,7 +72,7 @@ class Local:
         return tensorflow().device(device)  # type: ignore[no-any-return]
 
     def _wait_for(self, kernel: Kernel, inputs: Sequence[Any]) -> list[Any]:
-        manager = cancellation_manager()
+        manager = private("CancellationManager")()
         function = manager.get_cancelable_function(kernel.function)
         with self._lock:
             if self._closed:

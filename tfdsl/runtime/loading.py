@@ -3,6 +3,7 @@
 Every use of its private API is here too.
 """
 
+import importlib
 import os
 import re
 import sys
@@ -21,6 +22,17 @@ _CHATTER = re.compile(
     r"|E\d{4} .*failed call to cuInit.*(\(303\)|NO_DEVICE).*(\n=== Source Location.*(\n.+)*)?)$\n*",
     re.MULTILINE,
 )
+_PRIVATE = {
+    # The name for a variable that is freed with its last handle.
+    "anonymous_name": "python.eager.context.anonymous_name",
+    "context": "python.eager.context.context",
+    "CancellationManager": "python.eager.cancellation.CancellationManager",
+    "load_library": "python.saved_model.function_deserialization.load_function_def_library",
+    # Messages of public formats, whose classes have no public name.
+    "CheckpointState": "python.training.checkpoint_state_pb2.CheckpointState",
+    "FunctionDefLibrary": "core.framework.function_pb2.FunctionDefLibrary",
+    "VariableDef": "core.framework.variable_pb2.VariableDef",
+}
 _lock = threading.Lock()
 
 
@@ -33,22 +45,6 @@ def tensorflow() -> Any:
         for half in (tf.float16, tf.bfloat16):
             tf.matmul(tf.constant([[0]], half), tf.constant([[0]], half))
     return tf
-
-
-def anonymous_name() -> str:
-    """The name for a variable that is freed with its last handle. The API is private."""
-    tensorflow()
-    from tensorflow.python.eager import context
-
-    return context.anonymous_name()  # type: ignore[no-any-return]
-
-
-def cancellation_manager() -> Any:
-    """Has `get_cancelable_function(f)` and `start_cancel()`. The API is private."""
-    tensorflow()
-    from tensorflow.python.eager import cancellation
-
-    return cancellation.CancellationManager()
 
 
 @contextmanager
@@ -70,3 +66,11 @@ def _quietly() -> Iterator[None]:
             os.close(original)
             log.seek(0)
             sys.stderr.write(_CHATTER.sub("", log.read().decode(errors="replace")))
+
+
+@cache
+def private(name: str) -> Any:
+    """One of `_PRIVATE`."""
+    tensorflow()
+    module, _, attribute = _PRIVATE[name].rpartition(".")
+    return getattr(importlib.import_module(f"tensorflow.{module}"), attribute)

@@ -65,6 +65,8 @@ class Target:
 
     tf: Any
     xla: bool
+    # Whether the graph is handed to others. Paths would mislead us if we imported it again.
+    exported: bool = False
     # A failure's code is its place in this list, counted from 1.
     checks: list[tuple[Path, str]] = field(factory=list)
     # The steps being lowered, outermost first.
@@ -136,7 +138,8 @@ class Lowering:
             with ExitStack() as stack:
                 if step.site is not NOWHERE:
                     self._enter(stack, step, index)
-                stack.enter_context(self.tf.name_scope(_scope((*self.path, index))))
+                if not self.target.exported:
+                    stack.enter_context(self.tf.name_scope(_scope((*self.path, index))))
                 for claim, message in step.conditions:
                     plain = message.replace("{", "{{").replace("}", "}}")
                     cx.require(claim.holds(self._size), plain)

@@ -1,0 +1,112 @@
+import gzip
+from typing import Annotated
+
+import numpy as np
+import pytest
+from attrs import frozen
+
+import tfdsl as td
+from tfdsl.runtime.loading import tensorflow
+
+KEY = td.random.key(0)
+IDX = bytes([0, 0, 8, 2, 0, 0, 0, 2, 0, 0, 0, 3, 1, 2, 3, 4, 5, 6])
+
+
+@frozen
+class Pairs:
+    x: Annotated[td.F32, "n 2"]
+    y: Annotated[td.I32, "n"]
+
+
+def arrays(n):
+    return np.arange(2 * n, dtype=np.float32).reshape(n, 2), np.arange(n, dtype=np.int32)
+
+
+def from_arrays(n, size, **options):
+    return td.data.batches(Pairs(*map(td.asarray, arrays(n))), size, **options)
+
+
+def from_dataset(n, size, **options):
+    dataset = tensorflow().data.Dataset.from_tensor_slices(arrays(n))
+    return td.data.from_dataset(dataset, Pairs, size, **options)
+
+
+def order(batches):
+    return [batch.y.numpy().tolist() for batch in batches]
+
+
+sources = pytest.mark.parametrize("make", [from_arrays, from_dataset])
+
+
+@sources
+def test_the_last_batch_is_short_unless_dropped(make):
+    assert order(make(5, 2)) == [[0, 1], [2, 3], [4]]
+    assert order(make(5, 2, drop_last=True)) == [[0, 1], [2, 3]]
+    assert order(make(2, 8)) == [[0, 1]]
+    assert len(make(5, 2)) == 3
+
+
+@sources
+def test_each_epoch_has_its_own_order_of_whole_examples(make):
+    data = make(23, 5, shuffle=KEY)
+    first, again, second = (order(data.epoch(number)) for number in (0, 0, 1))
+    assert first == again != second
+    assert sorted(np.concatenate(second)) == list(range(23))
+    assert all((batch.x.numpy()[:, 0] == 2 * batch.y.numpy()).all() for batch in data)
+
+
+@sources
+def test_nothing_to_batch_is_an_error(make):
+    with pytest.raises(ValueError, match="The data set is empty"):
+        make(0, 4)
+    with pytest.raises(ValueError, match="fewer than the 4 examples"):
+        make(3, 4, drop_last=True)
+    with pytest.raises(ValueError, match="must be a positive int"):
+        make(3, 0)
+    with pytest.raises(TypeError, match="shuffle must be a key"):
+        make(3, 1, shuffle=True)
+
+
+def test_unequal_lengths_are_named():
+    with pytest.raises(td.ShapeError, match=r"""3 in "examples\['x'\]" and 4 in"""):
+        td.data.batches({"x": np.zeros((3, 2)), "y": np.zeros(4)}, 2)
+
+
+def test_a_dataset_is_held_to_the_record():
+    slices, (x, y) = tensorflow().data.Dataset.from_tensor_slices, arrays(4)
+    assert order(td.data.from_dataset(slices({"y": y, "x": x, "other": y}), Pairs, 4))[0][3] == 3
+    for items, error, words in [
+        ((x[:, :1], y), td.ShapeError, "Batch 0"),
+        ((x, y.astype(np.int64)), td.DTypeError, "Int32"),
+        ({"x": x}, TypeError, "must have"),
+    ]:
+        with pytest.raises(error, match=words):
+            list(td.data.from_dataset(slices(items), Pairs, 2))
+    with pytest.raises(ValueError, match="The data set is empty"):
+        list(td.data.from_dataset(slices((x, y)).filter(lambda x, y: y < 0), Pairs, 2))
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_idx_is_read_whatever_its_name_and_every_cut_is_an_error(tmp_path, pack):
+    path, content = tmp_path / "data", pack(IDX)
+    path.write_bytes(content)
+    assert td.data.read_idx(path, "n 3", td.UInt8).numpy().tolist() == [[1, 2, 3], [4, 5, 6]]
+    with pytest.raises(td.ShapeError, match="IDX file"):
+        td.data.read_idx(path, "n", td.UInt8)
+    with pytest.raises(td.DTypeError, match=r"must have dtype Int32 \(got UInt8\)"):
+        td.data.read_idx(path, "n 3", td.Int32)
+    huge = IDX[:4] + b"\xff" * 8
+    for bad in [
+        *(content[:n] for n in range(len(content))),
+        pack(IDX + b"!"),
+        pack(huge),
+        b"<p>hi",
+    ]:
+        path.write_bytes(bad)
+        with pytest.raises(td.io.FormatError, match="Cannot read the IDX file"):
+            td.data.read_idx(path, "n 3", td.UInt8)
+
+
+def test_idx_numbers_are_big_endian(tmp_path):
+    (tmp_path / "data").write_bytes(bytes([0, 0, 0x0B, 1, 0, 0, 0, 1, 1, 2]))
+    assert td.data.read_idx(tmp_path / "data", "1", td.Int16).numpy().tolist() == [258]

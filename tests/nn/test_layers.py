@@ -1,0 +1,229 @@
+"""Each layer against Keras or a formula, in value and in gradient."""
+
+import numpy as np
+import pytest
+from attrs import evolve
+
+import tfdsl as td
+from tfdsl import nn
+from tfdsl.runtime.loading import tensorflow
+
+KEY = td.random.key(0)
+
+
+def noise(*shape):
+    return np.random.default_rng(shape).uniform(-1, 1, shape).astype(np.float32)
+
+
+def close(ours, theirs, tolerance=2e-4):
+    np.testing.assert_allclose(np.asarray(ours, np.float32), theirs, tolerance, tolerance)
+
+
+def same(layer, x):
+    return layer(x)
+
+
+def first(layer, x):
+    return layer(x)[0]
+
+
+def gru_weights(gru):
+    return [gru.input.w, gru.recurrent.w, td.stack([gru.input.b, gru.recurrent.b])]
+
+
+def attention_weights(layer):
+    parts = [(each.w, each.b) for each in (layer.query, layer.key, layer.value)]
+    split = [td.reshape(x, (*x.shape[:-1], 2, 4)) for pair in parts for x in pair]
+    return [*split, td.reshape(layer.out.w, (2, 4, 6)), layer.out.b]
+
+
+# Ours, the input's shape, and Keras's class and arguments. Then, if they are not the usual: how to
+# call ours, our weights in Keras's order, and how to call Keras's.
+LAYERS = {
+    "dense": (nn.Dense.init(KEY, 3, 4), (2, 5, 3), ("Dense", 4)),
+    "conv1d": (nn.Conv1d.init(KEY, 3, 4, 3, 2), (2, 9, 3), ("Conv1D", 4, 3, 2)),
+    "conv2d": (nn.Conv2d.init(KEY, 3, 4, 3, 1, 1), (2, 5, 6, 3), ("Conv2D", 4, 3, 1, "same")),
+    "conv3d": (nn.Conv3d.init(KEY, 3, 4, 2), (2, 3, 4, 5, 3), ("Conv3D", 4, 2)),
+    "depthwise": (nn.DepthwiseConv2d.init(KEY, 3, 3, 2), (2, 7, 8, 3), ("DepthwiseConv2D", 3, 2)),
+    "transposed": (
+        nn.ConvTranspose2d.init(KEY, 3, 5, 4, 2, 1),
+        (2, 3, 4, 3),
+        ("Conv2DTranspose", 5, 4, 2, "same"),
+        same,
+        lambda layer: [layer.kernel.mT, layer.b],
+    ),
+    "layer norm": (nn.LayerNorm.init(6, eps=1e-3), (2, 5, 6), ("LayerNormalization",)),
+    "rms norm": (nn.RMSNorm.init(6), (2, 5, 6), ("RMSNormalization",)),
+    "group norm": (nn.GroupNorm.init(6, 2, eps=1e-3), (2, 4, 5, 6), ("GroupNormalization", 2)),
+    "batch norm": (
+        nn.BatchNorm.init(6, eps=1e-3),
+        (3, 4, 6),
+        ("BatchNormalization",),
+        lambda layer, x: layer(x, nn.BatchStats.init(6), training=True)[0],
+        td.tree.leaves,
+        lambda layer, x: layer(x, training=True),
+    ),
+    "lstm": (
+        nn.LSTM.init(KEY, 3, 4),
+        (2, 5, 3),
+        ("LSTM", 4),
+        first,
+        lambda lstm: [lstm.input.w, lstm.recurrent, lstm.input.b],
+    ),
+    "gru": (nn.GRU.init(KEY, 3, 4), (2, 5, 3), ("GRU", 4), first, gru_weights),
+    "causal attention": (
+        nn.MultiHeadAttention.init(KEY, 6, 2, 4, causal=True),
+        (3, 5, 6),
+        ("MultiHeadAttention", 2, 4),
+        same,
+        attention_weights,
+        lambda layer, x: layer(x, x, use_causal_mask=True),
+    ),
+    "cross attention": (
+        nn.MultiHeadAttention.init(KEY, 6, 2, 4),
+        (3, 5, 6),
+        ("MultiHeadAttention", 2, 4),
+        lambda layer, x: layer.cross(x[:, :2], x, td.asarray(noise(3, 2, 5) > -0.5)),
+        attention_weights,
+        lambda layer, x: layer(x[:, :2], x, attention_mask=noise(3, 2, 5) > -0.5),
+    ),
+}
+
+
+def case(name):
+    row = LAYERS[name]
+    layer, *rest = *row, *(same, td.tree.leaves, same)[len(row) - 3 :]
+    return td.tree.map(lambda w: w + noise(*w.shape) / 4, layer), *rest
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_values_and_gradients_match_keras(name):
+    tf = tensorflow()
+    layer, shape, (cls, *arguments), call, weights, call_keras = case(name)
+    options = {"return_sequences": True} if cls in ("LSTM", "GRU") else {}
+    theirs, x = getattr(tf.keras.layers, cls)(*arguments, **options), tf.constant(noise(*shape))
+    seed = noise(*call_keras(theirs, x).shape)
+    for variable, w in zip(theirs.trainable_weights, td.run(weights(layer)), strict=True):
+        variable.assign(w.numpy())
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        wanted = call_keras(theirs, x)
+    slopes = tape.gradient(wanted, [x, *theirs.trainable_weights], tf.constant(seed))
+
+    y, pullback = td.vjp(lambda both: call(*both), (layer, td.asarray(noise(*shape))))
+    for_layer, for_x = pullback(td.asarray(seed))
+    for backend in ("graph", "xla"):
+        found = td.run([y, for_x, *weights(for_layer)], backend=backend)
+        for ours, other in zip(found, [wanted, *slopes], strict=True):
+            close(ours, other)
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_bfloat16_inputs_are_computed_so_with_float32_gradients(name):
+    layer, shape, _, call, *_ = case(name)
+    x = td.asarray(noise(*shape))
+
+    def total(layer):
+        y = call(layer, td.astype(x, td.BFloat16))
+        return td.sum(td.astype(y, td.Float32)), y
+
+    (grads, y), wanted = td.run((td.grad(total, has_aux=True)(layer), call(layer, x)))
+    assert y.dtype is td.BFloat16
+    assert {g.dtype for g in td.tree.leaves(grads)} == {td.Float32}
+    close(y.numpy(), wanted, 0.05)
+
+
+def test_batch_norm_keeps_statistics_as_keras_does():
+    theirs = tensorflow().keras.layers.BatchNormalization(momentum=0.9, epsilon=1e-5)
+    norm, stats = nn.BatchNorm.init(3), nn.BatchStats.init(3)
+    for n in (4, 5, 6):
+        theirs(noise(n, 2, 3), training=True)
+        _, stats = norm(td.asarray(noise(n, 2, 3)), stats, training=True)
+    y, after = norm(td.asarray(noise(7, 2, 3)), stats, training=False)
+    close(y, theirs(noise(7, 2, 3), training=False))
+    assert after is stats
+
+
+def test_embedding_adds_the_gradients_of_a_repeated_id():
+    layer, ids = nn.Embedding.init(KEY, 4, 2), td.asarray([[3, 0, 3]])
+    close(layer(ids), layer.table.numpy()[ids.numpy()])
+    close(td.grad(lambda layer: td.sum(layer(ids)))(layer).table[:, 0], [1, 0, 0, 2])
+    with pytest.raises(td.RunError, match="out of range"):
+        td.run(layer(ids + 1))
+
+
+def test_rotary_is_a_complex_product():
+    x, positions = noise(2, 5, 6), np.arange(3, 8, dtype=np.int32)
+    turns = np.exp(1j * positions[:, None] * 100.0 ** (-np.arange(3) / 3))
+
+    def turned(x, turns):
+        z = (x[..., :3] + 1j * x[..., 3:]) * turns
+        return np.concatenate([z.real, z.imag], -1)
+
+    y, pullback = td.vjp(lambda x: nn.rotary(x, td.asarray(positions), 100.0), td.asarray(x))
+    close(y, turned(x, turns))
+    close(pullback(td.asarray(x)), turned(x, turns.conj()))
+
+
+@pytest.mark.parametrize("backend", ["graph", "xla"])
+def test_decoding_with_a_cache_equals_attending_to_all(backend):
+    layer = td.run(nn.MultiHeadAttention.init(KEY, 6, 2, 4, causal=True, rotary_base=100.0))
+    decode, x = td.function(nn.MultiHeadAttention.decode, backend=backend), noise(2, 6, 6)
+    cache, parts = layer.empty_cache(2, 6), []
+    for piece in np.split(x, [3, 4, 5], 1):
+        y, cache = decode(layer, piece, cache)
+        parts.append(y)
+    close(td.concat(parts, axis=1), layer(td.asarray(x)))
+    assert decode.compile_count == 2
+    with pytest.raises(td.RunError, match="the KVCache is full"):
+        decode(layer, x[:, :1], cache)
+
+
+def test_a_query_that_sees_nothing_is_not_nan():
+    x = td.asarray(noise(1, 1, 3, 2))
+    y = nn.attention(x, x, x, td.zeros((1, 1, 3), td.Bool))
+    close(y[0, 0, 0], x.numpy().mean(2)[0, 0])
+
+
+def test_a_recurrent_layer_goes_on_from_its_state():
+    x = td.asarray(noise(2, 6, 3))
+    for layer in (nn.LSTM.init(KEY, 3, 4), nn.GRU.init(KEY, 3, 4)):
+        close(layer(x[:, 4:], layer(x[:, :4])[1])[0], layer(x)[0][:, 4:])
+
+
+def test_dropout_keeps_the_mean_and_is_the_same_on_both_backends():
+    x = td.ones(20_000)
+    y, pullback = td.vjp(lambda x: nn.dropout(KEY, x, 0.25), x)
+    first, second = (td.run(y, backend=backend).numpy() for backend in ("graph", "xla"))
+    assert (first == second).all() and abs((first == 0).mean() - 0.25) < 0.01
+    close(first.max(), 4 / 3)
+    close(pullback(x), first)
+    assert nn.dropout(None, x, 0.25) is x
+    with pytest.raises(ValueError, match="less than 1"):
+        nn.dropout(KEY, x, 1.0)
+
+
+def test_initializers_have_their_variances():
+    shape = (3, 3, 40, 60)
+    wanted = {nn.glorot_uniform: 2 / 900, nn.he_normal: 2 / 360, nn.lecun_normal: 1 / 360}
+    for initializer, variance in wanted.items():
+        assert initializer(KEY, shape).numpy().var() == pytest.approx(variance, 0.04)
+    w = nn.orthogonal(KEY, (4, 9)).numpy()
+    close(w @ w.T, np.eye(4))
+
+
+def test_losses_stay_finite_for_huge_logits():
+    logits, one_hot = td.asarray([[1e4, -1e4, -np.inf]]), td.asarray([[0.0, 1.0, 0.0]])
+    close(nn.cross_entropy(logits, td.asarray([1])), [2e4])
+    close(nn.soft_cross_entropy(logits, one_hot), [2e4])
+    close(nn.sigmoid_cross_entropy(logits[:, :2], one_hot[:, :2]), [[1e4, 1e4]])
+    close(td.grad(lambda x: td.sum(nn.soft_cross_entropy(x, one_hot)))(logits), [[1, -1, 0]])
+
+
+def test_a_wrong_size_names_the_layer():
+    with pytest.raises(td.ShapeError, match=r"Dense\.__call__"):
+        nn.Dense.init(KEY, 3, 4)(td.ones((2, 4)))
+    with pytest.raises(td.ShapeError, match="bias"):
+        evolve(nn.LayerNorm.init(3), bias=td.ones(4))
+    with pytest.raises(td.ShapeError, match="must divide its 6 channels"):
+        nn.GroupNorm.init(6, 4)

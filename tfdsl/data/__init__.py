@@ -1,0 +1,6 @@
+"""Typed batches of examples."""
+
+from tfdsl.data._batches import Batches, batches, from_dataset
+from tfdsl.data._idx import read_idx
+
+__all__ = ["Batches", "batches", "from_dataset", "read_idx"]

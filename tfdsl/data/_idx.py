@@ -1,0 +1,61 @@
+"""The IDX format, in which MNIST and its kin come."""
+
+from __future__ import annotations
+
+import gzip
+import math
+import zlib
+from typing import IO, Any
+
+import numpy as np
+
+from tfdsl.core.build import from_host
+from tfdsl.core.dtypes import D, as_dtype
+from tfdsl.core.tensor import Of
+from tfdsl.io._files import GZIP, FormatError, PathLike, read_up_to
+from tfdsl.shapes.binding import Binding, Subject
+from tfdsl.shapes.errors import DTypeError
+from tfdsl.shapes.grammar import parse
+
+_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: "i2", 0x0C: "i4", 0x0D: "f4", 0x0E: "f8"}
+
+
+def _array(file: IO[bytes]) -> Any:
+    magic = file.read(4)
+    if len(magic) < 4 or magic[:2] != b"\0\0" or magic[2] not in _TYPES:
+        raise ValueError(
+            f"it starts with {magic!r}, which no IDX file does" if magic else "it is empty"
+        )
+    header, stored = file.read(4 * magic[3]), np.dtype(f">{_TYPES[magic[2]]}")
+    if len(header) < 4 * magic[3]:
+        raise ValueError("it is cut short, inside its header")
+    shape = tuple(np.frombuffer(header, ">u4").tolist())
+    size = math.prod(shape) * stored.itemsize
+    content = read_up_to(file, size + 1)
+    if len(content) != size:
+        found = f"it is cut short after {len(content)}" if len(content) < size else "it has more"
+        raise ValueError(f"its header promises {size} bytes for the shape {shape}, but {found}")
+    return (
+        np.frombuffer(content, stored).astype(stored.newbyteorder("="), copy=False).reshape(shape)
+    )
+
+
+def read_idx(path: PathLike, shape: str, dtype: type[D], /) -> Of[D]:
+    """The tensor in an IDX file, gzipped or not, which must have this shape and dtype.
+
+    >>> _ = (folder / "labels").write_bytes(bytes([0, 0, 8, 1, 0, 0, 0, 2, 7, 9]))
+    >>> td.data.read_idx(folder / "labels", "n", td.UInt8).numpy()
+    array([7, 9], dtype=uint8)
+    """
+    pattern, wanted = parse(shape), as_dtype(dtype)
+    with open(path, "rb") as file:
+        try:
+            x = from_host(_array(gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == GZIP else file))  # type: ignore[arg-type]
+        except (EOFError, ValueError, zlib.error, gzip.BadGzipFile) as error:
+            raise FormatError(f"Cannot read the IDX file {path}: {error}") from None
+    binding, subject = Binding(), Subject(f"The IDX file {path}")
+    binding.match(pattern, x._shape, subject)
+    binding.finish()
+    if x._dtype is not wanted:
+        raise DTypeError(f"{subject} must have dtype {wanted} (got {x._dtype})")
+    return x

@@ -1,0 +1,191 @@
+"""Exports a typed function: as a SavedModel, a `FunctionDef` or StableHLO."""
+
+from __future__ import annotations
+
+import inspect
+import re
+import tempfile
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from tfdsl.core.dtypes import Inexact
+from tfdsl.core.graph import Graph
+from tfdsl.core.nodes import DATA, Node, user_line
+from tfdsl.core.resources import is_handle
+from tfdsl.core.tensor import AnyTensor
+from tfdsl.core.trees import LEAF_TYPES, flatten, replace_at, unflatten
+from tfdsl.effects.variables import reader
+from tfdsl.io._files import PathLike, reason, writing
+from tfdsl.io._inlining import Inlinable, constant, input_specs
+from tfdsl.io._naming import entries
+from tfdsl.ops.inputs import asarray
+from tfdsl.runtime.errors import RunError
+from tfdsl.runtime.loading import private, tensorflow
+from tfdsl.runtime.run import compute, on_device
+from tfdsl.transforms.backward import gradients_for, is_float
+
+
+def _arguments(f: Callable[..., Any], values: Mapping[str, Any]) -> Any:
+    kinds = {name: p.kind for name, p in inspect.signature(f).parameters.items()}
+    named = {n: x for n, x in values.items() if kinds[n] is inspect.Parameter.KEYWORD_ONLY}
+    return tuple(x for name, x in values.items() if name not in named), named
+
+
+def _outputs(tree: Any) -> dict[str, Any]:
+    is_tensor = tensorflow().is_tensor
+    return {name: e.value for name, e in entries(tree, ".").items() if is_tensor(e.value)}
+
+
+class _Weights:
+    """A `tf.Variable` for each piece of data, so that a graph holds none and has no size limit."""
+
+    def __init__(self) -> None:
+        self.variables: dict[Node, Any] = {}
+
+    def prepare(self, arguments: Iterable[AnyTensor]) -> None:
+        for x in arguments:
+            if x._node in self.variables:
+                continue
+            if is_handle(x):
+                self.variables[x._node] = _copy(x)
+            elif x._node.op is DATA and x._shape and issubclass(x._dtype, Inexact):
+                self.variables[x._node] = tensorflow().Variable(on_device(x))
+
+    def __call__(self, x: AnyTensor) -> Any:
+        if x._node not in self.variables:
+            return constant(x)
+        variable = self.variables[x._node]
+        return variable.handle if is_handle(x) else variable.read_value()
+
+
+def _copy(handle: AnyTensor) -> Any:
+    stateful = handle._node.payload
+    if stateful.traits is None:
+        raise TypeError(f"Cannot export the queue or table made at {stateful.where}")
+    value = on_device(compute([reader(stateful)])[0])
+    return tensorflow().Variable(value, **stateful.traits.options(tensorflow()))
+
+
+def export_saved_model(
+    path: PathLike, signatures: Callable[..., Any] | Mapping[str, Callable[..., Any]], /
+) -> None:
+    """Write a SavedModel. A lone function is the signature "serving_default".
+
+    Each name in a function's annotations is a free size. What it closes over is saved as variables.
+
+    >>> w = td.ones((3, 2))
+    >>> def predict(x: Annotated[F32, "n 3"]) -> Annotated[F32, "n 2"]:
+    ...     return x @ w
+    >>> td.io.export_saved_model(folder / "served", predict)
+    """
+    tf, weights, target = tensorflow(), _Weights(), Path(path).resolve()
+    if (
+        target.exists()
+        and not (target / "saved_model.pb").exists()
+        and (target.is_file() or any(target.iterdir()))
+    ):
+        raise FileExistsError(f"Cannot export to {path}: it exists, and is not a SavedModel")
+
+    def concrete(f: Callable[..., Any]) -> Any:
+        specs = input_specs(f)
+        traced = Inlinable(f, _arguments(f, specs))
+        weights.prepare(traced.captured.arguments)
+
+        def body(**given: Any) -> dict[str, Any]:
+            return _outputs(traced([given[name] for name in specs], weights))
+
+        return tf.function(body, autograph=False).get_concrete_function(**specs)
+
+    named = signatures if isinstance(signatures, Mapping) else {"serving_default": signatures}
+    functions, root = {name: concrete(f) for name, f in named.items()}, tf.Module()
+    root.weights = list(weights.variables.values())
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with writing(path), tempfile.TemporaryDirectory(dir=target.parent, prefix=".tfdsl-") as draft:
+        tf.saved_model.save(root, f"{draft}/new", signatures=functions)
+        if target.exists():
+            target.rename(f"{draft}/old")
+        Path(draft, "new").rename(target)
+
+
+def _has_custom_gradient(graph: Graph) -> bool:
+    held = (value for step in graph.steps for _, value in step.params if isinstance(value, Graph))
+    return any(s.op.name == "custom_gradient" for s in graph.steps) or any(
+        map(_has_custom_gradient, held)
+    )
+
+
+def forget_python_gradients(nodes: Any) -> None:
+    """These attributes name gradients that only this process has registered."""
+    for node in nodes:
+        if "_gradient_op_type" in node.attr:
+            del node.attr["_gradient_op_type"]
+
+
+def export_function(f: Callable[..., Any], name: str, /) -> Any:
+    """A `FunctionDefLibrary` that has `f` under `name`. What it closes over becomes constants.
+
+    If `f` has a custom gradient anywhere, so has the library: `name_gradient`, and a `GradientDef`.
+
+    >>> def double(x: Annotated[F32, "n"]) -> Annotated[F32, "n"]:
+    ...     return 2 * x
+    >>> td.io.export_function(double, "Double").function[0].signature.name
+    'Double'
+    """
+    if not re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII):
+        raise ValueError(f"The name of a function must be an ASCII identifier (got {name!r})")
+    tf, specs = tensorflow(), input_specs(f)
+    traced = Inlinable(f, _arguments(f, specs))
+
+    def forward(*xs: Any) -> list[Any]:
+        return list(_outputs(traced(xs, constant)).values())
+
+    def backward(*given: Any) -> list[Any]:
+        xs, seeds = list(given[: len(specs)]), given[len(specs) :]
+        pairs = [(y, g) for y, g in zip(forward(*xs), seeds, strict=True) if is_float(y)]
+        return gradients_for(tf, [y for y, _ in pairs], xs, [g for _, g in pairs])
+
+    library = private("FunctionDefLibrary")()
+
+    def add(body: Any, inputs: list[Any], called: str) -> Any:
+        function = tf.function(body, autograph=False).get_concrete_function(*inputs)
+        library.function.append(function.function_def)
+        library.function[-1].signature.name = called
+        known = {each.signature.name for each in library.function}
+        inner = function.graph.as_graph_def().library.function
+        library.function.extend(each for each in inner if each.signature.name not in known)
+        return function
+
+    outputs = add(forward, list(specs.values()), name).outputs
+    if _has_custom_gradient(traced.captured.graph):
+        seeds = [tf.TensorSpec(y.shape, y.dtype) for y in outputs]
+        add(backward, [*specs.values(), *seeds], f"{name}_gradient")
+        library.gradient.add(function_name=name, gradient_func=f"{name}_gradient")
+    for function in library.function:
+        forget_python_gradients(function.node_def)
+    return library
+
+
+def export_stablehlo(f: Callable[..., Any], /, *args: object, **kwargs: object) -> str:
+    """The text of a StableHLO module for `f`, at the shapes of these arguments.
+
+    Its `main` takes their leaves in order. StableHLO has no assertions, so nothing is checked.
+
+    >>> "stablehlo.sine" in td.io.export_stablehlo(td.sin, td.ones(3))
+    True
+    """
+    tf, (atoms, structure) = tensorflow(), flatten((args, kwargs))
+    places = [i for i, atom in enumerate(atoms) if isinstance(atom, LEAF_TYPES)]
+    leaves = [asarray(atoms[i]) for i in places]
+
+    def main(*xs: Any) -> list[Any]:
+        arguments = unflatten(structure, replace_at(atoms, places, xs))
+        return list(_outputs(Inlinable(f, arguments)(xs, constant, xla=True)).values())
+
+    specs = [tf.TensorSpec(x.shape, x.dtype.name) for x in leaves]
+    compiled = tf.function(main, autograph=False, jit_compile=True)
+    ir = compiled.experimental_get_compiler_ir(*specs)
+    try:
+        return str(ir(stage="stablehlo"))
+    except (ValueError, tf.errors.OpError) as error:
+        raise RunError(f"{user_line()}: XLA cannot compile this: {reason(error)}") from None

@@ -1,0 +1,207 @@
+"""TensorFlow's own functions as ops, typed by the annotations of a function with no body."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache, wraps
+from typing import Any, TypeVar
+
+from tfdsl.core.annotations import (
+    ContainerForm,
+    Form,
+    RecordForm,
+    TensorForm,
+    field_forms,
+    mentioned_locals,
+)
+from tfdsl.core.build import apply_many, data_dependent_size
+from tfdsl.core.effects import apply_rendered
+from tfdsl.core.listof import ListOf
+from tfdsl.core.matching import Matcher, Names, names_inside
+from tfdsl.core.nodes import STATEFUL, Op
+from tfdsl.core.signatures import Signature
+from tfdsl.core.tensor import AnyTensor, Tensor
+from tfdsl.core.trees import flatten, replace_at, unflatten
+from tfdsl.ops.declared import conform, settle_sizes, static_sizes
+from tfdsl.registry.quantized import BY_NAME
+from tfdsl.runtime.calls import normal_atom
+from tfdsl.runtime.loading import tensorflow
+from tfdsl.shapes.binding import Subject
+from tfdsl.shapes.errors import ShapeError
+from tfdsl.shapes.sizes import Symbol
+from tfdsl.shapes.text import show
+from tfdsl.shapes.unranked import UNRANKED
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# Stateful to TensorFlow, but to run one twice, or not at all, changes nothing.
+_HARMLESS = {"Assert", "CheckNumerics", "CheckNumericsV2", "DisableCopyOnRead", "ReadVariableOp"}
+_HARMLESS |= {"ResourceGather", "ResourceGatherNd", "VariableShape", "VarIsInitializedOp"}
+_HARMLESS |= {"LookupTableFindV2", "LookupTableSizeV2"}
+_HOLDERS = {"Case", "If", "StatefulPartitionedCall", "While"}
+
+
+def is_effect(node_type: str) -> bool:
+    if node_type in _HARMLESS | _HOLDERS:
+        return False
+    try:
+        return bool(tensorflow().Graph().op_def_for_type(node_type).is_stateful)
+    except tensorflow().errors.NotFoundError:
+        # It calls a function of the library, whose nodes are looked at too.
+        return False
+
+
+class Foreign:
+    """A function of TensorFlow's tensors, traced for some dtypes and shapes."""
+
+    def __init__(self, name: str, body: Callable[..., Any], specs: Sequence[Any]) -> None:
+        tf = tensorflow()
+        self._function = tf.function(body, autograph=False).get_concrete_function(*specs)
+        graph = self._function.graph.as_graph_def()
+        inner = (node for function in graph.library.function for node in function.node_def)
+        effect = any(map(is_effect, {node.op for node in (*graph.node, *inner)}))
+        self.op = Op(name, self._lower, vectorizes=False, effect=effect, portable=False)
+        self._body = body
+
+    def _lower(self, tf: Any, *inputs: Any) -> Any:
+        results = tf.nest.flatten(self._body(*inputs))
+        for y, traced in zip(
+            results, tf.nest.flatten(self._function.structured_outputs), strict=True
+        ):
+            if y is not None:
+                y.set_shape(traced.shape)
+        return [y for y in results if y is not None]
+
+    def apply(self, inputs: Sequence[AnyTensor]) -> Any:
+        """Its results, nested as TensorFlow has them."""
+        tf, template = tensorflow(), self._function.structured_outputs
+        new: list[Symbol] = []
+
+        def size(known: int | None) -> Any:
+            new.extend([data_dependent_size()] if known is None else [])
+            return new[-1].size if known is None else known
+
+        results = [
+            (UNRANKED if y.shape.rank is None else tuple(map(size, y.shape)), BY_NAME[y.dtype.name])
+            for y in tf.nest.flatten(template)
+            if y is not None
+        ]
+        if self.op.effect:
+            outputs: Sequence[AnyTensor] = apply_rendered(self.op, inputs, results)
+        else:
+            outputs = apply_many(self.op, inputs, results)
+            if any(x.dtype == tf.resource for x in self._function.captured_inputs):
+                # TensorFlow code may change its variables between two runs.
+                outputs[0]._node.scope = outputs[0]._node.scope or STATEFUL
+        settle_sizes(outputs, new)
+        left = iter(outputs)
+        return tf.nest.map_structure(lambda y: None if y is None else next(left), template)
+
+
+def spec_of(x: AnyTensor) -> Any:
+    return tensorflow().TensorSpec(static_sizes(x._shape), x._dtype.name)
+
+
+def _as_declared(
+    form: Form | None, found: Any, matcher: Matcher, subject: Subject, names: Names
+) -> Any:
+    """TensorFlow's results, in the form of an annotation."""
+
+    def inner(form: Form | None, found: Any, step: str, names: Names = names) -> Any:
+        return _as_declared(form, found, matcher, subject.within(step), names)
+
+    items = list(found.values()) if isinstance(found, Mapping) else found
+    if isinstance(form, TensorForm):
+        while isinstance(items, list | tuple) and len(items) == 1:
+            (items,) = items
+        if not isinstance(items, Tensor):
+            raise TypeError(f"{subject} is declared as one tensor, but TensorFlow gives {found!r}")
+        matcher.match(form._replace(pattern=None), items, subject, "return")
+        pattern = form.pattern and names.translate(form.pattern)
+        return items if pattern is None else conform(items, pattern, matcher.binding, subject)
+    if isinstance(form, RecordForm):
+        forms, inside = field_forms(form.cls), names_inside(form, names)
+        if not isinstance(found, Mapping):
+            found = dict(zip(forms, _items(subject, items, len(forms)), strict=True))
+        if absent := [name for name in forms if name not in found]:
+            raise TypeError(f'{subject} has no "{absent[0]}". TensorFlow gives {sorted(found)}.')
+        fields = [inner(forms[name], found[name], f".{name}", inside) for name in forms]
+        return unflatten((form.cls, None, (None,) * len(fields)), fields)
+    if not isinstance(form, ContainerForm):
+        return found
+    if issubclass(form.cls, Mapping) and isinstance(found, Mapping):
+        return {key: inner(form.items[0], item, f"[{key!r}]") for key, item in found.items()}
+    if isinstance(found, Mapping):
+        items = [found[key] for key in sorted(found, key=lambda key: (len(key), key))]
+    items = _items(subject, items, None if form.repeats else len(form.items))
+    items = [inner(form.items[0 if form.repeats else i], x, f"[{i}]") for i, x in enumerate(items)]
+    return ListOf(*items) if form.cls is ListOf else tuple(items) if form.cls is tuple else items
+
+
+def _items(subject: Subject, found: Any, count: int | None) -> Sequence[Any]:
+    items = found if isinstance(found, list | tuple) else [found]
+    if count not in (None, len(items)):
+        raise TypeError(
+            f"{subject} is declared as {count} items, but TensorFlow gives {len(items)}"
+        )
+    return items
+
+
+def typed(call: Callable[[inspect.BoundArguments], Any]) -> Callable[[F], F]:
+    """A decorator, whose function hands its arguments to `call` as TensorFlow's tensors."""
+
+    def decorate(f: Any) -> Any:
+        signature = Signature(f, mentioned_locals(f, sys._getframe(1)))
+
+        @lru_cache(maxsize=64)
+        def foreign(structure: Any, atoms: tuple[Any, ...], places: tuple[int, ...]) -> Foreign:
+            def body(*values: Any) -> Any:
+                args, kwargs = unflatten(structure, replace_at(atoms, places, values))
+                bound = inspect.signature(f).bind(*args, **kwargs)
+                bound.apply_defaults()
+                return call(bound)
+
+            return Foreign(signature.name, body, [atoms[i] for i in places])
+
+        @wraps(f)
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            atoms, structure = flatten((args, kwargs))
+            atoms = list(map(normal_atom, atoms))
+            matcher = signature.match_arguments(*unflatten(structure, atoms))
+            places = tuple(i for i, atom in enumerate(atoms) if isinstance(atom, Tensor))
+            inputs = [atoms[i] for i in places]
+            try:
+                op = foreign(
+                    structure, tuple(replace_at(atoms, places, map(spec_of, inputs))), places
+                )
+            except (TypeError, ValueError) as error:
+                given = ", ".join(f"{x._dtype} {show(x._shape)}" for x in inputs)
+                raise ShapeError(
+                    f'TensorFlow cannot apply "{signature.name}" to {given}: {error}'
+                ) from None
+            subject = Subject("The result", f' of "{signature.name}"')
+            return _as_declared(
+                signature.forms.get("return"), op.apply(inputs), matcher, subject, Names()
+            )
+
+        return wrapper
+
+    return decorate
+
+
+def from_tensorflow(function: Callable[..., Any], /) -> Callable[[F], F]:
+    """Give a typed signature to a `tf.function`, a Keras model or any function of TensorFlow's.
+
+    The body is never run. The result is differentiable, and reads the variables in each run.
+
+    >>> import tensorflow as tf
+    >>> @td.io.from_tensorflow(tf.image.rgb_to_grayscale)
+    ... def grey(images: Annotated[F32, "n h w 3"]) -> Annotated[F32, "n h w 1"]: ...
+    >>> grey(td.ones((2, 4, 4, 3))).shape
+    (2, 4, 4, 1)
+    """
+    if not callable(function):
+        raise TypeError(f"from_tensorflow takes a function or a model (got {function!r})")
+    return typed(lambda bound: function(*bound.args, **bound.kwargs))

@@ -1,0 +1,143 @@
+"""Exports expressions as a `GraphDef`, and variables as `VariableDef`s that refer to it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tfdsl.core.effects import Effect, opened
+from tfdsl.core.graph import capture
+from tfdsl.core.nodes import PLACEHOLDER
+from tfdsl.core.rendering import check_name
+from tfdsl.core.resources import Stateful, is_handle, stateful_of
+from tfdsl.core.tensor import AnyTensor, Tensor
+from tfdsl.effects.variables import need_variable
+from tfdsl.io._exporting import forget_python_gradients
+from tfdsl.io._inlining import constant, inline
+from tfdsl.io._naming import Partitioned, entries
+from tfdsl.ops.declared import static_sizes
+from tfdsl.runtime.loading import private, tensorflow
+
+
+def _variable_name(stateful: Stateful) -> str:
+    return stateful.site.scope + (stateful.site.name or f"variable_{stateful.serial}")
+
+
+class _Exporter:
+    def __init__(self) -> None:
+        self._tf = tensorflow()
+        self._placeholders: dict[AnyTensor, Any] = {}
+        self._handles: dict[Stateful, Any] = {}
+        self.initializers: list[Any] = []
+
+    def placeholder(self, x: AnyTensor, name: str | None) -> None:
+        if all(x._node is not known._node for known in self._placeholders):
+            shape = static_sizes(x._shape)
+            self._placeholders[x] = self._tf.compat.v1.placeholder(x.dtype.name, shape, name)
+
+    def lower(self, tensors: list[AnyTensor]) -> list[Any]:
+        captured = capture(tensors)
+        for x in captured.arguments:
+            if x._node.op is PLACEHOLDER:
+                self.placeholder(x, "input")
+        return inline(captured, self._placeholders, self._supply)
+
+    def _supply(self, x: AnyTensor) -> Any:
+        if not is_handle(x):
+            return constant(x)
+        stateful = x._node.payload
+        if stateful not in self._handles:
+            with self._tf.device(stateful.site.device):
+                self._handles[stateful] = self._variable(stateful)
+        return self._handles[stateful]
+
+    def _variable(self, stateful: Stateful) -> Any:
+        ops, name, traits = self._tf.raw_ops, _variable_name(stateful), stateful.traits
+        if traits is None:
+            return stateful.create(self._tf, stateful.shared_name or name)
+        dtype = traits.dtype.name
+        handle = ops.VarHandleOp(dtype=dtype, shape=traits.shape, shared_name=name, name=name)
+        if handle.op.name != name:
+            raise ValueError(
+                f'The variable made at {stateful.where} is not alone in its name "{name}"'
+            )
+        ops.ReadVariableOp(resource=handle, dtype=dtype, name=f"{name}/Read")
+        if stateful.initial is not None:
+            with self._tf.control_dependencies(self.initializers):
+                first = self._tf.identity(self.lower([stateful.initial])[0], f"{name}/Initial")
+            assignment = ops.AssignVariableOp(resource=handle, value=first, name=f"{name}/Assign")
+            self.initializers.append(assignment)
+        return handle
+
+
+def export_graph(outputs: object, /, inputs: object = None) -> Any:
+    """A `GraphDef` of a tree of expressions. Each output and placeholder is named after its place.
+
+    Data becomes constants. If there are variables, the op "init" gives them their first values.
+
+    >>> x = td.placeholder("n 2", td.Float32)
+    >>> graph = td.io.export_graph({"total": td.sum(x)}, inputs={"x": x})
+    >>> graph.node[0].name, graph.node[-1].name
+    ('x', 'total')
+    """
+    tf = tensorflow()
+    found = {name: opened(entry.value) for name, entry in entries(outputs, "/").items()}
+    wanted = {name: x for name, x in found.items() if isinstance(x, Tensor)}
+    given = {} if inputs is None else {n: e.value for n, e in entries(inputs, "/").items()}
+    if not wanted:
+        raise TypeError(f"export_graph takes a tree of tensors or effects (got {outputs!r})")
+    with tf.Graph().as_default() as graph:
+        exporter = _Exporter()
+        for name, x in given.items():
+            if not isinstance(x, Tensor) or x._node.op is not PLACEHOLDER:
+                raise TypeError(f'The input "{name}" must be a placeholder (got {x!r})')
+            exporter.placeholder(x, check_name(name))
+        # TensorFlow would give these names to other nodes, or take two that differ in case for one.
+        for name in (*wanted, "init"):
+            if graph.unique_name(check_name(name)) != name:
+                raise ValueError(f'The name "{name}" is taken, in this or another case')
+        for (name, x), y in zip(wanted.items(), exporter.lower(list(wanted.values())), strict=True):
+            if x._dtype is Effect:
+                tf.group(y, name=f"{name}/")
+            else:
+                tf.identity(y, f"{name}/")
+        if exporter.initializers:
+            tf.group(exporter.initializers, name="init/")
+    result = graph.as_graph_def()
+    for nodes in (result.node, *(function.node_def for function in result.library.function)):
+        forget_python_gradients(nodes)
+    return result
+
+
+def variable_defs(variables: object, /) -> list[Any]:
+    """A `VariableDef` for each variable in a tree, which names its nodes in an exported graph.
+
+    The parts of a `Partitioned` have a `SaveSliceInfoDef`, under its place in the tree.
+
+    >>> td.io.variable_defs(td.variable(0.0, name="w"))[0].initializer_name
+    'w/Assign'
+    """
+    found = []
+    for name, value, _ in entries(variables, "/").values():
+        if isinstance(value, Partitioned):
+            shape, starts = value._blocks()
+            for start, part in zip(starts, value.parts, strict=True):
+                info = {"full_name": name, "full_shape": shape, "var_offset": start}
+                found.append(_described(part, save_slice_info_def=info | {"var_shape": part.shape}))
+        elif isinstance(value, Tensor):
+            found.append(_described(value))
+    return found
+
+
+def _described(ref: AnyTensor, **more: Any) -> Any:
+    stateful = stateful_of(need_variable("td.io.variable_defs", ref))
+    assert stateful.traits is not None
+    name, options = _variable_name(stateful), stateful.traits.options(tensorflow())
+    if stateful.initial is not None:
+        more |= {"initializer_name": f"{name}/Assign", "initial_value_name": f"{name}/Initial:0"}
+    return private("VariableDef")(
+        variable_name=f"{name}:0",
+        snapshot_name=f"{name}/Read:0",
+        is_resource=True,
+        **{key: getattr(value, "value", value) for key, value in options.items()},
+        **more,
+    )

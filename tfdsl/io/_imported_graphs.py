@@ -1,0 +1,234 @@
+"""Imports a `GraphDef`. Each tensor that is asked for becomes an op of the nodes it needs."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from tfdsl.core.build import tensor as as_tensor
+from tfdsl.core.dtypes import AnyDType, D, as_dtype
+from tfdsl.core.effects import ControlNode
+from tfdsl.core.kinds import Ref
+from tfdsl.core.tensor import AnyTensor, Of, Tensor
+from tfdsl.effects.building import group
+from tfdsl.effects.variables import handle_of, new_variable
+from tfdsl.io._files import FormatError, reason
+from tfdsl.io._foreign import Foreign, spec_of
+from tfdsl.io._importing import read_message, with_own_library
+from tfdsl.ops.declared import conform
+from tfdsl.registry.quantized import BY_NAME
+from tfdsl.runtime.loading import private, tensorflow
+from tfdsl.shapes.binding import Binding, Subject
+from tfdsl.shapes.errors import DTypeError, ShapeError
+from tfdsl.shapes.grammar import parse
+from tfdsl.shapes.text import show
+
+_VARIABLES = ("Variable", "VariableV2", "VarHandleOp")
+
+
+class ImportedGraph:
+    """A graph of TensorFlow's, whose tensors are reached by name. `import_graph` gives one."""
+
+    __module__ = "tfdsl.io"
+
+    def __init__(self, source: Any, variable_defs: Iterable[Any] = ()) -> None:
+        tf = self._tf = tensorflow()
+        self._definition = with_own_library(read_message(source, tf.compat.v1.GraphDef))
+        self._nodes = {node.name: node for node in self._definition.node}
+        try:
+            if not self._nodes:
+                raise ValueError("it has no nodes")
+            with tf.Graph().as_default() as self._graph:
+                tf.graph_util.import_graph_def(self._definition, name="")
+            for function in self._definition.library.function:
+                private("context")().add_function_def(function)
+        except (ValueError, tf.errors.OpError) as error:
+            place = "the graph" if isinstance(source, bytes | type(self._definition)) else source
+            raise FormatError(f"Cannot import {place}: {reason(error)}") from None
+        self._described = {each.variable_name.partition(":")[0]: each for each in variable_defs}
+        self._variables: dict[str, Any] = {}
+        self._ops: dict[Any, Foreign] = {}
+
+    @property
+    def names(self) -> list[str]:
+        """Those of its nodes."""
+        return list(self._nodes)
+
+    def _operation(self, name: str) -> Any:
+        if name not in self._nodes:
+            close = difflib.get_close_matches(name, self._nodes, 1)
+            hint = f'. Did you mean "{close[0]}"?' if close else ""
+            raise LookupError(f'The graph has no node "{name}"{hint}')
+        return self._graph.get_operation_by_name(name)
+
+    def _output(self, name: str) -> Any:
+        node, _, number = name.partition(":")
+        outputs = self._operation(node).outputs
+        if not (number or "0").isdigit() or int(number or 0) >= len(outputs):
+            raise LookupError(
+                f'The graph has no tensor "{name}": that node has {len(outputs)} outputs'
+            )
+        return outputs[int(number or 0)]
+
+    def variable(self, name: str, /) -> Tensor[Ref, Any]:
+        """The variable that stands for a node. It starts as the graph's own initializer has it."""
+        name = name.removesuffix(":0")
+        if name not in self._variables:
+            op = self._operation(name)
+            if op.type not in _VARIABLES:
+                raise TypeError(f'"{name}" is not a variable, but a {op.type}')
+            self._variables[name] = None
+            try:
+                self._variables[name] = self._new_variable(op)
+            except BaseException:
+                del self._variables[name]
+                raise
+        if self._variables[name] is None:
+            raise FormatError(f'The first value of the variable "{name}" depends on itself')
+        return self._variables[name]  # type: ignore[no-any-return]
+
+    @property
+    def variables(self) -> dict[str, Tensor[Ref, Any]]:
+        """Each variable by the name of its node, which `td.io.restore` takes for its key."""
+        return {n: self.variable(n) for n, node in self._nodes.items() if node.op in _VARIABLES}
+
+    def _new_variable(self, op: Any) -> Any:
+        tf, how = self._tf, {}
+        first = f"{op.name}/Assign"
+        if described := self._described.get(op.name):
+            first = described.initializer_name
+            how = {
+                "trainable": described.trainable,
+                "synchronization": tf.VariableSynchronization(
+                    described.synchronization
+                ).name.lower(),
+                "aggregation": tf.VariableAggregation(described.aggregation).name.lower(),
+            }
+        dtype, shape = BY_NAME[op.get_attr("dtype").name], tf.TensorShape(op.get_attr("shape"))
+        initial, sizes = None, shape.as_list() if shape.is_fully_defined() else None
+        if first in self._nodes and self._nodes[first].op in ("Assign", "AssignVariableOp"):
+            source = self._operation(first).inputs[1]
+            sizes = source.shape.as_list() if source.shape.is_fully_defined() else sizes
+            # One that a feed initializes has no first value here.
+            if sizes is not None and not self._needs([source.op], {})[2]:
+                initial = self.tensor(source.name, " ".join(map(str, sizes)), dtype)
+        if sizes is None:
+            raise ShapeError(f'The variable "{op.name}" must have a fixed shape (got {shape})')
+        return new_variable(tuple(sizes), dtype, op.name, initial, **how)
+
+    def _needs(
+        self, roots: list[Any], fed: Mapping[str, Any]
+    ) -> tuple[set[str], list[Any], list[str]]:
+        """The nodes that some need, the variables among those, and the placeholders not fed."""
+        nodes, variables, unfed, stack = set(), [], [], list(roots)
+        while stack:
+            op = stack.pop()
+            if op.name not in nodes:
+                nodes.add(op.name)
+                variables += [op] * (op.type in _VARIABLES)
+                unfed += [op.name] * (op.type in ("Placeholder", "PlaceholderV2"))
+                stack += [*(x.op for x in op.inputs if x.name not in fed), *op.control_inputs]
+        return nodes, variables, unfed
+
+    def _given(self, name: str, value: Any) -> tuple[str, AnyTensor]:
+        wanted, x = self._output(name), as_tensor("tensor", value)
+        dtype = BY_NAME[wanted.dtype.base_dtype.name]
+        if x._dtype is not dtype:
+            raise DTypeError(f'The input "{name}" must have dtype {dtype} (got {x._dtype})')
+        if not wanted.shape.is_compatible_with(spec_of(x).shape):
+            raise ShapeError(
+                f'The input "{name}" must have shape {wanted.shape} (got {show(x._shape)})'
+            )
+        return wanted.name, x
+
+    def _apply(self, root: Any, inputs: Mapping[str, Any]) -> AnyTensor:
+        is_tensor = self._tf.is_tensor(root)
+        fed = dict(self._given(name, value) for name, value in inputs.items())
+        if is_tensor and root.name in fed:
+            return fed[root.name]
+        nodes, variables, unfed = self._needs([root.op if is_tensor else root], fed)
+        if unfed:
+            raise ValueError(
+                f'"{root.name}" needs the placeholders {sorted(unfed)}. Pass them as inputs.'
+            )
+        for op in variables:
+            fed |= self._uses(op, nodes)
+        if is_tensor and root.name in fed:
+            return fed[root.name]
+        nodes = self._needs([root.op if is_tensor else root], fed)[0]
+        key = (root.name, *((name, spec_of(x)) for name, x in fed.items()))
+        if key not in self._ops:
+            body = self._body(root.name, nodes, list(fed))
+            try:
+                self._ops[key] = Foreign(root.name, body, list(map(spec_of, fed.values())))
+            except ValueError as error:
+                raise ShapeError(
+                    f'Cannot compute "{root.name}" from these inputs: {reason(error)}'
+                ) from None
+        result: AnyTensor = self._ops[key].apply(list(fed.values()))
+        return result
+
+    def _uses(self, op: Any, nodes: set[str]) -> dict[str, AnyTensor]:
+        """What stands for a variable. Where it is only read, its value does, for the gradient."""
+        ref, (output,) = self.variable(op.name), op.outputs
+        users = [user for user in output.consumers() if user.name in nodes]
+        if op.type == "VarHandleOp":
+            if users and all(u.type == "ReadVariableOp" and not u.control_inputs for u in users):
+                return {user.outputs[0].name: ref for user in users}
+            return {output.name: handle_of(ref)}
+        for user in users:
+            if any(arg.is_ref for arg in user.op_def.input_arg):
+                raise TypeError(
+                    f'"{user.name}" changes "{op.name}", an older sort of variable that an '
+                    "imported graph can only read.\nChange it with td.assign."
+                )
+        return {output.name: ref}
+
+    def _body(self, root: str, nodes: set[str], fed: list[str]) -> Any:
+        tf, whole = self._tf, self._definition
+        part = tf.compat.v1.GraphDef(library=whole.library, versions=whole.versions)
+        renamed = {name: f"tfdsl_input_{i}" for i, name in enumerate(fed)}
+        for name, new in renamed.items():
+            dtype = self._output(name).dtype.base_dtype.as_datatype_enum
+            part.node.add(name=new, op="Placeholder").attr["dtype"].type = dtype
+        for node in (node for node in whole.node if node.name in nodes):
+            part.node.append(node)
+            copy = part.node[-1]
+            copy.input[:] = [renamed.get(x if ":" in x else f"{x}:0", x) for x in node.input]
+            # The devices of another machine, and ties to nodes that may not be here.
+            copy.device = ""
+            copy.attr.pop("_class", None)
+
+        def body(*values: Any) -> Any:
+            given = dict(zip(renamed.values(), values, strict=True))
+            (found,) = tf.graph_util.import_graph_def(part, given, [root])
+            with tf.control_dependencies([found]):
+                return tf.identity(found if tf.is_tensor(found) else True)
+
+        return body
+
+    def tensor(
+        self, name: str, shape: str, dtype: type[D], /, inputs: Mapping[str, Of[Any]] = {}
+    ) -> Of[D]:
+        """The tensor "node" or "node:1", checked. `inputs` replace placeholders or others."""
+        output = self._output(name)
+        found: AnyDType = BY_NAME[output.dtype.base_dtype.name]
+        if as_dtype(dtype) is not found:
+            raise DTypeError(f'The tensor "{name}" has dtype {found}, not {dtype}')
+        subject = Subject(f'The tensor "{name}"')
+        return conform(self._apply(output, inputs), parse(shape), Binding(), subject)
+
+    def effect(self, name: str, /, inputs: Mapping[str, Of[Any]] = {}) -> ControlNode:
+        """An effect that runs a node, such as a training step."""
+        return group(self._apply(self._operation(name), inputs))
+
+
+def import_graph(source: Any, /, *, variable_defs: Iterable[Any] = ()) -> ImportedGraph:
+    """Import a `GraphDef`, or a file of one in binary or in text, with its library of functions.
+
+    >>> graph = td.io.import_graph(td.io.export_graph({"product": td.asarray(5) * 10}))
+    >>> int(graph.tensor("product", "", td.Int32))
+    50
+    """
+    return ImportedGraph(source, variable_defs)

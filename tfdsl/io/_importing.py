@@ -1,0 +1,137 @@
+"""Imports a SavedModel's signature or a `FunctionDef` as a typed function."""
+
+from __future__ import annotations
+
+import errno
+import hashlib
+import inspect
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from tfdsl.core.trees import flatten
+from tfdsl.io._files import FormatError, PathLike, reason
+from tfdsl.io._foreign import F, typed
+from tfdsl.runtime.loading import private, tensorflow
+from tfdsl.transforms.backward import dense_gradient
+
+
+def read_message(source: Any, cls: Any) -> Any:
+    """A protocol buffer, from itself, from its bytes, or from a file in binary or in text."""
+    from google.protobuf import message, text_format
+
+    if isinstance(source, cls):
+        return source
+    content = source if isinstance(source, bytes) else Path(source).read_bytes()
+    doing = (
+        f"{'These bytes are' if isinstance(source, bytes) else f'{source} is'} not a {cls.__name__}"
+    )
+    if not content.strip():
+        raise FormatError(f"{doing}: there is nothing to read")
+    try:
+        return text_format.Parse(content.decode("utf-8-sig"), cls())
+    except (UnicodeDecodeError, text_format.ParseError, RecursionError) as error:
+        as_text = "" if isinstance(error, UnicodeDecodeError) else f" As text: {str(error)[:200]}"
+    try:
+        return cls.FromString(content)
+    except message.DecodeError:
+        raise FormatError(f"{doing}, or is cut short.{as_text}") from None
+
+
+def with_own_library(graph: Any) -> Any:
+    """A copy whose functions have names of their own, since a process has one table of them."""
+    graph = type(graph).FromString(graph.SerializeToString())
+    library = graph.library
+    digest = hashlib.sha256(library.SerializeToString(deterministic=True)).hexdigest()[:12]
+    names = {f.signature.name: f"{f.signature.name}_{digest}" for f in library.function}
+    fields = [(function.signature, "name") for function in library.function]
+    fields += [(g, field) for g in library.gradient for field in ("function_name", "gradient_func")]
+    for node in (*graph.node, *(node for f in library.function for node in f.node_def)):
+        held = (f for value in node.attr.values() for f in (value.func, *value.list.func))
+        fields += [(node, "op"), *((function, "name") for function in held)]
+    for message, field in fields:
+        if (name := getattr(message, field)) in names:
+            setattr(message, field, names[name])
+    return graph
+
+
+def import_saved_model(
+    path: PathLike, /, signature: str = "serving_default", *, tags: Sequence[str] | None = None
+) -> Callable[[F], F]:
+    """`from_tensorflow` for a signature of a SavedModel. Parameters are its inputs, by name.
+
+    A lone input may have any name. Outputs go into a record's fields by name, or a tuple in order.
+    """
+    tf = tensorflow()
+    if not Path(path).exists():
+        raise FileNotFoundError(errno.ENOENT, "There is no SavedModel", os.fspath(path))
+    try:
+        model = tf.saved_model.load(os.fspath(path), tags)
+    except (OSError, LookupError, RuntimeError, ValueError, tf.errors.OpError) as error:
+        raise FormatError(f"Cannot read the SavedModel {path}: {reason(error)}") from None
+    if signature not in model.signatures:
+        raise LookupError(
+            f'{path} has no signature "{signature}". It has {list(model.signatures)}.'
+        )
+
+    def call(bound: inspect.BoundArguments) -> Any:
+        function, given = model.signatures[signature], bound.arguments
+        names = list((function.structured_input_signature or ((), {}))[1]) or list(given)
+        if len(names) == len(given) == 1:
+            given = dict.fromkeys(names, *given.values())
+        if set(names) != set(given):
+            raise TypeError(f"its inputs are {sorted(names)}, and the parameters {sorted(given)}")
+        return function(**given)
+
+    return typed(call)
+
+
+def import_function(library: Any, name: str, /) -> Callable[[F], F]:
+    """`from_tensorflow` for a function in a `FunctionDefLibrary`, or in a file of one.
+
+    A `GradientDef` for it is honoured.
+
+    >>> def double(x: Annotated[F32, "n"]) -> Annotated[F32, "n"]:
+    ...     return 2 * x
+    >>> @td.io.import_function(td.io.export_function(double, "Double"), "Double")
+    ... def twice(x: Annotated[F32, "n"]) -> Annotated[F32, "n"]: ...
+    >>> td.grad(lambda x: td.sum(twice(x)))(td.ones(2)).numpy()
+    array([2., 2.], dtype=float32)
+    """
+    tf, stored = tensorflow(), read_message(library, private("FunctionDefLibrary"))
+    names = [function.signature.name for function in stored.function]
+    if name not in names:
+        raise LookupError(f'The library has no function "{name}". It has {names}.')
+    try:
+        functions = private("load_library")(stored)
+    except (LookupError, ValueError, tf.errors.OpError) as error:
+        raise FormatError(f"Cannot read the library of functions: {reason(error)}") from None
+    gradients = {each.function_name: each.gradient_func for each in stored.gradient}
+
+    def apply(name: str, xs: Sequence[Any]) -> list[Any]:
+        wanted = functions[name].inputs
+        pairs = zip(xs, wanted, strict=False)
+        if len(xs) != len(wanted) or not all(
+            y.dtype == x.dtype and y.shape.is_compatible_with(x.shape) for x, y in pairs
+        ):
+            raise TypeError(f"it takes {', '.join(f'{x.dtype.name} {x.shape}' for x in wanted)}")
+        body = functions[name].graph
+        given = {y.name: x for x, y in zip(xs, wanted, strict=True)}
+        outputs = [y.name for y in body.outputs]
+        return list(tf.graph_util.import_graph_def(body.as_graph_def(), given, outputs))
+
+    def with_gradient(*xs: Any) -> tuple[list[Any], Any]:
+        ys = apply(name, xs)
+
+        def backward(*seeds: Any) -> list[Any]:
+            dense = [dense_gradient(tf, y, g) for y, g in zip(ys, seeds, strict=True)]
+            return apply(gradients[name], [*xs, *dense])
+
+        return ys, backward
+
+    def call(bound: inspect.BoundArguments) -> Any:
+        xs = [tf.convert_to_tensor(x) for x in flatten(list(bound.arguments.values()))[0]]
+        return tf.custom_gradient(with_gradient)(*xs) if name in gradients else apply(name, xs)
+
+    return typed(call)

@@ -1,0 +1,217 @@
+"""Puts expressions and functions into a TensorFlow graph that is not tfdsl's own."""
+
+from __future__ import annotations
+
+import inspect
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tfdsl.core.annotations import TensorForm
+from tfdsl.core.build import data_dependent_size, parameter
+from tfdsl.core.dtypes import as_dtype
+from tfdsl.core.effects import opened, refuse_dropped
+from tfdsl.core.graph import Capture, capture
+from tfdsl.core.nodes import LITERAL, Scope, tracing
+from tfdsl.core.rendering import PLAIN, within
+from tfdsl.core.resources import is_handle
+from tfdsl.core.signatures import Signature
+from tfdsl.core.tensor import AnyTensor, Tensor, host_view
+from tfdsl.core.trees import flatten, replace_at, unflatten
+from tfdsl.ops.declared import static_sizes
+from tfdsl.registry.quantized import BY_NAME
+from tfdsl.runtime.cache import Recent
+from tfdsl.runtime.calls import normal_atom
+from tfdsl.runtime.kernels import run_error
+from tfdsl.runtime.loading import tensorflow
+from tfdsl.runtime.lowering import Lowering, LoweringError, Target
+from tfdsl.runtime.run import compute, on_device, refuse_unfed
+from tfdsl.runtime.stores import current_store
+from tfdsl.runtime.watching import Watcher
+from tfdsl.shapes.errors import ShapeError
+from tfdsl.shapes.relations import value_of
+from tfdsl.shapes.sizes import Expr, Symbol
+
+# Gives the TensorFlow tensor for data, or for the handle of a variable, that a graph takes.
+Supply = Callable[[AnyTensor], Any]
+
+
+def inline(
+    captured: Capture, given: Mapping[AnyTensor, Any], supply: Supply, *, xla: bool = False
+) -> list[Any]:
+    """The outputs, in the open graph. A failed check is an assertion there, except under XLA."""
+    tf, graph = tensorflow(), captured.graph
+    by_node = {x._node: value for x, value in given.items()}
+    refuse_unfed([x for x in captured.arguments if x._node not in by_node])
+    sizes = _sizes(tf, given)
+
+    def argument(x: AnyTensor) -> Any:
+        if x._node in by_node:
+            return by_node[x._node]
+        return constant(x) if x._node.op is LITERAL else supply(x)
+
+    def size(symbol: Symbol) -> Any:
+        return sizes[symbol] if symbol in sizes else value_of(symbol.size)
+
+    target, arguments = Target(tf, xla, exported=True), list(map(argument, captured.arguments))
+    checks = [
+        tf.debugging.Assert(claim.holds(size), [message])
+        for (claim, message), _ in captured.conditions
+    ]
+    try:
+        with tf.control_dependencies(checks):
+            lowering = Lowering(target, graph)
+            for index in lowering.start(arguments, list(map(size, captured.sizes))):
+                lowering.step(index)
+                if lowering.failure is not None and not xla:
+                    _assert_success(lowering, index)
+            return [tf.identity(lowering.values[port]) for port in graph.outputs]
+    except LoweringError as error:
+        raise run_error(graph, error.path, error.message) from error.__cause__
+
+
+def _assert_success(lowering: Lowering, index: int) -> None:
+    """Only what depends on the step that failed is stopped, as in any graph of TensorFlow's."""
+    tf, failure, lowering.failure = lowering.tf, lowering.failure, None
+    texts = ["", *(text.replace("{}", "_") for _, text in lowering.target.checks)]
+    said = [tf.gather(texts, failure[0]), failure[1:]]
+    with tf.control_dependencies([tf.raw_ops.Assert(condition=failure[0] < 1, data=said)]):
+        ports = ((index, i) for i in itertools.count())
+        for port in itertools.takewhile(lowering.values.__contains__, ports):
+            lowering.values[port] = tf.identity(lowering.values[port])
+
+
+def _sizes(tf: Any, given: Mapping[AnyTensor, Any]) -> dict[Symbol, Any]:
+    sizes = {}
+    for x, value in given.items():
+        for axis, size in enumerate(x._shape):
+            if isinstance(size, Expr) and size.symbol and size.symbol not in sizes:
+                sizes[size.symbol] = tf.shape(value)[axis]
+    return sizes
+
+
+def constant(x: AnyTensor) -> Any:
+    """Data as a part of the graph."""
+    if is_handle(x):
+        raise TypeError(
+            f"Cannot export the state made at {x._node.where} in this form.\n"
+            "Run it, and use its value. A SavedModel or a GraphDef can hold a variable."
+        )
+    return tensorflow().constant(host_view(x), x._dtype.name)
+
+
+def _stand_in(scope: Scope, value: Any) -> AnyTensor:
+    if value.shape.rank is None:
+        raise ShapeError("A tensor from TensorFlow must have a known rank", "Use tf.ensure_shape.")
+    shape = tuple(data_dependent_size().size if n is None else n for n in value.shape)
+    return parameter(scope, shape, BY_NAME[value.dtype.name])
+
+
+class Inlinable:
+    """`f`, traced for `(args, kwargs)` in which TensorFlow's tensors or specs stand for ours."""
+
+    def __init__(self, f: Callable[..., Any], arguments: Any) -> None:
+        tf, signature = tensorflow(), Signature(f, {})
+        atoms, structure = flatten(arguments)
+        places = [i for i, x in enumerate(atoms) if tf.is_tensor(x) or type(x) is tf.TensorSpec]
+        with tf.init_scope(), within(PLAIN), tracing(f'"{signature.name}"') as scope:
+            self._inputs = [_stand_in(scope, atoms[i]) for i in places]
+            atoms = list(map(normal_atom, replace_at(atoms, places, self._inputs)))
+            results, self._structure = flatten(signature.call(f, *unflatten(structure, atoms)))
+        self._results = [normal_atom(opened(atom)) for atom in results]
+        self._places = [i for i, atom in enumerate(self._results) if isinstance(atom, Tensor)]
+        outputs = [self._results[i] for i in self._places]
+        captured = capture(outputs, (), lambda n: n.serial < scope.serial and n.scope is None)
+        refuse_dropped(scope, captured.effects)
+        lazy = [i for i, x in enumerate(captured.arguments) if x._node.op.lower is not None]
+        with tf.init_scope():
+            values = compute([captured.arguments[i] for i in lazy])
+        self.captured = captured._replace(arguments=replace_at(captured.arguments, lazy, values))
+
+    def __call__(self, values: Sequence[Any], supply: Supply, *, xla: bool = False) -> Any:
+        """Its results in the open graph, given a tensor for each that it was traced for."""
+        given = dict(zip(self._inputs, values, strict=True))
+        outputs = inline(self.captured, given, supply, xla=xla)
+        for i, y in zip(self._places, outputs, strict=True):
+            y.set_shape(static_sizes(self._results[i]._shape))
+        return unflatten(self._structure, replace_at(self._results, self._places, outputs))
+
+
+def input_specs(f: Callable[..., Any]) -> dict[str, Any]:
+    """A `tf.TensorSpec` for each parameter that has no default. A name is a free size."""
+    signature, specs = Signature(f, {}), {}
+    for name, given in inspect.signature(f).parameters.items():
+        form = signature.forms.get(name)
+        if given.default is not given.empty:
+            continue
+        axes = form.pattern.axes if isinstance(form, TensorForm) and form.pattern else None
+        if axes is None or any(axis.variadic for axis in axes):
+            raise TypeError(
+                f'To export "{signature.name}", its parameter "{name}" must be a tensor with a '
+                'dtype and a rank, as Annotated[F32, "n 784"] is.\nClose over a model, or bind it '
+                "with functools.partial."
+            )
+        shape = static_sizes([axis.size for axis in axes])
+        specs[name] = tensorflow().TensorSpec(shape, as_dtype(form.dtype).name, name)  # type: ignore[union-attr]
+    return specs
+
+
+def _live(x: AnyTensor) -> Any:
+    with tensorflow().init_scope():
+        if is_handle(x):
+            return current_store().handles([x._node.payload], compute)[0]
+        return on_device(x)
+
+
+def to_tensorflow(f: Callable[..., Any], /) -> Callable[..., Any]:
+    """`f` for TensorFlow code: it takes and gives trees of `tf.Tensor`, eagerly or in a graph.
+
+    A gradient tape sees through it, and its annotations are checked.
+
+    >>> import tensorflow as tf
+    >>> td.io.to_tensorflow(lambda x: td.sum(x * x))(tf.constant([1.0, 2.0])).numpy()
+    np.float32(5.0)
+    """
+    traces: Recent[Any, Any] = Recent(64)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        tf = tensorflow()
+        atoms, structure = flatten((args, kwargs))
+        places = [i for i, x in enumerate(atoms) if tf.is_tensor(x) or isinstance(x, np.ndarray)]
+        tensors = [tf.convert_to_tensor(atoms[i]) for i in places]
+
+        def inlined(values: Sequence[Any]) -> Any:
+            arguments = unflatten(structure, replace_at(atoms, places, values))
+            return Inlinable(f, arguments)(values, _live)
+
+        if not tf.executing_eagerly():
+            return inlined(tensors)
+        specs = [tf.TensorSpec(x.shape, x.dtype) for x in tensors]
+        statics = [(x._node, x._index) if isinstance(x, Tensor) else (type(x), x) for x in atoms]
+        key = (structure, current_store(), *replace_at(statics, places, specs))
+        found = traces.get(key)
+        if found is None or found.watcher.changed():
+            found = traces.put(key, _Traced(inlined, specs, Watcher([f])))
+        return found(tensors)
+
+    return call
+
+
+class _Traced:
+    """`tf.function` would take a tree apart in its own way, so it sees only a list."""
+
+    def __init__(self, f: Callable[[Any], Any], specs: list[Any], watcher: Watcher) -> None:
+        tf, self.watcher = tensorflow(), watcher
+
+        def flat(*values: Any) -> list[Any]:
+            self._atoms, self._structure = flatten(f(values))
+            self._places = [i for i, atom in enumerate(self._atoms) if tf.is_tensor(atom)]
+            return [self._atoms[i] for i in self._places]
+
+        self._function = tf.function(flat, autograph=False).get_concrete_function(*specs)
+
+    def __call__(self, tensors: list[Any]) -> Any:
+        outputs = self._function(*tensors)
+        return unflatten(self._structure, replace_at(self._atoms, self._places, outputs))

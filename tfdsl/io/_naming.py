@@ -1,0 +1,89 @@
+"""What each part of a tree is called in a file. Users store these names: they cannot change."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Generic, NamedTuple
+
+from attrs import field, frozen
+
+from tfdsl.core.annotations import dims_of
+from tfdsl.core.dtypes import D
+from tfdsl.core.tensor import Of
+from tfdsl.core.trees import Structure, field_names, flatten, unflatten
+from tfdsl.effects.variables import State
+from tfdsl.ops.joining import concat
+from tfdsl.shapes.relations import value_of
+
+# The name of a tree that is one tensor.
+LONE = "value"
+
+
+@frozen
+class Partitioned(Generic[D]):
+    """One tensor, held as parts along `axis`. A checkpoint has it under one name, in slices.
+
+    >>> td.io.save(folder / "table", td.io.Partitioned([td.zeros(1), td.ones(3)]))
+    >>> halves = td.io.load(folder / "table", like=td.io.Partitioned([td.zeros(2)] * 2))
+    >>> halves.parts[0].numpy()
+    array([0., 1.], dtype=float32)
+    """
+
+    __module__ = "tfdsl.io"
+
+    parts: tuple[Of[D], ...] = field(converter=tuple)
+    axis: int = 0
+
+    def _blocks(self) -> tuple[tuple[int, ...], list[tuple[int, ...]]]:
+        """The whole shape, and where each part starts."""
+        shape = tuple(map(value_of, concat(list(self.parts), axis=self.axis)._shape))
+        corner, starts = [0] * len(shape), []
+        for part in self.parts:
+            starts.append(tuple(corner))
+            corner[self.axis] += part.shape[self.axis]
+        return shape, starts
+
+
+class Entry(NamedTuple):
+    name: str
+    # A leaf, a `Partitioned` or a static value.
+    value: Any
+    # Whether it is a field of a record that is generic in sizes.
+    in_sized: bool
+
+
+def _steps(cls: type, keys: Any, count: int) -> list[str]:
+    names = field_names(cls) or (keys[0] if issubclass(cls, dict) else range(count))
+    return list(map(str, names))
+
+
+def map_entries(
+    function: Callable[[Entry], Any], tree: Any, separator: str, root: tuple[str, ...] = ()
+) -> Any:
+    """The tree with `function` applied to each entry. A `State` stands for its variables."""
+    atoms, structure = flatten(tree)
+    left = iter(atoms)
+
+    def walk(structure: Structure, path: tuple[str, ...], in_sized: bool) -> Any:
+        if structure is None or structure[0] is Partitioned:
+            value = unflatten(structure, left)
+            if isinstance(value, State):
+                return map_entries(function, value.read(), separator, path)
+            return function(Entry(separator.join(path) or LONE, value, in_sized))
+        cls, keys, children = structure
+        steps = zip(_steps(cls, keys, len(children)), children, strict=True)
+        values = [walk(child, (*path, step), bool(dims_of(cls))) for step, child in steps]
+        return unflatten((cls, keys, (None,) * len(values)), values)
+
+    return walk(structure, root, False)
+
+
+def entries(tree: Any, separator: str) -> dict[str, Entry]:
+    found: dict[str, Entry] = {}
+
+    def note(entry: Entry) -> None:
+        if found.setdefault(entry.name, entry) is not entry:
+            raise ValueError(f'Two places in the tree would both have the name "{entry.name}"')
+
+    map_entries(note, tree, separator)
+    return found

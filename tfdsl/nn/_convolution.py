@@ -1,0 +1,185 @@
+"""Convolution layers. Their sizes are the channels, then the kernel's size, stride and padding."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+from attrs import frozen
+
+from tfdsl.core.records import dims
+from tfdsl.core.signatures import checked
+from tfdsl.core.tensor import F32, Of
+from tfdsl.nn._dense import Compute, Initializer, like
+from tfdsl.ops import convolution
+from tfdsl.ops.creation import zeros
+from tfdsl.random import Key
+from tfdsl.random._initializers import glorot_uniform
+from tfdsl.shapes.symbolic import Size
+
+
+@dims("i o k s p")
+@frozen
+class Conv1d:
+    """`Conv2d` for sequences "n t i"."""
+
+    kernel: Annotated[F32, "k i o"]
+    b: Annotated[F32, "o"] | None
+    stride: Annotated[Size, "s"]
+    padding: Annotated[Size, "p"]
+
+    @staticmethod
+    def init(
+        key: Key,
+        i: Annotated[Size, "i"],
+        o: Annotated[Size, "o"],
+        k: Annotated[Size, "k"],
+        stride: Annotated[Size, "s"] = 1,
+        padding: Annotated[Size, "p"] = 0,
+        *,
+        bias: bool = True,
+        weights: Initializer = glorot_uniform,
+    ) -> Annotated[Conv1d, "i o k s p"]:
+        kernel = weights(key, (k, i, o))
+        return Conv1d(kernel, zeros(o) if bias else None, stride, padding)
+
+    @checked
+    def __call__(
+        self, x: Annotated[Of[Compute], "n t i"]
+    ) -> Annotated[Of[Compute], "n (t+2*p-k)//s+1 o"]:
+        y = convolution.conv1d(x, like(self.kernel, x), self.stride, self.padding)
+        return y if self.b is None else y + like(self.b, x)
+
+
+@dims("i o k s p")
+@frozen
+class Conv2d:
+    """A square kernel over images. `Annotated[Conv2d, "3 16 5 1 2"]` keeps their height and width.
+
+    >>> td.nn.Conv2d.init(td.random.key(0), 3, 16, 5, padding=2)(td.ones((8, 28, 28, 3))).shape
+    (8, 28, 28, 16)
+    """
+
+    kernel: Annotated[F32, "k k i o"]
+    b: Annotated[F32, "o"] | None
+    stride: Annotated[Size, "s"]
+    padding: Annotated[Size, "p"]
+
+    @staticmethod
+    def init(
+        key: Key,
+        i: Annotated[Size, "i"],
+        o: Annotated[Size, "o"],
+        k: Annotated[Size, "k"],
+        stride: Annotated[Size, "s"] = 1,
+        padding: Annotated[Size, "p"] = 0,
+        *,
+        bias: bool = True,
+        weights: Initializer = glorot_uniform,
+    ) -> Annotated[Conv2d, "i o k s p"]:
+        kernel = weights(key, (k, k, i, o))
+        return Conv2d(kernel, zeros(o) if bias else None, stride, padding)
+
+    @checked
+    def __call__(
+        self, x: Annotated[Of[Compute], "n h w i"]
+    ) -> Annotated[Of[Compute], "n (h+2*p-k)//s+1 (w+2*p-k)//s+1 o"]:
+        y = convolution.conv2d(x, like(self.kernel, x), self.stride, self.padding)
+        return y if self.b is None else y + like(self.b, x)
+
+
+@dims("i o k s p")
+@frozen
+class Conv3d:
+    """`Conv2d` for volumes "n d h w i"."""
+
+    kernel: Annotated[F32, "k k k i o"]
+    b: Annotated[F32, "o"] | None
+    stride: Annotated[Size, "s"]
+    padding: Annotated[Size, "p"]
+
+    @staticmethod
+    def init(
+        key: Key,
+        i: Annotated[Size, "i"],
+        o: Annotated[Size, "o"],
+        k: Annotated[Size, "k"],
+        stride: Annotated[Size, "s"] = 1,
+        padding: Annotated[Size, "p"] = 0,
+        *,
+        bias: bool = True,
+        weights: Initializer = glorot_uniform,
+    ) -> Annotated[Conv3d, "i o k s p"]:
+        kernel = weights(key, (k, k, k, i, o))
+        return Conv3d(kernel, zeros(o) if bias else None, stride, padding)
+
+    @checked
+    def __call__(
+        self, x: Annotated[Of[Compute], "n d h w i"]
+    ) -> Annotated[Of[Compute], "n (d+2*p-k)//s+1 (h+2*p-k)//s+1 (w+2*p-k)//s+1 o"]:
+        y = convolution.conv3d(x, like(self.kernel, x), self.stride, self.padding)
+        return y if self.b is None else y + like(self.b, x)
+
+
+@dims("c k s p")
+@frozen
+class DepthwiseConv2d:
+    """`Conv2d` with one kernel for each channel alone."""
+
+    kernel: Annotated[F32, "k k c 1"]
+    b: Annotated[F32, "c"] | None
+    stride: Annotated[Size, "s"]
+    padding: Annotated[Size, "p"]
+
+    @staticmethod
+    def init(
+        key: Key,
+        c: Annotated[Size, "c"],
+        k: Annotated[Size, "k"],
+        stride: Annotated[Size, "s"] = 1,
+        padding: Annotated[Size, "p"] = 0,
+        *,
+        bias: bool = True,
+        weights: Initializer = glorot_uniform,
+    ) -> Annotated[DepthwiseConv2d, "c k s p"]:
+        kernel = weights(key, (k, k, c, 1))
+        return DepthwiseConv2d(kernel, zeros(c) if bias else None, stride, padding)
+
+    @checked
+    def __call__(
+        self, x: Annotated[Of[Compute], "n h w c"]
+    ) -> Annotated[Of[Compute], "n (h+2*p-k)//s+1 (w+2*p-k)//s+1 c"]:
+        y = convolution.depthwise_conv2d(x, like(self.kernel, x), self.stride, self.padding)
+        return y if self.b is None else y + like(self.b, x)
+
+
+@dims("i o k s p")
+@frozen
+class ConvTranspose2d:
+    """Undoes the change of size of a `Conv2d`. With "i o 4 2 1" it doubles the height and width."""
+
+    kernel: Annotated[F32, "k k i o"]
+    b: Annotated[F32, "o"] | None
+    stride: Annotated[Size, "s"]
+    padding: Annotated[Size, "p"]
+
+    @staticmethod
+    def init(
+        key: Key,
+        i: Annotated[Size, "i"],
+        o: Annotated[Size, "o"],
+        k: Annotated[Size, "k"],
+        stride: Annotated[Size, "s"] = 1,
+        padding: Annotated[Size, "p"] = 0,
+        *,
+        bias: bool = True,
+        weights: Initializer = glorot_uniform,
+    ) -> Annotated[ConvTranspose2d, "i o k s p"]:
+        kernel = weights(key, (k, k, i, o))
+        return ConvTranspose2d(kernel, zeros(o) if bias else None, stride, padding)
+
+    @checked
+    def __call__(
+        self, x: Annotated[Of[Compute], "n h w i"]
+    ) -> Annotated[Of[Compute], "n (h-1)*s+k-2*p (w-1)*s+k-2*p o"]:
+        y = convolution.conv_transpose2d(x, like(self.kernel, x), self.stride, self.padding)
+        return y if self.b is None else y + like(self.b, x)

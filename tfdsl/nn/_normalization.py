@@ -1,0 +1,156 @@
+"""Normalization over channels, which are the last axis. It is always computed in `Float32`."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+from attrs import frozen
+
+from tfdsl.core.dtypes import (
+    Float32,
+)
+from tfdsl.core.records import dims
+from tfdsl.core.signatures import checked
+from tfdsl.core.tensor import F32, Of
+from tfdsl.nn._dense import Compute, like
+from tfdsl.ops.conversion import astype
+from tfdsl.ops.creation import ones, zeros
+from tfdsl.ops.manipulation import reshape
+from tfdsl.ops.reductions import mean
+from tfdsl.ops.selection import stop_gradient
+from tfdsl.ops.transcendental import rsqrt
+from tfdsl.shapes.errors import ShapeError
+from tfdsl.shapes.symbolic import Size
+
+
+def _wide(x: Annotated[Of[Compute], "*shape"]) -> Annotated[F32, "*shape"]:
+    return x if x.dtype is Float32 else astype(x, Float32)  # type: ignore[return-value]
+
+
+@dims("d")
+@frozen
+class LayerNorm:
+    """Gives each vector mean 0 and variance 1, and then a learned gain and bias.
+
+    >>> td.nn.LayerNorm.init(2)(td.asarray([1.0, 5.0])).numpy().round(3)
+    array([-1.,  1.], dtype=float32)
+    """
+
+    gain: Annotated[F32, "d"]
+    bias: Annotated[F32, "d"]
+    eps: float = 1e-5
+
+    @staticmethod
+    def init(d: Annotated[Size, "d"], *, eps: float = 1e-5) -> Annotated[LayerNorm, "d"]:
+        return LayerNorm(ones(d), zeros(d), eps)
+
+    @checked
+    def __call__(self, x: Annotated[Of[Compute], "*batch d"]) -> Annotated[Of[Compute], "*batch d"]:
+        centred = _wide(x) - mean(_wide(x), axis=-1, keepdims=True)
+        scale = rsqrt(mean(centred * centred, axis=-1, keepdims=True) + self.eps)
+        return like(centred * scale * self.gain + self.bias, x)
+
+
+@dims("d")
+@frozen
+class RMSNorm:
+    """Gives each vector a mean square of 1, and then a learned gain."""
+
+    gain: Annotated[F32, "d"]
+    eps: float = 1e-6
+
+    @staticmethod
+    def init(d: Annotated[Size, "d"], *, eps: float = 1e-6) -> Annotated[RMSNorm, "d"]:
+        return RMSNorm(ones(d), eps)
+
+    @checked
+    def __call__(self, x: Annotated[Of[Compute], "*batch d"]) -> Annotated[Of[Compute], "*batch d"]:
+        wide = _wide(x)
+        scale = rsqrt(mean(wide * wide, axis=-1, keepdims=True) + self.eps)
+        return like(wide * scale * self.gain, x)
+
+
+@dims("c")
+@frozen
+class GroupNorm:
+    """`LayerNorm` for each example's groups of neighbouring channels, over all of its places."""
+
+    gain: Annotated[F32, "c"]
+    bias: Annotated[F32, "c"]
+    groups: int
+    eps: float = 1e-5
+
+    @staticmethod
+    def init(
+        c: Annotated[Size, "c"], groups: int, *, eps: float = 1e-5
+    ) -> Annotated[GroupNorm, "c"]:
+        if groups < 1 or c % groups:
+            raise ShapeError(f"The groups of GroupNorm must divide its {c} channels (got {groups})")
+        return GroupNorm(ones(c), zeros(c), groups, eps)
+
+    @checked
+    def __call__(
+        self, x: Annotated[Of[Compute], "n *places c"]
+    ) -> Annotated[Of[Compute], "n *places c"]:
+        grouped = reshape(_wide(x), (*x.shape[:-1], self.groups, x.shape[-1] // self.groups))
+        axes = (*range(1, x.ndim - 1), -1)
+        centred = grouped - mean(grouped, axis=axes, keepdims=True)
+        scale = rsqrt(mean(centred * centred, axis=axes, keepdims=True) + self.eps)
+        return like(reshape(centred * scale, x.shape) * self.gain + self.bias, x)
+
+
+@dims("c")
+@frozen
+class BatchStats:
+    """The running mean and variance of a `BatchNorm`. Keep them apart from the parameters."""
+
+    mean: Annotated[F32, "c"]
+    variance: Annotated[F32, "c"]
+
+    @staticmethod
+    def init(c: Annotated[Size, "c"]) -> Annotated[BatchStats, "c"]:
+        return BatchStats(zeros(c), ones(c))
+
+
+@dims("c")
+@frozen
+class BatchNorm:
+    """Normalizes each channel: by the batch while training, and by its `BatchStats` otherwise.
+
+    >>> norm, stats = td.nn.BatchNorm.init(1), td.nn.BatchStats.init(1)
+    >>> y, stats = norm(td.asarray([[1.0], [3.0]]), stats, training=True)
+    >>> y.numpy().round(3).ravel(), stats.mean.numpy()
+    (array([-1.,  1.], dtype=float32), array([0.2], dtype=float32))
+    """
+
+    gain: Annotated[F32, "c"]
+    bias: Annotated[F32, "c"]
+    decay: float = 0.9
+    """The share of the old statistics that each step keeps."""
+    eps: float = 1e-5
+
+    @staticmethod
+    def init(
+        c: Annotated[Size, "c"], *, decay: float = 0.9, eps: float = 1e-5
+    ) -> Annotated[BatchNorm, "c"]:
+        return BatchNorm(ones(c), zeros(c), decay, eps)
+
+    @checked
+    def __call__(
+        self,
+        x: Annotated[Of[Compute], "n *places c"],
+        stats: Annotated[BatchStats, "c"],
+        *,
+        training: bool,
+    ) -> tuple[Annotated[Of[Compute], "n *places c"], Annotated[BatchStats, "c"]]:
+        wide, used = _wide(x), stats
+        if training:
+            axes = tuple(range(x.ndim - 1))
+            centre = mean(wide, axis=axes)
+            used = BatchStats(centre, mean((wide - centre) * (wide - centre), axis=axes))
+            stats = BatchStats(
+                self.decay * stats.mean + (1 - self.decay) * stop_gradient(used.mean),
+                self.decay * stats.variance + (1 - self.decay) * stop_gradient(used.variance),
+            )
+        scale = rsqrt(used.variance + self.eps) * self.gain
+        return like((wide - used.mean) * scale + self.bias, x), stats

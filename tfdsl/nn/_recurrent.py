@@ -1,0 +1,99 @@
+"""Recurrent layers, over sequences "batch time features"."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+from attrs import frozen
+
+from tfdsl import random
+from tfdsl.core.records import dims
+from tfdsl.core.signatures import checked
+from tfdsl.core.tensor import F32, Of
+from tfdsl.nn._dense import Compute, Dense, like
+from tfdsl.ops.activations import sigmoid
+from tfdsl.ops.creation import ones, zeros
+from tfdsl.ops.joining import concat, split
+from tfdsl.ops.manipulation import permute_dims
+from tfdsl.ops.transcendental import tanh
+from tfdsl.random import Key
+from tfdsl.random._initializers import glorot_uniform, orthogonal
+from tfdsl.shapes.symbolic import Size
+from tfdsl.transforms.scan import scan
+
+
+@dims("i h")
+@frozen
+class LSTM:
+    """Long short-term memory. Its gates are in the order input, forget, candidate, output.
+
+    >>> outputs, (hidden, memory) = td.nn.LSTM.init(td.random.key(0), 3, 8)(td.ones((2, 5, 3)))
+    >>> outputs.shape, memory.shape
+    ((2, 5, 8), (2, 8))
+    """
+
+    input: Annotated[Dense, "i 4*h"]
+    recurrent: Annotated[F32, "h 4*h"]
+
+    @staticmethod
+    def init(key: Key, i: Annotated[Size, "i"], h: Annotated[Size, "h"]) -> Annotated[LSTM, "i h"]:
+        first, second = random.split(key)
+        # The forget gate starts open.
+        bias = concat([zeros(h), ones(h), zeros(2 * h)])
+        return LSTM(Dense(glorot_uniform(first, (i, 4 * h)), bias), orthogonal(second, (h, 4 * h)))
+
+    @checked
+    def __call__(
+        self,
+        x: Annotated[Of[Compute], "b t i"],
+        state: tuple[Annotated[Of[Compute], "b h"], Annotated[Of[Compute], "b h"]] | None = None,
+    ) -> tuple[
+        Annotated[Of[Compute], "b t h"],
+        tuple[Annotated[Of[Compute], "b h"], Annotated[Of[Compute], "b h"]],
+    ]:
+        """Each step's output, and the last `(hidden, memory)`. The state starts as zeros."""
+        recurrent = like(self.recurrent, x)
+
+        def step(
+            state: tuple[Of[Compute], Of[Compute]], given: Of[Compute]
+        ) -> tuple[tuple[Of[Compute], Of[Compute]], Of[Compute]]:
+            i, f, g, o = split(given + state[0] @ recurrent, 4, axis=1)
+            memory = sigmoid(f) * state[1] + sigmoid(i) * tanh(g)
+            hidden = sigmoid(o) * tanh(memory)
+            return (hidden, memory), hidden
+
+        start = zeros((x.shape[0], recurrent.shape[0]), x.dtype)
+        last, ys = scan(step, state or (start, start), self.input(permute_dims(x, (1, 0, 2))))
+        return permute_dims(ys, (1, 0, 2)), last
+
+
+@dims("i h")
+@frozen
+class GRU:
+    """A gated recurrent unit, reset after its product. Its gates are update, reset, candidate."""
+
+    input: Annotated[Dense, "i 3*h"]
+    recurrent: Annotated[Dense, "h 3*h"]
+
+    @staticmethod
+    def init(key: Key, i: Annotated[Size, "i"], h: Annotated[Size, "h"]) -> Annotated[GRU, "i h"]:
+        first, second = random.split(key)
+        return GRU(Dense.init(first, i, 3 * h), Dense.init(second, h, 3 * h, weights=orthogonal))
+
+    @checked
+    def __call__(
+        self, x: Annotated[Of[Compute], "b t i"], state: Annotated[Of[Compute], "b h"] | None = None
+    ) -> tuple[Annotated[Of[Compute], "b t h"], Annotated[Of[Compute], "b h"]]:
+        """Each step's output, and the last one. The state starts as zeros."""
+
+        def step(hidden: Of[Compute], given: Of[Compute]) -> tuple[Of[Compute], Of[Compute]]:
+            update, reset, candidate = split(given, 3, axis=1)
+            to_update, to_reset, to_candidate = split(self.recurrent(hidden), 3, axis=1)
+            new = tanh(candidate + sigmoid(reset + to_reset) * to_candidate)
+            hidden = new + sigmoid(update + to_update) * (hidden - new)
+            return hidden, hidden
+
+        if state is None:
+            state = zeros((x.shape[0], self.recurrent.w.shape[0]), x.dtype)
+        last, ys = scan(step, state, self.input(permute_dims(x, (1, 0, 2))))
+        return permute_dims(ys, (1, 0, 2)), last

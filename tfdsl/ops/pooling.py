@@ -1,0 +1,156 @@
+"""Pooling and resizing. The batch is the first axis and the channels are the last."""
+
+from __future__ import annotations
+
+import math
+from functools import cache, partial
+from typing import Any, Literal
+
+from tfdsl.core.build import apply, tensor
+from tfdsl.core.dtypes import Floating, FloatingT
+from tfdsl.core.nodes import Op, lowering
+from tfdsl.core.tensor import Built, Of
+from tfdsl.ops.kernels import in_float32, shape_vector, size_of, sizes_of
+from tfdsl.ops.sliding import (
+    Extent,
+    Padding,
+    extents,
+    fixed,
+    margin,
+    margins,
+    need_batch,
+    never_empty,
+    slide,
+)
+from tfdsl.shapes.errors import ShapeError
+from tfdsl.shapes.relations import at_most
+from tfdsl.shapes.text import show
+
+
+def _in_planes(tf: Any, kind: str, x: Any, window: Any, strides: Any, padding: str) -> Any:
+    """TensorFlow's kernels for two axes take the most dtypes, and pooling is separable."""
+    pool = getattr(tf.nn, f"{kind}_pool2d")
+    if len(window) == 1:
+        return pool(x[:, None], (1, *window), (1, *strides), padding)[:, 0]
+    if len(window) == 2:
+        return pool(x, window, strides, padding)
+    batch, depth, *plane, channels = sizes_of(tf, x)
+    x = tf.reshape(x, shape_vector(tf, [batch * depth, *plane, channels]))
+    x = pool(x, window[1:], strides[1:], padding)
+    plane = sizes_of(tf, x)[1:3]
+    x = tf.reshape(x, shape_vector(tf, [batch, depth, math.prod(plane), channels]))
+    x = pool(x, (window[0], 1), (strides[0], 1), padding)
+    return tf.reshape(x, shape_vector(tf, [batch, size_of(tf, x, 1), *plane, channels]))
+
+
+def _lower(tf: Any, x: Any, *, kind: str, window: Any, strides: Any, pad: int | None) -> Any:
+    pool = partial(_in_planes, tf, kind, window=window, strides=strides)
+    if not pad:
+        return pool(x, padding="SAME" if pad is None else "VALID")
+    widths = margins(pad, len(window))
+    if kind == "max":
+        return pool(tf.pad(x, widths, constant_values=-math.inf), padding="VALID")
+    inside = tf.pad(tf.ones_like(x[:1, ..., :1]), widths)
+    return pool(tf.pad(x, widths), padding="VALID") / pool(inside, padding="VALID")
+
+
+@cache
+def _pool_op(kind: str, rank: int) -> Op:
+    return Op(f"{kind}_pool{rank}d", never_empty(in_float32(partial(_lower, kind=kind))))
+
+
+def _pool(kind: str, rank: int, x: Any, window: Any, stride: Any, padding: Padding) -> Built[Any]:
+    op, pad = _pool_op(kind, rank), margin(padding)
+    x, sizes = tensor(op.name, x, Floating), extents(op.name, "window", window, rank)
+    strides = sizes if stride is None else extents(op.name, "stride", stride, rank)
+    doing = f"Cannot apply {op.name} to {show(x._shape)}"
+    need_batch(doing, x._shape, rank)
+    if pad is not None and not all(at_most(pad + 1, size) for size in sizes):
+        raise ShapeError(f"{doing}: the padding {pad} must be less than the window")
+    shape = (x._shape[0], *slide(doing, x._shape[1:-1], sizes, strides, pad), x._shape[-1])
+    how = {"window": fixed(sizes), "strides": fixed(strides), "pad": fixed([pad])[0]}
+    return apply(op, (x,), shape, x._dtype, shape=shape, **how)
+
+
+def max_pool1d(
+    x: Of[FloatingT], window: Extent, stride: Extent | None = None, padding: Padding = "valid"
+) -> Built[FloatingT]:
+    """`max_pool2d` for sequences "n t c"."""
+    return _pool("max", 1, x, window, stride, padding)
+
+
+def max_pool2d(
+    x: Of[FloatingT], window: Extent, stride: Extent | None = None, padding: Padding = "valid"
+) -> Built[FloatingT]:
+    """The greatest element in each window of images "n h w c". The stride defaults to the window.
+
+    >>> td.nn.max_pool2d(td.ones((8, 28, 28, 3)), 2).shape
+    (8, 14, 14, 3)
+    """
+    return _pool("max", 2, x, window, stride, padding)
+
+
+def max_pool3d(
+    x: Of[FloatingT], window: Extent, stride: Extent | None = None, padding: Padding = "valid"
+) -> Built[FloatingT]:
+    """`max_pool2d` for volumes "n d h w c"."""
+    return _pool("max", 3, x, window, stride, padding)
+
+
+def avg_pool1d(
+    x: Of[FloatingT], window: Extent, stride: Extent | None = None, padding: Padding = "valid"
+) -> Built[FloatingT]:
+    """`avg_pool2d` for sequences "n t c"."""
+    return _pool("avg", 1, x, window, stride, padding)
+
+
+def avg_pool2d(
+    x: Of[FloatingT], window: Extent, stride: Extent | None = None, padding: Padding = "valid"
+) -> Built[FloatingT]:
+    """Like `max_pool2d`, for the mean. Padding does not count towards it."""
+    return _pool("avg", 2, x, window, stride, padding)
+
+
+def avg_pool3d(
+    x: Of[FloatingT], window: Extent, stride: Extent | None = None, padding: Padding = "valid"
+) -> Built[FloatingT]:
+    """`avg_pool2d` for volumes "n d h w c"."""
+    return _pool("avg", 3, x, window, stride, padding)
+
+
+@lowering("resize")
+@in_float32
+def _resize(tf: Any, x: Any, *, sizes: Any, method: str) -> Any:
+    # `tf.image.resize` computes only in float32, and XLA lacks the gradient of its "nearest".
+    for axis, size in enumerate(sizes, 1):
+        old, new = tf.cast(size_of(tf, x, axis), tf.int64), tf.cast(size, tf.int64)
+        # Where each new centre is, in old pixels, times `2 * new`.
+        centres = (2 * tf.range(new) + 1) * old
+        if method == "nearest":
+            x = tf.gather(x, centres // (2 * new), axis=axis)
+            continue
+        past = tf.maximum(centres - new, 0)
+        first = past // (2 * new)
+        share = tf.cast(past % (2 * new), x.dtype) / tf.cast(2 * new, x.dtype)
+        low, high = (tf.gather(x, i, axis=axis) for i in (first, tf.minimum(first + 1, old - 1)))
+        x = low + (high - low) * tf.reshape(share, [-1] + [1] * (3 - axis))
+    return x
+
+
+def resize(
+    x: Of[FloatingT], size: Extent, *, method: Literal["bilinear", "nearest"] = "bilinear"
+) -> Built[FloatingT]:
+    """Images "n h w c" at a new height and width. Pixels are squares, and nothing is antialiased.
+
+    >>> td.nn.resize(td.asarray([[[[0.0], [4.0]]]]), (1, 4)).numpy().ravel()
+    array([0., 1., 3., 4.], dtype=float32)
+    """
+    x, sizes = tensor("resize", x, Floating), extents("resize", "size", size, 2)
+    doing = f"Cannot resize {show(x._shape)}"
+    need_batch(doing, x._shape, 2)
+    if method not in ("bilinear", "nearest"):
+        raise ValueError(f'method must be "bilinear" or "nearest" (got {method!r})')
+    if not all(at_most(1, old) for old in x._shape[1:3]):
+        raise ShapeError(f"{doing}: it has no pixels")
+    shape = (x._shape[0], *sizes, x._shape[3])
+    return apply(_resize, (x,), shape, x._dtype, sizes=sizes, method=method)

@@ -1,0 +1,87 @@
+"""What convolution and pooling share: a window that slides over the middle axes of a batch."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, TypeAlias, cast
+
+from tfdsl.ops.kernels import filled, shape_vector
+from tfdsl.shapes.errors import ShapeError
+from tfdsl.shapes.relations import at_most, value_of
+from tfdsl.shapes.sizes import Dim, Shape
+from tfdsl.shapes.state import state
+from tfdsl.shapes.symbolic import as_dims, as_size, is_integer
+
+Padding: TypeAlias = Literal["valid", "same"] | int
+"""An integer pads each side by that much. With "same", only the stride shrinks the result."""
+
+Extent: TypeAlias = int | Sequence[int]
+"""One number for every axis, or one for each."""
+
+AXES = {1: ("length",), 2: ("height", "width"), 3: ("depth", "height", "width")}
+
+
+def extents(op: str, name: str, value: Extent, rank: int) -> Shape:
+    sizes = as_dims(value, f"The {name} of {op}")
+    if len(sizes) not in (1, rank) or not all(at_most(1, size) for size in sizes):
+        many = {1: "", 2: " or a pair of them", 3: " or three of them"}[rank]
+        raise ShapeError(f"The {name} of {op} must be a positive integer{many} (got {value})")
+    return sizes if len(sizes) == rank else sizes * rank
+
+
+def margin(padding: Padding) -> Dim | None:
+    """How much is added on each side, or None for "same"."""
+    if is_integer(padding):
+        return as_size(cast(int, padding), "The padding")
+    if padding not in ("valid", "same"):
+        raise ValueError(f'padding must be "valid", "same" or an integer (got {padding!r})')
+    return 0 if padding == "valid" else None
+
+
+def fixed(sizes: Sequence[Dim | None]) -> tuple[Any, ...]:
+    """TensorFlow builds these into its kernel. The plugin builds none, so it needs no value."""
+    return tuple(size if state.static or size is None else value_of(size) for size in sizes)
+
+
+def need_batch(doing: str, shape: Shape, rank: int) -> None:
+    if len(shape) != rank + 2:
+        raise ShapeError(
+            f'{doing}: the input must be "batch {" ".join(AXES[rank])} channels"',
+            "Add the batch axis with x[None], or the channel axis with x[..., None]."
+            if len(shape) == rank + 1
+            else None,
+        )
+
+
+def slide(doing: str, sizes: Shape, window: Shape, strides: Shape, pad: Dim | None) -> Shape:
+    """How many places the window has along each axis."""
+    result = []
+    for name, size, extent, stride in zip(AXES[len(sizes)], sizes, window, strides, strict=True):
+        if not at_most(1, extent):
+            raise ShapeError(f"{doing}: the window's {name} is 0")
+        if pad is not None and not at_most(extent, size + 2 * pad):
+            raise ShapeError(
+                f"{doing}: the window's {name} {extent} is more than the input's {size + 2 * pad}",
+                'Use padding="same", or a smaller window.',
+            )
+        result.append((size - 1 if pad is None else size + 2 * pad - extent) // stride + 1)
+    return tuple(result)
+
+
+def margins(pad: int, rank: int) -> list[list[int]]:
+    return [[0, 0], *[[pad, pad]] * rank, [0, 0]]
+
+
+def never_empty(lower: Callable[..., Any]) -> Callable[..., Any]:
+    """Give each empty axis one zero, and cut the result back to `shape`.
+
+    On an empty tensor these kernels give the wrong shape, and one gradient aborts the process.
+    """
+
+    def padded(tf: Any, *inputs: Any, shape: Any, **params: Any) -> Any:
+        if all(size for x in inputs for size in x.shape):
+            return lower(tf, *inputs, **params)
+        result = lower(tf, *(filled(tf, x, range(len(shape))) for x in inputs), **params)
+        return tf.slice(result, [0] * len(shape), shape_vector(tf, shape))
+
+    return padded

@@ -1,0 +1,124 @@
+"""Optimizers that scale each step by the recent size of the gradient."""
+
+from collections.abc import Callable
+
+from tfdsl.core.dtypes import BFloat16, Complex, Float16, Float64
+from tfdsl.core.tensor import AnyTensor
+from tfdsl.ops.conversion import astype
+from tfdsl.ops.parts import conj
+from tfdsl.ops.transcendental import sqrt
+from tfdsl.optim._optimizer import (
+    Optimizer,
+    OptState,
+    Rate,
+    T,
+    check_amount,
+    check_decay,
+    check_rate,
+    initial_state,
+    map_floats,
+    moments_of,
+    rate_at,
+    scaled,
+)
+from tfdsl.shapes.errors import DTypeError
+
+
+def _initial(name: str, params: T, moments: int) -> OptState[T]:
+    def refuse_half(param: AnyTensor) -> AnyTensor:
+        if param.dtype in (Float16, BFloat16):
+            raise DTypeError(
+                f"Cannot apply {name} to {param.dtype}: its running means would vanish or stall",
+                f"Keep parameters in Float32, and use td.astype(w, td.{param.dtype}) in the model.",
+            )
+        return param
+
+    return initial_state(map_floats(refuse_half, params), moments)
+
+
+def _mean_squares(decay: float, params: T, grads: T, squares: T) -> T:
+    def update(_: AnyTensor, g: AnyTensor, v: AnyTensor) -> AnyTensor:
+        return decay * v + (1 - decay) * (g * (conj(g) if issubclass(g.dtype, Complex) else g))
+
+    return map_floats(update, params, gradients=grads, moments=squares)
+
+
+def _adam(
+    name: str, rate: Rate, b1: float, b2: float, eps: float, decay_of: Callable[[AnyTensor], float]
+) -> Optimizer:
+    check_rate(name, rate)
+    check_decay(name, "b1", b1)
+    check_decay(name, "b2", b2)
+    check_amount(name, "eps", eps)
+
+    def init(params: T, /) -> OptState[T]:
+        return _initial(name, params, 2)
+
+    def update(grads: T, state: OptState[T], params: T, /) -> tuple[T, OptState[T]]:
+        means, squares = moments_of(name, state, 2)
+        means = map_floats(
+            lambda _, g, m: b1 * m + (1 - b1) * g, params, gradients=grads, moments=means
+        )
+        squares = _mean_squares(b2, params, grads, squares)
+        count, now = state.count + 1, rate_at(name, rate, state)
+        # The running means start at 0. Undoing that bias in scalars saves passes over the weights.
+        mean_bias, size_bias = (
+            1 - b1 ** astype(count, Float64),
+            sqrt(1 - b2 ** astype(count, Float64)),
+        )
+        stride, floor = scaled(size_bias / mean_bias, -now), eps * size_bias
+
+        def step(w: AnyTensor, m: AnyTensor, v: AnyTensor) -> AnyTensor:
+            change = scaled(m, stride) / (sqrt(v) + astype(floor, v.dtype))
+            return change - scaled(w, now * decay) if (decay := decay_of(w)) else change
+
+        return map_floats(step, params, means=means, squares=squares), OptState(
+            count, (means, squares)
+        )
+
+    return Optimizer(init, update)
+
+
+def adam(rate: Rate, *, b1: float = 0.9, b2: float = 0.999, eps: float = 1e-8) -> Optimizer:
+    """Step by `-rate * m / (sqrt(v) + eps)`, from running means of the gradient and its square.
+
+    >>> optimizer, w = td.optim.adam(0.1), td.zeros(2)
+    >>> optimizer.update(td.asarray([5.0, -0.01]), optimizer.init(w), w)[0].numpy().round(4)
+    array([-0.1,  0.1], dtype=float32)
+    """
+    return _adam("adam", rate, b1, b2, eps, lambda w: 0)
+
+
+def adamw(
+    rate: Rate,
+    *,
+    b1: float = 0.9,
+    b2: float = 0.999,
+    eps: float = 1e-8,
+    weight_decay: float = 1e-4,
+    decays: Callable[[AnyTensor], bool] = lambda w: True,
+) -> Optimizer:
+    """`adam`, and a step of `-rate * weight_decay * w` for each parameter for which `decays(w)`.
+
+    To spare biases and gains, pass `decays=lambda w: w.ndim > 1`.
+    """
+    check_amount("adamw", "weight_decay", weight_decay)
+    return _adam("adamw", rate, b1, b2, eps, lambda w: weight_decay if decays(w) else 0)
+
+
+def rmsprop(rate: Rate, *, decay: float = 0.9, eps: float = 1e-8) -> Optimizer:
+    """Step by `-rate * gradient / sqrt(v + eps)`, where `v` is a running mean of its square."""
+    check_rate("rmsprop", rate)
+    check_decay("rmsprop", "decay", decay)
+    check_amount("rmsprop", "eps", eps)
+
+    def init(params: T, /) -> OptState[T]:
+        return _initial("rmsprop", params, 1)
+
+    def update(grads: T, state: OptState[T], params: T, /) -> tuple[T, OptState[T]]:
+        squares = _mean_squares(decay, params, grads, *moments_of("rmsprop", state, 1))
+        now = -rate_at("rmsprop", rate, state)
+        updates = map_floats(lambda v, g: scaled(g / sqrt(v + eps), now), squares, gradients=grads)
+        return updates, OptState(state.count + 1, (squares,))
+
+    return Optimizer(init, update)

@@ -1,0 +1,60 @@
+"""Optimizers that only limit the gradient. Put one first in a `chain`."""
+
+from collections.abc import Callable
+from typing import Annotated, Any
+
+from tfdsl.core.dtypes import Float32
+from tfdsl.core.tensor import F32, AnyTensor
+from tfdsl.ops import reductions
+from tfdsl.ops.conversion import astype
+from tfdsl.ops.creation import zeros
+from tfdsl.ops.selection import clip, maximum
+from tfdsl.ops.transcendental import sqrt
+from tfdsl.optim._optimizer import Optimizer, OptState, T, initial_state, map_floats, scaled
+
+
+def _stateless(name: str, limit: float, change: Callable[[Any], Any]) -> Optimizer:
+    if not limit > 0:
+        raise ValueError(f"The limit of {name} must be positive (got {limit})")
+
+    def init(params: T, /) -> OptState[T]:
+        return initial_state(params, 0)
+
+    def update(grads: T, state: OptState[T], params: T, /) -> tuple[T, OptState[T]]:
+        return change(grads), OptState(state.count + 1, ())
+
+    return Optimizer(init, update)
+
+
+def global_norm(tree: object, /) -> Annotated[F32, ""]:
+    """The length of all the floats in a tree, as one vector.
+
+    >>> float(td.optim.global_norm([td.asarray(3.0), td.asarray([4.0])]))
+    5.0
+    """
+    squares: list[F32] = []
+
+    def note(x: AnyTensor) -> AnyTensor:
+        size = astype(abs(x), Float32)
+        squares.append(reductions.sum(size * size))
+        return x
+
+    map_floats(note, tree)
+    return sqrt(sum(squares, zeros(())))
+
+
+def clip_by_global_norm(limit: float, /) -> Optimizer:
+    """Shrink all the gradients by one factor, if their `global_norm` is over `limit`."""
+
+    def change(grads: T) -> T:
+        factor = limit / maximum(global_norm(grads), limit)
+        return map_floats(lambda g: scaled(g, factor), grads)
+
+    return _stateless("clip_by_global_norm", limit, change)
+
+
+def clip_by_value(limit: float, /) -> Optimizer:
+    """Keep each element of the gradients between `-limit` and `limit`."""
+    return _stateless(
+        "clip_by_value", limit, lambda grads: map_floats(lambda g: clip(g, -limit, limit), grads)
+    )

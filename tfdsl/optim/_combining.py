@@ -1,0 +1,115 @@
+"""Optimizers that are made of others."""
+
+from collections.abc import Callable
+from typing import Any
+
+from tfdsl.core.tensor import AnyTensor, Tensor, new_tensor
+from tfdsl.core.trees import flatten, flatten_like, unflatten
+from tfdsl.ops.creation import zeros_like
+from tfdsl.optim._optimizer import Optimizer, OptState, T, initial_state, map_floats, moments_of
+from tfdsl.transforms.cond import cond
+
+
+def _need_optimizer(caller: str, optimizer: object) -> None:
+    if not isinstance(optimizer, Optimizer):
+        raise TypeError(f"{caller} takes an Optimizer (got {optimizer!r})")
+
+
+def chain(*optimizers: Optimizer) -> Optimizer:
+    """Hand each optimizer's updates to the next, as its gradients.
+
+    >>> optimizer = td.optim.chain(td.optim.clip_by_value(1.0), td.optim.sgd(0.5))
+    >>> w = td.zeros(2)
+    >>> optimizer.update(td.asarray([9.0, 0.5]), optimizer.init(w), w)[0].numpy()
+    array([-0.5 , -0.25], dtype=float32)
+    """
+    for optimizer in optimizers:
+        _need_optimizer("chain", optimizer)
+
+    def init(params: T, /) -> OptState[T]:
+        moments = tuple(m for optimizer in optimizers for m in optimizer.init(params).moments)
+        return OptState(initial_state(params, 0).count, moments)
+
+    def update(grads: T, state: OptState[T], params: T, /) -> tuple[T, OptState[T]]:
+        counts = [len(optimizer.init(params).moments) for optimizer in optimizers]
+        before = iter(moments_of("chain", state, sum(counts)))
+        after: list[T] = []
+        for optimizer, count in zip(optimizers, counts, strict=True):
+            own = OptState(state.count, tuple(next(before) for _ in range(count)))
+            grads, own = optimizer.update(grads, own, params)
+            after += own.moments
+        return grads, OptState(state.count + 1, tuple(after))
+
+    return Optimizer(init, update)
+
+
+def accumulate(optimizer: Optimizer, steps: int, /) -> Optimizer:
+    """Update once in `steps` times, with the mean of those gradients. A schedule counts updates."""
+    _need_optimizer("accumulate", optimizer)
+    if type(steps) is not int or steps < 1:
+        raise ValueError(f"The steps of accumulate must be a positive int (got {steps!r})")
+
+    def init(params: T, /) -> OptState[T]:
+        own = initial_state(params, 1)
+        return OptState(own.count, (*own.moments, *optimizer.init(params).moments))
+
+    def update(grads: T, state: OptState[T], params: T, /) -> tuple[T, OptState[T]]:
+        total, *moments = moments_of("accumulate", state, len(init(params).moments))
+        total = map_floats(lambda _, g, t: t + g, params, gradients=grads, moments=total)
+
+        def apply() -> tuple[T, tuple[T, ...]]:
+            inner = OptState(state.count // steps, tuple(moments))
+            updates, inner = optimizer.update(map_floats(lambda t: t / steps, total), inner, params)
+            return updates, (map_floats(zeros_like, params), *inner.moments)
+
+        def wait() -> tuple[T, tuple[T, ...]]:
+            return map_floats(zeros_like, params), (total, *moments)
+
+        updates, after = cond((state.count + 1) % steps == 0, apply, wait)
+        return updates, OptState(state.count + 1, after)
+
+    return Optimizer(init, update)
+
+
+def _frozen_atoms(part: Callable[[Any], object], params: Any) -> list[bool]:
+    # One tensor may stand in two places, so each place gets an object of its own.
+    def copy(x: AnyTensor) -> AnyTensor:
+        return new_tensor(x._node, x._shape, x._dtype, x._kind, x._index)
+
+    marked = map_floats(copy, params)
+    chosen = {id(atom): atom for atom in flatten(part(marked))[0] if isinstance(atom, Tensor)}
+    found = [id(atom) in chosen for atom in flatten(marked)[0]]
+    if not chosen or sum(found) < len(chosen):
+        raise ValueError(
+            "The function given to freeze must return parts of the model, such as "
+            "`lambda model: model.encoder`, and compute nothing"
+        )
+    return found
+
+
+def freeze(optimizer: Optimizer, part: Callable[[Any], object], /) -> Optimizer:
+    """Leave `part(model)` as it is. That may be any tree of the model's parts.
+
+    >>> optimizer = td.optim.freeze(td.optim.sgd(1.0), lambda model: model["base"])
+    >>> model = {"base": td.ones(()), "head": td.ones(())}
+    >>> td.tree.map(float, optimizer.update(model, optimizer.init(model), model)[0])
+    {'base': 0.0, 'head': -1.0}
+    """
+    _need_optimizer("freeze", optimizer)
+
+    def update(grads: T, state: OptState[T], params: T, /) -> tuple[T, OptState[T]]:
+        frozen, structure = _frozen_atoms(part, params), flatten(params)[1]
+
+        def mixed(active: Any, kept: Any) -> Any:
+            both = (flatten_like(structure, x, "The trees of an optimizer") for x in (active, kept))
+            return unflatten(structure, [pair[i] for i, *pair in zip(frozen, *both, strict=True)])
+
+        # The optimizer sees no leaf where the model is frozen, so no gradient is computed there.
+        nothing = unflatten(structure, [None] * len(frozen))
+        moments = moments_of("freeze", state, len(optimizer.init(params).moments))
+        inner = OptState(state.count, tuple(mixed(m, nothing) for m in moments))
+        updates, inner = optimizer.update(mixed(grads, nothing), inner, mixed(params, nothing))
+        after = OptState(inner.count, tuple(map(mixed, inner.moments, moments)))
+        return mixed(updates, map_floats(zeros_like, params)), after
+
+    return Optimizer(optimizer.init, update)

@@ -1,0 +1,51 @@
+"""Schedules: functions from the number of updates so far to a rate."""
+
+import math
+from collections.abc import Callable
+from typing import Annotated, TypeAlias
+
+from tfdsl.core.dtypes import Float32
+from tfdsl.core.tensor import F32, I32
+from tfdsl.ops.conversion import astype
+from tfdsl.ops.selection import clip, where
+from tfdsl.ops.transcendental import cos
+
+Schedule: TypeAlias = Callable[[Annotated[I32, ""]], Annotated[F32, ""]]
+
+
+def _need_steps(name: str, steps: int, least: int = 1) -> None:
+    if steps < least:
+        raise ValueError(f"The steps of {name} must be at least {least} (got {steps})")
+
+
+def _share(count: I32, steps: int) -> F32:
+    return clip(astype(count, Float32) / steps, 0, 1)
+
+
+def linear_schedule(start: float, end: float, steps: int) -> Schedule:
+    """A straight line from `start` to `end`, where it stays.
+
+    >>> float(td.optim.linear_schedule(1.0, 0.0, 4)(td.asarray(1)))
+    0.75
+    """
+    _need_steps("linear_schedule", steps)
+    return lambda count: start + (end - start) * _share(count, steps)
+
+
+def cosine_schedule(start: float, end: float, steps: int, *, warmup: int = 0) -> Schedule:
+    """Half a cosine from `start` to `end`. The first `warmup` of the `steps` rise to it from 0."""
+    _need_steps("cosine_schedule", steps, warmup + 1)
+
+    def rate(count: I32) -> F32:
+        falling = (
+            end + (start - end) * (1 + cos(math.pi * _share(count - warmup, steps - warmup))) / 2
+        )
+        return where(count < warmup, start * _share(count, warmup), falling) if warmup else falling
+
+    return rate
+
+
+def exponential_schedule(start: float, factor: float, steps: int) -> Schedule:
+    """`start`, smoothly multiplied by `factor` in each `steps` updates."""
+    _need_steps("exponential_schedule", steps)
+    return lambda count: start * factor ** (astype(count, Float32) / steps)

@@ -1,0 +1,60 @@
+"""Starting weights. The last two axes are the inputs and the outputs. `td.nn` exports them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tfdsl.core.build import size_tensor
+from tfdsl.core.dtypes import Float32
+from tfdsl.core.tensor import Built
+from tfdsl.ops.decompositions import qr
+from tfdsl.ops.manipulation import reshape
+from tfdsl.ops.transcendental import sqrt
+from tfdsl.random._continuous import normal, truncated_normal, uniform
+from tfdsl.random._keys import Key
+from tfdsl.shapes.axes import need_rank
+from tfdsl.shapes.relations import value_of
+from tfdsl.shapes.sizes import product
+from tfdsl.shapes.state import state
+from tfdsl.shapes.symbolic import as_shape
+
+# The standard deviation of a standard normal that is cut off at -2 and 2.
+_TRUNCATED = 0.8796256610342398
+
+
+def _fans(op: str, shape: Sequence[int]) -> tuple[Built[Float32], Built[Float32]]:
+    sizes = as_shape(shape)
+    need_rank(op, sizes, 2)
+    window = product(sizes[:-2])
+    return size_tensor(window * sizes[-2], Float32), size_tensor(window * sizes[-1], Float32)
+
+
+def glorot_uniform(key: Key, shape: Sequence[int], /) -> Built[Float32]:
+    """Uniform, with the variance `2 / (fan_in + fan_out)`."""
+    inputs, outputs = _fans("glorot_uniform", shape)
+    return uniform(key, shape, minval=-1.0) * sqrt(6 / (inputs + outputs))
+
+
+def he_normal(key: Key, shape: Sequence[int], /) -> Built[Float32]:
+    """A truncated normal with the variance `2 / fan_in`, which suits `relu`.
+
+    >>> round(float(td.var(td.nn.he_normal(td.random.key(0), (20, 5000)))), 2)
+    0.1
+    """
+    return truncated_normal(key, shape) * (sqrt(2 / _fans("he_normal", shape)[0]) / _TRUNCATED)
+
+
+def lecun_normal(key: Key, shape: Sequence[int], /) -> Built[Float32]:
+    """A truncated normal with the variance `1 / fan_in`."""
+    return truncated_normal(key, shape) * (sqrt(1 / _fans("lecun_normal", shape)[0]) / _TRUNCATED)
+
+
+def orthogonal(key: Key, shape: Sequence[int], /) -> Built[Float32]:
+    """As a matrix of all its leading axes by its last, it has orthonormal rows or columns."""
+    sizes = as_shape(shape)
+    need_rank("orthogonal", sizes, 2)
+    if state.static:
+        return normal(key, shape)
+    rows, columns = value_of(product(sizes[:-1])), value_of(sizes[-1])
+    q = qr(normal(key, (max(rows, columns), min(rows, columns))))[0]
+    return reshape(reshape(q if rows >= columns else q.T, (-1,)), shape)

@@ -1,0 +1,7 @@
+"""A training loop over pure steps. It is a convenience: any loop of your own will do as well."""
+
+from tfdsl.train._fit import DivergedError, fit
+from tfdsl.train._history import History
+from tfdsl.train._steps import Metrics, accuracy, descent, evaluate
+
+__all__ = ["DivergedError", "History", "Metrics", "accuracy", "descent", "evaluate", "fit"]

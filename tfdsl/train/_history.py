@@ -1,0 +1,76 @@
+"""What a training run measured."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+class History(Mapping[str, NDArray[np.float64]]):
+    """Each metric's values: one for each step, or for one of evaluation, one for each epoch.
+
+    Those of evaluation are named as in `"evaluation/accuracy"`.
+    """
+
+    __module__ = "tfdsl.train"
+
+    def __init__(self) -> None:
+        # For each name, some arrays of (step, value) rows.
+        self._points: dict[str, list[NDArray[np.float64]]] = {}
+
+    def _add(self, name: str, first: int, values: Any) -> None:
+        steps = np.arange(first, first + len(values))
+        self._points.setdefault(name, []).append(np.stack([steps, values], 1, dtype=np.float64))
+
+    def _table(self, name: str) -> NDArray[np.float64]:
+        if name not in self._points:
+            raise KeyError(f'There is no metric "{name}". There are {list(self._points)}.')
+        self._points[name] = [np.concatenate(self._points[name])]
+        return self._points[name][0]
+
+    def __getitem__(self, name: str, /) -> NDArray[np.float64]:
+        return self._table(name)[:, 1].copy()
+
+    def steps(self, name: str, /) -> NDArray[np.int64]:
+        """For each value of a metric, the number of its step, counted from 1."""
+        return self._table(name)[:, 0].astype(np.int64)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._points)
+
+    def __len__(self) -> int:
+        return len(self._points)
+
+    def plot(self) -> Any:
+        """A matplotlib figure, with a panel for each metric. Evaluation is drawn as dots."""
+        pyplot = importlib.import_module("matplotlib.pyplot")
+        panels = list(dict.fromkeys(name.removeprefix(EVALUATION) for name in self))
+        if not panels:
+            raise ValueError("The history has no metrics to plot")
+        size = (4 * len(panels), 3)
+        figure, (axes,) = pyplot.subplots(
+            1, len(panels), figsize=size, squeeze=False, layout="constrained"
+        )
+        for panel, ax in zip(panels, axes, strict=True):
+            for name, label, style in (
+                (panel, "training", "-"),
+                (EVALUATION + panel, "evaluation", "o"),
+            ):
+                if name in self._points:
+                    ax.plot(self.steps(name), self[name], style, label=label, linewidth=0.8)
+            ax.set_title(panel, parse_math=False)
+            ax.set_xlabel("step")
+            ax.legend()
+        # A notebook would show it twice: as an open figure, and as the cell's value.
+        pyplot.close(figure)
+        return figure
+
+    def __repr__(self) -> str:
+        return f"<History: {', '.join(f'{name} {self[name][-1]:.4g}' for name in self)}>"
+
+
+EVALUATION = "evaluation/"
