@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint raw
+.PHONY: demo test lint raw bench
 
 demo: .venv/ready
 	$(BIN)/python examples/demo.py
@@ -14,6 +14,10 @@ lint: .venv/ready
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy tfdsl
 	$(BIN)/lint-imports --no-cache
+
+bench: .venv/ready
+	$(BIN)/python -m benchmarks.speed
+	$(BIN)/python -m benchmarks.overheads
 
 raw: .venv/ready
 	$(BIN)/python -m tfdsl.registry.stubs

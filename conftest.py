@@ -1,5 +1,6 @@
-"""The names that docstring examples take for granted."""
+"""What every test shares, and the names that docstring examples take for granted."""
 
+import math
 from typing import Annotated
 
 import numpy as np
@@ -7,6 +8,12 @@ import pytest
 from attrs import frozen
 
 import tfdsl as td
+
+
+@pytest.fixture(autouse=True)
+def _never_hot(monkeypatch):
+    """No test may depend on how long a call takes."""
+    monkeypatch.setattr("tfdsl.runtime.choosing.HOT", math.inf)
 
 
 @pytest.fixture(autouse=True)

@@ -62,7 +62,7 @@ Model: TypeAlias = Annotated[GPT2, "words places heads k"]
 def step(
     model: Model, ids: Annotated[I32, "b t"], caches: list[Cache]
 ) -> tuple[Annotated[I32, "b 1"], list[Cache]]:
-    """The likeliest next token. It is compiled for the prompt, and for all later tokens."""
+    """The likeliest next token. One shape serves the prompt, and another all later tokens."""
     logits, caches = model(ids, caches)
     return td.argmax(logits[:, -1], axis=-1)[:, None], caches
 

@@ -67,6 +67,8 @@ class Context(Protocol):
     """
 
     xla: bool
+    # Whether the gradient of a loop's or a branch's body computes that body again.
+    recomputes: bool
 
     def require(self, ok: Any, message: str, *values: Any) -> None:
         """Fail the run unless the scalar `ok` is true. Up to two integers fill `message`'s `{}`."""
@@ -127,7 +129,7 @@ class Op:
     blocks: bool = False
     # Whether, under XLA, this effect heeds `cx.success()`.
     guards_itself: bool = False
-    # Whether XLA gives the same results and the same errors, so that "auto" may choose it.
+    # Whether "auto" may try XLA for it. Not if that has other errors, or is always far slower.
     portable: bool = True
 
 
@@ -138,9 +140,10 @@ def lowering(
     contextual: bool = False,
     vectorizes: bool = True,
     batched: Callable[..., Any] | None = None,
+    portable: bool = True,
 ) -> Callable[[Callable[..., Any]], Op]:
     """Decorate a lowering to make an `Op` of it."""
-    return lambda lower: Op(name, lower, merges, contextual, vectorizes, batched)
+    return lambda lower: Op(name, lower, merges, contextual, vectorizes, batched, portable=portable)
 
 
 # The leaves. They are never lowered: a graph takes them as arguments.

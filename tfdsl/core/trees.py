@@ -99,7 +99,7 @@ def _container(cls: type) -> _Container | None:
     return None
 
 
-def _container_of(structure: tuple[type, Any, Any]) -> _Container:
+def container_of(structure: tuple[type, Any, Any]) -> _Container:
     container = _container(structure[0])
     assert container is not None
     return container
@@ -132,7 +132,7 @@ def _unflatten(structure: Structure, atoms: Iterator[Any]) -> Any:
     if structure is None:
         return next(atoms)
     children = [_unflatten(child, atoms) for child in structure[2]]
-    return _container_of(structure).join(structure[1], children)
+    return container_of(structure).join(structure[1], children)
 
 
 def paths(structure: Structure, root: str = "") -> list[str]:
@@ -140,7 +140,7 @@ def paths(structure: Structure, root: str = "") -> list[str]:
     if structure is None:
         return [root]
     _, keys, children = structure
-    steps = _container_of(structure).steps(keys, len(children))
+    steps = container_of(structure).steps(keys, len(children))
     pairs = zip(steps, children, strict=True)
     return [path for step, child in pairs for path in paths(child, root + step)]
 

@@ -48,12 +48,12 @@ def _conv3d(tf: Any, x: Any, kernel: Any, *, strides: Any, pad: int | None) -> A
 
 
 _CONVOLUTIONS = {
-    rank: Op(f"conv{rank}d", never_empty(lower))
+    rank: Op(f"conv{rank}d", never_empty(lower), portable=False)
     for rank, lower in enumerate((_conv1d, _conv2d, _conv3d), 1)
 }
 
 
-@lowering("depthwise_conv2d")
+@lowering("depthwise_conv2d", portable=False)
 @never_empty
 @in_float32
 def _depthwise(tf: Any, x: Any, kernel: Any, *, strides: Any, pad: int | None) -> Any:
@@ -65,7 +65,7 @@ def _depthwise(tf: Any, x: Any, kernel: Any, *, strides: Any, pad: int | None) -
     )
 
 
-@lowering("conv_transpose2d")
+@lowering("conv_transpose2d", portable=False)
 @never_empty
 @in_float32
 def _transposed(tf: Any, x: Any, kernel: Any, *, strides: Any, pad: int | None) -> Any:

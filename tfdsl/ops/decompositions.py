@@ -14,7 +14,7 @@ from tfdsl.ops.kernels import in_float32
 from tfdsl.ops.matrices import R, matrices, smaller
 
 
-@lowering("cholesky")
+@lowering("cholesky", portable=False)
 @in_float32
 def _cholesky(tf: Any, x: Any, *, upper: bool) -> Any:
     # A kernel that fails leaves the other triangle unwritten.
@@ -79,7 +79,7 @@ def eigh(x: Of[Any], /) -> EighResult[Any, Any]:
     return EighResult(*apply_many(eigh_op, (x,), results))
 
 
-@lowering("eigvalsh")
+@lowering("eigvalsh", portable=False)
 @in_float32
 def _eigvalsh(tf: Any, x: Any) -> Any:
     return tf.math.real(tf.linalg.eigvalsh(x))
@@ -126,7 +126,7 @@ def svd(x: Of[Any], /, *, full_matrices: bool = True) -> SVDResult[Any, Any]:
     return SVDResult(*apply_many(svd_op, (x,), results, full=bool(full_matrices)))
 
 
-@lowering("svdvals")
+@lowering("svdvals", portable=False)
 @in_float32
 def _svdvals(tf: Any, x: Any) -> Any:
     return tf.linalg.svd(x, compute_uv=False)

@@ -28,7 +28,7 @@ def _column_signs(tf: Any, vectors: Any) -> Any:
     return _unit(tf, leaders, size_of(tf, vectors, -1))
 
 
-@lowering("eigh")
+@lowering("eigh", portable=False)
 @in_float32
 def eigh_op(tf: Any, x: Any) -> Any:
     values, vectors = tf.linalg.eigh(x)
@@ -46,7 +46,7 @@ def _qr_gradient(tf: Any, x: Any, q: Any, r: Any, dq: Any, dr: Any) -> Any:
     return tf.concat([square, q @ dr[..., k:]], -1)
 
 
-@lowering("qr", vectorizes=False)
+@lowering("qr", vectorizes=False, portable=False)
 @in_float32
 def qr_op(tf: Any, x: Any, *, complete: bool) -> Any:
     def factor(x: Any) -> Any:
@@ -84,7 +84,7 @@ def singular_factors(tf: Any, x: Any, *, full: bool = False) -> Any:
     return factor(x)[0] if full else tf.custom_gradient(factor)(x)
 
 
-@lowering("svd", vectorizes=False)
+@lowering("svd", vectorizes=False, portable=False)
 @in_float32
 def svd_op(tf: Any, x: Any, *, full: bool) -> Any:
     s, u, v = singular_factors(tf, x, full=full)

@@ -101,7 +101,7 @@ def trace(x: Of[Any], /, *, offset: int = 0, dtype: AnyDType | None = None) -> B
     return reductions.sum(_diagonals("trace", x, offset, Numeric), axis=-1)
 
 
-@lowering("det")
+@lowering("det", portable=False)
 @in_float32
 def _det(tf: Any, x: Any) -> Any:
     return tf.linalg.det(x)
@@ -122,7 +122,7 @@ class SlogdetResult(NamedTuple, Generic[D, R]):
     logabsdet: Of[R]
 
 
-@lowering("slogdet")
+@lowering("slogdet", portable=False)
 @in_float32
 def _slogdet(tf: Any, x: Any) -> Any:
     sign, logarithm = tf.linalg.slogdet(x)
@@ -154,7 +154,7 @@ def _unless_singular(tf: Any, cx: Context, message: str, result: Any, *inputs: A
     return result
 
 
-@lowering("inv", contextual=True)
+@lowering("inv", contextual=True, portable=False)
 @in_float32
 def _inv(tf: Any, x: Any, *, cx: Context) -> Any:
     return _unless_singular(tf, cx, "Input is not invertible.", tf.linalg.inv(x), x)
@@ -166,7 +166,7 @@ def inv(x: Of[InexactT], /) -> Built[InexactT]:
     return apply(_inv, (x,), x._shape, x._dtype)
 
 
-@lowering("solve", contextual=True)
+@lowering("solve", contextual=True, portable=False)
 @in_float32
 def _solve(tf: Any, a: Any, b: Any, *, batch: Any, cx: Context) -> Any:
     vector = b.shape.rank == 1

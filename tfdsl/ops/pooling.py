@@ -8,9 +8,9 @@ from typing import Any, Literal
 
 from tfdsl.core.build import apply, tensor
 from tfdsl.core.dtypes import Floating, FloatingT
-from tfdsl.core.nodes import Op, lowering
-from tfdsl.core.tensor import Built, Of
-from tfdsl.ops.kernels import in_float32, shape_vector, size_of, sizes_of
+from tfdsl.core.nodes import Node, Op, lowering
+from tfdsl.core.tensor import AnyTensor, Built, Of
+from tfdsl.ops.kernels import in_float32, kernel, shape_vector, size_of, sizes_of
 from tfdsl.ops.sliding import (
     Extent,
     Padding,
@@ -69,7 +69,26 @@ def _pool(kind: str, rank: int, x: Any, window: Any, stride: Any, padding: Paddi
         raise ShapeError(f"{doing}: the padding {pad} must be less than the window")
     shape = (x._shape[0], *slide(doing, x._shape[1:-1], sizes, strides, pad), x._shape[-1])
     how = {"window": fixed(sizes), "strides": fixed(strides), "pad": fixed([pad])[0]}
-    return apply(op, (x,), shape, x._dtype, shape=shape, **how)
+    x, postponed = _before_rising(x) if kind == "max" else (x, [])
+    y = apply(op, (x,), shape, x._dtype, shape=shape, **how)
+    for node in reversed(postponed):
+        y = apply(node.op, (y, *node.inputs[1:]), shape, x._dtype, **(node.params or {}))
+    return y
+
+
+def _before_rising(x: AnyTensor) -> tuple[AnyTensor, list[Node]]:
+    """A `relu` or a bias keeps the order within a channel, so it can wait until there is less."""
+    postponed = []
+    while (node := x._node).site is None and not node.conditions:
+        is_bias = node.op is kernel("add", "add") and len(node.inputs[1]._shape) <= 1
+        if (
+            not (is_bias or node.op is kernel("relu", "nn.relu"))
+            or node.inputs[0]._shape != x._shape
+        ):
+            break
+        x = node.inputs[0]
+        postponed.append(node)
+    return x, postponed
 
 
 def max_pool1d(

@@ -5,11 +5,21 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from tfdsl.core.build import apply, operands
 from tfdsl.core.dtypes import Numeric, NumericT
 from tfdsl.core.nodes import lowering
 from tfdsl.core.tensor import Built, Of
-from tfdsl.ops.kernels import in_float32, in_signed, merge_axes, other_axes, shape_vector
+from tfdsl.ops.kernels import (
+    in_float32,
+    in_signed,
+    merge_axes,
+    other_axes,
+    shape_vector,
+    size_of,
+    sizes_of,
+)
 from tfdsl.shapes.axes import many_axes, one_axis, replace_axis
 from tfdsl.shapes.broadcasting import broadcast, broadcast_pair
 from tfdsl.shapes.errors import ShapeError
@@ -21,11 +31,19 @@ from tfdsl.shapes.text import axes_count, show
 
 @in_signed
 def _product(tf: Any, a: Any, b: Any) -> Any:
+    if b.op.type == "Transpose" and np.array_equal(tf.get_static_value(b.op.inputs[1]), [1, 0]):
+        # XLA would copy the matrix.
+        return tf.matmul(a, b.op.inputs[0], transpose_b=True)
     return tf.matmul(a, b)
 
 
 @lowering("matmul")
 def _matmul(tf: Any, a: Any, b: Any) -> Any:
+    if a.shape.rank > 2 and b.shape.rank == 2:
+        # One tall product is quicker than a batch of them, and its gradient needs no sum.
+        rows = merge_axes(tf, a, range(a.shape.rank - 1), [a.shape.rank - 1])
+        shape = shape_vector(tf, [*sizes_of(tf, a)[:-1], size_of(tf, b, 1)])
+        return tf.reshape(_product(tf, rows, b), shape)
     squeezed = [-2] * (a.shape.rank == 1) + [-1] * (b.shape.rank == 1)
     result = _product(tf, a[None] if -2 in squeezed else a, b[:, None] if -1 in squeezed else b)
     return tf.squeeze(result, squeezed) if squeezed else result

@@ -16,6 +16,8 @@ MAX_GRAPHS = 128
 # A full batch and a short last one get their own kernels. Any more share a general one.
 EXACT_KERNELS = 2
 MAX_XLA_KERNELS = 64
+# How many times "auto" may try XLA for one function.
+MAX_RIVALS = 8
 
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
@@ -74,7 +76,7 @@ class _Kernels:
 
 class KernelCache:
     def __init__(self) -> None:
-        self.compile_count = 0
+        self.compile_count = self._rivals = 0
         self._graphs: Recent[tuple[Graph, bool], _Kernels] = Recent(MAX_GRAPHS)
         self._lock = threading.RLock()
 
@@ -88,3 +90,12 @@ class KernelCache:
                 kernel = entry.kernels.put(variant, Kernel(graph, variant, xla=xla))
                 self.compile_count += 1
             return kernel
+
+    def rival(self, graph: Graph, run: Variant, kernel: Kernel, hopeful: bool) -> Kernel | None:
+        """A kernel of XLA's that takes the same arguments as `kernel`."""
+        with self._lock:
+            if self._rivals == MAX_RIVALS:
+                return None
+            self._rivals += 1
+            self.compile_count += 1
+        return Kernel(graph, run._replace(constants=kernel.constants), xla=True, hopeful=hopeful)

@@ -51,8 +51,16 @@ class _Dispatcher:
         self._plans: dict[Any, Plan] = {}
         self._lock = threading.RLock()
         self._warned = False
+        # The last call's plan. A call that is just like that one needs no lookup.
+        self._last: Plan | None = None
 
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if (last := self._last) is not None and not scopes.open and current.place is PLAIN:
+            same = last.atoms_of((args, kwargs))
+            if same is not None and last.trace.watcher.changed() is None:
+                floats = last.trace.floats_for(same) if last.takes_floats else {}
+                if floats is not None:
+                    return last(same, floats)
         atoms, structure = flatten((args, kwargs))
         inline = bool(scopes.open)
         lazy = []
@@ -79,6 +87,7 @@ class _Dispatcher:
         if plan is not None and plan.trace.watcher.changed() is None:
             floats = plan.trace.floats_for(atoms)
             if floats is not None:
+                self._last = plan
                 return plan(atoms, floats)
         with self._lock:
             plan = self._plan(Call(self._signature, atoms, structure))
@@ -98,7 +107,7 @@ class _Dispatcher:
 
     def _plan(self, call: Call) -> Plan:
         trace, sizes = self._trace(call)
-        plan = Plan(trace, sizes, self.kernels, self._backend)
+        plan = Plan(call, trace, sizes, self.kernels, self._backend)
         if self._backend == "xla" and self.kernels.compile_count >= CHURN:
             self._warn(f"compiled {CHURN} times", 'backend="xla" compiles for each new shape')
         return plan
@@ -127,7 +136,7 @@ class _Dispatcher:
         return trace, Sizes()
 
     def _forget(self, number: int) -> None:
-        stale = self._traces.items.pop(number)
+        stale, self._last = self._traces.items.pop(number), None
         self._plans = {key: plan for key, plan in self._plans.items() if plan.trace is not stale}
 
     def _warn(self, what: str, cause: str) -> None:

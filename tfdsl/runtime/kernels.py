@@ -13,7 +13,7 @@ from tfdsl.core.graph import Graph
 from tfdsl.core.nodes import user_line
 from tfdsl.ops.kernels import not_for_xla
 from tfdsl.runtime.errors import RunError
-from tfdsl.runtime.loading import tensorflow
+from tfdsl.runtime.loading import direct_call, tensorflow
 from tfdsl.runtime.lowering import (
     Lowering,
     LoweringError,
@@ -63,16 +63,18 @@ def device_scalar(value: Any, dtype: AnyDType) -> Any:
 
 
 class Kernel:
-    def __init__(self, graph: Graph, variant: Variant, *, xla: bool) -> None:
+    def __init__(self, graph: Graph, variant: Variant, *, xla: bool, hopeful: bool = False) -> None:
         tf = self._tf = tensorflow()
         self._xla = xla
         if xla and String in graph.arguments:
             raise RunError(f"{user_line()}: {not_for_xla('it has no String tensors')}")
-        target = Target(tf, xla)
+        target = Target(tf, xla, hopeful=hopeful)
         self._checks = target.checks
         # Which of the graph's arguments and sizes it must be given.
         self.arguments = [i for i, constant in enumerate(variant.constants) if constant is None]
         self.sizes = [i for i, size in enumerate(variant.sizes) if size is None]
+
+        self.arity, self.constants = len(self.arguments) + len(self.sizes), variant.constants
 
         def body(*inputs: Any) -> list[Any]:
             given = iter(inputs)
@@ -91,8 +93,8 @@ class Kernel:
             function = tf.function(body, autograph=False, jit_compile=xla)
             if xla:
                 # What asks for XLA is the op that calls a function, so that op must be inside.
-                compiled = function
-                function = tf.function(lambda *inputs: compiled(*inputs), autograph=False)
+                inner = function.get_concrete_function(*specs)
+                function = tf.function(lambda *inputs: inner(*inputs), autograph=False)
             self.function = function.get_concrete_function(*specs)
         except LoweringError as error:
             raise run_error(graph, error.path, error.message) from error.__cause__
@@ -100,15 +102,20 @@ class Kernel:
         self.devices = target.devices
         # The executor that TensorFlow picks for small graphs does not say which node failed.
         self._executor = "DEFAULT" if graph.has_effects else ""
+        self._execute = direct_call(inner if xla else self.function, xla, self._executor)
 
     def launch(self, inputs: Sequence[Any], executor: str = "") -> list[Any]:
-        """Call the function on the `arguments`, then the `sizes`: at once, or in an open graph."""
-        # Ten times quicker than calling the function, whose Python layer checks what we know.
+        """Call the function on the `arguments`, then the `sizes`.
+
+        With an `executor`, the call may be a part of an open graph. Without, it runs at once.
+        """
+        if not executor:
+            return self._execute(inputs)
         return self._tf.raw_ops.StatefulPartitionedCall(  # type: ignore[no-any-return]
             args=[*inputs, *self.function.captured_inputs],
             Tout=self._dtypes,
             f=self.function,
-            executor_type=executor or self._executor,
+            executor_type=executor,
         )
 
     def located(self, error: Any, inputs: Sequence[Any]) -> Any:

@@ -3,13 +3,15 @@
 Every use of its private API is here too.
 """
 
+import ctypes
 import importlib
 import os
+import platform
 import re
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
@@ -27,12 +29,16 @@ _PRIVATE = {
     "anonymous_name": "python.eager.context.anonymous_name",
     "context": "python.eager.context.context",
     "CancellationManager": "python.eager.cancellation.CancellationManager",
+    "execute": "python.pywrap_tfe.TFE_Py_Execute",
+    "NotOk": "python.eager.core._NotOkStatusException",
+    "to_exception": "python.eager.core._status_to_exception",
     "load_library": "python.saved_model.function_deserialization.load_function_def_library",
     # Messages of public formats, whose classes have no public name.
     "CheckpointState": "python.training.checkpoint_state_pb2.CheckpointState",
     "FunctionDefLibrary": "core.framework.function_pb2.FunctionDefLibrary",
     "VariableDef": "core.framework.variable_pb2.VariableDef",
 }
+_TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD = -1, -2, -3
 _lock = threading.Lock()
 
 
@@ -44,7 +50,20 @@ def tensorflow() -> Any:
         # These log once: looking for devices, and the first 16-bit op on a processor without them.
         for half in (tf.float16, tf.bfloat16):
             tf.matmul(tf.constant([[0]], half), tf.constant([[0]], half))
+    _keep_freed_memory()
     return tf
+
+
+def _keep_freed_memory() -> None:
+    """glibc would give each step's large buffers back to the system, and fault them in again."""
+    tuned = any(name.startswith(("MALLOC_", "GLIBC_TUNABLES")) for name in os.environ)
+    if platform.libc_ver()[0] == "glibc" and not tuned:
+        for setting, value in (
+            (_MMAP_THRESHOLD, 2**25),
+            (_TRIM_THRESHOLD, 2**28),
+            (_TOP_PAD, 2**26),
+        ):
+            ctypes.CDLL(None).mallopt(setting, value)
 
 
 @contextmanager
@@ -74,3 +93,30 @@ def private(name: str) -> Any:
     tensorflow()
     module, _, attribute = _PRIVATE[name].rpartition(".")
     return getattr(importlib.import_module(f"tensorflow.{module}"), attribute)
+
+
+def direct_call(function: Any, xla: bool, executor: str) -> Callable[[Sequence[Any]], list[Any]]:
+    """Calls a concrete function with none of its Python layer, which checks what we know."""
+    context, execute, not_ok = private("context")(), private("execute"), private("NotOk")
+    captured, count = function.captured_inputs, len(function.outputs)
+    op, attributes = function.name, None
+    if not xla:
+        # Unlike a call by name, this op gives a small graph an executor with no threads to wake.
+        given, made = (
+            [x.dtype.as_datatype_enum for x in xs] for xs in (function.inputs, function.outputs)
+        )
+        op = b"StatefulPartitionedCall"
+        attributes = ("Tin", given, "Tout", made, "f", function.name, "executor_type", executor)
+
+    def call(inputs: Sequence[Any]) -> list[Any]:
+        try:
+            outputs: list[Any] = execute(
+                context._handle, context.device_name, op, [*inputs, *captured], attributes, count
+            )
+        except not_ok as error:
+            raise private("to_exception")(error) from None
+        return outputs
+
+    # TensorFlow forgets a function when this object is freed.
+    call.function = function  # type: ignore[attr-defined]
+    return call

@@ -67,6 +67,8 @@ class Target:
     xla: bool
     # Whether the graph is handed to others. Paths would mislead us if we imported it again.
     exported: bool = False
+    # Whether to save intermediate values even under XLA, which may then refuse to compile.
+    hopeful: bool = False
     # A failure's code is its place in this list, counted from 1.
     checks: list[tuple[Path, str]] = field(factory=list)
     # The steps being lowered, outermost first.
@@ -200,6 +202,7 @@ class StepContext:
 
     def __init__(self, lowering: Lowering, index: int) -> None:
         self.xla = lowering.target.xla
+        self.recomputes = self.xla and not lowering.target.hopeful
         self._tf = lowering.tf
         self._tf_graph = lowering.tf.compat.v1.get_default_graph()
         self._lowering = lowering

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import time
+from collections.abc import Callable
+from functools import cached_property, partial
 from typing import Any
 
 from tfdsl.core.build import data, literal_value
@@ -9,13 +12,18 @@ from tfdsl.core.dtypes import Int32
 from tfdsl.core.effects import DONE
 from tfdsl.core.floats import SymbolicFloat
 from tfdsl.core.host import fit_scalar
+from tfdsl.core.nodes import DATA
 from tfdsl.core.resources import Stateful, is_handle
+from tfdsl.core.shortcuts import flattener, unflattener
 from tfdsl.core.tensor import Tensor
-from tfdsl.core.trees import unflatten
+from tfdsl.runtime import choosing
 from tfdsl.runtime.cache import Backend, KernelCache
-from tfdsl.runtime.kernels import Constant, Variant, device_scalar
+from tfdsl.runtime.calls import Call, is_variable
+from tfdsl.runtime.choosing import is_portable, winner
+from tfdsl.runtime.engines import Local
+from tfdsl.runtime.kernels import Constant, Kernel, Variant, device_scalar
 from tfdsl.runtime.run import compute, on_device
-from tfdsl.runtime.stores import current_store
+from tfdsl.runtime.stores import Store, current_store
 from tfdsl.runtime.traces import Sizes, Trace
 from tfdsl.shapes.sizes import symbols_of
 from tfdsl.shapes.symbolic import SymbolicSize
@@ -23,8 +31,13 @@ from tfdsl.shapes.unranked import UNRANKED
 
 
 class Plan:
-    def __init__(self, trace: Trace, sizes: Sizes, cache: KernelCache, backend: Backend) -> None:
-        self.trace = trace
+    def __init__(
+        self, call: Call, trace: Trace, sizes: Sizes, cache: KernelCache, backend: Backend
+    ) -> None:
+        self.trace, start = trace, time.perf_counter()
+        self._structure = call.structure
+        self._expected = [(type(atom), _key(atom)) for atom in call.atoms]
+        self.takes_floats = any(type(atom) is float for atom in call.atoms)
         graph, arguments, symbols, *_ = trace.capture
         literals = map(literal_value, arguments)
         variant = Variant(
@@ -33,6 +46,12 @@ class Plan:
             tuple(None if value is None else Constant(value) for value in literals),
         )
         self._kernel = cache.kernel(graph, variant, backend) if graph.outputs else None
+        # The seconds of calls that are left before a race, if there will be one.
+        self._patience: float | None = None
+        self._launched = False
+        if backend == "auto" and self._kernel is not None and is_portable(graph):
+            self._patience = choosing.HOT + time.perf_counter() - start
+            self._rival = partial(cache.rival, graph, variant, self._kernel)
 
         # The kernel's inputs, with gaps for the call's tensors and floats.
         self._inputs: list[Any] = []
@@ -63,10 +82,43 @@ class Plan:
             if isinstance(x, Tensor)
         ]
 
+    @cached_property
+    def _flatten(self) -> Callable[[Any], list[Any] | None]:
+        return flattener(self._structure)
+
+    @cached_property
+    def _unflatten(self) -> Callable[[list[Any]], Any]:
+        return unflattener(self.trace.structure)
+
+    def atoms_of(self, arguments: Any) -> list[Any] | None:
+        """Those of a call that holds only data, and is like this plan's own. Else None."""
+        atoms = self._flatten(arguments)
+        for atom, (cls, key) in zip(atoms or (), self._expected):  # noqa: B905
+            if type(atom) is not cls:
+                return None
+            if cls is Tensor:
+                if atom._node.op is not DATA or (atom._dtype, atom._shape) != key:
+                    return None
+            elif cls is not float and atom is not key and atom != key:
+                return None
+        return atoms
+
+    def _timed(self, store: Store, kernel: Kernel, inputs: list[Any]) -> list[Any]:
+        start = time.perf_counter()
+        outputs = store.execute(kernel, inputs, self.trace.capture.graph)
+        if (left := self._patience) is not None and type(store.engine) is Local:
+            # The first launch optimises the graph, and says nothing of those to come.
+            left -= time.perf_counter() - start if self._launched else 0
+            self._launched, self._patience = True, left if left > 0 else None
+            if left <= 0:
+                self._kernel = winner(kernel, self._rival, inputs)
+        return outputs
+
     def __call__(self, atoms: list[Any], floats: dict[int, Any]) -> Any:
         results = self._results.copy()
-        if self._kernel is not None:
-            inputs = self._inputs.copy()
+        if (kernel := self._kernel) is not None:
+            # XLA's kernel for a race has the same arguments, but its sizes are built in.
+            inputs = self._inputs[: kernel.arity]
             for slot, position in self._tensors:
                 inputs[slot] = on_device(atoms[position])
             for slot, x in self._floats:
@@ -78,7 +130,10 @@ class Plan:
                 handles = store.handles(list(self._handles.values()), compute)
                 for slot, handle in zip(self._handles, handles, strict=True):
                     inputs[slot] = handle
-            outputs = store.execute(self._kernel, inputs, self.trace.capture.graph)
+            if self._patience is None:
+                outputs = store.execute(kernel, inputs, self.trace.capture.graph)
+            else:
+                outputs = self._timed(store, kernel, inputs)
             for (i, shape, dtype), output in zip(self._outputs, outputs, strict=True):
                 results[i] = data(output, tuple(output.shape) if shape is None else shape, dtype)
         for i in self.trace.effects:
@@ -87,7 +142,13 @@ class Plan:
             results[i] = int(results[i])
         for i in self._result_floats:
             results[i] = floats.get(id(results[i]), results[i].value)
-        return unflatten(self.trace.structure, results)
+        return self._unflatten(results)
+
+
+def _key(atom: Any) -> Any:
+    if type(atom) is not Tensor:
+        return atom
+    return None if is_variable(atom) else (atom._dtype, atom._shape)
 
 
 def _shape(x: Any, sizes: Sizes) -> tuple[int, ...] | None:

@@ -53,7 +53,7 @@ def as_body(
     TensorFlow passes a body's intermediate values to its gradient as data, but XLA must know some
     of them, such as axes, when it compiles. So under XLA the gradient computes the body again.
     """
-    if not cx.xla:
+    if not cx.recomputes:
         return lower(inputs)
     failures = []
 

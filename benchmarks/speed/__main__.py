@@ -1,0 +1,3 @@
+from benchmarks.speed.race import main
+
+main()

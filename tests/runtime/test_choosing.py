@@ -1,0 +1,122 @@
+"""What `backend="auto"` does with a hot function, and the shortcuts of a repeated call."""
+
+import dataclasses
+import math
+from collections import OrderedDict, namedtuple
+
+import numpy as np
+import pytest
+
+import tfdsl as td
+from tfdsl.core.shortcuts import flattener, unflattener
+from tfdsl.core.trees import flatten
+from tfdsl.runtime import choosing
+from tfdsl.runtime.cache import MAX_RIVALS
+
+X = td.asarray(np.linspace(-1, 1, 12, dtype=np.float32).reshape(4, 3))
+
+
+@pytest.fixture
+def xla_wins(monkeypatch):
+    monkeypatch.setattr(choosing, "HOT", -math.inf)
+    monkeypatch.setattr(choosing, "_best_time", lambda kernel, inputs: not kernel._xla)
+
+
+def is_xla(f):
+    return f._dispatcher._last._kernel._xla
+
+
+def total(xs):
+    def step(carry, x):
+        return td.tanh(carry + x) + td.cumulative_sum(td.sort(x * carry)), ()
+
+    return td.sum(td.scan(step, td.ones(3), xs)[0])
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        lambda x: x * td.random.normal(td.random.key(1), x.shape) / x.shape[0],
+        td.grad(total),
+        td.grad(lambda x: td.sum(td.nn.LSTM.init(td.random.key(0), 3, 2)(x[None])[0])),
+    ],
+)
+def test_the_winner_gives_the_same_values(xla_wins, body):
+    f, wanted = td.function(body), td.run(body(X))
+    for _ in range(3):
+        np.testing.assert_allclose(f(X), wanted, 1e-4, 1e-5)
+
+
+def test_the_winner_is_kept_and_fails_in_the_same_words(xla_wins):
+    f = td.function(lambda x, i, rate: rate * x[i])
+    for rate in (1.0, 2.0, 3.0, 4.0):
+        np.testing.assert_allclose(f(X, td.asarray(1), rate), rate * X.numpy()[1])
+    assert is_xla(f)
+    with pytest.raises(td.RunError, match="the index 9 is out of range for size 4"):
+        f(X, td.asarray(9), 5.0)
+
+
+def test_races_are_bounded_over_many_shapes(xla_wins):
+    f = td.function(lambda x: td.sum(x) + x.shape[0])
+    for n in range(2, 30):
+        x = td.run(td.ones(n))
+        assert [float(f(x)), float(f(x))] == [2 * n, 2 * n]
+    assert f.compile_count == 3 + MAX_RIVALS
+
+
+def test_what_xla_would_repeat_change_or_refuse_stays_on_the_graph(xla_wins):
+    count = td.variable(0.0)
+
+    def doubled(x):
+        return td.sum(td.while_loop(lambda x: td.max(x) < 9, lambda x: 2 * x, x))
+
+    for body in (
+        lambda x: td.assign_add(count, td.max(x)),
+        lambda x: x[x > 0],
+        lambda x: td.linalg.inv(x.T @ x + td.eye(3)),
+        td.grad(doubled),
+    ):
+        f = td.function(body)
+        for _ in range(3):
+            f(X)
+        assert not is_xla(f)
+    assert float(count) == 3
+
+
+def test_a_real_race_keeps_the_values(monkeypatch):
+    monkeypatch.setattr(choosing, "HOT", -math.inf)
+    f = td.function(lambda x: x * 2 + 1)
+    assert all(td.tree.equal(f(X), X * 2 + 1) for _ in range(3)) and f.compile_count == 2
+
+
+def test_a_repeated_call_notices_every_difference():
+    f = td.function(lambda tree, n=1: td.tree.map(lambda x: x * n, tree))
+    ints = td.run(td.arange(3))
+    calls = [((X,), {}), ((ints,), {}), ((X[:2],), {}), ((X.numpy(),), {}), ((X, 2), {})]
+    calls += [((X, 3), {}), ((X, 0.5), {}), ((X, 0.25), {}), ((X,), {"n": 4}), (([X],), {})]
+    calls += [(((X,),), {}), (((X, X),), {}), (({"a": X},), {}), (({"b": X},), {})]
+    for args, kwargs in calls:
+        wanted = td.run(f.__wrapped__(*td.run(args), **kwargs))
+        assert all(td.tree.equal(f(*args, **kwargs), wanted) for _ in range(3))
+
+
+def test_shortcuts_agree_with_the_general_walk():
+    plain = dataclasses.make_dataclass("Plain", ["x"])
+    pair = namedtuple("Pair", "a b")
+    trees = [1, (), [1, (2,)], {"a": 1, "'\n": [2]}, {"b": 1, "a": 2}, OrderedDict(a=1)]
+    trees += [OrderedDict(b=1), plain((1, 2)), pair(1, [2]), td.ListOf(X), td.ListOf(X, X)]
+    for tree in trees:
+        atoms, structure = flatten(tree)
+        assert flatten(unflattener(structure)(atoms)) == (atoms, structure)
+        for other in trees if structure else [tree]:
+            assert flattener(structure)(other) == (atoms if other is tree else None)
+
+
+def test_pooling_before_a_bias_and_a_relu_changes_no_value_or_gradient():
+    def pooled(both, barrier):
+        x = barrier(td.nn.relu(barrier(both[0] + both[1])))
+        return td.sum(td.nn.max_pool2d(x, 3, 2, 1) ** 2) + td.sum(x)
+
+    both = td.random.normal(td.random.key(0), (2, 5, 6, 3)), X[1]
+    quick, plain = (td.value_and_grad(pooled)(both, f) for f in (lambda x: x, lambda x: x * 1))
+    td.tree.map(lambda a, b: np.testing.assert_allclose(a, b, 1e-5), *td.run((quick, plain)))
