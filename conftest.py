@@ -1,6 +1,8 @@
 """What every test shares, and the names that docstring examples take for granted."""
 
+import gc
 import math
+import os
 from typing import Annotated
 
 import numpy as np
@@ -8,6 +10,11 @@ import pytest
 from attrs import frozen
 
 import tfdsl as td
+
+# Each worker has one core, and makes millions of TensorFlow's objects for the collector to walk.
+os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+gc.set_threshold(100_000, 20, 100)
 
 
 @pytest.fixture(autouse=True)

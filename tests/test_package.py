@@ -9,6 +9,7 @@ import sys
 import pytest
 
 from tests.mypy.programs import ROOT
+from tests.ops.harness import on_request
 
 TRAINING = """
 x, y = td.random.normal(td.random.key(0), (32, 784)), td.arange(32) % 10
@@ -21,7 +22,7 @@ def run(*command, **options):
     return subprocess.run(command, capture_output=True, text=True, **options)
 
 
-@pytest.mark.parametrize("way", ["wheel", "git"])
+@pytest.mark.parametrize("way", ["wheel", pytest.param("git", marks=on_request)])
 def test_an_installed_copy_checks_and_trains(tmp_path, way):
     source, target, work = (tmp_path / name for name in ("source", "target", "work"))
     shutil.copytree(ROOT / "tfdsl", source / "tfdsl")

@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import tfdsl as td
 
@@ -27,7 +26,7 @@ def test_a_graph_follows_the_header(tmp_path, tf):
     assert tf.compat.v1.GraphDef.FromString(events(tf, writer)[1].graph_def) == graph
 
 
-def test_tensorboard_reads_every_kind(tmp_path, tf):
+def test_tensorboard_reads_every_kind(tmp_path, tf, tensorboard):
     @td.function
     def summaries(x):
         return td.io.merge_summaries(
@@ -40,7 +39,7 @@ def test_tensorboard_reads_every_kind(tmp_path, tf):
     with td.io.EventWriter(tmp_path) as writer:
         writer.write(summaries(x), 4)
         writer.write_graph({"total": td.sum(x)})
-    seen = EventAccumulator(str(tmp_path)).Reload()
+    seen = tensorboard(tmp_path)
     assert [(e.step, e.value) for e in seen.Scalars("mean")] == [(4, pytest.approx(1.1))]
     assert seen.Histograms("all")[0].histogram_value.num == 12
     pixels = tf.io.decode_png(seen.Images("picture/image")[0].encoded_image_string)

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections import OrderedDict, namedtuple
+from typing import Annotated
 
 import numpy as np
 import pytest
@@ -57,7 +58,10 @@ def test_the_winner_is_kept_and_fails_in_the_same_words(xla_wins):
 
 
 def test_races_are_bounded_over_many_shapes(xla_wins):
-    f = td.function(lambda x: td.sum(x) + x.shape[0])
+    @td.function
+    def f(x: Annotated[td.F32, "n"]):
+        return td.sum(x) + x.shape[0]
+
     for n in range(2, 30):
         x = td.run(td.ones(n))
         assert [float(f(x)), float(f(x))] == [2 * n, 2 * n]
@@ -89,6 +93,7 @@ def test_a_real_race_keeps_the_values(monkeypatch):
     assert all(td.tree.equal(f(X), X * 2 + 1) for _ in range(3)) and f.compile_count == 2
 
 
+@pytest.mark.filterwarnings("ignore:.*has been traced")
 def test_a_repeated_call_notices_every_difference():
     f = td.function(lambda tree, n=1: td.tree.map(lambda x: x * n, tree))
     ints = td.run(td.arange(3))

@@ -54,7 +54,7 @@ def test_data_is_not_built_into_the_graph():
     f = td.function(lambda x: td.sum(x * big))
     assert float(f(td.ones(()))) == 1e6
     (plan,) = f._dispatcher._plans.values()
-    assert plan._kernel._function.graph.as_graph_def().ByteSize() < 10_000
+    assert plan._kernel.function.graph.as_graph_def().ByteSize() < 10_000
 
 
 def test_the_cache_is_bounded(monkeypatch):

@@ -2,7 +2,6 @@ from functools import partial
 
 import numpy as np
 import pytest
-from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import tfdsl as td
 
@@ -72,7 +71,7 @@ def test_a_loss_that_turns_nan_stops_the_run_and_keeps_the_last_good_state():
     assert len(caught.value.history["loss"]) == 3
 
 
-def test_evaluation_the_bar_the_plot_and_the_log(tmp_path, capsys):
+def test_evaluation_the_bar_the_plot_and_the_log(tmp_path, capsys, tensorboard):
     def metrics(model, batch):
         return {"loss": loss(model, batch, None)[0]}
 
@@ -88,7 +87,7 @@ def test_evaluation_the_bar_the_plot_and_the_log(tmp_path, capsys):
     assert history.steps("evaluation/loss").tolist() == [5, 10]
     assert "10/10" in capsys.readouterr().err
     assert [len(panel.lines) for panel in history.plot().axes] == [2, 1]
-    logged = EventAccumulator(str(tmp_path)).Reload().Scalars("loss")
+    logged = tensorboard(tmp_path).Scalars("loss")
     np.testing.assert_allclose([event.value for event in logged], history["loss"], 1e-6)
 
 

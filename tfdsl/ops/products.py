@@ -31,7 +31,8 @@ from tfdsl.shapes.text import axes_count, show
 
 @in_signed
 def _product(tf: Any, a: Any, b: Any) -> Any:
-    if b.op.type == "Transpose" and np.array_equal(tf.get_static_value(b.op.inputs[1]), [1, 0]):
+    is_transposed = tf.is_symbolic_tensor(b) and b.op.type == "Transpose"
+    if is_transposed and np.array_equal(tf.get_static_value(b.op.inputs[1]), [1, 0]):
         # XLA would copy the matrix.
         return tf.matmul(a, b.op.inputs[0], transpose_b=True)
     return tf.matmul(a, b)
