@@ -100,10 +100,8 @@ class Kernel:
             raise run_error(graph, error.path, error.message) from error.__cause__
         self._dtypes = [output.dtype for output in self.function.outputs]
         self.devices = target.devices
-        # The executor that TensorFlow picks for small graphs does not say which node failed, and
-        # cannot run the gradient of an imported function.
-        types = {op.type for op in self.function.graph.get_operations()}
-        self._executor = "DEFAULT" if graph.has_effects or "SymbolicGradient" in types else ""
+        # The executor that TensorFlow picks for small graphs does not say which node failed.
+        self._executor = "DEFAULT" if graph.has_effects else ""
         self._execute = direct_call(inner if xla else self.function, xla, self._executor)
 
     def launch(self, inputs: Sequence[Any], executor: str = "") -> list[Any]:

@@ -107,6 +107,8 @@ def direct_call(function: Any, xla: bool, executor: str) -> Callable[[Sequence[A
         )
         op = b"StatefulPartitionedCall"
         attributes = ("Tin", given, "Tout", made, "f", function.name, "executor_type", executor)
+        # Left out, these do not act as their defaults: an imported gradient then fails.
+        attributes += ("config", "", "config_proto", "")
 
     def call(inputs: Sequence[Any]) -> list[Any]:
         try:
