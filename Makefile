@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Only the modules that are used get compiled, once, and that must be kept.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint raw bench
 

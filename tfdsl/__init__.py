@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from tfdsl import data, fft, io, linalg, nn, optim, random, train, tree
+from tfdsl import fft, linalg, nn, optim, random, tree
 from tfdsl.core.dtypes import (
     BFloat16,
     Bool,
@@ -430,10 +430,12 @@ __all__ = [
     "zeros_like",
 ]
 
-if not TYPE_CHECKING:
+if TYPE_CHECKING:
+    from tfdsl import data, io, train
+else:
 
     def __getattr__(name: str) -> object:
-        # Not imported above, so that only programs that use it have its stub checked.
-        if name == "raw":
-            return importlib.import_module("tfdsl.raw")
+        # Only programs that use these pay for them. Of "raw", that goes for checking its stub too.
+        if name in ("data", "io", "raw", "train"):
+            return importlib.import_module(f"tfdsl.{name}")
         raise AttributeError(f"module 'tfdsl' has no attribute {name!r}")
