@@ -2,6 +2,9 @@ import pytest
 
 from tfdsl.runtime.loading import tensorflow
 
+# Before any test module imports it, so that it logs as it does for a user of tfdsl.
+tensorflow()
+
 
 @pytest.fixture(scope="session")
 def cache(tmp_path_factory):
@@ -11,8 +14,7 @@ def cache(tmp_path_factory):
 
 @pytest.fixture
 def tensorboard():
-    """Its own reader of a folder. Imported any earlier, it would load TensorFlow noisily."""
-    tensorflow()
+    """Its own reader of a folder."""
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
     return lambda folder: EventAccumulator(str(folder)).Reload()
