@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 from tests.mypy.programs import PLUGIN, mypy
+from tests.ops.harness import on_request
 from tests.shapes.strings import random_string
 
 OTHER_CODE = """
@@ -37,6 +38,7 @@ def wrong(x: Doc, j: Json, m: Mixed, bare: Annotated[int]) -> str:
 """
 
 
+@on_request
 def test_other_code_gets_the_same_verdicts_beside_pydantic(tmp_path):
     (tmp_path / "other.py").write_text(OTHER_CODE)
     (tmp_path / "ours.py").write_text("import tfdsl as td\nimport other\ntd.ones(2) + td.ones(3)\n")
@@ -65,6 +67,7 @@ def test_no_shape_string_crashes_mypy(tmp_path, cache):
     assert errors and all(message.endswith("[shape]") for message in errors)
 
 
+@on_request
 def test_extreme_code_is_followed_or_given_up_quickly(tmp_path, cache):
     loops = "".join(f"{'    ' * depth}for i{depth} in range(n):\n" for depth in range(1, 16))
     (tmp_path / "extreme.py").write_text(f"""

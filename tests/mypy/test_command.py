@@ -46,6 +46,7 @@ def test_it_needs_no_settings_and_exits_as_mypy_does(tmp_path, check):
     assert check("broken.py")[0] == check("missing.py")[0] == 2
 
 
+@on_request
 def test_it_keeps_a_projects_settings(tmp_path, check):
     (tmp_path / "wrong.py").write_text(WRONG)
     (tmp_path / "mypy.ini").write_text("[mypy]\nplugins = tfdsl.mypy\ndisable_error_code = shape\n")

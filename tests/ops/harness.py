@@ -16,7 +16,7 @@ from tests.ops.table import SIZES
 from tfdsl.shapes.grammar import parse
 from tfdsl.shapes.sizes import substitute, unknown_size
 
-# Compiling is what takes the time, so the less likely pairings are run only on request.
+# To keep a run short, the less likely pairings and the slowest tests are run only on request.
 EXHAUSTIVE = bool(os.environ.get("TFDSL_EXHAUSTIVE"))
 on_request = pytest.mark.skipif(not EXHAUSTIVE, reason="set TFDSL_EXHAUSTIVE=1")
 
