@@ -6,6 +6,8 @@ import sys
 
 import pytest
 
+from tests.ops.harness import on_request
+
 WRONG = "import tfdsl as td\ntd.ones(2) + td.ones(3)\n"
 ERROR = 'error: Cannot add "2" and "3": the sizes 2 and 3 differ on axis -1  [shape]'
 FUNCTION = 'def f(x: Annotated[td.F32, "{0}"]) -> Annotated[td.F32, "{0}"]:\n    return x\n'
