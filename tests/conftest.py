@@ -1,9 +1,25 @@
+import functools
+
 import pytest
 
-from tfdsl.runtime.loading import tensorflow
+from tfdsl.runtime import loading
 
 # Before any test module imports it, so that it logs as it does for a user of tfdsl.
-tensorflow()
+with loading._quietly():
+    import tensorflow as tf
+
+    (_cpu,) = tf.config.list_physical_devices("CPU")
+    tf.config.set_logical_device_configuration(_cpu, [tf.config.LogicalDeviceConfiguration()] * 4)
+loading.tensorflow()
+
+
+@pytest.fixture(scope="session")
+def mirrored():
+    """A strategy for 2 or 4 logical devices. In one process, only one can use collective ops."""
+    how = {2: None, 4: tf.distribute.ReductionToOneDevice()}
+    return functools.cache(
+        lambda n: tf.distribute.MirroredStrategy([f"CPU:{i}" for i in range(n)], how[n])
+    )
 
 
 @pytest.fixture(scope="session")

@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from tfdsl import fft, linalg, nn, optim, random, tree
+from tfdsl import debug, fft, linalg, nn, optim, random, tree
 from tfdsl.core.dtypes import (
     BFloat16,
     Bool,
@@ -184,6 +184,7 @@ from tfdsl.ops.transcendental import (
 )
 from tfdsl.ops.windows import dynamic_slice, dynamic_update_slice
 from tfdsl.registry.defining import build_op, pure_op
+from tfdsl.runtime.devices import devices, to_device
 from tfdsl.runtime.errors import RunError
 from tfdsl.runtime.feeds import Feed, feed
 from tfdsl.runtime.function import Compiled, function
@@ -294,7 +295,9 @@ __all__ = [
     "cumulative_sum",
     "custom_gradient",
     "data",
+    "debug",
     "device",
+    "devices",
     "diff",
     "dims",
     "divide",
@@ -408,6 +411,7 @@ __all__ = [
     "tanh",
     "tensordot",
     "tile",
+    "to_device",
     "top_k",
     "train",
     "tree",

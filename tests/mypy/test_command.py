@@ -61,9 +61,10 @@ def test_a_folder_includes_its_notebooks(tmp_path, check):
     notebook(tmp_path / "work" / ".ipynb_checkpoints" / "old.ipynb", WRONG)
     notebook(tmp_path / "work" / "other.ipynb", "x <- 1", language="R")
     assert check("work")[1][:-1] == [f"work/my notes.IPYNB:cell 2:2: {ERROR}"]
-    (tmp_path / "work" / "wrong.py").write_text(WRONG)
+    # The cache is shared, and mypy would replay the path of another test's "wrong.py".
+    (tmp_path / "work" / "beside.py").write_text(WRONG)
     assert check("work")[1][-1] == "Found 2 errors in 2 files (checked 2 source files)"
-    assert check("work", "--exclude", "notes")[1][:-1] == [f"work/wrong.py:2: {ERROR}"]
+    assert check("work", "--exclude", "notes")[1][:-1] == [f"work/beside.py:2: {ERROR}"]
 
 
 def test_a_notebook_may_hold_magics_and_define_names_again(tmp_path, check):

@@ -1,8 +1,9 @@
 """The door that every op passes through, and how its arguments become tensors."""
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -31,6 +32,20 @@ from tfdsl.shapes.symbolic import SymbolicSize
 from tfdsl.shapes.text import listing
 
 OPERAND_TYPES = (Tensor, int, float, complex, SymbolicSize, np.ndarray, np.generic, bytes, str)
+
+
+class Use(NamedTuple):
+    """A use of an op whose rule has accepted it, and that is about to become a node."""
+
+    op: Op
+    inputs: tuple[AnyTensor, ...]
+    results: Sequence[tuple[Shape, AnyDType]]
+    params: dict[str, Any]
+
+
+Maker: TypeAlias = Callable[[Use], Sequence[AnyTensor]]
+# Given each use, and the usual way to build it, gives the tensors that stand for it.
+Door: TypeAlias = Callable[[Use, Maker], Sequence[AnyTensor]]
 
 
 def map_sizes(value: Any, function: Callable[[Expr], Any]) -> Any:
@@ -70,6 +85,8 @@ def apply(
     op: Op, inputs: Sequence[AnyTensor], shape: Shape, dtype: AnyDType, /, **params: Any
 ) -> Tensor[Build, Any]:
     """Build a use of `op`, whose rule has given `shape` and `dtype`. `params` must be hashable."""
+    if state.door is not None:
+        return apply_many(op, inputs, [(shape, dtype)], **params)[0]
     return new_tensor(_new_node(op, tuple(inputs), params), shape, dtype, Build)
 
 
@@ -77,8 +94,22 @@ def apply_many(
     op: Op, inputs: Sequence[AnyTensor], results: Sequence[tuple[Shape, AnyDType]], /, **params: Any
 ) -> tuple[Tensor[Build, Any], ...]:
     """The same for an op whose lowering returns a list."""
-    node = _new_node(op, tuple(inputs), params)
-    return tuple(new_tensor(node, *result, Build, i) for i, result in enumerate(results))
+    use = Use(op, tuple(inputs), results, params)
+    return tuple(built(use) if state.door is None else state.door(use, built))
+
+
+def built(use: Use) -> list[Tensor[Build, Any]]:
+    node = _new_node(use.op, use.inputs, use.params)
+    return [new_tensor(node, *result, Build, i) for i, result in enumerate(use.results)]
+
+
+@contextmanager
+def through(door: Door | None) -> Iterator[None]:
+    before, state.door = state.door, door
+    try:
+        yield
+    finally:
+        state.door = before
 
 
 def rebuild(

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from typing import Any, NoReturn
 
-from tfdsl.core.build import scalar
+from tfdsl.core.build import Use, scalar
 from tfdsl.core.dtypes import AnyDType, Bool, DType
 from tfdsl.core.kinds import Value
 from tfdsl.core.nodes import STATEFUL, Node, Op, Scope, lowering, scopes, take_effects
@@ -17,6 +17,7 @@ from tfdsl.core.rendering import current, rendered_node
 from tfdsl.core.tensor import AnyTensor, Tensor, new_tensor
 from tfdsl.core.trees import flatten
 from tfdsl.shapes.sizes import Shape
+from tfdsl.shapes.state import state
 
 
 class Effect(DType, name="bool"):
@@ -87,15 +88,20 @@ def apply_rendered(
     **params: Any,
 ) -> list[Tensor[Value, Any]]:
     """`apply_many` for an op that is rendered at once, as each effect is."""
-    node = rendered_node(op, inputs, params, name)
-    if op.effect:
-        node.scope = node.scope or STATEFUL
-        if scopes.open:
-            scopes.effects.append(node)
-    return [
-        new_tensor(node, current.place.shape(shape), dtype, Value, i)
-        for i, (shape, dtype) in enumerate(results)
-    ]
+
+    def rendered(use: Use) -> list[Tensor[Value, Any]]:
+        node = rendered_node(use.op, use.inputs, use.params, name)
+        if op.effect:
+            node.scope = node.scope or STATEFUL
+            if scopes.open:
+                scopes.effects.append(node)
+        return [
+            new_tensor(node, current.place.shape(shape), dtype, Value, i)
+            for i, (shape, dtype) in enumerate(use.results)
+        ]
+
+    use = Use(op, tuple(inputs), results, params)
+    return rendered(use) if state.door is None else list(state.door(use, rendered))
 
 
 def apply_control(

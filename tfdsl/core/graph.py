@@ -5,7 +5,7 @@ A graph holds no data and no user's symbol, so equal graphs can share what is co
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cache
 from typing import Any, NamedTuple, TypeAlias
 
@@ -59,6 +59,14 @@ class Graph:
     def has_effects(self) -> bool:
         return bool(self.order)
 
+    def all_steps(self) -> Iterator[Step]:
+        """Its own steps, and those of the graphs that they hold."""
+        for step in self.steps:
+            yield step
+            for _, value in step.params:
+                if isinstance(value, Graph):
+                    yield from value.all_steps()
+
 
 class Capture(NamedTuple):
     """A graph, and what it must be given to compute the expressions that it came from."""
@@ -81,12 +89,16 @@ def capture(
     parameters: Sequence[AnyTensor] = (),
     is_outside: Callable[[Node], bool] = lambda node: False,
     fed: Collection[Output] = (),
+    also: Sequence[AnyTensor] = (),
 ) -> Capture:
-    """The graph of `outputs`. It takes `parameters`, then whatever is a leaf, outside or fed."""
+    """The graph of `outputs`, and of what it must `also` run.
+
+    It takes `parameters`, then whatever is a leaf, outside or fed.
+    """
     walk = _Walk(is_outside, fed)
     for tensor in parameters:
         walk.port(tensor)
-    for tensor in outputs:
+    for tensor in (*also, *outputs):
         walk.visit(tensor)
     ports = tuple(map(walk.port, outputs))
     graph = Graph(

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
-from attrs import define, frozen
+from attrs import define, field, frozen
 
 if TYPE_CHECKING:
     from tfdsl.shapes.relations import Condition
@@ -69,6 +69,8 @@ class Context(Protocol):
     xla: bool
     # Whether the gradient of a loop's or a branch's body computes that body again.
     recomputes: bool
+    # Whether the graph is handed to others, and so may not call Python.
+    exported: bool
 
     def require(self, ok: Any, message: str, *values: Any) -> None:
         """Fail the run unless the scalar `ok` is true. Up to two integers fill `message`'s `{}`."""
@@ -131,6 +133,8 @@ class Op:
     guards_itself: bool = False
     # Whether "auto" may try XLA for it. Not if that has other errors, or is always far slower.
     portable: bool = True
+    # What a strategy knows it as, if not by its name. One that it does not know, it refuses.
+    family: str | None = None
 
 
 def lowering(
@@ -181,7 +185,11 @@ class Scope:
     watched: Sequence[Any] = ()
     # The tensors that it must still find in whatever is built from them.
     anchors: Sequence[Any] = ()
+    # Whether what is built in it becomes a graph of its own.
+    is_held: bool = True
     closed: bool = False
+    # The uses of `td.debug.print` in it, which its graph runs though no result needs them.
+    prints: list[Any] = field(factory=list)
 
 
 # Depending on a placeholder is like being in an outermost trace that never ends.
@@ -201,11 +209,13 @@ scopes = _Scopes()
 
 
 @contextmanager
-def tracing(name: str, watched: Sequence[Any] = (), anchors: Sequence[Any] = ()) -> Iterator[Scope]:
+def tracing(
+    name: str, watched: Sequence[Any] = (), anchors: Sequence[Any] = (), *, is_held: bool = True
+) -> Iterator[Scope]:
     if not scopes.open:
         scopes.effects.clear()
     depth, where = len(scopes.open) + 1, user_line()
-    scope = Scope(name, depth, next_serial(), where, watched, (*watched, *anchors))
+    scope = Scope(name, depth, next_serial(), where, watched, (*watched, *anchors), is_held)
     scopes.open.append(scope)
     try:
         yield scope
@@ -229,7 +239,10 @@ def is_traced(node: Node) -> bool:
 
 
 class Node:
-    """One use of an op. A leaf holds its data, or its Python scalar, in `payload`."""
+    """One use of an op. A leaf holds its data, or its Python scalar, in `payload`.
+
+    Any other node that was built under `td.debug.eager` holds its outputs there, as tensors.
+    """
 
     __slots__ = (
         "conditions",

@@ -104,8 +104,13 @@ class Tensor(Generic[K_co, D]):
 
     @property
     def device(self) -> str | None:
-        """The device that was asked for when it was rendered."""
-        site = self._node.site
+        """The device that holds its data, or that was asked for when it was rendered.
+
+        It is None for data from the host that no run has used yet.
+        """
+        site, payload = self._node.site, self._node.payload
+        if self._node.op is DATA and type(payload) is not np.ndarray:
+            return str(payload.backing_device).rpartition("/device:")[2]
         return site and site.device
 
     @property
@@ -253,11 +258,11 @@ class Tensor(Generic[K_co, D]):
 
     def __repr__(self) -> str:
         head = f"Tensor[{self._kind.__name__}, {self._dtype}] {show(self._shape)}"
-        node = self._node
-        if node.op is not DATA or self._dtype.type is np.void:
+        node, value = self._node, evaluated(self)
+        if value is None or self._dtype.type is np.void:
             traced = f", traced in {node.scope.name}" if node.scope and is_traced(node) else ""
             return f"<{head} from {node.op.name}{traced}>"
-        text = np.array2string(host_copy(self), threshold=_PREVIEW_ITEMS, separator=", ")
+        text = np.array2string(host_copy(value), threshold=_PREVIEW_ITEMS, separator=", ")
         return f"<{head}\n{text}>" if "\n" in text else f"<{head} {text}>"
 
 
@@ -327,6 +332,14 @@ I32: TypeAlias = Tensor[Kind, dtypes.Int32]
 I64: TypeAlias = Tensor[Kind, dtypes.Int64]
 U8: TypeAlias = Tensor[Kind, dtypes.UInt8]
 Mask: TypeAlias = Tensor[Kind, Bool]
+
+
+def evaluated(x: AnyTensor) -> AnyTensor | None:
+    """`x` as data, if it is that or was built under `td.debug.eager`."""
+    node = x._node
+    if node.op is DATA:
+        return x
+    return None if node.op.lower is None or node.payload is None else node.payload[x._index]
 
 
 def host_copy(x: AnyTensor) -> NDArray[Any]:

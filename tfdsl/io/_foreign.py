@@ -62,7 +62,9 @@ class Foreign:
         graph = self._function.graph.as_graph_def()
         inner = (node for function in graph.library.function for node in function.node_def)
         effect = any(map(is_effect, {node.op for node in (*graph.node, *inner)}))
-        self.op = Op(name, self._lower, vectorizes=False, effect=effect, portable=False)
+        self.op = Op(
+            name, self._lower, vectorizes=False, effect=effect, portable=False, family="foreign"
+        )
         self._body = body
 
     def _lower(self, tf: Any, *inputs: Any) -> Any:

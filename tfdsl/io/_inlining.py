@@ -75,7 +75,7 @@ def inline(
 def _assert_success(lowering: Lowering, index: int) -> None:
     """Only what depends on the step that failed is stopped, as in any graph of TensorFlow's."""
     tf, failure, lowering.failure = lowering.tf, lowering.failure, None
-    texts = ["", *(text.replace("{}", "_") for _, text in lowering.target.checks)]
+    texts = ["", *(text.replace("{}", "_") for _, text in lowering.target.checks.values())]
     said = [tf.gather(texts, failure[0]), failure[1:]]
     with tf.control_dependencies([tf.raw_ops.Assert(condition=failure[0] < 1, data=said)]):
         ports = ((index, i) for i in itertools.count())

@@ -55,7 +55,7 @@ def _lower(tf: Any, x: Any, *, kind: str, axis: int, n: Any, power: float) -> An
 
 @cache
 def _op(name: str) -> Op:
-    return Op(name, _lower)
+    return Op(name, _lower, family="fft")
 
 
 def _power(op: str, kind: str, norm: str) -> float:

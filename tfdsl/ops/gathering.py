@@ -80,7 +80,7 @@ def _gather(tf: Any, x: Any, *indices: Any, axes: tuple[int, ...], place: int, c
 
 @cache
 def _gather_op(name: str) -> Op:
-    return Op(name, _gather, contextual=True)
+    return Op(name, _gather, contextual=True, family="gather")
 
 
 def gathered(

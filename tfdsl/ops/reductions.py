@@ -64,7 +64,7 @@ def _extreme(name: str) -> Op:
     return Op(name, lower, contextual=True)
 
 
-_sum = _accumulator("sum")
+SUM = _accumulator("sum")
 _prod = _accumulator("prod")
 _mean = _accumulator("mean")
 _logsumexp = _accumulator("logsumexp")
@@ -86,7 +86,7 @@ def sum(
     >>> td.sum(td.ones((2, 3)), axis=1).numpy()
     array([3., 3.], dtype=float32)
     """
-    return _reduce(_sum, Numeric, x if dtype is None else astype(x, dtype), axis, keepdims)
+    return _reduce(SUM, Numeric, x if dtype is None else astype(x, dtype), axis, keepdims)
 
 
 @overload

@@ -82,7 +82,7 @@ def _segment_op(name: str) -> Op:
     return Op(f"segment_{name}", lower, contextual=True)
 
 
-_segment_sum = _segment_op("sum")
+SEGMENT_SUM = _segment_op("sum")
 _segment_mean = _segment_op("mean")
 _segment_max = _segment_op("max")
 _segment_min = _segment_op("min")
@@ -108,7 +108,7 @@ def segment_sum(
     >>> td.segment_sum(td.asarray([1, 2, 4]), td.asarray([2, 0, 2]), 3).numpy()
     array([2, 0, 5], dtype=int32)
     """
-    return _segments(_segment_sum, Numeric, data, ids, num_segments)
+    return _segments(SEGMENT_SUM, Numeric, data, ids, num_segments)
 
 
 def segment_mean(

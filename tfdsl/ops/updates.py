@@ -98,7 +98,7 @@ def _masked(tf: Any, x: Any, mask: Any, value: Any, *, how: str) -> Any:
 
 @cache
 def _op(name: str, lower: Callable[..., Any]) -> Op:
-    return Op(name, lower)
+    return Op(name, lower, family="scatter" if lower is _scatter else "where")
 
 
 def numbered_places(x: AnyTensor, whole: Sequence[int]) -> AnyTensor:

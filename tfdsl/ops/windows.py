@@ -34,7 +34,7 @@ def _shifted(tf: Any, x: Any, start: Any, *, axis: int, size: Any, cx: Context) 
 
 @cache
 def _shifted_op(name: str) -> Op:
-    return Op(name, _shifted, contextual=True)
+    return Op(name, _shifted, contextual=True, family="window")
 
 
 def _read_starts(op: str, shape: Shape, starts: Any, sizes: Shape) -> list[Dim | AnyTensor]:

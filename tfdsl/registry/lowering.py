@@ -121,5 +121,11 @@ def _lower(
 @cache
 def raw_op(op: Definition, effect: bool, blocks: bool) -> Op:
     return Op(
-        op.name, partial(_lower, op), contextual=True, effect=effect, blocks=blocks, portable=False
+        op.name,
+        partial(_lower, op),
+        contextual=True,
+        effect=effect,
+        blocks=blocks,
+        portable=False,
+        family="raw",
     )

@@ -9,6 +9,9 @@ from typing import Any, Generic, Literal, TypeAlias, TypeVar, get_args
 
 from tfdsl.core.graph import Graph
 from tfdsl.runtime.kernels import Kernel, Variant
+from tfdsl.runtime.lowering import Way
+from tfdsl.runtime.nans import HUNTING
+from tfdsl.shapes.state import state
 
 Backend: TypeAlias = Literal["auto", "graph", "xla"]
 
@@ -77,17 +80,21 @@ class _Kernels:
 class KernelCache:
     def __init__(self) -> None:
         self.compile_count = self._rivals = 0
-        self._graphs: Recent[tuple[Graph, bool], _Kernels] = Recent(MAX_GRAPHS)
+        self._graphs: Recent[tuple[Graph, bool, Way | None], _Kernels] = Recent(MAX_GRAPHS)
         self._lock = threading.RLock()
 
-    def kernel(self, graph: Graph, run: Variant, backend: Backend) -> Kernel:
-        xla = backend == "xla"
+    def kernel(
+        self, graph: Graph, run: Variant, backend: Backend, way: Way | None = None
+    ) -> Kernel:
+        if "nans" in state.debugging:
+            way = HUNTING
+        key = graph, (xla := backend == "xla" and way is None), way
         with self._lock:
-            entry = self._graphs.get((graph, xla)) or self._graphs.put((graph, xla), _Kernels(run))
+            entry = self._graphs.get(key) or self._graphs.put(key, _Kernels(run))
             variant = entry.choose(run, xla=xla)
             kernel = entry.kernels.get(variant)
             if kernel is None:
-                kernel = entry.kernels.put(variant, Kernel(graph, variant, xla=xla))
+                kernel = entry.kernels.put(variant, Kernel(graph, variant, xla=xla, way=way))
                 self.compile_count += 1
             return kernel
 

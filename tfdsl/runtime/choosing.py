@@ -15,7 +15,7 @@ from tfdsl.runtime.kernels import Kernel
 from tfdsl.runtime.loading import tensorflow
 
 # A function is hot when its calls have taken this many seconds, plus as long as it took to lower.
-# Compiling costs about that much, so a race that XLA loses at most doubles the time so far.
+# That is of the order of what XLA takes to compile, so a short script never waits for it.
 HOT = 1.0
 _RACE_TIME = 0.02
 

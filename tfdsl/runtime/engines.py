@@ -15,6 +15,8 @@ from tfdsl.core.resources import Stateful
 from tfdsl.runtime.kernels import Kernel
 from tfdsl.runtime.loading import private, tensorflow
 
+LOCAL = "/job:localhost/replica:0/task:0"
+
 
 class Engine(Protocol):
     def devices(self) -> list[str]: ...
@@ -44,9 +46,8 @@ class Local:
         self._closed = False
 
     def devices(self) -> list[str]:
-        local = "/job:localhost/replica:0/task:0"
         names = [device.name for device in tensorflow().config.list_logical_devices()]
-        return [name if name.startswith("/job:") else local + name for name in names]
+        return [name if name.startswith("/job:") else LOCAL + name for name in names]
 
     def create(self, stateful: Stateful) -> Any:
         tf = tensorflow()
@@ -61,7 +62,7 @@ class Local:
         return handle
 
     def call(self, kernel: Kernel, inputs: Sequence[Any], graph: Graph) -> list[Any]:
-        if graph.blocks:
+        if kernel.may_wait:
             return self._wait_for(kernel, inputs)
         try:
             return kernel.launch(inputs)

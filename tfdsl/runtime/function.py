@@ -11,7 +11,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
 from tfdsl.core.annotations import mentioned_locals
 from tfdsl.core.kinds import Ref
-from tfdsl.core.nodes import DATA, FED, scopes, user_line
+from tfdsl.core.nodes import DATA, FED, scopes, tracing, user_line
 from tfdsl.core.rendering import PLAIN, current, within
 from tfdsl.core.signatures import Signature
 from tfdsl.core.tensor import Tensor
@@ -19,10 +19,12 @@ from tfdsl.core.trees import flatten, replace_at, unflatten
 from tfdsl.runtime.cache import Backend, KernelCache, Recent, check_backend
 from tfdsl.runtime.calls import Call, atom_key, normal_atom
 from tfdsl.runtime.plans import Plan
-from tfdsl.runtime.run import compute
+from tfdsl.runtime.replicas import Distribution, check_strategy
+from tfdsl.runtime.run import compute, run
 from tfdsl.runtime.stores import current_store
 from tfdsl.runtime.traces import Sizes, Trace
 from tfdsl.shapes.relations import has_value
+from tfdsl.shapes.state import state
 from tfdsl.shapes.symbolic import SymbolicSize
 
 P = ParamSpec("P")
@@ -40,12 +42,17 @@ class _Dispatcher:
     """Finds or makes the trace and the plan for each call of one function."""
 
     def __init__(
-        self, function: Callable[..., Any], backend: Backend, local_names: Mapping[str, Any]
+        self,
+        function: Callable[..., Any],
+        backend: Backend,
+        distribution: Distribution | None,
+        local_names: Mapping[str, Any],
     ) -> None:
         self.function = function
         self.trace_count = 0
         self.kernels = KernelCache()
         self._backend = backend
+        self._distribution = distribution
         self._signature = Signature(function, local_names)
         self._traces: Recent[int, Trace] = Recent(MAX_TRACES)
         self._plans: dict[Any, Plan] = {}
@@ -55,12 +62,11 @@ class _Dispatcher:
         self._last: Plan | None = None
 
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if (last := self._last) is not None and not scopes.open and current.place is PLAIN:
+        last, debugging = self._last, state.debugging
+        if last is not None and not (scopes.open or debugging) and current.place is PLAIN:
             same = last.atoms_of((args, kwargs))
-            if same is not None and last.trace.watcher.changed() is None:
-                floats = last.trace.floats_for(same) if last.takes_floats else {}
-                if floats is not None:
-                    return last(same, floats)
+            if same is not None and (floats := last.floats_for(same)) is not None:
+                return last(same, floats)
         atoms, structure = flatten((args, kwargs))
         inline = bool(scopes.open)
         lazy = []
@@ -72,29 +78,40 @@ class _Dispatcher:
                 lazy.append(i)
                 inline |= atom._node.scope is FED
         if inline:
+            self._refuse_losing_strategy()
             return self._signature.call(self.function, *unflatten(structure, atoms))
+        if "eager" in debugging:
+            with tracing(f'"{self._signature.name}"', is_held=False):
+                result = self._signature.call(self.function, *unflatten(structure, atoms))
+            return run([result])[0]
         if current.place is not PLAIN:
             return self._in_place(*unflatten(structure, atoms))
         if lazy:
             atoms = replace_at(atoms, lazy, compute([atoms[i] for i in lazy]))
 
-        key = (structure, *map(atom_key, atoms))
+        key = (structure, debugging, *map(atom_key, atoms))
         try:
             plan = self._plans.get(key)
         except TypeError:
             Call(self._signature, atoms, structure).refuse_unhashable()
             raise
-        if plan is not None and plan.trace.watcher.changed() is None:
-            floats = plan.trace.floats_for(atoms)
-            if floats is not None:
-                self._last = plan
-                return plan(atoms, floats)
+        if plan is not None and (floats := plan.floats_for(atoms)) is not None:
+            self._last = None if debugging else plan
+            return plan(atoms, floats)
         with self._lock:
             plan = self._plan(Call(self._signature, atoms, structure))
             self._plans[key] = plan
             if len(self._plans) > MAX_PLANS:
                 del self._plans[next(iter(self._plans))]
         return plan(atoms, plan.trace.floats_for(atoms) or {})
+
+    def _refuse_losing_strategy(self) -> None:
+        if self._distribution and state.door is None and not state.debugging:
+            raise TypeError(
+                f'"{self._signature.name}" has a strategy, so it must be called with data, outside '
+                "any transform or other compiled function.\nGive the strategy to the outermost "
+                "function, or to td.train.fit."
+            )
 
     def _in_place(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """A call runs at once, so it runs after the control dependencies, and on the device."""
@@ -114,8 +131,10 @@ class _Dispatcher:
 
     def _trace(self, call: Call) -> tuple[Trace, Sizes]:
         earlier, causes = None, []
+        # A hunt for NaN is made on one device.
+        distribution = None if state.debugging else self._distribution
         for number, trace in reversed(list(self._traces.items.items())):
-            if trace.outline != call.outline:
+            if trace.outline != call.outline or bool(trace.replicas) != bool(distribution):
                 continue
             earlier = earlier or trace
             changed = trace.watcher.changed()
@@ -128,7 +147,9 @@ class _Dispatcher:
                 self._traces.get(number)
                 return trace, found
 
-        trace = self._traces.put(self.trace_count, Trace(self.function, call, earlier))
+        trace = self._traces.put(
+            self.trace_count, Trace(self.function, call, earlier, distribution)
+        )
         self.trace_count += 1
         if self.trace_count >= CHURN:
             causes.append("the structure, ranks, dtypes or variables of its arguments change")
@@ -191,19 +212,38 @@ class Compiled(Generic[P, R_co]):
 
 
 class _Decorator:
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
+    def __init__(self, backend: Backend, distribution: Distribution | None) -> None:
+        self._options = backend, distribution
 
     def __call__(self, f: Callable[P, R], /) -> Compiled[P, R]:
-        return Compiled(_Dispatcher(f, self._backend, mentioned_locals(f, sys._getframe(1))))
+        return Compiled(_Dispatcher(f, *self._options, mentioned_locals(f, sys._getframe(1))))
 
 
 @overload
-def function(f: Callable[P, R], /, *, backend: Backend = "auto") -> Compiled[P, R]: ...
+def function(
+    f: Callable[P, R],
+    /,
+    *,
+    backend: Backend = "auto",
+    strategy: Any = None,
+    split: str | None = None,
+) -> Compiled[P, R]: ...
 @overload
-def function(*, backend: Backend = "auto") -> _Decorator: ...
-def function(f: Callable[..., Any] | None = None, /, *, backend: Backend = "auto") -> Any:
+def function(
+    *, backend: Backend = "auto", strategy: Any = None, split: str | None = None
+) -> _Decorator: ...
+def function(
+    f: Callable[..., Any] | None = None,
+    /,
+    *,
+    backend: Backend = "auto",
+    strategy: Any = None,
+    split: str | None = None,
+) -> Any:
     """Compile a function of trees. The names in its annotations are symbolic in the trace.
+
+    With a `strategy` from `tf.distribute`, each replica takes a part of the size named `split`.
+    The arguments and the results are still those of one device.
 
     >>> @td.function
     ... def norms(x: Annotated[F32, "n d"]) -> Annotated[F32, "n"]:
@@ -212,8 +252,15 @@ def function(f: Callable[..., Any] | None = None, /, *, backend: Backend = "auto
     ([(1,), (2,), (3,)], 1)
     """
     check_backend(backend)
+    if (strategy is None) != (split is None):
+        raise TypeError(
+            'strategy= and split= go together, as in td.function(f, strategy=s, split="n")'
+        )
+    distribution = None if split is None else Distribution(strategy, split)
+    if distribution:
+        check_strategy(strategy, backend)
     if f is None:
-        return _Decorator(backend)
+        return _Decorator(backend, distribution)
     if not callable(f):
         raise TypeError(f"td.function must be given a function (got {f!r})")
-    return Compiled(_Dispatcher(f, backend, mentioned_locals(f, sys._getframe(1))))
+    return Compiled(_Dispatcher(f, backend, distribution, mentioned_locals(f, sys._getframe(1))))

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tfdsl.core.dtypes import AnyDType, String
-from tfdsl.core.graph import Graph
+from tfdsl.core.graph import Graph, Step
 from tfdsl.core.nodes import user_line
 from tfdsl.ops.kernels import not_for_xla
 from tfdsl.runtime.errors import RunError
@@ -19,12 +20,20 @@ from tfdsl.runtime.lowering import (
     LoweringError,
     Path,
     Target,
+    Way,
     failure_in,
     locate,
     path_in,
 )
+from tfdsl.runtime.replicas import Replicas
 
 _NODE_NAMES = re.compile(r"\{\{.*?\}\}|\[\[.*?\]\]|\[Op:.*", re.DOTALL)
+# What TensorFlow's Python layer puts before the cause: where in tfdsl the node was made.
+_PYTHON_STACKS = re.compile(
+    r"^(Graph execution error:|Detected at node .*|  File .*|<stack traces unavailable>"
+    r"|\d+ root error.*)$",
+    re.MULTILINE,
+)
 # By number, as gRPC and TensorFlow have them.
 _CODES = (
     *("OK", "CANCELLED", "UNKNOWN", "INVALID_ARGUMENT", "DEADLINE_EXCEEDED", "NOT_FOUND"),
@@ -32,6 +41,7 @@ _CODES = (
     *("ABORTED", "OUT_OF_RANGE", "UNIMPLEMENTED", "INTERNAL", "UNAVAILABLE", "DATA_LOSS"),
     "UNAUTHENTICATED",
 )
+_LOST = ("UNAVAILABLE", "ABORTED", "CANCELLED", "DEADLINE_EXCEEDED")
 
 
 class Constant:
@@ -58,12 +68,24 @@ class Variant(NamedTuple):
     constants: tuple[Constant | None, ...]
 
 
+def _is_unbounded(step: Step) -> bool:
+    return ("max_steps", None) in step.params
+
+
 def device_scalar(value: Any, dtype: AnyDType) -> Any:
     return tensorflow().constant(np.array(value, dtype.type), dtype.name)
 
 
 class Kernel:
-    def __init__(self, graph: Graph, variant: Variant, *, xla: bool, hopeful: bool = False) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        variant: Variant,
+        *,
+        xla: bool,
+        hopeful: bool = False,
+        way: Way | None = None,
+    ) -> None:
         tf = self._tf = tensorflow()
         self._xla = xla
         if xla and String in graph.arguments:
@@ -83,7 +105,8 @@ class Kernel:
                 for constant, dtype in zip(variant.constants, graph.arguments, strict=True)
             ]
             sizes = [next(given) if size is None else size for size in variant.sizes]
-            outputs, failure = Lowering(target, graph).lower(arguments, sizes)
+            lower = partial(way.lower, target, graph) if way else Lowering(target, graph).lower
+            outputs, failure = lower(arguments, sizes)
             self._can_fail = failure is not None
             return [*outputs, failure] if self._can_fail else outputs
 
@@ -100,9 +123,23 @@ class Kernel:
             raise run_error(graph, error.path, error.message) from error.__cause__
         self._dtypes = [output.dtype for output in self.function.outputs]
         self.devices = target.devices
+        steps = list(graph.all_steps())
+        # Only a call that can be cancelled lets an interrupt end a loop that has no bound.
+        self.may_wait = graph.blocks or (not xla and any(map(_is_unbounded, steps)))
         # The executor that TensorFlow picks for small graphs does not say which node failed.
-        self._executor = "DEFAULT" if graph.has_effects else ""
-        self._execute = direct_call(inner if xla else self.function, xla, self._executor)
+        is_repeatable = (
+            way is None and not graph.has_effects and all(s.op.name != "print" for s in steps)
+        )
+        self._repeats_to_locate = is_repeatable and not xla
+        self._is_replicated = isinstance(way, Replicas)
+        if self._is_replicated:
+            # A strategy gives its collective ops some inputs anew for each call.
+            self._execute: Callable[[Sequence[Any]], list[Any]] = lambda inputs: list(
+                self.function(*inputs)
+            )
+        else:
+            executor = "" if is_repeatable else "DEFAULT"
+            self._execute = direct_call(inner if xla else self.function, xla, executor)
 
     def launch(self, inputs: Sequence[Any], executor: str = "") -> list[Any]:
         """Call the function on the `arguments`, then the `sizes`.
@@ -120,7 +157,7 @@ class Kernel:
 
     def located(self, error: Any, inputs: Sequence[Any]) -> Any:
         """A pure graph can be run again, with the executor that says which node failed."""
-        if path_in(error.message) is None and not self._xla and not self._executor:
+        if path_in(error.message) is None and self._repeats_to_locate:
             try:
                 self.launch(inputs, "DEFAULT")
             except self._tf.errors.OpError as again:
@@ -136,17 +173,28 @@ class Kernel:
         return outputs
 
     def _failed(self, failure: Sequence[int], graph: Graph) -> RunError:
-        path, message = self._checks[failure[0] - 1]
+        if failure[0] not in self._checks:
+            return RunError(
+                f"{user_line()}: the step failed on another worker, whose error has the cause"
+            )
+        path, message = self._checks[failure[0]]
         return run_error(graph, path, message.format(*failure[1:]))
 
     def translate(self, error: Any, graph: Graph) -> RunError:
         if failure := failure_in(error.message):
             return self._failed(failure, graph)
-        lines = [line.strip() for line in _NODE_NAMES.sub("", error.message).splitlines()]
+        said = _NODE_NAMES.sub("", _PYTHON_STACKS.sub("", error.message))
+        lines = [line.strip() for line in said.splitlines()]
         message = next((line for line in lines if line), type(error).__name__)
         if self._xla and not isinstance(error, self._tf.errors.ResourceExhaustedError):
             message = not_for_xla(message)
         path, code = path_in(error.message), _CODES[error.error_code]
+        if self._is_replicated and code in _LOST:
+            return RunError(
+                f"{user_line()}: another worker has failed or cannot be reached: {message}\n"
+                "Start all workers again. td.train.fit resumes from its checkpoint.",
+                code,
+            )
         if path is None:
             return RunError(f"{user_line()}: {message}", code)
         return run_error(graph, path, message, code)

@@ -8,6 +8,7 @@ import importlib
 import os
 import platform
 import re
+import signal
 import sys
 import tempfile
 import threading
@@ -44,7 +45,7 @@ _lock = threading.Lock()
 
 @cache
 def tensorflow() -> Any:
-    with _lock, _quietly():
+    with _uninterrupted(), _lock, _quietly():
         import tensorflow as tf
 
         # These log once: looking for devices, and the first 16-bit op on a processor without them.
@@ -52,6 +53,35 @@ def tensorflow() -> Any:
             tf.matmul(tf.constant([[0]], half), tf.constant([[0]], half))
     _keep_freed_memory()
     return tf
+
+
+@cache
+def _has_gpu() -> bool:
+    return bool(tensorflow().config.get_visible_devices("GPU"))
+
+
+def device_array(array: Any, dtype: str) -> Any:
+    """A constant starts on the host, and would be copied to a GPU by each call that uses it."""
+    constant = tensorflow().constant(array, dtype)
+    return tensorflow().identity(constant) if _has_gpu() else constant
+
+
+@contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """Put off Ctrl-C. TensorFlow cannot be imported again once it has been imported by half."""
+    if threading.current_thread() is not threading.main_thread() or not callable(
+        handler := signal.getsignal(signal.SIGINT)
+    ):
+        yield
+        return
+    received: list[Any] = []
+    signal.signal(signal.SIGINT, lambda *details: received.append(details))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+    if received:
+        handler(*received[0])
 
 
 def _keep_freed_memory() -> None:

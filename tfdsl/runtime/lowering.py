@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import copy
+import hashlib
 import re
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from typing import Any
+from functools import partial
+from typing import Any, Protocol
 
 from attrs import define, field
 
@@ -47,6 +49,11 @@ def path_in(message: str) -> Path | None:
     return None
 
 
+def halt(tf: Any, failure: Any) -> Any:
+    """An operation that raises `failure` in the graph, if it is one."""
+    return tf.raw_ops.Assert(condition=tf.equal(failure[0], 0), data=[_HALT, failure])
+
+
 def failure_in(message: str) -> list[int] | None:
     found = _HALTED.search(message)
     return None if found is None else list(map(int, found.groups()))
@@ -69,8 +76,10 @@ class Target:
     exported: bool = False
     # Whether to save intermediate values even under XLA, which may then refuse to compile.
     hopeful: bool = False
-    # A failure's code is its place in this list, counted from 1.
-    checks: list[tuple[Path, str]] = field(factory=list)
+    # Whether other processes, whose shapes may differ, must give each failure the same code.
+    shared: bool = False
+    # What each failure's code stands for. Unless they are shared, the codes count from 1.
+    checks: dict[int, tuple[Path, str]] = field(factory=dict)
     # The steps being lowered, outermost first.
     open: list[StepContext] = field(factory=list)
     # Each device that was asked for, and the first step that did.
@@ -120,9 +129,12 @@ class Lowering:
         if self.failure is not self._ruled_out and not self.target.xla:
             tf, self._ruled_out = self.tf, self.failure
             with tf.control_dependencies(self._last):
-                ok = tf.equal(self.failure[0], 0)
-                self._last = [tf.raw_ops.Assert(condition=ok, data=[_HALT, self.failure])]
+                self._last = [halt(tf, self.failure)]
         return self._last
+
+    def inner(self, graph: Graph, path: Path) -> Lowering:
+        """The lowering of a graph that one of the steps holds."""
+        return Lowering(self.target, graph, path)
 
     def fork(self) -> Lowering:
         """A copy to lower steps in a loop's body, whose tensors must not get out."""
@@ -156,7 +168,7 @@ class Lowering:
                     if self.target.xla and not step.op.guards_itself:
                         raise cx.refusal(not_for_xla("its only effects are plain assignments"))
                     stack.enter_context(self.tf.control_dependencies(self.halt_on_failure()))
-                result = lower(self.tf, *inputs, **dict(params), **more)
+                result = self.call(cx, partial(lower, self.tf, **dict(params), **more), inputs)
                 if isinstance(result, self.tf.Operation):
                     with self.tf.control_dependencies([result]):
                         result = self.tf.identity(True)
@@ -172,6 +184,9 @@ class Lowering:
             if step.op.effect:
                 self._last = list(outputs)
         return result is not None
+
+    def call(self, cx: StepContext, lower: Callable[..., Any], inputs: list[Any]) -> Any:
+        return lower(*inputs)
 
     def _enter(self, stack: ExitStack, step: Step, index: int) -> None:
         tf, site = self.tf, step.site
@@ -197,30 +212,45 @@ class Lowering:
         return self.tf.shape(self.values[port])[axis]
 
 
+class Way(Protocol):
+    """Another way to lower a kernel's graph than once and plainly. Equal ones share kernels."""
+
+    def lower(
+        self, target: Target, graph: Graph, arguments: Sequence[Any], sizes: Sequence[Any]
+    ) -> tuple[list[Any], Any]: ...
+
+
 class StepContext:
     """The `Context` that one step is given. A custom gradient uses it after the step is done."""
 
     def __init__(self, lowering: Lowering, index: int) -> None:
         self.xla = lowering.target.xla
+        self.exported = lowering.target.exported
         self.recomputes = self.xla and not lowering.target.hopeful
         self._tf = lowering.tf
         self._tf_graph = lowering.tf.compat.v1.get_default_graph()
         self._lowering = lowering
         self._index = index
+        self.step = lowering.graph.steps[index]
         self._path = (*lowering.path, index)
 
     def require(self, ok: Any, message: str, *values: Any) -> None:
-        tf, checks = self._tf, self._lowering.target.checks
-        checks.append((self._path, message))
-        parts = [len(checks), *values, 0, 0][:3]
-        failure = tf.stack([tf.cast(part, tf.int64) for part in parts])
-        self.propagate(tf.where(ok, self.no_failure(), failure))
+        self.propagate(self.failure_unless(ok, message, *values))
+
+    def failure_unless(self, ok: Any, message: str, *values: Any) -> Any:
+        tf, target, check = self._tf, self._lowering.target, (self._path, message)
+        code = len(target.checks) + 1
+        if target.shared:
+            code = int.from_bytes(hashlib.sha256(repr(check).encode()).digest()[:7]) + 1
+        target.checks[code] = check
+        failure = tf.stack([tf.cast(part, tf.int64) for part in [code, *values, 0, 0][:3]])
+        return tf.where(ok, self.no_failure(), failure)
 
     def _inner(self, graph: Graph) -> Lowering:
         outer = self._lowering
         params = outer.graph.steps[self._index].params
         name = next(name for name, value in params if value is graph)
-        return Lowering(outer.target, graph, (*self._path, name))
+        return outer.inner(graph, (*self._path, name))
 
     def inline(self, graph: Any, arguments: Sequence[Any], sizes: Sequence[Any]) -> tuple[Any, Any]:
         return self._inner(graph).lower(arguments, sizes)

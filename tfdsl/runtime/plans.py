@@ -18,7 +18,7 @@ from tfdsl.core.shortcuts import flattener, unflattener
 from tfdsl.core.tensor import Tensor
 from tfdsl.runtime import choosing
 from tfdsl.runtime.cache import Backend, KernelCache
-from tfdsl.runtime.calls import Call, is_variable
+from tfdsl.runtime.calls import Call, atom_key
 from tfdsl.runtime.choosing import is_portable, winner
 from tfdsl.runtime.engines import Local
 from tfdsl.runtime.kernels import Constant, Kernel, Variant, device_scalar
@@ -26,6 +26,7 @@ from tfdsl.runtime.run import compute, on_device
 from tfdsl.runtime.stores import Store, current_store
 from tfdsl.runtime.traces import Sizes, Trace
 from tfdsl.shapes.sizes import symbols_of
+from tfdsl.shapes.state import state
 from tfdsl.shapes.symbolic import SymbolicSize
 from tfdsl.shapes.unranked import UNRANKED
 
@@ -36,8 +37,8 @@ class Plan:
     ) -> None:
         self.trace, start = trace, time.perf_counter()
         self._structure = call.structure
-        self._expected = [(type(atom), _key(atom)) for atom in call.atoms]
-        self.takes_floats = any(type(atom) is float for atom in call.atoms)
+        self._expected = [(type(x), atom_key(x) if type(x) is Tensor else x) for x in call.atoms]
+        self._takes_floats = any(type(atom) is float for atom in call.atoms)
         graph, arguments, symbols, *_ = trace.capture
         literals = map(literal_value, arguments)
         variant = Variant(
@@ -45,11 +46,14 @@ class Plan:
             tuple(sizes[symbol] for symbol in symbols),
             tuple(None if value is None else Constant(value) for value in literals),
         )
-        self._kernel = cache.kernel(graph, variant, backend) if graph.outputs else None
+        self._kernel = (
+            cache.kernel(graph, variant, backend, trace.replicas) if graph.steps else None
+        )
         # The seconds of calls that are left before a race, if there will be one.
         self._patience: float | None = None
         self._launched = False
-        if backend == "auto" and self._kernel is not None and is_portable(graph):
+        may_race = backend == "auto" and trace.replicas is None and not state.debugging
+        if may_race and self._kernel is not None and is_portable(graph):
             self._patience = choosing.HOT + time.perf_counter() - start
             self._rival = partial(cache.rival, graph, variant, self._kernel)
 
@@ -103,6 +107,12 @@ class Plan:
                 return None
         return atoms
 
+    def floats_for(self, atoms: list[Any]) -> dict[int, Any] | None:
+        """The symbolic floats of a call of this plan's shapes. None if its trace is out of date."""
+        if self.trace.watcher.changed() is not None:
+            return None
+        return self.trace.floats_for(atoms) if self._takes_floats else {}
+
     def _timed(self, store: Store, kernel: Kernel, inputs: list[Any]) -> list[Any]:
         start = time.perf_counter()
         outputs = store.execute(kernel, inputs, self.trace.capture.graph)
@@ -143,12 +153,6 @@ class Plan:
         for i in self._result_floats:
             results[i] = floats.get(id(results[i]), results[i].value)
         return self._unflatten(results)
-
-
-def _key(atom: Any) -> Any:
-    if type(atom) is not Tensor:
-        return atom
-    return None if is_variable(atom) else (atom._dtype, atom._shape)
 
 
 def _shape(x: Any, sizes: Sizes) -> tuple[int, ...] | None:

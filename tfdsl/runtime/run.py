@@ -20,16 +20,17 @@ from tfdsl.core.nodes import DATA, FED, LITERAL, STATEFUL, Scope, escaped_error,
 from tfdsl.core.records import refuse_narrow_fields
 from tfdsl.core.rendering import PLAIN, current
 from tfdsl.core.resources import is_handle
-from tfdsl.core.tensor import AnyTensor, Tensor, host_copy
+from tfdsl.core.tensor import AnyTensor, Tensor, evaluated, host_copy
 from tfdsl.core.trees import TREES, flatten, replace_at, unflatten
 from tfdsl.runtime.cache import Backend, KernelCache, check_backend
 from tfdsl.runtime.feeds import Feed, bind_sizes, describe, pairs_of
 from tfdsl.runtime.kernels import Variant, device_scalar
-from tfdsl.runtime.loading import tensorflow
+from tfdsl.runtime.loading import device_array
 from tfdsl.runtime.stores import current_store
 from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.relations import value_of
 from tfdsl.shapes.sizes import Dim, Symbol, substitute
+from tfdsl.shapes.state import state
 from tfdsl.shapes.symbolic import SymbolicSize
 from tfdsl.shapes.text import listing
 
@@ -75,7 +76,8 @@ def run(tree: Any, /, feeds: Iterable[Feed] = (), *, backend: Backend = "auto") 
             atoms[i] = _size_value(atom.dim, sizes)
     places = [i for i, atom in enumerate(atoms) if isinstance(atom, Tensor)]
     fed = {(x._node, x._index): value for x, value in pairs}
-    values = compute(_rendered([atoms[i] for i in places]), fed, sizes, backend)
+    with current_store().on_device(current.place.device):
+        values = compute(_rendered([atoms[i] for i in places]), fed, sizes, backend)
     if isinstance(tree, ControlNode):
         return None
     atoms = replace_at(
@@ -112,7 +114,9 @@ def read(x: AnyTensor, use: str) -> NDArray[Any]:
 
 def _refuse_traced(x: AnyTensor, use: str) -> None:
     scope = x._node.scope
-    if scope is STATEFUL and scopes.open:
+    # A debugger must be able to look at anything that has a value.
+    is_strict = bool(scopes.open) and "eager" not in state.debugging
+    if scope is STATEFUL and is_strict:
         raise TypeError(
             f"Cannot use state or an effect in {use} while {scopes.open[-1].name} is being traced: "
             "that would happen once, and not in each call.\nReturn it, or use it in an expression."
@@ -124,7 +128,7 @@ def _refuse_traced(x: AnyTensor, use: str) -> None:
             f"Cannot use a traced tensor in {use}: it has no value while {scope.name} is being "
             "traced.\nTo choose by a tensor, use td.where or td.cond. To see one, return it."
         )
-    if scopes.open and (watcher := _differentiating(x)):
+    if is_strict and (watcher := _differentiating(x)):
         raise TypeError(
             f"Cannot use this tensor in {use}: {watcher.name} would take the result for a "
             "constant, and give a wrong gradient.\nUse tfdsl's ops, or read td.stop_gradient(x)."
@@ -154,7 +158,7 @@ def compute(
     backend: Backend = "auto",
 ) -> list[AnyTensor]:
     """Each of `tensors` as data."""
-    results = [fed.get((x._node, x._index), x) for x in tensors]
+    results = [fed.get((x._node, x._index), x) if fed else _known(x) for x in tensors]
     places = [i for i, x in enumerate(results) if x._node.op is not DATA]
     if not places:
         return results
@@ -179,6 +183,11 @@ def compute(
     outputs = zip(places, store.execute(kernel, inputs, captured.graph), strict=True)
     held = [data(output, tuple(output.shape), results[i]._dtype) for i, output in outputs]
     return replace_at(results, places, held)
+
+
+def _known(x: AnyTensor) -> AnyTensor:
+    value = evaluated(x)
+    return x if value is None else value
 
 
 def refuse_unfed(arguments: Sequence[AnyTensor]) -> None:
@@ -218,5 +227,5 @@ def on_device(x: AnyTensor) -> Any:
             float(payload) if type(payload) is SymbolicFloat else payload, x._dtype
         )
     if type(payload) is np.ndarray:
-        payload = node.payload = tensorflow().constant(payload, x._dtype.name)
+        payload = node.payload = device_array(payload, x._dtype.name)
     return payload

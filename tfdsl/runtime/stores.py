@@ -15,7 +15,7 @@ from tfdsl.core.rendering import PLAIN, within
 from tfdsl.core.resources import Initializer, Setup, Stateful
 from tfdsl.core.tensor import AnyTensor
 from tfdsl.effects.variables import initial_assignment
-from tfdsl.runtime.engines import Engine, Local
+from tfdsl.runtime.engines import LOCAL, Engine, Local
 from tfdsl.runtime.errors import RunError
 from tfdsl.runtime.kernels import Kernel, run_error
 from tfdsl.runtime.loading import tensorflow
@@ -38,6 +38,7 @@ class Store:
         self._ready: WeakKeyDictionary[Stateful, int] = WeakKeyDictionary()
         self._lock = threading.RLock()
         self._setting_up = False
+        self._found: set[str] = set()
 
     def need_open(self) -> None:
         if self.closed:
@@ -108,15 +109,23 @@ class Store:
         except tensorflow().errors.OpError as error:
             raise RunError(f"{stateful.where}: {error.message.strip()}") from None
 
+    def devices(self) -> list[str]:
+        return [name.removeprefix(f"{LOCAL}/device:") for name in self.engine.devices()]
+
     def _missing(self, device: str) -> str | None:
         """TensorFlow would use another device, and not say so."""
+        if device in self._found:
+            return None
         parse, names = tensorflow().DeviceSpec.from_string, self.engine.devices()
         try:
-            if any(spec.make_merged_spec(parse(device)) == spec for spec in map(parse, names)):
+            if device and any(
+                spec.make_merged_spec(parse(device)) == spec for spec in map(parse, names)
+            ):
+                self._found.add(device)
                 return None
         except ValueError:
             pass
-        return f'there is no device "{device}". This session has {", ".join(names)}'
+        return f'there is no device "{device}". This session has {", ".join(self.devices())}'
 
     def on_device(self, device: str | None) -> AbstractContextManager[object]:
         if device is None:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-from tfdsl.core.build import parameter
+from tfdsl.core.build import parameter, through
 from tfdsl.core.effects import ControlNode, opened, refuse_dropped
 from tfdsl.core.floats import SymbolicFloat
 from tfdsl.core.graph import capture
@@ -15,9 +16,11 @@ from tfdsl.core.rendering import PLAIN, within
 from tfdsl.core.tensor import AnyTensor, Tensor
 from tfdsl.core.trees import classes, flatten, unflatten
 from tfdsl.runtime.calls import Call, is_variable, normal_atom
+from tfdsl.runtime.replicas import Distribution, Replicas
 from tfdsl.runtime.run import compute, measure_sizes, refuse_unfed
 from tfdsl.runtime.watching import Watcher
 from tfdsl.shapes.binding import align, pack_variable
+from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.grammar import Axis
 from tfdsl.shapes.sizes import (
     Assumptions,
@@ -31,6 +34,10 @@ from tfdsl.shapes.sizes import (
     symbols_of,
 )
 from tfdsl.shapes.symbolic import SymbolicSize, public_size
+from tfdsl.shapes.text import listing, show
+from tfdsl.splitting.door import build
+from tfdsl.splitting.split import Split
+from tfdsl.splitting.writes import check_variables
 
 
 class Sizes(dict[Symbol, int]):
@@ -48,7 +55,13 @@ class Sizes(dict[Symbol, int]):
 class Trace:
     inputs: list[Any]
 
-    def __init__(self, function: Callable[..., Any], call: Call, earlier: Trace | None) -> None:
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        call: Call,
+        earlier: Trace | None,
+        distribution: Distribution | None = None,
+    ) -> None:
         """Whatever differs from `earlier`, a trace of the same outline, is made symbolic."""
         self.outline = call.outline
         self._assumptions = Assumptions()
@@ -67,6 +80,7 @@ class Trace:
         for symbol, value in self._named_values(call).items():
             symbol.value = value
         self._renaming = {name: symbol.size for name, symbol in self._names.items()}
+        split = self._split = distribution and self._new_split(call, distribution)
 
         try:
             # One trace serves calls from any block.
@@ -74,8 +88,16 @@ class Trace:
                 before = earlier.inputs if earlier else call.atoms
                 pairs = enumerate(zip(call.atoms, before, strict=True))
                 self.inputs = [self._stand_in(scope, call, i, *pair) for i, pair in pairs]
-                args, kwargs = unflatten(call.structure, self.inputs)
-                results, self.structure = flatten(call.signature.call(function, args, kwargs))
+                given = (
+                    [_own(split, x, call.paths[i]) for i, x in enumerate(self.inputs)]
+                    if split
+                    else self.inputs
+                )
+                with through(partial(build, split) if split else None):
+                    result = call.signature.call(function, *unflatten(call.structure, given))
+                results, self.structure = flatten(result)
+                if split:
+                    results = [split.whole(x) if isinstance(x, Tensor) else x for x in results]
                 self.measured = measure_sizes(results)
         finally:
             self._assumptions.closed = True
@@ -83,11 +105,26 @@ class Trace:
         self.effects = [i for i, atom in enumerate(results) if type(atom) is ControlNode]
         self.results = [normal_atom(opened(atom)) for atom in results]
         self._capture(scope)
+        self.replicas: Replicas | None = None
+        if split and distribution:
+            check_variables(self.capture)
+            passed, own = self.capture.sizes, (split.rows, split.first, split.replica)
+            places = tuple(passed.index(size) if size in passed else None for size in own)
+            self.replicas = Replicas(distribution.strategy, places)
         statics = [atom for atom in call.atoms if not isinstance(atom, Tensor)]
         self.watcher = Watcher([function, *classes(call.structure), *statics])
         self._floats: list[tuple[int, Any]] = [
             (i, x) for i, x in enumerate(self.inputs) if isinstance(x, float)
         ]
+
+    def _new_split(self, call: Call, distribution: Distribution) -> Split:
+        named = {symbol.name: symbol for symbol in self._names.values()}
+        if distribution.size not in named:
+            raise ValueError(
+                f'The size to split, "{distribution.size}", must be named in the annotation of an '
+                f'argument of "{call.signature.name}" (got {listing(named or ["no name"])})'
+            )
+        return Split(named[distribution.size], distribution.strategy.num_replicas_in_sync)
 
     def _named_values(self, call: Call) -> dict[Symbol, Any]:
         binding = call.matcher.binding
@@ -140,7 +177,7 @@ class Trace:
         def is_outside(node: Node) -> bool:
             return node.serial < scope.serial and node.scope is None
 
-        self.capture = capture(outputs, is_outside=is_outside)
+        self.capture = capture(outputs, is_outside=is_outside, also=scope.prints)
         refuse_dropped(scope, self.capture.effects)
         arguments = self.capture.arguments
         refuse_unfed(arguments)
@@ -159,6 +196,8 @@ class Trace:
         if None in named.values():
             return "the sizes that its arguments name change"
         sizes = Sizes(named)
+        if self._split:
+            sizes[self._split.total] = sizes[self._split.rows]
         for stand_in, atom, path in zip(self.inputs, call.atoms, call.paths, strict=True):
             if isinstance(stand_in, Tensor):
                 for size, value in zip(stand_in._shape, atom._shape, strict=True):
@@ -201,6 +240,17 @@ class Trace:
             ):
                 return None
         return values
+
+
+def _own(split: Split, x: Any, path: str) -> Any:
+    if not isinstance(x, Tensor):
+        return x
+    if not split.is_valid(x._shape):
+        raise ShapeError(
+            f'Cannot split {split.rows} among replicas: the argument "{path}" has shape '
+            f"{show(x._shape)}, and it must have one axis of rows or none"
+        )
+    return split.own(x, x._shape)
 
 
 def _verdict(claim: Any, sizes: Sizes) -> bool | None:

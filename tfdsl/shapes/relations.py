@@ -6,7 +6,17 @@ from typing import Any, NamedTuple
 
 from tfdsl.shapes.errors import ShapeError, SuspectError, UndecidedError
 from tfdsl.shapes.probe import equal_when_exact
-from tfdsl.shapes.sizes import Dim, Expr, Shape, Symbol, evaluate, is_loose, substitute, symbols_of
+from tfdsl.shapes.sizes import (
+    Dim,
+    Expr,
+    Shape,
+    Symbol,
+    evaluate,
+    exact_quotient,
+    is_loose,
+    substitute,
+    symbols_of,
+)
 from tfdsl.shapes.state import state
 from tfdsl.shapes.text import listing
 
@@ -141,6 +151,9 @@ def same(a: Dim, b: Dim) -> bool:
     """
     if a == b:
         return True
+    for symbol in symbols_of((a, b)):
+        if symbol.split:
+            return _same_split(a, b, symbol)
     difference = _with_equalities(a - b)
     if isinstance(difference, int):
         return difference == 0
@@ -150,6 +163,25 @@ def same(a: Dim, b: Dim) -> bool:
     elif not equal_when_exact(a, b) and (names_clash(a, b) or not has_value(difference)):
         return False
     return _settle(difference, f"the sizes {a} and {b} must be equal", exact=True)
+
+
+def rows_each(dim: Dim, split: Symbol) -> Dim | None:
+    """The `k` of an axis of size `split * k`. None for any other."""
+    quotient = exact_quotient(dim, split.size) if dim != 0 else None
+    return None if quotient is None or split in symbols_of([quotient]) else quotient
+
+
+def _same_split(a: Dim, b: Dim, split: Symbol) -> bool:
+    left, right = rows_each(a, split), rows_each(b, split)
+    if left is not None and right is not None:
+        return same(left, right)
+    if 1 not in (a, b) and has_value(a - b) and not peek(a - b):
+        raise ShapeError(
+            f"Cannot take the sizes {a} and {b} for one: {split} is split among replicas",
+            f"Name it {split} in the annotation of each argument that has it, and write "
+            "x.shape[0] in place of len(x) or a number.",
+        )
+    return False
 
 
 def _has_moved_on(a: Dim, b: Dim) -> bool:

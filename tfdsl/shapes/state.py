@@ -10,6 +10,10 @@ class _State(threading.local):
         self.conditions: list[Any] = []
         # Whether the plugin is the caller.
         self.static = False
+        # What builds each op in place of the usual way, if anything. See `core.build.Door`.
+        self.door: Any = None
+        # The switches of `td.debug` that are on.
+        self.debugging: frozenset[str] = frozenset()
 
 
 state = _State()

@@ -13,15 +13,17 @@ from tfdsl import io, random
 from tfdsl.core.build import from_host
 from tfdsl.core.tensor import host_view
 from tfdsl.data import Batches
-from tfdsl.data._batches import Block
+from tfdsl.data._batches import Block, batch_of
 from tfdsl.io._files import PathLike
 from tfdsl.io._readers import POINTER
 from tfdsl.random import Key
 from tfdsl.runtime.cache import Backend
+from tfdsl.runtime.replicas import check_strategy
 from tfdsl.runtime.run import run
 from tfdsl.train._history import EVALUATION, History
 from tfdsl.train._loops import MAX_STEPS, compiled_steps
 from tfdsl.train._steps import Metrics
+from tfdsl.train._workers import is_chief, need_agreement
 
 S = TypeVar("S")
 B = TypeVar("B")
@@ -42,13 +44,19 @@ class DivergedError(FloatingPointError):
 
 class _Run(Generic[S]):
     def __init__(
-        self, steps: Callable[..., Any], state: S, key: Key, log: io.EventWriter | None
+        self,
+        steps: Callable[..., Any],
+        state: S,
+        key: Key,
+        log: io.EventWriter | None,
+        strategy: Any,
     ) -> None:
         self.state, self.key, self.history = state, key, History()
         # The steps taken in all, the epochs finished, and the batches taken of the next one.
         self.step = self.epoch = self.batch = 0
-        self._steps, self._log = steps, log
-        self._pace = 1
+        self._steps, self._log = steps, log if is_chief(strategy) else None
+        self._strategy = strategy
+        self._pace, self._top_pace = 1, MAX_STEPS if strategy is None else 1
 
     def _call(self, block: Block, first: int, count: int) -> Any:
         counts = from_host(np.array([self.step, first, count], np.int32))
@@ -60,7 +68,7 @@ class _Run(Generic[S]):
         state, names, table = self._call(block, first, count)
         found = dict(zip(names, host_view(table)[:count].T, strict=False))
         affordable = int(count * _CALL_TIME / (time.perf_counter() - start))
-        self._pace = max(1, min(affordable, MAX_STEPS))
+        self._pace = max(1, min(affordable, self._top_pace))
         if "loss" in found and not (finite := np.isfinite(found["loss"])).all():
             raise self._diverged(block, first, found, int(finite.argmin()))
         for name, values in found.items():
@@ -74,7 +82,8 @@ class _Run(Generic[S]):
     def _diverged(self, block: Block, first: int, found: Any, good: int) -> DivergedError:
         error = DivergedError(
             f"The loss became {found['loss'][good]} at step {self.step + good + 1}, in epoch "
-            f"{self.epoch + 1}.\nLook for NaN in the data, lower the rate or clip the gradients."
+            f"{self.epoch + 1}.\nLower the rate or clip the gradients. To find the op at fault, "
+            "call fit inside `with td.debug.nans():`."
         )
         error.state = self._call(block, first, good)[0] if good else self.state
         for name, values in found.items():
@@ -95,7 +104,14 @@ class _Run(Generic[S]):
         return {"state": self.state, "key": self.key, "position": position, "history": history}
 
     def save(self, path: PathLike) -> None:
-        io.save(path, self._tree({name: self.history._table(name) for name in self.history}))
+        if is_chief(self._strategy):
+            io.save(path, self._tree({name: self.history._table(name) for name in self.history}))
+
+    def agree(self, batches: Batches[Any]) -> None:
+        if self._strategy is not None:
+            block = next(batches._blocks(self.epoch))
+            start = run([self._tree(None), batch_of(block.examples, block.rows, from_host(0))])
+            need_agreement(self._strategy, "their state, key, position or first batch", start)
 
     def resume(self, path: PathLike) -> None:
         stored = io.read_checkpoint(path)
@@ -122,12 +138,13 @@ def fit(
     log: io.EventWriter | None = None,
     progress: bool = True,
     backend: Backend = "auto",
+    strategy: Any = None,
 ) -> tuple[S, History]:
     """Apply the pure `step(state, batch, key)` to each batch of each epoch.
 
     Each step has a key of its own, made from `key`. `evaluate(state)` is called after each epoch.
     The run is saved to `checkpoint` then too, and every `checkpoint_every` steps, and resumes from
-    it if it is there.
+    it if it is there. With a `strategy` from `tf.distribute`, the replicas share each batch's rows.
 
     >>> w, optimizer = td.asarray(0.0), td.optim.sgd(0.25)
     >>> step = td.train.descent(lambda w, x, key: td.mean((w - x) ** 2), optimizer)
@@ -147,12 +164,18 @@ def fit(
             "epochs must not be negative, and checkpoint_every must be positive and needs a "
             "checkpoint"
         )
-    training = _Run(compiled_steps(step, backend), state, run(key or random.key(0)), log)
+    if strategy is not None:
+        check_strategy(strategy, backend)
+    training = _Run(
+        compiled_steps(step, backend, strategy), state, run(key or random.key(0)), log, strategy
+    )
     if checkpoint is not None and (
         Path(checkpoint).is_file() or Path(checkpoint, POINTER).exists()
     ):
         training.resume(checkpoint)
     training.state = run(training.state)
+    training.agree(batches)
+    progress &= is_chief(strategy)
     total = None if batches._count is None else epochs * batches._count
     shown: dict[str, float] = {}
     with tqdm(total=total, initial=training.step, unit="step", disable=not progress) as bar:
@@ -178,4 +201,6 @@ def fit(
             bar.set_postfix(shown, refresh=False)
             if checkpoint is not None:
                 training.save(checkpoint)
+    # No worker returns before the checkpoint is written.
+    need_agreement(strategy, "their number of steps", run(np.array(training.step)))
     return training.state, training.history

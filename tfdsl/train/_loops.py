@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any
+from typing import Annotated, Any
 
-from tfdsl import random
-from tfdsl.core.build import apply
+from tfdsl import random, tree
+from tfdsl.core.build import apply, from_host
 from tfdsl.core.dtypes import Float64, Int32
 from tfdsl.core.nodes import lowering
 from tfdsl.core.signatures import checked
-from tfdsl.core.tensor import AnyTensor
+from tfdsl.core.tensor import AnyTensor, host_view
 from tfdsl.data._batches import batch_of
 from tfdsl.ops.conversion import astype
 from tfdsl.ops.creation import zeros
@@ -19,6 +19,7 @@ from tfdsl.ops.joining import stack, unstack
 from tfdsl.random import Key
 from tfdsl.runtime.cache import Backend
 from tfdsl.runtime.function import function
+from tfdsl.runtime.run import run
 from tfdsl.train._steps import scalars
 from tfdsl.transforms.bodies import Leaves
 from tfdsl.transforms.while_loop import next_carry, while_loop
@@ -41,16 +42,51 @@ def _one(step: Callable[..., Any], state: Any, batch: Any, key: Key) -> tuple[An
     if len(metrics) > MAX_METRICS:
         raise ValueError(f"A step may have at most {MAX_METRICS} metrics (got {len(metrics)})")
     values = [astype(x, Float64) for x in metrics.values()]
+    next_carry("td.train.fit", Leaves("td.train.fit", "state", state), result[0])
     return result[0], list(metrics), stack(values) if values else zeros(0, Float64)
 
 
+def _split_steps(step: Callable[..., Any], backend: Backend, strategy: Any) -> Callable[..., Any]:
+    """One step for each call, since replicas cannot exchange values inside a loop."""
+    strict = checked(step)
+
+    def split(
+        state: Any,
+        outline: Any,
+        *leaves: Annotated[AnyTensor, "batch ..."],
+        key: Key,
+        done: AnyTensor,
+    ) -> Any:
+        given = iter(leaves)
+        batch = tree.map(lambda _: next(given), outline)
+        after, names, row = _one(strict, state, batch, random.fold_in(key, done))
+        return after, names, row[None]
+
+    split.__name__ = getattr(step, "__name__", "step")
+    compiled = function(split, backend=backend, strategy=strategy, split="batch")
+    blank = from_host(0)
+
+    def steps(
+        state: Any, examples: Any, rows: AnyTensor | None, key: Key, counts: AnyTensor
+    ) -> Any:
+        done, first, _ = map(from_host, host_view(counts))
+        batch = run(batch_of(examples, rows, first))
+        return compiled(
+            state, tree.map(lambda _: blank, batch), *tree.leaves(batch), key=key, done=done
+        )
+
+    return steps
+
+
 @lru_cache(maxsize=8)
-def compiled_steps(step: Callable[..., Any], backend: Backend) -> Callable[..., Any]:
+def compiled_steps(step: Callable[..., Any], backend: Backend, strategy: Any) -> Callable[..., Any]:
     """It gives the next state, the names of the metrics, and a row of their values for each step.
 
     `counts` has the number of steps so far, the first batch to take, and how many to take. Since
     they are data, one kernel serves every call, and a run does not depend on how it is divided.
     """
+    if strategy is not None:
+        return _split_steps(step, backend, strategy)
     strict = checked(step)
 
     def steps(
@@ -59,7 +95,6 @@ def compiled_steps(step: Callable[..., Any], backend: Backend) -> Callable[..., 
         done, first, count = unstack(counts)
         if rows is None:
             after, names, row = _one(strict, state, examples, random.fold_in(key, done))
-            next_carry("td.train.fit", Leaves("td.train.fit", "state", state), after)
             return after, names, row[None]
         names = []
 
@@ -67,11 +102,10 @@ def compiled_steps(step: Callable[..., Any], backend: Backend) -> Callable[..., 
             i, state, table = carry
             batch = batch_of(examples, rows, first + i)
             after, names[:], row = _one(strict, state, batch, random.fold_in(key, done + i))
-            next_carry("td.train.fit", Leaves("td.train.fit", "state", state), after)
             return i + 1, after, apply(_record, (table, i, row), table._shape, Float64)
 
         start = zeros((), Int32), state, zeros((MAX_STEPS, MAX_METRICS), Float64)
-        _, after, table = while_loop(lambda carry: carry[0] < count, body, start)
+        _, after, table = while_loop(lambda c: c[0] < count, body, start, max_steps=MAX_STEPS)
         return after, names, table
 
     steps.__name__ = getattr(step, "__name__", "step")

@@ -130,7 +130,7 @@ def hold(scope: Scope, parameters: Sequence[AnyTensor], outputs: Sequence[AnyTen
                     "Keep the shape fixed, as with td.where(mask, x, 0) for x[mask].",
                 )
     graph, arguments, symbols, conditions, effects = capture(
-        outputs, parameters, lambda node: node.serial < scope.serial
+        outputs, parameters, lambda node: node.serial < scope.serial, also=scope.prints
     )
     refuse_dropped(scope, effects)
     awaited = {x._node for x in current.place.waits}

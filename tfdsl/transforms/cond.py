@@ -16,6 +16,7 @@ from tfdsl.transforms.backward import as_body
 from tfdsl.transforms.bodies import Leaves, apply_holding, hold, need_function
 from tfdsl.transforms.rules import branch_result, check_predicate
 from tfdsl.transforms.stepping import or_success, with_shapes
+from tfdsl.transforms.unrolled import unrolls
 
 R = TypeVar("R")
 Ts = TypeVarTuple("Ts")
@@ -98,6 +99,8 @@ def cond(pred: Any, if_true: Any, if_false: Any, /, *operands: *Ts) -> Any:
     need_function("td.cond", "if_true", if_true)
     need_function("td.cond", "if_false", if_false)
     given = Leaves("td.cond", "operands", operands)
+    if unrolls([pred]):
+        return (if_true if pred else if_false)(*given.tree(given.tensors))
     with tracing("td.cond") as scope:
         result = Leaves("td.cond", "result", if_true(*given.tree(given.tensors)))
     first = hold(scope, (), result.tensors)

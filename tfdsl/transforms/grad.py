@@ -98,7 +98,7 @@ def _differentiate(
     if not args:
         raise TypeError(f"{caller} differentiates for the first positional argument, but got none")
     watched = Watched(caller, args[0])
-    with tracing(caller, watched.leaves):
+    with tracing(caller, watched.leaves, is_held=False):
         result = f(watched.tree, *args[1:], **kwargs)
     if has_aux and not (isinstance(result, tuple) and len(result) == 2):
         raise TypeError(

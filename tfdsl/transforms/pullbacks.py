@@ -64,7 +64,7 @@ def vjp(f: Callable[[Any], Any], x: Any, /) -> tuple[Any, Callable[[Any], Any]]:
     caller = "td.vjp"
     need_function(caller, "f", f)
     watched, home = Watched(caller, x), list(scopes.open)
-    with tracing(caller, watched.leaves):
+    with tracing(caller, watched.leaves, is_held=False):
         result = Leaves(caller, "y", f(watched.tree))
     ys = [y for y in result.tensors if is_differentiable(y)]
 
@@ -122,7 +122,7 @@ def _with_pullback(f: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> 
     if not args:
         raise TypeError(f"{caller} is for the first positional argument, but the call has none")
     watched = Watched(caller, args[0])
-    with tracing(caller, anchors=watched.leaves):
+    with tracing(caller, anchors=watched.leaves, is_held=False):
         returned = f(watched.tree, *args[1:], **kwargs)
     if not (isinstance(returned, tuple) and len(returned) == 2 and callable(returned[1])):
         raise TypeError(

@@ -9,7 +9,7 @@ from tfdsl.core.build import parameter
 from tfdsl.core.dtypes import D, DType
 from tfdsl.core.graph import Graph
 from tfdsl.core.nodes import Batch, Context, lowering, tracing
-from tfdsl.core.tensor import Of
+from tfdsl.core.tensor import AnyTensor, Of
 from tfdsl.ops.declared import static_sizes
 from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.relations import better, same, take_conditions
@@ -19,6 +19,7 @@ from tfdsl.shapes.symbolic import as_size
 from tfdsl.transforms.bodies import Leaves, apply_holding, hold, need_function, sliced_size
 from tfdsl.transforms.rules import Mapped
 from tfdsl.transforms.stepping import stacking_loop, unless_empty, with_shapes
+from tfdsl.transforms.unrolled import stacked, unrolls
 from tfdsl.transforms.while_loop import next_carry
 
 C = TypeVar("C")
@@ -89,6 +90,19 @@ def _length(xs: Leaves, length: int | None) -> Dim:
     return found if given is None else better(found, given)
 
 
+def _step(
+    f: Callable[[Any, Any], Any], carry: Leaves, before: Sequence[AnyTensor], x: Any
+) -> tuple[list[AnyTensor], Any]:
+    result = f(carry.tree(before), x)
+    if not (isinstance(result, tuple) and len(result) == 2):
+        found = f"{len(result)} items" if isinstance(result, tuple) else type(result).__name__
+        raise TypeError(
+            f"The function given to td.scan must return (carry, y) (got {found}).\n"
+            "If there is nothing to collect, return (carry, None)."
+        )
+    return next_carry("td.scan", carry, result[0]), result[1]
+
+
 # The first three widen a carry of `Value` or `Build` tensors to `Kind`.
 @overload
 def scan(
@@ -151,18 +165,18 @@ def scan(
     need_function(caller, "f", f)
     carry, sliced = Leaves(caller, "carry", init), Leaves(caller, "xs", xs)
     size = _length(sliced, length)
+    if unrolls([*carry.tensors, *sliced.tensors]) and isinstance(size, int) and size:
+        after, collected = carry.tensors, []
+        for i in reversed(range(size)) if reverse else range(size):
+            after, y = _step(f, carry, after, sliced.tree(x[i] for x in sliced.tensors))
+            collected.append(y)
+        return carry.tree(after), stacked(caller, "y", collected[::-1] if reverse else collected)
     deferred = take_conditions()
     with tracing(caller) as scope:
         given = [parameter(scope, x._shape, x._dtype) for x in carry.tensors]
         slices = [parameter(scope, x._shape[1:], x._dtype) for x in sliced.tensors]
-        result = f(carry.tree(given), sliced.tree(slices))
-        if not (isinstance(result, tuple) and len(result) == 2):
-            found = f"{len(result)} items" if isinstance(result, tuple) else type(result).__name__
-            raise TypeError(
-                f"The function given to {caller} must return (carry, y) (got {found}).\n"
-                "If there is nothing to collect, return (carry, None)."
-            )
-        after, ys = next_carry(caller, carry, result[0]), Leaves(caller, "y", result[1])
+        after, y = _step(f, carry, given, sliced.tree(slices))
+        ys = Leaves(caller, "y", y)
     body = hold(scope, given + slices, after + ys.tensors)
     results = tuple((y._shape, y._dtype) for y in ys.tensors)
     state.conditions += [*deferred, *body.conditions]

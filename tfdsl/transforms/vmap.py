@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, ParamSpec, TypeVar
 
 from tfdsl.core.build import apply_many, parameter
 from tfdsl.core.graph import Graph
 from tfdsl.core.nodes import Batch, Context, lowering, tracing
+from tfdsl.core.tensor import AnyTensor
 from tfdsl.ops.manipulation import moveaxis
 from tfdsl.shapes.relations import take_conditions
 from tfdsl.shapes.state import state
 from tfdsl.transforms.bodies import Leaves, hold, need_function, refuse_effects, sliced_size
 from tfdsl.transforms.rules import Mapped
 from tfdsl.transforms.stepping import unless_empty, with_shapes
+from tfdsl.transforms.unrolled import stacked, unrolls
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -65,14 +67,20 @@ def _map(f: Callable[..., Any], axes: tuple[Any, ...], args: Any, kwargs: dict[s
     size = sliced_size(caller, [leaf for _, leaf in found])
     deferred = take_conditions()
     inputs = [moveaxis(x, leaf.axis, 0) if leaf.axis else x for x, leaf in found]
-    with tracing(caller) as scope:
-        given = [parameter(scope, x._shape[1:], x._dtype) for x in inputs]
+
+    def call(given: Iterable[AnyTensor]) -> Any:
         left = iter(given)
         example = [
             tree.tree([x if axis is None else next(left) for x in tree.tensors])
             for tree, axis in zip(trees, axes, strict=True)
         ]
-        result = Leaves(caller, "result", f(*example, **kwargs))
+        return f(*example, **kwargs)
+
+    if unrolls(inputs) and isinstance(size, int) and size:
+        return stacked(caller, "result", [call([x[i] for x in inputs]) for i in range(size)])
+    with tracing(caller) as scope:
+        given = [parameter(scope, x._shape[1:], x._dtype) for x in inputs]
+        result = Leaves(caller, "result", call(given))
     body = hold(scope, given, result.tensors)
     refuse_effects(f"a function given to {caller}", body, "For effects in order, use td.scan.")
     results = tuple(((size, *y._shape), y._dtype) for y in result.tensors)

@@ -18,6 +18,7 @@ from tfdsl.transforms.bodies import Leaves, apply_holding, hold, need_function
 from tfdsl.transforms.cond import predicate
 from tfdsl.transforms.rules import check_carry
 from tfdsl.transforms.stepping import or_success, with_shapes
+from tfdsl.transforms.unrolled import unrolls
 
 C = TypeVar("C")
 E = TypeVar("E", bound=DType)
@@ -125,6 +126,15 @@ def while_loop(
     limit = None if max_steps is None else as_size(max_steps, f"max_steps of {caller}")
     deferred = take_conditions()
     carry = Leaves(caller, "carry", init)
+    while unrolls(carry.tensors) and isinstance(limit, int | None):
+        value = carry.tree(carry.tensors)
+        going = predicate(caller, cond(value))
+        if not unrolls([going]):
+            break
+        if limit == 0 or not going:
+            return value
+        carry = Leaves(caller, "carry", carry.tree(next_carry(caller, carry, body(value))))
+        limit = limit and limit - 1
     with tracing(caller) as scope:
         given = [parameter(scope, x._shape, x._dtype) for x in carry.tensors]
         after = next_carry(caller, carry, body(carry.tree(given)))

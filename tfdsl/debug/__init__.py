@@ -1,0 +1,6 @@
+"""Switches and prints for finding out what a program computes."""
+
+from tfdsl.debug._printing import print
+from tfdsl.debug._switches import eager, nans
+
+__all__ = ["eager", "nans", "print"]

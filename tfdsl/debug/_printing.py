@@ -1,0 +1,62 @@
+"""`print` for values that exist only while a graph runs."""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Callable
+from typing import Any
+
+from tfdsl.core.build import apply, scalar, size_tensor
+from tfdsl.core.dtypes import Bool, Float64
+from tfdsl.core.floats import SymbolicFloat
+from tfdsl.core.nodes import Context, lowering, scopes
+from tfdsl.core.tensor import Tensor, host_copy
+from tfdsl.core.trees import flatten, replace_at, unflatten
+from tfdsl.ops.kernels import not_for_xla
+from tfdsl.ops.selection import stop_gradient
+from tfdsl.runtime.run import compute
+from tfdsl.shapes.symbolic import SymbolicSize
+
+
+class _Shown(str):
+    """Inside a list or a record too, an array is shown as `print` shows one alone."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+@lowering("print", merges=False, contextual=True, vectorizes=False, portable=False)
+def _print(tf: Any, *inputs: Any, show: Callable[..., bool], cx: Context) -> Any:
+    if cx.xla:
+        raise cx.refusal(not_for_xla("it cannot print"))
+    if cx.exported:
+        return tf.constant(True)
+    return tf.ensure_shape(tf.numpy_function(show, inputs, tf.bool), ())
+
+
+def print(*values: object) -> None:
+    """Print these, with the contents of each tensor. In a compiled function, it is on each call.
+
+    >>> @td.function
+    ... def double(x):
+    ...     td.debug.print("x is", x)
+    ...     return 2 * x
+    >>> y = double(td.asarray([1, 2]))
+    x is [1 2]
+    """
+    atoms, structure = flatten(values)
+    atoms = [size_tensor(x.dim) if isinstance(x, SymbolicSize) else x for x in atoms]
+    atoms = [scalar(x, Float64) if type(x) is SymbolicFloat else x for x in atoms]
+    places = [i for i, atom in enumerate(atoms) if isinstance(atom, Tensor)]
+    tensors = [stop_gradient(atoms[i]) for i in places]
+    statics = replace_at(atoms, places, [None] * len(places))
+
+    def show(*arrays: Any) -> bool:
+        builtins.print(*unflatten(structure, replace_at(statics, places, map(_Shown, arrays))))
+        return True
+
+    scope = next((scope for scope in reversed(scopes.open) if scope.is_held), None)
+    if scope is None:
+        show(*map(host_copy, compute(tensors)))
+    else:
+        scope.prints.append(apply(_print, tensors, (), Bool, show=show))

@@ -1,0 +1,71 @@
+"""Blocks in which expressions are evaluated at once, or checked for NaN."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from tfdsl.core.build import Maker, Use, needs_of, through
+from tfdsl.core.graph import Output
+from tfdsl.core.tensor import AnyTensor, evaluated
+from tfdsl.runtime.run import compute
+from tfdsl.shapes.state import state
+from tfdsl.transforms.grad import GRADIENT
+
+
+@contextmanager
+def _switched_on(switch: str) -> Iterator[None]:
+    before = state.debugging
+    state.debugging = before | {switch}
+    try:
+        yield
+    finally:
+        state.debugging = before
+
+
+def _evaluate(use: Use, make: Maker) -> Sequence[AnyTensor]:
+    """Build a node as usual, so that gradients still flow through it, and note its values."""
+    outputs = make(use)
+    if not outputs or (node := outputs[0]._node).scope is not None:
+        return outputs
+    # A gradient needs the ops after what it is taken for, and not just their values.
+    sources = use.inputs[-len(outputs) :] if use.op is GRADIENT else outputs
+    start = min(x._node.serial for x in sources)
+    known: dict[Output, AnyTensor] = {}
+    seen, stack = set(), list(needs_of(node))
+    while stack:
+        x = stack.pop()
+        if x._node.serial < start and (value := evaluated(x)) is not None:
+            known[x._node, x._index] = value
+        elif x._node not in seen:
+            seen.add(x._node)
+            stack += needs_of(x._node)
+    node.payload = compute(outputs, known, backend="graph")
+    return outputs
+
+
+@contextmanager
+def eager() -> Iterator[None]:
+    """In this block each op is evaluated as it is written, so a debugger shows values.
+
+    A compiled function runs its Python body on each call, and so do loops, branches and `vmap`.
+
+    >>> with td.debug.eager():
+    ...     td.ones(2) + 1
+    <Tensor[Build, Float32] "2" [2., 2.]>
+    """
+    with _switched_on("eager"), through(_evaluate):
+        yield
+
+
+@contextmanager
+def nans() -> Iterator[None]:
+    """In this block a run fails at the first op that makes a NaN, in a gradient too.
+
+    >>> with td.debug.nans():
+    ...     td.run(td.log(td.asarray(-1.0)) + 1)  # doctest: +ELLIPSIS
+    Traceback (most recent call last):
+    tfdsl.RunError: ...: log failed: it made a NaN from inputs that had none
+    """
+    with _switched_on("nans"):
+        yield

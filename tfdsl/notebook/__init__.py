@@ -1,0 +1,1 @@
+"""Displays, and the extension for IPython."""

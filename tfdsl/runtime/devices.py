@@ -1,0 +1,46 @@
+"""The devices that there are, and putting data on one."""
+
+from __future__ import annotations
+
+from typing import Any, TypeVar, overload
+
+from tfdsl.core.build import data
+from tfdsl.core.dtypes import D
+from tfdsl.core.kinds import Kind, Value
+from tfdsl.core.tensor import Tensor
+from tfdsl.core.trees import flatten, unflatten
+from tfdsl.runtime.engines import Local
+from tfdsl.runtime.loading import tensorflow
+from tfdsl.runtime.run import on_device, run
+from tfdsl.runtime.stores import Store, current_store
+
+T = TypeVar("T")
+
+
+def devices() -> list[str]:
+    """The names of the devices that the current session can use.
+
+    >>> "CPU:0" in td.devices()
+    True
+    """
+    return current_store().devices()
+
+
+@overload
+def to_device(tree: Tensor[Kind, D], device: str, /) -> Tensor[Value, D]: ...
+@overload
+def to_device(tree: T, device: str, /) -> T: ...
+def to_device(tree: Any, device: str, /) -> Any:
+    """Run a tree, and give a copy of it whose tensors are on one of this process's devices.
+
+    >>> td.to_device(td.ones(2), "CPU:0").device
+    'CPU:0'
+    """
+    if not isinstance(device, str):
+        raise TypeError(f'A device must be a string, such as "CPU:0" (got {device!r})')
+    atoms, structure = flatten(run(tree))
+    with Store(Local()).on_device(device):
+        for i, x in enumerate(atoms):
+            if isinstance(x, Tensor):
+                atoms[i] = data(tensorflow().identity(on_device(x)), x._shape, x._dtype)
+    return unflatten(structure, atoms)

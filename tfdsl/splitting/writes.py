@@ -1,0 +1,120 @@
+"""Variables under a strategy. Each worker keeps one copy, written once for all its replicas."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any
+
+from attrs import evolve
+
+from tfdsl.core.build import Use, innermost_scope, size_tensor
+from tfdsl.core.dtypes import Bool, Floating
+from tfdsl.core.graph import Capture
+from tfdsl.core.nodes import Node, Op
+from tfdsl.core.resources import READ, Stateful, is_handle
+from tfdsl.core.tensor import AnyTensor, new_tensor
+from tfdsl.ops.creation import zeros_like
+from tfdsl.ops.selection import where
+from tfdsl.splitting.split import Split
+from tfdsl.transforms.grad import GRADIENT
+
+# It stands for its first input, a result for all rows. Its second is that for a replica's own.
+REDUCED = Op("reduced", lambda tf, whole, own: whole)
+
+
+def _own_value(split: Split, x: AnyTensor) -> AnyTensor | None:
+    """`x` as TensorFlow's replicas have it, each from its own rows. None if it uses a gradient."""
+    found, stack = set(), [x]
+    while stack:
+        y = stack.pop()
+        node = y._node
+        if node.op is GRADIENT:
+            return None
+        if node not in found and split.axis(y) is None and not node.op.effect:
+            found.add(node)
+            stack += () if node.op is REDUCED else node.inputs
+    copies: dict[Node, Node] = {}
+
+    def copy(y: AnyTensor) -> AnyTensor:
+        return new_tensor(copies.get(y._node, y._node), y._shape, y._dtype, y._kind, y._index)
+
+    for node in sorted(found, key=lambda node: node.serial):
+        if node.op is REDUCED:
+            copies[node] = node.inputs[1]._node
+        elif any(y._node in copies for y in node.inputs):
+            inputs = tuple(map(copy, node.inputs))
+            scope = innermost_scope(inputs, node.params)
+            copies[node] = Node(
+                node.op, inputs, node.params, scope, node.where, node.conditions, site=node.site
+            )
+    return copy(x)
+
+
+def _refusal(variable: Stateful, reason: str) -> ValueError:
+    return ValueError(
+        f"Cannot use the variable made at {variable.where} under a strategy: {reason}"
+    )
+
+
+def _aggregated(split: Split, use: Use) -> AnyTensor:
+    handle, x = use.inputs
+    variable: Stateful = handle._node.payload
+    assert variable.traits is not None
+    how = variable.traits.aggregation
+    if how == "none":
+        if variable.traits.synchronization == "on_read":
+            raise _refusal(
+                variable,
+                'synchronization="on_read" needs an aggregation, or it could never be read.\n'
+                'Pass aggregation="sum", "mean" or "only_first_replica".',
+            )
+        return x
+    if how == "mean" and not issubclass(x._dtype, Floating):
+        raise _refusal(variable, f'aggregation="mean" needs floats (got {x._dtype})')
+    if how == "sum" and x._dtype is Bool:
+        raise _refusal(variable, 'aggregation="sum" needs numbers (got Bool)')
+    own = _own_value(split, x)
+    if own is None:
+        # As for TensorFlow's optimizers: a gradient is that of all rows already.
+        return x
+    if how == "only_first_replica":
+        return split.sum(where(size_tensor(split.replica.size) == 0, own, zeros_like(own)))
+    return split.sum(own) / split.replicas if how == "mean" else split.sum(own)
+
+
+@cache
+def _once(op: Op) -> Op:
+    def lower(tf: Any, *inputs: Any, **params: Any) -> Any:
+        context = tf.distribute.get_replica_context()
+        own = tf.get_static_value(context.replica_id_in_sync_group)
+        # Replicas are lowered in turn between these calls, and TensorFlow keeps the uses of a
+        # variable in that order. So each one's earlier reads come before the write.
+        first = context.merge_call(lambda s, ids: s.experimental_local_results(ids)[0], args=(own,))
+        assert op.lower is not None
+        return op.lower(tf, *inputs, **params) if own == first else tf.no_op()
+
+    return evolve(op, lower=lower)
+
+
+def written(split: Split, use: Use) -> Use:
+    """An assignment, as the replicas make it together."""
+    split.need_outermost(use)
+    return use._replace(op=_once(use.op), inputs=(use.inputs[0], _aggregated(split, use)))
+
+
+def check_variables(captured: Capture) -> None:
+    read = {step.inputs[0][0] for step in captured.graph.steps if step.op is READ}
+    numbers = [i for i, step in enumerate(captured.graph.steps) if step.op.lower is None]
+    for number, x in zip(numbers, captured.arguments, strict=True):
+        traits = x._node.payload.traits if is_handle(x) else None
+        if traits and traits.synchronization == "none":
+            raise _refusal(
+                x._node.payload,
+                'TensorFlow\'s strategies refuse synchronization="none".\nLeave it at "auto".',
+            )
+        if traits and traits.synchronization == "on_read" and number in read:
+            raise _refusal(
+                x._node.payload,
+                'with synchronization="on_read", each replica would read another value.\n'
+                'Read it outside the function, or use "on_write".',
+            )

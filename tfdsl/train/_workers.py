@@ -1,0 +1,39 @@
+"""What the workers of one training run must agree on."""
+
+from __future__ import annotations
+
+import zlib
+from typing import Annotated, Any
+
+import numpy as np
+
+from tfdsl import tree
+from tfdsl.core.build import from_host
+from tfdsl.core.tensor import I64, host_view
+from tfdsl.ops.reductions import max, min
+from tfdsl.runtime.function import function
+
+
+def is_chief(strategy: Any) -> bool:
+    """Whether this process is the one that saves and reports."""
+    return strategy is None or bool(strategy.extended.should_checkpoint)
+
+
+def _is_uniform(digests: Annotated[I64, "n"]) -> Any:
+    return max(digests) == min(digests)
+
+
+def need_agreement(strategy: Any, what: str, data: Any) -> None:
+    """Wait for all workers, and raise if their trees of data differ."""
+    if strategy is None or strategy.cluster_resolver is None:
+        return
+    digest = 0
+    for x in map(host_view, tree.leaves(data)):
+        digest = zlib.crc32(repr(x.tolist()).encode() if x.dtype == object else x.tobytes(), digest)
+    # Each replica takes its row of this from its own worker.
+    digests = from_host(np.full(strategy.num_replicas_in_sync, digest, np.int64))
+    if not function(_is_uniform, strategy=strategy, split="n")(digests):
+        raise ValueError(
+            f"The workers of td.train.fit differ in {what}.\n"
+            "Give each the same keys, the same data, and a checkpoint path that all can read."
+        )

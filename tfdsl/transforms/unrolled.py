@@ -1,0 +1,22 @@
+"""`scan` and `vmap` as Python loops, so that under `td.debug.eager` their bodies see values."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from tfdsl.core.tensor import AnyTensor
+from tfdsl.ops.joining import stack
+from tfdsl.shapes.state import state
+from tfdsl.transforms.bodies import Leaves
+
+
+def unrolls(tensors: Sequence[AnyTensor]) -> bool:
+    """Whether a transform of these should run its function at once, as plain Python would."""
+    return "eager" in state.debugging and all(x._node.scope is None for x in tensors)
+
+
+def stacked(caller: str, name: str, trees: Sequence[Any]) -> Any:
+    first = Leaves(caller, name, trees[0])
+    rows = [first.matching(tree, f"The results of {caller}") for tree in trees]
+    return first.tree(stack(column) for column in zip(*rows, strict=True))
