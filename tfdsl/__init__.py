@@ -37,6 +37,7 @@ from tfdsl.core.listof import ListOf
 from tfdsl.core.records import dims
 from tfdsl.core.signatures import checked
 from tfdsl.core.tensor import BF16, F16, F32, F64, I32, I64, U8, Mask, Tensor
+from tfdsl.core.tracebacks import quiet_exports as _quiet_exports
 from tfdsl.effects.building import (
     colocate_with,
     control_dependencies,
@@ -60,6 +61,7 @@ from tfdsl.effects.variables import (
     variable,
     variables,
 )
+from tfdsl.notebook.descriptions import describe
 from tfdsl.ops.arithmetic import (
     abs,
     add,
@@ -296,6 +298,7 @@ __all__ = [
     "custom_gradient",
     "data",
     "debug",
+    "describe",
     "device",
     "devices",
     "diff",
@@ -433,6 +436,19 @@ __all__ = [
     "zeros",
     "zeros_like",
 ]
+
+_quiet_exports(globals())
+
+
+def load_ipython_extension(shell: object) -> None:
+    """What `%load_ext tfdsl` calls. From then on, each cell's shapes are checked before it runs."""
+    importlib.import_module("tfdsl.notebook.extension").load(shell)
+
+
+def unload_ipython_extension(shell: object) -> None:
+    """What `%unload_ext tfdsl` calls."""
+    importlib.import_module("tfdsl.notebook.extension").unload(shell)
+
 
 if TYPE_CHECKING:
     from tfdsl import data, io, train

@@ -1,5 +1,6 @@
 """Fourier transforms, as in the array API standard."""
 
+from tfdsl.core.tracebacks import quiet_exports as _quiet_exports
 from tfdsl.ops.fourier import fft, fftn, hfft, ifft, ifftn, ihfft, irfft, irfftn, rfft, rfftn
 from tfdsl.ops.frequencies import fftfreq, fftshift, ifftshift, rfftfreq
 
@@ -19,3 +20,6 @@ __all__ = [
     "rfftfreq",
     "rfftn",
 ]
+
+
+_quiet_exports(globals())

@@ -1,5 +1,6 @@
 """Linear algebra, as in the array API standard. Axes before the last two are batch axes."""
 
+from tfdsl.core.tracebacks import quiet_exports as _quiet_exports
 from tfdsl.ops.decompositions import cholesky, eigh, eigvalsh, qr, svd, svdvals
 from tfdsl.ops.manipulation import matrix_transpose
 from tfdsl.ops.matrices import det, diagonal, inv, matrix_power, slogdet, solve, trace
@@ -32,3 +33,6 @@ __all__ = [
     "vecdot",
     "vector_norm",
 ]
+
+
+_quiet_exports(globals())

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tfdsl.core.tensor import AnyTensor
+from tfdsl.core.tracebacks import quiet_exports as _quiet_exports
 from tfdsl.core.trees import LEAF_TYPES, flatten, flatten_like, paths, unflatten
 
 __all__ = ["equal", "leaves", "map"]
@@ -73,3 +74,6 @@ def _equal_atoms(a: Any, b: Any) -> bool:
         return not isinstance(a, LEAF_TYPES) and not isinstance(b, LEAF_TYPES) and bool(a == b)
     left, right = np.asarray(a), np.asarray(b)
     return left.dtype == right.dtype and np.array_equal(left, right)
+
+
+_quiet_exports(globals())

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, TypeVarTuple
 
+from tfdsl.core.tensor import html
+
 Ts = TypeVarTuple("Ts")
 
 
@@ -25,6 +27,8 @@ class ListOf(tuple[*Ts]):
 
     def __repr__(self) -> str:
         return f"ListOf({', '.join(map(repr, self))})"
+
+    _repr_html_ = html
 
     # Type checkers already follow each member through these, as they do for any tuple.
     if not TYPE_CHECKING:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import os
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -13,10 +12,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from attrs import define, field, frozen
 
+from tfdsl.core.tracebacks import PACKAGE
+
 if TYPE_CHECKING:
     from tfdsl.shapes.relations import Condition
-
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 next_serial = itertools.count().__next__
 
@@ -33,7 +32,7 @@ class Where(NamedTuple):
 
 def user_frame() -> FrameType:
     frame = sys._getframe(2)
-    while frame.f_code.co_filename.startswith(_PACKAGE) and frame.f_back is not None:
+    while frame.f_code.co_filename.startswith(PACKAGE) and frame.f_back is not None:
         frame = frame.f_back
     return frame
 

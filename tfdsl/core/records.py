@@ -1,6 +1,5 @@
 """`@td.dims`, which makes a record generic in sizes."""
 
-import sys
 from collections.abc import Callable
 from functools import lru_cache, wraps
 from typing import Any, TypeVar
@@ -16,7 +15,8 @@ from tfdsl.core.annotations import (
 )
 from tfdsl.core.kinds import Build, Ref
 from tfdsl.core.matching import Matcher
-from tfdsl.core.tensor import Tensor
+from tfdsl.core.tensor import Tensor, html
+from tfdsl.core.tracebacks import caller_frame, quiet
 from tfdsl.core.trees import Structure, classes, field_names, flatten, unflatten
 from tfdsl.shapes.binding import Subject
 from tfdsl.shapes.grammar import parse_names
@@ -48,11 +48,13 @@ def dims(names: str, /) -> Callable[[type[T]], type[T]]:
                 "Put it above @frozen or @dataclass."
             )
         setattr(cls, DIMS, variables)
-        setattr(cls, LOCALS, mentioned_locals(cls, sys._getframe(1)))
+        setattr(cls, LOCALS, mentioned_locals(cls, caller_frame()))
         # A malformed shape string should be reported where it is written.
         read_own_fields(cls, fields)
         if not issubclass(cls, tuple):
             cls.__init__ = _checking(cls, cls.__init__)  # type: ignore[method-assign]
+        if not hasattr(cls, "_repr_html_"):
+            cls._repr_html_ = html  # type: ignore[attr-defined]
         return cls
 
     return decorate
@@ -73,7 +75,7 @@ def _checking(cls: type, initialize: Callable[..., None]) -> Callable[..., None]
         # No node is built here. The ops that use the fields defer their own conditions.
         take_conditions()
 
-    return __init__
+    return quiet(__init__)
 
 
 @lru_cache(maxsize=1024)

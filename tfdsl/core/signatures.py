@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import sys
 import threading
 from collections.abc import Callable, Mapping
 from functools import cached_property, wraps
@@ -15,6 +14,7 @@ from tfdsl.core.build import apply
 from tfdsl.core.matching import Matcher
 from tfdsl.core.nodes import Where, lowering, user_frame
 from tfdsl.core.tensor import Tensor
+from tfdsl.core.tracebacks import caller_frame
 from tfdsl.core.trees import flatten, unflatten
 from tfdsl.shapes.binding import Binding, Subject
 from tfdsl.shapes.relations import take_conditions
@@ -158,7 +158,7 @@ def checked(function: Callable[P, R], /) -> Callable[P, R]:
     tfdsl.ShapeError: Argument "gain" of "scale" must have shape "d" (got "2"): \
 d is 3 (from argument "x"), and the sizes 3 and 2 differ
     """
-    caller = sys._getframe(1)
+    caller = caller_frame()
     if isinstance(function, staticmethod | classmethod):
         return type(function)(_checked(function.__func__, caller))
     return _checked(function, caller)

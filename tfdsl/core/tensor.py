@@ -51,6 +51,13 @@ def _read(x: Tensor[Kind, Any], use: str) -> NDArray[Any]:
     return read(x, use)
 
 
+def html(tree: object) -> str:
+    """The `_repr_html_` of tensors, lists and records."""
+    from tfdsl.notebook.descriptions import describe
+
+    return describe(tree)._repr_html_()
+
+
 class Tensor(Generic[K_co, D]):
     """An immutable tensor expression. Nothing is computed until it is run or read.
 
@@ -255,6 +262,8 @@ class Tensor(Generic[K_co, D]):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _ops().asarray, (_read(self, "pickle"),)
+
+    _repr_html_ = html
 
     def __repr__(self) -> str:
         head = f"Tensor[{self._kind.__name__}, {self._dtype}] {show(self._shape)}"

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache, wraps
 from typing import Any, TypeVar
@@ -23,6 +22,7 @@ from tfdsl.core.matching import Matcher, Names, names_inside
 from tfdsl.core.nodes import STATEFUL, Op
 from tfdsl.core.signatures import Signature
 from tfdsl.core.tensor import AnyTensor, Tensor
+from tfdsl.core.tracebacks import caller_frame
 from tfdsl.core.trees import flatten, replace_at, unflatten
 from tfdsl.ops.declared import conform, settle_sizes, static_sizes
 from tfdsl.registry.quantized import BY_NAME
@@ -155,7 +155,7 @@ def typed(call: Callable[[inspect.BoundArguments], Any]) -> Callable[[F], F]:
     """A decorator, whose function hands its arguments to `call` as TensorFlow's tensors."""
 
     def decorate(f: Any) -> Any:
-        signature = Signature(f, mentioned_locals(f, sys._getframe(1)))
+        signature = Signature(f, mentioned_locals(f, caller_frame()))
 
         @lru_cache(maxsize=64)
         def foreign(structure: Any, atoms: tuple[Any, ...], places: tuple[int, ...]) -> Foreign:

@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 from tfdsl.mypy import internals
-from tfdsl.mypy.notebooks import Notebook, NotebookError, OtherLanguageError
+from tfdsl.mypy.notebooks import Notebook, NotebookError, OtherLanguageError, read_cells
 
 _PLUGIN = "tfdsl.mypy"
 _IN_NOTEBOOK = re.compile(r".*?__notebook(\d+)__\.py:(\d+)(?::\d+)*: (.*)", re.DOTALL)
@@ -49,7 +49,7 @@ def check(arguments: list[str]) -> int:
     for path_, is_named in candidates.items():
         try:
             if is_named or not internals.is_excluded(path_, options):
-                notebooks.append(Notebook(path_))
+                notebooks.append((path_, Notebook(read_cells(path_))))
         except NotebookError as error:
             if is_named or not isinstance(error, OtherLanguageError):
                 print(f"{path_}: error: {error}", file=sys.stderr)
@@ -59,11 +59,15 @@ def check(arguments: list[str]) -> int:
 
     def translate(message: str) -> str:
         match = _IN_NOTEBOOK.match(message)
-        return notebooks[int(match[1])].message(int(match[2]), match[3]) if match else message
+        if not match:
+            return message
+        path, notebook = notebooks[int(match[1])]
+        cell, line, text = notebook.place(int(match[2]), match[3])
+        return f"{path}:cell {cell}:{line}: {text}"
 
     with tempfile.TemporaryDirectory() as folder:
-        for number, notebook in enumerate(notebooks):
+        for number, (path_, notebook) in enumerate(notebooks):
             module = Path(folder, f"__notebook{number}__.py")
             module.write_text(notebook.source, encoding="utf-8", errors="backslashreplace")
-            sources.append(internals.source(module, notebook.path.parent))
+            sources.append(internals.source(module, path_.parent))
         return internals.run(sources, options, translate)

@@ -300,3 +300,18 @@ def run(sources: list[BuildSource], options: Options, translate: Callable[[str],
             else formatter.format_success(len(sources), color)
         )
     return 2 if blocked else int(notes < len(messages))
+
+
+class Daemon:
+    """What `dmypy` runs, in this process."""
+
+    def __init__(self, settings: Path) -> None:
+        from mypy import dmypy_server
+
+        sys.setrecursionlimit(defaults.RECURSION_LIMIT)
+        options = dmypy_server.process_start_options(["--config-file", str(settings)], False)
+        self._server = dmypy_server.Server(options, str(settings.with_suffix(".status")))
+
+    def check(self, paths: list[Path], folder: Path) -> list[str]:
+        result = self._server.check([source(path, folder) for path in paths], False, False, 10**6)
+        return [*result["out"].splitlines(), *result["err"].splitlines()]

@@ -11,7 +11,7 @@ from pathlib import Path
 
 _PRELUDE = [
     '# mypy: disable-error-code="top-level-await, await-not-async"',
-    "from typing import Any as _Any; get_ipython: _Any; display: _Any",
+    "from typing import Any as _Any; get_ipython: _Any; display: _Any; _unknown: _Any",
 ]
 # These run the Python that follows them, in the notebook's own namespace.
 _WRAPPING_CELL = re.compile(r"\A(\s*)%%(time|timeit|capture|prun)\b.*")
@@ -27,7 +27,8 @@ class OtherLanguageError(NotebookError):
     pass
 
 
-def _code_cells(path: Path) -> list[tuple[int, str]]:
+def read_cells(path: Path) -> list[tuple[int, str]]:
+    """Each code cell's number, counting all cells from 1, and its text as Python."""
     try:
         content = json.loads(path.read_bytes())
     except OSError as error:
@@ -40,14 +41,15 @@ def _code_cells(path: Path) -> list[tuple[int, str]]:
         if not language.lower().startswith("python"):
             raise OtherLanguageError(f"The notebook must be in Python (got {language})")
         cells = enumerate(content["cells"], 1)
-        return [(n, "".join(cell["source"])) for n, cell in cells if cell["cell_type"] == "code"]
+        code = [(n, "".join(cell["source"])) for n, cell in cells if cell["cell_type"] == "code"]
     except (AttributeError, KeyError, TypeError):
         raise NotebookError(
             "The file is not a notebook of format 4, with a list of cells"
         ) from None
+    return [(number, as_python(text)) for number, text in code]
 
 
-def _python(cell: str) -> str:
+def as_python(cell: str) -> str:
     """IPython's magics and shell lines as Python, on the lines where they stood."""
     from IPython.core.inputtransformer2 import TransformerManager
 
@@ -120,13 +122,11 @@ def _distinct(cells: list[str]) -> list[str]:
 
 
 class Notebook:
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        numbered = _code_cells(path)
+    def __init__(self, numbered: list[tuple[int, str]]) -> None:
         lines = list(_PRELUDE)
-        # For each line of the module: its cell, counting all cells from 1, and its line there.
+        # For each line of the module: its cell, and its line there.
         self._places = [(1, 1)] * len(lines)
-        cells = _distinct([_python(cell) for _, cell in numbered])
+        cells = _distinct([cell for _, cell in numbered])
         for (number, _), cell in zip(numbered, cells, strict=True):
             for index, line in enumerate(cell.split("\n"), 1):
                 # It is legal at the top of any cell, and mypy has no need of it.
@@ -134,8 +134,7 @@ class Notebook:
                 self._places.append((number, index))
         self.source = "\n".join(lines) + "\n"
 
-    def message(self, line: int, text: str) -> str:
-        """A message about a line of `source`, as one about the notebook."""
+    def place(self, line: int, text: str) -> tuple[int, int, str]:
+        """A message about a line of `source`, as one about a cell and a line of that."""
         cell, line = self._places[min(line, len(self._places)) - 1]
-        text = re.sub(rf"{_EARLIER}\d+|__notebook\d+__\.", "", text)
-        return f"{self.path}:cell {cell}:{line}: {text}"
+        return cell, line, re.sub(rf"{_EARLIER}\d+|__notebook\d+__\.", "", text)

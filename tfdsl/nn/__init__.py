@@ -1,5 +1,6 @@
 """The parts of neural networks: layers, which are immutable records, and functions."""
 
+from tfdsl.core.tracebacks import quiet_exports as _quiet_exports
 from tfdsl.nn._attention import KVCache, MultiHeadAttention, attention, rotary
 from tfdsl.nn._convolution import Conv1d, Conv2d, Conv3d, ConvTranspose2d, DepthwiseConv2d
 from tfdsl.nn._dense import Dense, Embedding, dropout
@@ -90,3 +91,5 @@ __all__ = [
     "softplus",
     "squared_error",
 ]
+
+_quiet_exports(globals())

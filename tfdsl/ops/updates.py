@@ -10,6 +10,7 @@ from tfdsl.core.build import apply, operands
 from tfdsl.core.dtypes import D, DType, Family, Numeric, NumericT, Real, RealT
 from tfdsl.core.nodes import Op
 from tfdsl.core.tensor import AnyTensor, Built, Index, Of, Operand
+from tfdsl.core.tracebacks import quiet_class
 from tfdsl.ops.indexing import (
     WHOLE,
     Selection,
@@ -207,3 +208,6 @@ class At(Generic[D]):
 
     def __getitem__(self, index: Index | tuple[Index, ...], /) -> Update[D]:
         return Update(self._x, index)
+
+
+quiet_class(Update)

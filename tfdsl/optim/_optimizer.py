@@ -8,6 +8,7 @@ from attrs import frozen
 
 from tfdsl.core.dtypes import D, Floating, Inexact, Int32
 from tfdsl.core.tensor import I32, AnyTensor, Of, Tensor
+from tfdsl.core.tracebacks import quiet
 from tfdsl.core.trees import LEAF_TYPES, flatten, flatten_like, paths, unflatten
 from tfdsl.ops.conversion import astype
 from tfdsl.ops.creation import zeros, zeros_like
@@ -61,6 +62,10 @@ class Optimizer:
 
     init: _Init
     update: _Update
+
+    def __attrs_post_init__(self) -> None:
+        object.__setattr__(self, "init", quiet(self.init))
+        object.__setattr__(self, "update", quiet(self.update))
 
 
 def map_floats(function: Callable[..., AnyTensor], params: T, /, **others: T) -> T:

@@ -1,5 +1,6 @@
 """Random numbers from explicit keys. A key gives the same numbers in every run and backend."""
 
+from tfdsl.core.tracebacks import quiet_exports as _quiet_exports
 from tfdsl.random._continuous import normal, truncated_normal, uniform
 from tfdsl.random._discrete import bernoulli, categorical, permutation, randint
 from tfdsl.random._keys import Key, fold_in, key, split
@@ -17,3 +18,5 @@ __all__ = [
     "truncated_normal",
     "uniform",
 ]
+
+_quiet_exports(globals())

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from functools import wraps
 from typing import Any, TypeVar
@@ -14,6 +13,7 @@ from tfdsl.core.listof import ListOf
 from tfdsl.core.matching import Matcher
 from tfdsl.core.signatures import Signature
 from tfdsl.core.tensor import AnyTensor
+from tfdsl.core.tracebacks import caller_frame
 from tfdsl.core.trees import flatten
 from tfdsl.effects.building import group
 from tfdsl.ops.declared import conform
@@ -118,7 +118,7 @@ def _decorator(op_type: str, fixed: dict[str, Any], *, effect: bool) -> Callable
 
     def decorate(f: Any) -> Any:
         signature, parameters = (
-            Signature(f, mentioned_locals(f, sys._getframe(1))),
+            Signature(f, mentioned_locals(f, caller_frame())),
             inspect.signature(f),
         )
 

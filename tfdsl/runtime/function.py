@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import sys
 import threading
 import warnings
 from collections.abc import Callable, Mapping
@@ -15,6 +14,7 @@ from tfdsl.core.nodes import DATA, FED, scopes, tracing, user_line
 from tfdsl.core.rendering import PLAIN, current, within
 from tfdsl.core.signatures import Signature
 from tfdsl.core.tensor import Tensor
+from tfdsl.core.tracebacks import caller_frame
 from tfdsl.core.trees import flatten, replace_at, unflatten
 from tfdsl.runtime.cache import Backend, KernelCache, Recent, check_backend
 from tfdsl.runtime.calls import Call, atom_key, normal_atom
@@ -216,7 +216,7 @@ class _Decorator:
         self._options = backend, distribution
 
     def __call__(self, f: Callable[P, R], /) -> Compiled[P, R]:
-        return Compiled(_Dispatcher(f, *self._options, mentioned_locals(f, sys._getframe(1))))
+        return Compiled(_Dispatcher(f, *self._options, mentioned_locals(f, caller_frame())))
 
 
 @overload
@@ -263,4 +263,4 @@ def function(
         return _Decorator(backend, distribution)
     if not callable(f):
         raise TypeError(f"td.function must be given a function (got {f!r})")
-    return Compiled(_Dispatcher(f, backend, distribution, mentioned_locals(f, sys._getframe(1))))
+    return Compiled(_Dispatcher(f, backend, distribution, mentioned_locals(f, caller_frame())))

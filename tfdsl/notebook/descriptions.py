@@ -1,0 +1,81 @@
+"""`describe`: one account of a tensor or a tree, as text and as HTML."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfdsl.core.build import from_host
+from tfdsl.core.nodes import is_traced
+from tfdsl.core.tensor import Tensor, evaluated, host_view
+from tfdsl.core.trees import TREES, flatten
+from tfdsl.effects.variables import State
+from tfdsl.notebook import expressions, values
+from tfdsl.notebook.markup import aside, card, clipped, tag
+from tfdsl.notebook.models import Table
+from tfdsl.shapes.text import show
+
+
+class Description:
+    """A terminal shows its text, and a notebook its HTML."""
+
+    def __init__(self, tree: Any) -> None:
+        self._tree = tree
+
+    def _heading(self) -> str:
+        x = self._tree
+        traced = f", traced in {x._node.scope.name}" if is_traced(x._node) else ""
+        return clipped(f"Tensor[{x._kind.__name__}, {x._dtype}] {show(x._shape)}{traced}", 200)
+
+    def _array(self) -> NDArray[Any] | None:
+        value = evaluated(self._tree)
+        return None if value is None or value._dtype.type is np.void else host_view(value)
+
+    def __repr__(self) -> str:
+        if not isinstance(self._tree, Tensor):
+            table = Table(self._tree)
+            lines = [table.heading, *table.lines(), table.omitted]
+        elif (array := self._array()) is not None:
+            lines = [self._heading(), values.preview(array), values.statistics(array)]
+        else:
+            found = expressions.excerpt(self._tree)
+            lines = [self._heading(), *expressions.listing(found), found.omitted]
+        return "\n".join(filter(None, lines))
+
+    def _repr_html_(self) -> str:
+        if not isinstance(self._tree, Tensor):
+            table = Table(self._tree)
+            return card(table.heading, table.markup(), aside(table.omitted))
+        if (array := self._array()) is not None:
+            style = "margin:0;padding:0;font:inherit;color:inherit;background:none;white-space:pre"
+            text = tag("pre", values.preview(array), style=style)
+            return card(
+                self._heading(), text, aside(values.statistics(array)), *values.pictures(array)
+            )
+        found = expressions.excerpt(self._tree)
+        return card(self._heading(), expressions.picture(found), aside(found.omitted))
+
+
+def describe(tree: object, /) -> Description:
+    """An expression's graph, a value's statistics or a model's layers, to print or to display.
+
+    It runs nothing. In a notebook, tensors and records are displayed in this way already.
+
+    >>> td.describe(td.nn.relu(td.placeholder("b 3", td.Float32) @ td.ones((3, 2))))
+    Tensor[Build, Float32] "b 2"
+    %0 = placeholder     Float32 "b 3"
+    %1 = full(1)         Float32 "3 2"
+    %2 = matmul(%0, %1)  Float32 "b 2"
+    %3 = relu(%2)        Float32 "b 2"
+    """
+    if isinstance(tree, State):
+        tree = tree.read()
+    if isinstance(tree, np.ndarray):
+        tree = from_host(tree)
+    if not isinstance(tree, Tensor) and flatten(tree)[1] is None:
+        raise TypeError(
+            f"td.describe takes a tensor or a tree (got {type(tree).__name__}).\n{TREES}"
+        )
+    return Description(tree)

@@ -1,0 +1,162 @@
+"""The graph of an expression, as a listing and as a picture. Nothing is run."""
+
+from __future__ import annotations
+
+from collections import defaultdict, deque
+from typing import Any, NamedTuple
+
+from tfdsl.core.nodes import HANDLE, LITERAL, Node
+from tfdsl.core.tensor import AnyTensor
+from tfdsl.notebook.markup import LINE, Markup, clipped, tag
+from tfdsl.shapes.text import show
+
+MAX_SHOWN = 30
+MAX_COUNTED = 100_000
+
+# In pixels.
+_LETTER, _HEIGHT, _ROW, _GAP, _MARGIN = 7.3, 22, 56, 14, 6
+_LEAF, _OP = "rgba(46,160,120,.2)", "rgba(70,130,230,.18)"
+
+
+class Excerpt(NamedTuple):
+    """The nodes nearest to a tensor, oldest first, each with the tensors of it that are used."""
+
+    outputs: dict[Node, dict[int, AnyTensor]]
+    total: int
+
+    @property
+    def omitted(self) -> str:
+        if self.total == len(self.outputs):
+            return ""
+        count = f"over {MAX_COUNTED:,}" if self.total > MAX_COUNTED else f"{self.total:,}"
+        return f"The last {len(self.outputs)} of {count} nodes"
+
+
+def _inputs(node: Node) -> list[AnyTensor]:
+    return [x for x in node.inputs if x._node.op is not HANDLE]
+
+
+def excerpt(root: AnyTensor) -> Excerpt:
+    outputs: dict[Node, dict[int, AnyTensor]] = {}
+    seen, queue = set[Node](), deque([root])
+    while queue and len(seen) <= MAX_COUNTED:
+        x = queue.popleft()
+        if x._node in outputs or (len(outputs) < MAX_SHOWN and x._node not in seen):
+            outputs.setdefault(x._node, {})[x._index] = x
+        if x._node not in seen:
+            seen.add(x._node)
+            queue += _inputs(x._node)
+    return Excerpt(dict(sorted(outputs.items(), key=lambda item: item[0].serial)), len(seen))
+
+
+def _label(node: Node) -> str:
+    if node.op is LITERAL:
+        value = node.payload
+        return clipped(f"{value:.6g}" if isinstance(value, float) else repr(value), 16)
+    if node.site is not None and node.site.name:
+        return clipped(node.site.scope + node.site.name, 32)
+    return clipped(node.op.name, 32)
+
+
+def _shape(x: AnyTensor) -> str:
+    return clipped(show(x._shape), 32)
+
+
+def listing(found: Excerpt) -> list[str]:
+    numbers = {node: i for i, node in enumerate(n for n in found.outputs if n.op is not LITERAL)}
+
+    def name(x: AnyTensor) -> str:
+        if x._node not in numbers:
+            return _label(x._node) if x._node.op is LITERAL else "…"
+        return f"%{numbers[x._node]}" + (f".{x._index}" if x._index else "")
+
+    rows = []
+    for node in numbers:
+        tensors, inputs = found.outputs[node].values(), _inputs(node)
+        call = f"({clipped(', '.join(map(name, inputs[:MAX_SHOWN])))})" if inputs else ""
+        left = f"{clipped(', '.join(map(name, tensors)))} = {_label(node)}{call}"
+        rows.append((left, clipped(", ".join(f"{x._dtype} {_shape(x)}" for x in tensors))))
+    width = max((len(left) for left, _ in rows), default=0)
+    return [f"{left:{width}}  {right}" for left, right in rows]
+
+
+def _layout(widths: list[float], edges: list[tuple[int, int]]) -> tuple[dict[int, Any], list[Any]]:
+    """Where each node is, and each bend of an edge that passes a row, and the pieces of edges."""
+    from fast_sugiyama import from_edges
+
+    if not edges:
+        return {0: (_MARGIN + widths[0] / 2, _MARGIN + _HEIGHT / 2)}, []
+    pairs: Any = edges
+    ((points, _, _, pieces),) = from_edges(
+        pairs, vertex_spacing=100, dummy_vertices=True, dummy_size=0.3
+    )
+    rows: dict[float, list[tuple[float, Any]]] = defaultdict(list)
+    for number, (x, y) in points:
+        rows[-y].append((x, number))
+    places = {}
+    for depth, row in enumerate(rows[y] for y in sorted(rows)):
+        right = -1e9
+        # The library knows nothing of how wide a label is.
+        for x, number in sorted(row):
+            half = widths[number] / 2 if number < len(widths) else 0
+            x = max(x, right + _GAP + half)
+            places[number], right = (x, _MARGIN + _HEIGHT / 2 + depth * _ROW), x + half
+    left = min(x - (widths[n] / 2 if n < len(widths) else 0) for n, (x, _) in places.items())
+    return {n: (x - left + _MARGIN, y) for n, (x, y) in places.items()}, list(pieces or ())
+
+
+def picture(found: Excerpt) -> Markup:
+    nodes = list(found.outputs)
+    numbers = {node: i for i, node in enumerate(nodes)}
+    used = {
+        (numbers[x._node], i) for i, n in enumerate(nodes) for x in _inputs(n) if x._node in numbers
+    }
+    labels = list(map(_label, nodes))
+    shapes = [
+        ""
+        if node.op is LITERAL
+        else clipped(" ".join(map(_shape, found.outputs[node].values())), 32)
+        for node in nodes
+    ]
+    boxes = [len(label) * _LETTER + 16 for label in labels]
+    # A shape is written beside the top of its edge, so it needs room to the right of the middle.
+    widths = [max(box, 2 * len(s) * _LETTER * 0.9) for box, s in zip(boxes, shapes, strict=True)]
+    places, pieces = _layout(widths, sorted(used))
+    parts = []
+    for source, target in pieces:
+        (x1, y1), (x2, y2) = places[source], places[target]
+        y1 += _HEIGHT / 2 if source < len(nodes) else 0
+        y2 -= _HEIGHT / 2 if target < len(nodes) else 0
+        path = f"M{x1:.0f} {y1:.0f}C{x1:.0f} {y2 - 4:.0f} {x2:.0f} {y2 - 18:.0f} {x2:.0f} {y2:.0f}"
+        path += "m-3 -6l3 6l3 -6" if target < len(nodes) else ""
+        parts.append(tag("path", d=path, fill="none", stroke="currentColor", opacity=0.5))
+    for i, node in enumerate(nodes):
+        (x, y), inputs = places[i], _inputs(node)
+        is_cut = any(each._node not in numbers for each in inputs)
+        box = tag(
+            "rect",
+            x=round(x - boxes[i] / 2),
+            y=y - _HEIGHT / 2,
+            width=round(boxes[i]),
+            height=_HEIGHT,
+            rx=5,
+            fill=_OP if inputs else _LEAF,
+            stroke="currentColor" if is_cut else LINE,
+            stroke_dasharray="3 3" if is_cut else "none",
+        )
+        dtypes = ", ".join(dict.fromkeys(str(x._dtype) for x in found.outputs[node].values()))
+        parts.append(
+            tag(
+                "g",
+                tag("title", dtypes + (f", from {node.where}" if node.where else "")),
+                box,
+                tag("text", labels[i], x=round(x), y=y + 4, text_anchor="middle"),
+                tag("text", shapes[i], x=round(x + 5), y=y + 23, font_size=10.5, opacity=0.8),
+            )
+        )
+    width = max(x + (widths[n] / 2 if n < len(nodes) else 0) for n, (x, _) in places.items())
+    height = max(y for _, y in places.values()) + _HEIGHT + _MARGIN
+    size = {"width": round(width + _MARGIN), "height": round(height)}
+    return tag(
+        "svg", *parts, **size, fill="currentColor", role="img", style="display:block;max-width:none"
+    )

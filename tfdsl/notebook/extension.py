@@ -1,0 +1,154 @@
+"""`%load_ext tfdsl`: checks each cell's shapes before it runs, and displays any record."""
+
+from __future__ import annotations
+
+import atexit
+import json
+import subprocess
+import sys
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+from tfdsl.core.dtypes import HOST_DTYPES
+from tfdsl.core.tensor import Tensor
+from tfdsl.core.trees import field_names, flatten
+from tfdsl.notebook.descriptions import describe
+from tfdsl.notebook.markup import MONOSPACE, tag
+from tfdsl.shapes.unranked import UNRANKED
+
+# How many seconds a cell waits for its verdict, at most.
+PATIENCE = 60
+
+
+class Checker:
+    """mypy's daemon, in a process of its own: it changes settings of Python's that are global."""
+
+    def __init__(self) -> None:
+        self._process = subprocess.Popen(
+            # `-P` keeps a file of the user's, such as random.py, from standing in for a library.
+            [sys.executable, "-P", "-m", "tfdsl.mypy.cells"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+            # An interrupt of the kernel must not reach it.
+            start_new_session=True,
+        )
+        # Through one thread, each answer meets its own request, even if no one waits for it.
+        self._turns = ThreadPoolExecutor(1)
+        atexit.register(self.close)
+
+    def _exchange(self, request: dict[str, Any]) -> Any:
+        assert self._process.stdin is not None and self._process.stdout is not None
+        print(json.dumps(request), file=self._process.stdin, flush=True)
+        return json.loads(self._process.stdout.readline())
+
+    def ask(self, **request: Any) -> Future[Any]:
+        return self._turns.submit(self._exchange, request)
+
+    def close(self) -> None:
+        atexit.unregister(self.close)
+        self._process.terminate()
+        self._process.wait()
+
+
+def _tensors(namespace: dict[str, Any]) -> dict[str, Any]:
+    """What the variables really hold says more than the cells that made them."""
+    return {
+        name: [x._kind.__name__, x._dtype.__name__, x._shape]
+        for name, x in list(namespace.items())
+        if type(x) is Tensor and x._dtype in HOST_DTYPES and x._shape is not UNRANKED
+        if all(type(size) is int for size in x._shape)
+    }
+
+
+class _Findings:
+    def __init__(self, cell: str, messages: list[tuple[int, str]]) -> None:
+        lines = cell.splitlines()
+        self._parts = [
+            (text, "")
+            if text.startswith("note:")
+            else (f"line {n}: {text}", "".join(lines[n - 1 : n]))
+            for n, text in messages
+        ]
+
+    def __repr__(self) -> str:
+        return "\n".join(
+            f"{text}\n    {code.strip()}" if code else text for text, code in self._parts
+        )
+
+    def _repr_html_(self) -> str:
+        style = (
+            f"{MONOSPACE};color:inherit;white-space:pre-wrap;padding:6px 10px;margin:0;"
+            "border-left:4px solid #d9822b;background:rgba(217,130,43,.14)"
+        )
+        return tag("pre", repr(self), style=style)
+
+
+class _Extension:
+    def __init__(self, shell: Any) -> None:
+        self._shell = shell
+        self._checker: Checker | None = Checker()
+        for cell in shell.history_manager.input_hist_raw if shell.history_manager else ():
+            # IPython does not record which of these failed.
+            self._checker.ask(ran=cell, whole=True)
+
+    def before(self, info: Any) -> None:
+        if self._checker is None or not info.raw_cell.strip():
+            return
+        answer = self._checker.ask(check=info.raw_cell, tensors=_tensors(self._shell.user_ns))
+        try:
+            messages = answer.result(PATIENCE)
+        except TimeoutError:
+            print(
+                f"tfdsl: this cell is not checked, as mypy took over {PATIENCE} s", file=sys.stderr
+            )
+        except (OSError, ValueError):
+            print(
+                "tfdsl: mypy has stopped. To check cells again, run %reload_ext tfdsl",
+                file=sys.stderr,
+            )
+            self.close()
+        else:
+            if messages:
+                from IPython.display import display
+
+                display(_Findings(info.raw_cell, messages))  # type: ignore[no-untyped-call, unused-ignore]
+
+    def after(self, result: Any) -> None:
+        if self._checker is not None and result is not None:
+            self._checker.ask(ran=result.info.raw_cell, whole=result.success)
+
+    def close(self) -> None:
+        if self._checker is not None:
+            self._checker.close()
+        self._checker = None
+
+
+def _record_html(value: object) -> str | None:
+    """A record with no `@td.dims` has no `_repr_html_` of ours."""
+    from IPython.utils.dir2 import get_real_method
+
+    # A formatter for `object` comes before any method, so it must call that itself.
+    if own := get_real_method(value, "_repr_html_"):  # type: ignore[no-untyped-call, unused-ignore]
+        return own()  # type: ignore[no-any-return]
+    if field_names(type(value)) and any(isinstance(x, Tensor) for x in flatten(value)[0]):
+        return describe(value)._repr_html_()
+    return None
+
+
+_loaded: dict[Any, _Extension] = {}
+
+
+def load(shell: Any) -> None:
+    extension = _loaded[shell] = _Extension(shell)
+    shell.events.register("pre_run_cell", extension.before)
+    shell.events.register("post_run_cell", extension.after)
+    shell.display_formatter.formatters["text/html"].for_type(object, _record_html)
+
+
+def unload(shell: Any) -> None:
+    extension = _loaded.pop(shell)
+    shell.events.unregister("pre_run_cell", extension.before)
+    shell.events.unregister("post_run_cell", extension.after)
+    shell.display_formatter.formatters["text/html"].pop(object, None)
+    extension.close()

@@ -1,0 +1,39 @@
+"""HTML that reads well on any background: all colours are the text's own, or translucent."""
+
+from html import escape
+
+LINE = "rgba(128,128,128,.45)"
+MONOSPACE = "font:12px/1.45 ui-monospace,Menlo,Consolas,'DejaVu Sans Mono',monospace"
+MAX_NAME = 60
+
+
+class Markup(str):
+    """HTML that is safe already. Any other string is text."""
+
+
+def tag(name: str, /, *children: str, **attributes: object) -> Markup:
+    """An element. Text is escaped, in attributes too, and `_` in a name stands for `-`."""
+    written = "".join(f' {k.replace("_", "-")}="{escape(str(v))}"' for k, v in attributes.items())
+    inside = "".join(c if isinstance(c, Markup) else escape(c) for c in children)
+    return Markup(f"<{name}{written}>" if name == "img" else f"<{name}{written}>{inside}</{name}>")
+
+
+def card(heading: str, *parts: str) -> Markup:
+    return tag(
+        "div",
+        tag("div", heading, style="font-weight:600;margin-bottom:4px"),
+        *parts,
+        style=f"{MONOSPACE};border:1px solid {LINE};border-radius:6px;padding:8px 10px;"
+        "display:inline-block;max-width:100%;box-sizing:border-box;overflow:auto",
+        # Else Jupyter would hand whatever is between two dollars to MathJax.
+        **{"class": "tfdsl tex2jax_ignore mathjax_ignore"},
+    )
+
+
+def aside(text: str) -> Markup:
+    return tag("div", text, style="opacity:.7;margin-top:4px")
+
+
+def clipped(text: str, limit: int = MAX_NAME) -> str:
+    text = "".join(c if c.isprintable() else repr(c)[1:-1] for c in text[: limit + 1])
+    return text if len(text) <= limit else text[: limit - 1] + "…"

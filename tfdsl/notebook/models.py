@@ -1,0 +1,109 @@
+"""A tree as a table: its layers, their tensors' shapes, and how many numbers each holds."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tfdsl.core.tensor import Tensor
+from tfdsl.core.trees import Structure, container_of, flatten
+from tfdsl.notebook.markup import LINE, Markup, clipped, tag
+from tfdsl.shapes.text import show
+from tfdsl.shapes.unranked import UNRANKED
+
+MAX_ROWS = 60
+
+
+class Row(NamedTuple):
+    depth: int
+    name: str
+    what: str
+    shape: str
+    # The number of elements in and under it. None if it is static or not known.
+    size: int | None
+    is_leaf: bool
+
+
+def _leaf(depth: int, name: str, atom: Any) -> Row:
+    if isinstance(atom, np.ndarray):
+        return Row(depth, name, f"array of {atom.dtype}", show(atom.shape), atom.size, True)
+    if not isinstance(atom, Tensor):
+        return Row(
+            depth, name, clipped(getattr(atom, "__name__", None) or repr(atom), 40), "", None, True
+        )
+    is_known = atom._shape is not UNRANKED and all(isinstance(n, int) for n in atom._shape)
+    size = math.prod(atom.shape) if is_known else None
+    return Row(depth, name, str(atom._dtype), clipped(show(atom._shape)), size, True)
+
+
+def _rows(structure: Structure, atoms: Iterator[Any], depth: int, name: str) -> list[Row]:
+    if structure is None:
+        return [_leaf(depth, name, next(atoms))]
+    cls, keys, children = structure
+    steps = (
+        clipped(step.removeprefix("."), 40)
+        for step in container_of(structure).steps(keys, len(children))
+    )
+    below = [
+        row
+        for step, child in zip(steps, children, strict=True)
+        for row in _rows(child, atoms, depth + 1, step)
+    ]
+    size = sum(row.size or 0 for row in below if row.is_leaf)
+    return [Row(depth, name, clipped(cls.__name__, 40), "", size, False), *below]
+
+
+class Table:
+    def __init__(self, tree: object) -> None:
+        atoms, structure = flatten(tree)
+        top, *rows = _rows(structure, iter(atoms), -1, "")
+        count = sum(isinstance(atom, Tensor | np.ndarray) for atom in atoms)
+        unknown = any(row.shape and row.size is None for row in rows)
+        self.heading = (
+            f"{top.what}: {'at least ' * unknown}{top.size or 0:,} element{'s' * (top.size != 1)} "
+            f"in {count:,} tensor{'s' * (count != 1)}"
+        )
+        # A large model keeps as many levels as fit.
+        depths = np.bincount([row.depth for row in rows], minlength=1)
+        deepest = max(sum(total <= MAX_ROWS for total in accumulate(depths)) - 1, 0)
+        self._rows = [row for row in rows if row.depth <= deepest][:MAX_ROWS]
+        left = len(rows) - len(self._rows)
+        self.omitted = f"{left:,} more rows. Describe a part to see its own." if left else ""
+
+    def _cells(self) -> list[tuple[str, ...]]:
+        return [
+            (
+                "  " * row.depth + row.name,
+                row.what,
+                row.shape,
+                "" if row.size is None else f"{row.size:,}",
+            )
+            for row in self._rows
+        ]
+
+    def lines(self) -> list[str]:
+        cells = self._cells()
+        a, b, c, d = (max((len(row[i]) for row in cells), default=0) for i in range(4))
+        return [
+            f"{name:{a}}  {what:{b}}  {shape:{c}}  {size:>{d}}".rstrip()
+            for name, what, shape, size in cells
+        ]
+
+    def markup(self) -> Markup:
+        rows = []
+        for row, cells in zip(self._rows, self._cells(), strict=True):
+            style = "padding:1px 14px 1px 0;white-space:pre;border:0;background:none;text-align:"
+            sides = ("left", "left", "left", "right")
+            columns = (
+                tag("td", c, style=style + side) for c, side in zip(cells, sides, strict=True)
+            )
+            look = "" if row.shape else "opacity:.65" if row.is_leaf else "font-weight:600"
+            line = f"border-top:1px solid {LINE};" if row.depth == 0 else ""
+            rows.append(tag("tr", *columns, style=f"{line}background:none;{look}"))
+        return tag(
+            "table", *rows, style="border-collapse:collapse;font:inherit;color:inherit;margin:0"
+        )
