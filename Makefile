@@ -3,12 +3,12 @@ BIN := .venv/bin
 # Only the modules that are used get compiled, once, and that must be kept.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint raw bench
+.PHONY: demo test lint docs raw bench
 
 demo: .venv/ready
 	$(BIN)/python examples/demo.py
 
-test: lint
+test: lint docs
 	$(BIN)/pytest -n 2 --dist loadfile -q
 
 lint: .venv/ready
@@ -20,6 +20,10 @@ lint: .venv/ready
 bench: .venv/ready
 	$(BIN)/python -m benchmarks.speed
 	$(BIN)/python -m benchmarks.overheads
+	$(BIN)/python -m benchmarks.notebooks
+
+docs: .venv/ready
+	$(BIN)/mkdocs build --quiet --strict
 
 raw: .venv/ready
 	$(BIN)/python -m tfdsl.registry.stubs

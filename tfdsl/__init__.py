@@ -1,7 +1,7 @@
 """A typed functional language for TensorFlow, with shapes that mypy proves."""
 
-import importlib
-from typing import TYPE_CHECKING
+import importlib as _importlib
+import typing as _typing
 
 from tfdsl import debug, fft, linalg, nn, optim, random, tree
 from tfdsl.core.dtypes import (
@@ -442,20 +442,20 @@ _quiet_exports(globals())
 
 def load_ipython_extension(shell: object) -> None:
     """What `%load_ext tfdsl` calls. From then on, each cell's shapes are checked before it runs."""
-    importlib.import_module("tfdsl.notebook.extension").load(shell)
+    _importlib.import_module("tfdsl.notebook.extension").load(shell)
 
 
 def unload_ipython_extension(shell: object) -> None:
     """What `%unload_ext tfdsl` calls."""
-    importlib.import_module("tfdsl.notebook.extension").unload(shell)
+    _importlib.import_module("tfdsl.notebook.extension").unload(shell)
 
 
-if TYPE_CHECKING:
+if _typing.TYPE_CHECKING:
     from tfdsl import data, io, train
 else:
 
     def __getattr__(name: str) -> object:
         # Only programs that use these pay for them. Of "raw", that goes for checking its stub too.
         if name in ("data", "io", "raw", "train"):
-            return importlib.import_module(f"tfdsl.{name}")
+            return _importlib.import_module(f"tfdsl.{name}")
         raise AttributeError(f"module 'tfdsl' has no attribute {name!r}")

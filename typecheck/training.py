@@ -42,11 +42,11 @@ def training(data: Pairs, x: Annotated[F32, "60 4"]) -> None:
     optimizer, model = td.optim.adam(0.1), td.nn.Dense.init(key, 4, 3)
     step, batches = td.train.descent(loss, optimizer), td.data.batches(data, 8)
     (trained, _), _ = td.train.fit(step, (model, optimizer.init(model)), batches)
-    reveal_type(trained.w)
+    reveal_type(trained.kernel)
     # note: Revealed type is "Annotated[Tensor[Kind, Float32], '4 3']"
     wrong = td.nn.Dense.init(key, 3, 4)
     td.train.fit(step, (wrong, optimizer.init(wrong)), batches)
-    # error: Argument "model.w" of "loss" must have shape "4 3" (got "3 4"): the sizes 4 and 3 differ  [shape]
+    # error: Argument "model.kernel" of "loss" must have shape "4 3" (got "3 4"): the sizes 4 and 3 differ  [shape]
     # note: The axes are in a different order. Is a transpose missing?
     for rows in td.data.batches(x, 8):
         reveal_type(rows)
@@ -61,13 +61,13 @@ def served(x: Annotated[F32, "n 4"]) -> Annotated[F32, "n 3"]: ...
 
 
 def files(graph: td.io.ImportedGraph, model: Model) -> None:
-    reveal_type(td.io.load("run", like=model).w)
+    reveal_type(td.io.load("run", like=model).kernel)
     # note: Revealed type is "Annotated[Tensor[Kind, Float32], '4 3']"
     reveal_type(td.data.read_idx("images", "n 28 28", td.UInt8))
     # note: Revealed type is "Annotated[Tensor[Kind, UInt8], 'n 28 28']"
     reveal_type(served(graph.tensor("x", "n 4", td.Float32)))
     # note: Revealed type is "Annotated[Tensor[Kind, Float32], 'n 3']"
-    served(model.w)
+    served(model.kernel)
     # error: Argument "x" of "served" must have shape "n 4" (got "4 3"): the sizes 4 and 3 differ  [shape]
     reveal_type(td.variable(0.5))
     # note: Revealed type is "Annotated[Tensor[Ref, Float32], '']"

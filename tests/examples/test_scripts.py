@@ -29,8 +29,8 @@ def published(module, name):
 
 
 def test_they_are_proved_with_no_unknown_shape(cache):
-    names = [f"{name}.py" for name in ("regression", "pictures", "mlp", "cnn", "gpt2", "resnet18")]
-    settings = PLUGIN + "[mypy-sklearn.*]\nignore_missing_imports = True\n"
+    names = sorted({path.name for path in EXAMPLES.glob("*.py")} - {"demo.py", "digits.py"})
+    settings = PLUGIN + "[mypy-sklearn.*,tensorflow.*]\nignore_missing_imports = True\n"
     assert not mypy(EXAMPLES, cache, "--enable-error-code=unknown-shape", *names, config=settings)
     assert not any("ignore" in (EXAMPLES / name).read_text() for name in names)
 

@@ -48,7 +48,7 @@ def test_a_tree_comes_back_and_later_saves_leave_nothing_behind(tmp_path, name):
 @formats
 def test_format_version_1_still_opens(name):
     assert td.tree.equal(td.io.load(STORED / name, like=model(0)), model(1))
-    keys = ["extras/counts", "key/bits", "layers/0/b", "layers/0/w"]
+    keys = ["extras/counts", "key/bits", "layers/0/bias", "layers/0/kernel"]
     wanted = [key.replace("/", ".") for key in keys] if "." in name else keys
     assert sorted(td.io.read_checkpoint(STORED / name)) == wanted
 

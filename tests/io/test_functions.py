@@ -99,7 +99,7 @@ def test_a_keras_model_is_a_typed_function_that_sees_its_variables(tf):
     def wrapped(x: Annotated[F32, "n 3"]) -> Annotated[F32, "n 2"]: ...
 
     close(wrapped(X), model(X.numpy()))
-    model.set_weights([DENSE.w.numpy(), DENSE.b.numpy()])
+    model.set_weights([DENSE.kernel.numpy(), DENSE.bias.numpy()])
     close(wrapped(X), predict(X))
     close(slope(wrapped)(X), slope(predict)(X))
 

@@ -28,13 +28,13 @@ def first(layer, x):
 
 
 def gru_weights(gru):
-    return [gru.input.w, gru.recurrent.w, td.stack([gru.input.b, gru.recurrent.b])]
+    return [gru.input.kernel, gru.recurrent.kernel, td.stack([gru.input.bias, gru.recurrent.bias])]
 
 
 def attention_weights(layer):
-    parts = [(each.w, each.b) for each in (layer.query, layer.key, layer.value)]
+    parts = [(each.kernel, each.bias) for each in (layer.query, layer.key, layer.value)]
     split = [td.reshape(x, (*x.shape[:-1], 2, 4)) for pair in parts for x in pair]
-    return [*split, td.reshape(layer.out.w, (2, 4, 6)), layer.out.b]
+    return [*split, td.reshape(layer.out.kernel, (2, 4, 6)), layer.out.bias]
 
 
 # Ours, the input's shape, and Keras's class and arguments. Then, if they are not the usual: how to
@@ -50,7 +50,7 @@ LAYERS = {
         (2, 3, 4, 3),
         ("Conv2DTranspose", 5, 4, 2, "same"),
         same,
-        lambda layer: [layer.kernel.mT, layer.b],
+        lambda layer: [layer.kernel.mT, layer.bias],
     ),
     "layer norm": (nn.LayerNorm.init(6, eps=1e-3), (2, 5, 6), ("LayerNormalization",)),
     "rms norm": (nn.RMSNorm.init(6), (2, 5, 6), ("RMSNormalization",)),
@@ -68,7 +68,7 @@ LAYERS = {
         (2, 5, 3),
         ("LSTM", 4),
         first,
-        lambda lstm: [lstm.input.w, lstm.recurrent, lstm.input.b],
+        lambda lstm: [lstm.input.kernel, lstm.recurrent, lstm.input.bias],
     ),
     "gru": (nn.GRU.init(KEY, 3, 4), (2, 5, 3), ("GRU", 4), first, gru_weights),
     "causal attention": (

@@ -52,6 +52,11 @@ SESSIONS = {
     ),
     "a cell that failed": (["x = td.ones(2)", "!1 / 0\nx = td.ones(3)"], "x + td.ones(2)", []),
     "magics": (["%matplotlib inline\nx = td.ones(2)"], "%%time\n%ls\nx @ td.ones(3)", [3]),
+    "libraries": (
+        ["import os, matplotlib.pyplot as plt, PIL.Image"],
+        "from IPython.display import (\n    HTML,\n)\ntd.ones(plt.n)\ntd.ones(2) + td.ones(3)",
+        [5],
+    ),
     "not Python": (["def ("], "td.ones(2) +", []),
     "what is not about shapes": ([], "1 + 'a'\nimport nowhere\nundefined", []),
     "a dtype": ([], "td.ones(2) + td.arange(2)", [1]),

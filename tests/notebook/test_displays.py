@@ -114,8 +114,8 @@ def test_a_model_shows_its_layers_and_counts():
         "Net: 7,850 elements in 2 tensors",
         "layers      tuple              7,850",
         "  [0]       Dense              7,850",
-        '    w       Float32  "784 10"  7,840',
-        '    b       Float32  "10"         10',
+        '    kernel  Float32  "784 10"  7,840',
+        '    bias    Float32  "10"         10',
         "activation  relu",
     ]
     assert "7,840" in layer._repr_html_() and "7,850" in td.ListOf(layer)._repr_html_()

@@ -36,7 +36,7 @@ def test_it_equals_a_loop_of_ones_own(backend):
     start = td.run(START)
     found, history = fit(STEP, start, data(), epochs=3, backend=backend)
     np.testing.assert_allclose(history["loss"], losses, 1e-4)
-    np.testing.assert_allclose(found[0].w, state[0].w, 1e-4)
+    np.testing.assert_allclose(found[0].kernel, state[0].kernel, 1e-4)
     assert list(history) == ["loss", "worst"] and history.steps("loss")[-1] == 15
     assert td.tree.equal(start, START)
 
@@ -67,7 +67,7 @@ def test_a_loss_that_turns_nan_stops_the_run_and_keeps_the_last_good_state():
     with pytest.raises(td.train.DivergedError, match="became nan at step 3, in epoch 1") as caught:
         fit(STEP, START, data(x, None))
     model, moments = caught.value.state
-    assert int(moments.count) == 2 and np.isfinite(model.w.numpy()).all()
+    assert int(moments.count) == 2 and np.isfinite(model.kernel.numpy()).all()
     assert len(caught.value.history["loss"]) == 3
 
 

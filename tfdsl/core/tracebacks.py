@@ -96,18 +96,20 @@ def quiet_class(cls: type) -> None:
             setattr(cls, name, quiet(member))
 
 
+def _quiet_at_home(function: FunctionType) -> Any:
+    """It is replaced where it was defined too, since `pickle` expects the same object there."""
+    home, name = vars(sys.modules[function.__module__]), function.__name__
+    if home.get(name) is function:
+        home[name] = quiet(function)
+    is_at_home = getattr(home.get(name), "__wrapped__", None) is function
+    return home[name] if is_at_home else quiet(function)
+
+
 def quiet_exports(namespace: dict[str, Any]) -> None:
     """Apply `quiet` to the functions and methods that a public module exports."""
     for name in namespace["__all__"]:
-        member = namespace.get(name, ...)
+        member = namespace.get(name)
         if isinstance(member, type):
             quiet_class(member)
         elif type(member) is FunctionType and _is_ours(member):
-            # Where it was defined too, since `pickle` looks there and expects the same object.
-            home = vars(sys.modules[member.__module__])
-            if home.get(member.__name__) is member:
-                home[member.__name__] = quiet(member)
-            known: Any = home.get(member.__name__)
-            namespace[name] = (
-                known if getattr(known, "__wrapped__", None) is member else quiet(member)
-            )
+            namespace[name] = _quiet_at_home(member)

@@ -19,18 +19,7 @@ from tfdsl.mypy.notebooks import Notebook
 _MESSAGE = re.compile(r".*__notebook0__\.py:(\d+): ((error|note): .*?(?:  \[([\w-]+)\])?)")
 # A notebook is loosely typed, so mypy's other complaints would be noise.
 _CODES = ("shape", "dtype", "unused-effect")
-# These take seconds to read, and hold no shapes.
-_UNREAD = (
-    *("IPython", "jax", "keras", "matplotlib", "pandas", "PIL", "plotly", "polars", "scipy"),
-    *("seaborn", "sklearn", "tensorflow", "torch", "transformers"),
-)
-_SETTINGS = f"""[mypy]
-plugins = tfdsl.mypy
-ignore_missing_imports = True
-[mypy-{",".join(f"{name}.*" for name in _UNREAD)}]
-follow_imports = skip
-follow_imports_for_stubs = True
-"""
+_SETTINGS = "[mypy]\nplugins = tfdsl.mypy\nignore_missing_imports = True\n"
 
 
 def _live(tensors: dict[str, Any]) -> Cell:
@@ -49,8 +38,9 @@ def _live(tensors: dict[str, Any]) -> Cell:
 class Cells:
     def __init__(self, folder: Path) -> None:
         self._module, self._imports = folder / "__notebook0__.py", folder / "__imports__.py"
-        (folder / "mypy.ini").write_text(_SETTINGS)
-        self._daemon = Daemon(folder / "mypy.ini")
+        self._settings = folder / "mypy.ini"
+        self._settings.write_text(_SETTINGS)
+        self._daemon = Daemon(self._settings)
         self._history = History()
         # The daemon would forget a module that one cell does not use, and read it for the next.
         self._modules = {"tfdsl", "attrs"}
@@ -63,7 +53,13 @@ class Cells:
             path.write_text(text, encoding="utf-8", errors="backslashreplace")
             # An edit of the same size within a second would look like none.
             os.utime(path, (self._edits, self._edits))
-        return self._daemon.check([self._module, self._imports], Path.cwd())
+        given = [self._module, self._imports], Path.cwd()
+        try:
+            return self._daemon.check(*given)
+        except Exception:
+            # Some edits trip the daemon's update, and not a check from the start.
+            self._daemon = Daemon(self._settings)
+            return self._daemon.check(*given)
 
     def warm_up(self) -> None:
         for text in ("", "import tfdsl as td\ntd.ones(1) + 1"):

@@ -7,6 +7,7 @@ import symtable
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from tfdsl.mypy.libraries import without_libraries
 from tfdsl.mypy.notebooks import as_python
 
 
@@ -70,7 +71,7 @@ def _mutated(tree: ast.Module) -> Iterator[str]:
 def read_cell(text: str) -> Cell | None:
     """None if it is not Python."""
     try:
-        source = as_python(text)
+        source = without_libraries(as_python(text))
         tree, table = ast.parse(source), symtable.symtable(source, "cell", "exec")
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return None

@@ -90,7 +90,7 @@ def _split_key(frame: Frame, /, key: Value, num: Value = 2) -> Value:
     return many(key, num) if is_dim(num) else UNKNOWN
 
 
-@model("tfdsl.tree.map")
+@model("tfdsl.tree._trees.map")
 def _tree_map(frame: Frame, function: Value, tree: Value, /, *rest: Value) -> Value:
     def visit(place: str, leaf: Array, *others: Value) -> Value:
         result = invoke(frame, function, leaf, *others)

@@ -150,7 +150,7 @@ class MultiHeadAttention:
     def empty_cache(
         self, b: Annotated[Size, "b"], s: Annotated[Size, "s"]
     ) -> Annotated[KVCache, "b heads s k"]:
-        room = zeros((b, self.heads, s, self.key.w.shape[1] // self.heads))
+        room = zeros((b, self.heads, s, self.key.kernel.shape[1] // self.heads))
         return KVCache(room, room, zeros((), Int32))
 
     @checked

@@ -23,7 +23,7 @@ class Conv1d:
     """`Conv2d` for sequences "n t i"."""
 
     kernel: Annotated[F32, "k i o"]
-    b: Annotated[F32, "o"] | None
+    bias: Annotated[F32, "o"] | None
     stride: Annotated[Size, "s"]
     padding: Annotated[Size, "p"]
 
@@ -37,9 +37,9 @@ class Conv1d:
         padding: Annotated[Size, "p"] = 0,
         *,
         bias: bool = True,
-        weights: Initializer = glorot_uniform,
+        initializer: Initializer = glorot_uniform,
     ) -> Annotated[Conv1d, "i o k s p"]:
-        kernel = weights(key, (k, i, o))
+        kernel = initializer(key, (k, i, o))
         return Conv1d(kernel, zeros(o) if bias else None, stride, padding)
 
     @checked
@@ -47,7 +47,7 @@ class Conv1d:
         self, x: Annotated[Of[Compute], "n t i"]
     ) -> Annotated[Of[Compute], "n (t+2*p-k)//s+1 o"]:
         y = convolution.conv1d(x, like(self.kernel, x), self.stride, self.padding)
-        return y if self.b is None else y + like(self.b, x)
+        return y if self.bias is None else y + like(self.bias, x)
 
 
 @dims("i o k s p")
@@ -60,7 +60,7 @@ class Conv2d:
     """
 
     kernel: Annotated[F32, "k k i o"]
-    b: Annotated[F32, "o"] | None
+    bias: Annotated[F32, "o"] | None
     stride: Annotated[Size, "s"]
     padding: Annotated[Size, "p"]
 
@@ -74,9 +74,9 @@ class Conv2d:
         padding: Annotated[Size, "p"] = 0,
         *,
         bias: bool = True,
-        weights: Initializer = glorot_uniform,
+        initializer: Initializer = glorot_uniform,
     ) -> Annotated[Conv2d, "i o k s p"]:
-        kernel = weights(key, (k, k, i, o))
+        kernel = initializer(key, (k, k, i, o))
         return Conv2d(kernel, zeros(o) if bias else None, stride, padding)
 
     @checked
@@ -84,7 +84,7 @@ class Conv2d:
         self, x: Annotated[Of[Compute], "n h w i"]
     ) -> Annotated[Of[Compute], "n (h+2*p-k)//s+1 (w+2*p-k)//s+1 o"]:
         y = convolution.conv2d(x, like(self.kernel, x), self.stride, self.padding)
-        return y if self.b is None else y + like(self.b, x)
+        return y if self.bias is None else y + like(self.bias, x)
 
 
 @dims("i o k s p")
@@ -93,7 +93,7 @@ class Conv3d:
     """`Conv2d` for volumes "n d h w i"."""
 
     kernel: Annotated[F32, "k k k i o"]
-    b: Annotated[F32, "o"] | None
+    bias: Annotated[F32, "o"] | None
     stride: Annotated[Size, "s"]
     padding: Annotated[Size, "p"]
 
@@ -107,9 +107,9 @@ class Conv3d:
         padding: Annotated[Size, "p"] = 0,
         *,
         bias: bool = True,
-        weights: Initializer = glorot_uniform,
+        initializer: Initializer = glorot_uniform,
     ) -> Annotated[Conv3d, "i o k s p"]:
-        kernel = weights(key, (k, k, k, i, o))
+        kernel = initializer(key, (k, k, k, i, o))
         return Conv3d(kernel, zeros(o) if bias else None, stride, padding)
 
     @checked
@@ -117,7 +117,7 @@ class Conv3d:
         self, x: Annotated[Of[Compute], "n d h w i"]
     ) -> Annotated[Of[Compute], "n (d+2*p-k)//s+1 (h+2*p-k)//s+1 (w+2*p-k)//s+1 o"]:
         y = convolution.conv3d(x, like(self.kernel, x), self.stride, self.padding)
-        return y if self.b is None else y + like(self.b, x)
+        return y if self.bias is None else y + like(self.bias, x)
 
 
 @dims("c k s p")
@@ -126,7 +126,7 @@ class DepthwiseConv2d:
     """`Conv2d` with one kernel for each channel alone."""
 
     kernel: Annotated[F32, "k k c 1"]
-    b: Annotated[F32, "c"] | None
+    bias: Annotated[F32, "c"] | None
     stride: Annotated[Size, "s"]
     padding: Annotated[Size, "p"]
 
@@ -139,9 +139,9 @@ class DepthwiseConv2d:
         padding: Annotated[Size, "p"] = 0,
         *,
         bias: bool = True,
-        weights: Initializer = glorot_uniform,
+        initializer: Initializer = glorot_uniform,
     ) -> Annotated[DepthwiseConv2d, "c k s p"]:
-        kernel = weights(key, (k, k, c, 1))
+        kernel = initializer(key, (k, k, c, 1))
         return DepthwiseConv2d(kernel, zeros(c) if bias else None, stride, padding)
 
     @checked
@@ -149,7 +149,7 @@ class DepthwiseConv2d:
         self, x: Annotated[Of[Compute], "n h w c"]
     ) -> Annotated[Of[Compute], "n (h+2*p-k)//s+1 (w+2*p-k)//s+1 c"]:
         y = convolution.depthwise_conv2d(x, like(self.kernel, x), self.stride, self.padding)
-        return y if self.b is None else y + like(self.b, x)
+        return y if self.bias is None else y + like(self.bias, x)
 
 
 @dims("i o k s p")
@@ -158,7 +158,7 @@ class ConvTranspose2d:
     """Undoes the change of size of a `Conv2d`. With "i o 4 2 1" it doubles the height and width."""
 
     kernel: Annotated[F32, "k k i o"]
-    b: Annotated[F32, "o"] | None
+    bias: Annotated[F32, "o"] | None
     stride: Annotated[Size, "s"]
     padding: Annotated[Size, "p"]
 
@@ -172,9 +172,9 @@ class ConvTranspose2d:
         padding: Annotated[Size, "p"] = 0,
         *,
         bias: bool = True,
-        weights: Initializer = glorot_uniform,
+        initializer: Initializer = glorot_uniform,
     ) -> Annotated[ConvTranspose2d, "i o k s p"]:
-        kernel = weights(key, (k, k, i, o))
+        kernel = initializer(key, (k, k, i, o))
         return ConvTranspose2d(kernel, zeros(o) if bias else None, stride, padding)
 
     @checked
@@ -182,4 +182,4 @@ class ConvTranspose2d:
         self, x: Annotated[Of[Compute], "n h w i"]
     ) -> Annotated[Of[Compute], "n (h-1)*s+k-2*p (w-1)*s+k-2*p o"]:
         y = convolution.conv_transpose2d(x, like(self.kernel, x), self.stride, self.padding)
-        return y if self.b is None else y + like(self.b, x)
+        return y if self.bias is None else y + like(self.bias, x)

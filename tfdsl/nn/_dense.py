@@ -39,14 +39,14 @@ def like(w: Annotated[F32, "*w"], x: Of[Compute]) -> Annotated[Of[Compute], "*w"
 @dims("i o")
 @frozen
 class Dense:
-    """`x @ w + b` over the last axis.
+    """`x @ kernel + bias` over the last axis.
 
     >>> td.nn.Dense.init(td.random.key(0), 784, 10)(td.ones((32, 784))).shape
     (32, 10)
     """
 
-    w: Annotated[F32, "i o"]
-    b: Annotated[F32, "o"] | None = None
+    kernel: Annotated[F32, "i o"]
+    bias: Annotated[F32, "o"] | None = None
 
     @staticmethod
     def init(
@@ -55,14 +55,14 @@ class Dense:
         o: Annotated[Size, "o"],
         *,
         bias: bool = True,
-        weights: Initializer = glorot_uniform,
+        initializer: Initializer = glorot_uniform,
     ) -> Annotated[Dense, "i o"]:
-        return Dense(weights(key, (i, o)), zeros(o) if bias else None)
+        return Dense(initializer(key, (i, o)), zeros(o) if bias else None)
 
     @checked
     def __call__(self, x: Annotated[Of[Compute], "*batch i"]) -> Annotated[Of[Compute], "*batch o"]:
-        y = x @ like(self.w, x)
-        return y if self.b is None else y + like(self.b, x)
+        y = x @ like(self.kernel, x)
+        return y if self.bias is None else y + like(self.bias, x)
 
 
 @dims("v d")

@@ -78,7 +78,9 @@ class GRU:
     @staticmethod
     def init(key: Key, i: Annotated[Size, "i"], h: Annotated[Size, "h"]) -> Annotated[GRU, "i h"]:
         first, second = random.split(key)
-        return GRU(Dense.init(first, i, 3 * h), Dense.init(second, h, 3 * h, weights=orthogonal))
+        return GRU(
+            Dense.init(first, i, 3 * h), Dense.init(second, h, 3 * h, initializer=orthogonal)
+        )
 
     @checked
     def __call__(
@@ -94,6 +96,6 @@ class GRU:
             return hidden, hidden
 
         if state is None:
-            state = zeros((x.shape[0], self.recurrent.w.shape[0]), x.dtype)
+            state = zeros((x.shape[0], self.recurrent.kernel.shape[0]), x.dtype)
         last, ys = scan(step, state, self.input(permute_dims(x, (1, 0, 2))))
         return permute_dims(ys, (1, 0, 2)), last

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from collections import defaultdict, deque
 from typing import Any, NamedTuple
 
@@ -82,13 +83,11 @@ def listing(found: Excerpt) -> list[str]:
 
 def _layout(widths: list[float], edges: list[tuple[int, int]]) -> tuple[dict[int, Any], list[Any]]:
     """Where each node is, and each bend of an edge that passes a row, and the pieces of edges."""
-    from fast_sugiyama import from_edges
-
     if not edges:
         return {0: (_MARGIN + widths[0] / 2, _MARGIN + _HEIGHT / 2)}, []
-    pairs: Any = edges
+    from_edges = importlib.import_module("fast_sugiyama").from_edges
     ((points, _, _, pieces),) = from_edges(
-        pairs, vertex_spacing=100, dummy_vertices=True, dummy_size=0.3
+        edges, vertex_spacing=100, dummy_vertices=True, dummy_size=0.3
     )
     rows: dict[float, list[tuple[float, Any]]] = defaultdict(list)
     for number, (x, y) in points:

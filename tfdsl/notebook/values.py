@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import importlib
 import io
 import math
 from typing import Any
@@ -64,10 +65,10 @@ def statistics(array: NDArray[Any]) -> str:
 
 
 def _image(pixels: NDArray[Any]) -> Markup:
-    from PIL import Image
-
+    # By name, so that mypy does not read Pillow for each program that uses tfdsl.
+    image = importlib.import_module("PIL.Image").fromarray(pixels.astype(np.uint8))
     file = io.BytesIO()
-    Image.fromarray(pixels.astype(np.uint8)).save(file, "PNG")
+    image.save(file, "PNG")
     height, width = pixels.shape[:2]
     zoom = max(1, min(20, 140 // height, 420 // width))
     return tag(

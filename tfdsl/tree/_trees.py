@@ -1,7 +1,4 @@
-"""Trees: nested attrs classes, dataclasses, named tuples, tuples, lists, dicts and `ListOf`s.
-
-Tensors and NumPy arrays are the leaves. Everything else in a tree is static.
-"""
+"""The functions of `td.tree`."""
 
 import builtins
 from collections.abc import Callable
@@ -10,10 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tfdsl.core.tensor import AnyTensor
-from tfdsl.core.tracebacks import quiet_exports as _quiet_exports
 from tfdsl.core.trees import LEAF_TYPES, flatten, flatten_like, paths, unflatten
-
-__all__ = ["equal", "leaves", "map"]
 
 T = TypeVar("T")
 
@@ -74,6 +68,3 @@ def _equal_atoms(a: Any, b: Any) -> bool:
         return not isinstance(a, LEAF_TYPES) and not isinstance(b, LEAF_TYPES) and bool(a == b)
     left, right = np.asarray(a), np.asarray(b)
     return left.dtype == right.dtype and np.array_equal(left, right)
-
-
-_quiet_exports(globals())

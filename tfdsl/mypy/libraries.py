@@ -1,0 +1,51 @@
+"""Keeps a cell's check from reading installed libraries, which is slow and gives no shapes."""
+
+from __future__ import annotations
+
+import ast
+import re
+from functools import cache
+from importlib import metadata
+
+_NEEDED = {"attr", "attrs", "jaxtyping", "numpy", "tfdsl", "typing_extensions"}
+
+
+@cache
+def _unread() -> set[str]:
+    """Every installed package but those that shapes are written with, and those built on tfdsl."""
+    return {
+        package
+        for package, names in metadata.packages_distributions().items()
+        if not any(
+            re.match(r"tfdsl\b", need) for name in names for need in metadata.requires(name) or ()
+        )
+    } - _NEEDED
+
+
+def _stand_in(statement: ast.Import | ast.ImportFrom) -> str | None:
+    """The same names, imported from a module that does not exist, and so of unknown type."""
+    if isinstance(statement, ast.ImportFrom):
+        is_unread = (statement.module or "").partition(".")[0] in _unread()
+        names = ", ".join(map(ast.unparse, statement.names))
+        return f"from _unread import {names}" if is_unread else None
+    tops = [alias.name.partition(".")[0] for alias in statement.names]
+    if _unread().isdisjoint(tops):
+        return None
+    return "import " + ", ".join(
+        f"_unread as {alias.asname or top}" if top in _unread() else ast.unparse(alias)
+        for alias, top in zip(statement.names, tops, strict=True)
+    )
+
+
+def without_libraries(source: str) -> str:
+    """Each other statement stays on its line."""
+    lines = source.encode().split(b"\n")
+    imports = [n for n in ast.walk(ast.parse(source)) if isinstance(n, ast.Import | ast.ImportFrom)]
+    for node in sorted(imports, key=lambda node: (node.lineno, node.col_offset), reverse=True):
+        if text := _stand_in(node):
+            first, last = node.lineno - 1, (node.end_lineno or node.lineno) - 1
+            line = (
+                lines[first][: node.col_offset] + text.encode() + lines[last][node.end_col_offset :]
+            )
+            lines[first : last + 1] = [line, *[b""] * (last - first)]
+    return b"\n".join(lines).decode()

@@ -1,0 +1,11 @@
+"""Trees: nested attrs classes, dataclasses, named tuples, tuples, lists, dicts and `ListOf`s.
+
+Tensors and NumPy arrays are the leaves. Everything else in a tree is static.
+"""
+
+from tfdsl.core.tracebacks import quiet_exports as _quiet_exports
+from tfdsl.tree._trees import equal, leaves, map
+
+__all__ = ["equal", "leaves", "map"]
+
+_quiet_exports(globals())
