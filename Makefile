@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+DEV := -c requirements-dev.txt -e '.[dev]'
 # Only the modules that are used get compiled, once, and that must be kept.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -9,7 +10,7 @@ demo: .venv/ready
 	$(BIN)/python examples/demo.py
 
 test: lint docs
-	$(BIN)/pytest -n 2 --dist loadfile -q
+	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder -q
 
 lint: .venv/ready
 	$(BIN)/ruff check .
@@ -30,5 +31,7 @@ raw: .venv/ready
 
 .venv/ready: pyproject.toml requirements-dev.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --no-compile --disable-pip-version-check -c requirements-dev.txt -e '.[dev]'
+	$(BIN)/pip install --quiet --disable-pip-version-check -c requirements-dev.txt uv
+	@# uv takes a quarter of the time, but does not read pip's settings, such as a mirror.
+	$(BIN)/uv pip install --quiet --python $(BIN)/python $(DEV) || $(BIN)/pip install --quiet $(DEV)
 	touch $@

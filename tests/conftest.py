@@ -5,12 +5,18 @@ import pytest
 from tfdsl.runtime import loading
 
 # Before any test module imports it, so that it logs as it does for a user of tfdsl.
-with loading._quietly():
+with loading._quietly(), loading.uncollected():
     import tensorflow as tf
 
     (_cpu,) = tf.config.list_physical_devices("CPU")
     tf.config.set_logical_device_configuration(_cpu, [tf.config.LogicalDeviceConfiguration()] * 4)
 loading.tensorflow()
+
+
+def pytest_collection_modifyitems(items):
+    """Files of slow tests go first, so that the workers finish together."""
+    slow = ("examples", "notebook", "mypy", "test_package", "ops", "splitting", "transforms", "io")
+    items.sort(key=lambda item: not item.nodeid.startswith(tuple(f"tests/{name}" for name in slow)))
 
 
 @pytest.fixture(scope="session")

@@ -268,3 +268,16 @@ def wrong_count(layer: Annotated[Dense, "784"]) -> None: ...
 @frozen
 class Repeated:
     w: Annotated[F32, "a"]
+
+
+@frozen
+class Examples:
+    x: Annotated[F32, "n 3"]
+    y: Annotated[F32, "n"]
+
+
+def own_names(layer: Annotated[Dense, "3 1"], batch: Examples, weights: Annotated[F32, "n"]) -> None:
+    (layer(batch.x)[:, 0] - batch.y) * weights
+    layer(batch.x) - batch.y
+    # error: Cannot subtract "n 1" and "n": the result would be "n n", which is the shape of neither  [shape]
+    # note: Drop the axis of size 1 from "n 1", or give "n" the same axes. If "n n" is meant, index "n" with [None].

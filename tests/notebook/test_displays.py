@@ -53,7 +53,15 @@ def test_a_long_expression_is_cut():
     for _ in range(5000):
         x = td.sin(x) + x
     assert len(Page(x).named("rect")) == 30
-    assert str(td.describe(x)).endswith("The last 30 of 10,002 nodes")
+    assert str(td.describe(x)).endswith("\n30 of 10,002 nodes")
+
+
+def test_fresh_weights_do_not_crowd_out_a_model():
+    layers = [td.nn.Dense.init(key, 3, 3) for key in td.random.split(td.random.key(0), 4)]
+    x = td.placeholder("n 3", td.Float32)
+    for layer in layers:
+        x = td.nn.relu(layer(x))
+    assert Page(x).texts.count("matmul") == 4 and "placeholder" in Page(x).texts
 
 
 def test_any_graph_can_be_laid_out():

@@ -99,7 +99,7 @@ def _check(cases, backend, sizes=SIZES, names_of=None, prepare=lambda weight, y:
     harness.check_together([case for case in cases if harness.runs_on(case, backend)], check)
 
 
-@_families(always=("nn",))
+@_families(always=("reductions",))
 def test_gradients_under_xla(family):
     _check(_in_double(family), "xla")
 
@@ -135,7 +135,7 @@ def test_gradients_in_a_graph_with_unknown_sizes(family):
     _check_with_unknown_sizes(_in_double(family), SIZES)
 
 
-@_families(always=("nn",))
+@_families(always=("products",))
 @pytest.mark.parametrize("name", ["a", "b"])
 def test_gradients_of_empty_tensors(family, name):
     # In single precision, for which TensorFlow has other kernels, and less careful ones.

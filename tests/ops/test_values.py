@@ -71,6 +71,7 @@ def test_under_vmap(family, backend):
     harness.check_together([case for case in cases if harness.runs_on(case, backend)], check)
 
 
+@harness.on_request
 @families
 def test_inside_an_unannotated_function(family):
     def check(batch):

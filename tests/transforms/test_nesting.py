@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import tfdsl as td
+from tests.ops.harness import on_request
 from tfdsl import F64
 
 W = 0.7
@@ -87,7 +88,11 @@ def assert_close(results, expected):
         np.testing.assert_allclose(result.numpy(), expected[name], rtol=1e-5, err_msg=name)
 
 
-@pytest.mark.parametrize("name", FUNCTIONS)
+# "everything" holds each of the others.
+NAMES = [pytest.param(name, marks=() if name == "everything" else on_request) for name in FUNCTIONS]
+
+
+@pytest.mark.parametrize("name", NAMES)
 def test_derivatives_and_batches(name, backend):
     f, reference = FUNCTIONS[name]
     w, rows = td.asarray(W, td.Float64), td.asarray(ROWS)
@@ -113,7 +118,7 @@ def test_derivatives_and_batches(name, backend):
     assert_close(td.run(results, backend=backend), expected)
 
 
-@pytest.mark.parametrize("name", FUNCTIONS)
+@pytest.mark.parametrize("name", NAMES)
 def test_one_kernel_serves_all_sizes(name):
     f, reference = FUNCTIONS[name]
 

@@ -8,7 +8,7 @@ import re
 import signal
 import sys
 import tempfile
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 from pathlib import Path
 from typing import Any
 
@@ -105,4 +105,7 @@ def serve() -> None:
 
 
 if __name__ == "__main__":
-    serve()
+    with suppress(SystemExit):
+        serve()
+    # Freeing mypy's objects one by one would take seconds.
+    os._exit(0)

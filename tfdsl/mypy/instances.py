@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from attrs import evolve
 from mypy.nodes import TypeInfo, Var
 
 from tfdsl.mypy.forms import (
@@ -60,7 +61,7 @@ def instantiate(form: Form, names: Names, label: str = "_") -> Value:
 
 def _shape(pattern: Pattern, names: Names) -> Shape | None:
     def new_size(name: Symbol) -> Dim:
-        return Symbol(name.name, loose=not names.is_new(name)).size
+        return Symbol(name.name, loose=not names.is_new(name), of_field=names.in_field).size
 
     def new_axes(name: Symbol | None) -> Shape | None:
         if name is None or names.pack_rank is None:
@@ -152,7 +153,8 @@ def field_of(record: Record, name: str) -> Value:
         return UNKNOWN
     # mypy's plugins make each field of a frozen class a property.
     frozen = variable.is_property or variable.is_final
-    value = instantiate(variable_form(variable), record.names, name if frozen else "_")
+    names = evolve(record.names, in_field=True)
+    value = instantiate(variable_form(variable), names, name if frozen else "_")
     if frozen:
         record.fields[name] = value
     return value

@@ -119,6 +119,8 @@ class Names:
     types: dict[Any, Value] = field(factory=dict)
     # Whether a plain `int` is a size of its own.
     exact_ints: bool = False
+    # Whether it is reading a record's field.
+    in_field: bool = False
 
 
 @define(eq=False)

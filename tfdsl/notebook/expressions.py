@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import importlib
 from collections import defaultdict, deque
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from tfdsl.core.nodes import HANDLE, LITERAL, Node
+from tfdsl.core.nodes import DATA, HANDLE, LITERAL, Node
 from tfdsl.core.tensor import AnyTensor
 from tfdsl.notebook.markup import LINE, Markup, clipped, tag
 from tfdsl.shapes.text import show
@@ -30,24 +31,40 @@ class Excerpt(NamedTuple):
         if self.total == len(self.outputs):
             return ""
         count = f"over {MAX_COUNTED:,}" if self.total > MAX_COUNTED else f"{self.total:,}"
-        return f"The last {len(self.outputs)} of {count} nodes"
+        return f"{len(self.outputs)} of {count} nodes"
 
 
 def _inputs(node: Node) -> list[AnyTensor]:
     return [x for x in node.inputs if x._node.op is not HANDLE]
 
 
-def excerpt(root: AnyTensor) -> Excerpt:
-    outputs: dict[Node, dict[int, AnyTensor]] = {}
-    seen, queue = set[Node](), deque([root])
-    while queue and len(seen) <= MAX_COUNTED:
+def _nearest(
+    root: AnyTensor, limit: int, opens: Callable[[Node], bool]
+) -> dict[Node, dict[int, AnyTensor]]:
+    found: dict[Node, dict[int, AnyTensor]] = {}
+    queue = deque([root])
+    while queue:
         x = queue.popleft()
-        if x._node in outputs or (len(outputs) < MAX_SHOWN and x._node not in seen):
-            outputs.setdefault(x._node, {})[x._index] = x
-        if x._node not in seen:
-            seen.add(x._node)
-            queue += _inputs(x._node)
-    return Excerpt(dict(sorted(outputs.items(), key=lambda item: item[0].serial)), len(seen))
+        if x._node not in found and len(found) < limit:
+            found[x._node] = {}
+            queue += _inputs(x._node) if opens(x._node) else ()
+        if x._node in found:
+            found[x._node][x._index] = x
+    return dict(sorted(found.items(), key=lambda item: item[0].serial))
+
+
+def excerpt(root: AnyTensor) -> Excerpt:
+    everything = _nearest(root, MAX_COUNTED + 1, lambda node: True)
+    if len(everything) <= MAX_SHOWN:
+        return Excerpt(everything, len(everything))
+    # What is made from numbers and keys alone, as fresh weights are, would crowd out the model.
+    fed = set[Node]()
+    for node, outputs in everything.items():
+        is_input = not _inputs(node) and (node.scope or (node.op is DATA and outputs[0]._shape))
+        if is_input or any(x._node in fed for x in node.inputs):
+            fed.add(node)
+    shown = _nearest(root, MAX_SHOWN, lambda node: node in fed or root._node not in fed)
+    return Excerpt(shown, len(everything))
 
 
 def _label(node: Node) -> str:

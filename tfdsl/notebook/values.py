@@ -25,20 +25,12 @@ _NOT_FINITE = (255, 0, 255)
 
 def preview(array: NDArray[Any]) -> str:
     formatter: Any = {"object": lambda item: clipped(repr(item[:100]))}
-    # NumPy keeps some items at both ends of each axis, however many axes there are.
-    first: Any = (*[slice(1)] * (array.ndim - 3), ...)
-    shown = array[first]
-    text = np.array2string(
-        shown,
-        100,
-        4,
-        True,
-        ", ",
-        threshold=60,
-        edgeitems=3 if array.ndim < 3 else 2,
-        formatter=formatter,
-    )
-    return text if shown.size == array.size else text + "\n…"
+    if array.ndim < 3 or array.size <= 24:
+        return np.array2string(array, 100, 4, True, ", ", threshold=60, formatter=formatter)
+    # NumPy would keep both ends of each axis, however many axes there are.
+    last = array.ndim - (array.shape[-1] <= 4)
+    index: Any = tuple(slice(None) if last - 2 <= axis < last else 0 for axis in range(array.ndim))
+    return f"[{', '.join('0' if i == 0 else ':' for i in index)}] is\n{preview(array[index])}"
 
 
 def _real(array: NDArray[Any]) -> NDArray[np.float64]:
@@ -64,13 +56,13 @@ def statistics(array: NDArray[Any]) -> str:
     return ", ".join(words) + (f" ({', '.join(notes)})" if notes else "")
 
 
-def _image(pixels: NDArray[Any]) -> Markup:
+def _image(pixels: NDArray[Any], room: int) -> Markup:
     # By name, so that mypy does not read Pillow for each program that uses tfdsl.
     image = importlib.import_module("PIL.Image").fromarray(pixels.astype(np.uint8))
     file = io.BytesIO()
     image.save(file, "PNG")
     height, width = pixels.shape[:2]
-    zoom = max(1, min(20, 140 // height, 420 // width))
+    zoom = max(1, min(20, room // height, 3 * room // width))
     return tag(
         "img",
         src="data:image/png;base64," + base64.b64encode(file.getvalue()).decode(),
@@ -113,4 +105,7 @@ def pictures(array: NDArray[Any]) -> list[Markup]:
     notes = [f"{2 * low:.3g} to {2 * high:.3g} as {colours}"]
     notes += [f"the first {MAX_PICTURES} of {count:,}"] * (count > MAX_PICTURES)
     notes += ["sampled"] * (down * across > 1) + ["magenta is not finite"] * (not finite.all())
-    return [tag("div", *map(_image, pixels)), aside("; ".join(notes))]
+    return [
+        tag("div", *(_image(each, 140 if count < 3 else 70) for each in pixels)),
+        aside("; ".join(notes)),
+    ]

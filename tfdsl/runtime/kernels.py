@@ -14,7 +14,7 @@ from tfdsl.core.graph import Graph, Step
 from tfdsl.core.nodes import user_line
 from tfdsl.ops.kernels import not_for_xla
 from tfdsl.runtime.errors import RunError
-from tfdsl.runtime.loading import direct_call, tensorflow
+from tfdsl.runtime.loading import direct_call, tensorflow, uncollected
 from tfdsl.runtime.lowering import (
     Lowering,
     LoweringError,
@@ -77,6 +77,7 @@ def device_scalar(value: Any, dtype: AnyDType) -> Any:
 
 
 class Kernel:
+    @uncollected()
     def __init__(
         self,
         graph: Graph,

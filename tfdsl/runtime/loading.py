@@ -4,6 +4,7 @@ Every use of its private API is here too.
 """
 
 import ctypes
+import gc
 import importlib
 import os
 import platform
@@ -45,7 +46,7 @@ _lock = threading.Lock()
 
 @cache
 def tensorflow() -> Any:
-    with _uninterrupted(), _lock, _quietly():
+    with _uninterrupted(), _lock, _quietly(), uncollected():
         import tensorflow as tf
 
         # These log once: looking for devices, and the first 16-bit op on a processor without them.
@@ -53,6 +54,18 @@ def tensorflow() -> Any:
             tf.matmul(tf.constant([[0]], half), tf.constant([[0]], half))
     _keep_freed_memory()
     return tf
+
+
+@contextmanager
+def uncollected() -> Iterator[None]:
+    """For work that makes very many lasting objects, which the collector would keep walking."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 @cache

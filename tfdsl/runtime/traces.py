@@ -122,7 +122,9 @@ class Trace:
         if distribution.size not in named:
             raise ValueError(
                 f'The size to split, "{distribution.size}", must be named in the annotation of an '
-                f'argument of "{call.signature.name}" (got {listing(named or ["no name"])})'
+                f'argument of "{call.signature.name}" (got {listing(named or ["no name"])}).\n'
+                f'For a record, put @td.dims("{distribution.size}") on it, and apply that: '
+                f'Annotated[Batch, "{distribution.size}"].'
             )
         return Split(named[distribution.size], distribution.strategy.num_replicas_in_sync)
 

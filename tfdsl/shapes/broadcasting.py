@@ -4,7 +4,7 @@ from collections import Counter
 
 from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.relations import better, has_value, same
-from tfdsl.shapes.sizes import Dim, Expr, Shape, is_loose, unknown_size
+from tfdsl.shapes.sizes import Dim, Expr, Shape, is_loose, symbols_of, unknown_size
 from tfdsl.shapes.text import show, show_all
 
 
@@ -17,7 +17,8 @@ def full_size(dim: Dim) -> Dim:
 def _may_be_one(dim: Dim) -> bool:
     """Whether only the plugin's ignorance hides that `dim` is a literal 1."""
     return isinstance(dim, Expr) and any(
-        s.loose and not s.awaited and s.value is None and not s.unlike for s in dim.symbols
+        s.loose and not s.awaited and s.value is None and not (s.unlike or s.of_field)
+        for s in dim.symbols
     )
 
 
@@ -40,7 +41,8 @@ def _meet(a: Dim, b: Dim) -> Dim | None:
 
 def stretches_to(dim: Dim, target: Dim) -> bool:
     if target == 1:
-        return dim == 1 or (is_loose(dim) and same(dim, 1))
+        is_named = any(symbol.of_field for symbol in symbols_of([dim]))
+        return dim == 1 or (is_loose(dim) and not is_named and same(dim, 1))
     return _meet(dim, target) is not None
 
 

@@ -61,6 +61,8 @@ class Symbol:
     stretches_to: Dim | None = None
     # For a size that changes round a loop: the sizes that it has moved on from.
     unlike: tuple[Dim, ...] = ()
+    # A name in a record's fields that is none of its `dims`. It is loose, but never stretches.
+    of_field: bool = False
     # Whether each replica of a strategy has only a part of it.
     split: bool = False
     key: tuple[str, tuple[int, ...]] = field(init=False)

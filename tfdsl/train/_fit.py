@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+import warnings
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -153,7 +154,9 @@ def fit(
     >>> round(float(w), 3), history["loss"][:2]
     (3.0, array([9.  , 2.25]))
     """
-    from tqdm.auto import tqdm
+    # In a notebook with no widgets, it warns that it will draw its bar as text.
+    with warnings.catch_warnings(action="ignore"):
+        from tqdm.auto import tqdm
 
     if not isinstance(batches, Batches):
         raise TypeError(f"fit takes td.data.batches(examples, size) (got {type(batches).__name__})")
