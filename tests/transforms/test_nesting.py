@@ -88,8 +88,9 @@ def assert_close(results, expected):
         np.testing.assert_allclose(result.numpy(), expected[name], rtol=1e-5, err_msg=name)
 
 
-# "everything" holds each of the others.
-NAMES = [pytest.param(name, marks=() if name == "everything" else on_request) for name in FUNCTIONS]
+# "everything" holds each of the others but the `while_loop`.
+ALWAYS = ("everything", "while_loop")
+NAMES = [pytest.param(name, marks=() if name in ALWAYS else on_request) for name in FUNCTIONS]
 
 
 @pytest.mark.parametrize("name", NAMES)
