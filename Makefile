@@ -4,13 +4,18 @@ DEV := -c requirements-dev.txt -e '.[dev]'
 # Only the modules that are used get compiled, once, and that must be kept.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint docs raw bench
+.PHONY: demo test compiled lint docs raw bench
 
 demo: .venv/ready
 	$(BIN)/python examples/demo.py
 
-test: lint docs
+test: .venv/ready
+	$(MAKE) --no-print-directory -j 2 lint docs compiled
 	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder -q
+
+# Or else each of pytest's workers would compile TensorFlow's modules.
+compiled: .venv/ready
+	TF_CPP_MIN_LOG_LEVEL=3 $(BIN)/python -c 'import keras' 2> /dev/null
 
 lint: .venv/ready
 	$(BIN)/ruff check .

@@ -14,7 +14,6 @@ import sys
 from contextlib import ExitStack
 from typing import Annotated, Any
 
-import numpy as np
 from attrs import frozen
 
 import tfdsl as td
@@ -65,8 +64,8 @@ def work(epochs: int, checkpoint: str | None) -> int:
     together = train(epochs, checkpoint, strategy)
     if not strategy.extended.should_checkpoint:
         return 0
-    pairs = zip(td.tree.leaves(together), td.tree.leaves(train(epochs)), strict=True)
-    gap = max(np.abs(a.numpy() - b.numpy()).max() for a, b in pairs)
+    gaps = td.tree.map(lambda a, b: td.max(td.abs(a - b)), together, train(epochs))
+    gap = max(map(float, td.tree.leaves(gaps)))
     print(f"The parameters are within {gap:.1e} of those from one process.")
     return int(gap > 1e-5)
 

@@ -1,7 +1,6 @@
 """The switches of `td.debug`, its print, tracebacks and interrupts."""
 
 import inspect
-import os
 import pickle
 import signal
 import threading
@@ -176,7 +175,15 @@ def test_a_public_function_can_be_pickled():
         assert pickle.loads(pickle.dumps(f)) is f
 
 
-def test_an_interrupt_ends_a_loop_with_no_end_and_leaves_all_usable():
+@pytest.fixture
+def interruptible():
+    """A process that a shell starts in the background ignores the signal."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+def test_an_interrupt_ends_a_loop_with_no_end_and_leaves_all_usable(interruptible):
     started = threading.Event()
 
     class Signal:
@@ -191,7 +198,7 @@ def test_an_interrupt_ends_a_loop_with_no_end_and_leaves_all_usable():
 
     def interrupt():
         started.wait()
-        os.kill(os.getpid(), signal.SIGINT)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
 
     threading.Thread(target=interrupt).start()
     with pytest.raises(KeyboardInterrupt):
@@ -218,7 +225,7 @@ def test_an_interrupt_in_a_trace_leaves_all_usable():
     assert f(X).numpy().tolist() == [0, 2] and td.render(X + 1).name == "add"
 
 
-def test_an_interrupt_waits_until_tensorflow_has_loaded():
+def test_an_interrupt_waits_until_tensorflow_has_loaded(interruptible):
     done = []
     with pytest.raises(KeyboardInterrupt), loading._uninterrupted():
         signal.raise_signal(signal.SIGINT)

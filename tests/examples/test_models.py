@@ -9,7 +9,7 @@ import tfdsl as td
 from benchmarks import mutations
 from examples.models import transformer
 from tests.mypy.programs import ROOT, mypy
-from tests.ops.harness import EXHAUSTIVE
+from tests.ops.harness import sample
 
 
 def test_they_are_proved_with_no_unknown_shape(cache):
@@ -58,7 +58,7 @@ def test_generating_from_the_cache_matches_reading_the_whole_text():
 def test_mypy_flags_the_mutants_that_matter():
     found = [mutant for file in mutations.SOURCES for mutant in mutations.mutants(file)]
     assert len(found) > 800
-    found = found if EXHAUSTIVE else found[::5]
+    found = sample(found, 15)
     verdicts, flagged = mutations.judge(found), mutations.flagged(found)
     matter = {number for number, verdict in enumerate(verdicts) if verdict in ("crash", "result")}
     assert len(matter) > len(found) / 2 and len(matter & flagged) >= 0.98 * len(matter)

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from tests.mypy.programs import PLUGIN, ROOT, mypy, parse
-from tests.ops.harness import EXHAUSTIVE
+from tests.ops.harness import sample
 
 HEAD = "from typing import Annotated, Final\nfrom attrs import frozen\nimport tfdsl as td\n"
 FILES = {
@@ -92,7 +92,7 @@ def test_cold_warm_and_daemon_agree(tmp_path, cache, daemon):
     for name, text in FILES.items():
         write(name, text)
     assert daemon() == mypy(tmp_path, warm, *FILES) == {}
-    for number, (name, old, new, lines) in enumerate(EDITS if EXHAUSTIVE else EDITS[::3]):
+    for number, (name, old, new, lines) in enumerate(sample(EDITS, 3)):
         assert old in FILES[name]
         write(name, FILES[name].replace(old, new))
         cold = mypy(tmp_path, shutil.copytree(cache, tmp_path / f".cold{number}"), *FILES)

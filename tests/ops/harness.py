@@ -23,6 +23,11 @@ on_request = pytest.mark.skipif(not EXHAUSTIVE, reason="set TFDSL_EXHAUSTIVE=1")
 _TOLERANCES = {"float16": 5e-3, "bfloat16": 3e-2, "float32": 2e-4, "complex64": 2e-4}
 
 
+def sample(items, step):
+    """Every one on request, and otherwise one in each `step`."""
+    return list(items) if EXHAUSTIVE else list(items)[::step]
+
+
 def evaluate(source, names):
     return eval(source, {"td": td, "np": np, "ref": references, **names})
 

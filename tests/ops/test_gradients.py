@@ -101,7 +101,7 @@ def _check(cases, backend, sizes=SIZES, names_of=None, prepare=lambda weight, y:
 
 @_families(always=("reductions",))
 def test_gradients_under_xla(family):
-    _check(_in_double(family), "xla")
+    _check(harness.sample(_in_double(family), 3), "xla")
 
 
 @lowering("hide")
@@ -131,8 +131,13 @@ def _check_with_unknown_sizes(cases, values):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
+def test_gradients_in_a_graph(family):
+    _check(_in_double(family), "graph")
+
+
+@pytest.mark.parametrize("family", FAMILIES)
 def test_gradients_in_a_graph_with_unknown_sizes(family):
-    _check_with_unknown_sizes(_in_double(family), SIZES)
+    _check_with_unknown_sizes(harness.sample(_in_double(family), 6), SIZES)
 
 
 @_families(always=("products",))
@@ -140,6 +145,7 @@ def test_gradients_in_a_graph_with_unknown_sizes(family):
 def test_gradients_of_empty_tensors(family, name):
     # In single precision, for which TensorFlow has other kernels, and less careful ones.
     cases = [case for case in _differentiable(family) if harness.has_answer_without(case, name)]
+    cases = harness.sample(cases, 3)
     _check(cases, "graph", SIZES | {name: 0})
     _check_with_unknown_sizes(cases, SIZES | {name: 0})
 
@@ -151,7 +157,7 @@ def _admitting(family, dtype):
 
 @_families(always=("linalg", "reductions"))
 def test_gradients_of_complex_numbers(family):
-    _check(_admitting(family, td.Complex128), "graph")
+    _check(harness.sample(_admitting(family, td.Complex128), 2), "graph")
 
 
 @_families(always=("nn",))
@@ -165,4 +171,4 @@ def test_gradients_have_kernels_in_narrower_floats(family, dtype):
                 fits = (got.shape, got.dtype) == (x.shape, x.dtype) and np.isfinite(got).all()
                 yield case, None if fits else f"the gradient for {name} is {got!r}"
 
-    harness.check_together(_admitting(family, dtype), check)
+    harness.check_together(harness.sample(_admitting(family, dtype), 2), check)

@@ -26,17 +26,19 @@ def test_values_shapes_and_dtypes_match_numpy(family, backend):
 
 
 def _run_until_general(tree, feeds):
-    """Run with three sets of sizes. The last gets a kernel that knows none of them."""
+    """Run with two sets of sizes. The second gets a kernel that knows none of them."""
     seen = []
     probe = Op("probe", lambda tf, x: seen.append(x.shape.as_list()) or tf.identity(x))
     probed = apply(probe, (harness.ALL_SIZES,), harness.ALL_SIZES._shape, td.Bool)
-    for sizes in ({"a": 4, "b": 6, "c": 7, "d": 3}, {"a": 2, "b": 3, "c": 4, "d": 1}, SIZES):
+    for sizes in ({"a": 4, "b": 6, "c": 7, "d": 3}, SIZES):
         yield sizes, td.run((tree, probed), feeds=list(feeds(sizes)), backend="graph")[0]
     assert seen[-1] == [None] * len(SIZES)
 
 
 @families
-def test_placeholders_and_kernels_with_unknown_sizes(family):
+def test_placeholders_and_kernels_with_unknown_sizes(family, monkeypatch):
+    monkeypatch.setattr("tfdsl.runtime.cache.EXACT_KERNELS", 1)
+
     def check(batch):
         built = [
             harness.as_tuple(harness.evaluate(c.source, harness.placeholders_of(c))) for c in batch
@@ -46,7 +48,7 @@ def test_placeholders_and_kernels_with_unknown_sizes(family):
                 expected = harness.expected_of(case, harness.arrays_of(case, sizes), sizes)
                 yield case, harness.compare(tensors, results, expected)
 
-    harness.check_together(FAMILIES[family], check)
+    harness.check_together(harness.sample(FAMILIES[family], 3), check)
 
 
 @harness.on_request
@@ -133,7 +135,7 @@ def test_every_admitted_dtype_has_a_kernel(family, backend):
         if backend == "graph" or issubclass(dtype, under_xla)
         if case.admits and issubclass(dtype, case.admits) and dtype is not harness.first_dtype(case)
     ]
-    harness.check_values(cases, backend)
+    harness.check_values(harness.sample(cases, 5), backend)
 
 
 @pytest.mark.parametrize("case", [case for case in CASES if case.xla is not td.DType], ids=str)

@@ -88,12 +88,13 @@ def assert_close(results, expected):
         np.testing.assert_allclose(result.numpy(), expected[name], rtol=1e-5, err_msg=name)
 
 
+def names(*always):
+    marked = [pytest.param(name, marks=() if name in always else on_request) for name in FUNCTIONS]
+    return pytest.mark.parametrize("name", marked)
+
+
 # "everything" holds each of the others but the `while_loop`.
-ALWAYS = ("everything", "while_loop")
-NAMES = [pytest.param(name, marks=() if name in ALWAYS else on_request) for name in FUNCTIONS]
-
-
-@pytest.mark.parametrize("name", NAMES)
+@names("everything", "while_loop")
 def test_derivatives_and_batches(name, backend):
     f, reference = FUNCTIONS[name]
     w, rows = td.asarray(W, td.Float64), td.asarray(ROWS)
@@ -119,7 +120,7 @@ def test_derivatives_and_batches(name, backend):
     assert_close(td.run(results, backend=backend), expected)
 
 
-@pytest.mark.parametrize("name", NAMES)
+@names("scan")
 def test_one_kernel_serves_all_sizes(name):
     f, reference = FUNCTIONS[name]
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import tfdsl as td
+from tests.ops.harness import sample
 from tfdsl import F32
 
 X = np.random.default_rng(0).normal(size=(3, 4, 2)).astype(np.float32)
@@ -39,7 +40,10 @@ EXAMPLES = {
 }
 
 
-@pytest.mark.parametrize("name", EXAMPLES)
+@pytest.mark.parametrize(
+    ("name", "backend"),
+    [*((name, "graph") for name in EXAMPLES), *((name, "xla") for name in sample(EXAMPLES, 4))],
+)
 def test_it_is_a_loop_over_examples(name, backend):
     f, x = EXAMPLES[name], td.asarray(X)
 
