@@ -21,7 +21,7 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(scope="session")
 def mirrored():
-    """A strategy for 2 or 4 logical devices. In one process, only one can use collective ops."""
+    """A strategy for 2 or 4 logical devices. One uses collective ops, and one does not."""
     how = {2: None, 4: tf.distribute.ReductionToOneDevice()}
     return functools.cache(
         lambda n: tf.distribute.MirroredStrategy([f"CPU:{i}" for i in range(n)], how[n])

@@ -182,3 +182,12 @@ def test_misuse_is_named(mirrored):
         td.function(f, strategy=mirrored(2), split="b")(X)
     with pytest.raises(TypeError, match="must be called with data"):
         td.grad(td.function(f, strategy=mirrored(2), split="n"))(X)
+
+
+def test_a_process_may_make_many_strategies(mirrored):
+    def total(x: Rows):
+        return td.sum(x, axis=0)
+
+    for count, x in ((2, X), (2, X[:, :2]), (3, X)):
+        strategy = type(mirrored(2))([f"CPU:{i}" for i in range(count)])
+        assert_close(td.function(total, strategy=strategy, split="n")(x), td.run(total(x)))

@@ -116,7 +116,7 @@ class Tensor(Generic[K_co, D]):
         It is None for data from the host that no run has used yet.
         """
         site, payload = self._node.site, self._node.payload
-        if self._node.op is DATA and type(payload) is not np.ndarray:
+        if self._node.op is DATA and not isinstance(payload, np.ndarray | None):
             return str(payload.backing_device).rpartition("/device:")[2]
         return site and site.device
 

@@ -6,6 +6,7 @@ Every use of its private API is here too.
 import ctypes
 import gc
 import importlib
+import itertools
 import os
 import platform
 import re
@@ -42,6 +43,7 @@ _PRIVATE = {
 }
 _TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD = -1, -2, -3
 _lock = threading.Lock()
+_key_bases = itertools.count(1000, 1000)
 
 
 @cache
@@ -136,6 +138,16 @@ def private(name: str) -> Any:
     tensorflow()
     module, _, attribute = _PRIVATE[name].rpartition(".")
     return getattr(importlib.import_module(f"tensorflow.{module}"), attribute)
+
+
+def give_own_keys(strategy: Any) -> None:
+    """Each `MirroredStrategy` numbers its collective ops from 1, so two in a process collide."""
+    inner = strategy.extended
+    if not inner._collective_key_base and not inner._in_multi_worker_mode():
+        inner._collective_key_base, shared = next(_key_bases), inner._collective_ops
+        inner._collective_ops = inner._make_collective_ops_with_fallbacks()
+        if inner._cross_device_ops is shared:
+            inner._cross_device_ops = inner._collective_ops
 
 
 def direct_call(function: Any, xla: bool, executor: str) -> Callable[[Sequence[Any]], list[Any]]:

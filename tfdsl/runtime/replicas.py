@@ -9,7 +9,7 @@ from attrs import evolve, frozen
 
 from tfdsl.core.graph import Graph
 from tfdsl.core.trees import replace_at
-from tfdsl.runtime.loading import tensorflow
+from tfdsl.runtime.loading import give_own_keys, tensorflow
 from tfdsl.runtime.lowering import Lowering, Target
 from tfdsl.splitting.split import summed
 from tfdsl.transforms.grad import GRADIENT
@@ -74,6 +74,8 @@ class Replicas:
         self, target: Target, graph: Graph, arguments: Sequence[Any], sizes: Sequence[Any]
     ) -> tuple[list[Any], Any]:
         tf, count = target.tf, self.strategy.num_replicas_in_sync
+        if isinstance(self.strategy, tf.distribute.MirroredStrategy):
+            give_own_keys(self.strategy)
         total = 0 if self.places[0] is None else sizes[self.places[0]]
 
         def replica() -> tuple[list[Any], Any]:
