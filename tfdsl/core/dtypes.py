@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+from functools import lru_cache
 from typing import Any, ClassVar, TypeAlias, TypeVar
 
 import numpy as np
@@ -160,6 +161,7 @@ _FAMILY_NAMES: dict[AnyDType, str] = {
 }
 
 
+@lru_cache(maxsize=64)
 def from_numpy(dtype: np.dtype[Any]) -> AnyDType:
     if dtype.kind in "SUT":
         return String

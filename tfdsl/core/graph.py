@@ -6,7 +6,7 @@ A graph holds no data and no user's symbol, so equal graphs can share what is co
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Sequence
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, NamedTuple, TypeAlias
 
 from attrs import field, frozen
@@ -58,6 +58,12 @@ class Graph:
     @property
     def has_effects(self) -> bool:
         return bool(self.order)
+
+    @cached_property
+    def used(self) -> frozenset[Port]:
+        """The ports that are outputs, or that a step reads, measures or waits for."""
+        read = (port for step in self.steps for port in (*step.inputs, *step.waits))
+        return frozenset((*self.outputs, *read, *(size[0] for size in self.sizes if size)))
 
     def all_steps(self) -> Iterator[Step]:
         """Its own steps, and those of the graphs that they hold."""

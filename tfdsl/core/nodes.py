@@ -82,6 +82,9 @@ class Context(Protocol):
     ) -> tuple[Any, Any]:
         """`inline` for a batch of examples. Every output has the batch on axis 0."""
 
+    def is_used(self, output: int) -> bool:
+        """Whether anything reads this output of the op. If not, any tensor will do for it."""
+
     def refusal(self, message: str) -> Exception:
         """An error to raise, now or while a gradient is lowered, that names this op's line."""
 

@@ -44,12 +44,12 @@ def _batch(tf: Any, x: Any, rows: Any, number: Any) -> Any:
 
 
 def batch_of(examples: Any, rows: AnyTensor | None, number: AnyTensor) -> Any:
-    """One batch of a block. The rows are ours, so unlike `td.take` this checks none."""
+    """One batch of a block, or several. The rows are ours, so unlike `td.take` this checks none."""
     if rows is None:
         return examples
+    leading = (*number._shape, rows._shape[1])
     return tree.map(
-        lambda x: apply(_batch, (x, rows, number), (rows._shape[1], *x._shape[1:]), x._dtype),
-        examples,
+        lambda x: apply(_batch, (x, rows, number), (*leading, *x._shape[1:]), x._dtype), examples
     )
 
 

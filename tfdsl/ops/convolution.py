@@ -48,7 +48,7 @@ def _conv3d(tf: Any, x: Any, kernel: Any, *, strides: Any, pad: int | None) -> A
 
 
 _CONVOLUTIONS = {
-    rank: Op(f"conv{rank}d", never_empty(lower), portable=False)
+    rank: Op(f"conv{rank}d", never_empty(lower), portable=rank < 3)
     for rank, lower in enumerate((_conv1d, _conv2d, _conv3d), 1)
 }
 

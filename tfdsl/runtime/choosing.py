@@ -44,7 +44,7 @@ def winner(kernel: Kernel, rival: Callable[[bool], Kernel | None], inputs: Seque
     """The quicker on these inputs. `kernel` wins if XLA cannot compile a rival."""
     for hopeful in (True, False):
         with suppress(RunError, tensorflow().errors.OpError):
-            if (other := rival(hopeful)) is None:
+            if (other := rival(hopeful)) is None or other.is_slow:
                 break
             arguments = inputs[: other.arity]
             other.launch(arguments)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,7 +15,12 @@ from tfdsl.core.graph import Graph, Step
 from tfdsl.core.nodes import user_line
 from tfdsl.ops.kernels import not_for_xla
 from tfdsl.runtime.errors import RunError
-from tfdsl.runtime.loading import direct_call, tensorflow, uncollected
+from tfdsl.runtime.loading import (
+    direct_call,
+    replacing,
+    tensorflow,
+    uncollected,
+)
 from tfdsl.runtime.lowering import (
     Lowering,
     LoweringError,
@@ -26,6 +32,7 @@ from tfdsl.runtime.lowering import (
     path_in,
 )
 from tfdsl.runtime.replicas import Replicas
+from tfdsl.runtime.rewrites import Rewriter
 
 _NODE_NAMES = re.compile(r"\{\{.*?\}\}|\[\[.*?\]\]|\[Op:.*", re.DOTALL)
 # What TensorFlow's Python layer puts before the cause: where in tfdsl the node was made.
@@ -99,6 +106,8 @@ class Kernel:
 
         self.arity, self.constants = len(self.arguments) + len(self.sizes), variant.constants
 
+        rewriter = Rewriter(tf)
+
         def body(*inputs: Any) -> list[Any]:
             given = iter(inputs)
             arguments = [
@@ -107,7 +116,8 @@ class Kernel:
             ]
             sizes = [next(given) if size is None else size for size in variant.sizes]
             lower = partial(way.lower, target, graph) if way else Lowering(target, graph).lower
-            outputs, failure = lower(arguments, sizes)
+            with replacing(rewriter) if xla else nullcontext():
+                outputs, failure = lower(arguments, sizes)
             self._can_fail = failure is not None
             return [*outputs, failure] if self._can_fail else outputs
 
@@ -123,7 +133,7 @@ class Kernel:
         except LoweringError as error:
             raise run_error(graph, error.path, error.message) from error.__cause__
         self._dtypes = [output.dtype for output in self.function.outputs]
-        self.devices = target.devices
+        self.devices, self.is_slow = target.devices, rewriter.is_slow
         steps = list(graph.all_steps())
         # Only a call that can be cancelled lets an interrupt end a loop that has no bound.
         self.may_wait = graph.blocks or (not xla and any(map(_is_unbounded, steps)))

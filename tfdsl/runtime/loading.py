@@ -35,6 +35,9 @@ _PRIVATE = {
     "execute": "python.pywrap_tfe.TFE_Py_Execute",
     "NotOk": "python.eager.core._NotOkStatusException",
     "to_exception": "python.eager.core._status_to_exception",
+    "add_callback": "python.framework.op_callbacks.add_op_callback",
+    "remove_callback": "python.framework.op_callbacks.remove_op_callback",
+    "barrier": "compiler.tf2xla.ops.gen_xla_ops.xla_optimization_barrier",
     "load_library": "python.saved_model.function_deserialization.load_function_def_library",
     # Messages of public formats, whose classes have no public name.
     "CheckpointState": "python.training.checkpoint_state_pb2.CheckpointState",
@@ -138,6 +141,23 @@ def private(name: str) -> Any:
     tensorflow()
     module, _, attribute = _PRIVATE[name].rpartition(".")
     return getattr(importlib.import_module(f"tensorflow.{module}"), attribute)
+
+
+@contextmanager
+def replacing(replace: Callable[[Any], Any]) -> Iterator[None]:
+    """On a CPU, `replace(op)` may give a tensor to stand for each op that this thread makes."""
+
+    def callback(*made: Any, graph: Any = None, op_name: Any = None) -> Any:
+        outputs = made[-1]
+        if graph is None or len(outputs or ()) != 1 or _has_gpu():
+            return outputs
+        return outputs if (other := replace(outputs[0].op)) is None else [other]
+
+    private("add_callback")(callback)
+    try:
+        yield
+    finally:
+        private("remove_callback")(callback)
 
 
 def give_own_keys(strategy: Any) -> None:

@@ -260,6 +260,9 @@ class StepContext:
     ) -> tuple[Any, Any]:
         return Batcher(self._inner(graph), batch).lower(arguments, sizes)
 
+    def is_used(self, output: int) -> bool:
+        return (self._index, output) in self._lowering.graph.used
+
     def refusal(self, message: str) -> Exception:
         return LoweringError(self._path, message)
 

@@ -205,5 +205,6 @@ def fit(
             if checkpoint is not None:
                 training.save(checkpoint)
     # No worker returns before the checkpoint is written.
-    need_agreement(strategy, "their number of steps", run(np.array(training.step)))
+    if strategy is not None:
+        need_agreement(strategy, "their number of steps", run(np.array(training.step)))
     return training.state, training.history

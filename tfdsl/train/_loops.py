@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Annotated, Any
@@ -16,6 +17,8 @@ from tfdsl.data._batches import batch_of
 from tfdsl.ops.conversion import astype
 from tfdsl.ops.creation import zeros
 from tfdsl.ops.joining import stack, unstack
+from tfdsl.ops.ranges import arange
+from tfdsl.ops.selection import minimum
 from tfdsl.random import Key
 from tfdsl.runtime.cache import Backend
 from tfdsl.runtime.function import function
@@ -26,12 +29,28 @@ from tfdsl.transforms.while_loop import next_carry, while_loop
 
 MAX_STEPS = 1024
 MAX_METRICS = 32
+# XLA shares any gather from a large table among threads. For this few elements, that is a loss.
+_SMALL_BATCH = 4096
 
 
 @lowering("record")
 def _record(tf: Any, table: Any, number: Any, row: Any) -> Any:
     padded = tf.pad(row, [[0, MAX_METRICS - row.shape[0]]])
     return tf.tensor_scatter_nd_update(table, number[None, None], padded[None])
+
+
+@lowering("item")
+def _item(tf: Any, x: Any, number: Any) -> Any:
+    return tf.gather(x, number)
+
+
+def _batches(examples: Any, rows: AnyTensor, first: AnyTensor) -> Callable[[AnyTensor], Any]:
+    """From the number of a step in this call to its batch. Small ones are gathered beforehand."""
+    count, size = rows.shape
+    if size * sum(math.prod(x.shape[1:]) for x in tree.leaves(examples)) > _SMALL_BATCH:
+        return lambda i: batch_of(examples, rows, first + i)
+    ahead = batch_of(examples, rows, minimum(first + arange(min(count, MAX_STEPS)), count - 1))
+    return lambda i: tree.map(lambda x: apply(_item, (x, i), x._shape[1:], x._dtype), ahead)
 
 
 def _one(step: Callable[..., Any], state: Any, batch: Any, key: Key) -> tuple[Any, list[str], Any]:
@@ -96,12 +115,11 @@ def compiled_steps(step: Callable[..., Any], backend: Backend, strategy: Any) ->
         if rows is None:
             after, names, row = _one(strict, state, examples, random.fold_in(key, done))
             return after, names, row[None]
-        names = []
+        names, batch_at = [], _batches(examples, rows, first)
 
         def body(carry: tuple[AnyTensor, Any, AnyTensor]) -> tuple[AnyTensor, Any, AnyTensor]:
             i, state, table = carry
-            batch = batch_of(examples, rows, first + i)
-            after, names[:], row = _one(strict, state, batch, random.fold_in(key, done + i))
+            after, names[:], row = _one(strict, state, batch_at(i), random.fold_in(key, done + i))
             return i + 1, after, apply(_record, (table, i, row), table._shape, Float64)
 
         start = zeros((), Int32), state, zeros((MAX_STEPS, MAX_METRICS), Float64)

@@ -10,6 +10,7 @@ from tfdsl.core.dtypes import D, DType
 from tfdsl.core.graph import Graph
 from tfdsl.core.nodes import Batch, Context, lowering, tracing
 from tfdsl.core.tensor import AnyTensor, Of
+from tfdsl.core.trees import replace_at
 from tfdsl.ops.declared import static_sizes
 from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.relations import better, same, take_conditions
@@ -53,11 +54,18 @@ def _loop(
         pairs = zip(xs, batch.mapped[first:last], strict=True)
         xs = tuple(_swap(tf, x) if mapped else x for x, mapped in pairs)
 
+    # What is stacked for nothing would still have a gradient of zeros, taken apart at each step.
+    unused = [tf.zeros(0, dtype.name) for _, dtype in results]
+    wanted = [i for i in range(len(results)) if cx.is_used(first + i)]
+    results = [results[i] for i in wanted]
+
     def step(arguments: Sequence[Any]) -> tuple[list[Any], Any]:
         if batch is None:
-            return cx.inline(body, arguments, sizes)
-        inner = Batch(batch.size, [*[True] * first, *batch.mapped[first:]])
-        return cx.vectorize(body, arguments, sizes, inner)
+            outputs, failure = cx.inline(body, arguments, sizes)
+        else:
+            inner = Batch(batch.size, [*[True] * first, *batch.mapped[first:]])
+            outputs, failure = cx.vectorize(body, arguments, sizes, inner)
+        return [*outputs[:first], *(outputs[first + i] for i in wanted)], failure
 
     specs = [tf.TensorSpec(static_sizes((*leading[1:], *s)), dtype.name) for s, dtype in results]
     outputs = unless_empty(
@@ -68,7 +76,8 @@ def _loop(
         lambda: [*init, *(tf.zeros([*leading, *shape], dtype.name) for shape, dtype in results)],
     )
     ys = with_shapes(outputs[first:], [(*leading, *shape) for shape, _ in results])
-    return [*outputs[:first], *(y if batch is None else _swap(tf, y) for y in ys)]
+    ys = [y if batch is None else _swap(tf, y) for y in ys]
+    return [*outputs[:first], *replace_at(unused, wanted, ys)]
 
 
 _scan = lowering("scan", contextual=True, vectorizes=False, batched=_loop)(_loop)

@@ -30,6 +30,11 @@ _UNBOUNDED = (
 )
 
 
+def _unpools(body: Graph) -> bool:
+    names = {step.op.name for step in body.steps}
+    return "gradient" in names and any(name.startswith("max_pool") for name in names)
+
+
 @lowering("while_loop", contextual=True, vectorizes=False)
 def _while_loop(
     tf: Any, *inputs: Any, test: Graph, body: Graph, sizes: Any, max_steps: Any, cx: Context
@@ -43,9 +48,20 @@ def _while_loop(
         # After a failure the carry is made up, and the loop might never end.
         return going & tf.equal(failure[0], 0), failure, list(carry)
 
+    def inline(given: Sequence[Any]) -> tuple[list[Any], Any]:
+        return cx.inline(body, given, sizes[1])
+
+    def apart(given: Sequence[Any]) -> tuple[list[Any], Any]:
+        how = {"autograph": False, "experimental_attributes": {"_noinline": True}}
+        return tf.function(lambda: inline(given), **how)()  # type: ignore[no-any-return]
+
+    # oneDNN takes over a pool's gradient only if it meets the pool first. In a graph with a cycle
+    # that is left to chance, so such a body is kept as a function of its own.
+    is_apart = not (cx.xla or cx.exported or body.has_effects) and _unpools(body)
+
     def step(going: Any, failure: Any, carry: list[Any]) -> tuple[Any, Any, list[Any]]:
         inputs = [*carry, *body_closure]
-        carry, failure = as_body(tf, cx, lambda given: cx.inline(body, given, sizes[1]), inputs)
+        carry, failure = as_body(tf, cx, apart if is_apart else inline, inputs)
         return tested(with_shapes(carry, [x.shape for x in init]), failure)
 
     _, failure, carry = tf.while_loop(
