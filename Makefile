@@ -25,6 +25,7 @@ lint: .venv/ready
 
 bench: .venv/ready
 	$(BIN)/python -m benchmarks.speed
+	$(BIN)/python -m benchmarks.precision
 	$(BIN)/python -m benchmarks.overheads
 	$(BIN)/python -m benchmarks.notebooks
 

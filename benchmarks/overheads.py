@@ -46,7 +46,8 @@ if __name__ == "__main__":
     for ops in (10, 1000, 10_000):
         first_calls(ops)
     f, x = td.function(lambda x: td.sum(x * 2 + 1)), td.run(td.ones(4))
-    for _ in range(50_000):
+    # Until "auto" has tried XLA, which takes memory once.
+    while f.compile_count < 2:
         f(x)
     print(f"100,000 calls: {growth([lambda: f(x)] * 100_000):+.1f} MB")
     sizes = [lambda n=n: f(np.ones(n, np.float32)) for n in range(2, 1002)]

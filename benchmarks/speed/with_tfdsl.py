@@ -55,7 +55,7 @@ class xp:
         return td.mean(nn.cross_entropy(logits, y))
 
 
-def train(work, mode):
+def train(work, mode, xp=xp):
     p, optimizer = td.run(workloads.parameters(work.weights)), td.optim.adam(workloads.RATE)
     step = td.train.descent(lambda p, batch, key: work.loss(xp, p, *batch), optimizer)
     state, data = (p, optimizer.init(p)), td.data.batches(work.data(), work.batch[0])

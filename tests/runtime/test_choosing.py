@@ -39,6 +39,7 @@ def total(xs):
     [
         lambda x: x * td.random.normal(td.random.key(1), x.shape) / x.shape[0],
         td.grad(total),
+        td.grad(lambda x: td.sum(td.nn.conv1d(x[None], x.T[None]) ** 2)),
         td.grad(lambda x: td.sum(td.nn.LSTM.init(td.random.key(0), 3, 2)(x[None])[0])),
     ],
 )
@@ -79,6 +80,7 @@ def test_what_xla_would_repeat_change_or_refuse_stays_on_the_graph(xla_wins):
         lambda x: x[x > 0],
         lambda x: td.linalg.inv(x.T @ x + td.eye(3)),
         td.grad(doubled),
+        td.grad(lambda x: td.sum(td.nn.max_pool1d(td.tile(x, (60, 1))[None], 50, 1))),
     ):
         f = td.function(body)
         for _ in range(3):

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tfdsl.runtime.loading import private
@@ -16,6 +16,8 @@ from tfdsl.runtime.loading import private
 _SMALL_PRODUCT = 2**22
 # The most elements in the windows of all of a kernel's convolutions, which its gradient keeps.
 MAX_WINDOWS = 2**26
+# The most places in one window. Each is an op of its own.
+_TAPS = 49
 
 
 class Rewriter:
@@ -60,43 +62,60 @@ class Rewriter:
     def _convolution(self, op: Any, x: Any, kernel: Any) -> Any:
         """One product, of a row for each window."""
         tf, shape = self._tf, op.outputs[0].shape
-        (*window, inputs, outputs), strides = kernel.shape, op.get_attr("strides")[1:3]
+        *window, inputs, outputs = kernel.shape
         size = math.prod((*shape[:3], *window, inputs))
         is_usual = op.get_attr("data_format") == b"NHWC" and set(op.get_attr("dilations")) == {1}
-        if not is_usual or inputs != x.shape[3] or size > self._room or math.prod(window) > 49:
+        if not is_usual or inputs != x.shape[3] or size > self._room or math.prod(window) > _TAPS:
             return None
         self._room -= size
-        spans = [(n - 1) * stride + 1 for n, stride in zip(shape[1:3], strides, strict=True)]
-        margins = op.get_attr("explicit_paddings") or [0] * 8
-        if op.get_attr("padding") == b"SAME":
-            for axis in (1, 2):
-                lack = max(spans[axis - 1] + window[axis - 1] - 1 - x.shape[axis], 0)
-                margins[2 * axis : 2 * axis + 2] = lack // 2, lack - lack // 2
-        x = tf.pad(x, [margins[i : i + 2] for i in (0, 2, 4, 6)])
-        shifted = [
-            x[:, i : i + spans[0] : strides[0], j : j + spans[1] : strides[1]]
-            for i, j in itertools.product(*map(range, window))
-        ]
-        rows = tf.reshape(tf.concat(shifted, 3), (math.prod(shape[:3]), -1))
+        margins, places = _windows(op, x.shape, window, shape)
+        x = tf.pad(x, margins)
+        rows = tf.reshape(tf.concat([x[place] for place in places], 3), (math.prod(shape[:3]), -1))
         return tf.reshape(tf.matmul(rows, tf.reshape(kernel, (-1, outputs))), shape)
 
     def _unpooled(self, op: Any, x: Any, y: Any, slope: Any) -> Any:
-        """Where windows do not overlap, each one's slope goes to the first of its greatest."""
+        """Each window's slope goes to the first of its greatest, as it does on the graph."""
         tf, window = self._tf, op.get_attr("ksize")
-        covered = [count * extent for count, extent in zip(y.shape, window, strict=True)]
-        left = [size - part for size, part in zip(x.shape, covered, strict=True)]
-        is_usual = op.get_attr("data_format") == b"NHWC" and not op.get_attr("explicit_paddings")
         count = window[1] * window[2]
-        if not is_usual or window != op.get_attr("strides") or min(left) < 0:
+        if op.get_attr("data_format") != b"NHWC" or count != math.prod(window) or count > _TAPS:
             return None
-        if count != math.prod(window) or count > 16:
-            return None
+        margins, places = _windows(op, x.shape, window[1:3], y.shape)
+        padded, zero = tf.pad(x, margins, constant_values=-math.inf), tf.zeros((), slope.dtype)
         first = tf.fill(y.shape, count - 1)
-        for place in reversed(range(count - 1)):
-            i, j = divmod(place, window[2])
-            part = x[:, i : covered[1] : window[1], j : covered[2] : window[2]]
-            first = tf.where(tf.equal(part, y), place, first)
-        places = tf.reshape(tf.range(count), (window[1], 1, window[2], 1))
-        is_first = tf.equal(first[:, :, None, :, None], places)
-        spread = tf.where(is_first, slope[:, :, None, :, None], tf.zeros((), slope.dtype))
-        return tf.pad(tf.reshape(spread, covered), [[0, rest] for rest in left])
+        for i in reversed(range(count - 1)):
+            first = tf.where(tf.equal(padded[places[i]], y), i, first)
+        if window == op.get_attr("strides"):
+            order = tf.reshape(tf.range(count), (window[1], 1, window[2], 1))
+            is_first = tf.equal(first[:, :, None, :, None], order)
+            covered = [n * extent for n, extent in zip(y.shape, window, strict=True)]
+            spread = tf.reshape(tf.where(is_first, slope[:, :, None, :, None], zero), covered)
+            left = [[0, size - n] for size, n in zip(padded.shape, covered, strict=True)]
+            spread = tf.pad(spread, left)
+        else:
+            spread = sum(
+                tf.raw_ops.StridedSliceGrad(
+                    shape=padded.shape,
+                    begin=[each.start for each in place],
+                    end=[each.stop for each in place],
+                    strides=[each.step for each in place],
+                    dy=tf.where(tf.equal(first, i), slope, zero),
+                )
+                for i, place in enumerate(places)
+            )
+        return tf.slice(spread, [before for before, _ in margins], x.shape)
+
+
+def _windows(
+    op: Any, shape: Sequence[int], window: Sequence[int], result: Sequence[int]
+) -> tuple[list[list[int]], list[tuple[slice, ...]]]:
+    """The margins of an image, and for each place in a window, the slices that it passes over."""
+    strides, given = op.get_attr("strides"), op.get_attr("explicit_paddings") or [0] * 8
+    margins = [given[i : i + 2] for i in (0, 2, 4, 6)]
+    along = [[slice(0, shape[0], 1)]]
+    for axis, extent in enumerate(window, 1):
+        span = (result[axis] - 1) * strides[axis] + 1
+        along.append([slice(i, i + span, strides[axis]) for i in range(extent)])
+        if op.get_attr("padding") == b"SAME":
+            lack = max(span + extent - 1 - shape[axis], 0)
+            margins[axis] = [lack // 2, lack - lack // 2]
+    return margins, list(itertools.product(*along))
