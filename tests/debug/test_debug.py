@@ -149,6 +149,7 @@ def wrong(x: Annotated[td.F32, "n"]):
         (lambda: td.vmap(wrong)(X[None]), 2),
         (lambda: td.nn.Dense.init(td.random.key(0), 3, 3)(X), 1),
         (lambda: td.nn.Dense(td.ones((2, 3)), X), 1),
+        (lambda: td.function(wrong)([1.0]), 1),
         (lambda: td.optim.sgd(1.0).update(X, None, X), 1),
         (lambda: float(td.take(X, td.asarray(9))), 1),
         (lambda: td.raw.MatMul(X, X), 1),

@@ -227,3 +227,9 @@ def test_a_wrong_size_names_the_layer():
         evolve(nn.LayerNorm.init(3), bias=td.ones(4))
     with pytest.raises(td.ShapeError, match="must divide its 6 channels"):
         nn.GroupNorm.init(6, 4)
+
+
+@pytest.mark.parametrize("layer", [nn.Dense, nn.Embedding, nn.Conv2d, nn.LayerNorm, nn.LSTM])
+def test_sizes_given_to_a_constructor_point_to_init(layer):
+    with pytest.raises(TypeError, match=rf"call {layer.__name__}\.init"):
+        layer(3, 4)

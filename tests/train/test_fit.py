@@ -103,3 +103,14 @@ def test_evaluation_the_bar_the_plot_and_the_log(tmp_path, capsys, tensorboard):
 def test_a_wrong_step_is_named(step, error, words):
     with pytest.raises(error, match=words):
         fit(step, td.zeros(()), td.data.batches(td.ones(4), 2))
+
+
+def test_a_loss_without_a_key_is_refused_at_once():
+    with pytest.raises(TypeError, match=r"a batch and a key.*\['model', 'batch'\]"):
+        td.train.descent(lambda model, batch: loss(model, batch, KEY), OPTIMIZER)
+
+
+def test_the_model_alone_loads_from_a_runs_checkpoint(tmp_path):
+    (model, _), _ = fit(STEP, START, data(), checkpoint=tmp_path / "run")
+    loaded = td.io.load(tmp_path / "run", like={"state": (MODEL,)}, partial=True)["state"][0]
+    assert td.tree.equal(loaded, model) and not td.tree.equal(loaded, MODEL)

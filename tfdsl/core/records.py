@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from tfdsl.core.annotations import (
     DIMS,
     LOCALS,
+    RecordForm,
     SizeForm,
     TensorForm,
     field_forms,
@@ -60,9 +61,21 @@ def dims(names: str, /) -> Callable[[type[T]], type[T]]:
     return decorate
 
 
+def _refuse_sizes(cls: type) -> None:
+    """`Dense(3, 4)` is how other libraries make a layer."""
+    first = next(iter(field_forms(cls).values()), None)
+    if callable(getattr(cls, "init", None)) and isinstance(first, TensorForm | RecordForm):
+        raise TypeError(
+            f"{cls.__name__}(...) takes weights, not sizes.\n"
+            f"To make new weights, call {cls.__name__}.init(...)."
+        )
+
+
 def _checking(cls: type, initialize: Callable[..., None]) -> Callable[..., None]:
     @wraps(initialize)
     def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
+        if args and type(args[0]) is int:
+            _refuse_sizes(cls)
         initialize(self, *args, **kwargs)
         matcher = Matcher()
         for name, form in field_forms(cls).items():

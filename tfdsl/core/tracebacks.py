@@ -14,7 +14,7 @@ from tfdsl.shapes.state import state
 F = TypeVar("F", bound=Callable[..., Any])
 
 PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
-_LIBRARIES = ("tensorflow", "contextlib", "attr", "beartype")
+_LIBRARIES = ("tensorflow", "contextlib", "functools", "attr", "beartype")
 # Python calls these for its own ends, and an error from one is never the user's.
 _UNTOUCHED = ("__hash__", "__repr__", "__get__", "__new__", "__getnewargs__", "__setattr__")
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 from typing import Annotated, Any, TypeAlias, TypeVar
@@ -65,6 +66,14 @@ def descent(
     """
     if not isinstance(optimizer, Optimizer):
         raise TypeError(f"The second argument of descent must be an Optimizer (got {optimizer!r})")
+    signature = inspect.signature(loss)
+    try:
+        signature.bind("model", "batch", "key")
+    except TypeError:
+        raise TypeError(
+            "The loss of descent must take a model, a batch and a key, even if it draws nothing "
+            f"(its parameters are {list(signature.parameters)})"
+        ) from None
     strict = checked(loss)
 
     def with_metrics(model: Any, batch: Any, key: Key) -> tuple[AnyTensor, Any]:
