@@ -182,7 +182,7 @@ def _walrus(frame: Frame, e: nodes.AssignmentExpr) -> Value:
 @follows(nodes.YieldExpr, nodes.YieldFromExpr)
 def _yield(frame: Frame, e: nodes.YieldExpr | nodes.YieldFromExpr) -> Value:
     value = None if e.expr is None else evaluate(frame, e.expr)
-    frame.check_result(value if isinstance(e, nodes.YieldFromExpr) else many(value))
+    frame.check_result(frame, value if isinstance(e, nodes.YieldFromExpr) else many(value))
     return UNKNOWN
 
 

@@ -97,7 +97,8 @@ class Frame:
     function: FuncDef | None = None
     # Its variables that the functions in it assign, and so nothing can be known of.
     volatile: Callable[[], set[SymbolNode]] = set
-    check_result: Callable[[Value], None] = lambda value: None
+    # It is handed the frame. To hold that would be a cycle, and mypy's collections are costly.
+    check_result: Callable[[Frame, Value], None] = lambda frame, value: None
     state: State = field(factory=State)
     findings: Findings = field(factory=Findings)
     revealed: dict[Expression, Value] = field(factory=dict)

@@ -103,7 +103,7 @@ def _follow(
             value = instantiate(parameter, names, variable.name)
         frame.state.values[variable] = value
     frame.state.names = Binding(names.binding)
-    frame.check_result = lambda value: _check_result(frame, form.result, names, value)
+    frame.check_result = lambda frame, value: _check_result(frame, form.result, names, value)
     _check_defaults(frame, function, form)
     if isinstance(receiver, Record):
         _check_override(frame, function, receiver)

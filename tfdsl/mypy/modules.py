@@ -17,7 +17,7 @@ from tfdsl.mypy.findings import UNKNOWN_SHAPE
 from tfdsl.mypy.forms import patterns_in, read
 from tfdsl.mypy.frame import MAX_STEPS, Frame, OutOfStepsError, Target
 from tfdsl.mypy.functions import check_function
-from tfdsl.mypy.internals import Checked, Mypy
+from tfdsl.mypy.internals import Checked, Mypy, has_body
 from tfdsl.mypy.reveal import describe
 from tfdsl.mypy.scopes import Scope, functions_in, walk
 from tfdsl.mypy.spelling import dims_of, imports_tfdsl
@@ -46,6 +46,12 @@ def _is_ours(typ: Type) -> bool:
     if isinstance(proper, Instance):
         return proper.type.fullname.startswith("tfdsl.") or bool(dims_of(proper.type))
     return False
+
+
+def _is_generated(function: FuncDef) -> bool:
+    """Whether a plugin made this method, as attrs' makes several for each class. It has no body."""
+    symbol = function.info.names.get(function.name) if function.info else None
+    return symbol is not None and symbol.plugin_generated and not has_body(function)
 
 
 def _uses_tfdsl(module: Checked, functions: list[FuncDef]) -> bool:
@@ -87,7 +93,8 @@ class Modules:
         # The ops are their own rules, and work on shapes that no annotation could state.
         if module is None or tree.fullname.partition(".")[0] == "tfdsl":
             return set()
-        functions = list(dict.fromkeys(f for s in walk(tree.defs) for f in functions_in(s)))
+        defined = dict.fromkeys(f for s in walk(tree.defs) for f in functions_in(s))
+        functions = [function for function in defined if not _is_generated(function)]
         nodes: list[FuncDef | MypyFile] = [tree, *functions]
         if only is None:
             self._mypy.forget_markers(tree.fullname)

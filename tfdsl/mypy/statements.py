@@ -86,7 +86,7 @@ class Statements:
             if s.expr is not None:
                 value = self._value(s.expr)
                 with frame.at(s):
-                    frame.check_result(value)
+                    frame.check_result(frame, value)
                 # To mypy, `x / d ** 0.5` is `Any`.
                 if isinstance(value, Array) and not value.lost and not value.host:
                     frame.findings.mistaken.add((s.line, "no-any-return"))
