@@ -78,7 +78,7 @@ class Signature:
         try:
             return dict(self._signature.bind(*args, **kwargs).arguments)
         except TypeError as error:
-            raise TypeError(f"Cannot call {self.name}(): {error}") from None
+            raise TypeError(f"{self.name}() {error}") from None
 
     def match_arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Matcher:
         matcher = Matcher()
