@@ -19,17 +19,17 @@ from tfdsl.core.rendering import PLAIN, within
 from tfdsl.core.resources import is_handle
 from tfdsl.core.signatures import Signature
 from tfdsl.core.tensor import AnyTensor, Tensor, host_view
-from tfdsl.core.trees import flatten, replace_at, unflatten
+from tfdsl.core.trees import classes, flatten, replace_at, unflatten
 from tfdsl.ops.declared import static_sizes
 from tfdsl.registry.quantized import BY_NAME
 from tfdsl.runtime.cache import Recent
 from tfdsl.runtime.calls import normal_atom
+from tfdsl.runtime.guards.recorder import recording
 from tfdsl.runtime.kernels import run_error
 from tfdsl.runtime.loading import tensorflow
 from tfdsl.runtime.lowering import Lowering, LoweringError, Target
 from tfdsl.runtime.run import compute, on_device, refuse_unfed
 from tfdsl.runtime.stores import current_store
-from tfdsl.runtime.watching import Watcher
 from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.relations import value_of
 from tfdsl.shapes.sizes import Expr, Symbol
@@ -192,8 +192,10 @@ def to_tensorflow(f: Callable[..., Any], /) -> Callable[..., Any]:
         statics = [(x._node, x._index) if isinstance(x, Tensor) else (type(x), x) for x in atoms]
         key = (structure, current_store(), *replace_at(statics, places, specs))
         found = traces.get(key)
-        if found is None or found.watcher.changed():
-            found = traces.put(key, _Traced(inlined, specs, Watcher([f])))
+        if found is None or found.guards.changed():
+            others = replace_at(atoms, places, [None] * len(places))
+            roots = [("an argument", x) for x in (f, *classes(structure), *others)]
+            found = traces.put(key, _Traced(inlined, specs, roots))
         return found(tensors)
 
     return call
@@ -202,11 +204,13 @@ def to_tensorflow(f: Callable[..., Any], /) -> Callable[..., Any]:
 class _Traced:
     """`tf.function` would take a tree apart in its own way, so it sees only a list."""
 
-    def __init__(self, f: Callable[[Any], Any], specs: list[Any], watcher: Watcher) -> None:
-        tf, self.watcher = tensorflow(), watcher
+    def __init__(self, f: Callable[[Any], Any], specs: list[Any], roots: list[Any]) -> None:
+        tf = tensorflow()
 
         def flat(*values: Any) -> list[Any]:
-            self._atoms, self._structure = flatten(f(values))
+            with recording(roots) as recorder:
+                self._atoms, self._structure = flatten(f(values))
+            self.guards = recorder.guards
             self._places = [i for i, atom in enumerate(self._atoms) if tf.is_tensor(atom)]
             return [self._atoms[i] for i in self._places]
 

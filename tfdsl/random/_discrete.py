@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import Any, overload
 
-import numpy as np
-
 from tfdsl.core.build import apply, literal_value, tensor
 from tfdsl.core.dtypes import (
     AnyDType,
@@ -34,7 +32,7 @@ from tfdsl.random._continuous import bounds, setting, unit
 from tfdsl.random._keys import Key, bits_of
 from tfdsl.random._philox import bits
 from tfdsl.shapes.axes import one_axis
-from tfdsl.shapes.symbolic import ShapeLike, as_shape, as_size, is_integer
+from tfdsl.shapes.symbolic import ShapeLike, SymbolicSize, as_shape, as_size, is_integer
 
 
 def _widened(x: AnyTensor) -> AnyTensor:
@@ -97,9 +95,9 @@ def randint(
     wide = UInt64 if dtype is UInt64 else Int64
     given = {"minval": minval, "maxval": maxval}
     for (name, bound), excess in zip(given.items(), (0, 1), strict=True):
-        if isinstance(bound, int | np.integer) and not isinstance(bound, bool):
+        if is_integer(bound) and type(bound) is not SymbolicSize:
             # 256 is a fair `maxval` for bytes.
-            fit_scalar(int(bound) - excess * (bound > 0), dtype)
+            fit_scalar(int(bound) - excess * (int(bound) > 0), dtype)
         else:
             given[name] = astype(setting(op, name, bound, sizes, dtype), wide)
     inputs = (bits(bits_of(op, key), sizes, UInt64), *bounds(op, given, sizes, wide))

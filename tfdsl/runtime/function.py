@@ -22,7 +22,7 @@ from tfdsl.runtime.plans import Plan
 from tfdsl.runtime.replicas import Distribution, check_strategy
 from tfdsl.runtime.run import compute, run
 from tfdsl.runtime.stores import current_store
-from tfdsl.runtime.traces import Sizes, Trace
+from tfdsl.runtime.traces import NeedsValues, Sizes, Trace
 from tfdsl.shapes.relations import has_value
 from tfdsl.shapes.state import state
 from tfdsl.shapes.symbolic import SymbolicSize
@@ -57,7 +57,7 @@ class _Dispatcher:
         self._traces: Recent[int, Trace] = Recent(MAX_TRACES)
         self._plans: dict[Any, Plan] = {}
         self._lock = threading.RLock()
-        self._warned = False
+        self._warned, self._is_symbolic = False, True
         # The last call's plan. A call that is just like that one needs no lookup.
         self._last: Plan | None = None
 
@@ -126,7 +126,8 @@ class _Dispatcher:
         trace, sizes = self._trace(call)
         plan = Plan(call, trace, sizes, self.kernels, self._backend)
         if self._backend == "xla" and self.kernels.compile_count >= CHURN:
-            self._warn(f"compiled {CHURN} times", 'backend="xla" compiles for each new shape')
+            cause = 'backend="xla" compiles for each new shape'
+            self._warn(f"has been compiled {CHURN} times", cause)
         return plan
 
     def _trace(self, call: Call) -> tuple[Trace, Sizes]:
@@ -137,9 +138,8 @@ class _Dispatcher:
             if trace.outline != call.outline or bool(trace.replicas) != bool(distribution):
                 continue
             earlier = earlier or trace
-            changed = trace.watcher.changed()
-            if changed is not None:
-                causes.append(f'"{changed}", from outside, changes; pass it as an argument')
+            if (changed := trace.guards.changed()) is not None:
+                causes.append(changed)
                 self._forget(number)
             elif isinstance(found := trace.sizes_for(call), str):
                 causes.append(found)
@@ -147,14 +147,28 @@ class _Dispatcher:
                 self._traces.get(number)
                 return trace, found
 
-        trace = self._traces.put(
-            self.trace_count, Trace(self.function, call, earlier, distribution)
-        )
+        trace = self._traces.put(self.trace_count, self._new_trace(call, earlier, distribution))
         self.trace_count += 1
-        if self.trace_count >= CHURN:
+        if trace.guards.unguarded is not None:
+            self._warn("is traced again on each call, which is slow", trace.guards.unguarded)
+        elif trace.guards.costly is not None:
+            self._warn(
+                f'compares all of "{trace.guards.costly}" on each call, which is slow',
+                "that could change in place; convert it once, with td.asarray",
+            )
+        elif self.trace_count >= CHURN:
             causes.append("the structure, ranks, dtypes or variables of its arguments change")
-            self._warn(f"traced {CHURN} times", causes[0])
+            self._warn(f"has been traced {CHURN} times", causes[0])
         return trace, Sizes()
+
+    def _new_trace(
+        self, call: Call, earlier: Trace | None, distribution: Distribution | None
+    ) -> Trace:
+        try:
+            return Trace(self.function, call, earlier, distribution, symbolic=self._is_symbolic)
+        except NeedsValues:
+            self._is_symbolic = False
+        return self._new_trace(call, earlier, distribution)
 
     def _forget(self, number: int) -> None:
         stale, self._last = self._traces.items.pop(number), None
@@ -163,7 +177,7 @@ class _Dispatcher:
     def _warn(self, what: str, cause: str) -> None:
         if not self._warned:
             self._warned = True
-            message = f'"{self._signature.name}" has been {what}, because {cause}'
+            message = f'"{self._signature.name}" {what}, because {cause}'
             warnings.warn_explicit(message, UserWarning, *user_line())
 
 

@@ -109,7 +109,7 @@ class Plan:
 
     def floats_for(self, atoms: list[Any]) -> dict[int, Any] | None:
         """The symbolic floats of a call of this plan's shapes. None if its trace is out of date."""
-        if self.trace.watcher.changed() is not None:
+        if self.trace.guards.changed() is not None:
             return None
         return self.trace.floats_for(atoms) if self._takes_floats else {}
 

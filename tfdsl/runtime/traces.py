@@ -16,9 +16,9 @@ from tfdsl.core.rendering import PLAIN, within
 from tfdsl.core.tensor import AnyTensor, Tensor
 from tfdsl.core.trees import classes, flatten, unflatten
 from tfdsl.runtime.calls import Call, is_variable, normal_atom
+from tfdsl.runtime.guards.recorder import recording
 from tfdsl.runtime.replicas import Distribution, Replicas
 from tfdsl.runtime.run import compute, measure_sizes, refuse_unfed
-from tfdsl.runtime.watching import Watcher
 from tfdsl.shapes.binding import align, pack_variable
 from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.grammar import Axis
@@ -52,6 +52,10 @@ class Sizes(dict[Symbol, int]):
         return int(evaluate(size, self.__getitem__))
 
 
+class NeedsValues(Exception):
+    """The body tests `type(x)`, which no symbolic size or float can pass."""
+
+
 class Trace:
     inputs: list[Any]
 
@@ -61,8 +65,13 @@ class Trace:
         call: Call,
         earlier: Trace | None,
         distribution: Distribution | None = None,
+        *,
+        symbolic: bool = True,
     ) -> None:
-        """Whatever differs from `earlier`, a trace of the same outline, is made symbolic."""
+        """Whatever differs from `earlier`, a trace of the same outline, is made symbolic.
+
+        Unless `symbolic`, nothing is, not even the sizes that annotations name.
+        """
         self.outline = call.outline
         self._assumptions = Assumptions()
         binding = call.matcher.binding
@@ -70,12 +79,12 @@ class Trace:
         self._names = {
             name: Symbol(name.name, value=size, **traits)
             for name, size in binding.sizes.items()
-            if not name.loose and isinstance(size, int)
+            if symbolic and not name.loose and isinstance(size, int)
         }
         self._packs = {
             name: new_pack(name.name, len(shape), **traits)
             for name, shape in binding.packs.items()
-            if not name.loose
+            if symbolic and not name.loose
         }
         for symbol, value in self._named_values(call).items():
             symbol.value = value
@@ -85,7 +94,7 @@ class Trace:
         try:
             # One trace serves calls from any block.
             with within(PLAIN), tracing(f'"{call.signature.name}"') as scope:
-                before = earlier.inputs if earlier else call.atoms
+                before = earlier.inputs if earlier and symbolic else call.atoms
                 pairs = enumerate(zip(call.atoms, before, strict=True))
                 self.inputs = [self._stand_in(scope, call, i, *pair) for i, pair in pairs]
                 given = (
@@ -94,8 +103,7 @@ class Trace:
                     else self.inputs
                 )
                 with through(partial(build, split) if split else None):
-                    result = call.signature.call(function, *unflatten(call.structure, given))
-                results, self.structure = flatten(result)
+                    results = self._run_body(function, call, given)
                 if split:
                     results = [split.whole(x) if isinstance(x, Tensor) else x for x in results]
                 self.measured = measure_sizes(results)
@@ -111,11 +119,31 @@ class Trace:
             passed, own = self.capture.sizes, (split.rows, split.first, split.replica)
             places = tuple(passed.index(size) if size in passed else None for size in own)
             self.replicas = Replicas(distribution.strategy, places)
-        statics = [atom for atom in call.atoms if not isinstance(atom, Tensor)]
-        self.watcher = Watcher([function, *classes(call.structure), *statics])
         self._floats: list[tuple[int, Any]] = [
             (i, x) for i, x in enumerate(self.inputs) if isinstance(x, float)
         ]
+
+    def _run_body(self, function: Callable[..., Any], call: Call, given: list[Any]) -> list[Any]:
+        """The atoms of the result. What the body reads from outside becomes `self.guards`."""
+        roots: list[tuple[str, Any]] = [(cls.__name__, cls) for cls in set(classes(call.structure))]
+        roots += [(call.signature.name, function), *zip(call.paths, call.atoms, strict=True)]
+        args, kwargs = unflatten(call.structure, given)
+        with recording(roots) as recorder:
+            try:
+                results, self.structure = flatten(call.signature.call(function, args, kwargs))
+            except Exception:
+                if not (recorder.tests_number_types and self._has_symbols()):
+                    raise
+        if recorder.tests_number_types and self._has_symbols():
+            raise NeedsValues
+        self.guards = recorder.guards
+        return results
+
+    def _has_symbols(self) -> bool:
+        """Whether any size or float is symbolic, and need not be, as a split size must."""
+        sizes = (size for x in self.inputs if isinstance(x, Tensor) for size in x._shape)
+        has_numbers = any(type(x) in (SymbolicFloat, SymbolicSize) for x in self.inputs)
+        return not self._split and (has_numbers or bool(symbols_of(sizes)))
 
     def _new_split(self, call: Call, distribution: Distribution) -> Split:
         named = {symbol.name: symbol for symbol in self._names.values()}

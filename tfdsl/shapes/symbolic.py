@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
+from numbers import Number
 from typing import Any, SupportsIndex, TypeAlias, TypeVar
 
 import numpy as np
 from typing_extensions import TypeAliasType
 
 from tfdsl.shapes.errors import ShapeError
-from tfdsl.shapes.relations import assume_equal, at_most, decide, sign_of, value_of
+from tfdsl.shapes.relations import assume_equal, at_most, decide, has_value, sign_of, value_of
 from tfdsl.shapes.sizes import Dim, Expr, Shape, product
 
 Size = TypeAliasType("Size", int)
@@ -39,7 +40,7 @@ def _arithmetic(function: Callable[[Any, Any], Any], *, symbolic: bool) -> Any:
             return public_size(function(self.dim, dim))
         if dim is not None:
             return function(int(self), value_of(dim))
-        if isinstance(other, float | complex | np.number | np.ndarray | Sequence):
+        if isinstance(other, Number | np.ndarray | Sequence):
             return function(int(self), other)
         return NotImplemented
 
@@ -57,7 +58,7 @@ def _ordering(function: Callable[[Any, Any], bool], slack: Callable[[Dim, Dim], 
     def method(self: SymbolicSize, other: object) -> Any:
         dim = _dim_or_none(other)
         if dim is None:
-            return function(int(self), other) if isinstance(other, float) else NotImplemented
+            return function(int(self), other) if isinstance(other, Number) else NotImplemented
         size = slack(self.dim, dim)
         return sign_of(size) == 1 or decide(size, exact=False)
 
@@ -73,6 +74,11 @@ class SymbolicSize:
     def __init__(self, dim: Expr) -> None:
         self.dim = dim
 
+    # `isinstance(size, int)` consults this. A subclass would let `range` read the value unseen.
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return int if has_value(self.dim) else SymbolicSize
+
     __add__, __radd__ = _both_ways(operator.add)
     __sub__, __rsub__ = _both_ways(operator.sub)
     __mul__, __rmul__ = _both_ways(operator.mul)
@@ -83,6 +89,7 @@ class SymbolicSize:
     __rshift__, __rrshift__ = _both_ways(operator.rshift, symbolic=False)
     __and__, __rand__ = _both_ways(operator.and_, symbolic=False)
     __or__, __ror__ = _both_ways(operator.or_, symbolic=False)
+    __xor__, __rxor__ = _both_ways(operator.xor, symbolic=False)
     _power, __rpow__ = _both_ways(operator.pow, symbolic=False)
     __ge__ = _ordering(operator.ge, lambda a, b: a - b)
     __gt__ = _ordering(operator.gt, lambda a, b: a - b - 1)
@@ -90,12 +97,21 @@ class SymbolicSize:
     __lt__ = _ordering(operator.lt, lambda a, b: b - a - 1)
 
     def __pow__(self, exponent: object) -> Any:
-        if isinstance(exponent, int) and exponent >= 0:
+        if type(exponent) is int and exponent >= 0:
             return public_size(product([self.dim] * exponent))
         return self._power(exponent)
 
     def __divmod__(self, other: int) -> tuple[Any, Any]:
         return self // other, self % other
+
+    def __rdivmod__(self, other: int) -> tuple[Any, Any]:
+        return other // self, other % self
+
+    def __invert__(self) -> int:
+        return public_size(-self.dim - 1)
+
+    def __round__(self, digits: int | None = None) -> Any:
+        return self if digits is None else round(int(self), digits)
 
     def __neg__(self) -> int:
         return public_size(-self.dim)
@@ -103,13 +119,21 @@ class SymbolicSize:
     def __pos__(self) -> SymbolicSize:
         return self
 
+    __trunc__ = __floor__ = __ceil__ = __copy__ = __pos__
+
+    def __deepcopy__(self, memo: object) -> SymbolicSize:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return int, (int(self),)
+
     def __abs__(self) -> Any:
         return self if self >= 0 else -self
 
     def __eq__(self, other: object) -> Any:
         dim = _dim_or_none(other)
         if dim is None:
-            return int(self) == other if isinstance(other, float) else NotImplemented
+            return operator.eq(int(self), other) if isinstance(other, Number) else NotImplemented
         equal = decide(self.dim - dim, exact=True)
         if equal:
             assume_equal(self.dim, dim)
@@ -130,8 +154,16 @@ class SymbolicSize:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         return np.array(int(self), dtype)
 
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not hasattr(int, name):
+            raise AttributeError(f"'int' object has no attribute {name!r}")
+        return getattr(int(self), name)
+
     def __format__(self, spec: str) -> str:
-        return format(int(self), spec) if spec else repr(self)
+        return format(int(self), spec) if spec or has_value(self.dim) else repr(self)
+
+    def __str__(self) -> str:
+        return format(self)
 
     def __repr__(self) -> str:
         return repr(self.dim)

@@ -1,0 +1,32 @@
+"""The few packages whose code is not followed. All other code is, wherever it is installed."""
+
+import sys
+
+STATELESS = frozenset(
+    ("tfdsl", "numpy", "ml_dtypes", "beartype", "jaxtyping", "typing", "typing_extensions")
+) | {"abc", "inspect", "re"}
+"""Their results depend only on their arguments. A function that they call back is followed."""
+
+MUTED = frozenset(
+    ("importlib", "_frozen_importlib", "_frozen_importlib_external", "tensorflow", "linecache")
+) | {
+    "logging",
+    "absl",
+    "loguru",
+    "tqdm",
+    "rich",
+    "IPython",
+    "warnings",
+    "_py_warnings",
+    "traceback",
+    "pdb",
+    "bdb",
+}
+"""They import, report or debug. Nothing that runs inside one of their calls is followed."""
+
+SHARED = frozenset((*sys.stdlib_module_names, "attr", "attrs"))
+"""tfdsl calls these too, so they are followed only where the user's code leads to them."""
+
+
+def package_of(module: object) -> str:
+    return str(module).partition(".")[0]
