@@ -3,11 +3,27 @@
 from collections.abc import Callable
 from typing import Any
 
+from attrs import frozen
+
 from tfdsl.core.tensor import AnyTensor, Tensor, new_tensor
 from tfdsl.core.trees import flatten, flatten_like, unflatten
 from tfdsl.ops.creation import zeros_like
 from tfdsl.optim._optimizer import Optimizer, OptState, T, initial_state, map_floats, moments_of
 from tfdsl.transforms.cond import cond
+
+_Part = Callable[[Any], object]
+
+
+@frozen
+class _Frozen(Optimizer):
+    """What `freeze` gives. An optimizer that is made of it freezes those parts throughout."""
+
+    inner: Optimizer
+    parts: tuple[_Part, ...]
+
+
+def _thawed(optimizer: Optimizer) -> tuple[Optimizer, tuple[_Part, ...]]:
+    return (optimizer.inner, optimizer.parts) if isinstance(optimizer, _Frozen) else (optimizer, ())
 
 
 def _need_optimizer(caller: str, optimizer: object) -> None:
@@ -18,6 +34,8 @@ def _need_optimizer(caller: str, optimizer: object) -> None:
 def chain(*optimizers: Optimizer) -> Optimizer:
     """Hand each optimizer's updates to the next, as its gradients.
 
+    What one of them freezes is frozen for all, so it does not count towards a clipped norm.
+
     >>> optimizer = td.optim.chain(td.optim.clip_by_value(1.0), td.optim.sgd(0.5))
     >>> w = td.zeros(2)
     >>> optimizer.update(td.asarray([9.0, 0.5]), optimizer.init(w), w)[0].numpy()
@@ -25,6 +43,8 @@ def chain(*optimizers: Optimizer) -> Optimizer:
     """
     for optimizer in optimizers:
         _need_optimizer("chain", optimizer)
+    parts = tuple(part for optimizer in optimizers for part in _thawed(optimizer)[1])
+    optimizers = tuple(_thawed(optimizer)[0] for optimizer in optimizers)
 
     def init(params: T, /) -> OptState[T]:
         moments = tuple(m for optimizer in optimizers for m in optimizer.init(params).moments)
@@ -40,7 +60,7 @@ def chain(*optimizers: Optimizer) -> Optimizer:
             after += own.moments
         return grads, OptState(state.count + 1, tuple(after))
 
-    return Optimizer(init, update)
+    return _freeze(Optimizer(init, update), parts)
 
 
 def accumulate(optimizer: Optimizer, steps: int, /) -> Optimizer:
@@ -48,6 +68,7 @@ def accumulate(optimizer: Optimizer, steps: int, /) -> Optimizer:
     _need_optimizer("accumulate", optimizer)
     if type(steps) is not int or steps < 1:
         raise ValueError(f"The steps of accumulate must be a positive int (got {steps!r})")
+    optimizer, parts = _thawed(optimizer)
 
     def init(params: T, /) -> OptState[T]:
         own = initial_state(params, 1)
@@ -68,10 +89,10 @@ def accumulate(optimizer: Optimizer, steps: int, /) -> Optimizer:
         updates, after = cond((state.count + 1) % steps == 0, apply, wait)
         return updates, OptState(state.count + 1, after)
 
-    return Optimizer(init, update)
+    return _freeze(Optimizer(init, update), parts)
 
 
-def _frozen_atoms(part: Callable[[Any], object], params: Any) -> list[bool]:
+def _frozen_atoms(part: _Part, params: Any) -> list[bool]:
     # One tensor may stand in two places, so each place gets an object of its own.
     def copy(x: AnyTensor) -> AnyTensor:
         return new_tensor(x._node, x._shape, x._dtype, x._kind, x._index)
@@ -96,20 +117,30 @@ def freeze(optimizer: Optimizer, part: Callable[[Any], object], /) -> Optimizer:
     {'base': 0.0, 'head': -1.0}
     """
     _need_optimizer("freeze", optimizer)
+    inner, parts = _thawed(optimizer)
+    return _freeze(inner, (*parts, part))
+
+
+def _freeze(optimizer: Optimizer, parts: tuple[_Part, ...]) -> Optimizer:
+    if not parts:
+        return optimizer
 
     def update(grads: T, state: OptState[T], params: T, /) -> tuple[T, OptState[T]]:
-        frozen, structure = _frozen_atoms(part, params), flatten(params)[1]
+        masks, structure = [_frozen_atoms(part, params) for part in parts], flatten(params)[1]
+        is_frozen = list(map(any, zip(*masks, strict=True)))
 
         def mixed(active: Any, kept: Any) -> Any:
             both = (flatten_like(structure, x, "The trees of an optimizer") for x in (active, kept))
-            return unflatten(structure, [pair[i] for i, *pair in zip(frozen, *both, strict=True)])
+            return unflatten(
+                structure, [pair[i] for i, *pair in zip(is_frozen, *both, strict=True)]
+            )
 
         # The optimizer sees no leaf where the model is frozen, so no gradient is computed there.
-        nothing = unflatten(structure, [None] * len(frozen))
+        nothing = unflatten(structure, [None] * len(is_frozen))
         moments = moments_of("freeze", state, len(optimizer.init(params).moments))
         inner = OptState(state.count, tuple(mixed(m, nothing) for m in moments))
         updates, inner = optimizer.update(mixed(grads, nothing), inner, mixed(params, nothing))
         after = OptState(inner.count, tuple(map(mixed, inner.moments, moments)))
         return mixed(updates, map_floats(zeros_like, params)), after
 
-    return Optimizer(optimizer.init, update)
+    return _Frozen(optimizer.init, update, optimizer, parts)
