@@ -199,7 +199,14 @@ class Binding:
         words, given = [str(dim) for dim in wanted], [str(dim) for dim in match.shape]
         if words != given and sorted(words) == sorted(given):
             return "The axes are in a different order. Is a transpose missing?"
-        if len(given) == len(words) - 1 and words[1:] == given:
+        gaps = [i for i in range(len(words)) if [*words[:i], *words[i + 1 :]] == given]
+        if stretchy := [i for i in gaps if match.pattern.axes[i].stretches]:
+            options = (
+                f"[{':, ' * i}None] to share it along {match.pattern.axes[i].size}"
+                for i in stretchy
+            )
+            return f"Index it with {', or '.join(options)}."
+        if gaps[:1] == [0]:
             return "Is the batch axis missing? Add it with x[None]."
         if len(given) > len(words) and [word for word in given if word != "1"] == words:
             return "Drop the axis of size 1 with squeeze."

@@ -1,11 +1,15 @@
 """Broadcasting: only a literal 1 or a `#name` stretches, and no axis appears by accident."""
 
 from collections import Counter
+from itertools import combinations, islice
 
 from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.relations import better, has_value, same
 from tfdsl.shapes.sizes import Dim, Expr, Shape, is_loose, symbols_of, unknown_size
 from tfdsl.shapes.text import show, show_all
+
+# As many as 8 axes have.
+_MAX_PLACEMENTS = 70
 
 
 def full_size(dim: Dim) -> Dim:
@@ -86,14 +90,21 @@ def _advice(high: Shape, low: Shape) -> str | None:
         if Counter(high) == Counter(low):
             return "The axes are in a different order. Is a transpose missing?"
         return None
-    index, rest = [], list(low)
-    for dim in high:
-        index.append(":" if rest and rest[0] in (dim, 1) else "None")
-        rest = rest[index[-1] == ":" :]
-    if rest:
+    # A mask "b t" fits scores "b t t" twice, and only the user knows whether it is of the keys.
+    options: dict[Shape, str] = {}
+    for places in islice(combinations(range(len(high)), len(low)), _MAX_PLACEMENTS):
+        if all(size in (high[i], 1) for i, size in zip(places, low, strict=True)):
+            sizes = dict(zip(places, low, strict=True))
+            index = ", ".join(":" if i in sizes else "None" for i in range(len(high)))
+            options.setdefault(tuple(sizes.get(i, 1) for i in range(len(high))), f"[{index}]")
+    if not options:
         return None
+    ways = " or ".join(options.values())
+    if len(options) > 1:
+        ways = " or ".join(f"{index} for {show(shape)}" for shape, index in options.items())
+        ways += " (attention's keys are the last axis)"
     return (
-        f"Axes line up from the right. Index {show(low)} with [{', '.join(index)}], "
+        f"Axes line up from the right. Index {show(low)} with {ways}, "
         "or pass keepdims=True to the reduction that made it."
     )
 
