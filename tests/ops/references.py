@@ -13,7 +13,10 @@ def rsqrt(x):
 
 
 def logsumexp(x, axis=None, keepdims=False):
-    return np.log(np.sum(np.exp(x), axis=axis, keepdims=keepdims))
+    top = np.max(x, axis=axis, keepdims=True, initial=-np.inf)
+    top = np.where(np.isfinite(top), top, 0)
+    result = top + np.log(np.sum(np.exp(x - top), axis=axis, keepdims=True))
+    return result if keepdims else np.squeeze(result, axis)
 
 
 def relu(x):
@@ -39,6 +42,7 @@ def gelu(x, approximate=False):
 
 
 def log_softmax(x, axis=-1):
+    x = x - np.max(x, axis=axis, keepdims=True, initial=-np.inf)
     return x - logsumexp(x, axis, keepdims=True)
 
 
@@ -179,7 +183,8 @@ def max_pool2d(x, window, stride=None, padding="valid"):
 
 
 def avg_pool2d(x, window, stride=None, padding="valid"):
-    return np.nanmean(_windows(x, window, stride or window, padding, np.nan), -1)
+    total, count = (_windows(y, window, stride or window, padding, 0) for y in (x, np.ones_like(x)))
+    return total.sum(-1) / count.sum(-1)
 
 
 conv1d = conv3d = conv2d
@@ -195,7 +200,8 @@ def resize(x, size, method="bilinear"):
             weights = np.eye(old)[:, centres.astype(int)]
         else:
             weights = [np.interp(centres - 0.5, np.arange(old), row) for row in np.eye(old)]
-        x = np.moveaxis(np.tensordot(x, weights, (axis, 0)), -1, axis)
+        terms = np.where(np.equal(weights, 0), 0, np.moveaxis(x, axis, -1)[..., None] * weights)
+        x = np.moveaxis(terms.sum(-2), -1, axis)
     return x
 
 

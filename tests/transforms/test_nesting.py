@@ -127,7 +127,7 @@ def test_one_kernel_serves_all_sizes(name):
     @td.function(backend="graph")
     def compiled(w, rows: Annotated[F64, "n t"]) -> dict[str, Annotated[F64, "..."]]:
         batched = td.vmap(f, (None, 0))
-        assert [str(size) for size in batched(w, rows).shape] == ["n"]
+        assert [repr(size) for size in batched(w, rows).shape] == ["n"]
         return {
             "vmap of grad": td.vmap(td.grad(f), (None, 0))(w, rows),
             "grad of vmap": td.grad(lambda w: td.sum(batched(w, rows)))(w),

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from tfdsl.core.dtypes import AnyDType, DType, Family, Int32, Numeric, need_dtype
+from tfdsl.core.dtypes import AnyDType, DType, Family, Int32, Int64, Numeric, need_dtype
 from tfdsl.core.floats import SymbolicFloat
-from tfdsl.core.host import default_dtype, fit_scalar, to_array
+from tfdsl.core.host import default_dtype, fit_scalar, limits, to_array
 from tfdsl.core.kinds import Build, Value
 from tfdsl.core.nodes import (
     DATA,
@@ -25,8 +25,8 @@ from tfdsl.core.nodes import (
 )
 from tfdsl.core.tensor import AnyTensor, Tensor, new_tensor
 from tfdsl.shapes.errors import DTypeError
-from tfdsl.shapes.relations import has_value, peek, take_conditions
-from tfdsl.shapes.sizes import Dim, Expr, Shape, Symbol, symbols_of
+from tfdsl.shapes.relations import at_most, sign_of, take_conditions, value_of
+from tfdsl.shapes.sizes import Dim, Expr, Shape, Symbol, bound_of, evaluate, magnitude, symbols_of
 from tfdsl.shapes.state import state
 from tfdsl.shapes.symbolic import SymbolicSize
 from tfdsl.shapes.text import listing
@@ -165,6 +165,13 @@ def data(payload: Any, shape: Shape, dtype: AnyDType) -> Tensor[Value, Any]:
     return new_tensor(Node(DATA, payload=payload), shape, dtype, Value)
 
 
+def is_host_leaf(atom: object) -> bool:
+    """Whether a tree's atom is an array, or a NumPy scalar that no Python scalar can stand for."""
+    if isinstance(atom, np.generic):
+        return not isinstance(atom, np.float64 | np.integer | np.bool_ | np.str_)
+    return isinstance(atom, np.ndarray)
+
+
 def from_host(value: Any, dtype: AnyDType | None = None) -> Tensor[Value, Any]:
     array, dtype = to_array(value, dtype)
     return data(array, array.shape, dtype)
@@ -180,15 +187,33 @@ def _size(tf: Any, *, size: Any, dtype: AnyDType) -> Any:
     return tf.cast(tf.convert_to_tensor(size), dtype.name)
 
 
+@lowering("astype")
+def _cast(tf: Any, x: Any, *, dtype: AnyDType) -> Any:
+    return tf.cast(x, dtype.name)
+
+
 def size_tensor(size: Dim, dtype: AnyDType = Int32) -> Tensor[Build, Any]:
-    """A size as a scalar tensor. It stays symbolic."""
+    """A size as a scalar tensor. It stays symbolic, as long as it cannot overflow."""
     if isinstance(size, int):
         return scalar(size, dtype)
     if not issubclass(dtype, Numeric):
         raise DTypeError(f"The size {size} does not fit {dtype}")
-    if has_value(size):
-        fit_scalar(peek(size), dtype)
-    return apply(_size, (), (), dtype, size=size, dtype=dtype)
+    least, greatest = limits(dtype)
+    fits = size.symbol is not None or _stays_within(magnitude(size), 0, 2**63 - 1)
+    if not (fits and _stays_within(size, least, greatest)):
+        return scalar(value_of(size), dtype)
+    if size.symbol is not None or state.static:
+        return apply(_size, (), (), dtype, size=size, dtype=dtype)
+    # Each name has 32 bits in a graph, so the arithmetic on them is done here, in 64.
+    wide = evaluate(size, lambda symbol: size_tensor(symbol.size, Int64))
+    return apply(_cast, (wide,), (), dtype, dtype=dtype)
+
+
+def _stays_within(size: Dim, least: int, greatest: int) -> bool:
+    """Whether it is in range. That is verified in each call, unless no shape could break it."""
+    if bound_of(size) <= greatest and (least < 0 or sign_of(size) == 1):
+        return True
+    return at_most(least, size) and at_most(size, greatest)
 
 
 def scalar(value: Any, dtype: AnyDType) -> Tensor[Build, Any]:

@@ -1,6 +1,7 @@
 """Python and NumPy values on their way into tensors. Nothing is promoted and nothing wraps."""
 
 import math
+from collections import UserList, deque
 from functools import cache
 from typing import Any
 
@@ -13,9 +14,12 @@ from tfdsl.core.dtypes import (
     Bool,
     Complex,
     Complex64,
+    Complex128,
     Float32,
+    Float64,
     Inexact,
     Int32,
+    Int64,
     Integer,
     Numeric,
     String,
@@ -34,6 +38,10 @@ _PYTHON_TYPES: tuple[tuple[Any, AnyDType, AnyDType], ...] = (
 )
 
 
+_PYTHON_SCALARS = (bool, int, float, complex, bytes, str)
+_WIDE: dict[AnyDType, AnyDType] = {Int32: Int64, Float32: Float64, Complex64: Complex128}
+
+
 def default_dtype(value: object) -> AnyDType:
     """The dtype that a Python scalar has when no tensor lends it one."""
     return _python_type(value)[0]
@@ -49,7 +57,7 @@ def _python_type(value: object) -> tuple[AnyDType, AnyDType]:
 
 
 @cache
-def _limits(dtype: AnyDType) -> tuple[Any, Any]:
+def limits(dtype: AnyDType) -> tuple[Any, Any]:
     """The least and the greatest number that do not overflow."""
     if issubclass(dtype, Integer):
         return int(np.iinfo(dtype.type).min), int(np.iinfo(dtype.type).max)
@@ -61,7 +69,7 @@ def _limits(dtype: AnyDType) -> tuple[Any, Any]:
 
 def _overflow(value: Any, dtype: AnyDType) -> DTypeError:
     if issubclass(dtype, Integer):
-        holds = "{} to {}".format(*_limits(dtype))
+        holds = "{} to {}".format(*limits(dtype))
     else:
         holds = f"at most {float(float_info(dtype).max):g} either side of zero"
     shown = "A number of over 40 digits" if isinstance(value, int) and abs(value) > 1e40 else None
@@ -82,7 +90,7 @@ def fit_scalar(value: Any, dtype: AnyDType) -> Any:
     if family is String:
         return value.encode() if isinstance(value, str) else value
     if family is not Bool:
-        least, greatest = _limits(dtype)
+        least, greatest = limits(dtype)
         for part in (value.real, value.imag):
             if (part < least or part > greatest) and abs(part) != math.inf:
                 raise _overflow(value, dtype)
@@ -95,20 +103,38 @@ def to_array(data: Any, dtype: AnyDType | None) -> tuple[NDArray[Any], AnyDType]
         raise DTypeError(f"{dtype} tensors cannot be made from data on the host")
     if isinstance(data, np.ndarray) and hasattr(data, "mask"):
         raise TypeError("A masked array would lose its mask in a tensor. Pass data.filled(value).")
-    python = _first_item(data)
+    python, own = _first_item(data), own_dtype(data)
     try:
         # NumPy's own string dtypes would drop trailing zero bytes.
         array = np.asarray(data, object if isinstance(python, bytes | str) else None)
     except ValueError as error:
         raise ShapeError(f"Cannot make a tensor of rows of unequal length: {error}") from None
-    if isinstance(python, int | float) and _is_misread(array):
+    if own is None and isinstance(python, int | float) and _is_misread(array):
         array = np.asarray(data, object)
     if array.dtype.kind in "OSUT":
-        return _from_objects(array, dtype)
-    if dtype is None:
-        keeps = isinstance(python, np.generic) or hasattr(python, "dtype")
-        dtype = from_numpy(array.dtype) if keeps else default_dtype(array.dtype.type().item())
+        return _from_objects(array, dtype, is_typed=own is not None)
+    if dtype is None and own is None:
+        dtype = default_dtype(array.dtype.type().item())
+    elif dtype is None:
+        # Python numbers beside typed data take its dtype, unless they are of a wider kind.
+        is_kept = own is not None and own.kind == array.dtype.kind and own != np.dtype(object)
+        dtype = from_numpy(own if is_kept else array.dtype)
     return _convert(array, dtype), dtype
+
+
+def own_dtype(data: Any) -> np.dtype[Any] | None:
+    """The dtype of the arrays, frames, buffers and NumPy scalars in `data`. None if it has none."""
+    if type(data) is np.ndarray or isinstance(data, np.generic):
+        return data.dtype
+    if isinstance(data, (*_PYTHON_SCALARS, range)):
+        return None
+    if not isinstance(data, list | tuple | deque | UserList):
+        # Its conversion tells. An object that has none is refused then.
+        return np.dtype(object)
+    if set(map(type, data)).issubset(_PYTHON_SCALARS):
+        return None
+    found = {dtype for dtype in map(own_dtype, data) if dtype is not None}
+    return None if not found else found.pop() if len(found) == 1 else np.dtype(object)
 
 
 def _first_item(data: Any) -> Any:
@@ -124,7 +150,9 @@ def _is_misread(array: NDArray[Any]) -> bool:
     return array.dtype.kind in "SU"
 
 
-def _from_objects(array: NDArray[Any], dtype: AnyDType | None) -> tuple[NDArray[Any], AnyDType]:
+def _from_objects(
+    array: NDArray[Any], dtype: AnyDType | None, *, is_typed: bool
+) -> tuple[NDArray[Any], AnyDType]:
     items = [item.item() if isinstance(item, np.generic) else item for item in array.flat]
     if any(isinstance(item, list | tuple) for item in items):
         raise ShapeError("Cannot make a tensor of rows of unequal length")
@@ -132,6 +160,8 @@ def _from_objects(array: NDArray[Any], dtype: AnyDType | None) -> tuple[NDArray[
         dtype = default_dtype(items[0]) if items else String
         if dtype is Int32 and any(isinstance(item, float) for item in items):
             dtype = Float32
+        # A frame of several dtypes gives objects, and its numbers must not lose digits.
+        dtype = _WIDE.get(dtype, dtype) if is_typed else dtype
     fitted = [fit_scalar(item, dtype) for item in items]
     return np.array(fitted, dtype.type).reshape(array.shape), dtype
 

@@ -28,9 +28,15 @@ def leaky_relu(x: Of[FloatingT], /, slope: float = 0.01) -> Built[FloatingT]:
     return where(x > 0, x, slope * x)
 
 
+@lowering("elu")
+def _elu(tf: Any, x: Any) -> Any:
+    # The graph's own kernel subtracts 1 from `exp(x)`, which loses a small `x`.
+    return tf.where(x > 0, x, tf.math.expm1(x))
+
+
 def elu(x: Of[FloatingT], /) -> Built[FloatingT]:
     """`x` where it is positive, and else `exp(x) - 1`."""
-    return unary(kernel("elu", "nn.elu"), Floating, x)
+    return unary(_elu, Floating, x)
 
 
 def sigmoid(x: Of[FloatingT], /) -> Built[FloatingT]:

@@ -21,6 +21,7 @@ from tfdsl.core.dtypes import (
 )
 from tfdsl.core.nodes import Context, Op, lowering
 from tfdsl.core.tensor import Built, Of, Operand
+from tfdsl.ops.complex_functions import elementary
 from tfdsl.ops.elementwise import binary, real_dtype, unary
 from tfdsl.ops.kernels import in_float32, in_signed, kernel
 from tfdsl.shapes.errors import DTypeError
@@ -97,6 +98,13 @@ def remainder(x1: Operand[RealT], x2: Operand[RealT], /) -> Built[RealT]:
     return _remainder(x1, x2)
 
 
+def _inverse_root(tf: Any, x: Any) -> Any:
+    """`rsqrt` is -inf at -0.0 and NaN at -inf. The power is inf and 0."""
+    if x.dtype.is_floating:
+        x = tf.where(tf.equal(x, 0) | tf.math.is_inf(x), tf.abs(x), x)
+    return elementary(tf, x, name="rsqrt")
+
+
 # Only these exponents are static, so one that changes round a loop still compiles few times.
 _CHEAP_POWERS: dict[complex, Callable[[Any, Any], Any]] = {
     0: lambda tf, x: tf.ones_like(x),
@@ -105,7 +113,7 @@ _CHEAP_POWERS: dict[complex, Callable[[Any, Any], Any]] = {
     3: lambda tf, x: tf.square(x) * x,
     4: lambda tf, x: tf.square(tf.square(x)),
     0.5: lambda tf, x: tf.sqrt(x),
-    -0.5: lambda tf, x: tf.math.rsqrt(x),
+    -0.5: _inverse_root,
     -1: lambda tf, x: tf.math.reciprocal(x),
     -2: lambda tf, x: tf.math.reciprocal(tf.square(x)),
 }

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, Generic, Literal, NamedTuple, overload
 
 from tfdsl.core.build import apply, apply_many
 from tfdsl.core.dtypes import Complex64, Complex128, D, Float32, Float64, FloatingT, InexactT
 from tfdsl.core.nodes import lowering
 from tfdsl.core.tensor import Built, Of
+from tfdsl.ops.conditioning import nan_unless_finite, scaled, unit_scale
 from tfdsl.ops.elementwise import real_dtype
-from tfdsl.ops.factors import eigh_op, qr_op, svd_op
-from tfdsl.ops.kernels import in_float32
+from tfdsl.ops.factors import eigh_op, qr_op, singular_values, svd_op
+from tfdsl.ops.kernels import constant_like, in_float32
 from tfdsl.ops.matrices import R, matrices, smaller
 
 
@@ -19,6 +21,9 @@ from tfdsl.ops.matrices import R, matrices, smaller
 def _cholesky(tf: Any, x: Any, *, upper: bool) -> Any:
     # A kernel that fails leaves the other triangle unwritten.
     lower = tf.linalg.band_part(tf.linalg.cholesky(tf.linalg.adjoint(x) if upper else x), -1, 0)
+    # XLA's has failed as a whole if it meets a NaN, and the graph's only from there on.
+    failed = tf.reduce_any(tf.math.is_nan(tf.abs(lower)), (-2, -1), keepdims=True)
+    lower = tf.linalg.band_part(tf.where(failed, constant_like(tf, x, math.nan), lower), -1, 0)
     return tf.linalg.adjoint(lower) if upper else lower
 
 
@@ -81,8 +86,10 @@ def eigh(x: Of[Any], /) -> EighResult[Any, Any]:
 
 @lowering("eigvalsh", portable=False)
 @in_float32
+@nan_unless_finite
 def _eigvalsh(tf: Any, x: Any) -> Any:
-    return tf.math.real(tf.linalg.eigvalsh(x))
+    scale = unit_scale(tf, x)
+    return tf.math.real(tf.linalg.eigvalsh(scaled(tf, x, scale))) * scale[..., 0]
 
 
 @overload
@@ -128,8 +135,9 @@ def svd(x: Of[Any], /, *, full_matrices: bool = True) -> SVDResult[Any, Any]:
 
 @lowering("svdvals", portable=False)
 @in_float32
+@nan_unless_finite
 def _svdvals(tf: Any, x: Any) -> Any:
-    return tf.linalg.svd(x, compute_uv=False)
+    return singular_values(tf, x)
 
 
 @overload

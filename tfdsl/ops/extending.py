@@ -10,7 +10,7 @@ from tfdsl.core.dtypes import Bool, D, IntegerT, Numeric, String
 from tfdsl.core.nodes import Context, lowering
 from tfdsl.core.tensor import AnyTensor, Built, Of, Operand
 from tfdsl.ops.gathering import HostIndices, integer_tensor
-from tfdsl.ops.kernels import refuse_under_xla, shape_vector, size_of, sizes_of
+from tfdsl.ops.kernels import least_of, refuse_under_xla, shape_vector, size_of, sizes_of
 from tfdsl.ops.manipulation import with_shape
 from tfdsl.shapes.axes import one_axis, replace_axis
 from tfdsl.shapes.broadcasting import check_broadcasts_to
@@ -119,7 +119,7 @@ def _repeat_each(tf: Any, x: Any, counts: Any, *, axis: int, total: Any, cx: Con
     if total is None:
         refuse_under_xla(cx)
     counts = tf.broadcast_to(tf.cast(counts, tf.int64), [size_of(tf, x, axis)])
-    least = tf.reduce_min(counts)
+    least = least_of(tf, counts)
     cx.require(least >= 0, "the count {} is negative", least)
     counts = tf.maximum(counts, 0)
     total = tf.cast(tf.reduce_sum(counts) if total is None else total, tf.int64)

@@ -9,6 +9,7 @@ from __future__ import annotations
 from typing import Any
 
 from tfdsl.core.nodes import lowering
+from tfdsl.ops.conditioning import nan_unless_finite, scaled, unit_scale
 from tfdsl.ops.kernels import in_float32, size_of, to_dtype
 
 
@@ -30,9 +31,12 @@ def _column_signs(tf: Any, vectors: Any) -> Any:
 
 @lowering("eigh", portable=False)
 @in_float32
+@nan_unless_finite
 def eigh_op(tf: Any, x: Any) -> Any:
-    values, vectors = tf.linalg.eigh(x)
-    return [tf.math.real(values), vectors * tf.math.conj(_column_signs(tf, vectors))[..., None, :]]
+    scale = unit_scale(tf, x)
+    values, vectors = tf.linalg.eigh(scaled(tf, x, scale))
+    values = tf.math.real(values) * scale[..., 0]
+    return [values, vectors * tf.math.conj(_column_signs(tf, vectors))[..., None, :]]
 
 
 def _qr_gradient(tf: Any, x: Any, q: Any, r: Any, dq: Any, dr: Any) -> Any:
@@ -48,9 +52,12 @@ def _qr_gradient(tf: Any, x: Any, q: Any, r: Any, dq: Any, dr: Any) -> Any:
 
 @lowering("qr", vectorizes=False, portable=False)
 @in_float32
+@nan_unless_finite
 def qr_op(tf: Any, x: Any, *, complete: bool) -> Any:
     def factor(x: Any) -> Any:
-        q, r = tf.linalg.qr(x, full_matrices=complete)
+        scale = unit_scale(tf, x, -2)
+        q, r = tf.linalg.qr(scaled(tf, x, scale), full_matrices=complete)
+        r *= to_dtype(tf, scale, r.dtype)
         signs = _unit(tf, tf.linalg.diag_part(r), size_of(tf, r, -2))
         q, r = q * signs[..., None, :], r * tf.math.conj(signs)[..., None]
         return [q, r], lambda dq, dr: _qr_gradient(tf, x, q, r, dq, dr)
@@ -81,11 +88,20 @@ def singular_factors(tf: Any, x: Any, *, full: bool = False) -> Any:
         s, u, v = tf.linalg.svd(x, full_matrices=full)
         return [s, u, v], lambda ds, du, dv: _svd_gradient(tf, s, u, v, ds, du, dv)
 
-    return factor(x)[0] if full else tf.custom_gradient(factor)(x)
+    scale = unit_scale(tf, x)
+    unit = scaled(tf, x, scale)
+    s, u, v = factor(unit)[0] if full else tf.custom_gradient(factor)(unit)
+    return s * scale[..., 0], u, v
+
+
+def singular_values(tf: Any, x: Any) -> Any:
+    scale = unit_scale(tf, x)
+    return tf.linalg.svd(scaled(tf, x, scale), compute_uv=False) * scale[..., 0]
 
 
 @lowering("svd", vectorizes=False, portable=False)
 @in_float32
+@nan_unless_finite
 def svd_op(tf: Any, x: Any, *, full: bool) -> Any:
     s, u, v = singular_factors(tf, x, full=full)
     signs = tf.math.conj(_column_signs(tf, u))

@@ -83,6 +83,13 @@ def float_bits(tf: Any, x: Any) -> Any:
     return tf.bitcast(tf.stop_gradient(x), f"int{8 * x.dtype.size}")
 
 
+def least_of(tf: Any, x: Any, **how: Any) -> Any:
+    """`reduce_min` of integers. For int64, a GPU has a kernel only for the maximum."""
+    if x.dtype != tf.int64:
+        return tf.reduce_min(x, **how)
+    return tf.bitwise.invert(tf.reduce_max(tf.bitwise.invert(x), **how))
+
+
 def safe_indices(
     tf: Any, cx: Context, indices: Any, size: Any, *, ids: tuple[str, str] | None = None
 ) -> Any:
@@ -92,7 +99,7 @@ def safe_indices(
     """
     wraps = ids is None and not indices.dtype.is_unsigned
     indices, size = tf.cast(indices, tf.int64), tf.cast(size, tf.int64)
-    least, greatest = tf.reduce_min(indices), tf.reduce_max(indices)
+    least, greatest = least_of(tf, indices), tf.reduce_max(indices)
     low = least < (-size if wraps else 0)
     message = "the index {} is out of range for size {}"
     if ids is not None:
@@ -128,11 +135,14 @@ def extreme(tf: Any, name: str, x: Any, y: Any, *, xla: bool = True) -> Any:
     result = getattr(tf, name)(x, y)
     if not (xla and x.dtype.is_floating):
         return result
-    return tf.where(tf.math.is_nan(x) | tf.math.is_nan(y), x + y, result)
+    # On the graph too, the gradient of a NaN goes to the second.
+    return tf.where(tf.math.is_nan(x) | tf.math.is_nan(y), tf.stop_gradient(x) + y, result)
 
 
 def reduce_extreme(tf: Any, name: str, x: Any, *, xla: bool = True, **how: Any) -> Any:
     """The same for a reduction, which is "max" or "min"."""
+    if name == "min" and x.dtype.is_integer:
+        return least_of(tf, x, **how)
     result = getattr(tf, f"reduce_{name}")(x, **how)
     if not (xla and x.dtype.is_floating):
         return result

@@ -10,7 +10,7 @@ from tfdsl.core.nodes import Context, lowering
 from tfdsl.core.tensor import AnyTensor, Built, Of
 from tfdsl.ops.kernels import in_float32, kernel, safe_indices, size_of
 from tfdsl.ops.reductions import need_elements
-from tfdsl.ops.selection import minimum
+from tfdsl.ops.selection import where
 from tfdsl.shapes.axes import need_rank
 from tfdsl.shapes.errors import DTypeError, ShapeError
 from tfdsl.shapes.relations import better, same, suspect
@@ -85,7 +85,9 @@ def cross_entropy(logits: Of[FloatingT], class_ids: Of[IntegerT]) -> Built[Float
 @in_float32
 def _sigmoid_cross_entropy(tf: Any, logits: Any, labels: Any) -> Any:
     # Not `max(x, 0) - x * z + log1p(exp(-abs(x)))`, whose derivatives are wrong at 0.
-    return (1 - labels) * tf.nn.softplus(logits) + labels * tf.nn.softplus(-logits)
+    # A side with no weight adds nothing, even for an infinite logit.
+    weighted = tf.math.multiply_no_nan
+    return weighted(tf.nn.softplus(logits), 1 - labels) + weighted(tf.nn.softplus(-logits), labels)
 
 
 def _alike(op: str, a: Any, b: Any) -> tuple[list[AnyTensor], Shape]:
@@ -134,8 +136,9 @@ def huber_error(a: Of[FloatingT], b: Of[FloatingT], delta: float = 1.0) -> Built
     array([0.125, 2.5  ], dtype=float32)
     """
     (x, y), _ = _alike("huber_error", a, b)
-    near = minimum(abs(x - y), delta)
-    return near * (abs(x - y) - 0.5 * near)
+    # `abs` has no second derivative at 0, so the quadratic part must not go through it.
+    error = x - y
+    return where(abs(error) <= delta, 0.5 * error * error, delta * (abs(error) - 0.5 * delta))
 
 
 @lowering("soft_cross_entropy")

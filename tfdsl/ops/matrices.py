@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable
 from typing import Any, Generic, NamedTuple, TypeVar, overload
 
 from tfdsl.core.build import apply, apply_many, data_dependent_size, operands, tensor
@@ -21,14 +23,15 @@ from tfdsl.core.dtypes import (
     Numeric,
     NumericT,
 )
-from tfdsl.core.nodes import Context, lowering
+from tfdsl.core.nodes import Batch, Context, Op, lowering
 from tfdsl.core.tensor import AnyTensor, Built, Of
 from tfdsl.ops import reductions
+from tfdsl.ops.conditioning import nan_unless_finite, pivots, scaled, unit_scale
 from tfdsl.ops.conversion import astype
 from tfdsl.ops.creation import eye
 from tfdsl.ops.elementwise import real_dtype
 from tfdsl.ops.indexing import getitem
-from tfdsl.ops.kernels import in_float32, merge_axes, shape_vector, size_of
+from tfdsl.ops.kernels import constant_like, in_float32, merge_axes, shape_vector, size_of
 from tfdsl.ops.manipulation import broadcast_to
 from tfdsl.ops.products import matmul
 from tfdsl.ops.slicing import is_negative
@@ -101,10 +104,45 @@ def trace(x: Of[Any], /, *, offset: int = 0, dtype: AnyDType | None = None) -> B
     return reductions.sum(_diagonals("trace", x, offset, Numeric), axis=-1)
 
 
-@lowering("det", portable=False)
-@in_float32
-def _det(tf: Any, x: Any) -> Any:
-    return tf.linalg.det(x)
+def _inverse(tf: Any, x: Any) -> Any:
+    scale = unit_scale(tf, x)
+    return scaled(tf, tf.linalg.inv(scaled(tf, x, scale)), scale)
+
+
+def _eliminated(tf: Any, x: Any) -> tuple[Any, Any, Any]:
+    """The determinant, its sign, and the logarithm of its size, as the graph gives them."""
+
+    def forward(x: Any) -> tuple[Any, Any]:
+        factors = pivots(tf, x)
+        sign = tf.reduce_prod(tf.sign(factors), -1)
+        logarithm = tf.reduce_sum(tf.math.log(tf.abs(factors)), -1)
+        det = tf.cast(tf.reduce_prod(tf.cast(factors, tf.float64), -1), x.dtype)
+
+        def backward(for_det: Any, _: Any, for_logarithm: Any) -> Any:
+            weight = tf.math.multiply_no_nan(_eliminated(tf, x)[0], for_det) + for_logarithm
+            weight = tf.where(tf.equal(sign, 0), constant_like(tf, x, math.nan), weight)
+            return weight[..., None, None] * tf.linalg.matrix_transpose(_inverse(tf, x))
+
+        return (det, sign, logarithm), backward
+
+    return tf.custom_gradient(forward)(x)  # type: ignore[no-any-return]
+
+
+def _determinant_op(name: str, lower: Callable[..., Any]) -> Op:
+    """Its own lowering serves `vmap`, whose vectorizer would drop a custom gradient."""
+    lower = in_float32(nan_unless_finite(lower))
+
+    def batched(tf: Any, x: Any, *, batch: Batch, cx: Context) -> Any:
+        return lower(tf, x, cx=cx)
+
+    return Op(name, lower, contextual=True, vectorizes=False, batched=batched, portable=False)
+
+
+def _lower_det(tf: Any, x: Any, *, cx: Context) -> Any:
+    return _eliminated(tf, x)[0] if cx.xla and x.dtype.is_floating else tf.linalg.det(x)
+
+
+_det = _determinant_op("det", _lower_det)
 
 
 def det(x: Of[InexactT], /) -> Built[InexactT]:
@@ -122,15 +160,18 @@ class SlogdetResult(NamedTuple, Generic[D, R]):
     logabsdet: Of[R]
 
 
-@lowering("slogdet", portable=False)
-@in_float32
-def _slogdet(tf: Any, x: Any) -> Any:
+def _lower_slogdet(tf: Any, x: Any, *, cx: Context) -> Any:
+    if cx.xla and x.dtype.is_floating:
+        return list(_eliminated(tf, x)[1:])
     sign, logarithm = tf.linalg.slogdet(x)
     if x.dtype.is_complex:
         # The imaginary part is zero, but it has the gradient that TensorFlow leaves off the sign.
         angle = tf.math.imag(logarithm)
         sign = tf.stop_gradient(sign) * tf.exp(tf.complex(tf.zeros_like(angle), angle))
     return [sign, tf.math.real(logarithm)]
+
+
+_slogdet = _determinant_op("slogdet", _lower_slogdet)
 
 
 @overload
@@ -146,24 +187,33 @@ def slogdet(x: Of[Any], /) -> SlogdetResult[Any, Any]:
     return SlogdetResult(*apply_many(_slogdet, (x,), results))
 
 
-def _unless_singular(tf: Any, cx: Context, message: str, result: Any, *inputs: Any) -> Any:
-    """The graph's kernels fail with `message` on a zero pivot, where XLA's divide by it."""
-    if cx.xla and result.dtype.is_floating:
-        finite, *given = (tf.reduce_all(tf.math.is_finite(x)) for x in (result, *inputs))
-        cx.require(finite | ~tf.reduce_all(given), message)
-    return result
+def _need_regular(tf: Any, cx: Context, x: Any, message: str) -> None:
+    """The graph's kernels fail with `message` on a zero pivot, where XLA's give huge numbers."""
+    if cx.xla and x.dtype.is_floating:
+        cx.require(tf.reduce_all(tf.not_equal(pivots(tf, x), 0)), message)
 
 
 @lowering("inv", contextual=True, portable=False)
 @in_float32
+@nan_unless_finite
 def _inv(tf: Any, x: Any, *, cx: Context) -> Any:
-    return _unless_singular(tf, cx, "Input is not invertible.", tf.linalg.inv(x), x)
+    _need_regular(tf, cx, x, "Input is not invertible.")
+    return _inverse(tf, x) if cx.xla else tf.linalg.inv(x)
 
 
 def inv(x: Of[InexactT], /) -> Built[InexactT]:
     """The inverse. To multiply by it, `solve` is quicker and more accurate."""
     x = matrices("inv", x, square=True)
     return apply(_inv, (x,), x._shape, x._dtype)
+
+
+@nan_unless_finite
+def _solution(tf: Any, a: Any, b: Any, *, cx: Context) -> Any:
+    if not cx.xla:
+        return tf.linalg.solve(a, b)
+    _need_regular(tf, cx, a, "Input matrix is not invertible.")
+    scale = unit_scale(tf, a)
+    return scaled(tf, tf.linalg.solve(scaled(tf, a, scale), b), scale)
 
 
 @lowering("solve", contextual=True, portable=False)
@@ -174,9 +224,7 @@ def _solve(tf: Any, a: Any, b: Any, *, batch: Any, cx: Context) -> Any:
         tf.broadcast_to(m, shape_vector(tf, [*batch, size_of(tf, m, -2), size_of(tf, m, -1)]))
         for m in (a, b[:, None] if vector else b)
     )
-    result = _unless_singular(
-        tf, cx, "Input matrix is not invertible.", tf.linalg.solve(a, b), a, b
-    )
+    result = _solution(tf, a, b, cx=cx)
     return result[..., 0] if vector else result
 
 

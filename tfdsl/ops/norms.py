@@ -10,6 +10,7 @@ from tfdsl.core.dtypes import Complex64, Complex128, Float32, Float64, FloatingT
 from tfdsl.core.nodes import lowering
 from tfdsl.core.tensor import Built, Of
 from tfdsl.ops import reductions
+from tfdsl.ops.conditioning import unit_scale
 from tfdsl.ops.decompositions import svdvals
 from tfdsl.ops.elementwise import real_dtype
 from tfdsl.ops.kernels import constant_like, in_float32, reduce_extreme
@@ -32,13 +33,16 @@ def _vector_norm(tf: Any, x: Any, *, order: float, **how: Any) -> Any:
         norm = reduce_extreme(tf, "max" if order > 0 else "min", x, **how)
         # The greatest of no elements is -inf.
         return tf.where(norm < 0, tf.zeros_like(norm), norm)
+    # Scaled, so that the powers neither overflow nor vanish.
+    scale = unit_scale(tf, x, how["axis"])
+    x /= scale
     powers = tf.square(x) if order == 2 else x ** constant_like(tf, x, order)
     total = tf.reduce_sum(powers, **how)
     # A root has an infinite slope at zero, which would make the zero vector's gradient NaN.
     zero = tf.equal(total, 0) & (order > 0)
     safe = tf.where(zero, tf.ones_like(total), total)
     root = tf.sqrt(safe) if order == 2 else safe ** constant_like(tf, x, 1 / order)
-    return tf.where(zero, tf.zeros_like(total), root)
+    return tf.where(zero, tf.zeros_like(total), root) * tf.reshape(scale, tf.shape(total))
 
 
 @overload

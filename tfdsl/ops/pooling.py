@@ -10,7 +10,7 @@ from tfdsl.core.build import apply, tensor
 from tfdsl.core.dtypes import Floating, FloatingT
 from tfdsl.core.nodes import Node, Op, lowering
 from tfdsl.core.tensor import AnyTensor, Built, Of
-from tfdsl.ops.kernels import in_float32, kernel, shape_vector, size_of, sizes_of
+from tfdsl.ops.kernels import constant_like, in_float32, kernel, shape_vector, size_of, sizes_of
 from tfdsl.ops.sliding import (
     Extent,
     Padding,
@@ -43,20 +43,39 @@ def _in_planes(tf: Any, kind: str, x: Any, window: Any, strides: Any, padding: s
     return tf.reshape(x, shape_vector(tf, [batch, size_of(tf, x, 1), *plane, channels]))
 
 
-def _lower(tf: Any, x: Any, *, kind: str, window: Any, strides: Any, pad: int | None) -> Any:
-    pool = partial(_in_planes, tf, kind, window=window, strides=strides)
-    if not pad:
-        return pool(x, padding="SAME" if pad is None else "VALID")
-    widths = margins(pad, len(window))
-    if kind == "max":
-        return pool(tf.pad(x, widths, constant_values=-math.inf), padding="VALID")
+def _same_margins(tf: Any, x: Any, window: Any, strides: Any) -> list[list[Any]]:
+    widths: list[list[Any]] = []
+    for size, extent, stride in zip(sizes_of(tf, x)[1:-1], window, strides, strict=True):
+        lack = (size - 1) // stride * stride + extent - size
+        lack = max(lack, 0) if isinstance(lack, int) else tf.maximum(lack, 0)
+        widths.append([lack // 2, lack - lack // 2])
+    return [[0, 0], *widths, [0, 0]]
+
+
+def _average(tf: Any, x: Any, *, window: Any, strides: Any, pad: int | None) -> Any:
+    pool = partial(_in_planes, tf, "avg", window=window, strides=strides, padding="VALID")
+    if pad == 0:
+        return pool(x)
+    # With "SAME", TensorFlow's gradient is wrong for a window that overhangs both ends.
+    widths = margins(pad, len(window)) if pad else _same_margins(tf, x, window, strides)
     inside = tf.pad(tf.ones_like(x[:1, ..., :1]), widths)
-    return pool(tf.pad(x, widths), padding="VALID") / pool(inside, padding="VALID")
+    return pool(tf.pad(x, widths)) / pool(inside)
+
+
+def _greatest(tf: Any, x: Any, *, window: Any, strides: Any, pad: int | None) -> Any:
+    padding = "SAME" if pad is None else "VALID"
+    pool = partial(_in_planes, tf, "max", window=window, strides=strides, padding=padding)
+    x = tf.pad(x, margins(pad, len(window)), constant_values=-math.inf) if pad else x
+    # The kernels skip a NaN, and start from the least finite number.
+    nan, least = constant_like(tf, x, math.nan), constant_like(tf, x, -math.inf)
+    grades = pool(tf.where(tf.math.is_nan(x), 2.0, tf.cast(x > least, tf.float32)))
+    return tf.where(tf.equal(grades, 1), pool(x), tf.where(grades > 1, nan, least))
 
 
 @cache
 def _pool_op(kind: str, rank: int) -> Op:
-    return Op(f"{kind}_pool{rank}d", never_empty(in_float32(partial(_lower, kind=kind))))
+    lower = _greatest if kind == "max" else _average
+    return Op(f"{kind}_pool{rank}d", never_empty(in_float32(lower)))
 
 
 def _pool(kind: str, rank: int, x: Any, window: Any, stride: Any, padding: Padding) -> Built[Any]:
@@ -152,7 +171,9 @@ def _resize(tf: Any, x: Any, *, sizes: Any, method: str) -> Any:
         first = past // (2 * new)
         share = tf.cast(past % (2 * new), x.dtype) / tf.cast(2 * new, x.dtype)
         low, high = (tf.gather(x, i, axis=axis) for i in (first, tf.minimum(first + 1, old - 1)))
-        x = low + (high - low) * tf.reshape(share, [-1] + [1] * (3 - axis))
+        share = tf.reshape(share, [-1] + [1] * (3 - axis))
+        # Not `low + (high - low) * share`, which makes NaN of an infinity.
+        x = low * (1 - share) + tf.math.multiply_no_nan(high, share)
     return x
 
 

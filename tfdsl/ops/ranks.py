@@ -8,10 +8,11 @@ import numpy as np
 
 from tfdsl.core.build import apply, operands, scalar
 from tfdsl.core.dtypes import FloatingT, InexactT, Int32
-from tfdsl.core.nodes import Op, lowering
+from tfdsl.core.nodes import Context, Op, lowering
 from tfdsl.core.tensor import AnyTensor, Built, Of
+from tfdsl.ops.conditioning import nan_unless_finite
 from tfdsl.ops.elementwise import real_dtype
-from tfdsl.ops.factors import singular_factors
+from tfdsl.ops.factors import singular_factors, singular_values
 from tfdsl.ops.kernels import in_float32, size_of, to_dtype
 from tfdsl.ops.matrices import matrices
 from tfdsl.shapes.broadcasting import check_broadcasts_to
@@ -35,10 +36,13 @@ def _inputs(op: Op, x: Any, rtol: Any) -> tuple[AnyTensor, ...]:
     return x, rtol
 
 
-@lowering("matrix_rank")
+@lowering("matrix_rank", contextual=True, portable=False)
 @in_float32
-def _matrix_rank(tf: Any, x: Any, *rtol: Any) -> Any:
-    kept = _significant(tf, x, tf.linalg.svd(x, compute_uv=False), *rtol)
+def _matrix_rank(tf: Any, x: Any, *rtol: Any, cx: Context) -> Any:
+    is_finite = tf.math.is_finite(tf.abs(x))
+    cx.require(tf.reduce_all(is_finite), "a matrix with a NaN or an infinity has no rank")
+    x = tf.where(is_finite, x, tf.zeros_like(x))
+    kept = _significant(tf, x, singular_values(tf, x), *rtol)
     return tf.reduce_sum(tf.cast(kept, tf.int32), -1)
 
 
@@ -52,8 +56,9 @@ def matrix_rank(x: Of[InexactT], /, *, rtol: float | Of[FloatingT] | None = None
     return apply(_matrix_rank, inputs, inputs[0]._shape[:-2], Int32)
 
 
-@lowering("pinv", vectorizes=False)
+@lowering("pinv", vectorizes=False, portable=False)
 @in_float32
+@nan_unless_finite
 def _pinv(tf: Any, x: Any, *rtol: Any) -> Any:
     s, u, v = singular_factors(tf, x)
     kept, one = _significant(tf, x, s, *rtol), tf.ones_like(s)

@@ -59,7 +59,8 @@ def _accumulator(name: str) -> Op:
 
 def _extreme(name: str) -> Op:
     def lower(tf: Any, x: Any, *, cx: Context, **how: Any) -> Any:
-        return reduce_extreme(tf, name, x, xla=cx.xla, **how)
+        # Where an export runs, Grappler would move this inside a `sqrt`, and lose its NaN.
+        return reduce_extreme(tf, name, x, xla=cx.xla or cx.exported, **how)
 
     return Op(name, lower, contextual=True)
 

@@ -39,8 +39,8 @@ def where(condition: Operand[Bool], x1: Host, x2: Host, /) -> Built[Any]: ...
 def where(condition: Any, x1: Any, x2: Any, /) -> Built[Any]:
     """`x1` where `condition` is true, and `x2` elsewhere.
 
-    Both are computed, and a NaN in the gradient of either spreads. So guard the argument of a
-    function, as in `log(where(x > 0, x, 1.0))`, and not only its result.
+    Both are computed. Elementwise ops on the side that is not chosen add nothing to the gradient,
+    even where they give NaN, so `where(x > 0, sqrt(x), 0)` is safe to differentiate.
 
     >>> x = td.asarray([-1.0, 2.0])
     >>> td.where(x > 0, x, 0.0).numpy()

@@ -21,7 +21,7 @@ from tfdsl.core.host import fit_scalar
 from tfdsl.core.nodes import Op, lowering
 from tfdsl.core.tensor import Built, Of, Operand
 from tfdsl.ops.gathering import gathered, integer_tensor
-from tfdsl.ops.kernels import batched_along_axis, float_bits, size_of
+from tfdsl.ops.kernels import batched_along_axis, float_bits, reduce_extreme, size_of
 from tfdsl.ops.reductions import need_elements, reduced_shape
 from tfdsl.shapes.axes import one_axis, replace_axis
 from tfdsl.shapes.errors import ShapeError
@@ -48,15 +48,22 @@ def _ordering(name: str, lower: Callable[..., Any]) -> Op:
 
 def _arg_op(name: str) -> Op:
     def lower(tf: Any, x: Any, *, axis: int | None, keepdims: bool, dtype: AnyDType) -> Any:
-        keys = _keys(tf, x)
-        if name == "argmin" and x.dtype.is_floating:
-            # As in NumPy, the index is that of what `min` gives, which is NaN if there is one.
-            keys = tf.where(tf.math.is_nan(x), tf.constant(keys.dtype.min, keys.dtype), keys)
-        find = getattr(tf, name)
-        if axis is None:
-            index = tf.reshape(find(tf.reshape(keys, [-1])), [1] * x.shape.rank * keepdims)
+        # A GPU's `ArgMax` takes no integers, and the backends do not agree on how it orders NaN.
+        if x.dtype.is_bool:
+            keys = x if name == "argmax" else ~x
         else:
-            index = tf.expand_dims(find(keys, axis), axis) if keepdims else find(keys, axis)
+            best = reduce_extreme(tf, name[3:], x, xla=False, axis=axis, keepdims=True)
+            keys = tf.equal(x, best)
+        if x.dtype.is_floating:
+            # As in NumPy, the index is that of what `max` or `min` gives: NaN, if there is one.
+            is_nan = tf.math.is_nan(x)
+            keys = is_nan | (keys & ~tf.reduce_any(is_nan, axis, keepdims=True))
+        if axis is None:
+            index = tf.reshape(tf.argmax(tf.reshape(keys, [-1])), [1] * x.shape.rank * keepdims)
+        else:
+            index = (
+                tf.expand_dims(tf.argmax(keys, axis), axis) if keepdims else tf.argmax(keys, axis)
+            )
         return tf.cast(index, dtype.name)
 
     return _ordering(name, lower)

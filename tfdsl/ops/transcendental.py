@@ -3,17 +3,24 @@
 from __future__ import annotations
 
 import math
+from functools import cache, partial
 from typing import Any
 
 from tfdsl.core.dtypes import Floating, FloatingT, Inexact, InexactT
 from tfdsl.core.nodes import Op, lowering
 from tfdsl.core.tensor import Built, Of, Operand
+from tfdsl.ops.complex_functions import elementary
 from tfdsl.ops.elementwise import binary, unary
 from tfdsl.ops.kernels import constant_like, in_float32, kernel
 
 
+@cache
+def _op(name: str) -> Op:
+    return Op(name, partial(elementary, name=name))
+
+
 def _math(name: str, x: Any) -> Built[Any]:
-    return unary(kernel(name, f"math.{name}"), Inexact, x)
+    return unary(_op(name), Inexact, x)
 
 
 def sqrt(x: Of[InexactT], /) -> Built[InexactT]:
@@ -108,7 +115,7 @@ def atanh(x: Of[InexactT], /) -> Built[InexactT]:
 
 def _logarithm(base: int) -> Op:
     def lower(tf: Any, x: Any) -> Any:
-        y = tf.math.log(x) / constant_like(tf, x, math.log(base))
+        y = elementary(tf, x, name="log") / constant_like(tf, x, math.log(base))
         if x.dtype.is_complex:
             return y
         # A power of the base must give a whole number, or `floor` of it would be one too few.

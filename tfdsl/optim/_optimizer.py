@@ -6,10 +6,11 @@ from typing import Annotated, Any, Generic, Protocol, TypeAlias, TypeVar, overlo
 
 from attrs import frozen
 
+from tfdsl.core.build import is_host_leaf
 from tfdsl.core.dtypes import D, Floating, Inexact, Int32
 from tfdsl.core.tensor import I32, AnyTensor, Of, Tensor
 from tfdsl.core.tracebacks import quiet
-from tfdsl.core.trees import LEAF_TYPES, flatten, flatten_like, paths, unflatten
+from tfdsl.core.trees import flatten, flatten_like, paths, unflatten
 from tfdsl.ops.conversion import astype
 from tfdsl.ops.creation import zeros, zeros_like
 from tfdsl.ops.inputs import asarray
@@ -79,7 +80,7 @@ def map_floats(function: Callable[..., AnyTensor], params: T, /, **others: T) ->
         for name, tree in others.items()
     }
     for i, atom in enumerate(atoms):
-        leaf = asarray(atom) if isinstance(atom, LEAF_TYPES) else None
+        leaf = asarray(atom) if isinstance(atom, Tensor) or is_host_leaf(atom) else None
         if leaf is not None and issubclass(leaf.dtype, Inexact):
             same_place = [_like(leaf, c[i], name, structure, i) for name, c in columns.items()]
             atoms[i] = function(leaf, *same_place)
@@ -91,7 +92,7 @@ def _like(param: AnyTensor, other: Any, name: str, structure: Any, position: int
     def subject() -> str:
         return f'The {name} for "{paths(structure, "params")[position]}"'
 
-    if not isinstance(other, LEAF_TYPES):
+    if not (isinstance(other, Tensor) or is_host_leaf(other)):
         raise TypeError(f"{subject()} must be a tensor (got {type(other).__name__})")
     leaf = asarray(other)
     if leaf.dtype is not param.dtype:

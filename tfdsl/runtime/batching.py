@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from tfdsl.core.graph import ARGUMENT, Graph, Port, Step
 from tfdsl.core.nodes import Batch
+from tfdsl.runtime.corrections.gradients import correct_gradient
 from tfdsl.transforms.stepping import stacking_loop
 
 if TYPE_CHECKING:
@@ -157,7 +158,12 @@ class Batcher:
             return outputs, [] if failure is None else [failure]
 
         quiet = tf.autograph.experimental.do_not_convert(body)
+        graph = tf.compat.v1.get_default_graph()
+        start = len(graph.get_operations())
         outputs, failures = tf.vectorized_map(quiet, inputs, fallback_to_while_loop=False)
+        # The vectorizer makes its ops in a way that calls no callback.
+        for op in graph.get_operations()[start:]:
+            correct_gradient(tf, op)
         if not failures:
             return outputs, None
         return outputs, tf.gather(failures[0], tf.argmax(tf.sign(failures[0][:, 0])))

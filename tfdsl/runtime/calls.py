@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tfdsl.core.build import from_host
+from tfdsl.core.build import from_host, is_host_leaf
 from tfdsl.core.kinds import Ref
 from tfdsl.core.matching import Matcher
 from tfdsl.core.signatures import Signature
@@ -17,11 +17,9 @@ from tfdsl.core.trees import Structure, flatten, paths, unflatten
 
 def normal_atom(atom: Any) -> Any:
     """Arrays become tensors, and the NumPy scalars that act as Python's become those."""
-    if not isinstance(atom, np.ndarray | np.generic):
-        return atom
-    if isinstance(atom, np.float64 | np.integer | np.bool_ | np.str_):
-        return atom.item()
-    return from_host(atom)
+    if is_host_leaf(atom):
+        return from_host(atom)
+    return atom.item() if isinstance(atom, np.generic) else atom
 
 
 def is_variable(atom: Any) -> bool:

@@ -8,16 +8,20 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
-from tfdsl.core.dtypes import Resource, String, Variant
+import numpy as np
+
+from tfdsl.core.dtypes import Resource, String, Variant, float_info, from_numpy
 from tfdsl.core.graph import Graph
 from tfdsl.runtime.errors import RunError
 from tfdsl.runtime.kernels import Kernel
-from tfdsl.runtime.loading import tensorflow
+from tfdsl.runtime.loading import device_array, tensorflow
 
 # A function is hot when its calls have taken this many seconds, plus as long as it took to lower.
 # That is of the order of what XLA takes to compile, so a short script never waits for it.
 HOT = 1.0
 _RACE_TIME = 0.02
+# Two results agree if they differ by this many rounding errors of their largest element.
+_ROUNDINGS = 64
 
 
 def is_portable(graph: Graph) -> bool:
@@ -40,13 +44,57 @@ def _best_time(kernel: Kernel, inputs: Sequence[Any]) -> float:
     return best
 
 
+def _distance(a: Any, b: Any) -> float:
+    """The greatest difference. It is infinite unless they have the same NaNs and infinities."""
+    wide = np.complex128 if a.dtype.is_complex else np.float64
+    x, y = np.asarray(a).astype(wide), np.asarray(b).astype(wide)
+    finite = np.isfinite(x) & np.isfinite(y)
+    if not np.array_equal(x[~finite], y[~finite], equal_nan=True):
+        return math.inf
+    return float(np.abs(x[finite] - y[finite]).max(initial=0))
+
+
+def _epsilon(x: Any) -> float:
+    is_float = x.dtype.is_floating or x.dtype.is_complex
+    return float(float_info(from_numpy(np.dtype(x.dtype.as_numpy_dtype))).eps) if is_float else 0
+
+
+def _rounding_error(x: Any) -> float:
+    sizes = np.abs(np.asarray(x)) if _epsilon(x) else np.zeros(0)
+    return _epsilon(x) * float(sizes[np.isfinite(sizes)].max(initial=0))
+
+
+def _nudged(x: Any) -> Any:
+    """`x` with each float changed in its last digit."""
+    if not _epsilon(x):
+        return x
+    values = np.asarray(x)
+    factors = 1 + _epsilon(x) * np.random.default_rng(0).choice([-1, 1], values.shape)
+    with np.errstate(over="ignore"):
+        return device_array((values * factors).astype(values.dtype), x.dtype.name)
+
+
+def agree(kernel: Kernel, inputs: Sequence[Any], theirs: Sequence[Any]) -> bool:
+    """Whether `theirs` are the outputs of `kernel`, up to float rounding."""
+    ours = kernel.launch(inputs)
+    excess = [
+        _distance(a, b) / _ROUNDINGS - _rounding_error(a) for a, b in zip(ours, theirs, strict=True)
+    ]
+    if max(excess) <= 0 or max(excess) == math.inf:
+        return max(excess) <= 0
+    # Many training steps in one call magnify any rounding. This tells by how much.
+    nearby = kernel.launch(list(map(_nudged, inputs)))
+    return all(gap <= _distance(a, b) for gap, a, b in zip(excess, ours, nearby, strict=True))
+
+
 def winner(kernel: Kernel, rival: Callable[[bool], Kernel | None], inputs: Sequence[Any]) -> Kernel:
-    """The quicker on these inputs. `kernel` wins if XLA cannot compile a rival."""
+    """The quicker on these inputs. `kernel` wins unless XLA compiles a rival that agrees."""
     for hopeful in (True, False):
         with suppress(RunError, tensorflow().errors.OpError):
             if (other := rival(hopeful)) is None or other.is_slow:
                 break
             arguments = inputs[: other.arity]
-            other.launch(arguments)
-            return other if _best_time(other, arguments) < _best_time(kernel, inputs) else kernel
+            outputs = other.launch(arguments)
+            is_quicker = _best_time(other, arguments) < _best_time(kernel, inputs)
+            return other if is_quicker and agree(kernel, inputs, outputs) else kernel
     return kernel

@@ -13,7 +13,7 @@ from typing import Any, Protocol
 from tfdsl.core.graph import Graph
 from tfdsl.core.resources import Stateful
 from tfdsl.runtime.kernels import Kernel
-from tfdsl.runtime.loading import private, tensorflow
+from tfdsl.runtime.loading import exact_calls, exact_config, private, tensorflow
 
 LOCAL = "/job:localhost/replica:0/task:0"
 
@@ -74,7 +74,7 @@ class Local:
 
     def _wait_for(self, kernel: Kernel, inputs: Sequence[Any]) -> list[Any]:
         manager = private("CancellationManager")()
-        function = manager.get_cancelable_function(kernel.function)
+        function = exact_calls()(manager.get_cancelable_function(kernel.function))
         with self._lock:
             if self._closed:
                 manager.start_cancel()
@@ -121,7 +121,7 @@ class Remote:
         if isinstance(config, Mapping):
             config = tf.compat.v1.ConfigProto(**config)
         self._graph = tf.Graph()
-        self._connect = partial(tf.compat.v1.Session, target, self._graph, config)
+        self._connect = partial(tf.compat.v1.Session, target, self._graph, exact_config(config))
         self._session = self._connect()
         self._is_shared = bool(target)
         self._prefix = f"tfdsl_{uuid.uuid4().hex}"

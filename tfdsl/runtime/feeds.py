@@ -7,6 +7,7 @@ from typing import Any
 
 from tfdsl.core.build import from_host
 from tfdsl.core.dtypes import AnyDType, D
+from tfdsl.core.host import own_dtype
 from tfdsl.core.kinds import Build, Kind, Ref, Value
 from tfdsl.core.nodes import PLACEHOLDER
 from tfdsl.core.tensor import AnyTensor, HostData, Tensor
@@ -58,7 +59,12 @@ def feed(x: Tensor[Value | Ref, D], data: Tensor[Kind, D] | HostData, /) -> Feed
             "A Build tensor is a recipe, which has no fixed identity. td.render gives it one."
         )
     if not isinstance(data, Tensor):
-        data = from_host(data, None if hasattr(data, "dtype") else x._dtype)
+        data = from_host(
+            data,
+            None
+            if own_dtype(data) is not None and not isinstance(data, list | tuple)
+            else x._dtype,
+        )
     check_fed_dtype(f"The feed for {describe(x)}", x._dtype, data._dtype)
     result = Feed(x, data)
     if not symbols_of(data._shape):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,10 +13,13 @@ from tfdsl.core.dtypes import AnyDType, String
 from tfdsl.core.graph import Graph, Step
 from tfdsl.core.nodes import user_line
 from tfdsl.ops.kernels import not_for_xla
+from tfdsl.runtime.corrections.rounding import opaque
 from tfdsl.runtime.errors import RunError
 from tfdsl.runtime.loading import (
     direct_call,
-    replacing,
+    exact_calls,
+    has_gpu,
+    serialized_config,
     tensorflow,
     uncollected,
 )
@@ -85,6 +87,7 @@ def device_scalar(value: Any, dtype: AnyDType) -> Any:
 
 class Kernel:
     @uncollected()
+    @exact_calls()
     def __init__(
         self,
         graph: Graph,
@@ -98,7 +101,9 @@ class Kernel:
         self._xla = xla
         if xla and String in graph.arguments:
             raise RunError(f"{user_line()}: {not_for_xla('it has no String tensors')}")
-        target = Target(tf, xla, hopeful=hopeful)
+        rewriter = Rewriter(tf)
+        rewrite = rewriter if xla and not has_gpu() else None
+        target = Target(tf, xla, hopeful=hopeful, rewrite=rewrite)
         self._checks = target.checks
         # Which of the graph's arguments and sizes it must be given.
         self.arguments = [i for i, constant in enumerate(variant.constants) if constant is None]
@@ -106,18 +111,15 @@ class Kernel:
 
         self.arity, self.constants = len(self.arguments) + len(self.sizes), variant.constants
 
-        rewriter = Rewriter(tf)
-
         def body(*inputs: Any) -> list[Any]:
             given = iter(inputs)
-            arguments = [
-                next(given) if constant is None else device_scalar(constant.value, dtype)
-                for constant, dtype in zip(variant.constants, graph.arguments, strict=True)
-            ]
+            pairs = zip(variant.constants, graph.arguments, strict=True)
+            built_in = [device_scalar(c.value, dtype) for c, dtype in pairs if c is not None]
+            constants = iter(opaque(built_in) if xla else built_in)
+            arguments = [next(given if c is None else constants) for c in variant.constants]
             sizes = [next(given) if size is None else size for size in variant.sizes]
             lower = partial(way.lower, target, graph) if way else Lowering(target, graph).lower
-            with replacing(rewriter) if xla else nullcontext():
-                outputs, failure = lower(arguments, sizes)
+            outputs, failure = lower(arguments, sizes)
             self._can_fail = failure is not None
             return [*outputs, failure] if self._can_fail else outputs
 
@@ -145,9 +147,8 @@ class Kernel:
         self._is_replicated = isinstance(way, Replicas)
         if self._is_replicated:
             # A strategy gives its collective ops some inputs anew for each call.
-            self._execute: Callable[[Sequence[Any]], list[Any]] = lambda inputs: list(
-                self.function(*inputs)
-            )
+            call = exact_calls()(self.function)
+            self._execute: Callable[[Sequence[Any]], list[Any]] = lambda inputs: list(call(*inputs))
         else:
             executor = "" if is_repeatable else "DEFAULT"
             self._execute = direct_call(inner if xla else self.function, xla, executor)
@@ -164,6 +165,7 @@ class Kernel:
             Tout=self._dtypes,
             f=self.function,
             executor_type=executor,
+            config_proto=serialized_config(),
         )
 
     def located(self, error: Any, inputs: Sequence[Any]) -> Any:

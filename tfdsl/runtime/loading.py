@@ -74,14 +74,14 @@ def uncollected() -> Iterator[None]:
 
 
 @cache
-def _has_gpu() -> bool:
+def has_gpu() -> bool:
     return bool(tensorflow().config.get_visible_devices("GPU"))
 
 
 def device_array(array: Any, dtype: str) -> Any:
     """A constant starts on the host, and would be copied to a GPU by each call that uses it."""
     constant = tensorflow().constant(array, dtype)
-    return tensorflow().identity(constant) if _has_gpu() else constant
+    return tensorflow().identity(constant) if has_gpu() else constant
 
 
 @contextmanager
@@ -145,19 +145,58 @@ def private(name: str) -> Any:
 
 @contextmanager
 def replacing(replace: Callable[[Any], Any]) -> Iterator[None]:
-    """On a CPU, `replace(op)` may give a tensor to stand for each op that this thread makes."""
+    """`replace(op)` may give a tensor to stand for each op that this thread makes in a graph."""
 
     def callback(*made: Any, graph: Any = None, op_name: Any = None) -> Any:
-        outputs = made[-1]
-        if graph is None or len(outputs or ()) != 1 or _has_gpu():
-            return outputs
-        return outputs if (other := replace(outputs[0].op)) is None else [other]
+        # Returning the outputs unchanged would turn a list of them into a tuple.
+        outputs: Sequence[Any] = made[-1] or ()
+        if graph is None or len(outputs) != 1 or not tensorflow().is_symbolic_tensor(outputs[0]):
+            return None
+        return None if (other := replace(outputs[0].op)) is None else [other]
 
     private("add_callback")(callback)
     try:
         yield
     finally:
         private("remove_callback")(callback)
+
+
+def set_gradient(op: Any, function: Callable[..., Any]) -> None:
+    """Replace one op's gradient. The graph does not record that, so plain TensorFlow loads it."""
+    op._gradient_function = function
+
+
+def exact_config(config: Any = None) -> Any:
+    """A copy of a `ConfigProto`, with what every graph of ours needs.
+
+    Grappler's arithmetic rewrites and its constant folding reassociate sums, and take `x * 0` for
+    0, so they lose an epsilon or a NaN. Soft placement lets the host run what a GPU cannot.
+    """
+    result = tensorflow().compat.v1.ConfigProto()
+    result.CopyFrom(private("context")().config if config is None else config)
+    rewrites, result.allow_soft_placement = result.graph_options.rewrite_options, True
+    rewrites.arithmetic_optimization = rewrites.constant_folding = rewrites.OFF
+    return result
+
+
+@cache
+def _call_options() -> Any:
+    return type(private("context")().function_call_options)(None, exact_config())
+
+
+def serialized_config() -> bytes:
+    return _call_options().config_proto_serialized  # type: ignore[no-any-return]
+
+
+@contextmanager
+def exact_calls() -> Iterator[None]:
+    """A block in which this thread calls and traces TensorFlow's functions with `exact_config`."""
+    context = private("context")()
+    before, context.function_call_options = context.function_call_options, _call_options()
+    try:
+        yield
+    finally:
+        context.function_call_options = before
 
 
 def give_own_keys(strategy: Any) -> None:
@@ -183,7 +222,7 @@ def direct_call(function: Any, xla: bool, executor: str) -> Callable[[Sequence[A
         op = b"StatefulPartitionedCall"
         attributes = ("Tin", given, "Tout", made, "f", function.name, "executor_type", executor)
         # Left out, these do not act as their defaults: an imported gradient then fails.
-        attributes += ("config", "", "config_proto", "")
+        attributes += ("config", "", "config_proto", serialized_config())
 
     def call(inputs: Sequence[Any]) -> list[Any]:
         try:

@@ -17,7 +17,8 @@ from tfdsl.core.graph import ARGUMENT, Graph, Port, Step
 from tfdsl.core.nodes import NOWHERE, Batch, Where
 from tfdsl.ops.kernels import not_for_xla
 from tfdsl.runtime.batching import Batcher
-from tfdsl.shapes.sizes import Symbol, evaluate
+from tfdsl.runtime.corrections import correcting
+from tfdsl.shapes.sizes import MAX_AXIS, Expr, Symbol, bound_of, evaluate, floors_of
 
 # The steps to follow, through the graphs that steps hold, to reach one step. Graphs that are
 # equal share a kernel, so a kernel knows only this, and the caller's own graph supplies the line.
@@ -78,6 +79,8 @@ class Target:
     hopeful: bool = False
     # Whether other processes, whose shapes may differ, must give each failure the same code.
     shared: bool = False
+    # Given one of TensorFlow's ops, a quicker form of its output or None.
+    rewrite: Callable[[Any], Any] | None = None
     # What each failure's code stands for. Unless they are shared, the codes count from 1.
     checks: dict[int, tuple[Path, str]] = field(factory=dict)
     # The steps being lowered, outermost first.
@@ -150,16 +153,19 @@ class Lowering:
         self.target.open.append(cx)
         try:
             with ExitStack() as stack:
+                if len(self.target.open) == 1:
+                    target = self.target
+                    stack.enter_context(correcting(self.tf, xla=target.xla, rewrite=target.rewrite))
                 if step.site is not NOWHERE:
                     self._enter(stack, step, index)
                 if not self.target.exported:
                     stack.enter_context(self.tf.name_scope(_scope((*self.path, index))))
                 for claim, message in step.conditions:
                     plain = message.replace("{", "{{").replace("}", "}}")
-                    cx.require(claim.holds(self._size), plain)
+                    cx.require(claim.holds(self._wide_size), plain)
                 params = step.params
                 if self.graph.sizes:
-                    params = map_sizes(params, lambda size: evaluate(size, self._size))
+                    params = map_sizes(params, self._evaluate)
                 if step.op.contextual:
                     more["cx"] = cx
                 inputs = [self.values[port] for port in step.inputs]
@@ -202,6 +208,17 @@ class Lowering:
 
     def context(self, index: int) -> StepContext:
         return StepContext(self, index)
+
+    def _evaluate(self, size: Expr) -> Any:
+        """A size fits 32 bits, but a product that it divides may not."""
+        if not any(bound_of(floor.numerator) > MAX_AXIS**1.5 for floor in floors_of([size])):
+            return evaluate(size, self._size)
+        wide = evaluate(size, self._wide_size)
+        return wide if isinstance(wide, int) else self.tf.cast(wide, self.tf.int32)
+
+    def _wide_size(self, symbol: Symbol) -> Any:
+        size = self._size(symbol)
+        return size if isinstance(size, int) else self.tf.cast(size, self.tf.int64)
 
     def _size(self, symbol: Symbol) -> Any:
         number = int(symbol.name)

@@ -17,6 +17,8 @@ from tfdsl.shapes.errors import ShapeError, UndecidedError
 
 MAX_TERMS = 256
 MAX_DEGREE = 32
+# TensorFlow gives shapes in 32 bits.
+MAX_AXIS = 2**31 - 1
 
 _serials = itertools.count()
 
@@ -342,6 +344,20 @@ def product(dims: Iterable[Dim]) -> Dim:
     for dim in dims:
         total = total * dim
     return total
+
+
+def magnitude(dim: Dim) -> Dim:
+    """A polynomial that is at least as large as any number met in computing `dim`."""
+    return sum(
+        abs(coefficient)
+        * product(a.size if isinstance(a, Symbol) else magnitude(a.numerator) for a in monomial)
+        for monomial, coefficient in _terms(dim)
+    )
+
+
+def bound_of(dim: Dim) -> int:
+    """The most that `magnitude` can be, since no axis has over `MAX_AXIS` elements."""
+    return int(evaluate(magnitude(dim), lambda symbol: MAX_AXIS))
 
 
 def is_loose(dim: Dim) -> bool:

@@ -42,6 +42,27 @@ def gradients_for(tf: Any, ys: list[Any], xs: list[Any], seeds: list[Any] | None
     return [dense_gradient(tf, x, gradient) for x, gradient in zip(xs, found, strict=True)]
 
 
+def shared_by_steps(tf: Any, tensors: Sequence[Any]) -> Callable[[], list[Any]]:
+    """Call the result inside a loop's body, for tensors that every step uses.
+
+    A loop adds up their gradients in their own dtype. For 16-bit ones, this makes that float32.
+    """
+    pairs = [
+        (tf.stop_gradient(x), tf.cast(x, tf.float32))
+        if x.dtype.is_floating and x.dtype.size == 2
+        else (x, None)
+        for x in tensors
+    ]
+
+    def rejoined(x: Any, wide: Any) -> Any:
+        def backward(gradient: Any) -> Any:
+            return tf.cast(dense_gradient(tf, x, gradient), tf.float32)
+
+        return tf.custom_gradient(lambda wide: (tf.identity(x), backward))(wide)
+
+    return lambda: [x if wide is None else rejoined(x, wide) for x, wide in pairs]
+
+
 def as_body(
     tf: Any,
     cx: Context,

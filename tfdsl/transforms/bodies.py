@@ -6,10 +6,9 @@ from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
-import numpy as np
 from attrs import evolve
 
-from tfdsl.core.build import apply_many, from_host
+from tfdsl.core.build import apply_many, from_host, is_host_leaf
 from tfdsl.core.dtypes import AnyDType
 from tfdsl.core.effects import (
     GROUP,
@@ -35,7 +34,7 @@ from tfdsl.transforms.rules import Mapped, mapped_size
 
 
 def _as_tensors(atoms: Iterable[Any]) -> list[Any]:
-    return [from_host(atom) if isinstance(atom, np.ndarray) else opened(atom) for atom in atoms]
+    return [from_host(atom) if is_host_leaf(atom) else opened(atom) for atom in atoms]
 
 
 def _closed(x: AnyTensor) -> Any:

@@ -5,16 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, Concatenate, Literal, ParamSpec, TypeVar, overload
 
-import numpy as np
-
-from tfdsl.core.build import apply, apply_many, from_host
+from tfdsl.core.build import apply, apply_many, from_host, is_host_leaf
 from tfdsl.core.dtypes import Floating, FloatingT, Inexact
 from tfdsl.core.kinds import Kind
 from tfdsl.core.nodes import Batch, Op, lowering, tracing
 from tfdsl.core.records import refuse_narrow_fields
 from tfdsl.core.rendering import current
 from tfdsl.core.tensor import AnyTensor, Tensor
-from tfdsl.core.trees import LEAF_TYPES, TREES, flatten, replace_at, unflatten
+from tfdsl.core.trees import TREES, flatten, replace_at, unflatten
 from tfdsl.shapes.errors import DTypeError, ShapeError
 from tfdsl.shapes.sizes import Shape
 from tfdsl.shapes.text import show
@@ -56,13 +54,13 @@ class Watched:
     def __init__(self, caller: str, tree: Any) -> None:
         atoms, self._structure = flatten(tree)
         refuse_narrow_fields(caller, self._structure)
-        if not any(isinstance(a, LEAF_TYPES) for a in atoms) and any(a is not None for a in atoms):
+        atoms = [from_host(atom) if is_host_leaf(atom) else atom for atom in atoms]
+        if not any(isinstance(a, Tensor) for a in atoms) and any(a is not None for a in atoms):
             raise TypeError(
                 f"The argument that {caller} differentiates for must be a tensor or a tree of them "
                 f"(got {type(tree).__name__}{' with no tensor' if self._structure else ''}).\n"
                 f"Make a tensor with td.asarray. {TREES}"
             )
-        atoms = [from_host(atom) if isinstance(atom, np.ndarray) else atom for atom in atoms]
         self._places = [i for i, atom in enumerate(atoms) if is_differentiable(atom)]
         floats = [atoms[i] for i in self._places]
         if current.place.waits:

@@ -5,7 +5,7 @@ from typing import Any
 
 from tfdsl.core.nodes import Context
 from tfdsl.ops.declared import static_sizes
-from tfdsl.transforms.backward import as_body
+from tfdsl.transforms.backward import as_body, shared_by_steps
 
 
 def with_shapes(tensors: Sequence[Any], shapes: Sequence[Any]) -> list[Any]:
@@ -36,7 +36,7 @@ def stacking_loop(
     and `specs` has the dtype and shape of each result of one step.
     """
     init, xs, shared = inputs
-    shapes = [x.shape for x in init]
+    shapes, closure = [x.shape for x in init], shared_by_steps(tf, shared)
     results = [tf.TensorArray(y.dtype, length, element_shape=y.shape) for y in specs]
     can_fail = False
     # The gradient of a slice is as large as the whole tensor, but that of a list's item is not.
@@ -46,7 +46,7 @@ def stacking_loop(
         nonlocal can_fail
         index = length - 1 - count if reverse else count
         slices = [source.read(index) for source in sources]
-        outputs, failed = as_body(tf, cx, step, [*carry, *slices, *shared])
+        outputs, failed = as_body(tf, cx, step, [*carry, *slices, *closure()])
         can_fail = failed is not None
         pairs = zip(results, outputs[len(init) :], strict=True)
         return (

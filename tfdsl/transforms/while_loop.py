@@ -13,7 +13,7 @@ from tfdsl.core.tensor import AnyTensor, Of, Operand
 from tfdsl.shapes.relations import take_conditions
 from tfdsl.shapes.state import state
 from tfdsl.shapes.symbolic import as_size
-from tfdsl.transforms.backward import as_body, is_float
+from tfdsl.transforms.backward import as_body, is_float, shared_by_steps
 from tfdsl.transforms.bodies import Leaves, apply_holding, hold, need_function
 from tfdsl.transforms.cond import predicate
 from tfdsl.transforms.rules import check_carry
@@ -40,7 +40,8 @@ def _while_loop(
     tf: Any, *inputs: Any, test: Graph, body: Graph, sizes: Any, max_steps: Any, cx: Context
 ) -> list[Any]:
     count, middle = len(body.outputs), len(test.arguments)
-    init, test_closure, body_closure = inputs[:count], inputs[count:middle], inputs[middle:]
+    init, test_closure = inputs[:count], inputs[count:middle]
+    body_closure = shared_by_steps(tf, inputs[middle:])
 
     def tested(carry: Sequence[Any], earlier: Any) -> tuple[Any, Any, list[Any]]:
         (going,), failure = cx.inline(test, [*carry, *test_closure], sizes[0])
@@ -60,7 +61,7 @@ def _while_loop(
     is_apart = not (cx.xla or cx.exported or body.has_effects) and _unpools(body)
 
     def step(going: Any, failure: Any, carry: list[Any]) -> tuple[Any, Any, list[Any]]:
-        inputs = [*carry, *body_closure]
+        inputs = [*carry, *body_closure()]
         carry, failure = as_body(tf, cx, apart if is_apart else inline, inputs)
         return tested(with_shapes(carry, [x.shape for x in init]), failure)
 

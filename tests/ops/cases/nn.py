@@ -56,11 +56,13 @@ CASES = [
             case(f"{op}(x, (3, 2), stride=1)", "a b-2 c-1 d", x="a b c d"),
             case(f"{op}(x, 3, (2, 1), 'same')", "d (b+1)//2 c a", x="d b c a"),
             case(f"{op}(x, 3, 2, 1)", "a (b+1)//2 (c+1)//2 d", x="a b c d"),
+            case(f"{op[:-2]}1d(x, 7, 1, 'same')", "a b d", x="a b d"),
             case(f"{op[:-2]}1d(x, 2)", "a c//2 d", x="a c d"),
             case(f"{op[:-2]}3d(x, 2, 1, 'same')", "a b c 2 d", x="a b c 2 d"),
         )
     ),
     case("td.nn.conv1d(x, k, 2, 1)", "a (c+1)//2 b", x="a c d", k="3 d b", admits=td.Floating),
+    case("td.nn.conv2d(x, k, 1, 2)", "1 b c 1", x="1 b c d", k="5 5 d 1"),
     case("td.nn.conv2d(x, k, 1, 1)", "a b c 2", x="a b c d", k="3 3 d 2"),
     case("td.nn.conv3d(x, k, 1, 1)", "a b 3 3 2", x="a b 2 2 d", k="3 2 2 d 2", admits=td.Floating),
     case("td.nn.depthwise_conv2d(x, k)", "a b c 2*d", x=IMAGES, k="3 2 d 2", admits=td.Floating),
