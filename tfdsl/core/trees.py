@@ -12,6 +12,7 @@ import attrs
 import numpy as np
 
 from tfdsl.core.listof import ListOf
+from tfdsl.core.opaque import hidden_arrays, is_trainable
 from tfdsl.core.tensor import Tensor
 
 # None for an atom, else (class, keys, the children's structures).
@@ -48,11 +49,11 @@ def _record(cls: type, names: tuple[str, ...]) -> _Container:
         return record
 
     def split(record: Any) -> tuple[None, list[Any]]:
-        if has_dict and len(vars(record)) > len(names):
+        if has_dict and not vars(record).keys() <= fields:
             _refuse_other_attributes(record, names)
         return None, [getattr(record, name) for name in names]
 
-    has_dict = any("__dict__" in vars(base) for base in cls.__mro__)
+    has_dict, fields = bool(cls.__dictoffset__), frozenset(names)
     return _Container(split, join, lambda keys, count: [f".{name}" for name in names])
 
 
@@ -89,14 +90,36 @@ def _container(cls: type) -> _Container | None:
     if names is not None:
         return _record(cls, names)
     if issubclass(cls, dict):
-        return _mapping(cls)
-    if issubclass(cls, list | tuple):
-        return _Container(
+        container = _mapping(cls)
+    elif issubclass(cls, list | tuple):
+        container = _Container(
             lambda items: (None, items),
             lambda keys, values: cls(*values) if issubclass(cls, ListOf) else cls(values),
             lambda keys, count: [f"[{i}]" for i in range(count)],
         )
-    return None
+    else:
+        return None
+    return _guard_attributes(container) if cls.__dictoffset__ else container
+
+
+def _guard_attributes(container: _Container) -> _Container:
+    """A subclass of a dict or a list is rebuilt from its items, so no tensor may be elsewhere."""
+
+    def split(value: Any) -> tuple[Any, Iterable[Any]]:
+        keys, items = container.split(value)
+        if not vars(value):
+            return keys, items
+        known = set(map(id, items))
+        for name, held in vars(value).items():
+            if id(held) not in known and next(hidden_arrays(held), None):
+                raise TypeError(
+                    f'{type(value).__name__} has a tensor in the attribute "{name}", which is not '
+                    "one of its items, so a copy of the tree would lack it.\n"
+                    "Make it an item, or make the class an attrs class or a dataclass."
+                )
+        return keys, items
+
+    return container._replace(split=split)
 
 
 def container_of(structure: tuple[type, Any, Any]) -> _Container:
@@ -143,6 +166,33 @@ def paths(structure: Structure, root: str = "") -> list[str]:
     steps = container_of(structure).steps(keys, len(children))
     pairs = zip(steps, children, strict=True)
     return [path for step, child in pairs for path in paths(child, root + step)]
+
+
+def refuse_hidden(subject: str, atom: Any, advice: str, *, trainable: bool = False) -> None:
+    """Raise if a static atom has an array inside. With `trainable`, only one of floats counts."""
+    for path, array in () if isinstance(atom, LEAF_TYPES) else hidden_arrays(atom):
+        if trainable and not is_trainable(array):
+            continue
+        if not path:
+            raise TypeError(
+                f"{subject}, which is a {type(atom).__name__}.\nConvert it with td.asarray."
+            )
+        raise TypeError(
+            f"{subject}, which is a {type(atom).__name__} and not a tree, but has a tensor at "
+            f'"{path}".\nHold it in a field of an attrs class or a dataclass, which may have a '
+            f"__call__. {advice}"
+        )
+
+
+def refuse_hidden_weights(
+    caller: str, atoms: Sequence[Any], structure: Structure, root: str = "params"
+) -> None:
+    """Raise if a tree to differentiate or to train has weights that are not among its leaves."""
+    advice = "To keep it fixed, leave it out of this tree: close over it, or pass it separately."
+    for i, atom in enumerate(atoms):
+        if not isinstance(atom, LEAF_TYPES) and next(hidden_arrays(atom), None):
+            place = paths(structure, root)[i]
+            refuse_hidden(f'{caller} cannot reach into "{place}"', atom, advice, trainable=True)
 
 
 def classes(structure: Structure) -> Iterator[type]:

@@ -14,7 +14,7 @@ from tfdsl.core.records import refuse_narrow_fields
 from tfdsl.core.rendering import current
 from tfdsl.core.resources import READ
 from tfdsl.core.tensor import AnyTensor, Of, Tensor, new_tensor
-from tfdsl.core.trees import LEAF_TYPES, flatten, unflatten
+from tfdsl.core.trees import LEAF_TYPES, flatten, refuse_hidden_weights, unflatten
 from tfdsl.effects.building import need_fixed, render
 from tfdsl.effects.variables import State, handle_of
 from tfdsl.ops.arithmetic import add
@@ -101,6 +101,7 @@ def gradients(y: Any, xs: Any, /) -> Any:
     for atom in atoms:
         if structure is None or isinstance(atom, (*LEAF_TYPES, State)):
             need_fixed(caller, atom)
+    refuse_hidden_weights(caller, atoms, structure, "xs")
     places = [i for i, atom in enumerate(atoms) if is_differentiable(atom)]
     nodes = _sources(y)
     uses = _uses([atoms[i] for i in places], nodes)

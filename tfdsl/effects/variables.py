@@ -39,7 +39,14 @@ from tfdsl.core.resources import (
     stateful_of,
 )
 from tfdsl.core.tensor import AnyTensor, Of, Operand, Tensor, new_tensor
-from tfdsl.core.trees import LEAF_TYPES, flatten, flatten_like, paths, unflatten
+from tfdsl.core.trees import (
+    LEAF_TYPES,
+    flatten,
+    flatten_like,
+    paths,
+    refuse_hidden_weights,
+    unflatten,
+)
 from tfdsl.effects.building import group
 from tfdsl.ops.manipulation import broadcast_to
 from tfdsl.shapes.errors import DTypeError, ShapeError
@@ -341,6 +348,7 @@ def variables(tree: Any, /, *, name: str | None = None) -> State[Any]:
     refuse_narrow_fields("td.variables", structure)
     if structure is None and not isinstance(tree, LEAF_TYPES):
         raise TypeError(f"td.variables takes a tensor or a tree (got {type(tree).__name__})")
+    refuse_hidden_weights("td.variables", atoms, structure, "tree")
     for i, path in enumerate(paths(structure, check_name(name) or "state")):
         if isinstance(atoms[i], LEAF_TYPES):
             atoms[i] = variable(atoms[i], name="/".join(re.findall(r"(?a)[\w\-]+", path)))

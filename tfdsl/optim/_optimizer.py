@@ -10,7 +10,13 @@ from tfdsl.core.build import is_host_leaf
 from tfdsl.core.dtypes import D, Floating, Inexact, Int32
 from tfdsl.core.tensor import I32, AnyTensor, Of, Tensor
 from tfdsl.core.tracebacks import quiet
-from tfdsl.core.trees import flatten, flatten_like, paths, unflatten
+from tfdsl.core.trees import (
+    flatten,
+    flatten_like,
+    paths,
+    refuse_hidden_weights,
+    unflatten,
+)
 from tfdsl.ops.conversion import astype
 from tfdsl.ops.creation import zeros, zeros_like
 from tfdsl.ops.inputs import asarray
@@ -75,6 +81,7 @@ def map_floats(function: Callable[..., AnyTensor], params: T, /, **others: T) ->
     A leaf of another tree must have its parameter's shape, since broadcasting would hide a slip.
     """
     atoms, structure = flatten(params)
+    refuse_hidden_weights("An optimizer", atoms, structure)
     columns = {
         name: flatten_like(structure, tree, f"The parameters and the {name}")
         for name, tree in others.items()

@@ -12,7 +12,13 @@ from tfdsl.core.nodes import Batch, Op, lowering, tracing
 from tfdsl.core.records import refuse_narrow_fields
 from tfdsl.core.rendering import current
 from tfdsl.core.tensor import AnyTensor, Tensor
-from tfdsl.core.trees import TREES, flatten, replace_at, unflatten
+from tfdsl.core.trees import (
+    TREES,
+    flatten,
+    refuse_hidden_weights,
+    replace_at,
+    unflatten,
+)
 from tfdsl.shapes.errors import DTypeError, ShapeError
 from tfdsl.shapes.sizes import Shape
 from tfdsl.shapes.text import show
@@ -54,6 +60,7 @@ class Watched:
     def __init__(self, caller: str, tree: Any) -> None:
         atoms, self._structure = flatten(tree)
         refuse_narrow_fields(caller, self._structure)
+        refuse_hidden_weights(caller, atoms, self._structure)
         atoms = [from_host(atom) if is_host_leaf(atom) else atom for atom in atoms]
         if not any(isinstance(a, Tensor) for a in atoms) and any(a is not None for a in atoms):
             raise TypeError(

@@ -1,0 +1,81 @@
+"""Finds tensors inside objects that are not trees, where no walk over a tree would see them."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import io
+import logging
+import types
+from collections import deque
+from collections.abc import Iterator, Mapping, Set, ValuesView
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from tfdsl.core.dtypes import Inexact
+from tfdsl.core.tensor import Tensor
+
+_SCALARS = (int, float, complex, str, bytes, types.NoneType, np.generic, enum.Enum)
+# These belong to the program and not to one value, and lead to nearly everything in the process.
+_SHARED = (type, types.ModuleType, logging.Logger, io.IOBase)
+
+
+def is_array(value: object) -> bool:
+    """Whether it is a tensor or an array of any library, such as a Keras weight or a Series."""
+    return hasattr(type(value), "__array__") and not isinstance(value, np.generic)
+
+
+def attributes(value: object) -> dict[str, Any]:
+    """What an instance stores, in its `__dict__` and in its slots. No property is run."""
+    found = dict(vars(value)) if type(value).__dictoffset__ else {}
+    for cls in type(value).__mro__:
+        for name, slot in vars(cls).items() if "__slots__" in vars(cls) else ():
+            if isinstance(slot, types.MemberDescriptorType):
+                with suppress(AttributeError):
+                    found[name] = slot.__get__(value)
+    if "__wrapped__" in found:
+        # A decorator's private attributes are its caches, such as the traces of `td.function`.
+        return {n: x for n, x in found.items() if n == "__wrapped__" or not n.startswith("_")}
+    return found
+
+
+def _members(value: Any) -> Iterator[tuple[str, Any, Any]]:
+    """For each thing that `value` holds: a template for the step to it, its key, and itself."""
+    if isinstance(value, types.FunctionType):
+        for name, cell in zip(value.__code__.co_freevars, value.__closure__ or (), strict=True):
+            with suppress(ValueError):
+                yield ".<closure>.{}", name, cell.cell_contents
+        names: tuple[str, ...] = ("__defaults__", "__kwdefaults__")
+    elif isinstance(value, types.MethodType | types.BuiltinMethodType | types.MethodWrapperType):
+        names = ("__self__", "__func__")
+    else:
+        names = ("func", "args", "keywords") if isinstance(value, functools.partial) else ()
+    yield from ((".{}", name, getattr(value, name, None)) for name in names)
+    yield from ((".{}", name, item) for name, item in attributes(value).items())
+    if isinstance(value, Mapping):
+        yield from (("[{!r}]", key, item) for key, item in value.items())
+    elif isinstance(value, list | tuple | deque | Set | ValuesView):
+        yield from (("[{}]", index, item) for index, item in enumerate(value))
+
+
+def hidden_arrays(value: object) -> Iterator[tuple[str, Any]]:
+    """Each array that can be reached from `value`, with its path. Globals are not followed."""
+    seen, pending = {id(value): value}, deque([("", value)])
+    while pending:
+        path, value = pending.popleft()
+        if is_array(value):
+            yield path, value
+        elif not isinstance(value, (*_SCALARS, *_SHARED)):
+            for template, key, item in _members(value):
+                if not isinstance(item, _SCALARS) and id(item) not in seen:
+                    seen[id(item)] = item
+                    pending.append((path + template.format(key), item))
+
+
+def is_trainable(array: Any) -> bool:
+    """Whether it may have a gradient. Another library's array is taken to."""
+    if isinstance(array, Tensor):
+        return issubclass(array.dtype, Inexact)
+    return not isinstance(array, np.ndarray) or array.dtype.kind not in "biuSUT"
