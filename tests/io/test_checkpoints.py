@@ -130,9 +130,9 @@ def test_a_corrupt_empty_or_absent_file_is_named(tmp_path, name):
 
 
 def test_a_later_format_is_refused(tmp_path):
-    notes = {"_tfdsl": json.dumps({"version": 2, "static": {}})}
+    notes = {"_tfdsl": json.dumps({"version": 3, "static": {}})}
     safetensors.numpy.save_file({"value": np.ones(1)}, tmp_path / "a.safetensors", notes)
-    with pytest.raises(td.io.FormatError, match="format version 2"):
+    with pytest.raises(td.io.FormatError, match="format version 3"):
         td.io.load(tmp_path / "a.safetensors", like=np.ones(1))
 
 

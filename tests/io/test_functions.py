@@ -149,3 +149,12 @@ def test_stablehlo_runs_with_equal_values(tf):
         return xla.call_module([x], version=9, module=module, **how)
 
     close(run(X.numpy())[0], predict(X))
+
+
+def test_named_results_are_not_sorted_into_a_tuple():
+    def pair(x: Annotated[F32, ""]) -> tuple[Annotated[F32, ""], Annotated[F32, ""]]: ...
+
+    numbered = td.io.from_tensorflow(lambda x: {"output_10": -x, "output_9": x})(pair)
+    assert list(map(float, numbered(td.ones(())))) == [1, -1]
+    with pytest.raises(TypeError, match="by name, in no order"):
+        td.io.from_tensorflow(lambda x: {"spread": -x, "mean": x})(pair)(td.ones(()))

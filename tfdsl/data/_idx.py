@@ -12,7 +12,8 @@ import numpy as np
 from tfdsl.core.build import from_host
 from tfdsl.core.dtypes import D, as_dtype
 from tfdsl.core.tensor import Of
-from tfdsl.io._files import GZIP, FormatError, PathLike, read_up_to
+from tfdsl.io._files import GZIP, FormatError, PathLike, local_path, read_up_to
+from tfdsl.io._identify import explain
 from tfdsl.shapes.binding import Binding, Subject
 from tfdsl.shapes.errors import DTypeError
 from tfdsl.shapes.grammar import parse
@@ -47,12 +48,13 @@ def read_idx(path: PathLike, shape: str, dtype: type[D], /) -> Of[D]:
     >>> td.data.read_idx(folder / "labels", "n", td.UInt8).numpy()
     array([7, 9], dtype=uint8)
     """
-    pattern, wanted = parse(shape), as_dtype(dtype)
-    with open(path, "rb") as file:
+    path, pattern, wanted = local_path(path), parse(shape), as_dtype(dtype)
+    with path.open("rb") as file:
         try:
             x = from_host(_array(gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == GZIP else file))  # type: ignore[arg-type]
         except (EOFError, ValueError, zlib.error, gzip.BadGzipFile) as error:
-            raise FormatError(f"Cannot read the IDX file {path}: {error}") from None
+            cause = explain(path, str(error))
+            raise FormatError(f"Cannot read the IDX file {path}: {cause}") from None
     binding, subject = Binding(), Subject(f"The IDX file {path}")
     binding.match(pattern, x._shape, subject)
     binding.finish()

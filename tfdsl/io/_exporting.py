@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import inspect
 import re
-import tempfile
 from collections.abc import Callable, Iterable, Mapping
-from pathlib import Path
 from typing import Any
 
 from tfdsl.core.dtypes import Inexact
@@ -16,9 +14,10 @@ from tfdsl.core.resources import is_handle
 from tfdsl.core.tensor import AnyTensor
 from tfdsl.core.trees import LEAF_TYPES, flatten, replace_at, unflatten
 from tfdsl.effects.variables import reader
-from tfdsl.io._files import PathLike, reason, writing
+from tfdsl.io._files import PathLike, local_path, reason
 from tfdsl.io._inlining import Inlinable, constant, input_specs
-from tfdsl.io._naming import entries
+from tfdsl.io._naming import entries, refuse_hidden_entries
+from tfdsl.io._saved_models import write_saved_model
 from tfdsl.ops.inputs import asarray
 from tfdsl.runtime.errors import RunError
 from tfdsl.runtime.loading import private, tensorflow
@@ -33,8 +32,10 @@ def _arguments(f: Callable[..., Any], values: Mapping[str, Any]) -> Any:
 
 
 def _outputs(tree: Any) -> dict[str, Any]:
-    is_tensor = tensorflow().is_tensor
-    return {name: e.value for name, e in entries(tree, ".").items() if is_tensor(e.value)}
+    found = entries(tree, ".")
+    outputs = {name: e.value for name, e in found.items() if tensorflow().is_tensor(e.value)}
+    refuse_hidden_entries("export", {n: e for n, e in found.items() if n not in outputs})
+    return outputs
 
 
 class _Weights:
@@ -73,19 +74,14 @@ def export_saved_model(
     """Write a SavedModel. A lone function is the signature "serving_default".
 
     Each name in a function's annotations is a free size. What it closes over is saved as variables.
+    An earlier export at `path` is replaced, and any other files in its folder are kept.
 
     >>> w = td.ones((3, 2))
     >>> def predict(x: Annotated[F32, "n 3"]) -> Annotated[F32, "n 2"]:
     ...     return x @ w
     >>> td.io.export_saved_model(folder / "served", predict)
     """
-    tf, weights, target = tensorflow(), _Weights(), Path(path).resolve()
-    if (
-        target.exists()
-        and not (target / "saved_model.pb").exists()
-        and (target.is_file() or any(target.iterdir()))
-    ):
-        raise FileExistsError(f"Cannot export to {path}: it exists, and is not a SavedModel")
+    tf, weights, target = tensorflow(), _Weights(), local_path(path).resolve()
 
     def concrete(f: Callable[..., Any]) -> Any:
         specs = input_specs(f)
@@ -100,12 +96,7 @@ def export_saved_model(
     named = signatures if isinstance(signatures, Mapping) else {"serving_default": signatures}
     functions, root = {name: concrete(f) for name, f in named.items()}, tf.Module()
     root.weights = list(weights.variables.values())
-    target.parent.mkdir(parents=True, exist_ok=True)
-    with writing(path), tempfile.TemporaryDirectory(dir=target.parent, prefix=".tfdsl-") as draft:
-        tf.saved_model.save(root, f"{draft}/new", signatures=functions)
-        if target.exists():
-            target.rename(f"{draft}/old")
-        Path(draft, "new").rename(target)
+    write_saved_model(target, lambda draft: tf.saved_model.save(root, draft, signatures=functions))
 
 
 def _has_custom_gradient(graph: Graph) -> bool:

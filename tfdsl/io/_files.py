@@ -1,9 +1,9 @@
-"""What the formats share: errors, and writing a file so that it is whole or not there."""
+"""What the formats share: paths and errors."""
 
 from __future__ import annotations
 
 import os
-import uuid
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,12 +15,36 @@ PathLike: TypeAlias = str | os.PathLike[str]
 
 GZIP = b"\x1f\x8b"
 _PIECE = 2**24
+# `Path` turns the two slashes into one. A single letter is a drive.
+_SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+):/")
 
 
 class FormatError(ValueError):
     """A file is corrupt, cut short, or of another kind. The message names it."""
 
     __module__ = "tfdsl.io"
+
+
+def local_path(path: PathLike) -> Path:
+    """The absolute path that a user means. A URL is refused, and `~` is the home folder."""
+    text = os.fspath(path) if isinstance(path, os.PathLike) else path
+    if not isinstance(text, str):
+        raise TypeError(f"A path must be a str or a Path (got {type(path).__name__})")
+    if not text:
+        raise ValueError('A path must not be empty. The current folder is ".".')
+    if scheme := _SCHEME.match(text):
+        advice = f'Use a local path, and copy the files. A local folder "{scheme[1]}:" needs "./".'
+        raise ValueError(
+            f'The path {text} has the scheme "{scheme[1]}", but tfdsl takes only local paths.\n'
+            + ("Leave the scheme out." if scheme[1].lower() == "file" else advice)
+        )
+    # A file that really is in a folder called "~" must not be hidden by the expansion.
+    return Path(text if os.path.lexists(text) else os.path.expanduser(text)).absolute()
+
+
+def is_utf8(text: str) -> bool:
+    """Python gives a name that is not UTF-8 as lone surrogates, which TensorFlow cannot take."""
+    return not re.search("[\ud800-\udfff]", text)
 
 
 def read_up_to(file: IO[bytes], size: int) -> bytes:
@@ -32,18 +56,11 @@ def read_up_to(file: IO[bytes], size: int) -> bytes:
     return b"".join(pieces)
 
 
-def sync(path: Path) -> None:
-    """Have a file, or a folder's list of files, survive a loss of power."""
-    if os.name == "posix":
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
-
-
 @contextmanager
-def writing(path: PathLike) -> Iterator[None]:
+def writing(path: Path) -> Iterator[None]:
+    """For a block in which TensorFlow writes at or beside `path`."""
+    if not is_utf8(os.path.realpath(path)):
+        raise OSError(f"Cannot write {str(path)!r}: TensorFlow takes only paths that are UTF-8")
     try:
         yield
     except tensorflow().errors.OpError as error:
@@ -54,20 +71,3 @@ def reason(error: Exception) -> str:
     """The first line of an error of TensorFlow's, without the name of the op."""
     text = getattr(error, "message", str(error)).rpartition("}} ")[2]
     return text.partition("[Op:")[0].strip().partition("\n")[0]
-
-
-@contextmanager
-def replacing(path: PathLike) -> Iterator[Path]:
-    """Gives a path to write, which takes the place of `path` only if the block succeeds."""
-    target = Path(path).resolve()
-    if target.is_dir():
-        raise IsADirectoryError(f"Cannot write {path}: it is a folder")
-    target.parent.mkdir(parents=True, exist_ok=True)
-    draft = target.with_name(f".tfdsl-{uuid.uuid4().hex}.part")
-    try:
-        yield draft
-        sync(draft)
-        draft.replace(target)
-        sync(target.parent)
-    finally:
-        draft.unlink(missing_ok=True)

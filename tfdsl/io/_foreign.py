@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache, wraps
 from typing import Any, TypeVar
@@ -136,10 +137,22 @@ def _as_declared(
     if issubclass(form.cls, Mapping) and isinstance(found, Mapping):
         return {key: inner(form.items[0], item, f"[{key!r}]") for key, item in found.items()}
     if isinstance(found, Mapping):
-        items = [found[key] for key in sorted(found, key=lambda key: (len(key), key))]
+        items = _numbered(subject, found)
     items = _items(subject, items, None if form.repeats else len(form.items))
     items = [inner(form.items[0 if form.repeats else i], x, f"[{i}]") for i, x in enumerate(items)]
     return ListOf(*items) if form.cls is ListOf else tuple(items) if form.cls is tuple else items
+
+
+def _numbered(subject: Subject, found: Mapping[Any, Any]) -> list[Any]:
+    """The values in the order of their numbers. TensorFlow keeps no order among other names."""
+    numbers = {key: re.fullmatch(r"(?:output_)?(\d+)", str(key)) for key in found}
+    if len(found) > 1 and not all(numbers.values()):
+        raise TypeError(
+            f"{subject} is declared as a sequence, but TensorFlow gives {sorted(found)} by name, "
+            "in no order.\nDeclare a record with those fields, or a dict."
+        )
+    order = {key: int(number[1]) if number else 0 for key, number in numbers.items()}
+    return [found[key] for key in sorted(found, key=order.__getitem__)]
 
 
 def _items(subject: Subject, found: Any, count: int | None) -> Sequence[Any]:

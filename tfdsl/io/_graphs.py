@@ -13,7 +13,7 @@ from tfdsl.core.tensor import AnyTensor, Tensor
 from tfdsl.effects.variables import need_variable
 from tfdsl.io._exporting import forget_python_gradients
 from tfdsl.io._inlining import constant, inline
-from tfdsl.io._naming import Partitioned, entries
+from tfdsl.io._naming import Partitioned, entries, refuse_hidden_entries
 from tfdsl.ops.declared import static_sizes
 from tfdsl.runtime.loading import private, tensorflow
 
@@ -80,8 +80,9 @@ def export_graph(outputs: object, /, inputs: object = None) -> Any:
     ('x', 'total')
     """
     tf = tensorflow()
-    found = {name: opened(entry.value) for name, entry in entries(outputs, "/").items()}
-    wanted = {name: x for name, x in found.items() if isinstance(x, Tensor)}
+    found = {n: e._replace(value=opened(e.value)) for n, e in entries(outputs, "/").items()}
+    refuse_hidden_entries("export", found)
+    wanted = {name: e.value for name, e in found.items() if isinstance(e.value, Tensor)}
     given = {} if inputs is None else {n: e.value for n, e in entries(inputs, "/").items()}
     if not wanted:
         raise TypeError(f"export_graph takes a tree of tensors or effects (got {outputs!r})")
@@ -116,8 +117,9 @@ def variable_defs(variables: object, /) -> list[Any]:
     >>> td.io.variable_defs(td.variable(0.0, name="w"))[0].initializer_name
     'w/Assign'
     """
-    found = []
-    for name, value, _ in entries(variables, "/").values():
+    found, named = [], entries(variables, "/")
+    refuse_hidden_entries("describe", named)
+    for name, value, _ in named.values():
         if isinstance(value, Partitioned):
             shape, starts = value._blocks()
             for start, part in zip(starts, value.parts, strict=True):

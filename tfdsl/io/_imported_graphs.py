@@ -15,7 +15,7 @@ from tfdsl.effects.building import group
 from tfdsl.effects.variables import handle_of, new_variable
 from tfdsl.io._files import FormatError, reason
 from tfdsl.io._foreign import Foreign, spec_of
-from tfdsl.io._importing import read_message, with_own_library
+from tfdsl.io._importing import cause_in, read_message, with_own_library
 from tfdsl.ops.declared import conform
 from tfdsl.registry.quantized import BY_NAME
 from tfdsl.runtime.loading import private, tensorflow
@@ -45,7 +45,7 @@ class ImportedGraph:
                 private("context")().add_function_def(function)
         except (ValueError, tf.errors.OpError) as error:
             place = "the graph" if isinstance(source, bytes | type(self._definition)) else source
-            raise FormatError(f"Cannot import {place}: {reason(error)}") from None
+            raise FormatError(f"Cannot import {place}: {cause_in(source, reason(error))}") from None
         self._described = {each.variable_name.partition(":")[0]: each for each in variable_defs}
         self._variables: dict[str, Any] = {}
         self._ops: dict[Any, Foreign] = {}

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import errno
 import hashlib
 import inspect
 import os
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 from tfdsl.core.trees import flatten
-from tfdsl.io._files import FormatError, PathLike, reason
+from tfdsl.io._files import FormatError, PathLike, local_path, reason
 from tfdsl.io._foreign import F, typed
+from tfdsl.io._identify import GRAPH_FILE, explain
+from tfdsl.io._saved_models import open_saved_model
 from tfdsl.runtime.loading import private, tensorflow
 from tfdsl.transforms.backward import dense_gradient
 
@@ -23,7 +23,7 @@ def read_message(source: Any, cls: Any) -> Any:
 
     if isinstance(source, cls):
         return source
-    content = source if isinstance(source, bytes) else Path(source).read_bytes()
+    content = source if isinstance(source, bytes) else local_path(source).read_bytes()
     doing = (
         f"{'These bytes are' if isinstance(source, bytes) else f'{source} is'} not a {cls.__name__}"
     )
@@ -36,7 +36,14 @@ def read_message(source: Any, cls: Any) -> Any:
     try:
         return cls.FromString(content)
     except message.DecodeError:
-        raise FormatError(f"{doing}, or is cut short.{as_text}") from None
+        cause = cause_in(source, f"it is of another kind, or is cut short.{as_text}")
+        raise FormatError(f"{doing}: {cause}") from None
+
+
+def cause_in(source: Any, otherwise: str) -> str:
+    """Why a source of `read_message` is of no use: what it is, if that is another kind of file."""
+    is_path = isinstance(source, str | os.PathLike)
+    return explain(local_path(source), otherwise, GRAPH_FILE) if is_path else otherwise
 
 
 def with_own_library(graph: Any) -> Any:
@@ -61,15 +68,10 @@ def import_saved_model(
 ) -> Callable[[F], F]:
     """`from_tensorflow` for a signature of a SavedModel. Parameters are its inputs, by name.
 
-    A lone input may have any name. Outputs go into a record's fields by name, or a tuple in order.
+    A lone input may have any name. Outputs go into a record's fields or a dict by name, or, if
+    they are numbered, into a tuple.
     """
-    tf = tensorflow()
-    if not Path(path).exists():
-        raise FileNotFoundError(errno.ENOENT, "There is no SavedModel", os.fspath(path))
-    try:
-        model = tf.saved_model.load(os.fspath(path), tags)
-    except (OSError, LookupError, RuntimeError, ValueError, tf.errors.OpError) as error:
-        raise FormatError(f"Cannot read the SavedModel {path}: {reason(error)}") from None
+    model = open_saved_model(local_path(path), tags)
     if signature not in model.signatures:
         raise LookupError(
             f'{path} has no signature "{signature}". It has {list(model.signatures)}.'
@@ -102,7 +104,8 @@ def import_function(library: Any, name: str, /) -> Callable[[F], F]:
     tf, stored = tensorflow(), read_message(library, private("FunctionDefLibrary"))
     names = [function.signature.name for function in stored.function]
     if name not in names:
-        raise LookupError(f'The library has no function "{name}". It has {names}.')
+        cause = cause_in(library, f"it has {names}.")
+        raise LookupError(f'The library has no function "{name}": {cause}')
     try:
         functions = private("load_library")(stored)
     except (LookupError, ValueError, tf.errors.OpError) as error:

@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-import json
 from typing import Any, TypeVar
 
 import numpy as np
 from attrs import evolve
+from numpy.typing import NDArray
 
 from tfdsl.core.dtypes import from_numpy
 from tfdsl.core.records import refuse_narrow_fields
 from tfdsl.core.trees import LEAF_TYPES, flatten
 from tfdsl.effects.variables import State, assign, need_variable
-from tfdsl.io._files import FormatError, PathLike
-from tfdsl.io._naming import Entry, Partitioned, entries, map_entries
-from tfdsl.io._readers import Checkpoint
-from tfdsl.io._saving import VERSION, static_value
+from tfdsl.io._files import PathLike
+from tfdsl.io._naming import Entry, Partitioned, entries, map_entries, refuse_hidden_entries
+from tfdsl.io._notes import decode, describe
+from tfdsl.io._readers import Checkpoint, open_checkpoint
 from tfdsl.runtime.run import run
 from tfdsl.shapes.text import show
 
@@ -32,19 +32,6 @@ class MismatchError(ValueError):
     __module__ = "tfdsl.io"
 
 
-def _statics(checkpoint: Checkpoint) -> dict[str, Any]:
-    try:
-        notes = json.loads(checkpoint._notes() or '{"version": 1, "static": {}}')
-        version, statics = int(notes["version"]), dict(notes["static"])
-    except FormatError:
-        raise
-    except (ValueError, LookupError, TypeError, RecursionError) as error:
-        raise FormatError(f"The notes in {checkpoint._path} are corrupt: {error}") from None
-    if version > VERSION:
-        raise FormatError(f"{checkpoint._path} has format version {version}. Upgrade tfdsl.")
-    return statics
-
-
 def _description(value: Any) -> str:
     if isinstance(value, Partitioned):
         return f"{value.parts[0].dtype} {show(value._blocks()[0])}"
@@ -52,68 +39,118 @@ def _description(value: Any) -> str:
     return f"{dtype} {show(value.shape)}"
 
 
-def _check(checkpoint: Checkpoint, found: dict[str, Entry], statics: Any, partial: bool) -> None:
-    wanted = {name: e.value for name, e in found.items() if isinstance(e.value, _STORED)}
-    problems = []
-    for name in (name for name in wanted if name in checkpoint):
-        stored = f"{checkpoint.dtype(name)} {show(checkpoint.shape(name))}"
-        if stored != _description(wanted[name]):
-            problems.append(f"{name}: it holds {stored}, but the tree {_description(wanted[name])}")
-    for name, value, in_sized in found.values():
-        # Such an int may be a size in the tree's type, as the number of heads is.
-        if in_sized and type(value) is int and statics.get(name, value) != value:
-            problems.append(f"{name}: it holds {statics[name]!r}, but the tree {value}")
-    missing = [name for name in wanted if name not in checkpoint]
-    extra = [name for name in checkpoint if name not in wanted and name != _BOOKKEEPING]
-    if not partial or len(missing) == len(wanted) > 0:
-        problems += [f"{name}: missing from it" for name in missing]
-        problems += [f"{name}: not in the tree" for name in extra]
+def _is_size(entry: Entry) -> bool:
+    """Such an int may be a size in the tree's type, as the number of heads is."""
+    return entry.in_sized and type(entry.value) is int
+
+
+def _static(stored: Any, entry: Entry, fixed: bool) -> Any:
+    """The static value for an entry. A `ValueError` says why the stored one cannot be it."""
+    value, like = decode(stored, entry.value), entry.value
+    # A NaN equals itself only as text.
+    if (fixed or _is_size(entry)) and value != like and repr(value) != repr(like):
+        cause = "" if _is_size(entry) else ", and restore assigns only to variables"
+        raise ValueError(f"it holds {describe(stored)}, but the tree {like!r}{cause}")
+    return value
+
+
+def _match(
+    checkpoint: Checkpoint, found: dict[str, Entry], partial: bool, fixed: bool
+) -> dict[str, Any]:
+    """Check the tree against the checkpoint, and give the static values that replace its own."""
+    notes, statics = checkpoint._notes(), {}
+    # The faults that `partial` does not excuse, and those that it does.
+    problems, skippable = list[str](), list[str]()
+    for name, entry in found.items():
+        if isinstance(entry.value, _STORED):
+            wanted = _description(entry.value)
+            if name in checkpoint:
+                held = f"{checkpoint.dtype(name)} {show(checkpoint.shape(name))}"
+                problems += [f"{name}: it holds {held}, but the tree {wanted}"] * (held != wanted)
+            elif name in notes.static:
+                held = describe(notes.static[name])
+                skippable.append(f"{name}: it holds {held}, but the tree {wanted}")
+            else:
+                skippable.append(f"{name}: missing from it")
+        elif name in notes.static:
+            try:
+                statics[name] = _static(notes.static[name], entry, fixed)
+            except ValueError as error:
+                (problems if _is_size(entry) else skippable).append(f"{name}: {error}")
+        elif name not in checkpoint and notes.must_have(entry.value):
+            skippable.append(f"{name}: missing from it")
+    tensors = {name for name, entry in found.items() if isinstance(entry.value, _STORED)}
+    extra = [name for name in checkpoint if name not in tensors and name != _BOOKKEEPING]
+    extra += [name for name in notes.static if name not in found]
+    skippable += [f"{name}: not in the tree" for name in extra]
+    shares_nothing = bool(tensors) and tensors.isdisjoint(checkpoint)
+    if not partial or shares_nothing:
+        problems += skippable
     if problems:
-        could_skip = not partial and (missing or extra) and len(missing) < len(wanted)
+        could_skip = not partial and skippable and not shares_nothing
         advice = "\nTo load only what both have, pass partial=True." if could_skip else ""
         listed = "".join(f"\n  {problem}" for problem in problems)
         raise MismatchError(f"The checkpoint {checkpoint._path} does not fit:{listed}{advice}")
+    return statics
 
 
-def _loaded(path: PathLike, like: Any, partial: bool) -> Any:
-    checkpoint = Checkpoint(path)
-    separator, statics = checkpoint._source.separator, _statics(checkpoint)
-    _check(checkpoint, entries(like, separator), statics, partial)
+def _like_array(array: NDArray[Any], like: NDArray[Any]) -> NDArray[Any]:
+    """A tensor's strings are objects of type bytes, and an array's may be of other sorts."""
+    if array.dtype != object:
+        return array.astype(like.dtype, copy=False)
+    if like.dtype.kind in "UT" or isinstance(next(iter(like.flat), None), str):
+        array = np.array([item.decode() for item in array.flat], object).reshape(array.shape)
+    fitted = array.astype(like.dtype)
+    # The strings of `like` may be too short to hold these.
+    return fitted if np.array_equal(fitted, array) else array.astype(like.dtype.kind)
+
+
+def _fill(checkpoint: Checkpoint, like: Any, partial: bool, fixed: bool = False) -> Any:
+    separator = checkpoint._source.separator
+    found = entries(like, separator)
+    refuse_hidden_entries("load", found)
+    statics = _match(checkpoint, found, partial, fixed)
 
     def read(entry: Entry) -> Any:
         name, value, _ = entry
         if not isinstance(value, _STORED):
-            return (
-                statics.get(name, value)
-                if value is None or static_value(value) is not None
-                else value
-            )
+            return statics.get(name, value)
         if name not in checkpoint:
             return value
         if isinstance(value, Partitioned):
             blocks = zip(value._blocks()[1], value.parts, strict=True)
             return evolve(value, parts=[checkpoint.slice(name, at, x.shape) for at, x in blocks])
-        return checkpoint[name].numpy() if isinstance(value, np.ndarray) else checkpoint[name]
+        x = checkpoint[name]
+        return _like_array(x.numpy(), value) if isinstance(value, np.ndarray) else x
 
     return map_entries(read, like, separator)
 
 
-def load(path: PathLike, /, like: T, *, partial: bool = False) -> T:
-    """A tree like `like`, with what a checkpoint holds. Nothing in `like` is computed.
-
-    Each name, dtype and shape must match. With `partial`, a leaf that the checkpoint lacks stays as
-    it is, and what the tree lacks is skipped.
-    """
+def load_from(checkpoint: Checkpoint, like: T, partial: bool = False) -> T:
+    """`load` from a checkpoint that is open."""
     atoms, structure = flatten(like)
     if any(isinstance(atom, State) for atom in atoms):
         raise TypeError("td.io.load gives a new tree. To fill a State, use td.io.restore.")
     refuse_narrow_fields("td.io.load", structure)
-    loaded: T = _loaded(path, like, partial)
+    loaded: T = _fill(checkpoint, like, partial)
     return loaded
+
+
+def load(path: PathLike, /, like: T, *, partial: bool = False) -> T:
+    """A tree like `like`, with the tensors and static values of a checkpoint.
+
+    Nothing in `like` is computed, and it supplies the functions. Each name, dtype and shape must
+    match. With `partial`, what the checkpoint lacks stays as it is, and what the tree lacks is
+    skipped.
+    """
+    with open_checkpoint(path) as checkpoint:
+        return load_from(checkpoint, like, partial)
 
 
 def restore(path: PathLike, variables: object, /, *, partial: bool = False) -> None:
     """`load` into a `State` or a tree of variables, in the current session.
+
+    Static values cannot be assigned, so each must equal the stored one, unless `partial` is set.
 
     >>> state = td.variables({"w": td.zeros(2)})
     >>> td.io.save(folder / "ones", {"w": td.ones(2)})
@@ -128,5 +165,6 @@ def restore(path: PathLike, variables: object, /, *, partial: bool = False) -> N
         for i, x in enumerate(atoms)
         if isinstance(x, LEAF_TYPES)
     }
-    values = flatten(_loaded(path, tree, partial))[0]
+    with open_checkpoint(path) as checkpoint:
+        values = flatten(_fill(checkpoint, tree, partial, fixed=True))[0]
     run([assign(ref, values[i]) for i, ref in refs.items() if values[i] is not ref])  # type: ignore[arg-type]

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Mapping
 from typing import Any, Generic, NamedTuple
 
 from attrs import field, frozen
@@ -10,7 +11,7 @@ from attrs import field, frozen
 from tfdsl.core.annotations import dims_of
 from tfdsl.core.dtypes import D
 from tfdsl.core.tensor import Of
-from tfdsl.core.trees import Structure, field_names, flatten, unflatten
+from tfdsl.core.trees import Structure, field_names, flatten, refuse_hidden, unflatten
 from tfdsl.effects.variables import State
 from tfdsl.ops.joining import concat
 from tfdsl.shapes.relations import value_of
@@ -54,6 +55,12 @@ class Entry(NamedTuple):
 
 def _steps(cls: type, keys: Any, count: int) -> list[str]:
     names = field_names(cls) or (keys[0] if issubclass(cls, dict) else range(count))
+    for key in names:
+        if not isinstance(key, str) and re.search(" at 0x[0-9a-fA-F]+>", str(key)):
+            raise TypeError(
+                f"The dict key {key} cannot name anything in a file, since its text has an "
+                "address.\nUse a string, a number or an enum."
+            )
     return list(map(str, names))
 
 
@@ -87,3 +94,11 @@ def entries(tree: Any, separator: str) -> dict[str, Entry]:
 
     map_entries(note, tree, separator)
     return found
+
+
+def refuse_hidden_entries(verb: str, found: Mapping[str, Entry]) -> None:
+    """Raise if an entry is an object with tensors inside, which would have no names."""
+    advice = "If it is not learned, leave it out of the tree."
+    for name, value, _ in found.values():
+        if not isinstance(value, Partitioned):
+            refuse_hidden(f'Cannot {verb} "{name}"', value, advice)

@@ -2,13 +2,9 @@
 
 from __future__ import annotations
 
-import errno
-import glob
-import os
 import re
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -16,14 +12,13 @@ from tfdsl.core.build import data
 from tfdsl.core.dtypes import HOST_DTYPES, AnyDType, BFloat16
 from tfdsl.core.kinds import Value
 from tfdsl.core.tensor import Tensor
-from tfdsl.io._files import FormatError, PathLike, reason
+from tfdsl.io._file_sets import Snapshot
+from tfdsl.io._files import FormatError, PathLike, local_path, reason
+from tfdsl.io._identify import SAFETENSORS_FILE, explain, is_safetensors
+from tfdsl.io._layouts import PREFIX, SAFETENSORS, checkpoint_files
+from tfdsl.io._notes import NOTES, VERSION, Notes, parse_notes
 from tfdsl.runtime.loading import tensorflow
 from tfdsl.shapes.errors import ShapeError
-
-# The entry, or in safetensors the item of metadata, that holds a tree's static values.
-NOTES = "_tfdsl"
-POINTER = "checkpoint"
-SAFETENSORS = ".safetensors"
 
 _DTYPES = {dtype.name: dtype for dtype in HOST_DTYPES}
 _SHORT = {"float": "F", "bfloat": "BF", "int": "I", "uint": "U", "complex": "C", "bool": "BOOL"}
@@ -40,11 +35,13 @@ def slice_spec(shape: Sequence[int], starts: Sequence[int], sizes: Sequence[int]
 
 
 @contextmanager
-def _reading(path: PathLike, *errors: type[Exception]) -> Iterator[None]:
+def _reading(path: Path, source: _Safetensors | _TensorFlow) -> Iterator[None]:
     try:
         yield
-    except errors as error:
-        raise FormatError(f"Cannot read the checkpoint {path}: {reason(error)}") from None
+    except FormatError:
+        raise
+    except source.errors as error:
+        raise FormatError(f"Cannot read the checkpoint {path}: {source.cause(error)}") from None
 
 
 class _Safetensors:
@@ -53,13 +50,20 @@ class _Safetensors:
     def __init__(self, path: Path) -> None:
         import safetensors
 
+        self._path = path
         self.errors: tuple[type[Exception], ...] = (safetensors.SafetensorError,)
         opener: Any = safetensors.safe_open
-        with _reading(path, *self.errors):
+        with _reading(path, self):
             # A mapped file would be in memory beside its copy, and crash us if it were cut.
             self._file = opener(path, "np", backend="pread")
         found = {name: self._file.get_slice(name) for name in self._file.keys()}  # noqa: SIM118
         self.entries = {n: (tuple(x.get_shape()), x.get_dtype()) for n, x in found.items()}
+
+    def close(self) -> None:
+        del self._file
+
+    def cause(self, error: Exception) -> str:
+        return explain(self._path, reason(error), SAFETENSORS_FILE)
 
     def notes(self) -> str | None:
         return (self._file.metadata() or {}).get(NOTES)
@@ -85,18 +89,20 @@ class _TensorFlow:
     def __init__(self, path: Path) -> None:
         tf = self._tf = tensorflow()
         self.errors: tuple[type[Exception], ...] = (tf.errors.OpError, RuntimeError, ValueError)
-        with _reading(path, *self.errors):
-            prefix = _prefix(path)
-            if glob.has_magic(str(prefix.parent)):
-                # TensorFlow takes the whole path for a pattern, with no way to escape it.
-                self._link = tempfile.TemporaryDirectory()
-                Path(self._link.name, "folder").symlink_to(prefix.parent.resolve())
-                prefix = Path(self._link.name, "folder", prefix.name)
-            self._prefix = str(prefix)
+        self._snapshot = Snapshot(lambda: checkpoint_files(path))
+        is_sharded_v1 = any(name.startswith(f"{PREFIX}-") for name in self._snapshot.files)
+        self._prefix = str(self._snapshot.folder / PREFIX) + ("-*" if is_sharded_v1 else "")
+        with _reading(path, self):
             reader = tf.train.load_checkpoint(self._prefix)
             shapes, dtypes = reader.get_variable_to_shape_map(), reader.get_variable_to_dtype_map()
         self.entries = {name: (tuple(shapes[name]), dtypes[name].name) for name in sorted(shapes)}
         self._has_notes = self.entries.pop(NOTES, None) is not None
+
+    def close(self) -> None:
+        self._snapshot.discard()
+
+    def cause(self, error: Exception) -> str:
+        return self._snapshot.with_real_paths(reason(error))
 
     def notes(self) -> str | None:
         return self._restore(NOTES, "string", "").numpy().decode() if self._has_notes else None
@@ -115,29 +121,10 @@ class _TensorFlow:
         return data(self._restore(name, dtype.name, spec), shape, dtype)
 
 
-def _prefix(path: Path) -> Path:
-    """What TensorFlow calls the checkpoint that a user means by `path`."""
-    if (path / "saved_model.pb").is_file():
-        return path / "variables" / "variables"
-    if path.is_dir():
-        state = (path / POINTER).is_file() and tensorflow().train.get_checkpoint_state(
-            path.absolute()
-        )
-        if not state:
-            raise ValueError(f'the folder has no file "{POINTER}" that names a checkpoint')
-        # The folder may have been moved since an absolute path was written into it.
-        nearby = path / Path(state.model_checkpoint_path).name
-        path = nearby if Path(f"{nearby}.index").exists() else Path(state.model_checkpoint_path)
-    path = path.with_name(re.sub(r"\.(index|data-\d{5}-of-\d{5})$", "", path.name))
-    if Path(f"{path}.index").exists() or path.exists():
-        return path
-    pattern = f"{path.name}-?????-of-?????"
-    shards = list(path.parent.glob(glob.escape(path.name) + pattern.removeprefix(path.name)))
-    if not shards:
-        raise FileNotFoundError(errno.ENOENT, "There is no checkpoint", os.fspath(path))
-    if {int(shard.name[-5:]) for shard in shards} != {len(shards)}:
-        raise ValueError(f"its shards are not one whole set: {sorted(s.name for s in shards)}")
-    return path.with_name(pattern)
+def _open(path: Path) -> _Safetensors | _TensorFlow:
+    if path.is_file() and (path.suffix.lower() == SAFETENSORS or is_safetensors(path)):
+        return _Safetensors(path)
+    return _TensorFlow(path)
 
 
 class Checkpoint(Mapping[str, Tensor[Value, Any]]):
@@ -146,9 +133,8 @@ class Checkpoint(Mapping[str, Tensor[Value, Any]]):
     __module__ = "tfdsl.io"
 
     def __init__(self, path: PathLike) -> None:
-        self._path = Path(path)
-        is_safetensors = self._path.suffix.lower() == SAFETENSORS
-        self._source = (_Safetensors if is_safetensors else _TensorFlow)(self._path)
+        self._path = local_path(path)
+        self._source = _open(self._path)
 
     def _entry(self, name: str) -> tuple[tuple[int, ...], str]:
         if name not in self._source.entries:
@@ -165,7 +151,7 @@ class Checkpoint(Mapping[str, Tensor[Value, Any]]):
         return _DTYPES[stored]
 
     def __getitem__(self, name: str, /) -> Tensor[Value, Any]:
-        with _reading(self._path, *self._source.errors):
+        with _reading(self._path, self._source):
             return self._source.read(name, self.dtype(name))
 
     def slice(
@@ -178,12 +164,19 @@ class Checkpoint(Mapping[str, Tensor[Value, Any]]):
             for start, size, whole in zip(starts, sizes, shape, strict=True)
         ):
             raise ShapeError(f'"{name}" of shape {shape} has no block of {sizes} at {starts}')
-        with _reading(self._path, *self._source.errors):
+        with _reading(self._path, self._source):
             return self._source.read(name, self.dtype(name), (tuple(starts), tuple(sizes)))
 
-    def _notes(self) -> str | None:
-        with _reading(self._path, *self._source.errors):
-            return self._source.notes()
+    def _notes(self) -> Notes:
+        with _reading(self._path, self._source):
+            text = self._source.notes()
+        try:
+            notes = parse_notes(text)
+        except (ValueError, LookupError, TypeError, RecursionError) as error:
+            raise FormatError(f"The notes in {self._path} are corrupt: {error}") from None
+        if notes.version > VERSION:
+            raise FormatError(f"{self._path} has format version {notes.version}. Upgrade tfdsl.")
+        return notes
 
     def __contains__(self, name: object) -> bool:
         return name in self._source.entries
@@ -198,8 +191,18 @@ class Checkpoint(Mapping[str, Tensor[Value, Any]]):
         return f"<Checkpoint of {len(self)} tensors in {self._path}>"
 
 
+@contextmanager
+def open_checkpoint(path: PathLike) -> Iterator[Checkpoint]:
+    """A checkpoint whose files are closed after the block, and not when the collector next runs."""
+    checkpoint = Checkpoint(path)
+    with closing(checkpoint._source):
+        yield checkpoint
+
+
 def read_checkpoint(path: PathLike, /) -> Checkpoint:
     """Open a `.safetensors` file, a V2 folder or prefix, a SavedModel, or a V1 file or its shards.
+
+    It keeps giving the tensors that were there when it was opened, even after a later save.
 
     >>> td.io.save(folder / "model", {"dense": {"w": td.eye(3)}})
     >>> checkpoint = td.io.read_checkpoint(folder / "model")

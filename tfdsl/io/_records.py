@@ -14,12 +14,15 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any, Literal
 
-from tfdsl.io._files import GZIP, FormatError, PathLike, read_up_to, replacing, writing
+from tfdsl.io._drafts import check_replaceable, replacing
+from tfdsl.io._files import GZIP, FormatError, PathLike, local_path, read_up_to, writing
+from tfdsl.io._identify import RECORDS_FILE, explain
 from tfdsl.runtime.loading import tensorflow
 
 MAX_RECORD = 2**31
 
 _HEADER, _FOOTER = struct.Struct("<QI"), struct.Struct("<I")
+_CORRUPT = (EOFError, ValueError, zlib.error, gzip.BadGzipFile)
 
 
 def _checksum(content: bytes) -> int:
@@ -91,18 +94,38 @@ def read_records(path: PathLike, /) -> Iterator[bytes]:
     >>> list(td.io.read_records(folder / "data.tfrecord"))
     [b'first', b'second']
     """
+    return _records(local_path(path))
+
+
+def _records(path: Path) -> Iterator[bytes]:
     number = offset = 0
-    with open(path, "rb") as stored:
+    with path.open("rb") as stored:
         file = _uncompressed(stored)
         while True:
             try:
                 content = _record(file)
-            except (EOFError, ValueError, zlib.error, gzip.BadGzipFile) as error:
-                raise FormatError(f"{path}: record {number} at offset {offset}: {error}") from None
+            except _CORRUPT as error:
+                cause = f"record {number} at offset {offset}: {error}"
+                cause = cause if number else explain(path, cause, RECORDS_FILE)
+                raise FormatError(f"{path}: {cause}") from None
             if content is None:
                 return
             yield content
             number, offset = number + 1, offset + _HEADER.size + len(content) + _FOOTER.size
+
+
+def _starts_as_records(path: Path) -> bool:
+    """The format has no place to mark who wrote a file."""
+    with path.open("rb") as stored:
+        try:
+            header = read_up_to(_uncompressed(stored), _HEADER.size)
+        except _CORRUPT:
+            return False
+    return not header or _is_header(header)
+
+
+def _check_records(path: Path) -> None:
+    check_replaceable(path, "a TFRecord file", _starts_as_records)
 
 
 def write_records(
@@ -112,13 +135,17 @@ def write_records(
     *,
     compression: Literal["gzip", "zlib"] | None = None,
 ) -> None:
-    """Write a TFRecord file, whole or not at all. A name that ends in `.gz` implies gzip."""
+    """Write a TFRecord file, whole or not at all. A name that ends in `.gz` implies gzip.
+
+    A file of another kind at `path` is not replaced.
+    """
     if compression not in ("gzip", "zlib", None):
         raise ValueError(f'compression must be "gzip", "zlib" or None (got {compression!r})')
-    option = (compression or ("gzip" if Path(path).suffix == ".gz" else "")).upper()
+    path = local_path(path)
+    option = (compression or ("gzip" if path.suffix == ".gz" else "")).upper()
     with (
         writing(path),
-        replacing(path) as draft,
+        replacing(path, _check_records) as draft,
         tensorflow().io.TFRecordWriter(str(draft), option) as writer,
     ):
         for number, record in enumerate(records):

@@ -6,14 +6,13 @@ import socket
 import threading
 import time
 import uuid
-from pathlib import Path
 from typing import Annotated, Any, Self, TypeAlias
 
 from tfdsl.core.build import apply, tensor
 from tfdsl.core.dtypes import Float32, Float64, Floating, Real, RealT, String, UInt8
 from tfdsl.core.nodes import lowering
 from tfdsl.core.tensor import Built, Of
-from tfdsl.io._files import PathLike, writing
+from tfdsl.io._files import PathLike, local_path, writing
 from tfdsl.io._graphs import export_graph
 from tfdsl.ops.conversion import astype
 from tfdsl.runtime.loading import tensorflow
@@ -85,7 +84,7 @@ class EventWriter:
 
     def __init__(self, folder: PathLike, /) -> None:
         name = f"events.out.tfevents.{time.time():010.0f}.{socket.gethostname()}"
-        self.path = Path(folder, f"{name}.{uuid.uuid4().hex[:8]}")
+        self.path = local_path(folder) / f"{name}.{uuid.uuid4().hex[:8]}"
         self.path.parent.mkdir(parents=True, exist_ok=True)
         self._lock = threading.Lock()
         with writing(self.path):

@@ -16,7 +16,7 @@ from tfdsl.core.tensor import host_view
 from tfdsl.data import Batches
 from tfdsl.data._batches import Block, batch_of
 from tfdsl.io._files import PathLike
-from tfdsl.io._readers import POINTER
+from tfdsl.io._layouts import POINTER
 from tfdsl.random import Key
 from tfdsl.runtime.cache import Backend
 from tfdsl.runtime.replicas import check_strategy

@@ -1,0 +1,148 @@
+"""Which files make up a TensorFlow checkpoint or a SavedModel, and which one a path means."""
+
+from __future__ import annotations
+
+import errno
+import re
+from pathlib import Path
+from typing import Any
+
+from tfdsl.io._file_sets import FileSet, names_in
+from tfdsl.io._files import FormatError, local_path
+from tfdsl.io._identify import explain, identify, is_table
+from tfdsl.runtime.loading import private
+
+POINTER = "checkpoint"
+SAFETENSORS = ".safetensors"
+SAVED_MODEL = "saved_model.pb"
+# What a snapshot calls the checkpoint, whatever its name is.
+PREFIX = "tensors"
+
+V2_SUFFIX = r"\.(index|data-\d{5}-of-\d{5})"
+V1_SUFFIX = r"-\d{5}-of-\d{5}"
+OWN_PREFIX = r"tfdsl-[0-9a-f]{32}"
+
+
+def _matching(folder: Path, pattern: str) -> list[str]:
+    return list(filter(re.compile(pattern).fullmatch, names_in(folder)))
+
+
+def v1_set(path: Path) -> FileSet:
+    """The V1 file at `path`, and all shards of that name."""
+
+    def members(folder: Path) -> list[str]:
+        found = _matching(folder, f"{re.escape(path.name)}({V1_SUFFIX})?")
+        return [name for name in found if not (folder / name).is_dir()]
+
+    return FileSet(path, members)
+
+
+def saved_model_set(path: Path) -> FileSet:
+    """The graph and the weights of the SavedModel in the folder `path`."""
+
+    def members(folder: Path) -> list[str]:
+        graph = _matching(folder, r"saved_model\.pb") + _matching(folder, r"fingerprint\.pb")
+        weights = _matching(folder / "variables", f"variables{V2_SUFFIX}")
+        return graph + [f"variables/{name}" for name in weights]
+
+    return FileSet(path / SAVED_MODEL, members)
+
+
+def read_pointer(file: Path) -> Any:
+    """The `CheckpointState` in a pointer file, or None if it is not one."""
+    from google.protobuf import text_format
+
+    try:
+        state = text_format.Parse(file.read_text("utf-8"), private("CheckpointState")())
+    except (FileNotFoundError, IsADirectoryError, UnicodeDecodeError, text_format.ParseError):
+        return None
+    return state if state.model_checkpoint_path else None
+
+
+def pointed_names(file: Path) -> set[str]:
+    """Each checkpoint that a pointer file names."""
+    state = read_pointer(file)
+    return {state.model_checkpoint_path, *state.all_model_checkpoint_paths} if state else set()
+
+
+def is_own_pointer(file: Path) -> bool:
+    names = pointed_names(file)
+    return len(names) == 1 and bool(re.fullmatch(OWN_PREFIX, names.pop()))
+
+
+def _unreadable(path: Path, cause: str) -> FormatError:
+    return FormatError(f"Cannot read the checkpoint {path}: {cause}")
+
+
+def checkpoint_files(path: Path) -> dict[str, Path]:
+    """The files of the checkpoint that a user means by `path`, under names that start `PREFIX`."""
+    if not path.is_dir():
+        return _at_prefix(path.with_name(re.sub(f"{V2_SUFFIX}$", "", path.name)))
+    served = {} if is_own_pointer(path / POINTER) else saved_model_set(path).current()
+    if SAVED_MODEL in served:
+        weights = {PREFIX + x.suffix: x for n, x in served.items() if n.startswith("variables/")}
+        return _whole_v2(path, weights) if weights else _at_prefix(path / "variables" / "variables")
+    state = read_pointer(path / POINTER)
+    if state is None:
+        cause = f'the folder has no file "{POINTER}" that names a checkpoint'
+        raise _unreadable(path, cause + models_in(path))
+    # A Saver names a sharded V1 checkpoint by a pattern.
+    named = re.sub(r"-\?{5}-of-\d{5}$", "", state.model_checkpoint_path)
+    nearby = path / Path(named).name
+    if "://" not in named and not Path(named).is_absolute() and _is_prefix(path / named):
+        return _at_prefix(path / named)
+    # The folder may have been moved or copied since the path was written into it.
+    if _is_prefix(nearby):
+        return _at_prefix(nearby)
+    return _at_prefix(local_path(named) if "://" in named else path / named)
+
+
+def models_in(folder: Path) -> str:
+    """A sentence on the files in a folder that the user may have meant."""
+    for file in (folder / name for name in names_in(folder)):
+        if kind := identify(file):
+            return f'.\nIt has "{file.name}", which is {kind.name}. {kind.advice}'
+    return ""
+
+
+def _is_prefix(prefix: Path) -> bool:
+    return Path(f"{prefix}.index").exists() or bool(v1_set(prefix).current())
+
+
+def _at_prefix(prefix: Path) -> dict[str, Path]:
+    v2 = _matching(prefix.parent, re.escape(prefix.name) + V2_SUFFIX)
+    if f"{prefix.name}.index" in v2:
+        return _whole_v2(prefix, {PREFIX + Path(n).suffix: prefix.with_name(n) for n in v2})
+    real = prefix.resolve()
+    v1 = {PREFIX + n.removeprefix(real.name): x for n, x in v1_set(real).current().items()}
+    if v1:
+        return _whole_v1(prefix, v1)
+    if v2:
+        raise _unreadable(prefix, f'its file "{prefix.name}.index" is missing')
+    raise FileNotFoundError(errno.ENOENT, "There is no checkpoint", str(prefix))
+
+
+def _whole_v2(path: Path, files: dict[str, Path]) -> dict[str, Path]:
+    index = files.get(f"{PREFIX}.index")
+    if index is None or not is_table(index):
+        cause = "its index is missing, corrupt or cut short"
+        raise _unreadable(index or path, explain(index, cause) if index else cause)
+    return files
+
+
+def _whole_v1(prefix: Path, files: dict[str, Path]) -> dict[str, Path]:
+    names = sorted(file.name for file in files.values())
+    if PREFIX in files:
+        if any(x.stat().st_mtime_ns > files[PREFIX].stat().st_mtime_ns for x in files.values()):
+            raise _unreadable(
+                prefix,
+                f"both a file and newer shards have that name: {names}.\n"
+                "Remove those that are out of date.",
+            )
+        files = {PREFIX: files[PREFIX]}
+    elif set(files) != {f"{PREFIX}-{i:05}-of-{len(files):05}" for i in range(len(files))}:
+        raise _unreadable(prefix, f"its shards are not one whole set: {names}")
+    for file in files.values():
+        if not (file.is_file() and is_table(file)):
+            raise _unreadable(file, explain(file, "it is of another kind, or is cut short"))
+    return files

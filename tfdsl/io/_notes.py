@@ -1,0 +1,151 @@
+"""A checkpoint's notes: its format version and its static values, as JSON beside the tensors."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import inspect
+import json
+import os
+import reprlib
+from contextlib import suppress
+from pathlib import PurePath
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tfdsl.core.opaque import attributes
+from tfdsl.core.trees import TREES, flatten
+
+VERSION = 2
+# The tensor, or in safetensors the item of metadata, that holds them.
+NOTES = "_tfdsl"
+
+_SCALARS = (bool, int, float, str)
+
+
+class Notes(NamedTuple):
+    # 0 for a file that has no notes.
+    version: int
+    # Each static value by name, as `encode` gives it.
+    static: dict[str, Any]
+    # What `td.train.fit` needs to know of its data in order to resume.
+    training: dict[str, Any] | None = None
+
+    def dumps(self) -> str:
+        return json.dumps({name: x for name, x in self._asdict().items() if x is not None})
+
+    def must_have(self, value: Any) -> bool:
+        """Whether a tree that has this static value would have left it in these notes."""
+        if self.version == 0 or not is_static(value) or _is_code(value):
+            return False
+        # Version 1 stored no None, enum or path, so those stay as the tree has them.
+        return self.version > 1 or _is_scalar(value)
+
+
+def parse_notes(text: str | None) -> Notes:
+    """Raises a `ValueError`, a `LookupError` or a `TypeError` if they are corrupt."""
+    if text is None:
+        return Notes(0, {})
+    notes = json.loads(text)
+    if (version := int(notes["version"])) > VERSION:
+        return Notes(version, {})
+    return Notes(version, dict(notes["static"]), notes.get("training"))
+
+
+def _item(value: Any) -> Any:
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _is_scalar(value: Any) -> bool:
+    return type(_item(value)) in _SCALARS
+
+
+def _is_code(value: Any) -> bool:
+    """Whether it is part of the program, which `like` supplies."""
+    if isinstance(value, enum.Enum | PurePath):
+        return False
+    return callable(value) or isinstance(value, os.PathLike)
+
+
+def is_static(value: Any) -> bool:
+    """Whether `encode` takes it."""
+    # Their items are bare numbers, with no unit.
+    if isinstance(value, np.datetime64 | np.timedelta64):
+        return False
+    is_named = isinstance(value, enum.Enum | PurePath)
+    return value is None or is_named or _is_scalar(value) or _is_code(value)
+
+
+def _settings(code: Any) -> dict[str, list[Any]]:
+    """The scalars in each attribute of a callable object, which can be compared but not loaded."""
+    if inspect.isroutine(code) or isinstance(code, type | functools.partial):
+        return {}
+    settings = {}
+    for name, held in attributes(code).items():
+        # An attribute may look like a tree and not be one.
+        with suppress(TypeError, ValueError):
+            scalars = [_item(x) for x in flatten(held)[0] if x is None or _is_scalar(x)]
+            if not name.startswith("__"):
+                settings[name] = scalars
+    return settings
+
+
+def encode(name: str, value: Any) -> Any:
+    """A static value as JSON."""
+    if not is_static(value):
+        raise TypeError(f'Cannot save "{name}", which is a {type(value).__name__}.\n{TREES}')
+    if isinstance(value, enum.Enum):
+        # A combination of flags has no name of its own.
+        return {"enum": value.name if value.name in type(value).__members__ else value.value}
+    if isinstance(value, PurePath):
+        return {"path": value.as_posix()}
+    return {"code": _settings(value)} if _is_code(value) else _item(value)
+
+
+def describe(stored: Any) -> str:
+    match stored:
+        case {"enum": member}:
+            return f"the enum member {member}"
+        case {"path": path}:
+            return f"the path {path}"
+        case {"code": _}:
+            return "a function"
+    return repr(stored)
+
+
+def decode(stored: Any, like: Any) -> Any:
+    """What `encode` was given. `like` supplies its class, and a `ValueError` says if it cannot."""
+    match stored:
+        case None:
+            return None
+        case {"enum": str(name)} if isinstance(like, enum.Enum) and name in type(like).__members__:
+            return type(like)[name]
+        case {"enum": int(flags)} if isinstance(like, enum.Flag):
+            return type(like)(flags)
+        case {"path": str(path)} if isinstance(like, PurePath):
+            return type(like)(path)
+        case {"code": dict(settings)} if _is_code(like):
+            _compare_settings(settings, like)
+            return like
+        case bool() | int() | float() | str() if like is None or _is_scalar(like):
+            return _as_numpy(stored, like) if isinstance(like, np.generic) else stored
+    raise ValueError(f"it holds {describe(stored)}, but the tree {like!r}")
+
+
+def _compare_settings(stored: dict[str, list[Any]], like: Any) -> None:
+    for name, scalars in _settings(like).items():
+        if repr(stored.get(name, scalars)) != repr(scalars) and stored[name] != scalars:
+            raise ValueError(
+                f'it holds a callable with {reprlib.repr(stored[name])} in "{name}", but the tree '
+                f"has {reprlib.repr(scalars)}, and {type(like).__name__} is not a record to fill"
+            )
+
+
+def _as_numpy(stored: Any, like: np.generic) -> Any:
+    """`stored` in the type of `like`, if that holds it exactly. `td.function` tells them apart."""
+    with suppress(ValueError, OverflowError, TypeError), np.errstate(all="ignore"):
+        scalar = np.str_(stored) if isinstance(like, str) else np.array(stored, like.dtype)[()]
+        if repr(scalar.item()) == repr(stored):
+            return scalar
+    return stored

@@ -1,0 +1,93 @@
+"""Puts a SavedModel on disk, beside whatever else its folder has, and opens one."""
+
+from __future__ import annotations
+
+import errno
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from tfdsl.io._drafts import check_replaceable, drafting, is_leftover, sync
+from tfdsl.io._file_sets import Snapshot, names_in
+from tfdsl.io._files import FormatError, reason, writing
+from tfdsl.io._identify import explain
+from tfdsl.io._layouts import SAVED_MODEL, models_in, saved_model_set
+from tfdsl.runtime.loading import tensorflow
+
+
+def _is_own_graph(file: Path) -> bool:
+    """Whether its root object has just what `export_saved_model` gives it."""
+    from google.protobuf import descriptor_pool, message, message_factory
+
+    tensorflow()
+    descriptor = descriptor_pool.Default().FindMessageTypeByName("tensorflow.SavedModel")
+    try:
+        model = message_factory.GetMessageClass(descriptor).FromString(file.read_bytes())
+    except message.DecodeError:
+        return False
+    roots = [root for graph in model.meta_graphs for root in graph.object_graph_def.nodes[:1]]
+    return [{x.local_name for x in root.children} for root in roots] == [{"weights", "signatures"}]
+
+
+def _check_folder(folder: Path) -> None:
+    """Raise unless `folder` is empty, or has a SavedModel that tfdsl exported."""
+    files = saved_model_set(folder)
+    if SAVED_MODEL in files.current():
+        check_replaceable(files.target, "a SavedModel that tfdsl exported", _is_own_graph)
+        if (folder / "variables").is_symlink():
+            raise FileExistsError(
+                f'Cannot export to {folder}: its "variables" is a link to another folder'
+            )
+    elif not all(map(is_leftover, names_in(folder))):
+        raise FileExistsError(f"Cannot export to {folder}: it exists, and is not a SavedModel")
+
+
+def write_saved_model(folder: Path, write: Callable[[str], None]) -> None:
+    """Have `write` make a SavedModel in a draft, and put that in `folder`."""
+    if folder.exists() and not folder.is_dir():
+        raise FileExistsError(
+            f"Cannot export to {folder}: it is a file, and a SavedModel is a folder"
+        )
+    with writing(folder):
+        if not folder.exists():
+            # A server that watches for new versions must not see the folder until it is whole.
+            with drafting(folder) as draft:
+                if not folder.exists():
+                    write(str(new := draft / "new"))
+                    for path in (*new.rglob("*"), new):
+                        sync(path)
+                    new.rename(folder)
+                    sync(folder.parent)
+                    return
+        files = saved_model_set(folder)
+        with drafting(files.target) as draft:
+            _check_folder(folder)
+            write(str(new := draft / "new"))
+            files.replace(new)
+
+
+def open_saved_model(folder: Path, tags: Sequence[str] | None) -> Any:
+    """What `tf.saved_model.load` gives, of one whole export, whatever the folder's name is."""
+
+    def locate() -> dict[str, Path]:
+        files = saved_model_set(folder).current()
+        if SAVED_MODEL in files or (folder / f"{SAVED_MODEL}txt").is_file():
+            return files
+        if not folder.exists():
+            raise FileNotFoundError(errno.ENOENT, "There is no SavedModel", str(folder))
+        cause = f'it is not a folder with a file "{SAVED_MODEL}"{models_in(folder)}'
+        raise FormatError(f"Cannot read the SavedModel {folder}: {explain(folder, cause)}")
+
+    tf, snapshot = tensorflow(), Snapshot(locate)
+    for name in set(names_in(folder)) - set(names_in(snapshot.folder)):
+        (snapshot.folder / name).symlink_to(folder / name)
+    try:
+        model = tf.saved_model.load(str(snapshot.folder), tags)
+    except (OSError, LookupError, RuntimeError, ValueError, tf.errors.OpError) as error:
+        cause = snapshot.with_real_paths(reason(error))
+        raise FormatError(f"Cannot read the SavedModel {folder}: {cause}") from None
+    finally:
+        snapshot.close_files()
+    # The model reads its assets by way of the snapshot.
+    model._tfdsl_snapshot = snapshot
+    return model

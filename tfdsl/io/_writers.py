@@ -1,0 +1,180 @@
+"""Puts a checkpoint of each format on disk, in place of the last one and of nothing else."""
+
+from __future__ import annotations
+
+import re
+import uuid
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tfdsl.core.build import from_host
+from tfdsl.core.tensor import AnyTensor, host_view
+from tfdsl.io._drafts import check_replaceable, copy_permissions, drafting, replacing, sync
+from tfdsl.io._file_sets import names_in
+from tfdsl.io._files import FormatError, writing
+from tfdsl.io._identify import is_safetensors, is_table
+from tfdsl.io._layouts import (
+    OWN_PREFIX,
+    POINTER,
+    SAFETENSORS,
+    V1_SUFFIX,
+    V2_SUFFIX,
+    is_own_pointer,
+    pointed_names,
+    v1_set,
+)
+from tfdsl.io._notes import NOTES, Notes
+from tfdsl.io._readers import open_checkpoint
+from tfdsl.runtime.loading import private, tensorflow
+from tfdsl.runtime.run import on_device
+
+# TensorFlow adds the last part while it writes.
+_OWN_V2_FILE = re.compile(rf"({OWN_PREFIX}){V2_SUFFIX}(\.tempstate\d+)?")
+
+
+class Piece(NamedTuple):
+    name: str
+    # Empty for a whole tensor.
+    spec: str
+    tensor: AnyTensor
+
+
+def _inputs(pieces: list[Piece], notes: Notes | None, specs: str, tensors: str) -> dict[str, Any]:
+    if notes is not None:
+        pieces = [*pieces, Piece(NOTES, "", from_host(notes.dumps()))]
+    return {
+        "tensor_names": [piece.name for piece in pieces],
+        specs: [piece.spec for piece in pieces],
+        tensors: [on_device(piece.tensor) for piece in pieces],
+    }
+
+
+def _has_notes(file: Path) -> bool:
+    """Whether tfdsl wrote it."""
+    try:
+        with open_checkpoint(file) as checkpoint:
+            return checkpoint._source.notes() is not None
+    except FormatError:
+        return False
+
+
+def _check_safetensors(file: Path) -> None:
+    kind = "a safetensors file that tfdsl wrote"
+    check_replaceable(file, kind, lambda file: is_safetensors(file) and _has_notes(file))
+
+
+def _check_v2(folder: Path) -> None:
+    if folder.exists() and not folder.is_dir():
+        raise FileExistsError(
+            f"Cannot save to {folder}: it is a file, and a checkpoint is a folder.\n"
+            f'Choose another path. For a single file, end it in "{SAFETENSORS}".'
+        )
+    check_replaceable(folder / POINTER, "the pointer to a checkpoint of tfdsl's", is_own_pointer)
+
+
+def check_target(path: Path, safetensors: bool) -> None:
+    """Raise if `write_safetensors`, or else `write_v2`, could not write to `path`."""
+    target = path.resolve()
+    (_check_safetensors if safetensors else _check_v2)(target)
+    with drafting(target if safetensors else target / POINTER):
+        pass
+
+
+def write_safetensors(path: Path, pieces: list[Piece], notes: Notes) -> None:
+    import safetensors.numpy
+
+    arrays = {name: host_view(x) for name, _, x in pieces}
+    with replacing(path, _check_safetensors) as draft:
+        try:
+            safetensors.numpy.save_file(arrays, draft, {NOTES: notes.dumps()})
+        except safetensors.SafetensorError as error:
+            raise OSError(f"Cannot write {path}: {error}") from None
+
+
+def write_v2(path: Path, pieces: list[Piece], notes: Notes) -> None:
+    """The files get a new name, and the pointer is replaced last."""
+    folder, name = path.resolve(), f"tfdsl-{uuid.uuid4().hex}"
+    pointer, given = folder / POINTER, _inputs(pieces, notes, "shape_and_slices", "tensors")
+    state = private("CheckpointState")(
+        model_checkpoint_path=name, all_model_checkpoint_paths=[name]
+    )
+    _check_v2(folder)
+    with writing(path), drafting(pointer) as draft:
+        # First, so that what a killed writer left does not fill the disk.
+        _remove_unused(folder)
+        try:
+            tensorflow().raw_ops.SaveV2(prefix=str(draft / name), **given)
+            for file in list(draft.iterdir()):
+                for old in pointed_names(pointer):
+                    copy_permissions(folder / (old + file.suffix), file)
+                sync(file)
+                file.rename(folder / file.name)
+            (draft / POINTER).write_text(str(state))
+            copy_permissions(pointer, draft / POINTER)
+            sync(draft / POINTER)
+            sync(folder)
+            _check_v2(folder)
+            (draft / POINTER).replace(pointer)
+            sync(folder)
+        finally:
+            _remove_unused(folder)
+
+
+def _remove_unused(folder: Path) -> None:
+    used = {Path(name).name for name in pointed_names(folder / POINTER)}
+    for name in names_in(folder):
+        if (own := _OWN_V2_FILE.fullmatch(name)) and own[1] not in used:
+            (folder / name).unlink()
+
+
+def _check_v1_path(path: Path) -> None:
+    if path.suffix.lower() == SAFETENSORS or re.search(f"{V2_SUFFIX}$", path.name):
+        raise ValueError(f"Cannot save V1 to {path}: that name would be read as another format")
+    if Path(f"{path}.index").exists():
+        raise FileExistsError(
+            f"Cannot save V1 to {path}: a V2 checkpoint has that name, and would be read instead."
+            "\nChoose another path."
+        )
+
+
+def _check_v1_owner(path: Path, old: dict[str, Path], new: list[str]) -> None:
+    """A V1 file with no notes may be an earlier tfdsl's, so only its namesake replaces it."""
+    pointed = {Path(name).name.split("-?????")[0] for name in pointed_names(path.parent / POINTER)}
+    is_savers = path.name in pointed or Path(f"{path}.meta").exists()
+    for name, file in old.items():
+        if (is_savers or name not in new) and file.stat().st_size:
+            is_shard = re.fullmatch(V1_SUFFIX, name.removeprefix(path.name))
+            first = path.with_name(f"{path.name}-00000{name[-9:]}") if is_shard else file
+            if not (first.exists() and _has_notes(first)):
+                raise FileExistsError(
+                    f"Cannot save V1 to {path}: it would replace {file}, and nothing shows that "
+                    "tfdsl wrote that.\nChoose another path, or remove that checkpoint."
+                )
+
+
+def write_v1(path: Path, pieces: list[Piece], notes: Notes, shards: int) -> None:
+    """The first shard has the notes."""
+
+    def write(file: Path, shard: int) -> None:
+        given = _inputs(
+            pieces[shard::shards], None if shard else notes, "shapes_and_slices", "data"
+        )
+        tensorflow().raw_ops.SaveSlices(filename=str(file), **given)
+
+    # A link has two names, and either may be read.
+    _check_v1_path(path)
+    _check_v1_path(path := path.resolve())
+    files = v1_set(path)
+    names = [f"{path.name}-{i:05}-of-{shards:05}" for i in range(shards)]
+    names = names if shards > 1 else [path.name]
+    with writing(path), drafting(path) as draft:
+        for file in (path, *files.placed().values()):
+            check_replaceable(file, "a V1 checkpoint", is_table)
+        files.finish()
+        _check_v1_owner(path, files.placed(), names)
+        (new := draft / "new").mkdir()
+        for shard, name in enumerate(names):
+            # TensorFlow makes the name longer while it writes.
+            write(draft / "shard", shard)
+            (draft / "shard").rename(new / name)
+        files.replace(new)
