@@ -1,4 +1,5 @@
 import gzip
+from collections import namedtuple
 from typing import Annotated
 
 import numpy as np
@@ -110,3 +111,71 @@ def test_idx_is_read_whatever_its_name_and_every_cut_is_an_error(tmp_path, pack)
 def test_idx_numbers_are_big_endian(tmp_path):
     (tmp_path / "data").write_bytes(bytes([0, 0, 0x0B, 1, 0, 0, 0, 1, 1, 2]))
     assert td.data.read_idx(tmp_path / "data", "1", td.Int16).numpy().tolist() == [258]
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        [0, 1, 2],
+        ("a", "b", "c"),
+        [np.int64(0), np.int64(1), None],
+        [[0], [1, 2], []],
+        [{"id": 0}, {"id": 1}, {"id": 2}],
+        {"nested": ([0, 1, 2],)},
+        {0: "a", 1: "b", 2: "c"},
+        range(3),
+        b"abc",
+        iter([0, 1, 2]),
+        tensorflow().range(3),
+    ],
+)
+def test_a_column_that_is_not_an_array_is_refused(labels):
+    with pytest.raises(TypeError, match=r"""Cannot batch "examples\['y'\](.|\n)*td.asarray"""):
+        td.data.batches({"x": np.zeros(3), "y": labels}, 2)
+
+
+def test_settings_go_into_every_batch():
+    settings = {"name": "abc", "size": (28, 28), "classes": ["cat", "dog"], "f": td.tanh}
+    (batch,) = td.data.batches((np.zeros(3), settings, None), 3)
+    assert batch[1:] == (settings, None)
+
+
+@frozen
+class Person:
+    height: Annotated[td.I32, "n"]
+    age: Annotated[td.I32, "n"]
+    label: Annotated[td.I32, "n"]
+
+
+def _people(items):
+    return td.data.from_dataset(tensorflow().data.Dataset.from_tensors(items), Person, 1)
+
+
+@pytest.mark.parametrize(
+    "items",
+    [
+        ({"age": 2, "height": 1}, 3),
+        (3, {"age": 2, "height": 1, "unused": 9}),
+        {"features": {"age": 2, "height": 1}, "label": 3},
+        ({"one": 1}, (2, 3)),
+        namedtuple("Shuffled", "label age unused height")(3, 2, 9, 1),
+        namedtuple("Others", "c b a")(1, 2, 3),
+    ],
+)
+def test_fields_are_filled_by_name_and_then_in_order(items):
+    assert td.tree.map(int, next(iter(_people(items)))) == Person(1, 2, 3)
+
+
+@pytest.mark.parametrize(
+    "items",
+    [
+        ({"h": 1, "a": 2}, 3),
+        ({"height": 1, "a": 2}, 3),
+        ({"height": 1, "age": 2}, {"age": 3}),
+        {"height": {"b": 1, "a": 2}, "age": 2, "label": 3},
+        {"all": (1, 2, 3)},
+    ],
+)
+def test_fields_are_never_guessed(items):
+    with pytest.raises(TypeError, match=r"must have \['height', 'age', 'label'\], by name"):
+        _people(items)

@@ -1,6 +1,7 @@
 """Batches of examples, in an order that depends only on a key and the number of the epoch."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
+from functools import cached_property
 from typing import Any, Generic, NamedTuple, NoReturn, TypeVar
 
 import numpy as np
@@ -10,8 +11,10 @@ from tfdsl.core.annotations import tensor_fields
 from tfdsl.core.build import apply, data, from_host
 from tfdsl.core.nodes import lowering
 from tfdsl.core.records import check_fields, checked_record
-from tfdsl.core.tensor import AnyTensor
-from tfdsl.core.trees import LEAF_TYPES, TREES, field_names, flatten, paths
+from tfdsl.core.tensor import AnyTensor, host_view
+from tfdsl.core.trees import field_names
+from tfdsl.data._columns import count_rows, fields_of
+from tfdsl.data._fingerprints import Fingerprints, hash_rows, unordered_digest, view_rows
 from tfdsl.io._files import reason
 from tfdsl.random import Key
 from tfdsl.registry.quantized import BY_NAME
@@ -19,8 +22,6 @@ from tfdsl.runtime.errors import RunError
 from tfdsl.runtime.loading import tensorflow
 from tfdsl.runtime.run import run
 from tfdsl.shapes.binding import Subject
-from tfdsl.shapes.errors import ShapeError
-from tfdsl.shapes.text import listing
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
@@ -36,6 +37,10 @@ class Block(NamedTuple):
     @property
     def steps(self) -> int:
         return 1 if self.rows is None else self.rows.shape[0]
+
+    @property
+    def size(self) -> int:
+        return len(tree.leaves(self.examples)[0]) if self.rows is None else self.rows.shape[1]
 
 
 @lowering("batch")
@@ -62,9 +67,26 @@ class Batches(Generic[T_co]):
     _blocks: Callable[[int], Iterator[Block]]
     _count: int | None
     _size: int
+    # All the examples, if they are in memory. The `rows` of a block are rows of these.
+    _examples: Any
 
     def __init__(self, *args: NoReturn) -> None:
         raise TypeError("Batches cannot be called; make them with td.data.batches")
+
+    @cached_property
+    def _fingerprints(self) -> Fingerprints:
+        return hash_rows(self._examples)
+
+    def _fingerprints_of(self, block: Block, first: int, count: int) -> Fingerprints:
+        """Those of the examples in `count` batches of a block."""
+        if block.rows is None:
+            return (view_rows if self._examples is None else hash_rows)(block.examples)
+        rows = host_view(block.rows)[first : first + count].ravel()
+        return {path: column[rows] for path, column in self._fingerprints.items()}
+
+    @cached_property
+    def _whole_digest(self) -> int | None:
+        return None if self._examples is None else unordered_digest(self._fingerprints)
 
     def epoch(self, number: int, /) -> Iterator[T_co]:
         """One pass over the examples. If they are shuffled, each `number` has its own order."""
@@ -85,9 +107,11 @@ class Batches(Generic[T_co]):
         return f"<{'some' if self._count is None else self._count} batches of {self._size}>"
 
 
-def _new(blocks: Callable[[int], Iterator[Block]], count: int | None, size: int) -> Batches[Any]:
+def _new(
+    blocks: Callable[[int], Iterator[Block]], count: int | None, size: int, examples: Any = None
+) -> Batches[Any]:
     made: Batches[Any] = object.__new__(Batches)
-    made._blocks, made._count, made._size = blocks, count, size
+    made._blocks, made._count, made._size, made._examples = blocks, count, size, examples
     return made
 
 
@@ -103,33 +127,20 @@ def _empty(size: int, drop_last: bool) -> ValueError:
     return ValueError(f"The data set is empty{fewer}")
 
 
-def _length(examples: Any) -> int:
-    atoms, structure = flatten(examples)
-    named = zip(paths(structure, "examples"), atoms, strict=True)
-    shapes = {path: atom.shape for path, atom in named if isinstance(atom, LEAF_TYPES)}
-    if not shapes:
-        raise TypeError(
-            f"The examples must be a tree of tensors or arrays (got none in it).\n{TREES}"
-        )
-    if len({shape[:1] for shape in shapes.values()}) > 1 or () in shapes.values():
-        found = listing(
-            f'{shape[0] if shape else "a scalar"} in "{path}"' for path, shape in shapes.items()
-        )
-        raise ShapeError(f"The arrays of a data set must be equally long (got {found})")
-    return next(iter(shapes.values()))[0]
-
-
 def batches(
     examples: T, size: int, /, *, shuffle: Key | None = None, drop_last: bool = False
 ) -> Batches[T]:
     """Batches of the rows of a tree. It stays on the device, and the last batch may be short.
+
+    With a key for `shuffle`, each epoch has its own order. `drop_last` leaves out a short batch.
+    Static values go into each batch as they are, so a list of labels must be made a tensor.
 
     >>> [x.numpy() for x in td.data.batches(td.arange(5), 2)]
     [array([0, 1], dtype=int32), array([2, 3], dtype=int32), array([4], dtype=int32)]
     """
     _need_size(size, shuffle)
     examples = run(examples)
-    length = _length(examples)
+    length = count_rows(examples)
     if field_names(type(examples)):
         check_fields(examples, Subject('The data set "examples"'))
     full, spare = divmod(length, size)
@@ -148,19 +159,14 @@ def batches(
                 run(batch_of(examples, from_host(order[None, -spare:]), from_host(0))), None
             )
 
-    return _new(blocks, count, size)
+    return _new(blocks, count, size, examples)
 
 
 def _record(cls: type, names: list[str], batch: Any, number: int) -> Any:
     subject = Subject(f'Batch {number} of "{cls.__name__}"')
-    if isinstance(batch, Mapping) and set(names) <= batch.keys():
-        batch = [batch[name] for name in names]
-    values = tensorflow().nest.flatten(batch)
-    if isinstance(batch, Mapping) or len(values) != len(names):
-        found = sorted(batch) if isinstance(batch, Mapping) else f"{len(values)} tensors"
-        raise TypeError(f"Each item of the data set must have {names} (got {found})")
-    fields = (data(x, tuple(x.shape), BY_NAME[x.dtype.name]) for x in values)
-    return checked_record(cls, dict(zip(names, fields, strict=True)), subject)
+    columns = fields_of(batch, names).items()
+    fields = {name: data(x, tuple(x.shape), BY_NAME[x.dtype.name]) for name, x in columns}
+    return checked_record(cls, fields, subject)
 
 
 def from_dataset(
@@ -175,8 +181,9 @@ def from_dataset(
 ) -> Batches[T]:
     """Prefetched batches from a `tf.data.Dataset` of single examples, each checked as a `record`.
 
-    An example is a dict with the record's fields, or a tuple of them in order. Shuffling draws from
-    the next `buffer` examples.
+    An example is a dict with the record's fields, a tuple of them in order, or a mix such as
+    `(features, label)`: a name goes to its field, and the rest fill the other fields in order.
+    `shuffle` and `drop_last` are as for `batches`. Shuffling draws from the next `buffer` examples.
 
     >>> import tensorflow as tf
     >>> @frozen
@@ -189,6 +196,9 @@ def from_dataset(
     tf, names = tensorflow(), list(tensor_fields(record))
     if not isinstance(dataset, tf.data.Dataset):
         raise TypeError(f"from_dataset takes a tf.data.Dataset (got {type(dataset).__name__})")
+    for name, spec in fields_of(dataset.element_spec, names).items():
+        if not isinstance(spec, tf.TensorSpec):
+            raise TypeError(f'"{name}" in the data set must be a dense tensor (got {spec})')
     count = int(dataset.batch(size, drop_last).cardinality())
     if not count:
         raise _empty(size, drop_last)

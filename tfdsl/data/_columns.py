@@ -1,0 +1,109 @@
+"""Finds the columns of a data set, and refuses any that would be left behind or misplaced."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sized
+from typing import Any
+
+from tfdsl.core.opaque import is_array
+from tfdsl.core.trees import (
+    LEAF_TYPES,
+    TREES,
+    Structure,
+    container_of,
+    field_names,
+    flatten,
+    paths,
+    refuse_hidden,
+)
+from tfdsl.runtime.loading import tensorflow
+from tfdsl.shapes.errors import ShapeError
+from tfdsl.shapes.text import listing
+
+
+def count_rows(examples: Any) -> int:
+    """The length that all the leaves have. No static value may look like one more column."""
+    atoms, structure = flatten(examples)
+    named = list(zip(paths(structure, "examples"), atoms, strict=True))
+    for path, atom in named:
+        refuse_hidden(f'Cannot batch "{path}"', atom, "Or leave it out of the examples.")
+    shapes = {path: atom.shape for path, atom in named if isinstance(atom, LEAF_TYPES)}
+    if not shapes:
+        raise TypeError(
+            f"The examples must be a tree of tensors or arrays (got none in it).\n{TREES}"
+        )
+    if len({shape[:1] for shape in shapes.values()}) > 1 or () in shapes.values():
+        found = listing(
+            f'{shape[0] if shape else "a scalar"} in "{path}"' for path, shape in shapes.items()
+        )
+        raise ShapeError(f"The arrays of a data set must be equally long (got {found})")
+    length: int = next(iter(shapes.values()))[0]
+    for path, value in _static_parts(examples, structure, "examples"):
+        if length and _is_column(value, length):
+            raise TypeError(
+                f'Cannot batch "{path}", which is a {type(value).__name__} and seems to have an '
+                "item for each example.\nConvert it with td.asarray. If it is the same for every "
+                "batch, leave it out of the examples."
+            )
+    return length
+
+
+def _static_parts(tree: Any, structure: Structure, path: str) -> Iterator[tuple[str, Any]]:
+    """Each part of a tree that has no leaf, the outer ones first."""
+    if not any(map(is_array, flatten(tree)[0])):
+        yield path, tree
+    if structure is not None:
+        container, children = container_of(structure), structure[2]
+        steps = container.steps(structure[1], len(children))
+        for step, child, inner in zip(steps, container.split(tree)[1], children, strict=True):
+            yield from _static_parts(child, inner, path + step)
+
+
+def _is_column(value: Any, length: int) -> bool:
+    if isinstance(value, str | type) or field_names(type(value)):
+        return False
+    if isinstance(value, Mapping):
+        return len(value) == length and all(index in value for index in range(length))
+    return isinstance(value, Iterator) or (isinstance(value, Sized) and len(value) == length)
+
+
+def _labelled(item: Any, names: list[str], label: str | None) -> list[tuple[str | None, Any]]:
+    """The tensors of an item that count, each with the field that it names, if it names one."""
+    fields = field_names(type(item))
+    if isinstance(item, Mapping):
+        parts = list(item.items())
+    elif fields is not None:
+        parts = [(name, getattr(item, name)) for name in fields]
+    elif isinstance(item, tuple | list):
+        parts = [(None, x) for x in item]
+    else:
+        return [(label, item)]
+    if set(names) <= {key for key, _ in parts}:
+        parts = [(key, x) for key, x in parts if key in names]
+    found = [
+        pair for key, x in parts for pair in _labelled(x, names, key if key in names else label)
+    ]
+    # Keys have no order, so one that names no field counts only where it is alone.
+    if isinstance(item, Mapping) and len(item) > 1:
+        return [(name, x) for name, x in found if name is not None]
+    return found
+
+
+def fields_of(item: Any, names: list[str]) -> dict[str, Any]:
+    """The part of an item of a `tf.data.Dataset` for each field: by name, or else in order."""
+    labelled = list(_labelled(item, names, None))
+    named = {name: x for name, x in labelled if name is not None}
+    unnamed = [x for name, x in labelled if name is None]
+    rest = [name for name in names if name not in named]
+    if (
+        len(labelled) != len(names)
+        or len(unnamed) != len(rest)
+        or (rest and isinstance(item, Mapping))
+    ):
+        outline = tensorflow().nest.map_structure(lambda _: ..., item)
+        raise TypeError(
+            f"Each item of the data set must have {names}, by name or in a tuple in that order "
+            f"(got {str(outline).replace('Ellipsis', 'tensor')}).\nArrange them with dataset.map."
+        )
+    found = named | dict(zip(rest, unnamed, strict=True))
+    return {name: found[name] for name in names}

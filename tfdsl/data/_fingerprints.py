@@ -1,0 +1,64 @@
+"""Tells whether two passes over data saw the same examples, however they were batched."""
+
+from __future__ import annotations
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfdsl.core.dtypes import String
+from tfdsl.core.tensor import AnyTensor, Tensor, host_view
+from tfdsl.core.trees import flatten, paths
+from tfdsl.runtime.loading import tensorflow
+from tfdsl.runtime.run import on_device
+
+# For each column, by its path, an array whose rows stand for the examples.
+Fingerprints: TypeAlias = dict[str, NDArray[Any]]
+
+
+def _columns(examples: Any) -> dict[str, AnyTensor]:
+    atoms, structure = flatten(examples)
+    named = zip(paths(structure, "examples"), atoms, strict=True)
+    return {path: x for path, x in named if isinstance(x, Tensor)}
+
+
+def _hash(x: AnyTensor) -> NDArray[np.uint64]:
+    """TensorFlow promises never to change this hash, so checkpoints can store it."""
+    hashes: NDArray[np.uint8] = tensorflow().fingerprint(on_device(x)).numpy()
+    return hashes.view("<u8")[:, 0]
+
+
+def hash_rows(examples: Any) -> Fingerprints:
+    return {path: _hash(x) for path, x in _columns(examples).items()}
+
+
+def view_rows(examples: Any) -> Fingerprints:
+    """The data itself, for a batch that is seen once. A hash takes as long as a small step."""
+    columns = _columns(examples).items()
+    return {path: _hash(x) if x.dtype is String else host_view(x) for path, x in columns}
+
+
+def unordered_digest(fingerprints: Fingerprints) -> int:
+    """A checksum of whole examples, which does not depend on their order."""
+    rows: Any = np.zeros(1, np.uint64)
+    for path in sorted(fingerprints):
+        # The 64-bit prime of the FNV hash.
+        rows = (rows ^ fingerprints[path]) * np.uint64(0x100000001B3)
+    return int(rows.sum())
+
+
+class RunningDigest:
+    """A checksum of each column of the examples so far, which depends on their order."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.columns: dict[str, int] = {}
+
+    def add(self, fingerprints: Fingerprints) -> None:
+        import google_crc32c
+
+        for path, rows in fingerprints.items():
+            content = rows.ravel().view(np.uint8)
+            self.columns[path] = google_crc32c.extend(self.columns.get(path, 0), content)
+        self.count += len(next(iter(fingerprints.values())))
