@@ -1,3 +1,4 @@
+import dataclasses
 from functools import partial
 
 import numpy as np
@@ -114,3 +115,28 @@ def test_the_model_alone_loads_from_a_runs_checkpoint(tmp_path):
     (model, _), _ = fit(STEP, START, data(), checkpoint=tmp_path / "run")
     loaded = td.io.load(tmp_path / "run", like={"state": (MODEL,)}, partial=True)["state"][0]
     assert td.tree.equal(loaded, model) and not td.tree.equal(loaded, MODEL)
+
+
+@pytest.mark.parametrize("hashable", [False, True])
+def test_each_step_object_has_its_own_compiled_function(hashable):
+    @dataclasses.dataclass(unsafe_hash=hashable)
+    class Add:
+        amount: float = dataclasses.field(compare=False)
+
+        def __call__(self, w, *batch_and_key):
+            return (w + self.amount, {}) if batch_and_key[1:] else {"w": w + self.amount}
+
+    def results(add):
+        batches, zero = td.data.batches(td.ones(2), 1), td.zeros(())
+        return float(fit(add, zero, batches)[0]), td.train.evaluate(add, zero, batches)["w"]
+
+    first = Add(1.0)
+    assert results(first) == (2, 1) and results(Add(2.0)) == (4, 2)
+    first.amount = 3.0
+    assert results(first) == results(first.__call__) == (6, 3)
+
+
+def test_a_metric_is_averaged_over_the_batches_that_have_it():
+    batches = [{"a": td.ones(2)}, {"a": td.zeros(2), "b": td.ones(2)}, {"a": td.ones(0)}]
+    found = td.train.evaluate(lambda _, batch: td.tree.map(td.mean, batch), None, batches)
+    assert found == {"a": 0.5, "b": 1}

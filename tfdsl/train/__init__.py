@@ -1,7 +1,8 @@
 """A training loop over pure steps. It is a convenience: any loop of your own will do as well."""
 
 from tfdsl.core.tracebacks import quiet_exports as _quiet_exports
-from tfdsl.train._fit import DivergedError, fit
+from tfdsl.train._divergence import DivergedError
+from tfdsl.train._fit import fit
 from tfdsl.train._history import History
 from tfdsl.train._steps import Metrics, accuracy, descent, evaluate
 

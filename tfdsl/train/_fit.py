@@ -2,127 +2,30 @@
 
 from __future__ import annotations
 
-import time
 import warnings
 from collections.abc import Callable, Mapping
-from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from tfdsl import io, random
-from tfdsl.core.build import from_host
-from tfdsl.core.tensor import host_view
+from tfdsl.core.trees import flatten, refuse_hidden_weights
 from tfdsl.data import Batches
-from tfdsl.data._batches import Block, batch_of
-from tfdsl.io._files import PathLike
+from tfdsl.io._files import PathLike, local_path
 from tfdsl.io._layouts import POINTER
 from tfdsl.random import Key
 from tfdsl.runtime.cache import Backend
 from tfdsl.runtime.replicas import check_strategy
 from tfdsl.runtime.run import run
+from tfdsl.train._caching import ByIdentity
 from tfdsl.train._history import EVALUATION, History
-from tfdsl.train._loops import MAX_STEPS, compiled_steps
+from tfdsl.train._loops import compiled_steps
+from tfdsl.train._run import Run
 from tfdsl.train._steps import Metrics
 from tfdsl.train._workers import is_chief, need_agreement
 
 S = TypeVar("S")
 B = TypeVar("B")
-
-# A call takes about this many seconds, so that the bar moves and an interrupt is felt.
-_CALL_TIME = 0.25
-
-
-class DivergedError(FloatingPointError):
-    """The metric "loss" is no longer finite."""
-
-    __module__ = "tfdsl.train"
-
-    state: Any
-    """The state from before the step that failed."""
-    history: History
-
-
-class _Run(Generic[S]):
-    def __init__(
-        self,
-        steps: Callable[..., Any],
-        state: S,
-        key: Key,
-        log: io.EventWriter | None,
-        strategy: Any,
-    ) -> None:
-        self.state, self.key, self.history = state, key, History()
-        # The steps taken in all, the epochs finished, and the batches taken of the next one.
-        self.step = self.epoch = self.batch = 0
-        self._steps, self._log = steps, log if is_chief(strategy) else None
-        self._strategy = strategy
-        self._pace, self._top_pace = 1, MAX_STEPS if strategy is None else 1
-
-    def _call(self, block: Block, first: int, count: int) -> Any:
-        counts = from_host(np.array([self.step, first, count], np.int32))
-        return self._steps(self.state, block.examples, block.rows, self.key, counts)
-
-    def advance(self, block: Block, first: int, limit: int) -> dict[str, Any]:
-        """Take up to `limit` steps, and give the values of each metric."""
-        count, start = min(self._pace, limit), time.perf_counter()
-        state, names, table = self._call(block, first, count)
-        found = dict(zip(names, host_view(table)[:count].T, strict=False))
-        affordable = int(count * _CALL_TIME / (time.perf_counter() - start))
-        self._pace = max(1, min(affordable, self._top_pace))
-        if "loss" in found and not (finite := np.isfinite(found["loss"])).all():
-            raise self._diverged(block, first, found, int(finite.argmin()))
-        for name, values in found.items():
-            self.history._add(name, self.step + 1, values)
-        if self._log is not None:
-            rows = ({name: values[i] for name, values in found.items()} for i in range(count))
-            self._log._write_numbers(dict(enumerate(rows, self.step + 1)))
-        self.state, self.step, self.batch = state, self.step + count, self.batch + count
-        return found
-
-    def _diverged(self, block: Block, first: int, found: Any, good: int) -> DivergedError:
-        error = DivergedError(
-            f"The loss became {found['loss'][good]} at step {self.step + good + 1}, in epoch "
-            f"{self.epoch + 1}.\nLower the rate or clip the gradients. To find the op at fault, "
-            "call fit inside `with td.debug.nans():`."
-        )
-        error.state = self._call(block, first, good)[0] if good else self.state
-        for name, values in found.items():
-            self.history._add(name, self.step + 1, values[: good + 1])
-        error.history = self.history
-        return error
-
-    def finish_epoch(self, evaluation: Mapping[str, float]) -> None:
-        found = {EVALUATION + name: float(value) for name, value in evaluation.items()}
-        for name, value in found.items():
-            self.history._add(name, self.step, [value])
-        if self._log is not None and found:
-            self._log._write_numbers({self.step: found})
-        self.epoch, self.batch = self.epoch + 1, 0
-
-    def _tree(self, history: Any) -> dict[str, Any]:
-        position = np.array([self.step, self.epoch, self.batch], np.int64)
-        return {"state": self.state, "key": self.key, "position": position, "history": history}
-
-    def save(self, path: PathLike) -> None:
-        if is_chief(self._strategy):
-            io.save(path, self._tree({name: self.history._table(name) for name in self.history}))
-
-    def agree(self, batches: Batches[Any]) -> None:
-        if self._strategy is not None:
-            block = next(batches._blocks(self.epoch))
-            start = run([self._tree(None), batch_of(block.examples, block.rows, from_host(0))])
-            need_agreement(self._strategy, "their state, key, position or first batch", start)
-
-    def resume(self, path: PathLike) -> None:
-        stored = io.read_checkpoint(path)
-        # Whichever separator the format has, it is one character.
-        names = [name for name in stored if name.startswith("history")]
-        history = {name[len("history/") :]: np.empty(stored.shape(name)) for name in names}
-        loaded = io.load(path, like=self._tree(history))
-        self.state, self.key = loaded["state"], loaded["key"]
-        self.step, self.epoch, self.batch = loaded["position"].tolist()
-        self.history._points = {name: [table] for name, table in loaded["history"].items()}
 
 
 def fit(
@@ -143,9 +46,18 @@ def fit(
 ) -> tuple[S, History]:
     """Apply the pure `step(state, batch, key)` to each batch of each epoch.
 
-    Each step has a key of its own, made from `key`. `evaluate(state)` is called after each epoch.
-    The run is saved to `checkpoint` then too, and every `checkpoint_every` steps, and resumes from
-    it if it is there. With a `strategy` from `tf.distribute`, the replicas share each batch's rows.
+    It gives the last state and the history of the metrics. If the loss or the state stops being
+    finite, it raises `DivergedError`, and has saved no such state.
+
+    - `epochs` counts from the start of the run, so it includes those of a checkpoint.
+    - `key` is folded with the number of each step, to make that step's key.
+    - `evaluate(state)` gives more metrics after each epoch.
+    - `checkpoint` is a path for `td.io.save`. The run is saved after each epoch, and every
+      `checkpoint_every` steps, and resumes if it is there. To resume inside an epoch, the batches
+      must start with the examples that were taken.
+    - `log` is given each metric, and `progress` shows a bar.
+    - `backend` is that of `td.function`. With a `strategy` from `tf.distribute`, the replicas share
+      each batch's rows.
 
     >>> w, optimizer = td.asarray(0.0), td.optim.sgd(0.25)
     >>> step = td.train.descent(lambda w, x, key: td.mean((w - x) ** 2), optimizer)
@@ -169,42 +81,41 @@ def fit(
         )
     if strategy is not None:
         check_strategy(strategy, backend)
-    training = _Run(
-        compiled_steps(step, backend, strategy), state, run(key or random.key(0)), log, strategy
-    )
-    if checkpoint is not None and (
-        Path(checkpoint).is_file() or Path(checkpoint, POINTER).exists()
-    ):
-        training.resume(checkpoint)
-    training.state = run(training.state)
-    training.agree(batches)
+    refuse_hidden_weights("td.train.fit", *flatten(state), "state")
+    path = None if checkpoint is None else local_path(checkpoint)
+    steps = compiled_steps(ByIdentity(step), backend, strategy)
+    training = Run(steps, state, batches, run(key or random.key(0)), log, strategy)
+    if path is not None and (path.is_file() or (path / POINTER).exists()):
+        training.resume(path, epochs)
+    training.start()
+    if path is not None and training.epoch < epochs:
+        training.check_save(path)
+    every, track = checkpoint_every or 2**62, checkpoint_every is not None
     progress &= is_chief(strategy)
     total = None if batches._count is None else epochs * batches._count
     shown: dict[str, float] = {}
     with tqdm(total=total, initial=training.step, unit="step", disable=not progress) as bar:
         while training.epoch < epochs:
             bar.set_description(f"Epoch {training.epoch + 1}/{epochs}", refresh=False)
-            passed = 0
-            for block in batches._blocks(training.epoch):
-                while (first := training.batch - passed) < block.steps:
-                    every, before = checkpoint_every or 2**62, training.step
-                    found = training.advance(
-                        block, first, min(block.steps - first, every - before % every)
-                    )
-                    if checkpoint is not None and training.step % every == 0:
-                        training.save(checkpoint)
+            for block, first in training.start_epoch():
+                while first < block.steps:
+                    before = training.step
+                    limit = min(block.steps - first, every - before % every)
+                    found = training.advance(block, first, limit, track=track)
+                    first += training.step - before
+                    if path is not None and training.step % every == 0:
+                        training.save(path)
                     if progress:
                         shown |= {name: values.mean() for name, values in found.items()}
                         bar.set_postfix(shown, refresh=False)
                         bar.update(training.step - before)
-                passed += block.steps
-            evaluation = evaluate(training.state) if evaluate else {}
+            evaluation = evaluate(training.finite_state()) if evaluate else {}
             training.finish_epoch(evaluation)
             shown |= {EVALUATION + name: float(value) for name, value in evaluation.items()}
             bar.set_postfix(shown, refresh=False)
-            if checkpoint is not None:
-                training.save(checkpoint)
+            if path is not None:
+                training.save(path)
     # No worker returns before the checkpoint is written.
     if strategy is not None:
         need_agreement(strategy, "their number of steps", run(np.array(training.step)))
-    return training.state, training.history
+    return training.finite_state(), training.history

@@ -26,6 +26,12 @@ class History(Mapping[str, NDArray[np.float64]]):
         steps = np.arange(first, first + len(values))
         self._points.setdefault(name, []).append(np.stack([steps, values], 1, dtype=np.float64))
 
+    def _truncate(self, last: int) -> None:
+        """Forget the steps after `last`."""
+        tables = {name: self._table(name) for name in self}
+        kept = {name: table[table[:, 0] <= last] for name, table in tables.items()}
+        self._points = {name: [table] for name, table in kept.items() if len(table)}
+
     def _table(self, name: str) -> NDArray[np.float64]:
         if name not in self._points:
             raise KeyError(f'There is no metric "{name}". There are {list(self._points)}.')

@@ -23,6 +23,7 @@ from tfdsl.random import Key
 from tfdsl.runtime.cache import Backend
 from tfdsl.runtime.function import function
 from tfdsl.runtime.run import run
+from tfdsl.train._caching import ByIdentity
 from tfdsl.train._steps import scalars
 from tfdsl.transforms.bodies import Leaves
 from tfdsl.transforms.while_loop import next_carry, while_loop
@@ -98,12 +99,13 @@ def _split_steps(step: Callable[..., Any], backend: Backend, strategy: Any) -> C
 
 
 @lru_cache(maxsize=8)
-def compiled_steps(step: Callable[..., Any], backend: Backend, strategy: Any) -> Callable[..., Any]:
+def compiled_steps(given: ByIdentity, backend: Backend, strategy: Any) -> Callable[..., Any]:
     """It gives the next state, the names of the metrics, and a row of their values for each step.
 
     `counts` has the number of steps so far, the first batch to take, and how many to take. Since
     they are data, one kernel serves every call, and a run does not depend on how it is divided.
     """
+    step = given.function
     if strategy is not None:
         return _split_steps(step, backend, strategy)
     strict = checked(step)

@@ -21,6 +21,7 @@ from tfdsl.runtime.function import function
 from tfdsl.runtime.run import run
 from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.text import show
+from tfdsl.train._caching import ByIdentity
 from tfdsl.transforms.grad import value_and_grad
 
 M = TypeVar("M")
@@ -92,8 +93,8 @@ def descent(
 
 
 @lru_cache(maxsize=8)
-def _compiled(metrics: Callable[..., Any]) -> Callable[..., Any]:
-    return function(metrics)
+def _compiled(metrics: ByIdentity) -> Callable[..., Any]:
+    return function(metrics.function)
 
 
 def evaluate(
@@ -105,12 +106,15 @@ def evaluate(
     >>> td.train.evaluate(lambda _, x: {"mean": td.mean(x)}, None, data)
     {'mean': 1.0}
     """
-    model, totals, count = run(model), dict[str, float](), 0
+    model, compiled = run(model), _compiled(ByIdentity(metrics))
+    totals, counts, is_empty = dict[str, float](), dict[str, int](), True
     for batch in batches:
-        size = len(tree.leaves(batch)[0])
-        for name, value in scalars("evaluate", _compiled(metrics)(model, batch)).items():
+        if not (size := len(tree.leaves(batch)[0])):
+            continue
+        is_empty = False
+        for name, value in scalars("evaluate", compiled(model, batch)).items():
             totals[name] = totals.get(name, 0.0) + size * float(value)
-        count += size
-    if not count:
+            counts[name] = counts.get(name, 0) + size
+    if is_empty:
         raise ValueError("The data set is empty")
-    return {name: total / count for name, total in totals.items()}
+    return {name: total / counts[name] for name, total in totals.items()}

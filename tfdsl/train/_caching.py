@@ -1,0 +1,27 @@
+"""Keeps what was compiled for a step or a metric, so that the next call can use it again."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from types import MethodType
+from typing import Any
+
+
+class ByIdentity:
+    """A cache key for any callable. It may have no hash, or equal another that acts differently.
+
+    A change to the same object is for `td.function` to notice, as for any function.
+    """
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+        # Each lookup of a method makes a new object.
+        is_method = isinstance(function, MethodType)
+        parts = (function.__self__, function.__func__) if is_method else (function,)  # type: ignore[attr-defined]
+        self._ids = tuple(map(id, parts))
+
+    def __hash__(self) -> int:
+        return hash(self._ids)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, ByIdentity) and self._ids == other._ids

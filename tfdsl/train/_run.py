@@ -1,0 +1,166 @@
+"""A training run in progress: its state, its position and its history, saved and resumed."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from tfdsl import io
+from tfdsl.core.build import from_host
+from tfdsl.core.tensor import host_view
+from tfdsl.data._batches import Batches, Block, batch_of
+from tfdsl.data._fingerprints import RunningDigest
+from tfdsl.io._loading import load_from
+from tfdsl.io._readers import open_checkpoint
+from tfdsl.io._saving import check_save, save_checkpoint
+from tfdsl.random import Key
+from tfdsl.runtime.run import run
+from tfdsl.train._divergence import Replay, Steps
+from tfdsl.train._finite import FiniteCheck
+from tfdsl.train._history import EVALUATION, History
+from tfdsl.train._loops import MAX_STEPS
+from tfdsl.train._resuming import (
+    DataNotes,
+    Remainder,
+    check_finished,
+    describe_data,
+    resume_epoch,
+    resume_version_1,
+    whole_epoch,
+)
+from tfdsl.train._workers import is_chief, need_agreement
+
+S = TypeVar("S")
+
+# A call takes about this many seconds, so that the bar moves and an interrupt is felt.
+_CALL_TIME = 0.25
+# The state is checked this often. The batches since the last check are kept, to replay them.
+_CHECK_TIME = _CALL_TIME / 2
+
+
+class Run(Generic[S]):
+    def __init__(
+        self,
+        steps: Callable[..., Any],
+        state: S,
+        batches: Batches[Any],
+        key: Key,
+        log: io.EventWriter | None,
+        strategy: Any,
+    ) -> None:
+        self.state, self.key, self.history = state, key, History()
+        # The steps taken in all, the epochs finished, and the batches taken of the next one.
+        self.step = self.epoch = self.batch = 0
+        self._steps, self._log = steps, log if is_chief(strategy) else None
+        self._batches, self._strategy = batches, strategy
+        self._pace, self._top_pace = 1, MAX_STEPS if strategy is None else 1
+        self._finite, self._digest = FiniteCheck(state), RunningDigest()
+        self._resumed: Remainder | None = None
+
+    def start(self) -> None:
+        """Compute the first state, and have the workers agree on it."""
+        self.state = run(self.state)
+        self._replay = Replay(
+            lambda state, steps: self._take(state, steps)[0], self._finite, self.state, self.step
+        )
+        self._checked = time.perf_counter()
+        if self._strategy is not None:
+            block = next(self._batches._blocks(self.epoch))
+            start = run([self._tree(None), batch_of(block.examples, block.rows, from_host(0))])
+            need_agreement(self._strategy, "their state, key, position or first batch", start)
+
+    def start_epoch(self) -> Iterator[tuple[Block, int]]:
+        """The blocks that remain of this epoch, each with its first batch that does."""
+        blocks, self.batch, self._digest = self._resumed or whole_epoch(self._batches, self.epoch)
+        self._resumed = None
+        return blocks
+
+    def _take(self, state: S, steps: Steps) -> Any:
+        counts = from_host(np.array([steps.done, steps.first, steps.count], np.int32))
+        return self._steps(state, steps.block.examples, steps.block.rows, self.key, counts)
+
+    def advance(self, block: Block, first: int, limit: int, *, track: bool) -> dict[str, Any]:
+        """Take up to `limit` steps, and give the values of each metric.
+
+        With `track`, the examples are noted, so that the run can be saved inside this epoch.
+        """
+        count, start = min(self._pace, limit), time.perf_counter()
+        steps = Steps(block, first, count, self.step, self.epoch)
+        state, names, table = self._take(self.state, steps)
+        found = dict(zip(names, host_view(table)[:count].T, strict=False))
+        now = time.perf_counter()
+        self._pace = max(1, min(int(count * _CALL_TIME / (now - start)), self._top_pace))
+        self._replay.calls.append(steps)
+        for name, values in found.items():
+            self.history._add(name, self.step + 1, values)
+        if "loss" in found and not (finite := np.isfinite(found["loss"])).all():
+            good = int(finite.argmin())
+            what = f"The loss became {found['loss'][good]}"
+            raise self._replay.diverged(self.step + good + 1, what, self.history)
+        if self._log is not None:
+            rows = ({name: values[i] for name, values in found.items()} for i in range(count))
+            self._log._write_numbers(dict(enumerate(rows, self.step + 1)))
+        if track:
+            self._digest.add(self._batches._fingerprints_of(block, first, count))
+        self.state, self.step, self.batch = state, self.step + count, self.batch + count
+        # Workers must replay together or not at all, so they cannot go by their clocks.
+        if self._strategy is not None or now - self._checked > _CHECK_TIME:
+            self.finite_state()
+        return found
+
+    def finite_state(self) -> S:
+        """The state, or a `DivergedError`. Whatever leaves the run goes through here."""
+        self._replay.accept(self.state, self.step, self.history)
+        self._checked = time.perf_counter()
+        return self.state
+
+    def finish_epoch(self, evaluation: Mapping[str, float]) -> None:
+        found = {EVALUATION + name: float(value) for name, value in evaluation.items()}
+        for name, value in found.items():
+            self.history._add(name, self.step, [value])
+        if self._log is not None and found:
+            self._log._write_numbers({self.step: found})
+        self.epoch, self.batch, self._digest = self.epoch + 1, 0, RunningDigest()
+
+    def _tree(self, history: Any) -> dict[str, Any]:
+        position = np.array([self.step, self.epoch, self.batch], np.int64)
+        return {"state": self.state, "key": self.key, "position": position, "history": history}
+
+    def check_save(self, path: Path) -> None:
+        """Refuse before training what `save` would refuse after it."""
+        if is_chief(self._strategy):
+            check_save(path, self._tree({}))
+
+    def save(self, path: Path) -> None:
+        self.finite_state()
+        if is_chief(self._strategy):
+            tree = self._tree({name: self.history._table(name) for name in self.history})
+            save_checkpoint(path, tree, describe_data(self._batches, self._digest)._asdict())
+
+    def resume(self, path: Path, epochs: int) -> None:
+        with open_checkpoint(path) as stored:
+            # Whichever separator the format has, it is one character.
+            names = [name for name in stored if name.startswith("history")]
+            history = {name[len("history/") :]: np.empty(stored.shape(name)) for name in names}
+            loaded, training = load_from(stored, self._tree(history)), stored._notes().training
+        self.state, self.key = loaded["state"], loaded["key"]
+        self.step, self.epoch, self.batch = loaded["position"].tolist()
+        self.history._points = {name: [table] for name, table in loaded["history"].items()}
+        if fault := self._finite.fault(run(self.state)):
+            raise ValueError(
+                f"Cannot resume from {path}: it has {fault}, so that run had diverged.\n"
+                "Choose a new checkpoint. td.io.load can still read this one."
+            )
+        notes = None if training is None else DataNotes(**training)
+        if self.batch and self.epoch < epochs:
+            self._resumed = (
+                resume_version_1(path, self._batches, (self.step, self.epoch, self.batch))
+                if notes is None
+                else resume_epoch(path, self._batches, self.epoch, notes)
+            )
+        elif notes is not None and (self.epoch, self.batch) == (epochs, 0):
+            check_finished(path, self._batches, epochs, notes)
