@@ -102,6 +102,15 @@ def test_fixed_weights_may_be_beside_trainable_ones():
     assert float(td.grad(_loss)({"w": W, "order": Plain(td.arange(2))})["w"]) == 1
 
 
+def test_traced_numbers_are_not_weights():
+    @td.function
+    def gradient(w: Annotated[td.F32, "n"], scale):
+        n = w.shape[0]
+        return td.grad(_loss)({"w": w, "numbers": (n, scale), "f": lambda x: x * scale / n})["w"]
+
+    assert [float(gradient(W, scale)) for scale in (0.5, 1.5)] == [1, 1]
+
+
 def test_a_subclass_of_a_container_must_not_hold_weights_in_attributes():
     @frozen
     class Record:

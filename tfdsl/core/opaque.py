@@ -16,15 +16,16 @@ import numpy as np
 
 from tfdsl.core.dtypes import Inexact
 from tfdsl.core.tensor import Tensor
+from tfdsl.shapes.symbolic import SymbolicSize
 
-_SCALARS = (int, float, complex, str, bytes, types.NoneType, np.generic, enum.Enum)
+_SCALARS = (int, float, complex, str, bytes, types.NoneType, np.generic, enum.Enum, SymbolicSize)
 # These belong to the program and not to one value, and lead to nearly everything in the process.
 _SHARED = (type, types.ModuleType, logging.Logger, io.IOBase)
 
 
 def is_array(value: object) -> bool:
     """Whether it is a tensor or an array of any library, such as a Keras weight or a Series."""
-    return hasattr(type(value), "__array__") and not isinstance(value, np.generic)
+    return hasattr(type(value), "__array__") and not isinstance(value, _SCALARS)
 
 
 def attributes(value: object) -> dict[str, Any]:

@@ -49,7 +49,7 @@ def read_idx(path: PathLike, shape: str, dtype: type[D], /) -> Of[D]:
     array([7, 9], dtype=uint8)
     """
     path, pattern, wanted = local_path(path), parse(shape), as_dtype(dtype)
-    with path.open("rb") as file:
+    with open(path, "rb") as file:
         try:
             x = from_host(_array(gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == GZIP else file))  # type: ignore[arg-type]
         except (EOFError, ValueError, zlib.error, gzip.BadGzipFile) as error:

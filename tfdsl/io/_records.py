@@ -99,7 +99,7 @@ def read_records(path: PathLike, /) -> Iterator[bytes]:
 
 def _records(path: Path) -> Iterator[bytes]:
     number = offset = 0
-    with path.open("rb") as stored:
+    with open(path, "rb") as stored:
         file = _uncompressed(stored)
         while True:
             try:
