@@ -14,11 +14,6 @@ import tfdsl as td
 # Each worker has one core, and makes millions of TensorFlow's objects for the collector to walk.
 os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
 os.environ.setdefault("OMP_NUM_THREADS", "1")
-# Compiling for XLA takes far longer here than running does.
-if not os.environ.get("TFDSL_EXHAUSTIVE"):
-    os.environ.setdefault(
-        "XLA_FLAGS", "--xla_llvm_disable_expensive_passes --xla_cpu_parallel_codegen_split_count=1"
-    )
 gc.set_threshold(100_000, 20, 100)
 
 

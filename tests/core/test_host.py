@@ -1,5 +1,8 @@
 import math
 
+import array
+from collections import deque
+
 import numpy as np
 import pytest
 
@@ -92,3 +95,44 @@ def test_large_integers_in_a_list_keep_every_digit():
 def test_refusals(data, error, message):
     with pytest.raises(error, match=message):
         td.asarray(data)
+
+
+class Frame:
+    """As a table of pandas is: it converts to an array, and has no one `dtype`."""
+
+    def __init__(self, array):
+        self.array = array
+
+    def __array__(self, dtype=None, copy=None):
+        return self.array
+
+
+WHEN = 1_700_000_001.5
+
+
+@pytest.mark.parametrize(
+    ("data", "dtype"),
+    [
+        (Frame(np.array([WHEN])), td.Float64),
+        (Frame(np.array([2**40])), td.Int64),
+        (Frame(np.uint8([200])), td.UInt8),
+        (Frame(np.array([WHEN, 3], object)), td.Float64),
+        ([Frame(np.array([WHEN]))], td.Float64),
+        (array.array("d", [WHEN]), td.Float64),
+        (memoryview(np.int16([3])), td.Int16),
+        (deque([np.array([WHEN])]), td.Float64),
+        ([0.0, np.float64(WHEN)], td.Float64),
+        ([[0.0], np.array([WHEN])], td.Float64),
+        ([0.5, np.float32(1)], td.Float32),
+        ([np.float32(1), 0.5], td.Float32),
+        (deque([0.5]), td.Float32),
+    ],
+)
+def test_data_keeps_its_dtype_whatever_holds_it(data, dtype):
+    x = td.asarray(data)
+    assert x.dtype is dtype and x.numpy().tolist() == np.asarray(data).tolist()
+
+
+def test_a_feed_is_not_narrowed_either():
+    with pytest.raises(td.DTypeError, match="got Float64"):
+        td.feed(td.placeholder("n", td.Float32), Frame(np.array([WHEN])))

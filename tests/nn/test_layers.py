@@ -233,3 +233,14 @@ def test_a_wrong_size_names_the_layer():
 def test_sizes_given_to_a_constructor_point_to_init(layer):
     with pytest.raises(TypeError, match=rf"call {layer.__name__}\.init"):
         layer(3, 4)
+
+
+def test_the_hints_for_a_padding_mask_lead_to_masking_the_keys():
+    is_token = td.ones((3, 5), td.Bool)
+    layer = td.nn.MultiHeadAttention.init(td.random.key(0), 8, 2, 4)
+    with pytest.raises(td.ShapeError, match=r"Index it with \[:, None\] to share it along t\."):
+        layer(td.ones((3, 5, 8)), is_token)
+    with pytest.raises(
+        td.ShapeError, match=r"or \[:, None, None, :\] for .3 1 1 5. \(attention's keys"
+    ):
+        td.where(is_token, td.ones((3, 2, 5, 5)), -1e9)

@@ -2,6 +2,7 @@
 
 import itertools
 import random
+import re
 from functools import cache
 
 import numpy as np
@@ -96,6 +97,9 @@ def _reference(chain, error=None):
 
     def finish(step, y):
         is_exact = step in ("{} + {}", "{} - {}", "{} * {}", "square({})", "-{}") or "where" in step
+        if step in ("max({})", "min({})") and error is not None:
+            # Of 0.0 and -0.0, a reduction may give either.
+            y = np.where(y == 0, np.copysign(0, error() - 1), y)
         y = (y if is_exact or error is None else y * error()).astype(np.float32)
         return np.where(abs(y) < 1.2e-38, 0 * y, y).astype(np.float64)
 
@@ -118,8 +122,18 @@ def _chains(seed):
     return KNOWN if seed is None else [_draw(rng, rng.randint(2, 4)) for _ in range(40)]
 
 
+def _numbered(chain, numbers):
+    if isinstance(chain, tuple):
+        return chain[0], *(_numbered(operand, numbers) for operand in chain[1:])
+    return f"{chain}{next(numbers)}" if isinstance(chain, str) else chain
+
+
 def _slopes(chain, inputs, cotangent):
-    return td.vjp(lambda inputs: _evaluate(chain, td, inputs), inputs)[1](cotangent)
+    """For each use of an input on its own, since in their sum large terms may cancel."""
+    numbers = itertools.count()
+    chain = _numbered(chain, numbers)
+    uses = {name: inputs[name[0]] for name in re.findall(r"[xy]\d+", _text(chain))}
+    return td.vjp(lambda uses: _evaluate(chain, td, uses), uses)[1](cotangent)
 
 
 @pytest.mark.parametrize("seed", [None, *range(30 if harness.EXHAUSTIVE else 2)])
@@ -131,27 +145,17 @@ def test_values_and_gradients(seed):
 
     # Every other element has a cotangent of zero, as if a `where` had dropped it.
     cotangent = np.float32(np.arange(SPECIAL.size**2) % 2)
-    compiled = {name: td.function(body, backend=name) for name in BACKENDS}
-    runs = {name: f(INPUTS, cotangent) for name, f in compiled.items()}
+    runs = {name: td.function(body, backend=name)(INPUTS, cotangent) for name in BACKENDS}
     if seed is None or harness.EXHAUSTIVE:
         runs["td.run"] = td.run(body(*td.tree.map(td.asarray, (INPUTS, cotangent))))
-    # Where terms of a gradient cancel, a slight change of the inputs changes it as rounding does.
-    nearby = [
-        compiled["graph"](
-            {key: x * np.float32(1 + i * 3e-7) for key, x in INPUTS.items()}, cotangent
-        )
-        for i in (-9, -5, -3, -1, 1, 2, 4, 7)
-    ]
-    runs, nearby = td.tree.map(np.asarray, (runs, nearby))
+    runs = td.tree.map(np.asarray, runs)
     problems = []
     for (i, chain), name in itertools.product(enumerate(chains), runs):
         (got, slopes), (_, on_graph) = runs[name][i], runs["graph"][i]
         wanted, is_loose = _reference(chain), ~_is_stable(chain)
         found = [mismatch(got, wanted, INPUTS.values(), is_loose | is_close(got, wanted, 1e-3))]
         for key, slope in slopes.items():
-            cancels = ~np.all([is_close(run[i][1][key], on_graph[key], 1e-3) for run in nearby], 0)
-            cancels &= np.isfinite(slope) & np.isfinite(on_graph[key])
-            ok = is_loose | cancels | is_close(slope, on_graph[key], 1e-2, 1e-5)
+            ok = is_loose | is_close(slope, on_graph[key], 1e-2, 1e-5)
             if "max(" not in _text(chain) and "min(" not in _text(chain):
                 ok &= (cotangent != 0) | (slope == 0)
             found.append(mismatch(slope, on_graph[key], INPUTS.values(), ok))

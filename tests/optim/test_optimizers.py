@@ -120,3 +120,25 @@ W = {"w": td.ones(2)}
 def test_refusals(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def _base(model):
+    return model["base"]
+
+
+CLIP, SGD = td.optim.clip_by_global_norm(1.0), td.optim.sgd(1.0)
+
+
+@pytest.mark.parametrize(
+    "optimizer",
+    [
+        td.optim.chain(CLIP, td.optim.freeze(SGD, _base)),
+        td.optim.freeze(td.optim.chain(CLIP, SGD), _base),
+        td.optim.chain(CLIP, td.optim.accumulate(td.optim.freeze(SGD, _base), 1)),
+        td.optim.chain(CLIP, td.optim.chain(td.optim.freeze(td.optim.freeze(SGD, _base), _base))),
+    ],
+)
+def test_frozen_gradients_do_not_count_towards_a_clipped_norm(optimizer):
+    grads = {"base": td.asarray(100.0), "head": td.asarray(2.0)}
+    updates, _ = optimizer.update(grads, optimizer.init(grads), grads)
+    assert td.tree.map(float, updates) == {"base": 0, "head": -1}

@@ -2,6 +2,9 @@
 
 import dataclasses
 import math
+import os
+import subprocess
+import sys
 from collections import OrderedDict, namedtuple
 from typing import Annotated
 
@@ -13,6 +16,7 @@ from tfdsl.core.shortcuts import flattener, unflattener
 from tfdsl.core.trees import flatten
 from tfdsl.runtime import choosing
 from tfdsl.runtime.cache import MAX_RIVALS
+from tfdsl.runtime.kernels import Kernel
 
 X = td.asarray(np.linspace(-1, 1, 12, dtype=np.float32).reshape(4, 3))
 
@@ -127,3 +131,51 @@ def test_pooling_before_a_bias_and_a_relu_changes_no_value_or_gradient():
     both = td.random.normal(td.random.key(0), (2, 5, 6, 3)), X[1]
     quick, plain = (td.value_and_grad(pooled)(both, f) for f in (lambda x: x, lambda x: x * 1))
     td.tree.map(lambda a, b: np.testing.assert_allclose(a, b, 1e-5), *td.run((quick, plain)))
+
+
+@pytest.mark.parametrize(
+    "spoil", [lambda y: y * 1.001, lambda y: y / 0, lambda y: y * math.nan], ids=str
+)
+def test_a_rival_with_other_results_never_wins(xla_wins, monkeypatch, spoil):
+    launch = Kernel.launch
+
+    def spoiled(kernel, *args):
+        return [spoil(y) if kernel._xla else y for y in launch(kernel, *args)]
+
+    monkeypatch.setattr(Kernel, "launch", spoiled)
+    f = td.function(lambda x: td.tanh(x) + 2)
+    assert all(td.tree.equal(f(X), td.tanh(X) + 2) for _ in range(3)) and not is_xla(f)
+
+
+def test_rounding_that_a_long_loop_magnifies_does_not_lose_the_race(xla_wins):
+    def chaos(x):
+        return td.while_loop(lambda _: True, lambda x: td.sin(3 * td.exp(x)), x, max_steps=99)
+
+    f = td.function(chaos)
+    results = [f(X) for _ in range(3)]
+    assert is_xla(f) and not np.allclose(results[0], results[-1], atol=1e-3)
+
+
+USERS_PROGRAM = """
+import numpy as np, tfdsl as td
+
+def loss(w, x, p):
+    d = td.sum((x[:, None] - w[None]) ** 2, axis=-1)
+    return td.sum(td.where(d > 0, td.sqrt(d), 0) * td.tanh(d)) + td.sum(td.log(1 - p + 1e-8))
+
+w = td.run(td.random.normal(td.random.key(0), (64, 3)))
+f, p = td.function(td.value_and_grad(loss)), td.run(td.ones(2))
+first = f(w, w, p)
+assert all(np.isfinite(y).all() for y in first)
+while f.compile_count < 2:
+    f(w, w, p)
+for result in f(w, w, p), td.function(td.value_and_grad(loss), backend="xla")(w, w, p):
+    td.tree.map(lambda a, b: np.testing.assert_allclose(a, b, 1e-4, 1e-4), result, first)
+"""
+
+
+def test_a_hot_function_with_none_of_the_settings_of_this_suite():
+    ours = ("TF_", "XLA_", "OMP_")
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
+    command = [sys.executable, "-c", USERS_PROGRAM]
+    subprocess.run(command, env=environment, check=True, timeout=300)

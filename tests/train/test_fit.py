@@ -140,3 +140,27 @@ def test_a_metric_is_averaged_over_the_batches_that_have_it():
     batches = [{"a": td.ones(2)}, {"a": td.zeros(2), "b": td.ones(2)}, {"a": td.ones(0)}]
     found = td.train.evaluate(lambda _, batch: td.tree.map(td.mean, batch), None, batches)
     assert found == {"a": 0.5, "b": 1}
+
+
+def test_a_step_that_draws_with_numpy_draws_for_each_batch():
+    rng = np.random.default_rng(0)
+
+    def step(state, batch, key):
+        return state, {"noise": td.asarray(rng.random())}
+
+    with pytest.warns(UserWarning, match='draws from "rng"'):
+        _, history = td.train.fit(
+            step, td.zeros(()), td.data.batches(td.zeros(9), 1), progress=False
+        )
+    assert len(set(history["noise"])) == 9
+
+
+def test_a_second_fit_sees_an_array_that_was_changed_in_place():
+    gain, data = np.zeros((), np.float32), td.data.batches(td.zeros(4), 2)
+
+    def step(w, batch, key):
+        return w + gain, {}
+
+    for wanted in (0, 2):
+        assert float(td.train.fit(step, td.zeros(()), data, progress=False)[0]) == wanted
+        gain += 1

@@ -9,13 +9,14 @@ import numpy as np
 from tfdsl import random, tree
 from tfdsl.core.annotations import tensor_fields
 from tfdsl.core.build import apply, data, from_host
-from tfdsl.core.nodes import lowering
+from tfdsl.core.nodes import Context, lowering
 from tfdsl.core.records import check_fields, checked_record
 from tfdsl.core.tensor import AnyTensor, host_view
 from tfdsl.core.trees import field_names
 from tfdsl.data._columns import count_rows, fields_of
 from tfdsl.data._fingerprints import Fingerprints, hash_rows, unordered_digest, view_rows
 from tfdsl.io._files import reason
+from tfdsl.ops.small_integers import gather_on_device
 from tfdsl.random import Key
 from tfdsl.registry.quantized import BY_NAME
 from tfdsl.runtime.errors import RunError
@@ -43,9 +44,10 @@ class Block(NamedTuple):
         return len(tree.leaves(self.examples)[0]) if self.rows is None else self.rows.shape[1]
 
 
-@lowering("batch")
-def _batch(tf: Any, x: Any, rows: Any, number: Any) -> Any:
-    return tf.gather(x, tf.gather(rows, number))
+@lowering("batch", contextual=True)
+def _batch(tf: Any, x: Any, rows: Any, number: Any, *, cx: Context) -> Any:
+    chosen = tf.gather(rows, number)
+    return tf.gather(x, chosen) if cx.xla else gather_on_device(tf, x, chosen)
 
 
 def batch_of(examples: Any, rows: AnyTensor | None, number: AnyTensor) -> Any:

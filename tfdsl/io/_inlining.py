@@ -11,7 +11,7 @@ import numpy as np
 
 from tfdsl.core.annotations import TensorForm
 from tfdsl.core.build import data_dependent_size, parameter
-from tfdsl.core.dtypes import as_dtype
+from tfdsl.core.dtypes import Inexact, as_dtype
 from tfdsl.core.effects import opened, refuse_dropped
 from tfdsl.core.graph import Capture, capture
 from tfdsl.core.nodes import LITERAL, Scope, tracing
@@ -24,9 +24,11 @@ from tfdsl.ops.declared import static_sizes
 from tfdsl.registry.quantized import BY_NAME
 from tfdsl.runtime.cache import Recent
 from tfdsl.runtime.calls import normal_atom
+from tfdsl.runtime.corrections.exports import hidden
+from tfdsl.runtime.corrections.rounding import opaque
 from tfdsl.runtime.guards.recorder import recording
 from tfdsl.runtime.kernels import run_error
-from tfdsl.runtime.loading import tensorflow
+from tfdsl.runtime.loading import private, tensorflow
 from tfdsl.runtime.lowering import Lowering, LoweringError, Target
 from tfdsl.runtime.run import compute, on_device, refuse_unfed
 from tfdsl.runtime.stores import current_store
@@ -50,7 +52,7 @@ def inline(
     def argument(x: AnyTensor) -> Any:
         if x._node in by_node:
             return by_node[x._node]
-        return constant(x) if x._node.op is LITERAL else supply(x)
+        return _literal(x, xla) if x._node.op is LITERAL else supply(x)
 
     def size(symbol: Symbol) -> Any:
         return sizes[symbol] if symbol in sizes else value_of(symbol.size)
@@ -100,6 +102,14 @@ def constant(x: AnyTensor) -> Any:
             "Run it, and use its value. A SavedModel or a GraphDef can hold a variable."
         )
     return tensorflow().constant(host_view(x), x._dtype.name)
+
+
+def _literal(x: AnyTensor, xla: bool) -> Any:
+    """A float is hidden from the optimizer that will run it, which would fold an epsilon away."""
+    tf, value = tensorflow(), constant(x)
+    if xla or private("is_under_xla")(tf.compat.v1.get_default_graph()):
+        return opaque([value])[0]
+    return hidden(tf, value) if issubclass(x._dtype, Inexact) else value
 
 
 def _stand_in(scope: Scope, value: Any) -> AnyTensor:
@@ -198,7 +208,8 @@ def to_tensorflow(f: Callable[..., Any], /) -> Callable[..., Any]:
             found = traces.put(key, _Traced(inlined, specs, roots))
         return found(tensors)
 
-    return call
+    # Inside a `tf.function`, AutoGraph would rewrite all of tfdsl that this calls.
+    return tensorflow().autograph.experimental.do_not_convert(call)  # type: ignore[no-any-return]
 
 
 class _Traced:

@@ -98,6 +98,14 @@ def remainder(x1: Operand[RealT], x2: Operand[RealT], /) -> Built[RealT]:
     return _remainder(x1, x2)
 
 
+def _inverse(tf: Any, x: Any) -> Any:
+    """The graph's own `Reciprocal` is an approximation, which gives 0.99999994 for 1."""
+    return tf.realdiv(tf.ones((), x.dtype), x)
+
+
+_reciprocal = Op("reciprocal", _inverse)
+
+
 def _inverse_root(tf: Any, x: Any) -> Any:
     """`rsqrt` is -inf at -0.0 and NaN at -inf. The power is inf and 0."""
     if x.dtype.is_floating:
@@ -114,8 +122,8 @@ _CHEAP_POWERS: dict[complex, Callable[[Any, Any], Any]] = {
     4: lambda tf, x: tf.square(tf.square(x)),
     0.5: lambda tf, x: tf.sqrt(x),
     -0.5: _inverse_root,
-    -1: lambda tf, x: tf.math.reciprocal(x),
-    -2: lambda tf, x: tf.math.reciprocal(tf.square(x)),
+    -1: _inverse,
+    -2: lambda tf, x: _inverse(tf, tf.square(x)),
 }
 
 
@@ -161,7 +169,7 @@ def square(x: Of[NumericT], /) -> Built[NumericT]:
 
 def reciprocal(x: Of[InexactT], /) -> Built[InexactT]:
     """`1 / x`."""
-    return unary(kernel("reciprocal", "math.reciprocal"), Inexact, x)
+    return unary(_reciprocal, Inexact, x)
 
 
 def positive(x: Of[NumericT], /) -> Built[NumericT]:

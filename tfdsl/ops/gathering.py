@@ -34,6 +34,7 @@ from tfdsl.ops.kernels import (
     sizes_of,
     to_dtype,
 )
+from tfdsl.ops.small_integers import gather_on_device
 from tfdsl.shapes.axes import need_rank, one_axis, replace_axis
 from tfdsl.shapes.broadcasting import broadcast, broadcast_pair
 from tfdsl.shapes.errors import ShapeError
@@ -70,7 +71,7 @@ def _gather(tf: Any, x: Any, *indices: Any, axes: tuple[int, ...], place: int, c
     sizes, rest = sizes_of(tf, x), other_axes(x.shape.rank, axes)
     safe = [safe_indices(tf, cx, i, sizes[axis]) for i, axis in zip(indices, axes, strict=True)]
     if axes == (place,):
-        return gather(tf, x, safe[0], place)
+        return (gather if cx.xla or 0 in x.shape else gather_on_device)(tf, x, safe[0], place)
     flat = safe[0]
     for index, axis in zip(safe[1:], axes[1:], strict=True):
         flat = flat * tf.cast(sizes[axis], tf.int64) + index

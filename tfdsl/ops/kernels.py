@@ -135,7 +135,10 @@ def extreme(tf: Any, name: str, x: Any, y: Any, *, xla: bool = True) -> Any:
     result = getattr(tf, name)(x, y)
     if not (xla and x.dtype.is_floating):
         return result
-    # On the graph too, the gradient of a NaN goes to the second.
+    # As on the graph: of two zeros it is the second, with the gradient of the first.
+    zero = tf.stop_gradient(y) - (tf.stop_gradient(x) - x)
+    result = tf.where(tf.equal(x, 0) & tf.equal(y, 0), zero, result)
+    # And the gradient of a NaN goes to the second.
     return tf.where(tf.math.is_nan(x) | tf.math.is_nan(y), tf.stop_gradient(x) + y, result)
 
 

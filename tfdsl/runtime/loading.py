@@ -37,6 +37,7 @@ _PRIVATE = {
     "to_exception": "python.eager.core._status_to_exception",
     "add_callback": "python.framework.op_callbacks.add_op_callback",
     "remove_callback": "python.framework.op_callbacks.remove_op_callback",
+    "is_under_xla": "python.ops.control_flow_util.GraphOrParentsInXlaContext",
     "barrier": "compiler.tf2xla.ops.gen_xla_ops.xla_optimization_barrier",
     "load_library": "python.saved_model.function_deserialization.load_function_def_library",
     # Messages of public formats, whose classes have no public name.

@@ -6,7 +6,7 @@ import copy
 import hashlib
 import re
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from functools import partial
 from typing import Any, Protocol
 
@@ -88,6 +88,9 @@ class Target:
     # Each device that was asked for, and the first step that did.
     devices: dict[str, Path] = field(factory=dict)
 
+    def correcting(self) -> AbstractContextManager[None]:
+        return correcting(self.tf, xla=self.xla, exported=self.exported, rewrite=self.rewrite)
+
 
 class Lowering:
     """One lowering of one graph."""
@@ -154,8 +157,7 @@ class Lowering:
         try:
             with ExitStack() as stack:
                 if len(self.target.open) == 1:
-                    target = self.target
-                    stack.enter_context(correcting(self.tf, xla=target.xla, rewrite=target.rewrite))
+                    stack.enter_context(self.target.correcting())
                 if step.site is not NOWHERE:
                     self._enter(stack, step, index)
                 if not self.target.exported:

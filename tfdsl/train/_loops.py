@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from tfdsl import random, tree
 from tfdsl.core.build import apply, from_host
 from tfdsl.core.dtypes import Float64, Int32
-from tfdsl.core.nodes import lowering
+from tfdsl.core.nodes import Context, lowering
 from tfdsl.core.signatures import checked
 from tfdsl.core.tensor import AnyTensor, host_view
 from tfdsl.data._batches import batch_of
@@ -19,6 +19,7 @@ from tfdsl.ops.creation import zeros
 from tfdsl.ops.joining import stack, unstack
 from tfdsl.ops.ranges import arange
 from tfdsl.ops.selection import minimum
+from tfdsl.ops.small_integers import gather_on_device
 from tfdsl.random import Key
 from tfdsl.runtime.cache import Backend
 from tfdsl.runtime.function import function
@@ -40,9 +41,9 @@ def _record(tf: Any, table: Any, number: Any, row: Any) -> Any:
     return tf.tensor_scatter_nd_update(table, number[None, None], padded[None])
 
 
-@lowering("item")
-def _item(tf: Any, x: Any, number: Any) -> Any:
-    return tf.gather(x, number)
+@lowering("item", contextual=True)
+def _item(tf: Any, x: Any, number: Any, *, cx: Context) -> Any:
+    return tf.gather(x, number) if cx.xla else gather_on_device(tf, x, number)
 
 
 def _batches(examples: Any, rows: AnyTensor, first: AnyTensor) -> Callable[[AnyTensor], Any]:

@@ -90,10 +90,14 @@ class Run(Generic[S]):
         """
         count, start = min(self._pace, limit), time.perf_counter()
         steps = Steps(block, first, count, self.step, self.epoch)
+        traces = getattr(self._steps, "trace_count", 0)
         state, names, table = self._take(self.state, steps)
         found = dict(zip(names, host_view(table)[:count].T, strict=False))
         now = time.perf_counter()
         self._pace = max(1, min(int(count * _CALL_TIME / (now - start)), self._top_pace))
+        if getattr(self._steps, "trace_count", 0) > traces:
+            # If each call is traced, as for a step that uses `np.random`, each step needs its own.
+            self._pace = 1
         self._replay.calls.append(steps)
         for name, values in found.items():
             self.history._add(name, self.step + 1, values)

@@ -7,28 +7,28 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any
 
 from tfdsl.runtime.corrections.accumulation import accumulate
+from tfdsl.runtime.corrections.exports import keep_order
 from tfdsl.runtime.corrections.gradients import correct_gradient
 from tfdsl.runtime.corrections.rounding import Rounding
 from tfdsl.runtime.loading import replacing
 
 
 def correcting(
-    tf: Any, *, xla: bool, rewrite: Callable[[Any], Any] | None = None
+    tf: Any, *, xla: bool, exported: bool, rewrite: Callable[[Any], Any] | None
 ) -> AbstractContextManager[None]:
     """A block in which this thread's new ops are corrected.
 
     `rewrite(op)` may give a quicker form of an op's output. No rule sees the ops that a rule makes.
     """
-    rounding = Rounding(tf) if xla else None
+    last = Rounding(tf) if xla else partial(keep_order, tf) if exported else None
+    rules = [rule for rule in (partial(accumulate, tf, xla=xla), rewrite, last) if rule is not None]
 
     def replace(op: Any) -> Any:
         correct_gradient(tf, op)
-        for rule in (lambda op: accumulate(tf, op, xla=xla), rewrite, rounding):
-            if rule is not None and (result := rule(op)) is not None:
-                return result
-        return None
+        return next((y for rule in rules if (y := rule(op)) is not None), None)
 
     return replacing(replace)

@@ -39,19 +39,24 @@ def opaque(constants: Sequence[Any]) -> list[Any]:
 class Rounding:
     def __init__(self, tf: Any) -> None:
         self._tf = tf
-        self._ones: dict[tuple[Any, Any], Any] = {}
+        self._constants: dict[tuple[Any, Any, int], Any] = {}
 
     def __call__(self, op: Any) -> Any:
         """What stands for the output of `op`, or None to keep that."""
         y = op.outputs[0]
         if not y.dtype.is_floating:
             return None
-        source = op.inputs[0].dtype if op.type == "Cast" else y.dtype
-        if op.type not in _MERGED and not source.is_bool:
-            return None
-        if (op.graph, y.dtype) not in self._ones:
+        if op.type == "Relu":
+            # XLA's gives -0.0 for -0.0, and a later division would have the other sign.
+            return self._unchanged(y, "AddV2", 0)
+        is_mask = op.type == "Cast" and op.inputs[0].dtype.is_bool
+        return self._unchanged(y, "Mul", 1) if op.type in _MERGED or is_mask else None
+
+    def _unchanged(self, y: Any, op_type: str, neutral: int) -> Any:
+        key = (y.graph, y.dtype, neutral)
+        if key not in self._constants:
             with self._tf.control_dependencies(None):
-                (self._ones[op.graph, y.dtype],) = opaque([self._tf.ones((), y.dtype)])
-        product = op.graph.create_op("Mul", [y, self._ones[op.graph, y.dtype]], [y.dtype])
-        set_gradient(product, lambda op, cotangent: [cotangent, None])
-        return product.outputs[0]
+                (self._constants[key],) = opaque([self._tf.constant(neutral, y.dtype)])
+        op = y.graph.create_op(op_type, [y, self._constants[key]], [y.dtype])
+        set_gradient(op, lambda op, cotangent: [cotangent, None])
+        return op.outputs[0]
