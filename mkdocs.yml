@@ -42,6 +42,7 @@ nav:
   - Computing:
       - running.md
       - transforms.md
+      - numerics.md
       - training.md
       - state.md
       - files.md

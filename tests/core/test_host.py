@@ -1,6 +1,5 @@
-import math
-
 import array
+import math
 from collections import deque
 
 import numpy as np

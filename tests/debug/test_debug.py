@@ -22,8 +22,9 @@ def line_of(function, text):
 
 
 def trap(x):
-    logs = td.log(x)
-    return td.sum(td.where(x > 0, logs, 0) * 2)
+    """Its value is finite at 0, where its gradient is `0 * inf`."""
+    squares = x * x
+    return td.sum(td.sqrt(squares) * 2)
 
 
 def in_a_loop(x):
@@ -32,10 +33,10 @@ def in_a_loop(x):
 
 @pytest.mark.parametrize("f", [trap, in_a_loop])
 @pytest.mark.parametrize("backend", ["graph", "xla"])
-def test_the_where_trap_is_named(f, backend):
+def test_a_gradient_that_makes_a_nan_is_named(f, backend):
     step = td.function(td.grad(f), backend=backend)
     assert np.isnan(step(X).numpy()[0])
-    message = rf"(?s)test_debug.py:{line_of(trap, 'td.log')}: log failed: its gradient .* td.where"
+    message = rf"(?s)test_debug.py:{line_of(trap, 'x * x')}: multiply failed: its gradient .* sqrt"
     with td.debug.nans(), pytest.raises(td.RunError, match=message):
         step(X)
     assert np.isnan(step(X).numpy()[0])

@@ -133,9 +133,7 @@ def test_pooling_before_a_bias_and_a_relu_changes_no_value_or_gradient():
     td.tree.map(lambda a, b: np.testing.assert_allclose(a, b, 1e-5), *td.run((quick, plain)))
 
 
-@pytest.mark.parametrize(
-    "spoil", [lambda y: y * 1.001, lambda y: y / 0, lambda y: y * math.nan], ids=str
-)
+@pytest.mark.parametrize("spoil", [lambda y: y * 1.001, lambda y: y / 0, lambda y: y * math.nan])
 def test_a_rival_with_other_results_never_wins(xla_wins, monkeypatch, spoil):
     launch = Kernel.launch
 
@@ -149,7 +147,9 @@ def test_a_rival_with_other_results_never_wins(xla_wins, monkeypatch, spoil):
 
 def test_rounding_that_a_long_loop_magnifies_does_not_lose_the_race(xla_wins):
     def chaos(x):
-        return td.while_loop(lambda _: True, lambda x: td.sin(3 * td.exp(x)), x, max_steps=99)
+        return td.while_loop(
+            lambda _: True, lambda x: td.tanh(1.3 * td.sin(9 * x)), x, max_steps=99
+        )
 
     f = td.function(chaos)
     results = [f(X) for _ in range(3)]

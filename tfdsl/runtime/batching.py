@@ -151,15 +151,18 @@ class Batcher:
     def _at_once(
         self, example: _Example, inputs: list[Any], shared: list[Any]
     ) -> tuple[list[Any], Any]:
-        tf = self._tf
+        tf, start = self._tf, 0
+        graph: Any = None
 
         def body(sliced: list[Any]) -> tuple[list[Any], list[Any]]:
+            nonlocal graph, start
+            # Under XLA, this is a function that the vectorizer has opened.
+            graph = tf.compat.v1.get_default_graph()
+            start = len(graph.get_operations())
             outputs, failure = example([*sliced, *shared])
             return outputs, [] if failure is None else [failure]
 
         quiet = tf.autograph.experimental.do_not_convert(body)
-        graph = tf.compat.v1.get_default_graph()
-        start = len(graph.get_operations())
         outputs, failures = tf.vectorized_map(quiet, inputs, fallback_to_while_loop=False)
         # The vectorizer makes its ops in a way that calls no callback.
         for op in graph.get_operations()[start:]:

@@ -16,8 +16,8 @@ _MADE = "it made a NaN from inputs that had none"
 _GIVEN = "it was given a NaN, which was in the data or the state before this run"
 _BACKWARD = (
     "its gradient made a NaN.\n"
-    "If a td.where drops the result there, its gradient of 0 has met an infinite slope. Make the "
-    "input safe too, as in td.log(td.where(x > 0, x, 1))."
+    "A derivative of 0 here may have met an infinite one after it, as of sqrt at 0. Add a small "
+    "number first, or leave those elements out, as in td.where(d > 0, td.sqrt(d), 0)."
 )
 
 
