@@ -96,3 +96,12 @@ def test_attributes_that_are_not_fields_are_not_lost_silently():
 
     with pytest.raises(TypeError, match='Scaled has the attribute "twice", which is not a field'):
         td.run(Scaled(td.ones(2)))
+
+
+def test_a_numpy_scalar_that_grad_differentiates_is_a_leaf():
+    model = {"scale": np.float32(3), "steps": np.int64(2)}
+    grads = td.grad(lambda model: model["scale"] * td.asarray(2.0))(model)
+    moved = td.tree.map(lambda weight, grad: weight - grad, model, grads)
+    assert float(moved["scale"]) == 1
+    assert moved["steps"] == 2
+    assert td.tree.leaves(model) == [3]

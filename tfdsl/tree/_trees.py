@@ -6,10 +6,15 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from tfdsl.core.tensor import AnyTensor
-from tfdsl.core.trees import LEAF_TYPES, flatten, flatten_like, paths, unflatten
+from tfdsl.core.build import is_host_leaf
+from tfdsl.core.tensor import AnyTensor, Tensor
+from tfdsl.core.trees import flatten, flatten_like, paths, unflatten
 
 T = TypeVar("T")
+
+
+def _is_leaf(atom: object) -> bool:
+    return isinstance(atom, Tensor) or is_host_leaf(atom)
 
 
 def map(function: Callable[..., Any], tree: T, /, *rest: T) -> T:
@@ -23,10 +28,10 @@ def map(function: Callable[..., Any], tree: T, /, *rest: T) -> T:
     atoms, structure = flatten(tree)
     others = [flatten_like(structure, other, "The trees of tree.map") for other in rest]
     for i, (atom, *same_place) in enumerate(zip(atoms, *others, strict=True)):
-        is_leaf = isinstance(atom, LEAF_TYPES)
+        is_leaf = _is_leaf(atom)
         for other in same_place:
             # A number may stand for a leaf, as in a tree of rates.
-            if (other is None) if is_leaf else isinstance(other, LEAF_TYPES):
+            if (other is None) if is_leaf else _is_leaf(other):
                 found = "a leaf and None" if is_leaf else f"{atom!r} and a leaf"
                 raise ValueError(
                     "The trees of tree.map must have the same structure "
@@ -44,7 +49,7 @@ def leaves(tree: object, /) -> list[AnyTensor]:
     >>> [leaf.shape for leaf in td.tree.leaves({"w": td.zeros((2, 3)), "name": "dense"})]
     [(2, 3)]
     """
-    return [atom for atom in flatten(tree)[0] if isinstance(atom, LEAF_TYPES)]  # type: ignore[misc]
+    return [atom for atom in flatten(tree)[0] if _is_leaf(atom)]
 
 
 def equal(a: object, b: object, /) -> bool:
@@ -64,7 +69,7 @@ def equal(a: object, b: object, /) -> bool:
 def _equal_atoms(a: Any, b: Any) -> bool:
     if a is b:
         return True
-    if not isinstance(a, LEAF_TYPES) or not isinstance(b, LEAF_TYPES):
-        return not isinstance(a, LEAF_TYPES) and not isinstance(b, LEAF_TYPES) and bool(a == b)
+    if not _is_leaf(a) or not _is_leaf(b):
+        return not _is_leaf(a) and not _is_leaf(b) and bool(a == b)
     left, right = np.asarray(a), np.asarray(b)
     return left.dtype == right.dtype and np.array_equal(left, right)
