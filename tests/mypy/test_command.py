@@ -101,3 +101,16 @@ def test_a_bad_notebook_is_named(tmp_path, check, content, message):
     (tmp_path / "bad.ipynb").write_text(content)
     code, said = check("bad.ipynb")
     assert code == 2 and said[0].startswith(f"bad.ipynb: error: {message}")
+
+
+def test_without_the_extra_a_notebook_is_refused_by_name(tmp_path):
+    notebook(tmp_path / "notes.ipynb", WRONG)
+    hidden = (
+        "import sys; sys.modules.update(IPython=None, PIL=None, fast_sugiyama=None)\n"
+        "from tfdsl.__main__ import main; sys.exit(main())"
+    )
+    command = [sys.executable, "-c", hidden, "check", "."]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert result.returncode == 2
+    assert result.stderr.startswith('notes.ipynb: error: Checking a notebook needs the "notebook"')
+    assert result.stderr.endswith('pip install "tfdsl[notebook]"\n')

@@ -154,3 +154,17 @@ def test_displaying_does_not_load_tensorflow():
         "sys.exit('tensorflow' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("x", "shown"),
+    [(td.asarray([[1.5, 2.5]]), "[[1.5, 2.5]]"), (td.exp(td.ones(2)), "%1 = exp(%0)")],
+    ids=["value", "expression"],
+)
+def test_without_the_extra_a_tensor_shows_as_text_and_names_it(x, shown, monkeypatch):
+    for module in ("PIL.Image", "fast_sugiyama"):
+        monkeypatch.setitem(sys.modules, module, None)
+    page = Page(x)
+    text = "".join(page.texts)
+    assert shown in text and 'pip install "tfdsl[notebook]"' in text
+    assert not page.named("img") and not page.named("svg")

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from tfdsl.mypy import internals
 from tfdsl.mypy.notebooks import Notebook, NotebookError, OtherLanguageError, read_cells
+from tfdsl.notebook.extra import MissingExtraError
 
 _PLUGIN = "tfdsl.mypy"
 _IN_NOTEBOOK = re.compile(r".*?__notebook(\d+)__\.py:(\d+)(?::\d+)*: (.*)", re.DOTALL)
@@ -50,7 +51,7 @@ def check(arguments: list[str]) -> int:
         try:
             if is_named or not internals.is_excluded(path_, options):
                 notebooks.append((path_, Notebook(read_cells(path_))))
-        except NotebookError as error:
+        except (NotebookError, MissingExtraError) as error:
             if is_named or not isinstance(error, OtherLanguageError):
                 print(f"{path_}: error: {error}", file=sys.stderr)
                 return 2

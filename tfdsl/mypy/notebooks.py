@@ -9,6 +9,8 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
+from tfdsl.notebook.extra import import_extra
+
 _PRELUDE = [
     '# mypy: disable-error-code="top-level-await, await-not-async"',
     "from typing import Any as _Any; get_ipython: _Any; display: _Any; _unknown: _Any",
@@ -51,13 +53,12 @@ def read_cells(path: Path) -> list[tuple[int, str]]:
 
 def as_python(cell: str) -> str:
     """IPython's magics and shell lines as Python, on the lines where they stood."""
-    from IPython.core.inputtransformer2 import TransformerManager
-
+    transformers = import_extra("IPython.core.inputtransformer2", "Checking a notebook")
     cell = "\n".join(re.split(r"\r\n?|\n", cell))
     cell = _WRAPPING_LINE.sub(r"\1", _WRAPPING_CELL.sub(r"\1", cell))
     blank = re.match(r"([ \t]*\n)*", cell)
     assert blank is not None
-    python: str = TransformerManager().transform_cell(cell)  # type: ignore[no-untyped-call, unused-ignore]
+    python: str = transformers.TransformerManager().transform_cell(cell)
     return "\n" * blank[0].count("\n") + python.lstrip("\n").rstrip()
 
 

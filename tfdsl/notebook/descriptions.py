@@ -13,7 +13,8 @@ from tfdsl.core.tensor import Tensor, evaluated, host_view
 from tfdsl.core.trees import TREES, flatten
 from tfdsl.effects.variables import State
 from tfdsl.notebook import expressions, values
-from tfdsl.notebook.markup import aside, card, clipped, tag
+from tfdsl.notebook.extra import MissingExtraError
+from tfdsl.notebook.markup import Markup, aside, card, clipped, tag
 from tfdsl.notebook.models import Table
 from tfdsl.shapes.text import show
 
@@ -48,14 +49,24 @@ class Description:
         if not isinstance(self._tree, Tensor):
             table = Table(self._tree)
             return card(table.heading, table.markup(), aside(table.omitted))
+        try:
+            return card(self._heading(), *self._drawing())
+        except MissingExtraError as error:
+            # A traceback in place of each tensor would make the notebook useless.
+            heading, _, text = repr(self).partition("\n")
+            return card(heading, _preformatted(text), aside(str(error)))
+
+    def _drawing(self) -> list[Markup]:
         if (array := self._array()) is not None:
-            style = "margin:0;padding:0;font:inherit;color:inherit;background:none;white-space:pre"
-            text = tag("pre", values.preview(array), style=style)
-            return card(
-                self._heading(), text, aside(values.statistics(array)), *values.pictures(array)
-            )
+            text = _preformatted(values.preview(array))
+            return [text, aside(values.statistics(array)), *values.pictures(array)]
         found = expressions.excerpt(self._tree)
-        return card(self._heading(), expressions.picture(found), aside(found.omitted))
+        return [expressions.picture(found), aside(found.omitted)]
+
+
+def _preformatted(text: str) -> Markup:
+    style = "margin:0;padding:0;font:inherit;color:inherit;background:none;white-space:pre"
+    return tag("pre", text, style=style)
 
 
 def describe(tree: object, /) -> Description:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import importlib
 from collections import defaultdict, deque
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from tfdsl.core.nodes import DATA, HANDLE, LITERAL, Node
 from tfdsl.core.tensor import AnyTensor
+from tfdsl.notebook.extra import import_extra
 from tfdsl.notebook.markup import LINE, Markup, clipped, tag
 from tfdsl.shapes.text import show
 
@@ -102,7 +102,7 @@ def _layout(widths: list[float], edges: list[tuple[int, int]]) -> tuple[dict[int
     """Where each node is, and each bend of an edge that passes a row, and the pieces of edges."""
     if not edges:
         return {0: (_MARGIN + widths[0] / 2, _MARGIN + _HEIGHT / 2)}, []
-    from_edges = importlib.import_module("fast_sugiyama").from_edges
+    from_edges = import_extra("fast_sugiyama", "Drawing a graph").from_edges
     ((points, _, _, pieces),) = from_edges(
         edges, vertex_spacing=100, dummy_vertices=True, dummy_size=0.3
     )

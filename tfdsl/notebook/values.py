@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import base64
-import importlib
 import io
 import math
 from typing import Any
@@ -11,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tfdsl.notebook.extra import import_extra
 from tfdsl.notebook.markup import Markup, aside, clipped, tag
 
 # Statistics of more elements than this are those of an even sample.
@@ -57,8 +57,7 @@ def statistics(array: NDArray[Any]) -> str:
 
 
 def _image(pixels: NDArray[Any], room: int) -> Markup:
-    # By name, so that mypy does not read Pillow for each program that uses tfdsl.
-    image = importlib.import_module("PIL.Image").fromarray(pixels.astype(np.uint8))
+    image = import_extra("PIL.Image", "Drawing a tensor").fromarray(pixels.astype(np.uint8))
     file = io.BytesIO()
     image.save(file, "PNG")
     height, width = pixels.shape[:2]
