@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from typing_extensions import TypeVar
 
-from tfdsl.core import dtypes
+from tfdsl.core import dtypes, forks
 from tfdsl.core.dtypes import BitsT, Bool, DType, InexactT, NumericT, RealT
 from tfdsl.core.hints import is_concrete, tensor_hint
 from tfdsl.core.kinds import Build, Kind
@@ -351,11 +351,19 @@ def evaluated(x: AnyTensor) -> AnyTensor | None:
     return None if node.op.lower is None or node.payload is None else node.payload[x._index]
 
 
+def _readable_payload(x: AnyTensor) -> Any:
+    # A forked child has its own copy of the host's memory, but cannot reach a GPU's.
+    payload = x._node.payload
+    if forks.is_tensorflow_stale() and "CPU" not in getattr(payload, "backing_device", "CPU"):
+        forks.refuse_stale_tensorflow()
+    return payload
+
+
 def host_copy(x: AnyTensor) -> NDArray[Any]:
     """The contents of a tensor that holds data."""
     if x._dtype.type is np.void:
         raise TypeError(f"A {x._dtype} tensor has no form on the host")
-    payload = x._node.payload
+    payload = _readable_payload(x)
     # TensorFlow's `numpy` copies already, and gives a bare scalar for rank 0.
     return np.asarray(
         payload.copy() if type(payload) is np.ndarray else payload.numpy(), x._dtype.type
@@ -376,4 +384,4 @@ def new_tensor(
 
 def host_view(x: AnyTensor) -> NDArray[Any]:
     """`host_copy` with no copy where none is needed. Nothing may write to it."""
-    return np.asarray(x._node.payload, x._dtype.type)
+    return np.asarray(_readable_payload(x), x._dtype.type)

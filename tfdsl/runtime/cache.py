@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import threading
 from collections import OrderedDict
 from collections.abc import Hashable, Sequence
 from typing import Any, Generic, Literal, TypeAlias, TypeVar, get_args
 
+from tfdsl.core.forks import fork_safe_lock
 from tfdsl.core.graph import Graph
 from tfdsl.runtime.kernels import Kernel, Variant
 from tfdsl.runtime.lowering import Way
@@ -81,7 +81,7 @@ class KernelCache:
     def __init__(self) -> None:
         self.compile_count = self._rivals = 0
         self._graphs: Recent[tuple[Graph, bool, Way | None], _Kernels] = Recent(MAX_GRAPHS)
-        self._lock = threading.RLock()
+        self._lock = fork_safe_lock()
 
     def kernel(
         self, graph: Graph, run: Variant, backend: Backend, way: Way | None = None

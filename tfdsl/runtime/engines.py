@@ -10,6 +10,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 from typing import Any, Protocol
 
+from tfdsl.core.forks import leak_in_child
 from tfdsl.core.graph import Graph
 from tfdsl.core.resources import Stateful
 from tfdsl.runtime.kernels import Kernel
@@ -122,7 +123,7 @@ class Remote:
             config = tf.compat.v1.ConfigProto(**config)
         self._graph = tf.Graph()
         self._connect = partial(tf.compat.v1.Session, target, self._graph, exact_config(config))
-        self._session = self._connect()
+        self._session = leak_in_child(self._connect())
         self._is_shared = bool(target)
         self._prefix = f"tfdsl_{uuid.uuid4().hex}"
         self._lock = threading.Condition()

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import functools
-import threading
 import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
 from tfdsl.core.annotations import mentioned_locals
+from tfdsl.core.forks import fork_safe_lock
 from tfdsl.core.kinds import Ref
 from tfdsl.core.nodes import DATA, FED, scopes, tracing, user_line
 from tfdsl.core.rendering import PLAIN, current, within
@@ -56,7 +56,7 @@ class _Dispatcher:
         self._signature = Signature(function, local_names)
         self._traces: Recent[int, Trace] = Recent(MAX_TRACES)
         self._plans: dict[Any, Plan] = {}
-        self._lock = threading.RLock()
+        self._lock = fork_safe_lock()
         self._warned, self._is_symbolic = False, True
         # The last call's plan. A call that is just like that one needs no lookup.
         self._last: Plan | None = None

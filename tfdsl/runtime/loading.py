@@ -3,12 +3,10 @@
 Every use of its private API is here too.
 """
 
-import ctypes
 import gc
 import importlib
 import itertools
 import os
-import platform
 import re
 import signal
 import sys
@@ -18,6 +16,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
+
+from tfdsl.core import forks
+from tfdsl.runtime import allocator
 
 _LOG_LEVEL = "TF_CPP_MIN_LOG_LEVEL"
 # Notices and warnings, and the "error" of finding no CUDA driver on a machine with no GPU.
@@ -45,20 +46,22 @@ _PRIVATE = {
     "FunctionDefLibrary": "core.framework.function_pb2.FunctionDefLibrary",
     "VariableDef": "core.framework.variable_pb2.VariableDef",
 }
-_TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD = -1, -2, -3
 _lock = threading.Lock()
+_real_stderr: list[int] = []
 _key_bases = itertools.count(1000, 1000)
 
 
 @cache
 def tensorflow() -> Any:
+    forks.refuse_stale_tensorflow()
     with _uninterrupted(), _lock, _quietly(), uncollected():
+        allocator.share_arena()
         import tensorflow as tf
 
         # These log once: looking for devices, and the first 16-bit op on a processor without them.
         for half in (tf.float16, tf.bfloat16):
             tf.matmul(tf.constant([[0]], half), tf.constant([[0]], half))
-    _keep_freed_memory()
+        allocator.reserve_pool()
     return tf
 
 
@@ -103,18 +106,6 @@ def _uninterrupted() -> Iterator[None]:
         handler(*received[0])
 
 
-def _keep_freed_memory() -> None:
-    """glibc would give each step's large buffers back to the system, and fault them in again."""
-    tuned = any(name.startswith(("MALLOC_", "GLIBC_TUNABLES")) for name in os.environ)
-    if platform.libc_ver()[0] == "glibc" and not tuned:
-        for setting, value in (
-            (_MMAP_THRESHOLD, 2**25),
-            (_TRIM_THRESHOLD, 2**28),
-            (_TOP_PAD, 2**26),
-        ):
-            ctypes.CDLL(None).mallopt(setting, value)
-
-
 @contextmanager
 def _quietly() -> Iterator[None]:
     """TensorFlow's C++ writes to the file descriptor, and in part before it reads its log level."""
@@ -123,7 +114,7 @@ def _quietly() -> Iterator[None]:
         return
     os.environ.setdefault(_LOG_LEVEL, "2")
     sys.stderr.flush()
-    original = os.dup(2)
+    _real_stderr.append(original := os.dup(2))
     with tempfile.TemporaryFile() as log:
         os.dup2(log.fileno(), 2)
         try:
@@ -131,6 +122,7 @@ def _quietly() -> Iterator[None]:
         finally:
             sys.stderr.flush()
             os.dup2(original, 2)
+            _real_stderr.clear()
             os.close(original)
             log.seek(0)
             sys.stderr.write(_CHATTER.sub("", log.read().decode(errors="replace")))
@@ -237,3 +229,43 @@ def direct_call(function: Any, xla: bool, executor: str) -> Callable[[Sequence[A
     # TensorFlow forgets a function when this object is freed.
     call.function = function  # type: ignore[attr-defined]
     return call
+
+
+def _started_context() -> Any:
+    """TensorFlow's eager context if it has its threads, whether or not tfdsl started it."""
+    context = getattr(sys.modules.get("tensorflow.python.eager.context"), "_context", None)
+    return context if getattr(context, "_initialized", False) else None
+
+
+def _has_started() -> bool:
+    if _lock.locked() or _started_context() is not None:
+        return True
+    if (module := sys.modules.get("tensorflow")) is None:
+        return False
+    if getattr(module.__spec__, "_initializing", False):
+        return True
+    sessions = sys.modules["tensorflow.python.client.session"]._python_session_create_counter
+    return bool(sessions.get_cell().value())
+
+
+def _abandon_tensorflow() -> None:
+    if (context := _started_context()) is not None:
+        # Freeing a function takes a mutex, which another thread may have held at the fork.
+        forks.leak_in_child(context).remove_function = lambda name: None
+    forks.mark_tensorflow_stale()
+    tensorflow.cache_clear()
+    private.cache_clear()
+
+
+@forks.after_fork
+def _check_fork() -> None:
+    if _has_started():
+        _abandon_tensorflow()
+    # The fork came while another thread was loading, and that thread will not restore it here.
+    while _real_stderr:
+        os.dup2(_real_stderr.pop(), 2)
+
+
+# No hook has run in a child that is the first to import tfdsl.
+if _started_context() is not None and forks.has_only_python_threads():
+    _abandon_tensorflow()

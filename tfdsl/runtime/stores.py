@@ -9,6 +9,7 @@ from itertools import groupby
 from typing import Any, TypeAlias
 from weakref import WeakKeyDictionary, WeakSet
 
+from tfdsl.core import forks
 from tfdsl.core.graph import Graph
 from tfdsl.core.nodes import user_line
 from tfdsl.core.rendering import PLAIN, within
@@ -26,7 +27,7 @@ Compute: TypeAlias = Callable[[Sequence[AnyTensor]], object]
 class Store:
     def __init__(self, engine: Engine, tracer: Callable[[str], object] | None = None) -> None:
         self.engine = engine
-        self.closed = False
+        self.closed = forks.is_tensorflow_stale()
         # What a background producer raised, and whether any run has passed that on.
         self.failure: BaseException | None = None
         self.reported = False
@@ -36,12 +37,14 @@ class Store:
         self._done: WeakSet[Setup] = WeakSet()
         # How many followers each had when all of them were last seen to be done.
         self._ready: WeakKeyDictionary[Stateful, int] = WeakKeyDictionary()
-        self._lock = threading.RLock()
+        self._lock = forks.fork_safe_lock()
         self._setting_up = False
         self._found: set[str] = set()
+        _stores.add(self)
 
     def need_open(self) -> None:
         if self.closed:
+            forks.refuse_stale_tensorflow()
             raise RunError(f"{user_line()}: the session is closed", "CANCELLED")
 
     def handles(self, wanted: Sequence[Stateful], compute: Compute) -> list[Any]:
@@ -110,6 +113,7 @@ class Store:
             raise RunError(f"{stateful.where}: {error.message.strip()}") from None
 
     def devices(self) -> list[str]:
+        forks.refuse_stale_tensorflow()
         return [name.removeprefix(f"{LOCAL}/device:") for name in self.engine.devices()]
 
     def _missing(self, device: str) -> str | None:
@@ -170,6 +174,17 @@ class Store:
         self.closed = True
         self.engine.close()
         self._handles.clear()
+
+
+_stores: WeakSet[Store] = WeakSet()
+
+
+@forks.after_fork
+def _close_stale_stores() -> None:
+    """Each run tests `closed` already, so a call pays nothing for the check of a fork."""
+    if forks.is_tensorflow_stale():
+        for store in _stores:
+            store.closed = True
 
 
 class _IsProducer(threading.local):
