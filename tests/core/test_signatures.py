@@ -1,17 +1,37 @@
 # jaxtyping's shape strings look like forward references.
 # ruff: noqa: F722, F821
 import functools
-from collections.abc import Callable, Mapping, Sequence
-from typing import Annotated, Generic, Literal, Optional, ParamSpec, Self, TypeVar
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import (
+    Annotated,
+    Any,
+    Generic,
+    Literal,
+    NewType,
+    NotRequired,
+    Optional,
+    ParamSpec,
+    Protocol,
+    Self,
+    TypedDict,
+    TypeGuard,
+    TypeVar,
+    Unpack,
+)
 
 import jaxtyping
 import numpy as np
 import pytest
 from attrs import frozen
 from beartype import beartype
+from beartype.vale import Is
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 import tfdsl as td
 from tfdsl import F32, Kind, Size, Tensor
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
 Vector = Annotated[F32, "n"]
 D = TypeVar("D", bound=td.Floating)
@@ -28,6 +48,39 @@ class Bias:
 @frozen
 class Box(Generic[T]):
     item: T
+
+
+@frozen
+class Gain(Generic[D]):
+    g: Tensor[Kind, D]
+
+    @td.checked
+    def __call__(self, x: Tensor[Kind, D]):
+        return x
+
+
+@frozen
+class BoxOfTwo(Box[Annotated[F32, "2"]]):
+    pass
+
+
+class Row(TypedDict, Generic[T]):
+    x: T
+    label: NotRequired["Row[T]"]
+
+
+class Named(dict[str, T]):
+    pass
+
+
+class Layer(Protocol):
+    def __call__(self, x: F32) -> F32: ...
+
+
+Logits = NewType("Logits", Vector)
+Tree = Vector | list["Tree"]
+Single = TypeVar("Single", bound=F32)
+SINGLES, DOUBLES, HALF = np.ones(2, np.float32), np.ones(2), td.ones(2, td.Float16)
 
 
 def taking(hint):
@@ -79,6 +132,42 @@ CASES = [
     (Literal["same", "valid"], "same", "full", TypeError),
     (Callable[[Vector], Vector], td.exp, TWO, TypeError),
     (td.random.Key, td.random.key(0), 0, TypeError),
+    (td.random.Key, td.random.key(0), td.random.Key(TWO), td.DTypeError),
+    (td.optim.OptState[Vector], *(td.optim.adam(0.1).init(w) for w in (TWO, THREE)), td.ShapeError),
+    (NDArray[np.float32], SINGLES, DOUBLES, TypeError),
+    (NDArray[np.float32], SINGLES, TWO, TypeError),
+    (NDArray[np.floating[Any] | np.bool_], np.ones((2, 2)), np.arange(2), TypeError),
+    (NDArray[np.int64], np.ones(2, np.longlong), DOUBLES, TypeError),
+    (NDArray[Any], np.array("text"), [1.0], TypeError),
+    (NDArray, DOUBLES, [1.0], TypeError),
+    (np.ndarray[tuple[int, Literal[3]], Any], np.ones((2, 3)), np.ones((3, 2)), td.ShapeError),
+    (Annotated[NDArray[np.float64], "n"], DOUBLES, np.ones(3), td.ShapeError),
+    (ArrayLike, [[1.0, 2.0]], object(), TypeError),
+    (DTypeLike, np.float32, 1.5, TypeError),
+    (Logits, TWO, THREE, td.ShapeError),
+    (Tree, [TWO, [[TWO]]], [TWO, [[THREE]]], td.ShapeError),
+    (Row[Vector], {"x": TWO}, {"x": TWO, "label": {"x": THREE}}, td.ShapeError),
+    (Row[Vector], {"x": TWO}, {}, TypeError),
+    (Named[Vector], Named(a=TWO), Named(a=THREE), td.ShapeError),
+    (Counter[str], Counter("ab"), {"a": 1}, TypeError),
+    (Iterable[str], {"a": 1}, [1], TypeError),
+    (tuple[int, *tuple[Vector, ...], str], (1, TWO, TWO, ""), (1, TWO, THREE, ""), td.ShapeError),
+    (tuple[int, *tuple[Vector, ...], str], (1, ""), (1,), TypeError),
+    (tuple[()], (), (1,), TypeError),
+    (Annotated[Size | None, "n"], None, 3, td.ShapeError),
+    (Annotated[F32 | float, "n"], 1.5, THREE, td.ShapeError),
+    (Annotated[Any, "n"], TWO, THREE, td.ShapeError),
+    (Annotated[Any, "n"], Bias(TWO), [TWO], td.ShapeError),
+    (Annotated[Single, "n"], TWO, THREE, td.ShapeError),
+    (Single, TWO, HALF, td.DTypeError),
+    (Gain[td.Float32], Gain(TWO), Gain(HALF), td.DTypeError),
+    (list[Gain], [Gain(TWO), Gain(HALF)], [Gain(td.arange(2))], td.DTypeError),
+    (BoxOfTwo, BoxOfTwo(TWO), BoxOfTwo(THREE), td.ShapeError),
+    (Layer, td.exp, 1, TypeError),
+    (Annotated[int, "some doc"], 1, "1", TypeError),
+    (Annotated[float, "s"], 1.5, "1", TypeError),
+    (Annotated[int, Is[lambda n: n > 0]], 1, 0, TypeError),
+    (TypeGuard[int], True, "yes", TypeError),
 ]
 
 
@@ -161,14 +250,119 @@ def test_ensure_shape_shares_the_names_of_the_call():
         f(TWO, THREE)
 
 
-def test_hints_that_one_value_cannot_show_are_passed_over():
+def test_a_parameter_specification_takes_anything():
     P = ParamSpec("P")
 
     @td.checked
-    def f(other: Self | None, *args: P.args, **kwargs: P.kwargs) -> int:
+    def f(*args: P.args, **kwargs: P.kwargs) -> int:
         return len(args)
 
-    assert f(TWO, 1, 2, name=3) == 2
+    assert f(TWO, 1, name=3) == 2
+
+
+def test_unpacked_arguments():
+    @td.checked
+    def f(*args: *tuple[int, Vector], **named: Unpack[Row[Vector]]):
+        return args[0]
+
+    assert f(7, TWO, x=TWO) == 7
+    with pytest.raises(td.ShapeError, match=r"""Argument "named\['x'\]" """):
+        f(7, TWO, x=THREE)
+
+
+def test_the_keys_of_a_mapping():
+    with pytest.raises(TypeError, match=r'^A key of argument "value" of "f" must be str \(got int'):
+        taking(dict[str, Vector])({1: TWO})
+
+
+def test_self():
+    @td.dims("n")
+    @frozen
+    class Chain:
+        w: Vector
+        rest: Annotated[Self, "n"] | None = None
+
+        @td.checked
+        def plus(self, other: Annotated[Self, "n"]) -> Self:
+            return other.rest or other.w
+
+    inner = Chain(TWO)
+    assert inner.plus(Chain(TWO, inner)) is inner
+    with pytest.raises(td.ShapeError, match=r'"other\.w" of "plus"'):
+        inner.plus(Chain(THREE))
+    with pytest.raises(TypeError, match='The result of "plus" must be Chain'):
+        inner.plus(inner)
+    with pytest.raises(td.ShapeError, match=r'"rest\.w" of "Chain"'):
+        Chain(THREE, inner)
+
+
+def test_a_method_shares_the_dtype_variable_of_its_record():
+    assert Gain(HALF)(HALF) is HALF
+    with pytest.raises(td.DTypeError, match="must have dtype Float16"):
+        Gain(HALF)(TWO)
+
+
+def test_an_array_that_a_compiled_function_has_converted():
+    @td.function
+    def total(a: NDArray[np.float32], b: jaxtyping.Float32[np.ndarray, "2"]) -> F32:
+        return td.sum(td.asarray(a) + b)
+
+    assert float(total(SINGLES, SINGLES)) == 4
+    with pytest.raises(TypeError, match='"a" of "total" must be an array of float32'):
+        total(DOUBLES, SINGLES)
+    with pytest.raises(td.ShapeError, match='"b" of "total"'):
+        total(SINGLES, np.ones(3, np.float32))
+
+
+def test_a_constructor_checks_sizes_that_no_tensor_holds():
+    @td.dims("n")
+    @frozen
+    class Padded:
+        w: Vector
+        width: Annotated[Size | None, "n"] = None
+        host: jaxtyping.Float[np.ndarray, "n"] | None = None
+
+    assert Padded(TWO, 2, SINGLES).width == 2
+    for rest in ((3, None), (None, np.ones(3))):
+        with pytest.raises(td.ShapeError):
+            Padded(TWO, *rest)
+
+
+@pytest.mark.parametrize(
+    ("hint", "name", "advice"),
+    [
+        (Annotated[list[F32], "n"], "list", "Put the shape on the items"),
+        (Annotated[F32 | list[F32], "rows"], "list", "Put the shape on the items"),
+        (Annotated[Box[F32], "3"], "Box", "Declare the sizes of Box with @td.dims"),
+        (Annotated[int, "n"], "int", r'Annotated\[td.Size, "n"\]'),
+        (Annotated[float, "b 3"], "float", "Only a tensor"),
+    ],
+)
+def test_a_shape_that_would_be_lost_is_refused(hint, name, advice):
+    with pytest.raises(td.ShapeError, match=f'(?s)^{name} cannot take .*"value" of f.*{advice}'):
+        taking(hint)
+
+
+def test_a_name_from_any_other_annotation_marks_a_shape():
+    with pytest.raises(td.ShapeError, match='list cannot take the shape string "batch"'):
+
+        @td.checked
+        def f(xs: Annotated[list[F32], "batch"]) -> Annotated[F32, "batch"]: ...
+
+
+def test_a_comment_that_could_be_a_shape_is_reported_once():
+    f = taking(Annotated[list[F32], "hidden states"])
+    with pytest.warns(UserWarning, match='"hidden states" is taken for a comment') as caught:
+        f([THREE]), f([TWO])
+    assert len(caught) == 1
+
+
+def test_a_hint_that_cannot_be_checked_is_reported():
+    f = taking(3)
+    with pytest.warns(UserWarning, match='"value" of "f" is not checked: 3 cannot be checked'):
+        f(3)
+    with pytest.raises(TypeError, match="holds tensors, but its annotation 3 cannot be checked"):
+        f(THREE)
 
 
 def test_methods_of_every_sort():

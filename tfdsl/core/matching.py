@@ -2,29 +2,45 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
-from functools import cache
-from typing import Any, NamedTuple, TypeVar
+import warnings
+from collections import deque
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import cache, partial
+from typing import Any, NamedTuple, Never, NoReturn, Self
 
-from tfdsl.core.annotations import (
+import numpy as np
+from typing_extensions import get_protocol_members, is_protocol
+
+from tfdsl.core.annotations import field_forms
+from tfdsl.core.dtypes import AnyDType
+from tfdsl.core.floats import SymbolicFloat
+from tfdsl.core.forms import (
     ContainerForm,
     Form,
     HostArrayForm,
     PlainForm,
     RecordForm,
+    RecursiveForm,
+    ShapedForm,
     SizeForm,
     TensorForm,
+    TypedDictForm,
     UnionForm,
+    UnpackedForm,
+    UnresolvedError,
+    UnresolvedForm,
+    VariableForm,
+    VariadicForm,
+    classes_in,
     dims_of,
-    field_forms,
     type_parameters,
 )
-from tfdsl.core.dtypes import AnyDType
-from tfdsl.core.floats import SymbolicFloat
+from tfdsl.core.nodes import scopes, user_line
 from tfdsl.core.tensor import AnyTensor, Tensor
+from tfdsl.core.trees import field_names
 from tfdsl.shapes.binding import Binding, Subject
-from tfdsl.shapes.errors import DTypeError, RuleError
-from tfdsl.shapes.grammar import Pattern
+from tfdsl.shapes.errors import DTypeError, RuleError, ShapeError
+from tfdsl.shapes.grammar import Pattern, parse, parse_arguments
 from tfdsl.shapes.relations import has_value, peek
 from tfdsl.shapes.sizes import Dim, Shape, Symbol
 from tfdsl.shapes.symbolic import SymbolicSize, as_dim, is_integer
@@ -36,6 +52,8 @@ class Names(NamedTuple):
     # None outside any record: there a name means itself.
     sizes: dict[Symbol, Dim] | None = None
     types: Mapping[Any, tuple[Form, Names]] = {}
+    # The record whose own the other type variables are. None if they are the call's.
+    instance: object = None
 
     def translate(self, pattern: Pattern) -> Pattern:
         if self.sizes is None:
@@ -54,18 +72,13 @@ def _bearable() -> Any:
     # Importing beartype takes longer than the rest of tfdsl together.
     from beartype import BeartypeConf
     from beartype.door import is_bearable
-    from beartype.roar import BeartypeDecorHintException
 
-    configuration = BeartypeConf(is_pep484_tower=True)
+    return partial(is_bearable, conf=BeartypeConf(is_pep484_tower=True))
 
-    def bearable(value: Any, hint: Any) -> bool:
-        try:
-            return is_bearable(value, hint, conf=configuration)
-        except BeartypeDecorHintException:
-            # Some hints, such as `Self` and `P.args`, say nothing that one value could show.
-            return True
 
-    return bearable
+@cache
+def _warn_once(message: str) -> None:
+    warnings.warn_explicit(message, UserWarning, *user_line())
 
 
 def _describe(hint: Any) -> str:
@@ -87,42 +100,57 @@ def _wrong_type(subject: Subject, hint: Any, value: object) -> TypeError:
 class Matcher:
     """Matches the values of one call. `found` tells which pattern the atom at each path has."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, converts_arrays: bool = False) -> None:
         self.binding = Binding()
         self.found: dict[str, Pattern] = {}
-        self._dtypes: dict[TypeVar, AnyDType] = {}
+        # What `Self` means, in a method.
+        self.self_class: type | None = None
+        # Whether each NumPy array that the user passed has become a tensor.
+        self._converts_arrays = converts_arrays or bool(scopes.open)
+        self._dtypes: dict[tuple[object, Any], AnyDType] = {}
 
     def match(
         self, form: Form, value: Any, subject: Subject, path: str, names: Names = _OUTSIDE
     ) -> None:
         match form:
             case TensorForm():
-                self._tensor(form, value, subject)
+                self._tensor(form, value, subject, names)
                 if form.pattern is not None:
-                    self._shape(names.translate(form.pattern), value._shape, subject, path)
+                    self._shape(names.translate(form.pattern), value, subject, path)
             case HostArrayForm():
-                if not isinstance(value, form.unshaped):
-                    raise _wrong_type(subject, form.unshaped, value)
-                self._shape(names.translate(form.pattern), tuple(value.shape), subject, path)
+                self._host_array(form, value, subject)
+                if form.pattern is not None:
+                    self._shape(names.translate(form.pattern), value, subject, path)
             case SizeForm():
                 if not is_integer(value):
                     raise _wrong_type(subject, int, value)
-                self.found[path] = pattern = names.translate(form.pattern)
-                self.binding.match(pattern, (as_dim(value, "A size"),), subject, scalar=True)
+                if form.pattern is not None:
+                    self.found[path] = pattern = names.translate(form.pattern)
+                    self.binding.match(pattern, (as_dim(value, "A size"),), subject, scalar=True)
             case RecordForm():
                 if not isinstance(value, form.cls):
                     raise _wrong_type(subject, form.cls, value)
                 self.fields(value, subject, path, names_inside(form, names))
-            case ContainerForm():
+            case ContainerForm() | VariadicForm():
                 self._container(form, value, subject, path, names)
             case UnionForm():
                 self._union(form, value, subject, path, names)
-            case PlainForm(hint=TypeVar() as variable) if variable in names.types:
-                inner, outer_names = names.types[variable]
-                self.match(inner, value, subject, path, outer_names)
             case PlainForm():
-                if not _is_bearable(value, form.hint):
+                if not _is_bearable(value, form.hint, subject):
                     raise _wrong_type(subject, form.hint, value)
+            case TypedDictForm():
+                self._typed_dict(form, value, subject, path, names)
+            case VariableForm():
+                self._variable(form, value, subject, path, names)
+            case ShapedForm():
+                self.match(form.form, value, subject, path, names)
+                self._shape_of_value(form.text, value, subject, path, names)
+            case UnpackedForm():
+                self.match(form.form, value, subject, path, names)
+            case RecursiveForm():
+                self.match(form.expand(), value, subject, path, names)
+            case UnresolvedForm():
+                self._unresolved(form, value, subject, path, names)
 
     def fields(self, record: Any, subject: Subject, path: str, names: Names = _OUTSIDE) -> None:
         cls: type = type(record)
@@ -130,46 +158,123 @@ class Matcher:
             step = f".{name}"
             self.match(form, getattr(record, name), subject.within(step), path + step, names)
 
-    def _shape(self, pattern: Pattern, shape: Shape, subject: Subject, path: str) -> None:
+    def _shape(self, pattern: Pattern, array: Any, subject: Subject, path: str) -> None:
+        shape: Shape = array._shape if isinstance(array, Tensor) else tuple(array.shape)
         self.found[path] = pattern
         self.binding.match(pattern, shape, subject)
 
-    def _tensor(self, form: TensorForm, value: AnyTensor, subject: Subject) -> None:
+    def _tensor(self, form: TensorForm, value: AnyTensor, subject: Subject, names: Names) -> None:
         if not isinstance(value, Tensor):
             raise _wrong_type(subject, Tensor, value)
         if not issubclass(value.kind, _allowed(form.kind)):
             raise _wrong_type(subject, f"a {_describe(_allowed(form.kind))} tensor", value)
-        allowed = _allowed(form.dtype)
-        if isinstance(form.dtype, TypeVar) and issubclass(value.dtype, allowed):
-            allowed = self._dtypes.setdefault(form.dtype, value.dtype)
+        allowed, variable = _allowed(form.dtype), form.variable
+        while variable in names.types and issubclass(value.dtype, allowed):
+            argument, names = names.types[variable]
+            allowed = _allowed(classes_in(argument))
+            variable = argument.variable if isinstance(argument, VariableForm) else None
+        if variable is not None and issubclass(value.dtype, allowed):
+            allowed = self._dtypes.setdefault((names.instance, variable), value.dtype)
         if not issubclass(value.dtype, allowed):
             raise DTypeError(
                 f"{subject} must have dtype {_describe(allowed)} (got {value.dtype})",
                 "Dtypes are never promoted. Use td.astype, or td.asarray(data, dtype=...).",
             )
 
+    def _host_array(self, form: HostArrayForm, value: Any, subject: Subject) -> None:
+        array = value
+        if self._converts_arrays and isinstance(value, Tensor):
+            array = np.empty(0, value.dtype.type)
+        if not _is_bearable(array, form.cls, subject):
+            raise _wrong_type(subject, form.cls, value)
+        if form.scalars and not any(_has_scalar_type(array, each) for each in form.scalars):
+            raise _wrong_type(subject, f"an array of {_describe(form.scalars)}", value)
+
+    def _variable(
+        self, form: VariableForm, value: Any, subject: Subject, path: str, names: Names
+    ) -> None:
+        if form.variable in names.types:
+            argument, outer = names.types[form.variable]
+            self.match(argument, value, subject, path, outer)
+        elif form.variable is not Self:
+            self.match(form.bound, value, subject, path, names)
+        elif (cls := self.self_class) is None:
+            _warn_once(f"{subject} is not checked: Self means nothing outside a method")
+        else:
+            own = PlainForm(cls) if field_names(cls) is None else RecordForm(cls)
+            self.match(own, value, subject, path, names)
+
+    def _shape_of_value(
+        self, text: str, value: Any, subject: Subject, path: str, names: Names
+    ) -> None:
+        cls: type = type(value)
+        if isinstance(value, Tensor | np.ndarray):
+            self._shape(names.translate(parse(text)), value, subject, path)
+        elif dims_of(cls):
+            sizes = parse_arguments(text, cls.__name__, dims_of(cls))
+            self.match(RecordForm(cls, (), sizes), value, subject, path, names)
+        elif holds_tensors(value):
+            raise ShapeError(
+                f'{subject} must have shape "{text}" (got a {cls.__name__}, which has none)'
+            )
+
+    def _unresolved(
+        self, form: UnresolvedForm, value: Any, subject: Subject, path: str, names: Names
+    ) -> None:
+        # A local class, or one imported for type checkers, is found through its instance.
+        named = [cls for cls in type(value).__mro__ if cls.__name__ == form.name]
+        if named and not isinstance(value, Tensor):
+            self.match(form.resolve(named[0]), value, subject, path, names)
+        elif holds_tensors(value) or (
+            form.has_shape and (is_integer(value) or isinstance(value, np.ndarray))
+        ):
+            raise UnresolvedError(form.problem)
+        else:
+            form.warn(f"{form.problem}. That part of it is not checked.")
+
+    def _typed_dict(
+        self, form: TypedDictForm, value: Any, subject: Subject, path: str, names: Names
+    ) -> None:
+        if not isinstance(value, Mapping):
+            raise _wrong_type(subject, form.cls, value)
+        for key, entry in form.entries.items():
+            step = f"[{key!r}]"
+            if key in value:
+                self.match(entry, value[key], subject.within(step), path + step, names)
+            elif key in form.required:
+                raise TypeError(f"{subject} must have the key {key!r} (got {list(value)})")
+
     def _container(
-        self, form: ContainerForm, value: Any, subject: Subject, path: str, names: Names
+        self,
+        form: ContainerForm | VariadicForm,
+        value: Any,
+        subject: Subject,
+        path: str,
+        names: Names,
     ) -> None:
         if not isinstance(value, form.cls):
             raise _wrong_type(subject, form.cls, value)
         # Looking inside an iterator would use it up.
         if not isinstance(value, Collection) or isinstance(value, Tensor):
             return
-        if not form.repeats and len(value) != len(form.items):
-            raise TypeError(f"{subject} must have {len(form.items)} items (got {len(value)})")
-        items = value.items() if isinstance(value, Mapping) else enumerate(value)
-        for key, item in items:
+        items: Iterable[tuple[Any, Any]] = enumerate(value)
+        if isinstance(form, ContainerForm) and form.keys is not None:
+            assert isinstance(value, Mapping)
+            items = value.items()
+            for key in value:
+                self.match(form.keys, key, Subject(f"A key of {_lower(subject)}"), "", names)
+        for (key, item), each in zip(items, _item_forms(form, len(value), subject), strict=True):
             step = f"[{key!r}]"
-            item_form = form.items[0 if form.repeats else key]
-            self.match(item_form, item, subject.within(step), path + step, names)
+            self.match(each, item, subject.within(step), path + step, names)
 
     def _union(
         self, form: UnionForm, value: Any, subject: Subject, path: str, names: Names
     ) -> None:
         errors: list[Exception] = []
-        for member in form.members:
-            trial = Matcher()
+        # An unresolved member would accept what a later one can check.
+        for member in sorted(form.members, key=lambda form: isinstance(form, UnresolvedForm)):
+            trial = Matcher(converts_arrays=self._converts_arrays)
+            trial.self_class = self.self_class
             trial.binding, trial._dtypes = Binding(self.binding), dict(self._dtypes)
             try:
                 trial.match(member, value, subject, path, names)
@@ -177,23 +282,77 @@ class Matcher:
                 errors.append(error)
             else:
                 return self.match(member, value, subject, path, names)
-        near_misses = (error for error in errors if isinstance(error, RuleError))
+        near_misses = (error for error in errors if isinstance(error, RuleError | UnresolvedError))
         raise next(near_misses, _wrong_type(subject, form.hint, value))
 
 
+def _lower(subject: Subject) -> str:
+    return str(subject)[0].lower() + str(subject)[1:]
+
+
+def _item_forms(form: ContainerForm | VariadicForm, count: int, subject: Subject) -> Sequence[Form]:
+    items = form.items
+    if isinstance(form, VariadicForm):
+        at, spare = form.position, count - len(items) + 1
+        if spare < 0:
+            raise TypeError(f"{subject} must have at least {len(items) - 1} items (got {count})")
+        return (*items[:at], *[items[at]] * spare, *items[at + 1 :])
+    if not form.repeats and count != len(items):
+        raise TypeError(f"{subject} must have {len(items)} items (got {count})")
+    return items * count if form.repeats else items
+
+
+def holds_tensors(value: Any) -> bool:
+    """Unlike `flatten`, this takes any value, since an argument need not be a tree."""
+    seen, pending = set(), [value]
+    while pending:
+        if isinstance(value := pending.pop(), Tensor):
+            return True
+        if id(value) not in seen:
+            seen.add(id(value))
+            if isinstance(value, dict):
+                pending += value.values()
+            elif isinstance(value, list | tuple | set | frozenset | deque):
+                pending += value
+            else:
+                pending += [getattr(value, name, None) for name in field_names(type(value)) or ()]
+    return False
+
+
 def _allowed(argument: Any) -> Any:
-    """A type argument of `Tensor` as something that `issubclass` takes."""
-    if isinstance(argument, TypeVar):
-        return argument.__constraints__ or argument.__bound__ or object
     return object if argument is Any else argument
 
 
-def _is_bearable(value: Any, hint: Any) -> bool:
+def _has_scalar_type(array: Any, scalar: type) -> bool:
+    # A dtype may have two scalar types, as `long` and `longlong` are.
+    return issubclass(array.dtype.type, scalar) or issubclass(
+        np.dtype(array.dtype.str).type, scalar
+    )
+
+
+def _is_bearable(value: Any, hint: Any, subject: Subject) -> bool:
+    if hint is Any:
+        return True
     if type(value) is SymbolicFloat:
         value = value.value
     elif isinstance(value, SymbolicSize):
         value = peek(value.dim) if has_value(value.dim) else 1
-    return bool(_bearable()(value, hint))
+    if is_protocol(hint):
+        # `isinstance` takes only those that are marked as checkable at run time.
+        return all(hasattr(value, name) for name in get_protocol_members(hint))
+    if hint is Never or hint is NoReturn:
+        return False
+    bearable = _bearable()
+    from beartype.roar import BeartypeDecorHintException
+
+    try:
+        return bool(bearable(value, hint))
+    except BeartypeDecorHintException:
+        problem = f"{_describe(hint)} cannot be checked at run time"
+        if holds_tensors(value):
+            raise TypeError(f"{subject} holds tensors, but its annotation {problem}") from None
+        _warn_once(f"{subject} is not checked: {problem}")
+        return True
 
 
 def names_inside(form: RecordForm, outer: Names) -> Names:
@@ -202,4 +361,5 @@ def names_inside(form: RecordForm, outer: Names) -> Names:
         applied = zip(dims_of(form.cls), outer.translate(form.sizes).axes, strict=True)
         sizes = {name: axis.size for name, axis in applied if axis.size is not None}
     arguments = zip(type_parameters(form.cls), form.type_arguments, strict=False)
-    return Names(sizes, {variable: (argument, outer) for variable, argument in arguments})
+    types = {variable: (argument, outer) for variable, argument in arguments}
+    return Names(sizes, types, instance=object())

@@ -4,21 +4,23 @@ from collections.abc import Callable
 from functools import lru_cache, wraps
 from typing import Any, TypeVar
 
-from tfdsl.core.annotations import (
+from tfdsl.core.annotations import field_forms, record_annotations
+from tfdsl.core.forms import (
     DIMS,
-    LOCALS,
+    Form,
+    HostArrayForm,
     RecordForm,
     SizeForm,
     TensorForm,
-    field_forms,
-    mentioned_locals,
-    read_own_fields,
+    UnresolvedForm,
+    walk,
 )
 from tfdsl.core.kinds import Build, Ref
-from tfdsl.core.matching import Matcher
-from tfdsl.core.tensor import Tensor, html
+from tfdsl.core.matching import Matcher, holds_tensors
+from tfdsl.core.namespaces import LOCALS, mentioned_locals
+from tfdsl.core.tensor import html
 from tfdsl.core.tracebacks import caller_frame, quiet
-from tfdsl.core.trees import Structure, classes, field_names, flatten, unflatten
+from tfdsl.core.trees import Structure, classes, field_names, unflatten
 from tfdsl.shapes.binding import Subject
 from tfdsl.shapes.grammar import parse_names
 from tfdsl.shapes.relations import take_conditions
@@ -42,16 +44,15 @@ def dims(names: str, /) -> Callable[[type[T]], type[T]]:
     variables = parse_names(names)
 
     def decorate(cls: type[T]) -> type[T]:
-        fields = field_names(cls) if isinstance(cls, type) else None
-        if fields is None:
+        if not isinstance(cls, type) or field_names(cls) is None:
             raise TypeError(
                 f"@td.dims must decorate an attrs class or a dataclass (got {cls!r}).\n"
                 "Put it above @frozen or @dataclass."
             )
         setattr(cls, DIMS, variables)
         setattr(cls, LOCALS, mentioned_locals(cls, caller_frame()))
-        # A malformed shape string should be reported where it is written.
-        read_own_fields(cls, fields)
+        record: type = cls
+        record_annotations(record).validate()
         if not issubclass(cls, tuple):
             cls.__init__ = _checking(cls, cls.__init__)  # type: ignore[method-assign]
         if not hasattr(cls, "_repr_html_"):
@@ -71,6 +72,16 @@ def _refuse_sizes(cls: type) -> None:
         )
 
 
+def _has_sizes_of_its_own(form: Form) -> bool:
+    """Whether it names sizes of integers or of NumPy arrays, and holds no tensors."""
+    parts = list(walk(form))
+    return not any(isinstance(part, TensorForm | RecordForm) for part in parts) and any(
+        (isinstance(part, SizeForm | HostArrayForm) and part.pattern is not None)
+        or (isinstance(part, UnresolvedForm) and part.has_shape)
+        for part in parts
+    )
+
+
 def _checking(cls: type, initialize: Callable[..., None]) -> Callable[..., None]:
     @wraps(initialize)
     def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
@@ -81,7 +92,7 @@ def _checking(cls: type, initialize: Callable[..., None]) -> Callable[..., None]
         for name, form in field_forms(cls).items():
             value = getattr(self, name, None)
             # A record of arrays or of flags is a fair tree too, so only tensors are held to this.
-            if isinstance(form, SizeForm) or any(isinstance(a, Tensor) for a in flatten(value)[0]):
+            if holds_tensors(value) or _has_sizes_of_its_own(form):
                 subject = Subject(f'Argument "{name}"', f' of "{cls.__name__}"')
                 matcher.match(form, value, subject, name)
         matcher.binding.finish()
@@ -118,6 +129,6 @@ def checked_record(cls: type[T], fields: dict[str, Any], subject: Subject | None
 
 
 def check_fields(record: object, subject: Subject) -> None:
-    matcher = Matcher()
+    matcher = Matcher(converts_arrays=True)
     matcher.fields(record, subject, "")
     matcher.binding.finish()

@@ -5,17 +5,19 @@ from __future__ import annotations
 import inspect
 import threading
 from collections.abc import Callable, Mapping
-from functools import cached_property, wraps
-from types import CodeType, FrameType, FunctionType
+from functools import wraps
+from types import CodeType, FrameType
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
-from tfdsl.core.annotations import ContainerForm, Form, dims_of, mentioned_locals, read_all
+from tfdsl.core.annotations import function_annotations
 from tfdsl.core.build import apply
-from tfdsl.core.matching import Matcher
+from tfdsl.core.forms import ANY, ContainerForm, Form, UnpackedForm, dims_of, type_parameters
+from tfdsl.core.matching import Matcher, Names, holds_tensors
+from tfdsl.core.namespaces import mentioned_locals, signature_of
 from tfdsl.core.nodes import Where, lowering, user_frame
 from tfdsl.core.tensor import Tensor
 from tfdsl.core.tracebacks import caller_frame
-from tfdsl.core.trees import flatten, unflatten
+from tfdsl.core.trees import field_names, flatten, unflatten
 from tfdsl.shapes.binding import Binding, Subject
 from tfdsl.shapes.relations import take_conditions
 from tfdsl.shapes.state import state
@@ -48,31 +50,26 @@ def current_call() -> CheckedCall | None:
 
 
 class Signature:
-    def __init__(self, function: Callable[..., Any], local_names: Mapping[str, Any]) -> None:
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        local_names: Mapping[str, Any],
+        *,
+        converts_arrays: bool = False,
+    ) -> None:
         self.name: str = getattr(function, "__name__", type(function).__name__)
         if self.name == "__call__":
             self.name = getattr(function, "__qualname__", self.name).rpartition(">.")[2]
-        self._signature = inspect.signature(function)
+        self._signature = signature_of(function)
         self._function = inspect.unwrap(function)
-        self._local_names = local_names
-        # A malformed shape string should be reported where it is written, not at the first call.
-        self._read()
+        self._converts_arrays = converts_arrays
+        owner = getattr(function, "__name__", type(function).__name__)
+        self._annotations = function_annotations(function, owner, local_names)
+        self._annotations.validate()
 
-    def _read(self) -> dict[str, Form]:
-        function = self._function
-        if not inspect.isroutine(function):
-            # A partial or a callable record: its signature has gathered the annotations.
-            function = _annotated_like(function, self._signature)
-        return read_all(function, getattr(function, "__globals__", {}), self._local_names)
-
-    @cached_property
+    @property
     def forms(self) -> dict[str, Form]:
-        forms = self._read()
-        for name, parameter in self._signature.parameters.items():
-            starred = {parameter.VAR_POSITIONAL: tuple, parameter.VAR_KEYWORD: dict}
-            if name in forms and parameter.kind in starred:
-                forms[name] = ContainerForm(starred[parameter.kind], (forms[name],), repeats=True)
-        return forms
+        return self._annotations.forms
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         try:
@@ -81,17 +78,28 @@ class Signature:
             raise TypeError(f"{self.name}() {error}") from None
 
     def match_arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Matcher:
-        matcher = Matcher()
+        matcher, forms = Matcher(converts_arrays=self._converts_arrays), self.forms
         arguments = self.bind(args, kwargs)
+        matcher.self_class = self._self_class(arguments)
         for name, parameter in self._signature.parameters.items():
             value = arguments.get(name, parameter.default)
             subject = Subject(f'Argument "{name}"', f' of "{self.name}"')
-            if name == "self" and name not in self.forms and dims_of(type(value)):
-                matcher.fields(value, subject, name)
-            elif name in self.forms and (name in arguments or isinstance(value, int | Tensor)):
-                matcher.match(self.forms[name], value, subject, name)
+            if name == "self" and name not in forms:
+                _match_self(matcher, value, subject)
+            elif name in forms and (name in arguments or isinstance(value, int | Tensor)):
+                matcher.match(_gathered(parameter, forms[name]), value, subject, name)
         matcher.binding.finish()
         return matcher
+
+    def _self_class(self, arguments: dict[str, Any]) -> type | None:
+        """The class that defines this method, found from the instance that it is called on."""
+        given = arguments.get("self", arguments.get("cls"))
+        given = getattr(self._function, "__self__", given)
+        if given is None:
+            return None
+        cls = given if isinstance(given, type) else type(given)
+        path = getattr(self._function, "__qualname__", "").rpartition(".")[0]
+        return next((base for base in cls.__mro__ if base.__qualname__ == path), cls)
 
     def match_result(self, matcher: Matcher, result: Any) -> None:
         if "return" in self.forms:
@@ -113,19 +121,24 @@ class Signature:
         return keep_conditions(result)
 
 
-def _annotated_like(callable_: Any, signature: inspect.Signature) -> Any:
-    def function() -> None: ...
+def _match_self(matcher: Matcher, record: Any, subject: Subject) -> None:
+    """A method shares the sizes of its record's `@td.dims`, and its type variables."""
+    cls: type = type(record)
+    if dims_of(cls):
+        matcher.fields(record, subject, "self")
+    elif type_parameters(cls) and field_names(cls) and holds_tensors(record):
+        matcher.fields(record, subject, "self", Names(sizes={}))
 
-    annotations = {name: p.annotation for name, p in signature.parameters.items()}
-    annotations["return"] = signature.return_annotation
-    function.__annotations__ = {k: v for k, v in annotations.items() if v is not signature.empty}
-    inner = inspect.unwrap(getattr(callable_, "func", type(callable_).__call__))
-    # Postponed annotations are read in the module that they were written in.
-    like = FunctionType(
-        function.__code__, getattr(inner, "__globals__", {}), type(callable_).__name__
-    )
-    like.__annotations__ = function.__annotations__
-    return like
+
+def _gathered(parameter: inspect.Parameter, form: Form) -> Form:
+    """The annotation of `*args` or `**kwargs` is that of each one, unless it is unpacked."""
+    if isinstance(form, UnpackedForm):
+        return form
+    if parameter.kind is parameter.VAR_POSITIONAL:
+        return ContainerForm(tuple, (form,), repeats=True)
+    if parameter.kind is parameter.VAR_KEYWORD:
+        return ContainerForm(dict, (form,), repeats=True, keys=ANY)
+    return form
 
 
 @lowering("identity")

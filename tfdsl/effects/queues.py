@@ -6,10 +6,11 @@ import types
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, Generic, TypeVarTuple
 
-from tfdsl.core.annotations import TensorForm, read
+from tfdsl.core.annotations import read
 from tfdsl.core.build import tensor
 from tfdsl.core.dtypes import AnyDType, Int32, as_dtype
 from tfdsl.core.effects import ControlNode, apply_control, apply_rendered
+from tfdsl.core.forms import TensorForm, refuse_unresolved
 from tfdsl.core.kinds import Kind, Value
 from tfdsl.core.listof import ListOf
 from tfdsl.core.matching import Matcher
@@ -51,7 +52,7 @@ _SIZE = Op("size", lambda tf, handle: tf.raw_ops.QueueSizeV2(handle=handle), eff
 
 
 def _member(number: int, hint: Any) -> TensorForm:
-    form = read(hint)
+    refuse_unresolved(form := read(hint))
     if not isinstance(form, TensorForm):
         raise TypeError(f"Member {number} of a Queue must be a tensor type (got {hint!r})")
     if form.pattern is None or any(a.variadic or a.stretches for a in form.pattern.axes):

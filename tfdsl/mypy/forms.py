@@ -27,7 +27,7 @@ from mypy.types import (
 
 from tfdsl.core.dtypes import ALL_DTYPES, AnyDType
 from tfdsl.mypy.internals import expand_alias
-from tfdsl.mypy.spelling import NDARRAY, TENSOR, dims_of, is_size, shape_text
+from tfdsl.mypy.spelling import LIBRARY, NDARRAY, TENSOR, dims_of, is_size, members_of, shape_text
 from tfdsl.mypy.values import ANY_BOOL, ANY_DTYPE, ANY_FLOAT, UNKNOWN, Channel, Class, Value
 from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.grammar import Pattern, parse, parse_arguments, parse_size
@@ -38,7 +38,8 @@ COMPILED = "tfdsl.runtime.function.Compiled"
 QUEUE = "tfdsl.effects.queues.Queue"
 LIST_OF = "tfdsl.core.listof.ListOf"
 
-_LIBRARY = ("builtins.", "typing.", "collections.", "_collections_abc.")
+# A recursive alias is followed this many levels into a value.
+_MAX_UNFOLDINGS = 4
 _SCALARS = {"builtins.bool": ANY_BOOL, "builtins.float": ANY_FLOAT, "numpy.float64": ANY_FLOAT}
 
 
@@ -125,42 +126,60 @@ Form: TypeAlias = (
 ANY = FixedForm(UNKNOWN)
 
 
-def read(typ: Type | None, *, declared: bool = True) -> Form:
+def read(typ: Type | None, *, declared: bool = True, depth: int = 0) -> Form:
     """The form of a type. In one that mypy inferred, any shape string has lost its meaning."""
     while isinstance(typ, TypeAliasType):
         text = shape_text(typ) if declared else None
         if text is not None:
-            return with_shape(typ.args[0], text)
+            return with_shape(typ.args[0], text, depth)
         if typ.is_recursive:
-            return ANY
+            if not declared or depth >= _MAX_UNFOLDINGS or not _has_shapes(typ, set()):
+                return ANY
+            depth += 1
         typ = expand_alias(typ)
     assert typ is None or isinstance(typ, ProperType)
     if isinstance(typ, Instance):
-        return _instance(typ, declared)
+        return _instance(typ, declared, depth)
     if isinstance(typ, TupleType):
         fallback = typ.partial_fallback
         if fallback.type.is_named_tuple:
-            return _instance(fallback, declared)
+            return _instance(fallback, declared, depth)
         if any(isinstance(item, UnpackType) for item in typ.items):
             return ANY
-        return TupleForm(tuple(read(item, declared=declared) for item in typ.items))
+        return TupleForm(tuple(read(item, declared=declared, depth=depth) for item in typ.items))
     if isinstance(typ, UnionType):
-        return ChoiceForm(tuple(read(item, declared=declared) for item in typ.items))
+        return ChoiceForm(tuple(read(item, declared=declared, depth=depth) for item in typ.items))
     if isinstance(typ, NoneType):
         return FixedForm(None)
     if isinstance(typ, LiteralType):
         return ANY if typ.is_enum_literal() else FixedForm(typ.value)
     if isinstance(typ, TypeVarType):
-        return VariableForm((typ.id.namespace, typ.name), read(typ.upper_bound, declared=False))
+        has_shapes = declared and _has_shapes(typ.upper_bound, set())
+        bound = read(typ.upper_bound, declared=has_shapes, depth=depth)
+        return VariableForm((typ.id.namespace, typ.name), bound)
     if isinstance(typ, TypedDictType):
-        return TableForm({k: read(t, declared=declared) for k, t in typ.items.items()}, ANY)
+        return TableForm(
+            {k: read(t, declared=declared, depth=depth) for k, t in typ.items.items()}, ANY
+        )
     if isinstance(typ, TypeType):
-        item = read(typ.item, declared=False)
+        item = read(typ.item, declared=False, depth=depth)
         item = item.bound if isinstance(item, VariableForm) else item
         return FixedForm(class_value(item.info)) if isinstance(item, RecordForm) else ANY
     if isinstance(typ, CallableType) and declared and not typ.is_type_obj():
-        return signature(typ, typ.ret_type)
+        return signature(typ, typ.ret_type, depth)
     return ANY
+
+
+def _has_shapes(typ: Type, seen: set[object]) -> bool:
+    if isinstance(typ, TypeAliasType) and typ.alias is not None:
+        if shape_text(typ) is not None:
+            return True
+        inner = [*typ.args, *([] if typ.alias in seen else [typ.alias.target])]
+        seen.add(typ.alias)
+    else:
+        parts = getattr(typ, "args", None) or getattr(typ, "items", ())
+        inner = list(parts.values() if isinstance(parts, dict) else parts)
+    return any(_has_shapes(part, seen) for part in inner)
 
 
 def class_value(info: TypeInfo) -> Value:
@@ -170,13 +189,16 @@ def class_value(info: TypeInfo) -> Value:
     return UNKNOWN if info.fullname == QUEUE else Class(info)
 
 
-def signature(typ: CallableType | Parameters, result: Type) -> CallableForm:
-    parameters = map(Parameter, typ.arg_names, typ.arg_kinds, map(read, typ.arg_types))
-    return CallableForm(tuple(parameters), read(result))
+def signature(typ: CallableType | Parameters, result: Type, depth: int = 0) -> CallableForm:
+    forms = (read(argument, depth=depth) for argument in typ.arg_types)
+    parameters = map(Parameter, typ.arg_names, typ.arg_kinds, forms)
+    return CallableForm(tuple(parameters), read(result, depth=depth))
 
 
-def _instance(typ: Instance, declared: bool) -> Form:
+def _instance(typ: Instance, declared: bool, depth: int) -> Form:
     info, name = typ.type, typ.type.fullname
+    if info.is_newtype and info.bases:
+        return read(info.bases[0], declared=declared, depth=depth)
     if name == TENSOR:
         dtype = get_proper_type(typ.args[1])
         return ArrayForm(DTYPES.get(dtype.type.fullname) if isinstance(dtype, Instance) else None)
@@ -191,12 +213,17 @@ def _instance(typ: Instance, declared: bool) -> Form:
     if name == QUEUE:
         # A queue's members never change, so they hold even in a type that mypy inferred.
         is_fixed = not any(isinstance(member, UnpackType) for member in typ.args)
-        return FixedForm(Channel(tuple(map(read, typ.args)))) if is_fixed else ANY
+        members = (read(member, depth=depth) for member in typ.args)
+        return FixedForm(Channel(tuple(members))) if is_fixed else ANY
     if name == COMPILED:
         given = get_proper_type(typ.args[0])
-        return signature(given, typ.args[1]) if declared and isinstance(given, Parameters) else ANY
-    arguments = tuple(read(argument, declared=declared) for argument in typ.args)
-    if not name.startswith(_LIBRARY):
+        return (
+            signature(given, typ.args[1], depth)
+            if declared and isinstance(given, Parameters)
+            else ANY
+        )
+    arguments = tuple(read(argument, declared=declared, depth=depth) for argument in typ.args)
+    if not name.startswith(LIBRARY):
         return ANY if name == LIST_OF else RecordForm(info, arguments)
     if info.has_base("typing.Mapping"):
         return TableForm({}, arguments[1]) if len(arguments) == 2 else ANY
@@ -207,12 +234,16 @@ def _instance(typ: Instance, declared: bool) -> Form:
     return ANY
 
 
-def with_shape(base: Type, text: str) -> Form:
+def with_shape(base: Type, text: str, depth: int = 0) -> Form:
     """The form of `Annotated[base, text]`. A malformed string was reported where it stands."""
     try:
-        return SizeForm(parse_size(text)) if is_size(base) else _apply(read(base), text)
+        if not any(map(is_size, members := list(members_of(base)))):
+            return _apply(read(base, depth=depth), text)
+        size = SizeForm(parse_size(text))
+        forms = tuple(size if is_size(member) else read(member, depth=depth) for member in members)
+        return ChoiceForm(forms) if len(forms) > 1 else size
     except ShapeError:
-        return read(base)
+        return read(base, depth=depth)
 
 
 def _apply(form: Form, text: str) -> Form:
@@ -222,8 +253,8 @@ def _apply(form: Form, text: str) -> Form:
         return evolve(form, pattern=parse_arguments(text, form.info.name, dims_of(form.info)))
     if isinstance(form, ChoiceForm):
         return ChoiceForm(tuple(_apply(member, text) for member in form.members))
-    if isinstance(form, VariableForm) and isinstance(form.bound, RecordForm):
-        return _apply(form.bound, text)
+    if isinstance(form, VariableForm) and (shaped := _apply(form.bound, text)) != form.bound:
+        return shaped
     return form
 
 
@@ -234,6 +265,8 @@ def walk(form: Form, *, callables: bool = True) -> Iterator[Form]:
     match form:
         case RecordForm(arguments=inner) | TupleForm(items=inner) | ChoiceForm(members=inner):
             pass
+        case VariableForm():
+            inner = (form.bound,)
         case ManyForm():
             inner = (form.item,)
         case TableForm():

@@ -17,6 +17,7 @@ from tfdsl.mypy.forms import (
     TableForm,
     TupleForm,
     VariableForm,
+    patterns_in,
     read,
 )
 from tfdsl.mypy.joining import join_all
@@ -56,7 +57,8 @@ def instantiate(form: Form, names: Names, label: str = "_") -> Value:
             )
         case VariableForm():
             known = names.types.get(form.key, UNKNOWN)
-            return instantiate(form.bound, Names()) if known is UNKNOWN else known
+            inner = names if patterns_in(form.bound) else Names()
+            return instantiate(form.bound, inner) if known is UNKNOWN else known
 
 
 def _shape(pattern: Pattern, names: Names) -> Shape | None:

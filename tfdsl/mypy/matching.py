@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from tfdsl.core.annotations import DIMS
+from tfdsl.core.forms import DIMS
 from tfdsl.core.matching import Names as Inside
 from tfdsl.mypy.forms import (
     ArrayForm,
@@ -18,6 +18,7 @@ from tfdsl.mypy.forms import (
     TableForm,
     TupleForm,
     VariableForm,
+    patterns_in,
 )
 from tfdsl.mypy.frame import Frame
 from tfdsl.mypy.instances import (
@@ -227,6 +228,8 @@ class Matcher:
         if form.key in inside.types:
             inner, outer = inside.types[form.key]
             return self.match(inner, value, subject, outer)  # type: ignore[arg-type]
+        if patterns_in(form.bound):
+            self.match(form.bound, value, subject, inside)
         types = self.names.types
         known = types.setdefault(form.key, value)
         if not self._alike:

@@ -47,8 +47,9 @@ from mypy.types import (
     get_proper_type,
 )
 
-from tfdsl.core.annotations import DIMS
+from tfdsl.core.comments import is_surely_shape, misplaced_shape, parses
 from tfdsl.core.dtypes import ALL_DTYPES
+from tfdsl.core.forms import DIMS
 from tfdsl.mypy.findings import SHAPE
 from tfdsl.mypy.internals import Mypy, expand_alias
 from tfdsl.shapes.errors import ShapeError
@@ -61,6 +62,10 @@ SHAPED = "tfdsl.shapes.symbolic.Shaped"
 SIZE = "tfdsl.shapes.symbolic.Size"
 TENSOR = "tfdsl.core.tensor.Tensor"
 
+LIBRARY = ("builtins.", "typing.", "collections.", "_collections_abc.")
+
+_SCALARS = {f"builtins.{name}" for name in ("bool", "int", "float", "complex", "str", "bytes")}
+_RECORD_MAKERS = {"dataclasses.dataclass", "attrs.define", "attrs.frozen", "attrs.mutable"}
 _DTYPE_NAMES = {dtype.__name__ for dtype in ALL_DTYPES}
 
 
@@ -80,6 +85,18 @@ def is_size(typ: Type) -> bool:
         seen.add(typ)
         typ = expand_alias(typ)
     return False
+
+
+def members_of(typ: Type, within: tuple[Type, ...] = ()) -> Iterator[Type]:
+    """Those of a union, through any aliases. Any other type is its own."""
+    proper: object = typ
+    if isinstance(proper, UnionType):
+        for item in proper.items:
+            yield from members_of(item, within)
+    elif isinstance(typ, TypeAliasType) and typ.alias and typ not in within and not is_size(typ):
+        yield from members_of(expand_alias(typ), (*within, typ))
+    else:
+        yield typ
 
 
 def imports_tfdsl(tree: MypyFile) -> bool:
@@ -133,8 +150,10 @@ def classes_in(typ: Type, within: tuple[Type, ...] = ()) -> Iterator[TypeInfo]:
     elif isinstance(proper, UnionType):
         for item in proper.items:
             yield from classes_in(item, within)
-    elif isinstance(proper, TypeVarType) and proper.id.is_self():
-        yield from classes_in(proper.upper_bound)
+    elif isinstance(proper, TypeVarType):
+        yield from classes_in(proper.upper_bound, within)
+    elif isinstance(proper, Instance) and proper.type.is_newtype and proper.type.bases:
+        yield from classes_in(proper.type.bases[0], within)
     elif isinstance(proper, Instance | TupleType):
         yield (proper if isinstance(proper, Instance) else proper.partial_fallback).type
 
@@ -238,26 +257,50 @@ class Spelling:
 
     def _takes_shape(self, ctx: AnalyzeTypeContext, base: Type, spelled: str, text: str) -> bool:
         """Whether `text` is a shape string, and not a comment. A malformed one raises."""
-        if is_size(base):
+        if any(map(is_size, members_of(base))):
             return bool(parse_size(text))
+        is_ours, has_array = imports_tfdsl(self._mypy.module), False
         for info in classes_in(base):
             if info.fullname == TENSOR:
                 return bool(parse(text))
             if info.fullname == NDARRAY:
-                return spelled != "Annotated" and imports_tfdsl(self._mypy.module) and _parses(text)
+                has_array = True
+                continue
             self._mypy.reread_on_change(ctx, f"{info.fullname}.{DIMS}")
             if _awaits_dims(info):
-                return _parses(text)
+                return parses(text)
             if dims_of(info):
                 return bool(parse_arguments(text, info.name, dims_of(info)))
+        if not is_ours or not parses(text):
+            return False
+        if spelled != "Annotated":
+            return has_array
+        if not is_surely_shape(text):
+            return False
+        if has_array or any(isinstance(member, TypeVarType) for member in members_of(base)):
+            return True
+        _refuse_misplaced(base, text)
         return False
 
 
-def _parses(text: str) -> bool:
-    try:
-        return bool(parse(text))
-    except ShapeError:
-        return False
+def _refuse_misplaced(base: Type, text: str) -> None:
+    """As the builder does, for the types that can be told apart before their classes are read."""
+    infos = list(classes_in(base))
+    for info in infos:
+        if (
+            info.fullname.startswith(LIBRARY)
+            and info.type_vars
+            and info.has_base("typing.Iterable")
+        ):
+            raise misplaced_shape(info.name, text, "container")
+        is_record = info.is_named_tuple or any(
+            getattr(d.callee if isinstance(d, CallExpr) else d, "fullname", "") in _RECORD_MAKERS
+            for d in info.defn.decorators
+        )
+        if is_record:
+            raise misplaced_shape(info.name, text, "record")
+    if infos and all(info.fullname in _SCALARS for info in infos) and len(parse(text).axes) > 1:
+        raise misplaced_shape(infos[0].name, text, "other")
 
 
 def _aliased(statement: Statement | None) -> Expression | None:

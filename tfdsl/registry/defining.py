@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Iterator, Sequence
 from functools import wraps
 from typing import Any, TypeVar
 
-from tfdsl.core.annotations import ContainerForm, Form, PlainForm, TensorForm, mentioned_locals
 from tfdsl.core.effects import ControlNode
+from tfdsl.core.forms import ContainerForm, Form, PlainForm, TensorForm, refuse_unresolved
 from tfdsl.core.listof import ListOf
 from tfdsl.core.matching import Matcher
+from tfdsl.core.namespaces import mentioned_locals, signature_of
 from tfdsl.core.signatures import Signature
 from tfdsl.core.tensor import AnyTensor
 from tfdsl.core.tracebacks import caller_frame
@@ -119,7 +119,7 @@ def _decorator(op_type: str, fixed: dict[str, Any], *, effect: bool) -> Callable
     def decorate(f: Any) -> Any:
         signature, parameters = (
             Signature(f, mentioned_locals(f, caller_frame())),
-            inspect.signature(f),
+            signature_of(f),
         )
 
         @wraps(f)
@@ -132,6 +132,7 @@ def _decorator(op_type: str, fixed: dict[str, Any], *, effect: bool) -> Callable
             bound.apply_defaults()
             given = {key: value for key, value in bound.kwargs.items() if value is not None}
             name, result = given.pop("name", None), signature.forms.get("return")
+            refuse_unresolved(result)
             attributes = _implied(op, result) | fixed | given
             built = build(op, _inputs(op, bound.args), attributes, name, effect=effect)
             if result is None:

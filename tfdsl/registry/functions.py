@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tfdsl.core.annotations import TensorForm
 from tfdsl.core.build import data_dependent_size, parameter
 from tfdsl.core.dtypes import AnyDType, as_dtype
 from tfdsl.core.effects import refuse_dropped, runnables
+from tfdsl.core.forms import TensorForm, refuse_unresolved
 from tfdsl.core.graph import Graph, capture
+from tfdsl.core.namespaces import signature_of
 from tfdsl.core.nodes import tracing
 from tfdsl.core.rendering import PLAIN, within
 from tfdsl.core.signatures import Signature
@@ -26,10 +26,12 @@ from tfdsl.shapes.state import state
 def _parameters(
     subject: str, f: Callable[..., Any], offered: Sequence[AnyTensor] | None
 ) -> list[tuple[Shape, AnyDType]]:
-    signature, known = inspect.signature(f), Signature(f, {}).forms
+    signature, known = signature_of(f), Signature(f, {}).forms
     forms: list[Any] = [
         known.get(n) for n, p in signature.parameters.items() if p.default is p.empty
     ]
+    for form in forms:
+        refuse_unresolved(form)
     if all(isinstance(form, TensorForm) and form.pattern is not None for form in forms):
         shapes = declared_shapes([form.pattern for form in forms], Binding())
         return [(shape, as_dtype(form.dtype)) for shape, form in zip(shapes, forms, strict=True)]

@@ -53,7 +53,7 @@ class _Dispatcher:
         self.kernels = KernelCache()
         self._backend = backend
         self._distribution = distribution
-        self._signature = Signature(function, local_names)
+        self._signature = Signature(function, local_names, converts_arrays=True)
         self._traces: Recent[int, Trace] = Recent(MAX_TRACES)
         self._plans: dict[Any, Plan] = {}
         self._lock = fork_safe_lock()
