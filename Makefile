@@ -4,7 +4,18 @@ DEV := -c requirements-dev.txt -e '.[dev]'
 # Only the modules that are used get compiled, once, and that must be kept.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test compiled lint docs raw bench
+# The oldest Python that tfdsl supports, and the newest that TensorFlow does.
+INSTALL_PYTHONS ?= python3.11 python3.14
+
+.PHONY: demo test compiled lint docs raw bench install-check
+
+# If PYTHON is given, an environment of another version is made again.
+ifneq ($(origin PYTHON),file)
+ifneq ($(shell $(PYTHON) --version),$(shell $(BIN)/python --version 2> /dev/null))
+.PHONY: .venv/ready
+CLEAR := --clear
+endif
+endif
 
 demo: .venv/ready
 	$(BIN)/python examples/demo.py
@@ -29,6 +40,9 @@ bench: .venv/ready
 	$(BIN)/python -m benchmarks.overheads
 	$(BIN)/python -m benchmarks.notebooks
 
+install-check: .venv/ready
+	$(BIN)/python -m tests.install_check $(INSTALL_PYTHONS)
+
 docs: .venv/ready
 	$(BIN)/mkdocs build --quiet --strict
 
@@ -36,7 +50,7 @@ raw: .venv/ready
 	$(BIN)/python -m tfdsl.registry.stubs
 
 .venv/ready: pyproject.toml requirements-dev.txt
-	$(PYTHON) -m venv .venv
+	$(PYTHON) -m venv $(CLEAR) .venv
 	$(BIN)/pip install --quiet --disable-pip-version-check -c requirements-dev.txt uv
 	@# uv takes a quarter of the time, but does not read pip's settings, such as a mirror.
 	$(BIN)/uv pip install --quiet --python $(BIN)/python $(DEV) || $(BIN)/pip install --quiet $(DEV)
