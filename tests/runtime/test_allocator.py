@@ -42,13 +42,15 @@ def faults_per_call(f, x):
 
 double = td.function(lambda x: x + x, backend="graph")
 step = td.function(lambda x: [td.exp(x), td.sin(x), td.cos(x)], backend="graph")
-found = {"faults": faults_per_call(step, x := td.run(td.ones(2 * MB)))}
-double(x)
+found, x = {}, td.run(td.ones(2 * MB))
+double(x), step(x)
 start = resident()
 for name, size in {"200 KB": MB // 5, "1 MB": MB, "20 MB": 20 * MB, "again": 20 * MB}.items():
     found[name] = kept(array, size)
 found["tensors"] = kept(lambda size: double(x), 8 * MB)
 found["thread"] = ThreadPoolExecutor(1).submit(kept, array, 4 * MB).result()
+# By now each page of the pool has had its one fault.
+found["faults"] = faults_per_call(step, x)
 print(json.dumps(found))
 """
 
