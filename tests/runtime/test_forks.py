@@ -30,6 +30,7 @@ def hold(enter):
     '''Another thread calls `enter(wait)`, and stays in `wait` until the result is called.'''
     entered, go = threading.Event(), threading.Event()
     thread = threading.Thread(target=enter, args=(lambda: (entered.set(), go.wait()),))
+    thread.daemon = True
     thread.start()
     entered.wait()
     return lambda: (go.set(), thread.join())
