@@ -141,6 +141,21 @@ FORWARD_REFERENCES = {
         Layer(TWO).plus(Layer(THREE))  # ShapeError
         Layer(TWO, Layer(THREE))  # ShapeError
     """,
+    "transforms, training and export": """
+        def double(x: Annotated[F32, "..."], price: Price = None) -> Annotated[F32, "..."]:
+            return 2 * x
+        assert td.vmap(double)(TWO).numpy().tolist() == [2, 2]
+        @td.checked
+        @td.custom_gradient
+        def same(x: F32) -> tuple[F32, Price]:
+            return x, lambda gradient: gradient
+        assert same(TWO).shape == (2,)
+        def loss(w: F32, x: F32, key: td.random.Key, price: Price = None) -> F32: ...
+        td.train.descent(loss, td.optim.sgd(0.1))
+        @td.io.from_tensorflow(lambda x: x)
+        def foreign(x: F32) -> Price: ...
+        foreign(TWO)  # TypeError
+    """,
     "a later local class": """
         def make():
             @td.checked

@@ -147,3 +147,29 @@ def test_tensorflow_that_the_program_started_itself_counts(tmp_path):
         print(compute())
     """
     assert lines(program, tmp_path) == ["27000000.0", "refused", "refused", "27000000.0"]
+
+
+def test_what_was_open_at_the_fork_is_refused(tmp_path):
+    program = """
+        import attrs, tensorflow as tf, tfdsl as td
+
+        @attrs.frozen
+        class Numbers:
+            values: td.I64
+
+        batches = td.data.from_dataset(tf.data.Dataset.range(100), Numbers, 2)
+        begun, idle = iter(batches), iter(batches)
+        next(begun), next(idle)
+        td.io.save("saved", {"w": td.ones(2)})
+        stored, writer = td.io.read_checkpoint("saved"), td.io.EventWriter("logs")
+
+        def writing(wait):
+            with writer._lock:
+                wait()
+
+        release = hold(writing)
+        in_child(lambda: next(begun), lambda: list(batches), lambda: stored["w"], writer.close)
+        release()
+        print(next(begun).values.numpy())
+    """
+    assert lines(program, tmp_path) == ["refused", "refused", "refused", "None", "[2 3]"]

@@ -9,6 +9,7 @@ import numpy as np
 from tfdsl import random, tree
 from tfdsl.core.annotations import tensor_fields
 from tfdsl.core.build import apply, data, from_host
+from tfdsl.core.forks import leak_in_child, refuse_stale_tensorflow
 from tfdsl.core.nodes import Context, lowering
 from tfdsl.core.records import check_fields, checked_record
 from tfdsl.core.tensor import AnyTensor, host_view
@@ -206,12 +207,15 @@ def from_dataset(
         raise _empty(size, drop_last)
 
     def blocks(epoch: int) -> Iterator[Block]:
+        refuse_stale_tensorflow()
         source, number = dataset, -1
         if shuffle is not None:
             source = dataset.shuffle(buffer, int(random.fold_in(shuffle, epoch).bits), False)
         try:
-            for number, batch in enumerate(source.batch(size, drop_last).prefetch(2)):
+            iterator = leak_in_child(iter(source.batch(size, drop_last).prefetch(2)))
+            for number, batch in enumerate(iterator):
                 yield Block(_record(record, names, batch, number), None)
+                refuse_stale_tensorflow()
         except tf.errors.OpError as error:
             raise RunError(f"Batch {number + 1} of the data set failed: {reason(error)}") from None
         if number < 0:

@@ -9,6 +9,7 @@ from typing import Any
 
 from tfdsl.core.dtypes import Inexact
 from tfdsl.core.graph import Graph
+from tfdsl.core.namespaces import signature_of
 from tfdsl.core.nodes import DATA, Node, user_line
 from tfdsl.core.resources import is_handle
 from tfdsl.core.tensor import AnyTensor
@@ -26,7 +27,7 @@ from tfdsl.transforms.backward import gradients_for, is_float
 
 
 def _arguments(f: Callable[..., Any], values: Mapping[str, Any]) -> Any:
-    kinds = {name: p.kind for name, p in inspect.signature(f).parameters.items()}
+    kinds = {name: p.kind for name, p in signature_of(f).parameters.items()}
     named = {n: x for n, x in values.items() if kinds[n] is inspect.Parameter.KEYWORD_ONLY}
     return tuple(x for name, x in values.items() if name not in named), named
 

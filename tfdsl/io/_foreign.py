@@ -18,8 +18,10 @@ from tfdsl.core.annotations import (
 )
 from tfdsl.core.build import apply_many, data_dependent_size
 from tfdsl.core.effects import apply_rendered
+from tfdsl.core.forms import refuse_unresolved
 from tfdsl.core.listof import ListOf
 from tfdsl.core.matching import Matcher, Names, names_inside
+from tfdsl.core.namespaces import signature_of
 from tfdsl.core.nodes import STATEFUL, Op
 from tfdsl.core.signatures import Signature
 from tfdsl.core.tensor import AnyTensor, Tensor
@@ -115,6 +117,7 @@ def _as_declared(
     def inner(form: Form | None, found: Any, step: str, names: Names = names) -> Any:
         return _as_declared(form, found, matcher, subject.within(step), names)
 
+    refuse_unresolved(form)
     items = list(found.values()) if isinstance(found, Mapping) else found
     if isinstance(form, TensorForm):
         while isinstance(items, list | tuple) and len(items) == 1:
@@ -174,7 +177,7 @@ def typed(call: Callable[[inspect.BoundArguments], Any]) -> Callable[[F], F]:
         def foreign(structure: Any, atoms: tuple[Any, ...], places: tuple[int, ...]) -> Foreign:
             def body(*values: Any) -> Any:
                 args, kwargs = unflatten(structure, replace_at(atoms, places, values))
-                bound = inspect.signature(f).bind(*args, **kwargs)
+                bound = signature_of(f).bind(*args, **kwargs)
                 bound.apply_defaults()
                 return call(bound)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -13,7 +12,9 @@ from tfdsl.core.annotations import TensorForm
 from tfdsl.core.build import data_dependent_size, parameter
 from tfdsl.core.dtypes import Inexact, as_dtype
 from tfdsl.core.effects import opened, refuse_dropped
+from tfdsl.core.forms import refuse_unresolved
 from tfdsl.core.graph import Capture, capture
+from tfdsl.core.namespaces import signature_of
 from tfdsl.core.nodes import LITERAL, Scope, tracing
 from tfdsl.core.rendering import PLAIN, within
 from tfdsl.core.resources import is_handle
@@ -152,10 +153,11 @@ class Inlinable:
 def input_specs(f: Callable[..., Any]) -> dict[str, Any]:
     """A `tf.TensorSpec` for each parameter that has no default. A name is a free size."""
     signature, specs = Signature(f, {}), {}
-    for name, given in inspect.signature(f).parameters.items():
+    for name, given in signature_of(f).parameters.items():
         form = signature.forms.get(name)
         if given.default is not given.empty:
             continue
+        refuse_unresolved(form)
         axes = form.pattern.axes if isinstance(form, TensorForm) and form.pattern else None
         if axes is None or any(axis.variadic for axis in axes):
             raise TypeError(

@@ -10,6 +10,7 @@ from typing import Any
 
 from tfdsl.core.build import data
 from tfdsl.core.dtypes import HOST_DTYPES, AnyDType, BFloat16
+from tfdsl.core.forks import refuse_stale_tensorflow
 from tfdsl.core.kinds import Value
 from tfdsl.core.tensor import Tensor
 from tfdsl.io._file_sets import Snapshot
@@ -41,6 +42,8 @@ def _reading(path: Path, source: _Safetensors | _TensorFlow) -> Iterator[None]:
     except FormatError:
         raise
     except source.errors as error:
+        # The file is not at fault if this process cannot use TensorFlow.
+        refuse_stale_tensorflow()
         raise FormatError(f"Cannot read the checkpoint {path}: {source.cause(error)}") from None
 
 
@@ -87,7 +90,7 @@ class _TensorFlow:
     separator = "/"
 
     def __init__(self, path: Path) -> None:
-        tf = self._tf = tensorflow()
+        tf = tensorflow()
         self.errors: tuple[type[Exception], ...] = (tf.errors.OpError, RuntimeError, ValueError)
         self._snapshot = Snapshot(lambda: checkpoint_files(path))
         is_sharded_v1 = any(name.startswith(f"{PREFIX}-") for name in self._snapshot.files)
@@ -109,7 +112,7 @@ class _TensorFlow:
 
     def _restore(self, name: str, dtype: str, spec: str) -> Any:
         # Unlike the reader's `get_tensor`, this op joins the slices of a V1 checkpoint.
-        return self._tf.raw_ops.RestoreV2(
+        return tensorflow().raw_ops.RestoreV2(
             prefix=self._prefix, tensor_names=[name], shape_and_slices=[spec], dtypes=[dtype]
         )[0]
 
@@ -117,7 +120,7 @@ class _TensorFlow:
         shape = self.entries[name][0] if block is None else block[1]
         spec = "" if block is None else slice_spec(self.entries[name][0], *block)
         if 0 in shape:
-            return data(self._tf.zeros(shape, dtype.name), shape, dtype)
+            return data(tensorflow().zeros(shape, dtype.name), shape, dtype)
         return data(self._restore(name, dtype.name, spec), shape, dtype)
 
 

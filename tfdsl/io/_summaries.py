@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import socket
-import threading
 import time
 import uuid
 from typing import Annotated, Any, Self, TypeAlias
 
 from tfdsl.core.build import apply, tensor
 from tfdsl.core.dtypes import Float32, Float64, Floating, Real, RealT, String, UInt8
+from tfdsl.core.forks import fork_safe_lock
 from tfdsl.core.nodes import lowering
 from tfdsl.core.tensor import Built, Of
 from tfdsl.io._files import PathLike, local_path, writing
@@ -86,7 +86,7 @@ class EventWriter:
         name = f"events.out.tfevents.{time.time():010.0f}.{socket.gethostname()}"
         self.path = local_path(folder) / f"{name}.{uuid.uuid4().hex[:8]}"
         self.path.parent.mkdir(parents=True, exist_ok=True)
-        self._lock = threading.Lock()
+        self._lock = fork_safe_lock()
         with writing(self.path):
             self._file = tensorflow().io.TFRecordWriter(str(self.path))
         self._emit({"file_version": "brain.Event:2"})

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 from typing import Annotated, Any, TypeAlias, TypeVar
@@ -10,6 +9,7 @@ from typing import Annotated, Any, TypeAlias, TypeVar
 from tfdsl import tree
 from tfdsl.core.build import tensor
 from tfdsl.core.dtypes import Bool, Float32, FloatingT, Int64, IntegerT, Real
+from tfdsl.core.namespaces import signature_of
 from tfdsl.core.signatures import checked
 from tfdsl.core.tensor import F32, AnyTensor, Of
 from tfdsl.ops.conversion import astype
@@ -67,7 +67,7 @@ def descent(
     """
     if not isinstance(optimizer, Optimizer):
         raise TypeError(f"The second argument of descent must be an Optimizer (got {optimizer!r})")
-    signature = inspect.signature(loss)
+    signature = signature_of(loss)
     try:
         signature.bind("model", "batch", "key")
     except TypeError:

@@ -173,7 +173,7 @@ def custom_gradient(
         return _with_pullback(f, args, kwargs)
 
     # Not `wraps`: the annotation of the result describes the pair, and would be checked.
-    for name in set(functools.WRAPPER_ASSIGNMENTS) - {"__annotations__"}:
+    for name in set(functools.WRAPPER_ASSIGNMENTS) - {"__annotations__", "__annotate__"}:
         if hasattr(f, name):
             setattr(call, name, getattr(f, name))
     return call

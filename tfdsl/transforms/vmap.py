@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Iterable
 from typing import Any, ParamSpec, TypeVar
 
 from tfdsl.core.build import apply_many, parameter
 from tfdsl.core.graph import Graph
+from tfdsl.core.namespaces import signature_of
 from tfdsl.core.nodes import Batch, Context, lowering, tracing
 from tfdsl.core.tensor import AnyTensor
 from tfdsl.ops.manipulation import moveaxis
@@ -46,7 +46,7 @@ def _vmap(
 
 def _argument_names(f: Callable[..., Any], count: int) -> list[str]:
     try:
-        parameters = list(inspect.signature(f).parameters.values())
+        parameters = list(signature_of(f).parameters.values())
     except (TypeError, ValueError):
         parameters = []
     names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
