@@ -18,7 +18,6 @@ from functools import cache
 from typing import Any
 
 from tfdsl.core import forks
-from tfdsl.runtime import allocator
 
 _LOG_LEVEL = "TF_CPP_MIN_LOG_LEVEL"
 # Notices and warnings, and the "error" of finding no CUDA driver on a machine with no GPU.
@@ -55,13 +54,12 @@ _key_bases = itertools.count(1000, 1000)
 def tensorflow() -> Any:
     forks.refuse_stale_tensorflow()
     with _uninterrupted(), _lock, _quietly(), uncollected():
-        allocator.share_arena()
         import tensorflow as tf
 
         # These log once: looking for devices, and the first 16-bit op on a processor without them.
-        for half in (tf.float16, tf.bfloat16):
-            tf.matmul(tf.constant([[0]], half), tf.constant([[0]], half))
-        allocator.reserve_pool()
+        with tf.device("CPU:0"):
+            for half in (tf.float16, tf.bfloat16):
+                tf.matmul(tf.constant([[0]], half), tf.constant([[0]], half))
     return tf
 
 
