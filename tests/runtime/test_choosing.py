@@ -145,6 +145,25 @@ def test_a_rival_with_other_results_never_wins(xla_wins, monkeypatch, spoil):
     assert all(td.tree.equal(f(X), td.tanh(X) + 2) for _ in range(3)) and not is_xla(f)
 
 
+@pytest.mark.parametrize(
+    ("narrow", "error", "wins"),
+    [(td.Float32, 2**-23, True), (td.BFloat16, 2**-7, True), (td.BFloat16, 0.2, False)],
+)
+def test_a_wide_result_may_differ_as_the_dtype_that_it_came_from(
+    xla_wins, monkeypatch, narrow, error, wins
+):
+    launch = Kernel.launch
+
+    def rounded(kernel, *args):
+        return [y * (1 + error) if kernel._xla else y for y in launch(kernel, *args)]
+
+    monkeypatch.setattr(Kernel, "launch", rounded)
+    f = td.function(lambda x: td.astype(td.astype(x / 1e9, narrow) + 2, td.Float64))
+    for _ in range(3):
+        f(X)
+    assert is_xla(f) == wins
+
+
 def test_rounding_that_a_long_loop_magnifies_does_not_lose_the_race(xla_wins):
     def chaos(x):
         return td.while_loop(

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tfdsl.core.dtypes import Resource, String, Variant, float_info, from_numpy
+from tfdsl.core.dtypes import Inexact, Resource, String, Variant, float_info, from_numpy
 from tfdsl.core.graph import Graph
 from tfdsl.runtime.errors import RunError
 from tfdsl.runtime.kernels import Kernel
@@ -22,6 +22,8 @@ HOT = 1.0
 _RACE_TIME = 0.02
 # Two results agree if they differ by this many rounding errors of their largest element.
 _ROUNDINGS = 64
+# So many roundings of 16 bits would be half of the value.
+_MAX_EPSILON = 2**-10
 
 
 def is_portable(graph: Graph) -> bool:
@@ -59,9 +61,17 @@ def _epsilon(x: Any) -> float:
     return float(float_info(from_numpy(np.dtype(x.dtype.as_numpy_dtype))).eps) if is_float else 0
 
 
-def _rounding_error(x: Any) -> float:
+def _coarsest_epsilon(graph: Graph) -> float:
+    """A result is no more precise than the narrowest float that it was computed in."""
+    params = (value for step in graph.all_steps() for _, value in step.params)
+    dtypes = {*graph.arguments, *(value for value in params if isinstance(value, type))}
+    return max((float(float_info(d).eps) for d in dtypes if issubclass(d, Inexact)), default=0)
+
+
+def _rounding_error(x: Any, epsilon: float) -> float:
     sizes = np.abs(np.asarray(x)) if _epsilon(x) else np.zeros(0)
-    return _epsilon(x) * float(sizes[np.isfinite(sizes)].max(initial=0))
+    largest = float(sizes[np.isfinite(sizes)].max(initial=0))
+    return min(max(epsilon, _epsilon(x)), _MAX_EPSILON) * largest
 
 
 def _nudged(x: Any) -> Any:
@@ -74,11 +84,12 @@ def _nudged(x: Any) -> Any:
         return device_array((values * factors).astype(values.dtype), x.dtype.name)
 
 
-def agree(kernel: Kernel, inputs: Sequence[Any], theirs: Sequence[Any]) -> bool:
+def agree(graph: Graph, kernel: Kernel, inputs: Sequence[Any], theirs: Sequence[Any]) -> bool:
     """Whether `theirs` are the outputs of `kernel`, up to float rounding."""
-    ours = kernel.launch(inputs)
+    ours, epsilon = kernel.launch(inputs), _coarsest_epsilon(graph)
     excess = [
-        _distance(a, b) / _ROUNDINGS - _rounding_error(a) for a, b in zip(ours, theirs, strict=True)
+        _distance(a, b) / _ROUNDINGS - _rounding_error(a, epsilon)
+        for a, b in zip(ours, theirs, strict=True)
     ]
     if max(excess) <= 0 or max(excess) == math.inf:
         return max(excess) <= 0
@@ -87,7 +98,9 @@ def agree(kernel: Kernel, inputs: Sequence[Any], theirs: Sequence[Any]) -> bool:
     return all(gap <= _distance(a, b) for gap, a, b in zip(excess, ours, nearby, strict=True))
 
 
-def winner(kernel: Kernel, rival: Callable[[bool], Kernel | None], inputs: Sequence[Any]) -> Kernel:
+def winner(
+    graph: Graph, kernel: Kernel, rival: Callable[[bool], Kernel | None], inputs: Sequence[Any]
+) -> Kernel:
     """The quicker on these inputs. `kernel` wins unless XLA compiles a rival that agrees."""
     for hopeful in (True, False):
         with suppress(RunError, tensorflow().errors.OpError):
@@ -96,5 +109,5 @@ def winner(kernel: Kernel, rival: Callable[[bool], Kernel | None], inputs: Seque
             arguments = inputs[: other.arity]
             outputs = other.launch(arguments)
             is_quicker = _best_time(other, arguments) < _best_time(kernel, inputs)
-            return other if is_quicker and agree(kernel, inputs, outputs) else kernel
+            return other if is_quicker and agree(graph, kernel, inputs, outputs) else kernel
     return kernel

@@ -121,7 +121,7 @@ class Plan:
             left -= time.perf_counter() - start if self._launched else 0
             self._launched, self._patience = True, left if left > 0 else None
             if left <= 0:
-                self._kernel = winner(kernel, self._rival, inputs)
+                self._kernel = winner(self.trace.capture.graph, kernel, self._rival, inputs)
         return outputs
 
     def __call__(self, atoms: list[Any], floats: dict[int, Any]) -> Any:
