@@ -35,7 +35,7 @@ lint: .venv/ready
 	$(BIN)/lint-imports --no-cache
 
 bench: .venv/ready
-	$(BIN)/python -m benchmarks.speed
+	$(BIN)/python -m benchmarks.speed $(if $(BASELINE),--baseline $(BASELINE))
 	$(BIN)/python -m benchmarks.precision
 	$(BIN)/python -m benchmarks.overheads
 	$(BIN)/python -m benchmarks.notebooks

@@ -8,6 +8,9 @@ import multiprocessing
 import os
 import re
 import statistics
+import subprocess
+import sys
+import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -19,10 +22,13 @@ from benchmarks.speed import workloads
 # Each framework's modes. Those that take several steps in a call are only for training.
 MODES = {
     "tfdsl": ("fit", "step"),
+    "baseline": ("fit", "step"),
     "tensorflow": ("graph loop", "xla loop", "graph", "xla", "keras"),
     "jax": ("loop", "jit"),
     "torch": ("eager", "compiled"),
 }
+# The baseline is tfdsl at another revision.
+OURS = ("tfdsl", "baseline")
 ONLY_TRAINING = re.compile("fit|loop|keras")
 NAMES = ["call", *workloads.TRAINING, "decoding"]
 
@@ -36,10 +42,9 @@ def _memory(field):
 
 def start(framework, mode, name, warmup):
     """In a worker: the first run's answer and time, and the megabytes added at the peak."""
-    module, linux = (
-        importlib.import_module(f"benchmarks.speed.with_{framework}"),
-        os.path.exists("/proc/self/clear_refs"),
-    )
+    library = "tfdsl" if framework in OURS else framework
+    module = importlib.import_module(f"benchmarks.speed.with_{library}")
+    linux = os.path.exists("/proc/self/clear_refs")
     if framework not in _started:
         _started[framework] = module.call("")()
     if linux:
@@ -91,7 +96,7 @@ def compare(name, workers, options, rate):
             if (work or not ONLY_TRAINING.search(mode)) and re.search(
                 options.only, f"{framework} {mode}"
             ):
-                warmup = options.warmup if framework == "tfdsl" else 0
+                warmup = options.warmup if framework in OURS else 0
                 try:
                     starts[framework, mode] = worker.submit(
                         start, framework, mode, name, warmup
@@ -122,6 +127,8 @@ def summarise(results):
         ("tfdsl step", "tensorflow (graph|xla)$", "one step a call against the same by hand"),
         ("tfdsl fit", "tensorflow (graph|xla)$", "fit against one step a call by hand"),
         ("tfdsl", "tensorflow|jax|torch", "our best against the best of all peers"),
+        ("tfdsl fit", "baseline fit", "fit against the baseline's"),
+        ("tfdsl step", "baseline step", "one step a call against the baseline's"),
     ]:
         ratios = {}
         for name, medians in results.items():
@@ -130,10 +137,21 @@ def summarise(results):
             ]
             if all(sides):
                 ratios[name] = min(sides[0]) / min(sides[1])
+        if not ratios:
+            continue
         print(f"\nTimes faster, {words}:\n ", ", ".join(f"{n} {r:.2f}" for n, r in ratios.items()))
         for without in (["call"], ["call", "small MLP"]):
             if kept := [ratio for name, ratio in ratios.items() if name not in without]:
                 print(f"  geometric mean without {without}: {statistics.geometric_mean(kept):.2f}")
+
+
+def use_revision(revision):
+    """In a worker: make `import tfdsl` give that git revision."""
+    folder = _started["checkout"] = tempfile.TemporaryDirectory()
+    archive = subprocess.check_output(["git", "archive", revision, "tfdsl"])
+    subprocess.run(["tar", "-x", "-C", folder.name], input=archive, check=True)
+    sys.path.insert(0, folder.name)
+    assert importlib.import_module("tfdsl").__file__.startswith(folder.name)
 
 
 def main():
@@ -142,11 +160,14 @@ def main():
     parser.add_argument("--only", default="", help="a pattern for the contenders to run")
     parser.add_argument("--rounds", type=int, default=21)
     parser.add_argument("--warmup", type=float, default=8, help='seconds for "auto" to settle')
+    parser.add_argument("--baseline", help="a git revision of tfdsl to race as well")
     options = parser.parse_args()
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
     spawn, rate = multiprocessing.get_context("spawn"), product_rate()
     workers = {
         name: ProcessPoolExecutor(1, spawn) for name in MODES if importlib.util.find_spec(name)
     }
+    if options.baseline:
+        workers["baseline"] = ProcessPoolExecutor(1, spawn, use_revision, (options.baseline,))
     print(f"A product of 2048 by 2048 matrices reaches {rate / 1e9:.0f} GFLOP/s.")
     summarise({name: compare(name, workers, options, rate) for name in options.names})
