@@ -234,3 +234,7 @@ def replace_at(atoms: Sequence[Any], positions: Iterable[int], values: Iterable[
     for position, value in zip(positions, values, strict=True):
         replaced[position] = value
     return replaced
+
+
+# The code that reads every field of a record, which it is given as `tree`.
+WALKS = (_flatten.__code__, flatten_like.__code__)

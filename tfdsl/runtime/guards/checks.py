@@ -5,6 +5,7 @@ from __future__ import annotations
 import pickle
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
+from itertools import count
 from operator import call, is_
 from typing import Any
 
@@ -99,6 +100,9 @@ def _contiguous(source: Any) -> Any:
 
 
 def pickled(source: Any) -> bytes | None:
+    if type(source).__module__ == "itertools":
+        # These cannot be pickled from Python 3.14 on, and warn of that before.
+        return repr(source).encode() if type(source) is count else None
     try:
         return pickle.dumps(source)
     except Exception:

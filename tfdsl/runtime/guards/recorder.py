@@ -43,8 +43,6 @@ _IMPURE = (
     "start_new_thread",
     "start_joinable_thread",
 )
-# These read every field of a record that they are given.
-_TREE_WALKS = (trees._flatten.__code__, trees.flatten_like.__code__)
 
 
 def _reads_the_world(builtin: Any) -> bool:
@@ -138,7 +136,7 @@ class Recorder:
         if package == "tfdsl":
             if names is vars(loading) or names is vars(run):
                 self._muted = frame
-            elif code in _TREE_WALKS and self._heap.has(tree := frame.f_locals["tree"]):
+            elif code in trees.WALKS and self._heap.has(tree := frame.f_locals["tree"]):
                 for name in trees.field_names(type(tree)) or ():
                     self._heap.attribute(type(tree).__name__, tree, name, Use.READ)
                 self._heap.settle()
