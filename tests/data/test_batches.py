@@ -1,5 +1,6 @@
 import gzip
 from collections import namedtuple
+from types import SimpleNamespace
 from typing import Annotated
 
 import numpy as np
@@ -179,3 +180,17 @@ def test_fields_are_filled_by_name_and_then_in_order(items):
 def test_fields_are_never_guessed(items):
     with pytest.raises(TypeError, match=r"must have \['height', 'age', 'label'\], by name"):
         _people(items)
+
+
+def test_a_numpy_scalar_goes_into_each_batch():
+    found = td.data.batches({"x": np.arange(4.0), "std": np.float32(0.5)}, 2)
+    assert [(batch["x"] / batch["std"]).numpy().tolist() for batch in found] == [[0, 2], [4, 6]]
+
+
+def test_a_list_of_rows_and_a_column_inside_an_object_are_refused():
+    rows = [np.full(4, i) for i in range(4)]
+    with pytest.raises(TypeError, match=r"Stack it with td\.stack"):
+        td.data.batches({"y": np.arange(4), "tokens": rows}, 2)
+    assert len(td.data.batches(tuple(rows), 2)) == 2
+    with pytest.raises(TypeError, match=r"examples\[1\]\.ids"):
+        td.data.batches((np.arange(4), SimpleNamespace(ids=list("abcd"))), 2)

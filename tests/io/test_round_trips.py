@@ -188,7 +188,7 @@ def test_every_awkward_value_is_refused(tmp_path, make):
 @pytest.mark.parametrize(
     ("saved", "like", "words"),
     [
-        ({"words": ["a", "b"]}, {"words": ["a"]}, "words.1: not in the tree"),
+        ({"words": ("a", "b")}, {"words": ("a",)}, "words.1: not in the tree"),
         ({"n": 1}, {"n": 1, "m": 2}, "m: missing from it"),
         ({}, {"best": None}, "best: missing from it"),
         ({"f": td.tanh}, {}, "f: not in the tree"),
@@ -211,7 +211,7 @@ def test_a_setting_that_cannot_come_back_is_a_mismatch(tmp_path, form, saved, li
 
 def test_functions_come_from_like(tmp_path):
     td.io.save(tmp_path, [td.tanh, functools.partial(td.pow, 2), Callable(2.0)])
-    like = [td.sin, functools.partial(td.pow, 3), Callable(2.0), td.cos]
+    like = [td.sin, functools.partial(td.pow, 2), Callable(2.0), td.cos]
     assert td.io.load(tmp_path, like=like) == like
 
 

@@ -107,7 +107,11 @@ def test_after_an_epoch_the_batches_may_be_any(fit, make):
 
 
 def test_a_finished_run_is_not_passed_off_as_one_on_other_data(fit):
-    assert fit(arrays()) == fit(arrays(3, shuffle=td.random.key(0)))
+    assert fit(arrays()) == fit(arrays())
+    with pytest.raises(ValueError, match="on batches of 2"):
+        fit(arrays(3))
+    with pytest.raises(ValueError, match="on data in another order"):
+        fit(arrays(shuffle=td.random.key(0)))
     with pytest.raises(ValueError, match="has finished all 1 epochs on other data"):
         fit(arrays(x=X[::-1]))
 
@@ -153,3 +157,78 @@ def test_what_cannot_be_saved_is_refused_before_training(tmp_path):
     (tmp_path / "notes").write_text("mine")
     with pytest.raises(OSError, match="Cannot write"):
         fit(X, arrays(), checkpoint=tmp_path / "notes" / "run")
+
+
+def test_a_step_that_assigns_to_a_variable_cannot_be_checkpointed(fit):
+    total = td.variable(0)
+
+    def step(seen, batch, key):
+        with td.control_dependencies(td.assign_add(total, 1)):
+            return seen + td.render(total), {}
+
+    with pytest.raises(TypeError, match="assigns to a variable"):
+        fit(arrays(), step)
+
+
+def test_a_run_that_has_gone_past_its_epochs_is_refused(fit):
+    fit(arrays(), epochs=2)
+    with pytest.raises(ValueError, match="gone past the 1 epochs that are asked for, into epoch 2"):
+        fit(arrays())
+
+
+def test_a_checkpoint_that_has_lost_its_pointer_is_kept(fit, tmp_path):
+    fit(arrays(), epochs=2)
+    (tmp_path / "checkpoint").unlink()
+    with pytest.raises(td.io.FormatError, match="Make that file") as caught:
+        fit(arrays(), epochs=3)
+    (tmp_path / "checkpoint").write_text(str(caught.value).partition("line: ")[2])
+    assert fit(arrays(), epochs=3) == [3] * 11 + [0] * 3
+
+
+def test_a_data_sets_own_seeded_shuffles_go_on_where_they_were(fit, tmp_path):
+    def data():
+        shuffled = slices().shuffle(11, seed=1).shuffle(3, seed=2)
+        return td.data.from_dataset(shuffled, Rows, 2)
+
+    def first_id(seen, batch, key):
+        return td.concat([seen[1:], batch.ids[:1]]), {}
+
+    whole, _ = td.train.fit(first_id, np.zeros(14, np.int32), data(), epochs=3, progress=False)
+    fit(data(), first_id)
+    with pytest.raises(ZeroDivisionError):
+        fit(data(), first_id, epochs=3, checkpoint_every=4, evaluate=lambda state: 1 / 0)
+    assert fit(data(), first_id, epochs=3) == whole.numpy().tolist()
+
+
+def _balanced(tf):
+    classes = [slices(IDS[:5] * 0 + c, X[:5] + 5 * c).shuffle(5, seed=c) for c in range(2)]
+    return tf.data.Dataset.choose_from_datasets(classes, tf.data.Dataset.range(2).repeat(5))
+
+
+def _shuffled_inside(tf):
+    shuffled = slices(IDS * 0).shuffle(11, seed=0)
+    return tf.data.Dataset.range(1).flat_map(lambda _: shuffled)
+
+
+def _generated(tf):
+    specs = tf.TensorSpec((), tf.int32), tf.TensorSpec((), tf.float32)
+    rng = np.random.default_rng(0)
+    return tf.data.Dataset.from_generator(
+        lambda: zip(IDS % 2, rng.permutation(X), strict=True), output_signature=specs
+    )
+
+
+@pytest.mark.parametrize("make", [_balanced, _shuffled_inside, _generated])
+def test_labels_do_not_show_that_the_order_is_kept(fit, make):
+    data = td.data.from_dataset(make(tensorflow()), Rows, 2)
+    stop(fit, data)
+    with pytest.raises(ValueError, match="use shuffle= instead"):
+        fit(data)
+
+
+def test_a_pipeline_in_a_fixed_order_resumes_whatever_its_labels_are(fit):
+    noisy = slices(IDS * 0).map(lambda ids, x: (ids, x + tensorflow().random.uniform(())))
+    stop(fit, td.data.from_dataset(noisy, Rows, 2, shuffle=td.random.key(0)))
+    with pytest.raises(ValueError, match="another shuffle key"):
+        fit(td.data.from_dataset(noisy, Rows, 2, shuffle=td.random.key(1)))
+    assert fit(td.data.from_dataset(noisy, Rows, 2, shuffle=td.random.key(0)))[0] == 11

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from enum import Enum
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple, TypeAlias
 
@@ -70,13 +71,15 @@ def _refuse_other_attributes(record: Any, names: tuple[str, ...]) -> None:
 
 
 def _mapping(cls: Any) -> _Container:
+    has_factory = issubclass(cls, defaultdict)
+
     def join(keys: Any, values: list[Any]) -> Any:
         items = dict(zip(keys[0], values, strict=True))
-        return cls(keys[1], items) if issubclass(cls, defaultdict) else cls(items)
+        return cls(keys[1], items) if has_factory else cls(items)
 
     return _Container(
         lambda mapping: (
-            (tuple(mapping), getattr(mapping, "default_factory", None)),
+            (tuple(mapping), mapping.default_factory if has_factory else None),
             mapping.values(),
         ),
         join,
@@ -102,20 +105,29 @@ def _container(cls: type) -> _Container | None:
     return _guard_attributes(container) if cls.__dictoffset__ else container
 
 
+def _is_equal_setting(a: Any, b: Any) -> bool:
+    """Two objects that compare only by identity, as locks do, are taken for equal."""
+    has_no_equality = type(a).__eq__ is vars(object)["__eq__"]
+    is_opaque = has_no_equality and not (callable(a) or isinstance(a, Enum))
+    return a is b or (type(a) is type(b) and (is_opaque or bool(a == b)))
+
+
 def _guard_attributes(container: _Container) -> _Container:
-    """A subclass of a dict or a list is rebuilt from its items, so no tensor may be elsewhere."""
+    """A subclass of a dict or a list is rebuilt from its items, so no state may be elsewhere."""
 
     def split(value: Any) -> tuple[Any, Iterable[Any]]:
         keys, items = container.split(value)
-        if not vars(value):
-            return keys, items
-        known = set(map(id, items))
-        for name, held in vars(value).items():
-            if id(held) not in known and next(hidden_arrays(held), None):
+        known = set(map(id, items)) if vars(value) else set()
+        others = {name: held for name, held in vars(value).items() if id(held) not in known}
+        rebuilt = vars(container.join(keys, list(items))) if others else {}
+        for name, held in others.items():
+            has_tensor = next(hidden_arrays(held), None)
+            if has_tensor or name not in rebuilt or not _is_equal_setting(held, rebuilt[name]):
                 raise TypeError(
-                    f'{type(value).__name__} has a tensor in the attribute "{name}", which is not '
-                    "one of its items, so a copy of the tree would lack it.\n"
-                    "Make it an item, or make the class an attrs class or a dataclass."
+                    f"{type(value).__name__} has {'a tensor' if has_tensor else 'a value'} in the "
+                    f'attribute "{name}", which is not one of its items, so a copy of the tree '
+                    "would lack it.\nMake it an item, or make the class an attrs class or a "
+                    "dataclass."
                 )
         return keys, items
 

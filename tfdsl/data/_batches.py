@@ -8,14 +8,15 @@ import numpy as np
 
 from tfdsl import random, tree
 from tfdsl.core.annotations import tensor_fields
-from tfdsl.core.build import apply, data, from_host
+from tfdsl.core.build import apply, data, from_host, is_host_leaf
 from tfdsl.core.forks import leak_in_child, refuse_stale_tensorflow
 from tfdsl.core.nodes import Context, lowering
 from tfdsl.core.records import check_fields, checked_record
 from tfdsl.core.tensor import AnyTensor, host_view
-from tfdsl.core.trees import field_names
+from tfdsl.core.trees import field_names, flatten, unflatten
 from tfdsl.data._columns import count_rows, fields_of
 from tfdsl.data._fingerprints import Fingerprints, hash_rows, unordered_digest, view_rows
+from tfdsl.data._pipelines import has_fixed_order, skip_pass
 from tfdsl.io._files import reason
 from tfdsl.ops.small_integers import gather_on_device
 from tfdsl.random import Key
@@ -72,6 +73,9 @@ class Batches(Generic[T_co]):
     _size: int
     # All the examples, if they are in memory. The `rows` of a block are rows of these.
     _examples: Any
+    # What the order depends on, beside the data: the shuffle key and any buffer, or nothing.
+    _shuffle: list[int]
+    _dataset: Any
 
     def __init__(self, *args: NoReturn) -> None:
         raise TypeError("Batches cannot be called; make them with td.data.batches")
@@ -90,6 +94,9 @@ class Batches(Generic[T_co]):
     @cached_property
     def _whole_digest(self) -> int | None:
         return None if self._examples is None else unordered_digest(self._fingerprints)
+
+    def _has_fixed_order(self) -> bool:
+        return self._dataset is None or has_fixed_order(self._dataset)
 
     def epoch(self, number: int, /) -> Iterator[T_co]:
         """One pass over the examples. If they are shuffled, each `number` has its own order."""
@@ -111,10 +118,17 @@ class Batches(Generic[T_co]):
 
 
 def _new(
-    blocks: Callable[[int], Iterator[Block]], count: int | None, size: int, examples: Any = None
+    blocks: Callable[[int], Iterator[Block]],
+    count: int | None,
+    size: int,
+    shuffle: list[int],
+    *,
+    examples: Any = None,
+    dataset: Any = None,
 ) -> Batches[Any]:
     made: Batches[Any] = object.__new__(Batches)
-    made._blocks, made._count, made._size, made._examples = blocks, count, size, examples
+    made._blocks, made._count, made._size, made._shuffle = blocks, count, size, shuffle
+    made._examples, made._dataset = examples, dataset
     return made
 
 
@@ -142,7 +156,10 @@ def batches(
     [array([0, 1], dtype=int32), array([2, 3], dtype=int32), array([4], dtype=int32)]
     """
     _need_size(size, shuffle)
-    examples = run(examples)
+    atoms, structure = flatten(examples)
+    # A NumPy scalar has no rows, so it goes into each batch as a number does.
+    atoms = [x.item() if isinstance(x, np.generic) and is_host_leaf(x) else x for x in atoms]
+    examples = run(unflatten(structure, atoms))
     length = count_rows(examples)
     if field_names(type(examples)):
         check_fields(examples, Subject('The data set "examples"'))
@@ -162,7 +179,7 @@ def batches(
                 run(batch_of(examples, from_host(order[None, -spare:]), from_host(0))), None
             )
 
-    return _new(blocks, count, size, examples)
+    return _new(blocks, count, size, [int(shuffle.bits)] if shuffle else [], examples=examples)
 
 
 def _record(cls: type, names: list[str], batch: Any, number: int) -> Any:
@@ -202,13 +219,17 @@ def from_dataset(
     for name, spec in fields_of(dataset.element_spec, names).items():
         if not isinstance(spec, tf.TensorSpec):
             raise TypeError(f'"{name}" in the data set must be a dense tensor (got {spec})')
-    count = int(dataset.batch(size, drop_last).cardinality())
+    count, passes = int(dataset.batch(size, drop_last).cardinality()), 0
     if not count:
         raise _empty(size, drop_last)
 
     def blocks(epoch: int) -> Iterator[Block]:
         refuse_stale_tensorflow()
-        source, number = dataset, -1
+        nonlocal passes
+        # In a resumed run, the data set's own shuffles must not start again from the first epoch.
+        for _ in range(epoch - passes):
+            skip_pass(dataset)
+        source, number, passes = dataset, -1, max(passes, epoch) + 1
         if shuffle is not None:
             source = dataset.shuffle(buffer, int(random.fold_in(shuffle, epoch).bits), False)
         try:
@@ -221,4 +242,5 @@ def from_dataset(
         if number < 0:
             raise _empty(size, drop_last)
 
-    return _new(blocks, count if count > 0 else None, size)
+    order = [int(shuffle.bits), int(buffer)] if shuffle else []
+    return _new(blocks, count if count > 0 else None, size, order, dataset=dataset)

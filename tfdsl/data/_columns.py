@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sized
+from enum import Enum
+from os import PathLike
 from typing import Any
 
-from tfdsl.core.opaque import is_array
+from tfdsl.core.opaque import attributes, is_array
 from tfdsl.core.trees import (
     LEAF_TYPES,
     TREES,
@@ -38,25 +40,44 @@ def count_rows(examples: Any) -> int:
         )
         raise ShapeError(f"The arrays of a data set must be equally long (got {found})")
     length: int = next(iter(shapes.values()))[0]
-    for path, value in _static_parts(examples, structure, "examples"):
+    for path, value in _parts(examples, structure, "examples"):
         if length and _is_column(value, length):
             raise TypeError(
                 f'Cannot batch "{path}", which is a {type(value).__name__} and seems to have an '
-                "item for each example.\nConvert it with td.asarray. If it is the same for every "
-                "batch, leave it out of the examples."
+                f"item for each example.\n{_advice(value)} If it is the same for every batch, "
+                "leave it out of the examples."
             )
     return length
 
 
-def _static_parts(tree: Any, structure: Structure, path: str) -> Iterator[tuple[str, Any]]:
-    """Each part of a tree that has no leaf, the outer ones first."""
-    if not any(map(is_array, flatten(tree)[0])):
+def _advice(column: Any) -> str:
+    first = next(iter(column), 0) if isinstance(column, list | tuple) else 0
+    if is_array(first):
+        return "Stack it with td.stack. If its items are columns, hold them in a tuple."
+    if isinstance(first, Mapping) or field_names(type(first)):
+        return "Make a column of each of its items' fields, with td.asarray."
+    if isinstance(first, PathLike):
+        return "Convert its items with str, and then it with td.asarray."
+    return "Convert it with td.asarray."
+
+
+def _parts(tree: Any, structure: Structure, path: str) -> Iterator[tuple[str, Any]]:
+    """Each part of a tree that could be taken for a column, the outer ones first."""
+    if not any(map(is_array, flatten(tree)[0])) or _is_list_of_rows(tree):
         yield path, tree
     if structure is not None:
         container, children = container_of(structure), structure[2]
         steps = container.steps(structure[1], len(children))
         for step, child, inner in zip(steps, container.split(tree)[1], children, strict=True):
-            yield from _static_parts(child, inner, path + step)
+            yield from _parts(child, inner, path + step)
+    elif not (is_array(tree) or callable(tree) or isinstance(tree, Enum | PathLike)):
+        yield from ((f"{path}.{name}", held) for name, held in attributes(tree).items())
+
+
+def _is_list_of_rows(tree: Any) -> bool:
+    """A pair is far more often an input and its target."""
+    is_arrays = type(tree) is list and len(tree) > 2 and all(map(is_array, tree))
+    return is_arrays and len({(x.shape, str(x.dtype)) for x in tree}) == 1
 
 
 def _is_column(value: Any, length: int) -> bool:

@@ -79,7 +79,8 @@ def read_examples(path: PathLike, record: type[T], /) -> Iterator[T]:
 
 def _serialized(record: Any) -> bytes:
     example, layout = tensorflow().train.Example(), _layout(type(record))
-    fields = run({name: getattr(record, name) for name in layout})
+    computed = run(record)
+    fields = run({name: getattr(computed, name) for name in layout})
     checked_record(type(record), fields)
     for name, (_, kind, _) in layout.items():
         values = fields[name].numpy().ravel()

@@ -16,7 +16,7 @@ from tfdsl.core.tensor import AnyTensor
 from tfdsl.core.trees import LEAF_TYPES, flatten, replace_at, unflatten
 from tfdsl.effects.variables import reader
 from tfdsl.io._files import PathLike, local_path, reason
-from tfdsl.io._inlining import Inlinable, constant, input_specs
+from tfdsl.io._inlining import Inlinable, constant, input_specs, is_output
 from tfdsl.io._naming import entries, refuse_hidden_entries
 from tfdsl.io._saved_models import write_saved_model
 from tfdsl.ops.inputs import asarray
@@ -34,9 +34,10 @@ def _arguments(f: Callable[..., Any], values: Mapping[str, Any]) -> Any:
 
 def _outputs(tree: Any) -> dict[str, Any]:
     found = entries(tree, ".")
-    outputs = {name: e.value for name, e in found.items() if tensorflow().is_tensor(e.value)}
-    refuse_hidden_entries("export", {n: e for n, e in found.items() if n not in outputs})
-    return outputs
+    refuse_hidden_entries(
+        "export", {n: e for n, e in found.items() if not tensorflow().is_tensor(e.value)}
+    )
+    return {name: e.value for name, e in found.items() if is_output(name, e.value)}
 
 
 class _Weights:
@@ -69,6 +70,12 @@ def _copy(handle: AnyTensor) -> Any:
     return tensorflow().Variable(value, **stateful.traits.options(tensorflow()))
 
 
+def _resources(function: Any) -> list[Any]:
+    """The variables and tables that it uses, which include those of imported code."""
+    owners = (getattr(x, "_parent_trackable", lambda: None)() for x in function.captured_inputs)
+    return [*function.variables, *(owner for owner in owners if owner is not None)]
+
+
 def export_saved_model(
     path: PathLike, signatures: Callable[..., Any] | Mapping[str, Callable[..., Any]], /
 ) -> None:
@@ -86,7 +93,7 @@ def export_saved_model(
 
     def concrete(f: Callable[..., Any]) -> Any:
         specs = input_specs(f)
-        traced = Inlinable(f, _arguments(f, specs))
+        traced = Inlinable(f, _arguments(f, specs), only_tensors=True)
         weights.prepare(traced.captured.arguments)
 
         def body(**given: Any) -> dict[str, Any]:
@@ -96,7 +103,8 @@ def export_saved_model(
 
     named = signatures if isinstance(signatures, Mapping) else {"serving_default": signatures}
     functions, root = {name: concrete(f) for name, f in named.items()}, tf.Module()
-    root.weights = list(weights.variables.values())
+    held = [*weights.variables.values(), *(x for f in functions.values() for x in _resources(f))]
+    root.weights = list({id(x): x for x in held}.values())
     write_saved_model(target, lambda draft: tf.saved_model.save(root, draft, signatures=functions))
 
 
@@ -127,7 +135,7 @@ def export_function(f: Callable[..., Any], name: str, /) -> Any:
     if not re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII):
         raise ValueError(f"The name of a function must be an ASCII identifier (got {name!r})")
     tf, specs = tensorflow(), input_specs(f)
-    traced = Inlinable(f, _arguments(f, specs))
+    traced = Inlinable(f, _arguments(f, specs), only_tensors=True)
 
     def forward(*xs: Any) -> list[Any]:
         return list(_outputs(traced(xs, constant)).values())
@@ -172,7 +180,8 @@ def export_stablehlo(f: Callable[..., Any], /, *args: object, **kwargs: object) 
 
     def main(*xs: Any) -> list[Any]:
         arguments = unflatten(structure, replace_at(atoms, places, xs))
-        return list(_outputs(Inlinable(f, arguments)(xs, constant, xla=True)).values())
+        traced = Inlinable(f, arguments, only_tensors=True)
+        return list(_outputs(traced(xs, constant, xla=True)).values())
 
     specs = [tf.TensorSpec(x.shape, x.dtype.name) for x in leaves]
     compiled = tf.function(main, autograph=False, jit_compile=True)

@@ -12,7 +12,7 @@ from tfdsl.core.resources import Stateful, is_handle, stateful_of
 from tfdsl.core.tensor import AnyTensor, Tensor
 from tfdsl.effects.variables import need_variable
 from tfdsl.io._exporting import forget_python_gradients
-from tfdsl.io._inlining import constant, inline
+from tfdsl.io._inlining import as_output, constant, inline, is_output
 from tfdsl.io._naming import Partitioned, entries, refuse_hidden_entries
 from tfdsl.ops.declared import static_sizes
 from tfdsl.runtime.loading import private, tensorflow
@@ -82,7 +82,8 @@ def export_graph(outputs: object, /, inputs: object = None) -> Any:
     tf = tensorflow()
     found = {n: e._replace(value=opened(e.value)) for n, e in entries(outputs, "/").items()}
     refuse_hidden_entries("export", found)
-    wanted = {name: e.value for name, e in found.items() if isinstance(e.value, Tensor)}
+    converted = {name: as_output(e.value) for name, e in found.items()}
+    wanted = {name: x for name, x in converted.items() if is_output(name, x)}
     given = {} if inputs is None else {n: e.value for n, e in entries(inputs, "/").items()}
     if not wanted:
         raise TypeError(f"export_graph takes a tree of tensors or effects (got {outputs!r})")

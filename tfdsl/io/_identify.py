@@ -53,7 +53,8 @@ _BY_CONTENT = {
     (4, b"TFL3"): FileKind("a TensorFlow Lite model", "Use the SavedModel that it was made from."),
     (0, b"version https://git-lfs"): FileKind("a Git LFS pointer", 'Fetch it with "git lfs pull".'),
     (0, b"model_checkpoint_path:"): FileKind(
-        "the pointer file of a checkpoint", "Pass its folder."
+        "the pointer file of a checkpoint",
+        "Pass its folder to td.io.read_checkpoint or td.io.load.",
     ),
     (257, b"ustar"): _TAR,
     **{(0, start): _HTML for start in (b"<!DOCTYPE html", b"<!doctype html", b"<html")},
@@ -62,7 +63,9 @@ _BY_CONTENT = {
 # For formats that have no mark of their own. The first ending that fits counts.
 _BY_NAME = {
     ".meta": _META,
-    "saved_model.pb": FileKind("the graph of a SavedModel", "Pass its folder."),
+    "saved_model.pb": FileKind(
+        "the graph of a SavedModel", "Pass its folder to td.io.import_saved_model."
+    ),
     ".pb": GRAPH_FILE,
     ".pbtxt": GRAPH_FILE,
     ".onnx": FileKind("an ONNX model", f"Open it with onnx.load, {_TO_SAFETENSORS}"),

@@ -12,6 +12,7 @@ from tfdsl.core.trees import flatten
 from tfdsl.io._files import FormatError, PathLike, local_path, reason
 from tfdsl.io._foreign import F, typed
 from tfdsl.io._identify import GRAPH_FILE, explain
+from tfdsl.io._layouts import models_in
 from tfdsl.io._saved_models import open_saved_model
 from tfdsl.runtime.loading import private, tensorflow
 from tfdsl.transforms.backward import dense_gradient
@@ -23,6 +24,8 @@ def read_message(source: Any, cls: Any) -> Any:
 
     if isinstance(source, cls):
         return source
+    if not isinstance(source, bytes) and (path := local_path(source)).is_dir():
+        raise FormatError(f"{source} is a folder, and not a {cls.__name__}{models_in(path)}")
     content = source if isinstance(source, bytes) else local_path(source).read_bytes()
     doing = (
         f"{'These bytes are' if isinstance(source, bytes) else f'{source} is'} not a {cls.__name__}"

@@ -22,6 +22,7 @@ from tfdsl.core.signatures import Signature
 from tfdsl.core.tensor import AnyTensor, Tensor, host_view
 from tfdsl.core.trees import classes, flatten, replace_at, unflatten
 from tfdsl.ops.declared import static_sizes
+from tfdsl.ops.inputs import asarray
 from tfdsl.registry.quantized import BY_NAME
 from tfdsl.runtime.cache import Recent
 from tfdsl.runtime.calls import normal_atom
@@ -36,6 +37,7 @@ from tfdsl.runtime.stores import current_store
 from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.relations import value_of
 from tfdsl.shapes.sizes import Expr, Symbol
+from tfdsl.shapes.symbolic import SymbolicSize
 
 # Gives the TensorFlow tensor for data, or for the handle of a variable, that a graph takes.
 Supply = Callable[[AnyTensor], Any]
@@ -120,10 +122,29 @@ def _stand_in(scope: Scope, value: Any) -> AnyTensor:
     return parameter(scope, shape, BY_NAME[value.dtype.name])
 
 
+def as_output(atom: Any) -> Any:
+    """A graph gives only tensors, so a number or a string among its results becomes one."""
+    is_scalar = isinstance(atom, int | float | complex | str | bytes | np.generic | SymbolicSize)
+    return asarray(atom) if is_scalar or isinstance(atom, np.ndarray) else atom
+
+
+def is_output(name: str, value: Any) -> bool:
+    """Whether a result is a tensor. Only None and functions may be left out."""
+    is_tensor = isinstance(value, Tensor) or tensorflow().is_tensor(value)
+    if not (is_tensor or value is None or callable(value)):
+        raise TypeError(
+            f'Cannot export the result "{name}", which is a {type(value).__name__}.\n'
+            "Return a tensor, a number or a string."
+        )
+    return bool(is_tensor)
+
+
 class Inlinable:
     """`f`, traced for `(args, kwargs)` in which TensorFlow's tensors or specs stand for ours."""
 
-    def __init__(self, f: Callable[..., Any], arguments: Any) -> None:
+    def __init__(
+        self, f: Callable[..., Any], arguments: Any, *, only_tensors: bool = False
+    ) -> None:
         tf, signature = tensorflow(), Signature(f, {})
         atoms, structure = flatten(arguments)
         places = [i for i, x in enumerate(atoms) if tf.is_tensor(x) or type(x) is tf.TensorSpec]
@@ -131,6 +152,7 @@ class Inlinable:
             self._inputs = [_stand_in(scope, atoms[i]) for i in places]
             atoms = list(map(normal_atom, replace_at(atoms, places, self._inputs)))
             results, self._structure = flatten(signature.call(f, *unflatten(structure, atoms)))
+            results = list(map(as_output, results)) if only_tensors else results
         self._results = [normal_atom(opened(atom)) for atom in results]
         self._places = [i for i, atom in enumerate(self._results) if isinstance(atom, Tensor)]
         outputs = [self._results[i] for i in self._places]

@@ -21,6 +21,8 @@ PREFIX = "tensors"
 V2_SUFFIX = r"\.(index|data-\d{5}-of-\d{5})"
 V1_SUFFIX = r"-\d{5}-of-\d{5}"
 OWN_PREFIX = r"tfdsl-[0-9a-f]{32}"
+# While a save is under way, this file lists the old prefix and the new. One of them is to go.
+JOURNAL = ".tfdsl-replacing"
 
 
 def _matching(folder: Path, pattern: str) -> list[str]:
@@ -70,6 +72,19 @@ def is_own_pointer(file: Path) -> bool:
     return len(names) == 1 and bool(re.fullmatch(OWN_PREFIX, names.pop()))
 
 
+def journal_names(folder: Path) -> set[str]:
+    journal = folder / JOURNAL
+    return set(journal.read_text().split()) if journal.exists() else set()
+
+
+def has_checkpoint(path: Path) -> bool:
+    """Whether a save to `path` was finished, even if the pointer has been lost since."""
+    if not path.is_dir():
+        return path.is_file()
+    prefixes = {Path(name).stem for name in _matching(path, OWN_PREFIX + V2_SUFFIX)}
+    return (path / POINTER).exists() or bool(prefixes - journal_names(path))
+
+
 def _unreadable(path: Path, cause: str) -> FormatError:
     return FormatError(f"Cannot read the checkpoint {path}: {cause}")
 
@@ -85,6 +100,9 @@ def checkpoint_files(path: Path) -> dict[str, Path]:
     state = read_pointer(path / POINTER)
     if state is None:
         cause = f'the folder has no file "{POINTER}" that names a checkpoint'
+        if own := _matching(path, rf"{OWN_PREFIX}\.index"):
+            line = f'model_checkpoint_path: "{Path(own[0]).stem}"'
+            raise _unreadable(path, f"{cause}.\nMake that file, with the line: {line}")
         raise _unreadable(path, cause + models_in(path))
     # A Saver names a sharded V1 checkpoint by a pattern.
     named = re.sub(r"-\?{5}-of-\d{5}$", "", state.model_checkpoint_path)

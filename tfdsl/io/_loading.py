@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,12 +15,14 @@ from tfdsl.core.trees import LEAF_TYPES, flatten
 from tfdsl.effects.variables import State, assign, need_variable
 from tfdsl.io._files import PathLike
 from tfdsl.io._naming import Entry, Partitioned, entries, map_entries, refuse_hidden_entries
-from tfdsl.io._notes import decode, describe
+from tfdsl.io._notes import decode, describe, is_scalar
 from tfdsl.io._readers import Checkpoint, open_checkpoint
 from tfdsl.runtime.run import run
 from tfdsl.shapes.text import show
 
 T = TypeVar("T")
+
+PARTIAL_ADVICE = "\nTo load only what both have, pass partial=True."
 
 _STORED = (*LEAF_TYPES, Partitioned)
 # What `tf.train.Checkpoint` adds to describe its Python objects.
@@ -88,7 +91,7 @@ def _match(
         problems += skippable
     if problems:
         could_skip = not partial and skippable and not shares_nothing
-        advice = "\nTo load only what both have, pass partial=True." if could_skip else ""
+        advice = PARTIAL_ADVICE if could_skip else ""
         listed = "".join(f"\n  {problem}" for problem in problems)
         raise MismatchError(f"The checkpoint {checkpoint._path} does not fit:{listed}{advice}")
     return statics
@@ -103,6 +106,20 @@ def _like_array(array: NDArray[Any], like: NDArray[Any]) -> NDArray[Any]:
     fitted = array.astype(like.dtype)
     # The strings of `like` may be too short to hold these.
     return fitted if np.array_equal(fitted, array) else array.astype(like.dtype.kind)
+
+
+def _with_stored_lengths(checkpoint: Checkpoint, like: Any) -> Any:
+    """A list of numbers or strings, such as the losses so far, is as long as the stored one."""
+    separator, static = checkpoint._source.separator, checkpoint._notes().static
+
+    def resize(path: tuple[str, ...], items: list[Any]) -> list[Any]:
+        names = (separator.join((*path, str(i))) for i in itertools.count())
+        stored = [static[name] for name in itertools.takewhile(static.__contains__, names)]
+        if not stored or not all(map(is_scalar, (*items, *stored))):
+            return items
+        return items[: len(stored)] + stored[len(items) :]
+
+    return map_entries(lambda entry: entry.value, like, separator, resize=resize)
 
 
 def _fill(checkpoint: Checkpoint, like: Any, partial: bool, fixed: bool = False) -> Any:
@@ -132,7 +149,7 @@ def load_from(checkpoint: Checkpoint, like: T, partial: bool = False) -> T:
     if any(isinstance(atom, State) for atom in atoms):
         raise TypeError("td.io.load gives a new tree. To fill a State, use td.io.restore.")
     refuse_narrow_fields("td.io.load", structure)
-    loaded: T = _fill(checkpoint, like, partial)
+    loaded: T = _fill(checkpoint, _with_stored_lengths(checkpoint, like), partial)
     return loaded
 
 

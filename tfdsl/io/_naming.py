@@ -65,9 +65,17 @@ def _steps(cls: type, keys: Any, count: int) -> list[str]:
 
 
 def map_entries(
-    function: Callable[[Entry], Any], tree: Any, separator: str, root: tuple[str, ...] = ()
+    function: Callable[[Entry], Any],
+    tree: Any,
+    separator: str,
+    root: tuple[str, ...] = (),
+    *,
+    resize: Callable[[tuple[str, ...], list[Any]], list[Any]] | None = None,
 ) -> Any:
-    """The tree with `function` applied to each entry. A `State` stands for its variables."""
+    """The tree with `function` applied to each entry. A `State` stands for its variables.
+
+    `resize` is given the path and the new items of each list, and gives the list.
+    """
     atoms, structure = flatten(tree)
     left = iter(atoms)
 
@@ -80,6 +88,8 @@ def map_entries(
         cls, keys, children = structure
         steps = zip(_steps(cls, keys, len(children)), children, strict=True)
         values = [walk(child, (*path, step), bool(dims_of(cls))) for step, child in steps]
+        if resize and cls is list:
+            return resize(path, values)
         return unflatten((cls, keys, (None,) * len(values)), values)
 
     return walk(structure, root, False)

@@ -14,14 +14,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tfdsl.core.dtypes import ALL_DTYPES
 from tfdsl.core.opaque import attributes
 from tfdsl.core.trees import TREES, flatten
 
 VERSION = 2
 # The tensor, or in safetensors the item of metadata, that holds them.
 NOTES = "_tfdsl"
+# Each shard of a V1 checkpoint has one element of this tensor, which is the same within a save.
+STAMPS = "_tfdsl_stamps"
 
 _SCALARS = (bool, int, float, str)
+_DTYPES = {dtype.name: dtype for dtype in ALL_DTYPES}
 
 
 class Notes(NamedTuple):
@@ -39,8 +43,8 @@ class Notes(NamedTuple):
         """Whether a tree that has this static value would have left it in these notes."""
         if self.version == 0 or not is_static(value) or _is_code(value):
             return False
-        # Version 1 stored no None, enum or path, so those stay as the tree has them.
-        return self.version > 1 or _is_scalar(value)
+        # Version 1 stored no None, enum, path or dtype, so those stay as the tree has them.
+        return self.version > 1 or is_scalar(value)
 
 
 def parse_notes(text: str | None) -> Notes:
@@ -57,15 +61,23 @@ def _item(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
-def _is_scalar(value: Any) -> bool:
+def is_scalar(value: Any) -> bool:
     return type(_item(value)) in _SCALARS
+
+
+def _dtype_name(value: Any) -> str | None:
+    if isinstance(value, np.dtype):
+        return value.name if value.kind in "biufc" else None
+    return value.name if isinstance(value, type) and value in ALL_DTYPES else None
+
+
+def _is_named(value: Any) -> bool:
+    return isinstance(value, enum.Enum | PurePath) or _dtype_name(value) is not None
 
 
 def _is_code(value: Any) -> bool:
     """Whether it is part of the program, which `like` supplies."""
-    if isinstance(value, enum.Enum | PurePath):
-        return False
-    return callable(value) or isinstance(value, os.PathLike)
+    return not _is_named(value) and (callable(value) or isinstance(value, os.PathLike))
 
 
 def is_static(value: Any) -> bool:
@@ -73,21 +85,23 @@ def is_static(value: Any) -> bool:
     # Their items are bare numbers, with no unit.
     if isinstance(value, np.datetime64 | np.timedelta64):
         return False
-    is_named = isinstance(value, enum.Enum | PurePath)
-    return value is None or is_named or _is_scalar(value) or _is_code(value)
+    return value is None or _is_named(value) or is_scalar(value) or _is_code(value)
 
 
 def _settings(code: Any) -> dict[str, list[Any]]:
-    """The scalars in each attribute of a callable object, which can be compared but not loaded."""
-    if inspect.isroutine(code) or isinstance(code, type | functools.partial):
+    """The values in each attribute of a callable object, which can be compared but not loaded."""
+    if inspect.isroutine(code) or isinstance(code, type):
         return {}
+    is_partial = isinstance(code, functools.partial)
+    found = {"args": code.args, **code.keywords} if is_partial else attributes(code)
     settings = {}
-    for name, held in attributes(code).items():
+    for name, held in found.items():
         # An attribute may look like a tree and not be one.
         with suppress(TypeError, ValueError):
-            scalars = [_item(x) for x in flatten(held)[0] if x is None or _is_scalar(x)]
+            atoms = [x for x in flatten(held)[0] if is_static(x) and not _is_code(x)]
             if not name.startswith("__"):
-                settings[name] = scalars
+                # A path is where the program runs, and differs between machines.
+                settings[name] = [encode(name, x) for x in atoms if not isinstance(x, PurePath)]
     return settings
 
 
@@ -100,6 +114,8 @@ def encode(name: str, value: Any) -> Any:
         return {"enum": value.name if value.name in type(value).__members__ else value.value}
     if isinstance(value, PurePath):
         return {"path": value.as_posix()}
+    if dtype := _dtype_name(value):
+        return {"dtype": dtype}
     return {"code": _settings(value)} if _is_code(value) else _item(value)
 
 
@@ -109,6 +125,8 @@ def describe(stored: Any) -> str:
             return f"the enum member {member}"
         case {"path": path}:
             return f"the path {path}"
+        case {"dtype": dtype}:
+            return f"the dtype {dtype}"
         case {"code": _}:
             return "a function"
     return repr(stored)
@@ -125,10 +143,12 @@ def decode(stored: Any, like: Any) -> Any:
             return type(like)(flags)
         case {"path": str(path)} if isinstance(like, PurePath):
             return type(like)(path)
+        case {"dtype": str(name)} if name in _DTYPES and (like is None or _dtype_name(like)):
+            return np.dtype(_DTYPES[name].type) if isinstance(like, np.dtype) else _DTYPES[name]
         case {"code": dict(settings)} if _is_code(like):
             _compare_settings(settings, like)
             return like
-        case bool() | int() | float() | str() if like is None or _is_scalar(like):
+        case bool() | int() | float() | str() if like is None or is_scalar(like):
             return _as_numpy(stored, like) if isinstance(like, np.generic) else stored
     raise ValueError(f"it holds {describe(stored)}, but the tree {like!r}")
 

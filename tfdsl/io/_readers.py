@@ -17,7 +17,7 @@ from tfdsl.io._file_sets import Snapshot
 from tfdsl.io._files import FormatError, PathLike, local_path, reason
 from tfdsl.io._identify import SAFETENSORS_FILE, explain, is_safetensors
 from tfdsl.io._layouts import PREFIX, SAFETENSORS, checkpoint_files
-from tfdsl.io._notes import NOTES, VERSION, Notes, parse_notes
+from tfdsl.io._notes import NOTES, STAMPS, VERSION, Notes, parse_notes
 from tfdsl.runtime.loading import tensorflow
 from tfdsl.shapes.errors import ShapeError
 
@@ -100,6 +100,10 @@ class _TensorFlow:
             shapes, dtypes = reader.get_variable_to_shape_map(), reader.get_variable_to_dtype_map()
         self.entries = {name: (tuple(shapes[name]), dtypes[name].name) for name in sorted(shapes)}
         self._has_notes = self.entries.pop(NOTES, None) is not None
+        if self.entries.pop(STAMPS, None) and is_sharded_v1:
+            with _reading(path, self):
+                if len(set(self._restore(STAMPS, "int64").numpy())) > 1:
+                    raise ValueError("its shards are from different saves")
 
     def close(self) -> None:
         self._snapshot.discard()
@@ -108,9 +112,9 @@ class _TensorFlow:
         return self._snapshot.with_real_paths(reason(error))
 
     def notes(self) -> str | None:
-        return self._restore(NOTES, "string", "").numpy().decode() if self._has_notes else None
+        return self._restore(NOTES, "string").numpy().decode() if self._has_notes else None
 
-    def _restore(self, name: str, dtype: str, spec: str) -> Any:
+    def _restore(self, name: str, dtype: str, spec: str = "") -> Any:
         # Unlike the reader's `get_tensor`, this op joins the slices of a V1 checkpoint.
         return tensorflow().raw_ops.RestoreV2(
             prefix=self._prefix, tensor_names=[name], shape_and_slices=[spec], dtypes=[dtype]

@@ -12,7 +12,7 @@ from tfdsl.core.trees import LEAF_TYPES
 from tfdsl.io._files import PathLike, is_utf8, local_path
 from tfdsl.io._layouts import SAFETENSORS
 from tfdsl.io._naming import Partitioned, entries, refuse_hidden_entries
-from tfdsl.io._notes import NOTES, VERSION, Notes, encode
+from tfdsl.io._notes import NOTES, STAMPS, VERSION, Notes, encode
 from tfdsl.io._readers import slice_spec
 from tfdsl.io._writers import Piece, check_target, write_safetensors, write_v1, write_v2
 from tfdsl.ops.joining import concat
@@ -24,7 +24,7 @@ _LACKING = {"a V1 checkpoint": (BFloat16, UInt32, UInt64), "safetensors": (Strin
 
 
 def _check_entry(name: str, value: Any, form: str) -> None:
-    if name == NOTES or (name, form) == ("__metadata__", "safetensors"):
+    if name in (NOTES, STAMPS) or (name, form) == ("__metadata__", "safetensors"):
         raise ValueError(f'The name "{name}" is kept for a checkpoint\'s own notes')
     # TensorFlow's keys for slices start with a zero byte.
     if not is_utf8(name) or name.startswith("\0"):
@@ -99,6 +99,8 @@ def save_v1(path: PathLike, tree: object, /, *, shards: int = 1) -> None:
     """
     target = local_path(path)
     pieces, notes = _contents(tree, "a V1 checkpoint")
+    if not pieces:
+        raise ValueError("A V1 checkpoint must have a tensor, and the tree has none. Use save.")
     if not 1 <= shards <= len(pieces):
         raise ValueError(f"shards must be from 1 to the {len(pieces)} parts to save (got {shards})")
     write_v1(target, pieces, notes, shards)

@@ -8,23 +8,26 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tfdsl.core.build import from_host
+from tfdsl.core.dtypes import Int64
 from tfdsl.core.tensor import AnyTensor, host_view
 from tfdsl.io._drafts import check_replaceable, copy_permissions, drafting, replacing, sync
 from tfdsl.io._file_sets import names_in
 from tfdsl.io._files import FormatError, writing
 from tfdsl.io._identify import is_safetensors, is_table
 from tfdsl.io._layouts import (
+    JOURNAL,
     OWN_PREFIX,
     POINTER,
     SAFETENSORS,
     V1_SUFFIX,
     V2_SUFFIX,
     is_own_pointer,
+    journal_names,
     pointed_names,
     v1_set,
 )
-from tfdsl.io._notes import NOTES, Notes
-from tfdsl.io._readers import open_checkpoint
+from tfdsl.io._notes import NOTES, STAMPS, Notes
+from tfdsl.io._readers import open_checkpoint, slice_spec
 from tfdsl.runtime.loading import private, tensorflow
 from tfdsl.runtime.run import on_device
 
@@ -104,7 +107,10 @@ def write_v2(path: Path, pieces: list[Piece], notes: Notes) -> None:
         _remove_unused(folder)
         try:
             tensorflow().raw_ops.SaveV2(prefix=str(draft / name), **given)
-            for file in list(draft.iterdir()):
+            files = list(draft.iterdir())
+            (draft / JOURNAL).write_text("\n".join({name, *pointed_names(pointer)}))
+            (draft / JOURNAL).replace(folder / JOURNAL)
+            for file in files:
                 for old in pointed_names(pointer):
                     copy_permissions(folder / (old + file.suffix), file)
                 sync(file)
@@ -121,10 +127,12 @@ def write_v2(path: Path, pieces: list[Piece], notes: Notes) -> None:
 
 
 def _remove_unused(folder: Path) -> None:
-    used = {Path(name).name for name in pointed_names(folder / POINTER)}
+    """Only what a save has replaced or left unfinished. Other files may have been copied here."""
+    unused = journal_names(folder) - pointed_names(folder / POINTER)
     for name in names_in(folder):
-        if (own := _OWN_V2_FILE.fullmatch(name)) and own[1] not in used:
+        if (own := _OWN_V2_FILE.fullmatch(name)) and (own[1] in unused or own[3]):
             (folder / name).unlink()
+    (folder / JOURNAL).unlink(missing_ok=True)
 
 
 def _check_v1_path(path: Path) -> None:
@@ -153,11 +161,13 @@ def _check_v1_owner(path: Path, old: dict[str, Path], new: list[str]) -> None:
 
 
 def write_v1(path: Path, pieces: list[Piece], notes: Notes, shards: int) -> None:
-    """The first shard has the notes."""
+    """The first shard has the notes. If there are several, each has the number of this save."""
+    stamp = from_host([uuid.uuid4().int >> 65], Int64)
 
     def write(file: Path, shard: int) -> None:
+        stamps = [Piece(STAMPS, slice_spec([shards], [shard], [1]), stamp)] * (shards > 1)
         given = _inputs(
-            pieces[shard::shards], None if shard else notes, "shapes_and_slices", "data"
+            pieces[shard::shards] + stamps, None if shard else notes, "shapes_and_slices", "data"
         )
         tensorflow().raw_ops.SaveSlices(filename=str(file), **given)
 

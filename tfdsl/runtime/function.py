@@ -105,6 +105,10 @@ class _Dispatcher:
                 del self._plans[next(iter(self._plans))]
         return plan(atoms, plan.trace.floats_for(atoms) or {})
 
+    @property
+    def latest_plan(self) -> Plan:
+        return next(reversed(self._plans.values()))
+
     def _refuse_losing_strategy(self) -> None:
         if self._distribution and state.door is None and not state.debugging:
             raise TypeError(

@@ -12,7 +12,7 @@ from tfdsl import io, random
 from tfdsl.core.trees import flatten, refuse_hidden_weights
 from tfdsl.data import Batches
 from tfdsl.io._files import PathLike, local_path
-from tfdsl.io._layouts import POINTER
+from tfdsl.io._layouts import has_checkpoint
 from tfdsl.random import Key
 from tfdsl.runtime.cache import Backend
 from tfdsl.runtime.replicas import check_strategy
@@ -85,7 +85,7 @@ def fit(
     path = None if checkpoint is None else local_path(checkpoint)
     steps = compiled_steps(ByIdentity(step), backend, strategy)
     training = Run(steps, state, batches, run(key or random.key(0)), log, strategy)
-    if path is not None and (path.is_file() or (path / POINTER).exists()):
+    if path is not None and has_checkpoint(path):
         training.resume(path, epochs)
     training.start()
     if path is not None and training.epoch < epochs:

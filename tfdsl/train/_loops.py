@@ -99,6 +99,16 @@ def _split_steps(step: Callable[..., Any], backend: Backend, strategy: Any) -> C
     return steps
 
 
+def refuse_assignments(steps: Any) -> None:
+    """Raise if the steps that were just taken changed a variable, which no checkpoint holds."""
+    plan = steps._dispatcher.latest_plan
+    if any(s.op.name in ("assign", "assign_add") for s in plan.trace.capture.graph.all_steps()):
+        raise TypeError(
+            "The step assigns to a variable, which the checkpoint would not hold.\n"
+            "Keep that value in the state, and return the new one."
+        )
+
+
 @lru_cache(maxsize=8)
 def compiled_steps(given: ByIdentity, backend: Backend, strategy: Any) -> Callable[..., Any]:
     """It gives the next state, the names of the metrics, and a row of their values for each step.

@@ -13,10 +13,10 @@ from tfdsl.data._batches import Batches, Block
 from tfdsl.data._fingerprints import RunningDigest, hash_rows
 from tfdsl.shapes.text import listing
 
-# A column shows the order of the examples if its value changes this often, or at every other one.
-_TELLING_CHANGES = 16
-_RESTART = (
-    'To go on from its state with other data, pass td.io.load(path, like={"state": state}, '
+# A column tells the examples apart if this share of its values are distinct.
+_DISTINCT = 0.99
+RESTART = (
+    'To go on from its state in another way, pass td.io.load(path, like={"state": state}, '
     'partial=True)["state"] to fit, with a new checkpoint.'
 )
 
@@ -30,6 +30,8 @@ class DataNotes(NamedTuple):
     taken_digest: dict[str, int]
     # A checksum of all the examples. A `tf.data.Dataset` has none.
     whole_digest: int | None
+    # The shuffle key and any buffer size, or nothing.
+    shuffle: list[int]
 
 
 class Remainder(NamedTuple):
@@ -46,7 +48,8 @@ def whole_epoch(batches: Batches[Any], epoch: int) -> Remainder:
 
 
 def describe_data(batches: Batches[Any], digest: RunningDigest) -> DataNotes:
-    return DataNotes(int(batches._size), digest.count, digest.columns, batches._whole_digest)
+    whole = batches._whole_digest
+    return DataNotes(int(batches._size), digest.count, digest.columns, whole, batches._shuffle)
 
 
 def _skip(batches: Batches[Any], epoch: int, count: int, *, in_examples: bool) -> Remainder:
@@ -65,23 +68,17 @@ def _skip(batches: Batches[Any], epoch: int, count: int, *, in_examples: bool) -
 def _refusal(path: Path, cause: str) -> ValueError:
     return ValueError(
         f"Cannot resume from {path}: {cause}.\nResume with the same data, batch size and shuffle "
-        f"key. {_RESTART}"
+        f"key. {RESTART}"
     )
 
 
-def _shows_order(batches: Batches[Any], epoch: int, count: int, columns: set[str]) -> bool:
-    """Whether one of these columns varies enough among the first `count` examples."""
-    seen = {name: np.empty(0, np.uint64) for name in columns}
-    needed = max(1, min(count // 2, _TELLING_CHANGES))
-    for block in itertools.islice(batches._blocks(epoch), -(-count // batches._size)):
-        hashes = hash_rows(block.examples)
-        for name in columns:
-            rows = np.concatenate([seen[name], hashes[name]])
-            # Only the first of each run of equal values is kept.
-            seen[name] = np.delete(rows, np.flatnonzero(rows[1:] == rows[:-1]) + 1)
-            if len(seen[name]) > needed:
-                return True
-    return False
+def _tells_apart(batches: Batches[Any], epoch: int, count: int, columns: set[str]) -> bool:
+    """Whether one of these columns names the examples, as labels do not, in an epoch's start."""
+    # A few labels may be distinct by chance.
+    blocks = itertools.islice(batches._blocks(epoch), -(-max(count, 10_000) // batches._size))
+    hashes = [hash_rows(block.examples) for block in blocks]
+    found = (np.concatenate([each[name] for each in hashes]) for name in columns)
+    return any(len(np.unique(rows)) >= _DISTINCT * len(rows) for rows in found)
 
 
 def resume_epoch(path: Path, batches: Batches[Any], epoch: int, notes: DataNotes) -> Remainder:
@@ -109,15 +106,19 @@ def resume_epoch(path: Path, batches: Batches[Any], epoch: int, notes: DataNotes
     if whole is None:
         again = _skip(batches, epoch, notes.taken, in_examples=True).digest
         fixed = {name for name, value in found.columns.items() if again.columns.get(name) == value}
-        # With random augmentation, a column such as the labels still shows that the order is kept.
-        if (
-            stored.keys() == found.columns.keys()
-            and not differing & fixed
-            and _shows_order(batches, epoch, notes.taken, fixed)
+        if fixed == found.columns.keys() or differing & fixed:
+            raise _refusal(path, cause)
+        if notes.shuffle != batches._shuffle:
+            raise _refusal(path, f"{stopped}, and had another shuffle key or buffer")
+        # Only the random fields differ. That is augmentation if the order is known to be the same.
+        if (fixed and stored.keys() == found.columns.keys()) and (
+            batches._has_fixed_order() or _tells_apart(batches, epoch, notes.taken, fixed)
         ):
             return rest
-        if fixed != found.columns.keys():
-            cause += ". Each pass over the data set differs. To shuffle it, use shuffle= instead"
+        cause += (
+            ". Each pass over the data set differs, and nothing shows that the examples keep their "
+            "order. If it shuffles itself, use shuffle= instead. If not, add an id field"
+        )
     raise _refusal(path, cause)
 
 
@@ -137,10 +138,16 @@ def resume_version_1(
 
 
 def check_finished(path: Path, batches: Batches[Any], epochs: int, notes: DataNotes) -> None:
-    """A finished run is returned as it is, which is right only for the data that it was given."""
-    if notes.whole_digest is not None and batches._whole_digest not in (None, notes.whole_digest):
+    """A finished run is returned as it is, which is right only for the batches that it had."""
+    changes = {
+        "other data": None not in (notes.whole_digest, batches._whole_digest)
+        and notes.whole_digest != batches._whole_digest,
+        f"batches of {notes.batch_size}": notes.batch_size != batches._size,
+        "data in another order": notes.shuffle != batches._shuffle,
+    }
+    if found := [words for words, has_changed in changes.items() if has_changed]:
         raise ValueError(
-            f"Cannot resume from {path}: it has finished all {epochs} epochs on other data, so "
-            "nothing would be trained on this data.\nTo start afresh, choose a new checkpoint. To "
+            f"Cannot resume from {path}: it has finished all {epochs} epochs on {found[0]}, so "
+            "nothing would be trained on these.\nTo start afresh, choose a new checkpoint. To "
             "train it further, raise epochs."
         )

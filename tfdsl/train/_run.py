@@ -14,7 +14,7 @@ from tfdsl.core.build import from_host
 from tfdsl.core.tensor import host_view
 from tfdsl.data._batches import Batches, Block, batch_of
 from tfdsl.data._fingerprints import RunningDigest
-from tfdsl.io._loading import load_from
+from tfdsl.io._loading import PARTIAL_ADVICE, load_from
 from tfdsl.io._readers import open_checkpoint
 from tfdsl.io._saving import check_save, save_checkpoint
 from tfdsl.random import Key
@@ -22,8 +22,9 @@ from tfdsl.runtime.run import run
 from tfdsl.train._divergence import Replay, Steps
 from tfdsl.train._finite import FiniteCheck
 from tfdsl.train._history import EVALUATION, History
-from tfdsl.train._loops import MAX_STEPS
+from tfdsl.train._loops import MAX_STEPS, refuse_assignments
 from tfdsl.train._resuming import (
+    RESTART,
     DataNotes,
     Remainder,
     check_finished,
@@ -60,6 +61,7 @@ class Run(Generic[S]):
         self._pace, self._top_pace = 1, MAX_STEPS if strategy is None else 1
         self._finite, self._digest = FiniteCheck(state), RunningDigest()
         self._resumed: Remainder | None = None
+        self._is_saved, self._traces_checked = False, 0
 
     def start(self) -> None:
         """Compute the first state, and have the workers agree on it."""
@@ -98,6 +100,9 @@ class Run(Generic[S]):
         if getattr(self._steps, "trace_count", 0) > traces:
             # If each call is traced, as for a step that uses `np.random`, each step needs its own.
             self._pace = 1
+        if self._is_saved and getattr(self._steps, "trace_count", 0) > self._traces_checked:
+            self._traces_checked = getattr(self._steps, "trace_count", 0)
+            refuse_assignments(self._steps)
         self._replay.calls.append(steps)
         for name, values in found.items():
             self.history._add(name, self.step + 1, values)
@@ -136,6 +141,7 @@ class Run(Generic[S]):
 
     def check_save(self, path: Path) -> None:
         """Refuse before training what `save` would refuse after it."""
+        self._is_saved = True
         if is_chief(self._strategy):
             check_save(path, self._tree({}))
 
@@ -150,7 +156,11 @@ class Run(Generic[S]):
             # Whichever separator the format has, it is one character.
             names = [name for name in stored if name.startswith("history")]
             history = {name[len("history/") :]: np.empty(stored.shape(name)) for name in names}
-            loaded, training = load_from(stored, self._tree(history)), stored._notes().training
+            try:
+                loaded, training = load_from(stored, self._tree(history)), stored._notes().training
+            except io.MismatchError as error:
+                problems = str(error).removesuffix(PARTIAL_ADVICE)
+                raise io.MismatchError(f"{problems}\n{RESTART}") from None
         self.state, self.key = loaded["state"], loaded["key"]
         self.step, self.epoch, self.batch = loaded["position"].tolist()
         self.history._points = {name: [table] for name, table in loaded["history"].items()}
@@ -159,12 +169,18 @@ class Run(Generic[S]):
                 f"Cannot resume from {path}: it has {fault}, so that run had diverged.\n"
                 "Choose a new checkpoint. td.io.load can still read this one."
             )
+        if (self.epoch, self.batch) > (epochs, 0):
+            raise ValueError(
+                f"Cannot resume from {path}: it has gone past the {epochs} epochs that are asked "
+                f"for, into epoch {self.epoch + bool(self.batch)}.\nRaise epochs, which counts "
+                "from the start of the run, or choose a new checkpoint."
+            )
         notes = None if training is None else DataNotes(**training)
-        if self.batch and self.epoch < epochs:
+        if self.batch:
             self._resumed = (
                 resume_version_1(path, self._batches, (self.step, self.epoch, self.batch))
                 if notes is None
                 else resume_epoch(path, self._batches, self.epoch, notes)
             )
-        elif notes is not None and (self.epoch, self.batch) == (epochs, 0):
+        elif notes is not None and self.epoch == epochs:
             check_finished(path, self._batches, epochs, notes)

@@ -1,0 +1,55 @@
+"""What the stages of a `tf.data.Dataset` say about the order of its examples.
+
+This reads private attributes of TensorFlow's data sets. A stage that is not known has no order.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+# Each gives one element for each of its input's, whatever its function draws.
+_MAPS = {"Map", "ParallelMap"}
+_ORDERED = _MAPS | {
+    *("Tensor", "TensorSlice", "Range", "TextLine", "TFRecord", "FixedLengthRecord"),
+    *("Batch", "ParallelBatch", "PaddedBatch", "Unbatch", "Rebatch", "Window", "Restructured"),
+    *("Cache", "Prefetch", "Options", "Repeat", "Take", "Skip", "Shard", "Zip", "Concatenate"),
+    *("Filter", "FlatMap", "Interleave", "DirectedInterleave", "TakeWhile", "Scan"),
+}
+_UNORDERED_OPS = ("Random", "Shuffle", "Multinomial", "TruncatedNormal", "PyFunc", "Generator")
+
+
+def _stages(dataset: Any) -> Iterator[Any]:
+    yield dataset
+    for source in dataset._inputs():
+        yield from _stages(source)
+
+
+def _kind(stage: Any) -> str:
+    return type(stage).__name__.removeprefix("_").removesuffix("V2").removesuffix("Dataset")
+
+
+def _draws(function: Any) -> bool:
+    """Whether it is random, or holds a data set that may be."""
+    if any(x.dtype.name == "variant" for x in function.function.captured_inputs):
+        return True
+    graph = function.function.graph.as_graph_def()
+    nodes = (*graph.node, *(node for inner in graph.library.function for node in inner.node_def))
+    return any(part in node.op for node in nodes for part in _UNORDERED_OPS)
+
+
+def has_fixed_order(dataset: Any) -> bool:
+    """Whether each pass gives the same examples in one order, however they are augmented."""
+    return dataset.options().deterministic is not False and all(
+        _kind(stage) in _ORDERED
+        and getattr(stage, "_deterministic", None) != "false"
+        and (_kind(stage) in _MAPS or not any(map(_draws, stage._functions())))
+        for stage in _stages(dataset)
+    )
+
+
+def skip_pass(dataset: Any) -> None:
+    """A shuffle takes its next seed when it is iterated, so this moves on as a whole pass does."""
+    for stage in _stages(dataset):
+        if _kind(stage) == "Shuffle":
+            iter(stage)
