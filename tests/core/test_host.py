@@ -3,6 +3,7 @@ import math
 from collections import deque
 
 import numpy as np
+import pandas
 import pytest
 
 import tfdsl as td
@@ -135,3 +136,9 @@ def test_data_keeps_its_dtype_whatever_holds_it(data, dtype):
 def test_a_feed_is_not_narrowed_either():
     with pytest.raises(td.DTypeError, match="got Float64"):
         td.feed(td.placeholder("n", td.Float32), Frame(np.array([WHEN])))
+
+
+def test_a_frame_of_numbers_and_flags():
+    frame = pandas.get_dummies(pandas.DataFrame({"a": [0.5, 1.5], "c": ["u", "v"]}))
+    assert td.asarray(frame, dtype=td.Float32).numpy().tolist() == [[0.5, 1, 0], [1.5, 0, 1]]
+    assert td.asarray(frame[frame.columns[::-1]]).dtype is td.Float64

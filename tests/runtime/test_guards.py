@@ -201,6 +201,28 @@ def program(setup):
 # What is set up, what the body reads, and a change to that.
 CHANGES = [
     ("a = Plain()", "a.default", "a.default = 3"),
+    (
+        "from absl import flags; a = flags.FlagValues()\n"
+        "flags.DEFINE_integer('k', 2, '', flag_values=a); a(['program'])",
+        "a.k",
+        "a.k = 3",
+    ),
+    (
+        "class A:\n def __getattr__(self, name): return object.__getattribute__(self, 'd')[name]\n"
+        "a = A(); a.d = {'k': 2}",
+        "a.k",
+        "a.d['k'] = 3",
+    ),
+    ("import pandas; a = pandas.DataFrame({'w': [1, 2]})", "len(a)", "a.loc[2] = [3]"),
+    ("import pandas; a = pandas.Series({'k': 2}); a['k']", "int(a.k)", "a['k'] = 3"),
+    ("a = np.ma.array([1, 3], mask=[0, 0])", "int(a.mean())", "a[0] = np.ma.masked"),
+    ("a = np.poly1d([1, 2])", "int(a(2))", "a[0] = 5"),
+    ("a = logging.Logger('a', 20)", "2 + a.isEnabledFor(10)", "a.setLevel(10); a._cache.clear()"),
+    (
+        "import tensorflow as tf; a = tf.compat.v1.ConfigProto()",
+        "a.operation_timeout_in_ms",
+        "a.operation_timeout_in_ms = 3",
+    ),
     ("class A(Plain): pass\na = A()", "a.default", "A.default = 3"),
     ("class A(Plain): pass", "A().default", "A.default = 3"),
     ("class A(Plain): default = 5\na = Plain()", "a.default", "a.__class__ = A"),
@@ -342,6 +364,11 @@ def test_what_the_result_cannot_depend_on_costs_no_trace(setup, statement, betwe
         ("", "random.getrandbits(30)", "it draws from"),
         ("", "time.perf_counter_ns() % 2**30", "it calls time.perf_counter_ns"),
         ("a = (i for i in range(99))", "next(a)", '"a", a generator whose state is hidden'),
+        (
+            "import sqlite3; a = sqlite3.connect(':memory:')",
+            "a.execute('select abs(random() % 1000000000)').fetchone()[0]",
+            "it calls Connection.execute",
+        ),
         ("a = itertools.count()", "next(a)", '"a"'),
         ("a = list(range(99))", "a.pop()", '"a", from outside, changes'),
         ("def g():\n global n; n += 1; return n\nn = 0", "g()", '"n", from outside, changes'),
@@ -352,6 +379,14 @@ def test_what_cannot_be_guarded_is_traced_on_each_call_with_one_warning(setup, e
     with pytest.warns(UserWarning, match=cause) as caught:
         assert len({int(f(ONE)) for _ in range(12)}) == 12
     assert len([w for w in caught if w.category is UserWarning]) == 1 and f.compile_count <= 3
+
+
+def test_a_flag_that_changes_back_finds_its_trace():
+    model = Plain(training=True)
+    f = td.function(lambda x: x * (2 if model.training else 3))
+    for model.training in [True, False] * 3:
+        assert int(f(ONE)) == 3 - model.training
+    assert f.trace_count == 2
 
 
 def test_a_file_that_the_body_reads(tmp_path):

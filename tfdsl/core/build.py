@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from tfdsl.core.dtypes import AnyDType, DType, Family, Int32, Int64, Numeric, need_dtype
+from tfdsl.core.dtypes import AnyDType, DType, Family, Float16, Int32, Int64, Numeric, need_dtype
 from tfdsl.core.floats import SymbolicFloat
 from tfdsl.core.host import default_dtype, fit_scalar, limits, to_array
 from tfdsl.core.kinds import Build, Value
@@ -265,7 +265,18 @@ def operands(op: str, values: Sequence[Any], family: Family = DType) -> list[Any
         alone = [scalar_dtype(item) for item in items]
         dtype = max(alone, key=lambda d: ("int32", "float32", "complex64", d.name).index(d.name))
     need_dtype(op, dtype, family)
+    if dtype is Float16 and op in ("add", "subtract", "maximum", "clip"):
+        _refuse_lost_epsilon(items)
     return [item if type(item) is Tensor else scalar(item, dtype) for item in items]
+
+
+def _refuse_lost_epsilon(items: Sequence[Any]) -> None:
+    for item in items:
+        if type(item) is float and 0 < abs(item) <= 2**-25:
+            raise DTypeError(
+                f"The value {item} does not fit Float16, in which it would be 0",
+                "Use an epsilon of 1e-7 or more, or compute this in Float32.",
+            )
 
 
 def _need_scalar(op: str, value: object) -> None:

@@ -156,6 +156,9 @@ def _from_objects(
     items = [item.item() if isinstance(item, np.generic) else item for item in array.flat]
     if any(isinstance(item, list | tuple) for item in items):
         raise ShapeError("Cannot make a tensor of rows of unequal length")
+    if is_typed and not all(isinstance(item, bool) for item in items) and dtype is not Bool:
+        # A frame may have columns of flags beside its numbers.
+        items = [int(item) if isinstance(item, bool) else item for item in items]
     if dtype is None:
         dtype = default_dtype(items[0]) if items else String
         if dtype is Int32 and any(isinstance(item, float) for item in items):

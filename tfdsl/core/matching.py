@@ -36,6 +36,7 @@ from tfdsl.core.forms import (
     type_parameters,
 )
 from tfdsl.core.nodes import scopes, user_line
+from tfdsl.core.opaque import is_array
 from tfdsl.core.tensor import AnyTensor, Tensor
 from tfdsl.core.trees import field_names
 from tfdsl.shapes.binding import Binding, Subject
@@ -217,6 +218,8 @@ class Matcher:
             raise ShapeError(
                 f'{subject} must have shape "{text}" (got a {cls.__name__}, which has none)'
             )
+        elif isinstance(value, list) or is_array(value):
+            self._shape(names.translate(parse(text)), np.asarray(value), subject, path)
 
     def _unresolved(
         self, form: UnresolvedForm, value: Any, subject: Subject, path: str, names: Names

@@ -128,15 +128,20 @@ class Reader:
     def within(self, generic: Any, arguments: tuple[Any, ...]) -> Reader:
         """A reader for the body of a generic alias or class, given its type arguments."""
         parameters, forms = type_parameters(generic), self._items(arguments)
-        if not arguments:
-            # A parameter that is left out is any type within its bound.
-            forms = [self._variable(parameter).bound for parameter in parameters]
         for i, parameter in enumerate(parameters if arguments else ()):
             if isinstance(parameter, typing.TypeVarTuple):
                 end = i + len(forms) - len(parameters) + 1
                 forms[i:end] = [_tuple(tuple, forms[i:end])]
         bound = dict(zip(parameters, forms, strict=False))
-        return evolve(self, namespace=self.context.namespace(generic), arguments=bound)
+        inside = evolve(self, namespace=self.context.namespace(generic), arguments=bound)
+        # A parameter that is left out is its default, or else any type within its bound.
+        for parameter in parameters[len(forms) :]:
+            if isinstance(parameter, TypeVar) and getattr(parameter, "has_default", bool)():
+                default = inside.namespace.lazy_attribute(parameter, "__default__")
+                bound[parameter] = inside.read(default)
+            else:
+                bound[parameter] = self._variable(parameter).bound
+        return inside
 
     def _alias(self, alias: Any, arguments: tuple[Any, ...]) -> Form:
         inside = self.within(alias, arguments)
@@ -289,6 +294,8 @@ class Reader:
                 return SizeForm(parse_size(text))
             case RecordForm(cls=cls) if dims_of(cls):
                 return form._replace(sizes=parse_arguments(text, cls.__name__, dims_of(cls)))
+            case UnionForm() if is_shape and any(map(_is_array_like, walk(form))):
+                return ShapedForm(form, text)
             case UnionForm() if is_shape and any(map(_may_take_shape, form.members)):
                 # As in `F32 | float | None`, where a scalar has no shape to check.
                 members = (
@@ -366,11 +373,17 @@ def _takes_shape(form: Form) -> bool:
     return has_dims or isinstance(form, TensorForm | SizeForm)
 
 
+def _is_array_like(form: Form) -> bool:
+    """Such as a data frame, or the protocol in NumPy's `ArrayLike`."""
+    return isinstance(form, PlainForm) and hasattr(form.hint, "__array__")
+
+
 def _may_take_shape(form: Form) -> bool:
     open_forms = HostArrayForm | VariableForm | ShapedForm | UnresolvedForm | RecursiveForm
     if isinstance(form, UnionForm):
         return any(map(_may_take_shape, form.members))
-    return _takes_shape(form) or isinstance(form, open_forms) or form in (ANY, PlainForm(object))
+    is_open = isinstance(form, open_forms) or form in (ANY, PlainForm(object))
+    return is_open or _takes_shape(form) or _is_array_like(form)
 
 
 def _is_scalar(form: Form) -> bool:

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Mapping
 from functools import wraps
 from types import CodeType, FrameType
-from typing import Any, NamedTuple, ParamSpec, TypeVar
+from typing import Any, NamedTuple, ParamSpec, TypeVar, cast
 
 from tfdsl.core.annotations import function_annotations
 from tfdsl.core.build import apply
@@ -189,4 +189,13 @@ def _checked(function: Callable[P, R], caller: FrameType) -> Callable[P, R]:
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
         return signature.call(function, args, kwargs)
 
-    return call
+    @wraps(function)
+    async def call_async(*args: Any, **kwargs: Any) -> Any:
+        matcher = signature.match_arguments(args, kwargs)
+        deferred = take_conditions()
+        result = await cast(Any, function)(*args, **kwargs)
+        signature.match_result(matcher, result)
+        state.conditions += deferred
+        return keep_conditions(result)
+
+    return cast(Callable[P, R], call_async) if inspect.iscoroutinefunction(function) else call

@@ -72,6 +72,7 @@ class Tensor(Generic[K_co, D]):
     __slots__ = ("__weakref__", "_dtype", "_index", "_kind", "_node", "_shape")
     # Makes `array + tensor` come to `__radd__`.
     __array_priority__ = 100
+    __pandas_priority__ = 5000
 
     _node: Node
     _index: int

@@ -27,6 +27,11 @@ def scaled(tf: Any, x: Any, scale: Any) -> Any:
     return tf.complex(tf.math.real(x) / scale, tf.math.imag(x) / scale)
 
 
+def root_of_squares(tf: Any, total: Any) -> Any:
+    """`sqrt`, with a gradient of 0 at 0, where its infinite slope would meet the squares' 0."""
+    return tf.where(tf.equal(total, 0), tf.zeros_like(total), tf.sqrt(total))
+
+
 def nan_unless_finite(lower: Callable[..., Any]) -> Callable[..., Any]:
     """Make each result all NaN for a matrix that has a NaN or an infinity.
 

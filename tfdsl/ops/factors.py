@@ -6,11 +6,12 @@ and SVD are written out, since TensorFlow's own refuse a matrix whose sizes the 
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from tfdsl.core.nodes import lowering
 from tfdsl.ops.conditioning import nan_unless_finite, scaled, unit_scale
-from tfdsl.ops.kernels import in_float32, size_of, to_dtype
+from tfdsl.ops.kernels import constant_like, in_float32, size_of, to_dtype
 
 
 def _unit(tf: Any, x: Any, size: Any) -> Any:
@@ -29,6 +30,18 @@ def _column_signs(tf: Any, vectors: Any) -> Any:
     return _unit(tf, leaders, size_of(tf, vectors, -1))
 
 
+def _nan_gradient_at_ties(tf: Any, vectors: Any, values: Any) -> Any:
+    """The vector of a repeated value has no derivative, and the formulas would drop its terms."""
+    copies = tf.reduce_sum(tf.cast(tf.equal(values[..., None], values[..., None, :]), tf.int32), -1)
+    padding = tf.reduce_any(tf.zeros_like(vectors, tf.bool), -2)
+    is_tied = tf.concat([copies > 1, padding], -1)[..., None, : size_of(tf, vectors, -1)]
+
+    def gradient(g: Any) -> Any:
+        return tf.where(is_tied & tf.not_equal(g, 0), constant_like(tf, g, math.nan), g)
+
+    return tf.custom_gradient(lambda x: (tf.identity(x), gradient))(vectors)
+
+
 @lowering("eigh", portable=False)
 @in_float32
 @nan_unless_finite
@@ -36,6 +49,7 @@ def eigh_op(tf: Any, x: Any) -> Any:
     scale = unit_scale(tf, x)
     values, vectors = tf.linalg.eigh(scaled(tf, x, scale))
     values = tf.math.real(values) * scale[..., 0]
+    vectors = _nan_gradient_at_ties(tf, vectors, values)
     return [values, vectors * tf.math.conj(_column_signs(tf, vectors))[..., None, :]]
 
 
@@ -104,6 +118,7 @@ def singular_values(tf: Any, x: Any) -> Any:
 @nan_unless_finite
 def svd_op(tf: Any, x: Any, *, full: bool) -> Any:
     s, u, v = singular_factors(tf, x, full=full)
+    u, v = (_nan_gradient_at_ties(tf, m, s) for m in (u, v))
     signs = tf.math.conj(_column_signs(tf, u))
     u, v = (m * _unit(tf, signs, size_of(tf, m, -1))[..., None, :] for m in (u, v))
     return [u, s, tf.linalg.adjoint(v)]

@@ -56,14 +56,28 @@ def matrix_rank(x: Of[InexactT], /, *, rtol: float | Of[FloatingT] | None = None
     return apply(_matrix_rank, inputs, inputs[0]._shape[:-2], Int32)
 
 
+def _with_pinv_gradient(tf: Any, x: Any, value: Any) -> Any:
+    """The formula of Golub and Pereyra. Unlike the SVD's, it holds where singular values repeat."""
+    adjoint = tf.linalg.adjoint
+
+    def gradient(g: Any) -> Any:
+        # Made again, so that this gradient can be differentiated in turn.
+        p = _with_pinv_gradient(tf, x, value)
+        left, right = adjoint(g) @ p @ adjoint(p), adjoint(p) @ p @ adjoint(g)
+        return left - x @ (p @ left) + right - (right @ p) @ x - adjoint(p) @ g @ adjoint(p)
+
+    return tf.custom_gradient(lambda x: (tf.identity(value), gradient))(x)
+
+
 @lowering("pinv", vectorizes=False, portable=False)
 @in_float32
 @nan_unless_finite
 def _pinv(tf: Any, x: Any, *rtol: Any) -> Any:
-    s, u, v = singular_factors(tf, x)
+    s, u, v = singular_factors(tf, tf.stop_gradient(x))
     kept, one = _significant(tf, x, s, *rtol), tf.ones_like(s)
     inverses = to_dtype(tf, tf.cast(kept, s.dtype) / tf.where(kept, s, one), x.dtype)
-    return tf.matmul(v * inverses[..., None, :], u, adjoint_b=True)
+    value = tf.stop_gradient(tf.matmul(v * inverses[..., None, :], u, adjoint_b=True))
+    return _with_pinv_gradient(tf, x, value)
 
 
 def pinv(x: Of[InexactT], /, *, rtol: float | Of[FloatingT] | None = None) -> Built[InexactT]:

@@ -22,6 +22,7 @@ from tfdsl.core.dtypes import (
 )
 from tfdsl.core.nodes import Context, Op
 from tfdsl.core.tensor import AnyTensor, Built, Of
+from tfdsl.ops.conditioning import root_of_squares
 from tfdsl.ops.conversion import astype
 from tfdsl.ops.kernels import in_float32, kernel, reduce_extreme, size_of
 from tfdsl.shapes.axes import Axes, many_axes
@@ -116,8 +117,12 @@ def _variance(tf: Any, x: Any, correction: Any, *, axis: Sequence[int], keepdims
     return tf.reduce_sum(squares, axis, keepdims) / tf.maximum(count - correction, 0)
 
 
+def _deviation(tf: Any, *inputs: Any, **how: Any) -> Any:
+    return root_of_squares(tf, _variance(tf, *inputs, **how))
+
+
 _var = Op("var", in_float32(_variance))
-_std = Op("std", in_float32(lambda tf, *inputs, **how: tf.sqrt(_variance(tf, *inputs, **how))))
+_std = Op("std", in_float32(_deviation))
 
 
 def _spread(op: Op, x: Any, axis: Axes, correction: float, keepdims: bool) -> Built[Any]:
@@ -141,7 +146,7 @@ def var(
 def std(
     x: Of[FloatingT], /, *, axis: Axes = None, correction: float = 0, keepdims: bool = False
 ) -> Built[FloatingT]:
-    """The standard deviation, which is the square root of `var`."""
+    """The standard deviation: the square root of `var`. Where it is 0, so is its gradient."""
     return _spread(_std, x, axis, correction, keepdims)
 
 

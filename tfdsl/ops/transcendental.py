@@ -10,6 +10,7 @@ from tfdsl.core.dtypes import Floating, FloatingT, Inexact, InexactT
 from tfdsl.core.nodes import Op, lowering
 from tfdsl.core.tensor import Built, Of, Operand
 from tfdsl.ops.complex_functions import elementary
+from tfdsl.ops.conditioning import root_of_squares
 from tfdsl.ops.elementwise import binary, unary
 from tfdsl.ops.kernels import constant_like, in_float32, kernel
 
@@ -150,7 +151,7 @@ def atan2(x1: Operand[FloatingT], x2: Operand[FloatingT], /) -> Built[FloatingT]
 def _hypot(tf: Any, a: Any, b: Any) -> Any:
     largest = tf.stop_gradient(tf.maximum(tf.abs(a), tf.abs(b)))
     scale = tf.where(tf.math.is_finite(largest) & (largest > 0), largest, tf.ones_like(largest))
-    length = scale * tf.sqrt(tf.square(a / scale) + tf.square(b / scale))
+    length = scale * root_of_squares(tf, tf.square(a / scale) + tf.square(b / scale))
     return tf.where(tf.math.is_inf(a) | tf.math.is_inf(b), constant_like(tf, a, math.inf), length)
 
 

@@ -5,11 +5,11 @@ from typing import Annotated, Any
 
 from tfdsl.core.dtypes import Float32
 from tfdsl.core.tensor import F32, AnyTensor
-from tfdsl.ops import reductions
 from tfdsl.ops.conversion import astype
 from tfdsl.ops.creation import zeros
+from tfdsl.ops.joining import stack
+from tfdsl.ops.norms import vector_norm
 from tfdsl.ops.selection import clip, maximum
-from tfdsl.ops.transcendental import sqrt
 from tfdsl.optim._optimizer import Optimizer, OptState, T, initial_state, map_floats, scaled
 
 
@@ -32,15 +32,14 @@ def global_norm(tree: object, /) -> Annotated[F32, ""]:
     >>> float(td.optim.global_norm([td.asarray(3.0), td.asarray([4.0])]))
     5.0
     """
-    squares: list[F32] = []
+    lengths: list[F32] = [zeros(())]
 
     def note(x: AnyTensor) -> AnyTensor:
-        size = astype(abs(x), Float32)
-        squares.append(reductions.sum(size * size))
+        lengths.append(vector_norm(astype(abs(x), Float32)))
         return x
 
     map_floats(note, tree)
-    return sqrt(sum(squares, zeros(())))
+    return vector_norm(stack(lengths))
 
 
 def clip_by_global_norm(limit: float, /) -> Optimizer:

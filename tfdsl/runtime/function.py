@@ -32,6 +32,7 @@ Q = ParamSpec("Q")
 R = TypeVar("R")
 R_co = TypeVar("R_co", covariant=True)
 
+_STALE_TRACES = 3
 MAX_TRACES = 64
 MAX_PLANS = 256
 # This many traces, or XLA compilations, give a warning.
@@ -144,7 +145,9 @@ class _Dispatcher:
             earlier = earlier or trace
             if (changed := trace.guards.changed()) is not None:
                 causes.append(changed)
-                self._forget(number)
+                # A flag such as `model.training` soon changes back.
+                if trace.guards.unguarded or trace.guards.costly or len(causes) > _STALE_TRACES:
+                    self._forget(number)
             elif isinstance(found := trace.sizes_for(call), str):
                 causes.append(found)
             else:

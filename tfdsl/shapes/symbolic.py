@@ -96,7 +96,9 @@ class SymbolicSize:
     __le__ = _ordering(operator.le, lambda a, b: b - a)
     __lt__ = _ordering(operator.lt, lambda a, b: b - a - 1)
 
-    def __pow__(self, exponent: object) -> Any:
+    def __pow__(self, exponent: Any, modulus: Any = None) -> Any:
+        if modulus is not None:
+            return pow(int(self), int(exponent), int(modulus))
         if type(exponent) is int and exponent >= 0:
             return public_size(product([self.dim] * exponent))
         return self._power(exponent)

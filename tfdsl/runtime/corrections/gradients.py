@@ -33,7 +33,7 @@ def _finite_where_zero(tf: Any, g: Any, factor: Any) -> Any:
     return _only(tf, tf.not_equal(factor, 0) | tf.math.is_finite(tf.abs(g)), g)
 
 
-def _sum_to(tf: Any, g: Any, x: Any) -> Any:
+def sum_to(tf: Any, g: Any, x: Any) -> Any:
     """The cotangent of `x`, from that of `x` broadcast. It names the axes where it can."""
     if x.shape.rank is not None and g.shape.rank is not None:
         extra = g.shape.rank - x.shape.rank
@@ -86,6 +86,8 @@ _UNARY: dict[str, Callable[..., Any]] = {
     "Erf": lambda tf, g, x, y: _times(tf, g, tf.exp(-x * x) * (2 / math.sqrt(math.pi))),
     "Sigmoid": lambda tf, g, x, y: _times(tf, g, y * (1 - y)),
     "Softplus": lambda tf, g, x, y: _times(tf, g, tf.sigmoid(x)),
+    "Softmax": lambda tf, g, x, y: _times(tf, g - tf.reduce_sum(_times(tf, g, y), -1, True), y),
+    "LogSoftmax": lambda tf, g, x, y: g - _times(tf, tf.reduce_sum(g, -1, True), tf.exp(y)),
     # A select, so that an infinite cotangent stops where the unit is off, as it does under XLA.
     "Relu": lambda tf, g, x, y: _only(tf, y > 0, g),
 }
@@ -143,17 +145,17 @@ def _unary(rule: Callable[..., Any], tf: Any, op: Any, g: Any) -> Any:
 
 def _binary(rule: Callable[..., Any], tf: Any, op: Any, g: Any) -> list[Any]:
     parts = rule(tf, _dense(tf, g, op.outputs[0]), *op.inputs, op.outputs[0])
-    return [_sum_to(tf, part, x) for part, x in zip(parts, op.inputs, strict=True)]
+    return [sum_to(tf, part, x) for part, x in zip(parts, op.inputs, strict=True)]
 
 
 def _select(tf: Any, op: Any, g: Any) -> list[Any]:
     mask, *branches = op.inputs
     parts = _either(tf, mask, _dense(tf, g, op.outputs[0]))
-    return [None, *(_sum_to(tf, part, x) for part, x in zip(parts, branches, strict=True))]
+    return [None, *(sum_to(tf, part, x) for part, x in zip(parts, branches, strict=True))]
 
 
 def _broadcast(tf: Any, op: Any, g: Any) -> list[Any]:
-    return [_sum_to(tf, _dense(tf, g, op.outputs[0]), op.inputs[0]), None]
+    return [sum_to(tf, _dense(tf, g, op.outputs[0]), op.inputs[0]), None]
 
 
 def _extreme(tf: Any, op: Any, g: Any) -> list[Any]:

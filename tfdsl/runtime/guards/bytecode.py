@@ -155,12 +155,14 @@ def unknown_access(*attributes: str) -> Access:
 
 def _indirect_accesses(code: CodeType, instructions: list[_Instruction]) -> Iterator[Access]:
     """What `str.format`, a class pattern or `operator.attrgetter` reads for the code."""
-    # These pass on to `object.__getattribute__` a name that their caller has loaded.
+    # These pass on to `object.__getattribute__` a name that their caller has loaded, or a constant.
     is_hook = code.co_name in ("__getattr__", "__getattribute__")
     for position, each in enumerate(instructions):
         if each.name == "LOAD_CONST" and isinstance(each.value, str):
             for path in _FORMAT_FIELD.findall(each.value):
                 yield unknown_access(*path[1:].split("."))
+            if is_hook and each.value.isidentifier():
+                yield unknown_access(each.value)
         elif each.name == "MATCH_CLASS":
             keywords = instructions[position - 1].value
             yield unknown_access(*keywords, *["__match_args__"] * bool(each.value))

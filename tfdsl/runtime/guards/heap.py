@@ -15,7 +15,7 @@ import gc
 import io
 import mmap
 import operator
-import random
+import re
 import sys
 import threading
 import types
@@ -31,6 +31,13 @@ import numpy as np
 from tfdsl.core.tensor import Tensor
 from tfdsl.runtime.guards.bytecode import ANY_ATTRIBUTE, SHAPE_ATTRIBUTES, Use
 from tfdsl.runtime.guards.checks import MISSING, SCALARS, Guards, pickled
+from tfdsl.runtime.guards.objects import (
+    is_extension,
+    is_random,
+    is_read_only,
+    native_base,
+    own_classes,
+)
 from tfdsl.runtime.guards.packages import MUTED, STATELESS, package_of
 
 # A trace that reaches more objects than this is not worth guarding.
@@ -51,38 +58,7 @@ _NAMESPACES = (types.SimpleNamespace, threading.local, BaseException)
 _INERT = (io.IOBase, type(threading.Lock()), type(threading.RLock()))
 # Each of these gives away all the attributes of its object.
 _WHOLE = (ANY_ATTRIBUTE, "__dict__", "__getstate__", "__reduce__", "__reduce_ex__")
-_IMMUTABLE_TYPE = 1 << 8
-
-
-def _is_native(cls: type) -> bool:
-    is_builtin = isinstance(vars(cls).get("__new__"), types.BuiltinMethodType)
-    return is_builtin or bool(cls.__flags__ & _IMMUTABLE_TYPE)
-
-
-def _native_base(cls: type) -> type | None:
-    """The class written in C whose state an instance has, beside its attributes."""
-    native = (base for base in cls.__mro__ if _is_native(base))
-    return next((base for base in native if base.__basicsize__ > object.__basicsize__), None)
-
-
-def _is_library(cls: type) -> bool:
-    return package_of(cls.__module__) in STATELESS | MUTED
-
-
-def _own_classes(cls: type) -> list[type]:
-    return [base for base in cls.__mro__ if not (_is_native(base) or _is_library(base))]
-
-
-def _is_random(value: Any) -> bool:
-    if isinstance(value, random.Random):
-        return not isinstance(value, random.SystemRandom)
-    return str(type(value).__module__).startswith("numpy.random")
-
-
-def _is_read_only(x: Any) -> bool:
-    while isinstance(x, np.ndarray) and not x.flags.writeable:
-        x = x.base
-    return x is None or isinstance(x, bytes)
+_BOOKKEEPING = re.compile(r"__.*__|_abc_.*")
 
 
 def _cell_contents(cell: types.CellType) -> Any:
@@ -207,7 +183,7 @@ class Heap:
 
     def _inherited(self, label: str, cls: type, name: str, use: Use) -> Any:
         self._pending.append((cls.__name__, cls))
-        for base in _own_classes(cls):
+        for base in own_classes(cls):
             value = self.entry(label, base, vars(base), name, use)
             if name in vars(base):
                 return value
@@ -218,6 +194,9 @@ class Heap:
         slot = next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), None)
         if isinstance(slot, types.MemberDescriptorType):
             return self._slot(label, owner, name, partial(getattr, owner, name, MISSING), use)
+        if is_extension(type(slot)) and hasattr(slot, "__get__") and not callable(slot):
+            # A property in native code, as pandas has, may read any attribute.
+            self.attribute(label, owner, "__dict__", Use.READ)
         namespace = self._namespace(label, owner)
         return MISSING if namespace is None else self.entry(label, owner, namespace, name, use)
 
@@ -237,13 +216,13 @@ class Heap:
                 return
             names = vars(owner)
         else:
-            classes = _own_classes(owner if isinstance(owner, type) else type(owner))
+            classes = own_classes(owner if isinstance(owner, type) else type(owner))
             names = [name for cls in classes for name in vars(cls)]
             if not isinstance(owner, type) and self.has(owner):
                 names += self._namespace(label, owner) or ()
         if hasattr(owner, "__dict__") and self.has(owner):
             self._guards.value(label, vars(owner).__len__)
-        for name in [name for name in names if not name.startswith(("__", "_abc_"))]:
+        for name in [name for name in names if not _BOOKKEEPING.fullmatch(str(name))]:
             self._pending.append((label, self.attribute(label, owner, name, Use.READ)))
 
     def any_attribute(self, name: str, use: Use) -> None:
@@ -285,20 +264,26 @@ class Heap:
                 self._hold(value.__name__, value)
         elif issubclass(cls, type):
             self._class(value)
-        elif _is_random(value):
+        elif is_random(value):
             self._generators.append((label, value, pickled(value)))
         elif package_of(cls.__module__) == "tfdsl" and not issubclass(cls, tuple):
             # Ours are immutable, but may hold the user's arrays, functions and objects.
             names = [field.name for field in getattr(cls, "__attrs_attrs__", ())]
             self._visit_all(label, (getattr(value, name, None) for name in (*names, "__wrapped__")))
         elif package_of(cls.__module__) not in MUTED:
-            if (base := _native_base(cls)) is not None:
+            if (base := native_base(cls)) is not None:
                 self._native(label, value, base)
-            if _own_classes(cls):
+            if own_classes(cls):
                 self._guards.value(label, partial(type, value))
                 self._pending.append((cls.__name__, cls))
-            if _own_classes(cls) or isinstance(value, _NAMESPACES):
+            if own_classes(cls) or isinstance(value, _NAMESPACES):
                 self._hold(label, value)
+            if isinstance(value, np.ma.MaskedArray | np.poly1d):
+                # NumPy's code is not followed, and these keep their state in attributes.
+                self._container(label, vars(value))
+        elif hasattr(cls, "SerializeToString"):
+            # One of TensorFlow's protocol buffers.
+            self._guards.state(label, value)
 
     def _function(self, label: str, function: types.FunctionType) -> None:
         package = package_of(function.__globals__.get("__name__"))
@@ -312,7 +297,7 @@ class Heap:
         self.visit(label, vars(function).get("__wrapped__"))
 
     def _class(self, cls: type) -> None:
-        if cls in _own_classes(cls):
+        if cls in own_classes(cls):
             self._hold(cls.__name__, cls)
             # Operators and builtins reach these methods without naming them.
             special = [x for name, x in vars(cls).items() if name.startswith("__") and callable(x)]
@@ -336,9 +321,11 @@ class Heap:
         elif isinstance(value, _WRAPPERS) or (hasattr(base, "__get__") and not callable(value)):
             held = gc.get_referents(value)
             self._visit_all(label, (x for x in held if not isinstance(x, types.ModuleType)))
-        elif callable(value) and not _own_classes(type(value)):
+        elif callable(value) and not own_classes(type(value)):
             self._visit_all(label, (getattr(value, x, None) for x in ("__self__", "__wrapped__")))
-        elif not isinstance(value, _INERT + _NAMESPACES) and base.__hash__ in _MUTABLE_HASHES:
+        elif not isinstance(value, _INERT + _NAMESPACES) and (
+            base.__hash__ in _MUTABLE_HASHES or is_extension(base)
+        ):
             self._guards.state(label, value)
 
     def _container(self, label: str, value: Any) -> None:
@@ -365,8 +352,8 @@ class Heap:
             self._visit_all(label, self._guards.items(label, lambda: x.flat))
         elif x.dtype.hasobject:
             self._guards.state(label, x)
-        elif _is_read_only(x):
-            self._guards.value(label, partial(_is_read_only, x))
+        elif is_read_only(x):
+            self._guards.value(label, partial(is_read_only, x))
         else:
             self._guards.buffer(label, x)
 
@@ -395,5 +382,5 @@ def _is_cache_link(value: Any) -> bool:
     return type(value).__name__ == "_lru_list_elem"
 
 
-# A native type with any other hash is a value, such as a date or a dtype, and never changes.
+# A native type of Python's or NumPy's with any other hash is a value, and never changes.
 _MUTABLE_HASHES: tuple[Any, ...] = (None, object.__hash__)

@@ -11,7 +11,6 @@ MUTED = frozenset(
     ("importlib", "_frozen_importlib", "_frozen_importlib_external", "tensorflow", "linecache")
 ) | {
     "logging",
-    "absl",
     "loguru",
     "tqdm",
     "rich",
@@ -29,4 +28,5 @@ SHARED = frozenset((*sys.stdlib_module_names, "attr", "attrs"))
 
 
 def package_of(module: object) -> str:
-    return str(module).partition(".")[0]
+    # The rest of absl, such as its flags, is followed.
+    return "logging" if str(module).startswith("absl.logging") else str(module).partition(".")[0]

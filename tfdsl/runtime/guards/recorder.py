@@ -29,6 +29,7 @@ _WORLD = frozenset(
 _PURE = (
     "fspath",
     "sleep",
+    "cpu_count",
     "text_encoding",
     "_path_normpath",
     "_path_splitroot_ex",
@@ -49,6 +50,8 @@ def _reads_the_world(builtin: Any) -> bool:
     owner, name = builtin.__self__, str(builtin.__name__)
     if isinstance(owner, io.IOBase):
         return name.startswith(("read", "getvalue", "peek"))
+    if package_of(type(owner).__module__) == "sqlite3":
+        return True
     return name in _IMPURE or (builtin.__module__ in _WORLD and name not in _PURE)
 
 
@@ -144,6 +147,8 @@ class Recorder:
             self._muted = frame
             if package == "tensorflow" and (is_called_by_user or code.co_name == "__array__"):
                 self.guards.give_up("it uses TensorFlow directly")
+            elif is_called_by_user and code.co_name in ("isEnabledFor", "getEffectiveLevel"):
+                self.guards.value("a logger's level", frame.f_locals["self"].getEffectiveLevel)
         elif package in STATELESS or code.co_filename.startswith("<@beartype"):
             return
         elif package not in SHARED or is_called_by_user or self._heap.has_code(code):
