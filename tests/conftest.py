@@ -15,7 +15,8 @@ loading.tensorflow()
 
 def pytest_collection_modifyitems(items):
     """Files of slow tests go first, so that the workers finish together."""
-    slow = ("examples", "notebook", "mypy", "test_package", "ops", "splitting", "transforms", "io")
+    slow = ("examples", "gpu", "notebook", "mypy", "test_package", "ops", "splitting", "transforms")
+    slow += ("io", "runtime")
     items.sort(key=lambda item: not item.nodeid.startswith(tuple(f"tests/{name}" for name in slow)))
 
 

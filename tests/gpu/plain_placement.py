@@ -4,6 +4,8 @@ Each workload runs on the CPU. Each graph that it ran is then called on the mock
 assertion that fails. So TensorFlow places it and makes its kernels, and launches none.
 """
 
+import ctypes
+import functools
 import importlib
 import json
 import subprocess
@@ -21,13 +23,15 @@ from tfdsl.runtime.kernels import Kernel
 from tfdsl.runtime.lowering import Lowering
 
 launched, is_placing = {}, False
+kernels_of = functools.cache(get_registered_kernels_for_op)
 lower, launch = Lowering.lower, Kernel.launch
 
 
 def install(library):
-    flags = [tf.sysconfig.get_compile_flags()[0], *tf.sysconfig.get_link_flags()]
-    source = Path(__file__).with_name("mock_device.c")
-    subprocess.run(["cc", "-shared", "-fPIC", source, "-o", library, *flags], check=True)
+    source, include = Path(__file__).with_name("mock_device.c"), tf.sysconfig.get_compile_flags()[0]
+    subprocess.run(["cc", "-shared", "-fPIC", source, "-o", library, include], check=True)
+    # Linking against it would take several seconds.
+    ctypes.CDLL(f"{tf.sysconfig.get_lib()}/libtensorflow_framework.so.2", ctypes.RTLD_GLOBAL)
     load_pluggable_device_library(library)
 
 
@@ -55,7 +59,7 @@ def has_gpu_kernel(op):
         given, allowed = op.node_def.attr[constraint.name], constraint.allowed_values.list.type
         return set(given.list.type or [given.type]) <= set(allowed)
 
-    kernels = get_registered_kernels_for_op(op.type).kernel
+    kernels = kernels_of(op.type).kernel
     return any(
         k.device_type in ("GPU", "DEFAULT") and all(map(fits, k.constraint)) for k in kernels
     )

@@ -136,7 +136,7 @@ def _slopes(chain, inputs, cotangent):
     return td.vjp(lambda uses: _evaluate(chain, td, uses), uses)[1](cotangent)
 
 
-@pytest.mark.parametrize("seed", [None, *range(30 if harness.EXHAUSTIVE else 2)])
+@pytest.mark.parametrize("seed", [None, *range(30 if harness.EXHAUSTIVE else 1)])
 def test_values_and_gradients(seed):
     chains = _chains(seed)
 

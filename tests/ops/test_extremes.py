@@ -229,7 +229,7 @@ def test_every_other_op(family):
         if _floats(case) and harness.runs_on(case, "xla") and not _is_elementwise(case)
         if "searchsorted" not in case.source and "matrix_rank" not in case.source
     ]
-    cases = harness.sample(cases, 4 if family == "linalg" else 2)
+    cases = harness.sample(cases, 12 if family == "linalg" else 5)
     compiled = [
         td.function(lambda inputs: list(map(_with_gradient, cases, inputs)), backend=backend)
         for backend in BACKENDS

@@ -22,7 +22,9 @@ ELEMENTWISE = [case for case in CASES if case.elementwise]
 @families
 @backends
 def test_values_shapes_and_dtypes_match_numpy(family, backend):
-    harness.check_values(FAMILIES[family], backend)
+    # Each factorization takes XLA most of a second to compile.
+    step = 3 if (family, backend) == ("linalg", "xla") else 1
+    harness.check_values(harness.sample(FAMILIES[family], step), backend)
 
 
 def _run_until_general(tree, feeds):

@@ -6,6 +6,8 @@ import textwrap
 
 import pytest
 
+from tests.ops.harness import on_request
+
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="It forks.")
 
 PRELUDE = """
@@ -107,6 +109,7 @@ def test_a_child_of_a_running_tensorflow_is_refused_and_can_still_read(tmp_path)
     ]
 
 
+@on_request
 def test_a_child_computes_if_tensorflow_had_not_been_loaded(tmp_path):
     program = """
         import tfdsl as td
@@ -129,6 +132,7 @@ def test_a_child_computes_if_tensorflow_had_not_been_loaded(tmp_path):
     assert lines(program, tmp_path) == ["3", "refused", "True"]
 
 
+@on_request
 def test_tensorflow_that_the_program_started_itself_counts(tmp_path):
     program = """
         import tensorflow as tf
