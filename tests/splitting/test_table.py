@@ -1,6 +1,7 @@
 """Each case of the table, with each of its sizes split: it is refused, or is as on one device."""
 
 import re
+from pathlib import Path
 from typing import Annotated
 
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 
 import tfdsl as td
 from tests.ops import harness
-from tests.ops.table import FAMILIES, SIZES
+from tests.ops.table import CASES, FAMILIES, SIZES
 from tfdsl.core.signatures import Signature
 from tfdsl.core.trees import flatten
 from tfdsl.runtime.calls import Call
@@ -68,6 +69,20 @@ def is_accepted(case, strategy, name):
     return True
 
 
+def recorded(name):
+    """Each line of the file has the sizes that a strategy can split, and then the case."""
+    lines = Path(__file__).with_name("accepted.txt").read_text().splitlines()
+    return {case for sizes, case in (line.split(maxsplit=1) for line in lines) if name in sizes}
+
+
+@pytest.mark.parametrize("name", SIZES)
+def test_a_strategy_accepts_exactly_the_recorded_cases(name, mirrored):
+    relevant = [case for case in CASES if uses(case, name)]
+    accepted = {str(case) for case in relevant if is_accepted(case, mirrored(2), name)}
+    assert accepted == recorded(name)
+    assert all(str(case) in accepted for case in relevant if case.elementwise)
+
+
 # "a" is the first axis of most inputs.
 SPLITS = [pytest.param(name, marks=() if name == "a" else harness.on_request) for name in SIZES]
 
@@ -76,9 +91,8 @@ SPLITS = [pytest.param(name, marks=() if name == "a" else harness.on_request) fo
 @pytest.mark.parametrize("family", FAMILIES)
 def test_what_is_not_refused_is_as_on_one_device(family, name, mirrored):
     strategy = mirrored(4 if harness.EXHAUSTIVE else 2)
-    relevant = [case for case in FAMILIES[family] if uses(case, name)]
-    accepted = [case for case in relevant if is_accepted(case, strategy, name)]
-    assert all(case in accepted for case in relevant if case.elementwise)
+    known = recorded(name)
+    accepted = [case for case in FAMILIES[family] if str(case) in known]
 
     def check(cases):
         f, data = function_of(cases, harness.EXHAUSTIVE)
