@@ -4,6 +4,7 @@ import importlib as _importlib
 import typing as _typing
 
 from tfdsl import debug, fft, linalg, nn, optim, random, tree
+from tfdsl.core.boundary import wrap_exports as _wrap_exports
 from tfdsl.core.dtypes import (
     BFloat16,
     Bool,
@@ -37,7 +38,6 @@ from tfdsl.core.listof import ListOf
 from tfdsl.core.records import dims
 from tfdsl.core.signatures import checked
 from tfdsl.core.tensor import BF16, F16, F32, F64, I32, I64, U8, Mask, Tensor
-from tfdsl.core.tracebacks import quiet_exports as _quiet_exports
 from tfdsl.effects.building import (
     colocate_with,
     control_dependencies,
@@ -437,7 +437,7 @@ __all__ = [
     "zeros_like",
 ]
 
-_quiet_exports(globals())
+_wrap_exports(globals())
 
 
 def load_ipython_extension(shell: object) -> None:

@@ -1,19 +1,38 @@
-"""What the rules remember between calls, for each thread."""
+"""The build context: all that one thread remembers while it builds expressions."""
+
+from __future__ import annotations
 
 import threading
-from typing import Any
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:
+    from tfdsl.core.build import Interceptor
+    from tfdsl.core.nodes import Node, Scope
+    from tfdsl.core.rendering import Place
+    from tfdsl.core.signatures import CheckedCall
+    from tfdsl.shapes.relations import Condition
 
 
-class _State(threading.local):
+class BuildContext(threading.local):
+    # The innermost name scope, device or control dependencies block. `rendering` sets the default.
+    place: Place
+
     def __init__(self) -> None:
-        # What the rule now running has deferred. The node that it builds takes them.
-        self.conditions: list[Any] = []
-        # Whether the plugin is the caller.
+        # Each op call passes through these, last first, before it becomes a node.
+        self.interceptors: tuple[Interceptor, ...] = ()
+        # The size checks that the innermost public call or trace has deferred to run time. The
+        # next node that it builds takes them, and none outlives it.
+        self.conditions: tuple[Condition, ...] = ()
+        # The traces in progress, outermost first.
+        self.scopes: list[Scope] = []
+        # The effects built in those traces, until a result is seen to depend on them.
+        self.effects: list[Node] = []
+        # The calls in progress whose annotations are being checked, outermost first.
+        self.calls: list[CheckedCall] = []
+        # The `td.debug` modes that are on.
+        self.debugging: frozenset[Literal["eager", "nans"]] = frozenset()
+        # Whether the mypy plugin is calling the rules.
         self.static = False
-        # What builds each op in place of the usual way, if anything. See `core.build.Door`.
-        self.door: Any = None
-        # The switches of `td.debug` that are on.
-        self.debugging: frozenset[str] = frozenset()
 
 
-state = _State()
+context = BuildContext()

@@ -1,6 +1,6 @@
 """Fourier transforms, as in the array API standard."""
 
-from tfdsl.core.tracebacks import quiet_exports as _quiet_exports
+from tfdsl.core.boundary import wrap_exports as _wrap_exports
 from tfdsl.ops.fourier import fft, fftn, hfft, ifft, ifftn, ihfft, irfft, irfftn, rfft, rfftn
 from tfdsl.ops.frequencies import fftfreq, fftshift, ifftshift, rfftfreq
 
@@ -22,4 +22,4 @@ __all__ = [
 ]
 
 
-_quiet_exports(globals())
+_wrap_exports(globals())

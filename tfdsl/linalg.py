@@ -1,6 +1,6 @@
 """Linear algebra, as in the array API standard. Axes before the last two are batch axes."""
 
-from tfdsl.core.tracebacks import quiet_exports as _quiet_exports
+from tfdsl.core.boundary import wrap_exports as _wrap_exports
 from tfdsl.ops.decompositions import cholesky, eigh, eigvalsh, qr, svd, svdvals
 from tfdsl.ops.manipulation import matrix_transpose
 from tfdsl.ops.matrices import det, diagonal, inv, matrix_power, slogdet, solve, trace
@@ -35,4 +35,4 @@ __all__ = [
 ]
 
 
-_quiet_exports(globals())
+_wrap_exports(globals())

@@ -1,12 +1,14 @@
-"""The door that every op passes through, and how its arguments become tensors."""
+"""Builds op calls into nodes, through the interceptors, and converts their arguments to tensors."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple, TypeAlias
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
+from tfdsl.context import context
 from tfdsl.core.dtypes import AnyDType, DType, Family, Float16, Int32, Int64, Numeric, need_dtype
 from tfdsl.core.floats import SymbolicFloat
 from tfdsl.core.host import default_dtype, fit_scalar, limits, to_array
@@ -24,18 +26,20 @@ from tfdsl.core.nodes import (
     user_line,
 )
 from tfdsl.core.tensor import AnyTensor, Tensor, new_tensor
+from tfdsl.core.trees import flatten, unflatten
 from tfdsl.shapes.errors import DTypeError
 from tfdsl.shapes.relations import at_most, sign_of, take_conditions, value_of
 from tfdsl.shapes.sizes import Dim, Expr, Shape, Symbol, bound_of, evaluate, magnitude, symbols_of
-from tfdsl.shapes.state import state
 from tfdsl.shapes.symbolic import SymbolicSize
 from tfdsl.shapes.text import listing
+
+T = TypeVar("T")
 
 OPERAND_TYPES = (Tensor, int, float, complex, SymbolicSize, np.ndarray, np.generic, bytes, str)
 
 
-class Use(NamedTuple):
-    """A use of an op whose rule has accepted it, and that is about to become a node."""
+class OpCall(NamedTuple):
+    """A call of an op that its rule has accepted, and that is about to become a node."""
 
     op: Op
     inputs: tuple[AnyTensor, ...]
@@ -43,9 +47,9 @@ class Use(NamedTuple):
     params: dict[str, Any]
 
 
-Maker: TypeAlias = Callable[[Use], Sequence[AnyTensor]]
-# Given each use, and the usual way to build it, gives the tensors that stand for it.
-Door: TypeAlias = Callable[[Use, Maker], Sequence[AnyTensor]]
+Builder: TypeAlias = Callable[[OpCall], Sequence[AnyTensor]]
+# Takes the builder below it on the stack and an op call, and returns the call's results.
+Interceptor: TypeAlias = Callable[[Builder, OpCall], Sequence[AnyTensor]]
 
 
 def map_sizes(value: Any, function: Callable[[Expr], Any]) -> Any:
@@ -77,7 +81,7 @@ def innermost_scope(inputs: tuple[AnyTensor, ...], params: dict[str, Any] | None
 
 
 def _new_node(op: Op, inputs: tuple[AnyTensor, ...], params: dict[str, Any]) -> Node:
-    conditions = take_conditions() if state.conditions else ()
+    conditions = take_conditions() if context.conditions else ()
     return Node(op, inputs, params, innermost_scope(inputs, params), user_line(), conditions)
 
 
@@ -85,7 +89,7 @@ def apply(
     op: Op, inputs: Sequence[AnyTensor], shape: Shape, dtype: AnyDType, /, **params: Any
 ) -> Tensor[Build, Any]:
     """Build a use of `op`, whose rule has given `shape` and `dtype`. `params` must be hashable."""
-    if state.door is not None:
+    if context.interceptors:
         return apply_many(op, inputs, [(shape, dtype)], **params)[0]
     return new_tensor(_new_node(op, tuple(inputs), params), shape, dtype, Build)
 
@@ -94,22 +98,49 @@ def apply_many(
     op: Op, inputs: Sequence[AnyTensor], results: Sequence[tuple[Shape, AnyDType]], /, **params: Any
 ) -> tuple[Tensor[Build, Any], ...]:
     """The same for an op whose lowering returns a list."""
-    use = Use(op, tuple(inputs), results, params)
-    return tuple(built(use) if state.door is None else state.door(use, built))
+    return tuple(dispatch(OpCall(op, tuple(inputs), results, params), build_node))
 
 
-def built(use: Use) -> list[Tensor[Build, Any]]:
-    node = _new_node(use.op, use.inputs, use.params)
-    return [new_tensor(node, *result, Build, i) for i, result in enumerate(use.results)]
+def build_node(call: OpCall) -> list[Tensor[Build, Any]]:
+    """Make the node for `call`, with no interceptor."""
+    node = _new_node(call.op, call.inputs, call.params)
+    return [new_tensor(node, *result, Build, i) for i, result in enumerate(call.results)]
+
+
+def dispatch(call: OpCall, build: Builder) -> Sequence[Any]:
+    """Pass `call` down the stack of interceptors to `build`."""
+    for interceptor in context.interceptors:
+        build = partial(interceptor, build)
+    return build(call)
 
 
 @contextmanager
-def through(door: Door | None) -> Iterator[None]:
-    before, state.door = state.door, door
+def intercepting(interceptor: Interceptor) -> Iterator[None]:
+    """Push an interceptor for a block. The ops that it builds pass through the whole stack."""
+    outer = context.interceptors
+    context.interceptors = (*outer, interceptor)
     try:
         yield
     finally:
-        state.door = before
+        context.interceptors = outer
+
+
+@lowering("identity")
+def identity(tf: Any, x: Any) -> Any:
+    return x
+
+
+def attach_conditions(tree: T) -> T:
+    """Make the tensors in `tree` take the pending conditions, so that running them checks those."""
+    if not (conditions := take_conditions()):
+        return tree
+    atoms, structure = flatten(tree)
+    positions = [i for i, x in enumerate(atoms) if isinstance(x, Tensor)]
+    for i in positions:
+        context.conditions = conditions
+        atoms[i] = apply(identity, (atoms[i],), atoms[i]._shape, atoms[i]._dtype)
+    result: T = unflatten(structure, atoms) if positions else tree
+    return result
 
 
 def rebuild(
@@ -157,7 +188,7 @@ def needs_of(node: Node) -> Sequence[AnyTensor]:
 
 def data_dependent_size() -> Symbol:
     """A size that only running can tell. Set its `source` to the (tensor, axis) that has it."""
-    return Symbol("_", loose=True, awaited=not state.static)
+    return Symbol("_", loose=True, awaited=not context.static)
 
 
 def data(payload: Any, shape: Shape, dtype: AnyDType) -> Tensor[Value, Any]:
@@ -202,7 +233,7 @@ def size_tensor(size: Dim, dtype: AnyDType = Int32) -> Tensor[Build, Any]:
     fits = size.symbol is not None or _stays_within(magnitude(size), 0, 2**63 - 1)
     if not (fits and _stays_within(size, least, greatest)):
         return scalar(value_of(size), dtype)
-    if size.symbol is not None or state.static:
+    if size.symbol is not None or context.static:
         return apply(_size, (), (), dtype, size=size, dtype=dtype)
     # Each name has 32 bits in a graph, so the arithmetic on them is done here, in 64.
     wide = evaluate(size, lambda symbol: size_tensor(symbol.size, Int64))

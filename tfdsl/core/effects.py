@@ -9,15 +9,15 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from typing import Any, NoReturn
 
-from tfdsl.core.build import Use, scalar
+from tfdsl.context import context
+from tfdsl.core.build import OpCall, dispatch, scalar
 from tfdsl.core.dtypes import AnyDType, Bool, DType
 from tfdsl.core.kinds import Value
-from tfdsl.core.nodes import STATEFUL, Node, Op, Scope, lowering, scopes, take_effects
-from tfdsl.core.rendering import current, rendered_node
+from tfdsl.core.nodes import STATEFUL, Node, Op, Scope, lowering, take_effects
+from tfdsl.core.rendering import rendered_node
 from tfdsl.core.tensor import AnyTensor, Tensor, new_tensor
 from tfdsl.core.trees import flatten
 from tfdsl.shapes.sizes import Shape
-from tfdsl.shapes.state import state
 
 
 class Effect(DType, name="bool"):
@@ -89,19 +89,18 @@ def apply_rendered(
 ) -> list[Tensor[Value, Any]]:
     """`apply_many` for an op that is rendered at once, as each effect is."""
 
-    def rendered(use: Use) -> list[Tensor[Value, Any]]:
+    def rendered(use: OpCall) -> list[Tensor[Value, Any]]:
         node = rendered_node(use.op, use.inputs, use.params, name)
         if op.effect:
             node.scope = node.scope or STATEFUL
-            if scopes.open:
-                scopes.effects.append(node)
+            if context.scopes:
+                context.effects.append(node)
         return [
-            new_tensor(node, current.place.shape(shape), dtype, Value, i)
+            new_tensor(node, context.place.shape(shape), dtype, Value, i)
             for i, (shape, dtype) in enumerate(use.results)
         ]
 
-    use = Use(op, tuple(inputs), results, params)
-    return rendered(use) if state.door is None else list(state.door(use, rendered))
+    return list(dispatch(OpCall(op, tuple(inputs), results, params), rendered))
 
 
 def apply_control(

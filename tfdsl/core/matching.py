@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Never, NoReturn, Self
 import numpy as np
 from typing_extensions import get_protocol_members, is_protocol
 
+from tfdsl.context import context
 from tfdsl.core.annotations import field_forms
 from tfdsl.core.dtypes import AnyDType
 from tfdsl.core.floats import SymbolicFloat
@@ -35,7 +36,7 @@ from tfdsl.core.forms import (
     dims_of,
     type_parameters,
 )
-from tfdsl.core.nodes import scopes, user_line
+from tfdsl.core.nodes import user_line
 from tfdsl.core.opaque import is_array
 from tfdsl.core.tensor import AnyTensor, Tensor
 from tfdsl.core.trees import field_names
@@ -107,7 +108,7 @@ class Matcher:
         # What `Self` means, in a method.
         self.self_class: type | None = None
         # Whether each NumPy array that the user passed has become a tensor.
-        self._converts_arrays = converts_arrays or bool(scopes.open)
+        self._converts_arrays = converts_arrays or bool(context.scopes)
         self._dtypes: dict[tuple[object, Any], AnyDType] = {}
 
     def match(
@@ -274,6 +275,7 @@ class Matcher:
         self, form: UnionForm, value: Any, subject: Subject, path: str, names: Names
     ) -> None:
         errors: list[Exception] = []
+        deferred = context.conditions
         # An unresolved member would accept what a later one can check.
         for member in sorted(form.members, key=lambda form: isinstance(form, UnresolvedForm)):
             trial = Matcher(converts_arrays=self._converts_arrays)
@@ -283,8 +285,10 @@ class Matcher:
                 trial.match(member, value, subject, path, names)
             except (TypeError, RuleError) as error:
                 errors.append(error)
-            else:
-                return self.match(member, value, subject, path, names)
+                continue
+            finally:
+                context.conditions = deferred
+            return self.match(member, value, subject, path, names)
         near_misses = (error for error in errors if isinstance(error, RuleError | UnresolvedError))
         raise next(near_misses, _wrong_type(subject, form.hint, value))
 

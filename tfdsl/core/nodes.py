@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import sys
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from types import FrameType
@@ -12,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from attrs import define, field, frozen
 
+from tfdsl.context import context
 from tfdsl.core.tracebacks import PACKAGE
 
 if TYPE_CHECKING:
@@ -200,39 +200,33 @@ FED = Scope("placeholder", 0, -1, Where("", 0))
 STATEFUL = Scope("state", -1, -1, Where("", 0))
 
 
-class _Scopes(threading.local):
-    def __init__(self) -> None:
-        self.open: list[Scope] = []
-        # Those built in a trace, until a result is seen to depend on them.
-        self.effects: list[Node] = []
-
-
-scopes = _Scopes()
-
-
 @contextmanager
 def tracing(
     name: str, watched: Sequence[Any] = (), anchors: Sequence[Any] = (), *, is_held: bool = True
 ) -> Iterator[Scope]:
-    if not scopes.open:
-        scopes.effects.clear()
-    depth, where = len(scopes.open) + 1, user_line()
+    if not context.scopes:
+        context.effects.clear()
+    depth, where = len(context.scopes) + 1, user_line()
     scope = Scope(name, depth, next_serial(), where, watched, (*watched, *anchors), is_held)
-    scopes.open.append(scope)
+    context.scopes.append(scope)
+    outer, context.conditions = context.conditions, ()
     try:
         yield scope
+        # What no node in the trace took is left to the op that the caller builds.
+        outer += context.conditions
     except BaseException:
         take_effects(scope)
         raise
     finally:
-        scopes.open.pop()
+        context.scopes.pop()
+        context.conditions = outer
         scope.closed = True
 
 
 def take_effects(scope: Scope) -> list[Node]:
     """The effects built in `scope`, but for those in the functions that it holds as graphs."""
-    taken = [node for node in scopes.effects if node.serial > scope.serial]
-    del scopes.effects[len(scopes.effects) - len(taken) :]
+    taken = [node for node in context.effects if node.serial > scope.serial]
+    del context.effects[len(context.effects) - len(taken) :]
     return taken
 
 

@@ -5,6 +5,7 @@ from functools import lru_cache, wraps
 from typing import Any, TypeVar
 
 from tfdsl.core.annotations import field_forms, record_annotations
+from tfdsl.core.boundary import caller_frame, public
 from tfdsl.core.forms import (
     DIMS,
     Form,
@@ -19,11 +20,9 @@ from tfdsl.core.kinds import Build, Ref
 from tfdsl.core.matching import Matcher, holds_tensors
 from tfdsl.core.namespaces import LOCALS, mentioned_locals
 from tfdsl.core.tensor import html
-from tfdsl.core.tracebacks import caller_frame, quiet
 from tfdsl.core.trees import Structure, classes, field_names, unflatten
 from tfdsl.shapes.binding import Subject
 from tfdsl.shapes.grammar import parse_names
-from tfdsl.shapes.relations import take_conditions
 
 T = TypeVar("T")
 
@@ -96,10 +95,8 @@ def _checking(cls: type, initialize: Callable[..., None]) -> Callable[..., None]
                 subject = Subject(f'Argument "{name}"', f' of "{cls.__name__}"')
                 matcher.match(form, value, subject, name)
         matcher.binding.finish()
-        # No node is built here. The ops that use the fields defer their own conditions.
-        take_conditions()
 
-    return quiet(__init__)
+    return public(__init__)
 
 
 @lru_cache(maxsize=1024)

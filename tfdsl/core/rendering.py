@@ -7,15 +7,15 @@ the nearest nodes that have been rendered already.
 from __future__ import annotations
 
 import re
-import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from attrs import define, field
 
+from tfdsl.context import BuildContext, context
 from tfdsl.core.build import data_dependent_size, innermost_scope, map_sizes, needs_of
-from tfdsl.core.nodes import NOWHERE, Node, Op, Site, scopes, user_line
+from tfdsl.core.nodes import NOWHERE, Node, Op, Site, user_line
 from tfdsl.core.resources import READ
 from tfdsl.core.tensor import AnyTensor, new_tensor
 from tfdsl.shapes.relations import Condition, take_conditions
@@ -48,7 +48,7 @@ class Place:
 
     def render(self, tensors: Sequence[AnyTensor]) -> list[AnyTensor]:
         self.use()
-        for scope in scopes.open:
+        for scope in context.scopes:
             for x in scope.anchors:
                 x._node.site = NOWHERE
         if self.outer is None:
@@ -105,23 +105,16 @@ class Place:
 
 
 # Outside any block. It never copies anything.
-PLAIN = Place()
-
-
-class _Current(threading.local):
-    place = PLAIN
-
-
-current = _Current()
+PLAIN = BuildContext.place = Place()
 
 
 @contextmanager
 def within(place: Place) -> Iterator[Place]:
-    before, current.place = current.place, place
+    before, context.place = context.place, place
     try:
         yield place
     finally:
-        current.place = before
+        context.place = before
 
 
 def check_name(name: str | None) -> str | None:
@@ -137,7 +130,7 @@ def rendered_node(
     op: Op, inputs: Sequence[AnyTensor], params: dict[str, Any], name: str | None = None
 ) -> Node:
     """A use of `op` that is rendered at once, and with it its inputs."""
-    place, deferred = current.place, take_conditions()
+    place, deferred = context.place, take_conditions()
     site = place.site(name)
     given = (*place.render(inputs), *place.waits)
     params, conditions = place.renamed(params, deferred)

@@ -3,24 +3,23 @@
 from __future__ import annotations
 
 import inspect
-import threading
 from collections.abc import Callable, Mapping
 from functools import wraps
 from types import CodeType, FrameType
 from typing import Any, NamedTuple, ParamSpec, TypeVar, cast
 
+from tfdsl.context import context
 from tfdsl.core.annotations import function_annotations
-from tfdsl.core.build import apply
+from tfdsl.core.boundary import caller_frame, public
+from tfdsl.core.build import attach_conditions
 from tfdsl.core.forms import ANY, ContainerForm, Form, UnpackedForm, dims_of, type_parameters
 from tfdsl.core.matching import Matcher, Names, holds_tensors
 from tfdsl.core.namespaces import mentioned_locals, signature_of
-from tfdsl.core.nodes import Where, lowering, user_frame
+from tfdsl.core.nodes import Where, user_frame
 from tfdsl.core.tensor import Tensor
-from tfdsl.core.tracebacks import caller_frame
-from tfdsl.core.trees import field_names, flatten, unflatten
+from tfdsl.core.trees import field_names
 from tfdsl.shapes.binding import Binding, Subject
-from tfdsl.shapes.relations import take_conditions
-from tfdsl.shapes.state import state
+from tfdsl.shapes.relations import Condition, take_conditions
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -35,17 +34,9 @@ class CheckedCall(NamedTuple):
     ensured: dict[Where, Binding]
 
 
-class _Calls(threading.local):
-    def __init__(self) -> None:
-        self.open: list[CheckedCall] = []
-
-
-_calls = _Calls()
-
-
 def current_call() -> CheckedCall | None:
     """The checked call whose own body, not that of a function it calls, is now running."""
-    innermost = _calls.open[-1] if _calls.open else None
+    innermost = context.calls[-1] if context.calls else None
     return innermost if innermost and innermost.code is user_frame().f_code else None
 
 
@@ -101,24 +92,27 @@ class Signature:
         path = getattr(self._function, "__qualname__", "").rpartition(".")[0]
         return next((base for base in cls.__mro__ if base.__qualname__ == path), cls)
 
-    def match_result(self, matcher: Matcher, result: Any) -> None:
+    def start_call(self, args: Any, kwargs: Any) -> tuple[Matcher, tuple[Condition, ...]]:
+        return self.match_arguments(args, kwargs), take_conditions()
+
+    def finish_call(self, matcher: Matcher, deferred: tuple[Condition, ...], result: R) -> R:
+        """Check `result`, and attach to it the conditions that all the annotations deferred."""
         if "return" in self.forms:
             subject = Subject("The result", f' of "{self.name}"')
             matcher.match(self.forms["return"], result, subject, "return")
             matcher.binding.finish()
+        context.conditions += deferred
+        return attach_conditions(result)
 
     def call(self, function: Callable[..., R], args: tuple[Any, ...], kwargs: dict[str, Any]) -> R:
-        matcher = self.match_arguments(args, kwargs)
-        deferred = take_conditions()
+        matcher, deferred = self.start_call(args, kwargs)
         code = getattr(self._function, "__code__", None)
-        _calls.open.append(CheckedCall(code, matcher.binding, {}))
+        context.calls.append(CheckedCall(code, matcher.binding, {}))
         try:
             result = function(*args, **kwargs)
         finally:
-            _calls.open.pop()
-        self.match_result(matcher, result)
-        state.conditions += deferred
-        return keep_conditions(result)
+            context.calls.pop()
+        return self.finish_call(matcher, deferred, result)
 
 
 def _match_self(matcher: Matcher, record: Any, subject: Subject) -> None:
@@ -139,25 +133,6 @@ def _gathered(parameter: inspect.Parameter, form: Form) -> Form:
     if parameter.kind is parameter.VAR_KEYWORD:
         return ContainerForm(dict, (form,), repeats=True, keys=ANY)
     return form
-
-
-@lowering("identity")
-def identity(tf: Any, x: Any) -> Any:
-    return x
-
-
-def keep_conditions(tree: R) -> R:
-    """Make `tree` depend on what a check deferred, so that running it verifies that."""
-    conditions = take_conditions()
-    if not conditions:
-        return tree
-    atoms, structure = flatten(tree)
-    for i, atom in enumerate(atoms):
-        if isinstance(atom, Tensor):
-            state.conditions += conditions
-            atoms[i] = apply(identity, (atom,), atom._shape, atom._dtype)
-    result: R = unflatten(structure, atoms)
-    return result
 
 
 def checked(function: Callable[P, R], /) -> Callable[P, R]:
@@ -191,11 +166,9 @@ def _checked(function: Callable[P, R], caller: FrameType) -> Callable[P, R]:
 
     @wraps(function)
     async def call_async(*args: Any, **kwargs: Any) -> Any:
-        matcher = signature.match_arguments(args, kwargs)
-        deferred = take_conditions()
+        started = public(signature.start_call)(args, kwargs)
         result = await cast(Any, function)(*args, **kwargs)
-        signature.match_result(matcher, result)
-        state.conditions += deferred
-        return keep_conditions(result)
+        return public(signature.finish_call)(*started, result)
 
-    return cast(Callable[P, R], call_async) if inspect.iscoroutinefunction(function) else call
+    is_async = inspect.iscoroutinefunction(function)
+    return cast(Callable[P, R], call_async) if is_async else public(call)

@@ -1,9 +1,9 @@
 """Typed batches of examples."""
 
-from tfdsl.core.tracebacks import quiet_exports as _quiet_exports
+from tfdsl.core.boundary import wrap_exports as _wrap_exports
 from tfdsl.data._batches import Batches, batches, from_dataset
 from tfdsl.data._idx import read_idx
 
 __all__ = ["Batches", "batches", "from_dataset", "read_idx"]
 
-_quiet_exports(globals())
+_wrap_exports(globals())

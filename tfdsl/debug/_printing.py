@@ -6,10 +6,11 @@ import builtins
 from collections.abc import Callable
 from typing import Any
 
+from tfdsl.context import context
 from tfdsl.core.build import apply, scalar, size_tensor
 from tfdsl.core.dtypes import Bool, Float64
 from tfdsl.core.floats import SymbolicFloat
-from tfdsl.core.nodes import Context, lowering, scopes
+from tfdsl.core.nodes import Context, lowering
 from tfdsl.core.tensor import Tensor, host_copy
 from tfdsl.core.trees import flatten, replace_at, unflatten
 from tfdsl.ops.kernels import not_for_xla
@@ -55,7 +56,7 @@ def print(*values: object) -> None:
         builtins.print(*unflatten(structure, replace_at(statics, places, map(_Shown, arrays))))
         return True
 
-    scope = next((scope for scope in reversed(scopes.open) if scope.is_held), None)
+    scope = next((scope for scope in reversed(context.scopes) if scope.is_held), None)
     if scope is None:
         show(*map(host_copy, compute(tensors)))
     else:

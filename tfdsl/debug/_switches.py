@@ -4,29 +4,32 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Literal
 
-from tfdsl.core.build import Maker, Use, needs_of, through
+from tfdsl.context import context
+from tfdsl.core.build import Builder, OpCall, intercepting, needs_of
 from tfdsl.core.graph import Output
 from tfdsl.core.tensor import AnyTensor, evaluated
 from tfdsl.runtime.run import compute
-from tfdsl.shapes.state import state
 from tfdsl.transforms.grad import GRADIENT
 
 
 @contextmanager
-def _switched_on(switch: str) -> Iterator[None]:
-    before = state.debugging
-    state.debugging = before | {switch}
+def _switched_on(switch: Literal["eager", "nans"]) -> Iterator[None]:
+    before = context.debugging
+    context.debugging = before | {switch}
     try:
         yield
     finally:
-        state.debugging = before
+        context.debugging = before
 
 
-def _evaluate(use: Use, make: Maker) -> Sequence[AnyTensor]:
+def _evaluate(make: Builder, use: OpCall) -> Sequence[AnyTensor]:
     """Build a node as usual, so that gradients still flow through it, and note its values."""
     outputs = make(use)
-    if not outputs or (node := outputs[0]._node).scope is not None:
+    # An interceptor below may have returned the results of other nodes.
+    nodes = {x._node for x in outputs}
+    if len(nodes) != 1 or (node := nodes.pop()).scope is not None or node.payload is not None:
         return outputs
     # A gradient needs the ops after what it is taken for, and not just their values.
     sources = use.inputs[-len(outputs) :] if use.op is GRADIENT else outputs
@@ -54,7 +57,7 @@ def eager() -> Iterator[None]:
     ...     td.ones(2) + 1
     <Tensor[Build, Float32] "2" [2., 2.]>
     """
-    with _switched_on("eager"), through(_evaluate):
+    with _switched_on("eager"), intercepting(_evaluate):
         yield
 
 

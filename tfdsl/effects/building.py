@@ -6,12 +6,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from tfdsl.context import context
 from tfdsl.core.build import tensor
 from tfdsl.core.dtypes import D
 from tfdsl.core.effects import GROUP, ControlNode, apply_control, apply_rendered, runnables
 from tfdsl.core.kinds import Build, Ref, Value
 from tfdsl.core.nodes import Batch, lowering
-from tfdsl.core.rendering import PLAIN, Place, check_name, current, within
+from tfdsl.core.rendering import PLAIN, Place, check_name, within
 from tfdsl.core.tensor import AnyTensor, Built, Of, Tensor, new_tensor
 
 
@@ -35,7 +36,7 @@ def render(x: Of[D], /, *, name: str | None = None) -> Tensor[Value, D]:
     11.0
     """
     x = tensor("render", x)
-    if x._kind is Value and x._node.op.lower is None and name is None and current.place is PLAIN:
+    if x._kind is Value and x._node.op.lower is None and name is None and context.place is PLAIN:
         return _relabelled(x, Value)
     asked = (x._node.params or {}).get("name")
     name = name if name is not None else asked if isinstance(asked, str) else x._node.op.name
@@ -88,7 +89,7 @@ def no_op(*, name: str | None = None) -> ControlNode:
 
 @contextmanager
 def _block(**changes: Any) -> Iterator[Place]:
-    outer = current.place
+    outer = context.place
     kept: dict[str, Any] = {"scope": outer.scope, "device": outer.device, "waits": outer.waits}
     with within(Place(**kept | changes, outer=outer)) as place:
         yield place
@@ -102,7 +103,7 @@ def name_scope(name: str, /) -> Iterator[None]:
     ...     td.variable(td.zeros(3), name="bias").name
     'encoder/layer1/bias'
     """
-    with _block(scope=f"{current.place.scope}{check_name(name or '')}/"):
+    with _block(scope=f"{context.place.scope}{check_name(name or '')}/"):
         yield
 
 
@@ -153,7 +154,7 @@ def control_dependencies(*effects: object) -> Iterator[None]:
     >>> int(after)
     42
     """
-    caller, outer = "td.control_dependencies", current.place
+    caller, outer = "td.control_dependencies", context.place
     waits = outer.render([x for tree in effects for x in runnables(caller, tree)])
     with _block(waits=(*outer.waits, *waits)) as place:
         yield

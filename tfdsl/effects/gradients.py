@@ -6,12 +6,12 @@ from collections.abc import Mapping, Sequence
 from functools import reduce
 from typing import Any, TypeVar, overload
 
+from tfdsl.context import context
 from tfdsl.core.build import apply_many, tensor
 from tfdsl.core.dtypes import D, Floating, FloatingT, Inexact
 from tfdsl.core.kinds import Ref, Value
-from tfdsl.core.nodes import Node, scopes
+from tfdsl.core.nodes import Node
 from tfdsl.core.records import refuse_narrow_fields
-from tfdsl.core.rendering import current
 from tfdsl.core.resources import READ
 from tfdsl.core.tensor import AnyTensor, Of, Tensor, new_tensor
 from tfdsl.core.trees import LEAF_TYPES, flatten, refuse_hidden_weights, unflatten
@@ -63,7 +63,7 @@ def _uses(xs: Sequence[AnyTensor], nodes: Sequence[Node]) -> list[list[AnyTensor
 
 def _refuse_outside(xs: Sequence[AnyTensor], nodes: Sequence[Node]) -> None:
     """A traced function sees only the value of what was built before it."""
-    scope = next((s for s in reversed(scopes.open) if not s.watched), None)
+    scope = next((s for s in reversed(context.scopes) if not s.watched), None)
     following = {x._node for x in xs}
     for node in nodes if scope else ():
         if scope and node.serial < scope.serial and following & {x._node for x in node.inputs}:
@@ -95,7 +95,7 @@ def gradients(y: Any, xs: Any, /) -> Any:
     [6.0, 1.0]
     """
     caller = "td.gradients"
-    (y,) = current.place.render([tensor(caller, y, Floating)])
+    (y,) = context.place.render([tensor(caller, y, Floating)])
     atoms, structure = flatten(xs.read() if isinstance(xs, State) else xs)
     refuse_narrow_fields(caller, structure)
     for atom in atoms:
@@ -111,7 +111,7 @@ def gradients(y: Any, xs: Any, /) -> Any:
     outputs = apply_many(GRADIENT, (y, *targets), specs, outputs=1, seeded=False)
     for output in outputs[:1]:
         # Not `apply_rendered`, which under control dependencies would put new reads for these.
-        output._node.site = current.place.site()._replace(waits=0)
+        output._node.site = context.place.site()._replace(waits=0)
     found = (new_tensor(g._node, g._shape, g._dtype, Value, g._index) for g in outputs)
     for i, each in zip(places, uses, strict=True):
         parts: list[Any] = [next(found) for _ in each]

@@ -6,6 +6,7 @@ import types
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, Generic, TypeVarTuple
 
+from tfdsl.context import context
 from tfdsl.core.annotations import read
 from tfdsl.core.build import tensor
 from tfdsl.core.dtypes import AnyDType, Int32, as_dtype
@@ -15,7 +16,7 @@ from tfdsl.core.kinds import Kind, Value
 from tfdsl.core.listof import ListOf
 from tfdsl.core.matching import Matcher
 from tfdsl.core.nodes import Op, user_line
-from tfdsl.core.rendering import check_name, current
+from tfdsl.core.rendering import check_name
 from tfdsl.core.resources import Stateful, new_handle
 from tfdsl.core.tensor import Tensor
 from tfdsl.effects.variables import refuse_in_trace
@@ -103,7 +104,7 @@ class Queue(Generic[*Ts]):
         refuse_in_trace("a queue")
         dtypes = [member.dtype for member in self._members]
         create = partial(_create, dtypes=dtypes, capacity=capacity or -1)
-        site = current.place.site()._replace(waits=0)
+        site = context.place.site()._replace(waits=0)
         stateful = Stateful(create, site, user_line(), check_name(shared_name), close=_close)
         self._handle = new_handle(stateful)
         self._shapes()

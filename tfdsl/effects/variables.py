@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, Generic, NoReturn, TypedDict, TypeVar, Unpack, overload
 
+from tfdsl.context import context
 from tfdsl.core.build import operands, tensor
 from tfdsl.core.dtypes import (
     AnyDType,
@@ -23,9 +24,9 @@ from tfdsl.core.dtypes import (
 from tfdsl.core.effects import ControlNode, apply_control, runnables
 from tfdsl.core.graph import capture
 from tfdsl.core.kinds import Ref
-from tfdsl.core.nodes import FED, STATEFUL, Context, Node, Op, scopes, user_line
+from tfdsl.core.nodes import FED, STATEFUL, Context, Node, Op, user_line
 from tfdsl.core.records import refuse_narrow_fields
-from tfdsl.core.rendering import check_name, current
+from tfdsl.core.rendering import check_name
 from tfdsl.core.resources import (
     READ,
     Aggregation,
@@ -59,9 +60,9 @@ T = TypeVar("T")
 
 
 def refuse_in_trace(what: str) -> None:
-    if scopes.open:
+    if context.scopes:
         raise RuntimeError(
-            f"Cannot make {what} while {scopes.open[-1].name} is being traced: each trace would "
+            f"Cannot make {what} while {context.scopes[-1].name} is being traced: each trace would "
             "make another.\nMake it outside, and close over it or pass it in."
         )
 
@@ -89,7 +90,7 @@ def new_variable(
             f"A variable's shape must be known before it runs (got {show(shape)})",
             "Run the initial value first, with td.run.",
         )
-    place, sizes = current.place, tuple(map(value_of, shape))
+    place, sizes = context.place, tuple(map(value_of, shape))
     site = place.site(name)._replace(waits=0)
     create = partial(_create, shape=sizes, dtype=dtype)
     stateful = Stateful(create, site, user_line(), is_variable=True, initial=initial, needs=needs)

@@ -1,6 +1,6 @@
 """Files and exchange with the rest of TensorFlow, in standard formats. Nothing is unpickled."""
 
-from tfdsl.core.tracebacks import quiet_exports as _quiet_exports
+from tfdsl.core.boundary import wrap_exports as _wrap_exports
 from tfdsl.io._examples import read_examples, write_examples
 from tfdsl.io._exporting import export_function, export_saved_model, export_stablehlo
 from tfdsl.io._files import FormatError
@@ -54,4 +54,4 @@ __all__ = [
     "write_records",
 ]
 
-_quiet_exports(globals())
+_wrap_exports(globals())

@@ -16,6 +16,7 @@ from tfdsl.core.annotations import (
     field_forms,
     mentioned_locals,
 )
+from tfdsl.core.boundary import caller_frame
 from tfdsl.core.build import apply_many, data_dependent_size
 from tfdsl.core.effects import apply_rendered
 from tfdsl.core.forms import refuse_unresolved
@@ -25,7 +26,6 @@ from tfdsl.core.namespaces import signature_of
 from tfdsl.core.nodes import STATEFUL, Op
 from tfdsl.core.signatures import Signature
 from tfdsl.core.tensor import AnyTensor, Tensor
-from tfdsl.core.tracebacks import caller_frame
 from tfdsl.core.trees import flatten, replace_at, unflatten
 from tfdsl.ops.declared import conform, settle_sizes, static_sizes
 from tfdsl.registry.quantized import BY_NAME

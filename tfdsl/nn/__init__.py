@@ -1,6 +1,6 @@
 """The parts of neural networks: layers, which are immutable records, and functions."""
 
-from tfdsl.core.tracebacks import quiet_exports as _quiet_exports
+from tfdsl.core.boundary import wrap_exports as _wrap_exports
 from tfdsl.nn._attention import KVCache, MultiHeadAttention, attention, rotary
 from tfdsl.nn._convolution import Conv1d, Conv2d, Conv3d, ConvTranspose2d, DepthwiseConv2d
 from tfdsl.nn._dense import Dense, Embedding, dropout
@@ -92,4 +92,4 @@ __all__ = [
     "squared_error",
 ]
 
-_quiet_exports(globals())
+_wrap_exports(globals())

@@ -3,17 +3,16 @@
 from collections.abc import Sequence
 from typing import Any
 
-from tfdsl.core.build import apply, data_dependent_size
+from tfdsl.context import context
+from tfdsl.core.build import apply, data_dependent_size, identity
 from tfdsl.core.effects import apply_rendered
 from tfdsl.core.kinds import Value
 from tfdsl.core.nodes import Op, lowering
-from tfdsl.core.signatures import identity
 from tfdsl.core.tensor import AnyTensor
 from tfdsl.shapes.binding import Binding, Subject, align
 from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.grammar import Pattern
 from tfdsl.shapes.sizes import Dim, Expr, Shape, Symbol, is_loose, symbols_of, unknown_size
-from tfdsl.shapes.state import state
 from tfdsl.shapes.unranked import UNRANKED, known_axes
 
 
@@ -99,7 +98,7 @@ def conform(x: AnyTensor, pattern: Pattern, binding: Binding, subject: Subject) 
     binding.match(pattern, x._shape, subject)
     binding.finish()
     shape = as_declared(x._shape, pattern, binding)
-    return _like(x, identity, shape) if state.conditions or shape != x._shape else x
+    return _like(x, identity, shape) if context.conditions or shape != x._shape else x
 
 
 def settle_sizes(tensors: Sequence[AnyTensor], new: Sequence[Symbol] | None = None) -> None:

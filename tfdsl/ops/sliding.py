@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeAlias, cast
 
+from tfdsl.context import context
 from tfdsl.ops.kernels import filled, shape_vector
 from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.relations import at_most, value_of
 from tfdsl.shapes.sizes import Dim, Shape
-from tfdsl.shapes.state import state
 from tfdsl.shapes.symbolic import as_dims, as_size, is_integer
 
 Padding: TypeAlias = Literal["valid", "same"] | int
@@ -40,7 +40,7 @@ def margin(padding: Padding) -> Dim | None:
 
 def fixed(sizes: Sequence[Dim | None]) -> tuple[Any, ...]:
     """TensorFlow builds these into its kernel. The plugin builds none, so it needs no value."""
-    return tuple(size if state.static or size is None else value_of(size) for size in sizes)
+    return tuple(size if context.static or size is None else value_of(size) for size in sizes)
 
 
 def need_batch(doing: str, shape: Shape, rank: int) -> None:

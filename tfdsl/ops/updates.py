@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, Generic
 
+from tfdsl.core.boundary import wrap_methods
 from tfdsl.core.build import apply, operands
 from tfdsl.core.dtypes import D, DType, Family, Numeric, NumericT, Real, RealT
 from tfdsl.core.nodes import Op
 from tfdsl.core.tensor import AnyTensor, Built, Index, Of, Operand
-from tfdsl.core.tracebacks import quiet_class
 from tfdsl.ops.indexing import (
     WHOLE,
     Selection,
@@ -210,4 +210,4 @@ class At(Generic[D]):
         return Update(self._x, index)
 
 
-quiet_class(Update)
+wrap_methods(Update)

@@ -1,6 +1,6 @@
 """Optimizers, each a pure pair of functions over any tree of parameters."""
 
-from tfdsl.core.tracebacks import quiet_exports as _quiet_exports
+from tfdsl.core.boundary import wrap_exports as _wrap_exports
 from tfdsl.optim._adaptive import adam, adamw, rmsprop
 from tfdsl.optim._clipping import clip_by_global_norm, clip_by_value, global_norm
 from tfdsl.optim._combining import accumulate, chain, freeze
@@ -31,4 +31,4 @@ __all__ = [
     "sgd",
 ]
 
-_quiet_exports(globals())
+_wrap_exports(globals())

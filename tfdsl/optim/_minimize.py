@@ -2,9 +2,9 @@
 
 from typing import Any, TypeVar
 
+from tfdsl.context import context
 from tfdsl.core.dtypes import FloatingT
 from tfdsl.core.effects import ControlNode
-from tfdsl.core.nodes import scopes
 from tfdsl.core.resources import stateful_of
 from tfdsl.core.tensor import Of
 from tfdsl.core.trees import LEAF_TYPES, flatten
@@ -43,9 +43,10 @@ def apply_gradients(
     3.0
     """
     params = _parameters("apply_gradients", optimizer, variables)
-    if state is None and scopes.open:
+    if state is None and context.scopes:
         raise RuntimeError(
-            f"The optimizer's state cannot be made while {scopes.open[-1].name} is being traced.\n"
+            f"The optimizer's state cannot be made while {context.scopes[-1].name} is being "
+            "traced.\n"
             "Make it outside with td.variables(optimizer.init(params)), and pass it as state=."
         )
     if state is None:

@@ -6,10 +6,10 @@ from typing import Annotated, Any, Generic, Protocol, TypeAlias, TypeVar, overlo
 
 from attrs import frozen
 
+from tfdsl.core.boundary import public
 from tfdsl.core.build import is_host_leaf
 from tfdsl.core.dtypes import D, Floating, Inexact, Int32
 from tfdsl.core.tensor import I32, AnyTensor, Of, Tensor
-from tfdsl.core.tracebacks import quiet
 from tfdsl.core.trees import (
     flatten,
     flatten_like,
@@ -71,8 +71,8 @@ class Optimizer:
     update: _Update
 
     def __attrs_post_init__(self) -> None:
-        object.__setattr__(self, "init", quiet(self.init))
-        object.__setattr__(self, "update", quiet(self.update))
+        object.__setattr__(self, "init", public(self.init))
+        object.__setattr__(self, "update", public(self.update))
 
 
 def map_floats(function: Callable[..., AnyTensor], params: T, /, **others: T) -> T:

@@ -1,6 +1,6 @@
 """Random numbers from explicit keys. A key gives the same numbers in every run and backend."""
 
-from tfdsl.core.tracebacks import quiet_exports as _quiet_exports
+from tfdsl.core.boundary import wrap_exports as _wrap_exports
 from tfdsl.random._continuous import normal, truncated_normal, uniform
 from tfdsl.random._discrete import bernoulli, categorical, permutation, randint
 from tfdsl.random._keys import Key, fold_in, key, split
@@ -19,4 +19,4 @@ __all__ = [
     "uniform",
 ]
 
-_quiet_exports(globals())
+_wrap_exports(globals())

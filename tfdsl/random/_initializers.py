@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from tfdsl.context import context
 from tfdsl.core.build import size_tensor
 from tfdsl.core.dtypes import Float32
 from tfdsl.core.tensor import Built
@@ -15,7 +16,6 @@ from tfdsl.random._keys import Key
 from tfdsl.shapes.axes import need_rank
 from tfdsl.shapes.relations import value_of
 from tfdsl.shapes.sizes import product
-from tfdsl.shapes.state import state
 from tfdsl.shapes.symbolic import as_shape
 
 # The standard deviation of a standard normal that is cut off at -2 and 2.
@@ -53,7 +53,7 @@ def orthogonal(key: Key, shape: Sequence[int], /) -> Built[Float32]:
     """As a matrix of all its leading axes by its last, it has orthonormal rows or columns."""
     sizes = as_shape(shape)
     need_rank("orthogonal", sizes, 2)
-    if state.static:
+    if context.static:
         return normal(key, shape)
     rows, columns = value_of(product(sizes[:-1])), value_of(sizes[-1])
     q = qr(normal(key, (max(rows, columns), min(rows, columns))))[0]

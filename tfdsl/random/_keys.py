@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from attrs import frozen
 
+from tfdsl.context import context
 from tfdsl.core.build import from_host, scalar, tensor
 from tfdsl.core.dtypes import Int64, Integer
 from tfdsl.core.nodes import DATA
@@ -16,7 +17,6 @@ from tfdsl.ops.conversion import astype
 from tfdsl.ops.joining import unstack
 from tfdsl.random._philox import FOLD_IN, SPLIT, bits, host_block
 from tfdsl.shapes.errors import ShapeError
-from tfdsl.shapes.state import state
 from tfdsl.shapes.symbolic import SymbolicSize, is_integer
 from tfdsl.shapes.text import show
 
@@ -72,7 +72,7 @@ def _known(x: AnyTensor) -> int | None:
     Such keys are derived at once. Left lazy, a key that is split on each turn of a Python loop
     would be an ever longer expression, compiled afresh each time.
     """
-    if x._node.op is not DATA or state.static:
+    if x._node.op is not DATA or context.static:
         return None
     return int(host_copy(x))
 

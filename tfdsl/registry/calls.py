@@ -6,12 +6,13 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
+from tfdsl.context import context
 from tfdsl.core.build import apply_many, data_dependent_size
 from tfdsl.core.effects import ControlNode, apply_control, apply_rendered
 from tfdsl.core.graph import Graph
 from tfdsl.core.listof import ListOf
 from tfdsl.core.nodes import user_line
-from tfdsl.core.rendering import check_name, current
+from tfdsl.core.rendering import check_name
 from tfdsl.core.resources import Stateful, new_handle, stateful_of
 from tfdsl.core.tensor import AnyTensor
 from tfdsl.effects.building import expr
@@ -68,7 +69,7 @@ def _session_owned(op: Definition, settings: dict[str, Any], name: str | None) -
     shared_name = check_name(settings.pop("shared_name", None) or None)
     create = partial(_create, op=op, settings=tuple(settings.items()))
     (((shape, dtype),),) = infer(op, (), (), (*settings.items(), ("shared_name", "handle")))
-    site = current.place.site(name or op.name)._replace(waits=0)
+    site = context.place.site(name or op.name)._replace(waits=0)
     stateful = Stateful(create, site, user_line(), shared_name, op.name == "VarHandleOp")
     return new_handle(stateful, shape or (), dtype)  # type: ignore[arg-type]
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import wraps
 from typing import Any, TypeVar
 
+from tfdsl.core.boundary import caller_frame
 from tfdsl.core.effects import ControlNode
 from tfdsl.core.forms import ContainerForm, Form, PlainForm, TensorForm, refuse_unresolved
 from tfdsl.core.listof import ListOf
@@ -13,7 +14,6 @@ from tfdsl.core.matching import Matcher
 from tfdsl.core.namespaces import mentioned_locals, signature_of
 from tfdsl.core.signatures import Signature
 from tfdsl.core.tensor import AnyTensor
-from tfdsl.core.tracebacks import caller_frame
 from tfdsl.core.trees import flatten
 from tfdsl.effects.building import group
 from tfdsl.ops.declared import conform

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from tfdsl.context import context
 from tfdsl.core.build import data_dependent_size, parameter
 from tfdsl.core.dtypes import AnyDType, as_dtype
 from tfdsl.core.effects import refuse_dropped, runnables
@@ -18,9 +19,8 @@ from tfdsl.core.tensor import AnyTensor
 from tfdsl.ops.declared import declared_shapes, settle_sizes, static_sizes
 from tfdsl.registry.attributes import Embedded, Traced
 from tfdsl.shapes.binding import Binding
-from tfdsl.shapes.relations import take_conditions, value_of
+from tfdsl.shapes.relations import value_of
 from tfdsl.shapes.sizes import Dim, Shape
-from tfdsl.shapes.state import state
 
 
 def _parameters(
@@ -54,7 +54,7 @@ def trace(
     subject: str, key: str, f: Callable[..., Any], offered: Sequence[AnyTensor] | None
 ) -> tuple[Traced, Graph]:
     """`f` takes what its annotations say, or else tensors like those `offered`."""
-    specs, deferred = _parameters(subject, f, offered), take_conditions()
+    specs = _parameters(subject, f, offered)
     with within(PLAIN), tracing(subject) as scope:
         given = [parameter(scope, *spec) for spec in specs]
         settle_sizes(given)
@@ -69,7 +69,7 @@ def trace(
         )
     with within(PLAIN):
         constants = tuple(Embedded(x.numpy(), x._dtype) for x in closure)
-    state.conditions += [*deferred, *(condition for condition, _ in captured.conditions)]
+    context.conditions += tuple(condition for condition, _ in captured.conditions)
     static = tuple((dtype, static_sizes(shape)) for shape, dtype in specs)
     sizes = tuple(value_of(symbol.size) for symbol in captured.sizes)
     return Traced(key, static, constants, sizes), captured.graph

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from inspect import Parameter, Signature
 from typing import Any
 
-from tfdsl.core.tracebacks import quiet
+from tfdsl.core.boundary import public
 from tfdsl.registry.calls import build, natural
 from tfdsl.registry.definitions import Definition
 
@@ -30,4 +30,4 @@ def wrapper(op: Definition) -> Callable[..., Any]:
     sort = "effect" if op.is_effect else "pure op"
     call.__doc__ = f"TensorFlow's {sort} {op.name}. `tf.raw_ops.{op.name}` describes it."
     call.__signature__ = signature  # type: ignore[attr-defined]
-    return quiet(call)
+    return public(call)

@@ -6,12 +6,12 @@ from collections import OrderedDict
 from collections.abc import Hashable, Sequence
 from typing import Any, Generic, Literal, TypeAlias, TypeVar, get_args
 
+from tfdsl.context import context
 from tfdsl.core.forks import fork_safe_lock
 from tfdsl.core.graph import Graph
 from tfdsl.runtime.kernels import Kernel, Variant
 from tfdsl.runtime.lowering import Way
 from tfdsl.runtime.nans import HUNTING
-from tfdsl.shapes.state import state
 
 Backend: TypeAlias = Literal["auto", "graph", "xla"]
 
@@ -86,7 +86,7 @@ class KernelCache:
     def kernel(
         self, graph: Graph, run: Variant, backend: Backend, way: Way | None = None
     ) -> Kernel:
-        if "nans" in state.debugging:
+        if "nans" in context.debugging:
             way = HUNTING
         key = graph, (xla := backend == "xla" and way is None), way
         with self._lock:

@@ -7,14 +7,15 @@ import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
+from tfdsl.context import context
 from tfdsl.core.annotations import mentioned_locals
+from tfdsl.core.boundary import caller_frame
 from tfdsl.core.forks import fork_safe_lock
 from tfdsl.core.kinds import Ref
-from tfdsl.core.nodes import DATA, FED, scopes, tracing, user_line
-from tfdsl.core.rendering import PLAIN, current, within
+from tfdsl.core.nodes import DATA, FED, tracing, user_line
+from tfdsl.core.rendering import PLAIN, within
 from tfdsl.core.signatures import Signature
 from tfdsl.core.tensor import Tensor
-from tfdsl.core.tracebacks import caller_frame
 from tfdsl.core.trees import flatten, replace_at, unflatten
 from tfdsl.runtime.cache import Backend, KernelCache, Recent, check_backend
 from tfdsl.runtime.calls import Call, atom_key, normal_atom
@@ -24,7 +25,6 @@ from tfdsl.runtime.run import compute, run
 from tfdsl.runtime.stores import current_store
 from tfdsl.runtime.traces import NeedsValues, Sizes, Trace
 from tfdsl.shapes.relations import has_value
-from tfdsl.shapes.state import state
 from tfdsl.shapes.symbolic import SymbolicSize
 
 P = ParamSpec("P")
@@ -63,13 +63,13 @@ class _Dispatcher:
         self._last: Plan | None = None
 
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        last, debugging = self._last, state.debugging
-        if last is not None and not (scopes.open or debugging) and current.place is PLAIN:
+        last, debugging = self._last, context.debugging
+        if last is not None and not (context.scopes or debugging) and context.place is PLAIN:
             same = last.atoms_of((args, kwargs))
             if same is not None and (floats := last.floats_for(same)) is not None:
                 return last(same, floats)
         atoms, structure = flatten((args, kwargs))
-        inline = bool(scopes.open)
+        inline = bool(context.scopes)
         lazy = []
         for i, atom in enumerate(atoms):
             if type(atom) is not Tensor:
@@ -85,7 +85,7 @@ class _Dispatcher:
             with tracing(f'"{self._signature.name}"', is_held=False):
                 result = self._signature.call(self.function, *unflatten(structure, atoms))
             return run([result])[0]
-        if current.place is not PLAIN:
+        if context.place is not PLAIN:
             return self._in_place(*unflatten(structure, atoms))
         if lazy:
             atoms = replace_at(atoms, lazy, compute([atoms[i] for i in lazy]))
@@ -111,7 +111,7 @@ class _Dispatcher:
         return next(reversed(self._plans.values()))
 
     def _refuse_losing_strategy(self) -> None:
-        if self._distribution and state.door is None and not state.debugging:
+        if self._distribution and not context.interceptors and not context.debugging:
             raise TypeError(
                 f'"{self._signature.name}" has a strategy, so it must be called with data, outside '
                 "any transform or other compiled function.\nGive the strategy to the outermost "
@@ -120,7 +120,7 @@ class _Dispatcher:
 
     def _in_place(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """A call runs at once, so it runs after the control dependencies, and on the device."""
-        place = current.place
+        place = context.place
         place.use()
         with within(PLAIN):
             compute(place.waits)
@@ -138,7 +138,7 @@ class _Dispatcher:
     def _trace(self, call: Call) -> tuple[Trace, Sizes]:
         earlier, causes = None, []
         # A hunt for NaN is made on one device.
-        distribution = None if state.debugging else self._distribution
+        distribution = None if context.debugging else self._distribution
         for number, trace in reversed(list(self._traces.items.items())):
             if trace.outline != call.outline or bool(trace.replicas) != bool(distribution):
                 continue

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any
 
+from tfdsl.context import context
 from tfdsl.core.build import data, literal_value
 from tfdsl.core.dtypes import Int32
 from tfdsl.core.effects import DONE
@@ -26,7 +27,6 @@ from tfdsl.runtime.run import compute, on_device
 from tfdsl.runtime.stores import Store, current_store
 from tfdsl.runtime.traces import Sizes, Trace
 from tfdsl.shapes.sizes import symbols_of
-from tfdsl.shapes.state import state
 from tfdsl.shapes.symbolic import SymbolicSize
 from tfdsl.shapes.unranked import UNRANKED
 
@@ -52,7 +52,7 @@ class Plan:
         # The seconds of calls that are left before a race, if there will be one.
         self._patience: float | None = None
         self._launched = False
-        may_race = backend == "auto" and trace.replicas is None and not state.debugging
+        may_race = backend == "auto" and trace.replicas is None and not context.debugging
         if may_race and self._kernel is not None and is_portable(graph):
             self._patience = choosing.HOT + time.perf_counter() - start
             self._rival = partial(cache.rival, graph, variant, self._kernel)

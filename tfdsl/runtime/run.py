@@ -10,15 +10,16 @@ from typing import Any, TypeVar, overload
 import numpy as np
 from numpy.typing import NDArray
 
+from tfdsl.context import context
 from tfdsl.core.build import OPERAND_TYPES, data, from_host, size_tensor
 from tfdsl.core.dtypes import D, Inexact, Int32
 from tfdsl.core.effects import DONE, ControlNode, opened
 from tfdsl.core.floats import SymbolicFloat
 from tfdsl.core.graph import Capture, Output, capture
 from tfdsl.core.kinds import Kind, Value
-from tfdsl.core.nodes import DATA, FED, LITERAL, STATEFUL, Scope, escaped_error, is_traced, scopes
+from tfdsl.core.nodes import DATA, FED, LITERAL, STATEFUL, Scope, escaped_error, is_traced
 from tfdsl.core.records import refuse_narrow_fields
-from tfdsl.core.rendering import PLAIN, current
+from tfdsl.core.rendering import PLAIN
 from tfdsl.core.resources import is_handle
 from tfdsl.core.tensor import AnyTensor, Tensor, evaluated, host_copy
 from tfdsl.core.trees import TREES, flatten, replace_at, unflatten
@@ -30,7 +31,6 @@ from tfdsl.runtime.stores import current_store
 from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.relations import value_of
 from tfdsl.shapes.sizes import Dim, Symbol, substitute
-from tfdsl.shapes.state import state
 from tfdsl.shapes.symbolic import SymbolicSize
 from tfdsl.shapes.text import listing
 
@@ -76,7 +76,7 @@ def run(tree: Any, /, feeds: Iterable[Feed] = (), *, backend: Backend = "auto") 
             atoms[i] = _size_value(atom.dim, sizes)
     places = [i for i, atom in enumerate(atoms) if isinstance(atom, Tensor)]
     fed = {(x._node, x._index): value for x, value in pairs}
-    with current_store().on_device(current.place.device):
+    with current_store().on_device(context.place.device):
         values = compute(_rendered([atoms[i] for i in places]), fed, sizes, backend)
     if isinstance(tree, ControlNode):
         return None
@@ -88,7 +88,7 @@ def run(tree: Any, /, feeds: Iterable[Feed] = (), *, backend: Backend = "auto") 
 
 def _rendered(tensors: Sequence[AnyTensor]) -> list[AnyTensor]:
     """Running renders. After `tensors` come any control dependencies in force."""
-    place = current.place
+    place = context.place
     return list(tensors) if place is PLAIN else [*place.render(tensors), *place.waits]
 
 
@@ -115,11 +115,12 @@ def read(x: AnyTensor, use: str) -> NDArray[Any]:
 def _refuse_traced(x: AnyTensor, use: str) -> None:
     scope = x._node.scope
     # A debugger must be able to look at anything that has a value.
-    is_strict = bool(scopes.open) and "eager" not in state.debugging
+    is_strict = bool(context.scopes) and "eager" not in context.debugging
     if scope is STATEFUL and is_strict:
         raise TypeError(
-            f"Cannot use state or an effect in {use} while {scopes.open[-1].name} is being traced: "
-            "that would happen once, and not in each call.\nReturn it, or use it in an expression."
+            f"Cannot use state or an effect in {use} while {context.scopes[-1].name} is being "
+            "traced: that would happen once, and not in each call.\n"
+            "Return it, or use it in an expression."
         )
     if scope is not None and is_traced(x._node):
         if scope.closed:
@@ -137,7 +138,7 @@ def _refuse_traced(x: AnyTensor, use: str) -> None:
 
 def _differentiating(x: AnyTensor) -> Scope | None:
     """The transform in progress, if any, whose gradient flows through `x`."""
-    watched = {leaf._node: scope for scope in scopes.open for leaf in scope.watched}
+    watched = {leaf._node: scope for scope in context.scopes for leaf in scope.watched}
     start = min((node.serial for node in watched), default=math.inf)
     seen, stack = set(), [x]
     while stack:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
-from tfdsl.core.build import parameter, through
+from tfdsl.core.build import intercepting, parameter
 from tfdsl.core.effects import ControlNode, opened, refuse_dropped
 from tfdsl.core.floats import SymbolicFloat
 from tfdsl.core.graph import capture
@@ -35,7 +36,7 @@ from tfdsl.shapes.sizes import (
 )
 from tfdsl.shapes.symbolic import SymbolicSize, public_size
 from tfdsl.shapes.text import listing, show
-from tfdsl.splitting.door import build
+from tfdsl.splitting.door import intercept
 from tfdsl.splitting.split import Split
 from tfdsl.splitting.writes import check_variables
 
@@ -102,7 +103,7 @@ class Trace:
                     if split
                     else self.inputs
                 )
-                with through(partial(build, split) if split else None):
+                with intercepting(partial(intercept, split)) if split else nullcontext():
                     results = self._run_body(function, call, given)
                 if split:
                     results = [split.whole(x) if isinstance(x, Tensor) else x for x in results]

@@ -1,7 +1,5 @@
 """The errors that a rule raises."""
 
-from tfdsl.shapes.state import state
-
 
 class RuleError(Exception):
     """A message that names the cause, and a hint that names the likely fix."""
@@ -10,8 +8,6 @@ class RuleError(Exception):
         super().__init__(message, hint)
         self.message = message
         self.hint = hint
-        # The rule will build no node, and the next one must not inherit what it deferred.
-        state.conditions.clear()
 
     def __str__(self) -> str:
         return f"{self.message}\n{self.hint}" if self.hint else self.message

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+from tfdsl.context import context
 from tfdsl.shapes.errors import ShapeError, SuspectError, UndecidedError
 from tfdsl.shapes.probe import equal_when_exact
 from tfdsl.shapes.sizes import (
@@ -17,7 +18,6 @@ from tfdsl.shapes.sizes import (
     substitute,
     symbols_of,
 )
-from tfdsl.shapes.state import state
 from tfdsl.shapes.text import listing
 
 
@@ -41,25 +41,24 @@ class Condition(NamedTuple):
 
 def take_conditions() -> tuple[Condition, ...]:
     """Hand over what the rules have deferred since the last node was built."""
-    taken = tuple(state.conditions)
-    state.conditions.clear()
+    taken, context.conditions = context.conditions, ()
     return taken
 
 
 @contextmanager
 def static_checking() -> Iterator[None]:
     """Run rules for the plugin: `suspect` raises, and nothing deferred is kept."""
-    state.static = True
+    context.static = True
     try:
         yield
     finally:
-        state.static = False
-        state.conditions.clear()
+        context.static = False
+        context.conditions = ()
 
 
 def suspect(message: str, hint: str | None = None) -> None:
     """Report to the plugin something that is legal at run time, but surely not meant."""
-    if state.static:
+    if context.static:
         raise SuspectError(message, hint)
 
 
@@ -104,7 +103,7 @@ def _settle(size: Expr, message: str, *, exact: bool) -> bool:
     if has_value(size):
         return decide(size, exact=exact)
     if any(symbol.awaited for symbol in size.symbols):
-        state.conditions.append(Condition(Claim(size, exact), message))
+        context.conditions += (Condition(Claim(size, exact), message),)
     return True
 
 

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tfdsl.core.build import Maker, Use, built, size_tensor
+from tfdsl.context import context
+from tfdsl.core.build import Builder, OpCall, build_node, size_tensor
 from tfdsl.core.dtypes import Int64
 from tfdsl.core.graph import Graph
-from tfdsl.core.nodes import Op, scopes
+from tfdsl.core.nodes import Op
 from tfdsl.core.tensor import AnyTensor
 from tfdsl.core.trees import replace_at
 from tfdsl.ops.manipulation import with_shape
@@ -26,7 +27,7 @@ _OWN_SIZES = ("shape", "shapes", "split", "batch", "results", "size", "sizes")
 _HINTS = {"gather": "To pick from each row, use td.take_along_axis."}
 
 
-def build(split: Split, use: Use, make: Maker) -> Sequence[AnyTensor]:
+def intercept(split: Split, make: Builder, use: OpCall) -> Sequence[AnyTensor]:
     name = use.op.family or use.op.name
     if use.op is GRADIENT:
         return _gradient(split, use)
@@ -68,13 +69,13 @@ def build(split: Split, use: Use, make: Maker) -> Sequence[AnyTensor]:
     return make(own)
 
 
-def _need_valid(split: Split, use: Use) -> None:
+def _need_valid(split: Split, use: OpCall) -> None:
     for shape, _ in use.results:
         if not split.is_valid(shape):
             raise split.refusal(use, f"it mixes the rows, to give {show(shape)}")
 
 
-def _from_whole(split: Split, use: Use, make: Maker) -> Sequence[AnyTensor]:
+def _from_whole(split: Split, use: OpCall, make: Builder) -> Sequence[AnyTensor]:
     """Each replica computes the result for all rows, as one device would, and keeps its own."""
     shapes = [shape for shape, _ in use.results]
     if not split.mentions(tuple(use.params.values())) and not any(map(split.axes, shapes)):
@@ -93,22 +94,22 @@ def _from_whole(split: Split, use: Use, make: Maker) -> Sequence[AnyTensor]:
     return list(map(split.own, make(whole), shapes))
 
 
-def _own_bits(split: Split, use: Use) -> AnyTensor:
+def _own_bits(split: Split, use: OpCall) -> AnyTensor:
     """The stream is counted in blocks of 16 bytes, so a replica can start near its own rows."""
     shape, dtype = use.results[0]
     count, per_block = product(shape), 16 // dtype.type(0).itemsize
     start, drawn = split.start(count), (count + per_block - 1,)
     block = size_tensor(start // per_block, Int64)
     params = use.params | {"shape": drawn}
-    (bits,) = built(Use(use.op, (*use.inputs, block), [(drawn, dtype)], params))
+    (bits,) = build_node(OpCall(use.op, (*use.inputs, block), [(drawn, dtype)], params))
     return with_shape(split.cut(bits, (count,), 0, start % per_block), shape)
 
 
 def _is_inside(names: Sequence[str]) -> bool:
-    return any(scope.name in names for scope in scopes.open)
+    return any(scope.name in names for scope in context.scopes)
 
 
-def _crosses_rows(split: Split, use: Use, xs: Sequence[AnyTensor]) -> bool:
+def _crosses_rows(split: Split, use: OpCall, xs: Sequence[AnyTensor]) -> bool:
     """Whether a split tensor may lie between `xs` and what is differentiated."""
     start = min((x._node.serial for x in xs), default=0)
     seen, stack = set(), list(use.inputs)
@@ -126,29 +127,29 @@ def _where_whole(split: Split, op: Op, tensors: Sequence[AnyTensor]) -> list[Any
     return [passed(op, x) if split.is_whole_float(x) else x for x in tensors]
 
 
-def _gradient(split: Split, use: Use) -> Sequence[AnyTensor]:
+def _gradient(split: Split, use: OpCall) -> Sequence[AnyTensor]:
     count = use.params["outputs"]
     xs = use.inputs[len(use.inputs) - len(use.results) :]
     places = [i for i, x in enumerate(xs) if split.is_whole_float(x)]
     if _is_inside(BODIES):
         if places and _crosses_rows(split, use, xs):
             split.need_outermost(use._replace(inputs=xs[:1]))
-        return built(use)
+        return build_node(use)
     ys = _where_whole(split, SHARING, use.inputs[:count])
-    shares = built(use._replace(inputs=(*ys, *use.inputs[count:])))
+    shares = build_node(use._replace(inputs=(*ys, *use.inputs[count:])))
     if not places:
         return shares
     parts = tuple(shares[i] for i in places)
-    totals = built(Use(ALL_REDUCE, parts, [use.results[i] for i in places], {}))
+    totals = build_node(OpCall(ALL_REDUCE, parts, [use.results[i] for i in places], {}))
     return replace_at(shares, places, totals)
 
 
-def _custom_gradient(split: Split, use: Use) -> Sequence[AnyTensor]:
+def _custom_gradient(split: Split, use: OpCall) -> Sequence[AnyTensor]:
     """A pullback takes and gives true gradients, and not a replica's shares of them."""
     if _is_inside(BODIES):
         if not _is_inside(["td.vmap"]) and not all(split.axes(shape) for shape, _ in use.results):
             split.need_outermost(use)
-        return built(use)
+        return build_node(use)
     end = use.params["results"] + len(use.params["pullback"].outputs)
     inputs = (*_where_whole(split, SHARING, use.inputs[:end]), *use.inputs[end:])
-    return _where_whole(split, TOTALLING, built(use._replace(inputs=inputs)))
+    return _where_whole(split, TOTALLING, build_node(use._replace(inputs=inputs)))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tfdsl.core.build import Use, built, size_tensor
+from tfdsl.core.build import OpCall, build_node, size_tensor
 from tfdsl.core.dtypes import BFloat16, Bool, Float16, Float32, Inexact, Int32
 from tfdsl.core.tensor import AnyTensor
 from tfdsl.ops import reductions
@@ -23,28 +23,28 @@ from tfdsl.shapes.symbolic import public_size
 from tfdsl.splitting.split import Split
 
 # Given a use, and its result for a replica's own rows, gives its result for the rows of all.
-_Rule = Callable[[Split, Use, AnyTensor], AnyTensor]
+_Rule = Callable[[Split, OpCall, AnyTensor], AnyTensor]
 
 
 def _wide(x: AnyTensor) -> AnyTensor:
     return astype(x, Float32) if x._dtype in (Float16, BFloat16) else x
 
 
-def _count(use: Use, like: AnyTensor) -> AnyTensor:
+def _count(use: OpCall, like: AnyTensor) -> AnyTensor:
     shape = use.inputs[0]._shape
     return astype(size_tensor(product(shape[axis] for axis in use.params["axis"])), like._dtype)
 
 
-def _sum(split: Split, use: Use, own: AnyTensor) -> AnyTensor:
+def _sum(split: Split, use: OpCall, own: AnyTensor) -> AnyTensor:
     return split.sum(own)
 
 
-def _mean(split: Split, use: Use, own: AnyTensor) -> AnyTensor:
+def _mean(split: Split, use: OpCall, own: AnyTensor) -> AnyTensor:
     x = _wide(use.inputs[0])
     return astype(reductions.sum(x, **use.params) / _count(use, x), own._dtype)
 
 
-def _variance(split: Split, use: Use, own: AnyTensor) -> AnyTensor:
+def _variance(split: Split, use: OpCall, own: AnyTensor) -> AnyTensor:
     x, correction = map(_wide, use.inputs)
     centred = x - reductions.mean(x, axis=use.params["axis"], keepdims=True)
     var = reductions.sum(centred * centred, **use.params) / maximum(_count(use, x) - correction, 0)
@@ -59,12 +59,12 @@ def _truth(reduce: Callable[..., AnyTensor]) -> _Rule:
     return lambda split, use, own: reduce(astype(split.stacked(astype(own, Int32)), Bool), axis=0)
 
 
-def _norm(split: Split, use: Use, own: AnyTensor) -> AnyTensor:
+def _norm(split: Split, use: OpCall, own: AnyTensor) -> AnyTensor:
     order = use.params["order"]
     return vector_norm(split.stacked(own), axis=0, ord=order) if order else split.sum(own)
 
 
-def _extreme(split: Split, use: Use, own: AnyTensor) -> AnyTensor:
+def _extreme(split: Split, use: OpCall, own: AnyTensor) -> AnyTensor:
     reduce = reductions.max if use.op.name.endswith("max") else reductions.min
     best = reduce(split.stacked(stop_gradient(own)), axis=0)
     if not issubclass(own._dtype, Inexact):
@@ -74,7 +74,7 @@ def _extreme(split: Split, use: Use, own: AnyTensor) -> AnyTensor:
     if "axis" in use.params:
         kept = reductions.reduced_shape(x._shape, use.params["axis"], True)
         is_best = astype(x == with_shape(best, kept), Float32)
-        ties = built(
+        ties = build_node(
             use._replace(op=reductions.SUM, inputs=(is_best,), results=[(own._shape, Float32)])
         )[0]
     else:
@@ -85,21 +85,21 @@ def _extreme(split: Split, use: Use, own: AnyTensor) -> AnyTensor:
     return best + split.sum(where((own == best) & isfinite(best), own - best, 0) * share)
 
 
-def _own_segment_sums(use: Use, x: AnyTensor) -> AnyTensor:
+def _own_segment_sums(use: OpCall, x: AnyTensor) -> AnyTensor:
     results = [(use.results[0][0], x._dtype)]
-    return built(Use(SEGMENT_SUM, (x, use.inputs[1]), results, use.params))[0]
+    return build_node(OpCall(SEGMENT_SUM, (x, use.inputs[1]), results, use.params))[0]
 
 
-def _segment_mean(split: Split, use: Use, own: AnyTensor) -> AnyTensor:
+def _segment_mean(split: Split, use: OpCall, own: AnyTensor) -> AnyTensor:
     x, ids, count = _wide(use.inputs[0]), use.inputs[1], public_size(use.params["count"])
     members = maximum(segment_sum(astype(ones_like(ids), Int32), ids, count), 1)
     members = with_shape(astype(members, x._dtype), (own._shape[0], *[1] * (len(own._shape) - 1)))
     return astype(segment_sum(x, ids, count) / members, own._dtype)
 
 
-def _scatter_add(split: Split, use: Use, own: AnyTensor) -> AnyTensor:
+def _scatter_add(split: Split, use: OpCall, own: AnyTensor) -> AnyTensor:
     x, *rest = use.inputs
-    return x + split.sum(built(use._replace(inputs=(zeros_like(x), *rest)))[0])
+    return x + split.sum(build_node(use._replace(inputs=(zeros_like(x), *rest)))[0])
 
 
 _OVER_AXES: dict[str, _Rule] = {
@@ -124,7 +124,7 @@ _OVER_IDS: dict[str, _Rule] = {
 }
 
 
-def _contracted(use: Use, axes: Sequence[int | None]) -> list[bool]:
+def _contracted(use: OpCall, axes: Sequence[int | None]) -> list[bool]:
     """For each split input of a product, whether its split axis is summed over."""
     ranks = [len(x._shape) for x in use.inputs]
     summed: Sequence[Any]
@@ -140,7 +140,7 @@ def _contracted(use: Use, axes: Sequence[int | None]) -> list[bool]:
     return [axis in each for axis, each in zip(axes, summed, strict=True) if axis is not None]
 
 
-def rule_for(split: Split, use: Use, axes: Sequence[int | None]) -> _Rule | None:
+def rule_for(split: Split, use: OpCall, axes: Sequence[int | None]) -> _Rule | None:
     """The rule, if this use reduces over the split size."""
     name = use.op.family or use.op.name
     if name == "einsum":

@@ -5,21 +5,21 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tfdsl.core.build import Use
+from tfdsl.core.build import OpCall
 from tfdsl.ops.indexing import WHOLE
 from tfdsl.shapes.relations import same
 from tfdsl.shapes.sizes import Shape, product
 from tfdsl.splitting.split import Split
 
 # Given a use, and the split axis of each input or None, tells whether it keeps the rows apart.
-_Rule = Callable[[Split, Use, Sequence[int | None]], bool]
+_Rule = Callable[[Split, OpCall, Sequence[int | None]], bool]
 
 
-def _always(split: Split, use: Use, axes: Sequence[int | None]) -> bool:
+def _always(split: Split, use: OpCall, axes: Sequence[int | None]) -> bool:
     return True
 
 
-def _along(split: Split, use: Use, axes: Sequence[int | None]) -> bool:
+def _along(split: Split, use: OpCall, axes: Sequence[int | None]) -> bool:
     """It works along its `axis` or `axes`. None means all of them."""
     used = use.params.get("axis", use.params.get("axes"))
     used = (used,) if isinstance(used, int) else used
@@ -30,7 +30,7 @@ def _along(split: Split, use: Use, axes: Sequence[int | None]) -> bool:
     )
 
 
-def _first_along(split: Split, use: Use, axes: Sequence[int | None]) -> bool:
+def _first_along(split: Split, use: OpCall, axes: Sequence[int | None]) -> bool:
     """The other inputs are indices, which may be split on any axis."""
     return _along(split, use, [axes[0], *[None] * (len(axes) - 1)])
 
@@ -40,13 +40,13 @@ def _on_last(count: int) -> _Rule:
     return lambda split, use, axes: axes[0] is None or axes[0] < len(use.inputs[0]._shape) - count
 
 
-def _matrices(split: Split, use: Use, axes: Sequence[int | None]) -> bool:
+def _matrices(split: Split, use: OpCall, axes: Sequence[int | None]) -> bool:
     return _on_last(2)(split, use, axes) and (
         use.op.name != "solve" or axes[1] != len(use.inputs[1]._shape) - 2
     )
 
 
-def _images(split: Split, use: Use, axes: Sequence[int | None]) -> bool:
+def _images(split: Split, use: OpCall, axes: Sequence[int | None]) -> bool:
     return axes[0] == 0 and all(axis is None for axis in axes[1:])
 
 
@@ -60,11 +60,11 @@ def _keeps_outermost(split: Split, before: Shape, after: Shape) -> bool:
     return len(old) == len(new) == 1 and same(product(before[: old[0]]), product(after[: new[0]]))
 
 
-def _reshape(split: Split, use: Use, axes: Sequence[int | None]) -> bool:
+def _reshape(split: Split, use: OpCall, axes: Sequence[int | None]) -> bool:
     return _keeps_outermost(split, use.inputs[0]._shape, use.results[0][0])
 
 
-def _rearrange(split: Split, use: Use, axes: Sequence[int | None]) -> bool:
+def _rearrange(split: Split, use: OpCall, axes: Sequence[int | None]) -> bool:
     parts = use.params["split"]
     moved = tuple(parts[i] for i in use.params["order"])
     return _keeps_outermost(split, use.inputs[0]._shape, parts) and _keeps_outermost(
@@ -72,23 +72,23 @@ def _rearrange(split: Split, use: Use, axes: Sequence[int | None]) -> bool:
     )
 
 
-def _tile(split: Split, use: Use, axes: Sequence[Any]) -> bool:
+def _tile(split: Split, use: OpCall, axes: Sequence[Any]) -> bool:
     return bool(use.params["counts"][axes[0] - len(use.inputs[0]._shape)] == 1)
 
 
-def _getitem(split: Split, use: Use, axes: Sequence[Any]) -> bool:
+def _getitem(split: Split, use: OpCall, axes: Sequence[Any]) -> bool:
     return bool([cut for cut in use.params["cuts"] if cut is not None][axes[0]] == WHOLE)
 
 
-def _scatter(split: Split, use: Use, axes: Sequence[int | None]) -> bool:
+def _scatter(split: Split, use: OpCall, axes: Sequence[int | None]) -> bool:
     return axes[0] in use.params["whole"] and axes[1] is None
 
 
-def _segments(split: Split, use: Use, axes: Sequence[int | None]) -> bool:
+def _segments(split: Split, use: OpCall, axes: Sequence[int | None]) -> bool:
     return axes[1] is None
 
 
-def _vmap(split: Split, use: Use, axes: Sequence[int | None]) -> bool:
+def _vmap(split: Split, use: OpCall, axes: Sequence[int | None]) -> bool:
     """A function of one of the split rows may not use the others."""
     shared = axes[use.params["mapped"] :]
     return not split.mentions(use.params["size"]) or (
@@ -96,7 +96,7 @@ def _vmap(split: Split, use: Use, axes: Sequence[int | None]) -> bool:
     )
 
 
-def _scan(split: Split, use: Use, axes: Sequence[int | None]) -> bool:
+def _scan(split: Split, use: OpCall, axes: Sequence[int | None]) -> bool:
     return not split.mentions(use.params["length"])
 
 

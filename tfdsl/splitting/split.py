@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tfdsl.core.build import Use, built, map_sizes, size_tensor
+from tfdsl.context import context
+from tfdsl.core.build import OpCall, build_node, map_sizes, size_tensor
 from tfdsl.core.dtypes import Inexact
-from tfdsl.core.nodes import Op, scopes
+from tfdsl.core.nodes import Op
 from tfdsl.core.tensor import AnyTensor
 from tfdsl.core.trees import replace_at
 from tfdsl.ops.creation import zeros_like
@@ -91,7 +92,7 @@ TOTALLING = _with_gradient("total", lambda tf, g: summed(tf, g)[0])
 
 def passed(op: Op, x: AnyTensor, *others: AnyTensor) -> AnyTensor:
     """`op` of `x`, with the same shape and dtype."""
-    return built(Use(op, (x, *others), [(x._shape, x._dtype)], {}))[0]
+    return build_node(OpCall(op, (x, *others), [(x._shape, x._dtype)], {}))[0]
 
 
 class Split:
@@ -126,7 +127,7 @@ class Split:
         return len(axes) < 2 and all(rows_each(shape[i], self.rows) is not None for i in axes)
 
     def refusal(
-        self, use: Use, reason: str = "it mixes the rows", hint: str | None = None
+        self, use: OpCall, reason: str = "it mixes the rows", hint: str | None = None
     ) -> ShapeError:
         shapes = [x._shape for x in use.inputs if x._shape]
         given = f" of {show_all(shapes)}" if shapes else ""
@@ -135,8 +136,8 @@ class Split:
             hint or "Return what it needs from the function, and do it outside.",
         )
 
-    def need_outermost(self, use: Use) -> None:
-        for scope in scopes.open:
+    def need_outermost(self, use: OpCall) -> None:
+        for scope in context.scopes:
             if scope.name in BODIES:
                 raise self.refusal(
                     use,
@@ -150,7 +151,7 @@ class Split:
 
     def cut(self, x: AnyTensor, shape: Shape, axis: int, first: Dim) -> AnyTensor:
         params = {"axis": axis, "first": first, "count": shape[axis]}
-        return built(Use(_OWN_ROWS, (x,), [(shape, x._dtype)], params))[0]
+        return build_node(OpCall(_OWN_ROWS, (x,), [(shape, x._dtype)], params))[0]
 
     def own(self, x: AnyTensor, shape: Shape) -> AnyTensor:
         """A replica's rows of `x`, which holds those of all. `shape` says which axis is split."""
@@ -162,7 +163,7 @@ class Split:
         axis = self.axis(x)
         if axis is None:
             return x
-        return built(Use(_ALL_GATHER, (x,), [(x._shape, x._dtype)], {"axis": axis}))[0]
+        return build_node(OpCall(_ALL_GATHER, (x,), [(x._shape, x._dtype)], {"axis": axis}))[0]
 
     def sum(self, x: AnyTensor) -> AnyTensor:
         return passed(ALL_REDUCE, x)
@@ -171,7 +172,10 @@ class Split:
         """What each replica has for `x`, along a new first axis."""
         places = with_shape(arange(self.replicas), (self.replicas, *[1] * len(x._shape)))
         is_own = places == size_tensor(self.replica.size)
-        return self.sum(where(is_own, x[None], zeros_like(x)[None]))
+        result = self.sum(where(is_own, x[None], zeros_like(x)[None]))
+        # Only the replicas together can compute it, so the trace may not read it.
+        result._node.scope = result._node.scope or context.scopes[0]
+        return result
 
     def is_whole_float(self, x: AnyTensor) -> bool:
         return issubclass(x._dtype, Inexact) and self.axis(x) is None

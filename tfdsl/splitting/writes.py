@@ -7,7 +7,7 @@ from typing import Any
 
 from attrs import evolve
 
-from tfdsl.core.build import Use, innermost_scope, size_tensor
+from tfdsl.core.build import OpCall, innermost_scope, size_tensor
 from tfdsl.core.dtypes import Bool, Floating
 from tfdsl.core.graph import Capture
 from tfdsl.core.nodes import Node, Op
@@ -56,7 +56,7 @@ def _refusal(variable: Stateful, reason: str) -> ValueError:
     )
 
 
-def _aggregated(split: Split, use: Use) -> AnyTensor:
+def _aggregated(split: Split, use: OpCall) -> AnyTensor:
     handle, x = use.inputs
     variable: Stateful = handle._node.payload
     assert variable.traits is not None
@@ -96,7 +96,7 @@ def _once(op: Op) -> Op:
     return evolve(op, lower=lower)
 
 
-def written(split: Split, use: Use) -> Use:
+def written(split: Split, use: OpCall) -> OpCall:
     """An assignment, as the replicas make it together."""
     split.need_outermost(use)
     return use._replace(op=_once(use.op), inputs=(use.inputs[0], _aggregated(split, use)))

@@ -1,6 +1,6 @@
 """A training loop over pure steps. It is a convenience: any loop of your own will do as well."""
 
-from tfdsl.core.tracebacks import quiet_exports as _quiet_exports
+from tfdsl.core.boundary import wrap_exports as _wrap_exports
 from tfdsl.train._divergence import DivergedError
 from tfdsl.train._fit import fit
 from tfdsl.train._history import History
@@ -8,4 +8,4 @@ from tfdsl.train._steps import Metrics, accuracy, descent, evaluate
 
 __all__ = ["DivergedError", "History", "Metrics", "accuracy", "descent", "evaluate", "fit"]
 
-_quiet_exports(globals())
+_wrap_exports(globals())

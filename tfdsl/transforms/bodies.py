@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from attrs import evolve
 
+from tfdsl.context import context
 from tfdsl.core.build import apply_many, from_host, is_host_leaf
 from tfdsl.core.dtypes import AnyDType
 from tfdsl.core.effects import (
@@ -22,7 +23,6 @@ from tfdsl.core.effects import (
 from tfdsl.core.graph import Graph, capture
 from tfdsl.core.nodes import Op, Scope
 from tfdsl.core.records import refuse_narrow_fields
-from tfdsl.core.rendering import current
 from tfdsl.core.tensor import AnyTensor, Tensor
 from tfdsl.core.trees import flatten, flatten_like, paths, replace_at, unflatten
 from tfdsl.shapes.errors import DTypeError, ShapeError
@@ -115,7 +115,7 @@ class Body(NamedTuple):
     closure: list[AnyTensor]
     sizes: tuple[Expr, ...]
     # For the op that holds the graph to verify.
-    conditions: list[Condition]
+    conditions: tuple[Condition, ...]
 
 
 def hold(scope: Scope, parameters: Sequence[AnyTensor], outputs: Sequence[AnyTensor]) -> Body:
@@ -132,7 +132,7 @@ def hold(scope: Scope, parameters: Sequence[AnyTensor], outputs: Sequence[AnyTen
         outputs, parameters, lambda node: node.serial < scope.serial, also=scope.prints
     )
     refuse_dropped(scope, effects)
-    awaited = {x._node for x in current.place.waits}
+    awaited = {x._node for x in context.place.waits}
     for x in arguments[len(parameters) :]:
         if x._dtype is Effect and x._node.scope is not None and x._node not in awaited:
             raise RuntimeError(
@@ -145,7 +145,7 @@ def hold(scope: Scope, parameters: Sequence[AnyTensor], outputs: Sequence[AnyTen
         graph,
         arguments[len(parameters) :],
         tuple(symbol.size for symbol in symbols),
-        [condition for condition, _ in conditions],
+        tuple(condition for condition, _ in conditions),
     )
 
 

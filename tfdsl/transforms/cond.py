@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, TypeVarTuple, overload
 
+from tfdsl.context import context
 from tfdsl.core.build import tensor
 from tfdsl.core.dtypes import Bool, D
 from tfdsl.core.graph import Graph
 from tfdsl.core.nodes import Batch, Context, lowering, tracing
 from tfdsl.core.tensor import AnyTensor, Of, Operand
 from tfdsl.shapes.errors import DTypeError
-from tfdsl.shapes.state import state
 from tfdsl.transforms.backward import as_body
 from tfdsl.transforms.bodies import Leaves, apply_holding, hold, need_function
 from tfdsl.transforms.rules import branch_result, check_predicate
@@ -111,7 +111,7 @@ def cond(pred: Any, if_true: Any, if_false: Any, /, *operands: *Ts) -> Any:
         (branch_result(place, a._shape, b._shape), a._dtype)
         for place, a, b in zip(result.places, result.tensors, others, strict=True)
     ]
-    state.conditions += first.conditions + second.conditions
+    context.conditions += first.conditions + second.conditions
     outputs = apply_holding(
         _cond,
         (pred, *first.closure, *second.closure),

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, Concatenate, Literal, ParamSpec, TypeVar, overload
 
+from tfdsl.context import context
 from tfdsl.core.build import apply, apply_many, from_host, is_host_leaf
 from tfdsl.core.dtypes import Floating, FloatingT, Inexact
 from tfdsl.core.kinds import Kind
 from tfdsl.core.nodes import Batch, Op, lowering, tracing
 from tfdsl.core.records import refuse_narrow_fields
-from tfdsl.core.rendering import current
 from tfdsl.core.tensor import AnyTensor, Tensor
 from tfdsl.core.trees import (
     TREES,
@@ -70,9 +70,9 @@ class Watched:
             )
         self._places = [i for i, atom in enumerate(atoms) if is_differentiable(atom)]
         floats = [atoms[i] for i in self._places]
-        if current.place.waits:
+        if context.place.waits:
             # Rendering inside the function stops at what is watched, and would not reach these.
-            floats = current.place.render(floats)
+            floats = context.place.render(floats)
         self.leaves = [apply(_watch, (x,), x._shape, x._dtype) for x in floats]
         self._atoms = replace_at(atoms, self._places, self.leaves)
         self.tree = unflatten(self._structure, self._atoms)

@@ -7,17 +7,17 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, Concatenate, ParamSpec, TypeVar, overload
 
+from tfdsl.context import context
 from tfdsl.core.build import apply_many, parameter, rebuild
 from tfdsl.core.dtypes import D, DType
 from tfdsl.core.graph import Graph
-from tfdsl.core.nodes import Batch, Context, lowering, scopes, tracing
+from tfdsl.core.nodes import Batch, Context, lowering, tracing
 from tfdsl.core.tensor import AnyTensor, Of, Tensor
 from tfdsl.core.trees import replace_at
 from tfdsl.ops.kernels import constant_like
 from tfdsl.ops.selection import stop_gradient
 from tfdsl.shapes.errors import DTypeError
 from tfdsl.shapes.relations import take_conditions
-from tfdsl.shapes.state import state
 from tfdsl.transforms.backward import dense_gradient
 from tfdsl.transforms.bodies import Leaves, hold, need_function, refuse_effects
 from tfdsl.transforms.grad import Watched, is_differentiable
@@ -63,19 +63,19 @@ def vjp(f: Callable[[Any], Any], x: Any, /) -> tuple[Any, Callable[[Any], Any]]:
     """
     caller = "td.vjp"
     need_function(caller, "f", f)
-    watched, home = Watched(caller, x), list(scopes.open)
+    watched, home = Watched(caller, x), list(context.scopes)
     with tracing(caller, watched.leaves, is_held=False):
         result = Leaves(caller, "y", f(watched.tree))
     ys = [y for y in result.tensors if is_differentiable(y)]
 
     def pullback(gradient: Any, /) -> Any:
         seeds = _cotangents(caller, result, gradient, f"The result of {caller} and its gradient")
-        if scopes.open == home:
+        if context.scopes == home:
             return watched.gradient(ys, seeds)
         # A loop's body cannot differentiate what is outside it, so it gets its own forward pass.
         deferred, again = take_conditions(), Watched(caller, x)
         copies = rebuild(ys, watched.leaves, again.leaves)
-        state.conditions += deferred
+        context.conditions += deferred
         return again.gradient(copies, seeds)
 
     return result.tree(result.tensors), pullback
@@ -142,7 +142,7 @@ def _with_pullback(f: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> 
         what = f"The first argument and what the pullback of {caller} returns"
         body = hold(scope, seeds, _cotangents(caller, argument, gradient, what))
     refuse_effects("a pullback", body, "Move the effect to where the gradient is used.")
-    state.conditions += body.conditions
+    context.conditions += body.conditions
     outputs = apply_many(
         _custom,
         (*cut, *watched.leaves, *body.closure),

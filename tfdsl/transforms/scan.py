@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, overload
 
+from tfdsl.context import context
 from tfdsl.core.build import parameter
 from tfdsl.core.dtypes import D, DType
 from tfdsl.core.graph import Graph
@@ -13,9 +14,8 @@ from tfdsl.core.tensor import AnyTensor, Of
 from tfdsl.core.trees import replace_at
 from tfdsl.ops.declared import static_sizes
 from tfdsl.shapes.errors import ShapeError
-from tfdsl.shapes.relations import better, same, take_conditions
+from tfdsl.shapes.relations import better, same
 from tfdsl.shapes.sizes import Dim
-from tfdsl.shapes.state import state
 from tfdsl.shapes.symbolic import as_size
 from tfdsl.transforms.bodies import Leaves, apply_holding, hold, need_function, sliced_size
 from tfdsl.transforms.rules import Mapped
@@ -180,7 +180,6 @@ def scan(
             after, y = _step(f, carry, after, sliced.tree(x[i] for x in sliced.tensors))
             collected.append(y)
         return carry.tree(after), stacked(caller, "y", collected[::-1] if reverse else collected)
-    deferred = take_conditions()
     with tracing(caller) as scope:
         given = [parameter(scope, x._shape, x._dtype) for x in carry.tensors]
         slices = [parameter(scope, x._shape[1:], x._dtype) for x in sliced.tensors]
@@ -188,7 +187,7 @@ def scan(
         ys = Leaves(caller, "y", y)
     body = hold(scope, given + slices, after + ys.tensors)
     results = tuple((y._shape, y._dtype) for y in ys.tensors)
-    state.conditions += [*deferred, *body.conditions]
+    context.conditions += body.conditions
     outputs = apply_holding(
         _scan,
         (*carry.tensors, *sliced.tensors, *body.closure),

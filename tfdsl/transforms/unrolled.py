@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from tfdsl.context import context
 from tfdsl.core.tensor import AnyTensor
 from tfdsl.ops.joining import stack
-from tfdsl.shapes.state import state
 from tfdsl.transforms.bodies import Leaves
 
 
 def unrolls(tensors: Sequence[AnyTensor]) -> bool:
     """Whether a transform of these should run its function at once, as plain Python would."""
-    return "eager" in state.debugging and all(x._node.scope is None for x in tensors)
+    return "eager" in context.debugging and all(x._node.scope is None for x in tensors)
 
 
 def stacked(caller: str, name: str, trees: Sequence[Any]) -> Any:

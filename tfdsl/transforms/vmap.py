@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any, ParamSpec, TypeVar
 
+from tfdsl.context import context
 from tfdsl.core.build import apply_many, parameter
 from tfdsl.core.graph import Graph
 from tfdsl.core.namespaces import signature_of
 from tfdsl.core.nodes import Batch, Context, lowering, tracing
 from tfdsl.core.tensor import AnyTensor
 from tfdsl.ops.manipulation import moveaxis
-from tfdsl.shapes.relations import take_conditions
-from tfdsl.shapes.state import state
 from tfdsl.transforms.bodies import Leaves, hold, need_function, refuse_effects, sliced_size
 from tfdsl.transforms.rules import Mapped
 from tfdsl.transforms.stepping import unless_empty, with_shapes
@@ -65,7 +64,6 @@ def _map(f: Callable[..., Any], axes: tuple[Any, ...], args: Any, kwargs: dict[s
     if not found:
         raise TypeError(f"{caller} needs a tensor to map over, among the positional arguments")
     size = sliced_size(caller, [leaf for _, leaf in found])
-    deferred = take_conditions()
     inputs = [moveaxis(x, leaf.axis, 0) if leaf.axis else x for x, leaf in found]
 
     def call(given: Iterable[AnyTensor]) -> Any:
@@ -84,7 +82,7 @@ def _map(f: Callable[..., Any], axes: tuple[Any, ...], args: Any, kwargs: dict[s
     body = hold(scope, given, result.tensors)
     refuse_effects(f"a function given to {caller}", body, "For effects in order, use td.scan.")
     results = tuple(((size, *y._shape), y._dtype) for y in result.tensors)
-    state.conditions += [*deferred, *body.conditions]
+    context.conditions += body.conditions
     outputs = apply_many(
         _vmap,
         (*inputs, *body.closure),

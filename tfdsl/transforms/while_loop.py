@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, overload
 
+from tfdsl.context import context
 from tfdsl.core.build import parameter
 from tfdsl.core.dtypes import Bool, D, DType
 from tfdsl.core.graph import Graph
 from tfdsl.core.nodes import Context, lowering, tracing
 from tfdsl.core.tensor import AnyTensor, Of, Operand
-from tfdsl.shapes.relations import take_conditions
-from tfdsl.shapes.state import state
 from tfdsl.shapes.symbolic import as_size
 from tfdsl.transforms.backward import as_body, is_float, shared_by_steps
 from tfdsl.transforms.bodies import Leaves, apply_holding, hold, need_function
@@ -141,7 +140,6 @@ def while_loop(
     need_function(caller, "cond", cond)
     need_function(caller, "body", body)
     limit = None if max_steps is None else as_size(max_steps, f"max_steps of {caller}")
-    deferred = take_conditions()
     carry = Leaves(caller, "carry", init)
     while unrolls(carry.tensors) and isinstance(limit, int | None):
         value = carry.tree(carry.tensors)
@@ -155,13 +153,12 @@ def while_loop(
     with tracing(caller) as scope:
         given = [parameter(scope, x._shape, x._dtype) for x in carry.tensors]
         after = next_carry(caller, carry, body(carry.tree(given)))
-    deferred += take_conditions()
     step = hold(scope, given, after)
     with tracing(caller) as scope:
         given = [parameter(scope, x._shape, x._dtype) for x in carry.tensors]
         going = predicate(caller, cond(carry.tree(given)))
     test = hold(scope, given, [going])
-    state.conditions += [*deferred, *test.conditions, *step.conditions]
+    context.conditions += (*test.conditions, *step.conditions)
     outputs = apply_holding(
         _while_loop,
         (*carry.tensors, *test.closure, *step.closure),

@@ -4,9 +4,9 @@ The leaves are tensors, NumPy arrays, and NumPy scalars such as `np.float32` tha
 can stand for. Everything else in a tree is static.
 """
 
-from tfdsl.core.tracebacks import quiet_exports as _quiet_exports
+from tfdsl.core.boundary import wrap_exports as _wrap_exports
 from tfdsl.tree._trees import equal, leaves, map
 
 __all__ = ["equal", "leaves", "map"]
 
-_quiet_exports(globals())
+_wrap_exports(globals())

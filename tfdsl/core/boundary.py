@@ -1,0 +1,99 @@
+"""Wraps each public function, to scope its deferred conditions and shorten its tracebacks."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Generator
+from functools import wraps
+from types import FrameType, FunctionType, GeneratorType
+from typing import Any, TypeVar
+
+from tfdsl.context import context
+from tfdsl.core.build import attach_conditions
+from tfdsl.core.tracebacks import PACKAGE, shorten_traceback
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# Python calls these for its own purposes, and an error from one is never the user's.
+_UNWRAPPED = ("__hash__", "__repr__", "__get__", "__new__", "__getnewargs__", "__setattr__")
+
+
+def _public_generator(items: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
+    try:
+        return (yield from items)
+    except BaseException as error:
+        shorten_traceback(error)
+        raise
+
+
+def public(function: F) -> F:
+    """Wrap `function`, and any function or generator that it returns, as a public entry point.
+
+    A condition that the call defers, and that no node takes, is attached to its result.
+    """
+
+    @wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if outer := context.conditions:
+            context.conditions = ()
+        try:
+            result = function(*args, **kwargs)
+            if context.conditions:
+                result = attach_conditions(result)
+        except BaseException as error:
+            context.conditions = ()
+            shorten_traceback(error)
+            # Bare, since naming the error would add this frame again.
+            raise
+        finally:
+            if outer:
+                context.conditions = outer
+        if type(result) is FunctionType and _needs_wrapping(result):
+            return public(result)
+        return _public_generator(result) if type(result) is GeneratorType else result
+
+    return call  # type: ignore[return-value]
+
+
+_WRAPPER = public(lambda: None).__code__
+
+
+def _needs_wrapping(function: Any) -> bool:
+    code = getattr(function, "__code__", None)
+    return code is not None and code is not _WRAPPER and code.co_filename.startswith(PACKAGE)
+
+
+def caller_frame() -> FrameType:
+    """The frame that called the function that calls this."""
+    frame = sys._getframe(2)
+    return frame.f_back if frame.f_code is _WRAPPER and frame.f_back else frame
+
+
+def wrap_methods(cls: type) -> None:
+    for name, member in list(vars(cls).items()):
+        is_private = name.startswith("_") and not name.endswith("__")
+        if is_private or name in _UNWRAPPED:
+            continue
+        if type(member) is staticmethod and _needs_wrapping(member.__func__):
+            setattr(cls, name, staticmethod(public(member.__func__)))
+        elif type(member) is FunctionType and _needs_wrapping(member):
+            setattr(cls, name, public(member))
+
+
+def _wrap_in_module(function: FunctionType) -> Any:
+    """Replace the function where it was defined too: `pickle` expects the same object there."""
+    module, name = vars(sys.modules[function.__module__]), function.__name__
+    if module.get(name) is function:
+        module[name] = public(function)
+    is_replaced = getattr(module.get(name), "__wrapped__", None) is function
+    return module[name] if is_replaced else public(function)
+
+
+def wrap_exports(namespace: dict[str, Any]) -> None:
+    """Apply `public` to the functions and methods that a public module exports."""
+    for name in namespace["__all__"]:
+        member = namespace.get(name)
+        if isinstance(member, type):
+            wrap_methods(member)
+        elif type(member) is FunctionType and _needs_wrapping(member):
+            namespace[name] = _wrap_in_module(member)
