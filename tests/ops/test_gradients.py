@@ -8,7 +8,7 @@ import tfdsl as td
 from tests.ops import harness
 from tests.ops.table import FAMILIES, SIZES
 from tfdsl.core.build import apply
-from tfdsl.core.nodes import lowering
+from tfdsl.ops.elementwise import elementwise_op
 from tfdsl.shapes.sizes import Symbol
 from tfdsl.shapes.symbolic import public_size
 
@@ -104,7 +104,7 @@ def test_gradients_under_xla(family):
     _check(harness.sample(_in_double(family), 3), "xla")
 
 
-@lowering("hide")
+@elementwise_op("hide")
 def _hide(tf, x):
     return tf.raw_ops.PlaceholderWithDefault(input=x, shape=[None] * x.shape.rank)
 

@@ -11,7 +11,7 @@ from tests.ops import harness
 from tests.ops.table import CASES, FAILURES, FAMILIES, SIZES
 from tfdsl.core.build import apply
 from tfdsl.core.dtypes import HOST_DTYPES
-from tfdsl.core.nodes import Op
+from tfdsl.ops.elementwise import elementwise_op
 
 backends = pytest.mark.parametrize("backend", ["graph", "xla"])
 families = pytest.mark.parametrize("family", FAMILIES)
@@ -30,7 +30,7 @@ def test_values_shapes_and_dtypes_match_numpy(family, backend):
 def _run_until_general(tree, feeds):
     """Run with two sets of sizes. The second gets a kernel that knows none of them."""
     seen = []
-    probe = Op("probe", lambda tf, x: seen.append(x.shape.as_list()) or tf.identity(x))
+    probe = elementwise_op("probe")(lambda tf, x: seen.append(x.shape.as_list()) or tf.identity(x))
     probed = apply(probe, (harness.ALL_SIZES,), harness.ALL_SIZES._shape, td.Bool)
     for sizes in ({"a": 4, "b": 6, "c": 7, "d": 3}, SIZES):
         yield sizes, td.run((tree, probed), feeds=list(feeds(sizes)), backend="graph")[0]

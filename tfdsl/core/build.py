@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 import numpy as np
 
 from tfdsl.context import context
+from tfdsl.core.axis_rules import INDEPENDENT, UNBATCHED
 from tfdsl.core.dtypes import AnyDType, DType, Family, Float16, Int32, Int64, Numeric, need_dtype
 from tfdsl.core.floats import SymbolicFloat
 from tfdsl.core.host import default_dtype, fit_scalar, limits, to_array
@@ -21,8 +22,8 @@ from tfdsl.core.nodes import (
     Node,
     Op,
     Scope,
+    define_op,
     escaped_error,
-    lowering,
     user_line,
 )
 from tfdsl.core.tensor import AnyTensor, Tensor, new_tensor
@@ -125,7 +126,7 @@ def intercepting(interceptor: Interceptor) -> Iterator[None]:
         context.interceptors = outer
 
 
-@lowering("identity")
+@define_op("identity", axes=INDEPENDENT, xla=True)
 def identity(tf: Any, x: Any) -> Any:
     return x
 
@@ -213,12 +214,12 @@ def parameter(scope: Scope, shape: Shape, dtype: AnyDType) -> Tensor[Value, Any]
     return new_tensor(Node(PARAMETER, scope=scope, where=scope.where), shape, dtype, Value)
 
 
-@lowering("size")
+@define_op("size", axes=UNBATCHED, xla=True)
 def _size(tf: Any, *, size: Any, dtype: AnyDType) -> Any:
     return tf.cast(tf.convert_to_tensor(size), dtype.name)
 
 
-@lowering("astype")
+@define_op("astype", axes=INDEPENDENT, xla=True)
 def _cast(tf: Any, x: Any, *, dtype: AnyDType) -> Any:
     return tf.cast(x, dtype.name)
 
@@ -275,8 +276,13 @@ def tensor(op: str, x: Any, family: Family = DType) -> AnyTensor:
     return operands(op, (x,), family)[0]
 
 
-def operands(op: str, values: Sequence[Any], family: Family = DType) -> list[AnyTensor]:
-    """Arguments that must share one dtype. Python scalars and sizes take that of the others."""
+def operands(
+    op: str, values: Sequence[Any], family: Family = DType, *, offsets: bool = False
+) -> list[AnyTensor]:
+    """Arguments that must share one dtype. Python scalars and sizes take that of the others.
+
+    With `offsets`, a Python float may be an epsilon, and so must not round to zero.
+    """
     dtype = None
     items = list(values)
     for i, item in enumerate(items):
@@ -296,7 +302,7 @@ def operands(op: str, values: Sequence[Any], family: Family = DType) -> list[Any
         alone = [scalar_dtype(item) for item in items]
         dtype = max(alone, key=lambda d: ("int32", "float32", "complex64", d.name).index(d.name))
     need_dtype(op, dtype, family)
-    if dtype is Float16 and op in ("add", "subtract", "maximum", "clip"):
+    if offsets and dtype is Float16:
         _refuse_lost_epsilon(items)
     return [item if type(item) is Tensor else scalar(item, dtype) for item in items]
 

@@ -10,10 +10,11 @@ from collections.abc import Collection, Sequence
 from typing import Any, NoReturn
 
 from tfdsl.context import context
+from tfdsl.core.axis_rules import INDEPENDENT
 from tfdsl.core.build import OpCall, dispatch, scalar
 from tfdsl.core.dtypes import AnyDType, Bool, DType
 from tfdsl.core.kinds import Value
-from tfdsl.core.nodes import STATEFUL, Node, Op, Scope, lowering, take_effects
+from tfdsl.core.nodes import STATEFUL, Node, Op, Scope, define_op, take_effects
 from tfdsl.core.rendering import rendered_node
 from tfdsl.core.tensor import AnyTensor, Tensor, new_tensor
 from tfdsl.core.trees import flatten
@@ -114,7 +115,7 @@ def _group(tf: Any, *inputs: Any) -> Any:
     return tf.group(*inputs)
 
 
-GROUP = lowering("group", vectorizes=False)(_group)
+GROUP = define_op("group", axes=INDEPENDENT, xla=True, vectorizes=False)(_group)
 
 
 def refuse_dropped(scope: Scope, reached: Collection[Node]) -> None:

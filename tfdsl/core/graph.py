@@ -13,7 +13,7 @@ from attrs import field, frozen
 
 from tfdsl.core.build import literal_value, map_sizes, needs_of
 from tfdsl.core.dtypes import AnyDType
-from tfdsl.core.nodes import NOWHERE, Node, Op, Site, Where
+from tfdsl.core.nodes import NOWHERE, Node, Op, Site, Where, leaf_op
 from tfdsl.core.resources import READ
 from tfdsl.core.schedule import schedule
 from tfdsl.core.tensor import AnyTensor
@@ -21,7 +21,7 @@ from tfdsl.shapes.relations import Claim, Condition
 from tfdsl.shapes.sizes import Expr, Symbol, substitute
 from tfdsl.shapes.unranked import known_axes
 
-ARGUMENT = Op("argument")
+ARGUMENT = leaf_op("argument")
 
 # A step, and one of its outputs.
 Port: TypeAlias = tuple[int, int]

@@ -6,12 +6,14 @@ import itertools
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from enum import Enum, auto
 from types import FrameType
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from attrs import define, field, frozen
 
 from tfdsl.context import context
+from tfdsl.core.axis_rules import INDEPENDENT, AxisRule
 from tfdsl.core.tracebacks import PACKAGE
 
 if TYPE_CHECKING:
@@ -112,52 +114,54 @@ class Context(Protocol):
 
 @frozen(eq=False)
 class Op:
-    """A name and a lowering, which is called as `lower(tf, *inputs, **params)`.
+    """All that tfdsl knows of an op, apart from its rule, which is the function that users call.
 
-    Each symbolic size in `params`, at any depth of tuples, arrives as an int or an int32 scalar.
+    The lowering is called as `lower(tf, *inputs, **params)`. Each symbolic size in `params`, at any
+    depth of tuples, arrives as an int or an int32 scalar. The name is only for messages.
     """
 
     name: str
-    lower: Callable[..., Any] | None = None
-    # Whether two equal uses may be lowered as one.
-    merges: bool = True
+    lower: Callable[..., Any] | None
+    axes: AxisRule = field(kw_only=True)
+    # Whether "auto" may run it under XLA: not if XLA has other errors, or is always far slower.
+    xla: bool = field(kw_only=True)
     # Whether `lower` also takes `cx`, a `Context`.
     contextual: bool = False
+    # Whether two equal calls may be lowered as one.
+    merges: bool = True
     # Whether `vmap` may hand it to TensorFlow's vectorizer. If not, it is run for each example.
     vectorizes: bool = True
-    # Its own lowering for a batch, which also takes `batch`. It may return None to decline.
+    # Its own lowering for `vmap`, which also takes `batch`. It may return None to decline.
     batched: Callable[..., Any] | None = None
     # Whether it changes state, or gives another result each time. See `effects`.
     effect: bool = False
+    # Whether that effect is to assign a variable. Under XLA it must heed `cx.success()`.
+    assigns: bool = False
     # Whether it may wait for another thread.
     blocks: bool = False
-    # Whether, under XLA, this effect heeds `cx.success()`.
-    guards_itself: bool = False
-    # Whether "auto" may try XLA for it. Not if that has other errors, or is always far slower.
-    portable: bool = True
-    # What a strategy knows it as, if not by its name. One that it does not know, it refuses.
-    family: str | None = None
+    # Whether it may never end, as a loop with no bound.
+    unbounded: bool = False
+    # Whether it calls back into Python, so that running it twice would show.
+    calls_python: bool = False
 
 
-def lowering(
-    name: str,
-    *,
-    merges: bool = True,
-    contextual: bool = False,
-    vectorizes: bool = True,
-    batched: Callable[..., Any] | None = None,
-    portable: bool = True,
+def define_op(
+    name: str, *, axes: AxisRule, xla: bool, **traits: Any
 ) -> Callable[[Callable[..., Any]], Op]:
-    """Decorate a lowering to make an `Op` of it."""
-    return lambda lower: Op(name, lower, merges, contextual, vectorizes, batched, portable=portable)
+    """Decorate a lowering to make an `Op` of it. `traits` are the other fields of `Op`."""
+    return lambda lower: Op(name, lower, axes=axes, xla=xla, **traits)
 
 
-# The leaves. They are never lowered: a graph takes them as arguments.
-DATA = Op("data")
-LITERAL = Op("literal")
-PLACEHOLDER = Op("placeholder")
-PARAMETER = Op("parameter")
-HANDLE = Op("handle")
+def leaf_op(name: str) -> Op:
+    """An op that is never lowered, since a graph takes its nodes as arguments."""
+    return Op(name, None, axes=INDEPENDENT, xla=True)
+
+
+DATA = leaf_op("data")
+LITERAL = leaf_op("literal")
+PLACEHOLDER = leaf_op("placeholder")
+PARAMETER = leaf_op("parameter")
+HANDLE = leaf_op("handle")
 
 
 class Site(NamedTuple):
@@ -174,11 +178,24 @@ class Site(NamedTuple):
 NOWHERE = Site()
 
 
+class ScopeKind(Enum):
+    # What is built stays in the enclosing graph, as under `grad`.
+    INLINE = auto()
+    # A graph of its own, which serves calls from anywhere, as under `td.function`.
+    FUNCTION = auto()
+    # The rest are subgraphs: a custom gradient's pullback, a loop's body or a branch, and the
+    # function of one example that `vmap` is given.
+    PULLBACK = auto()
+    CONTROL_FLOW = auto()
+    VECTORIZED = auto()
+
+
 @define(eq=False)
 class Scope:
     """One trace of a function. Whatever depends on its parameters dies with it."""
 
     name: str
+    kind: ScopeKind
     depth: int
     # Nodes with a greater serial were built in this trace.
     serial: int
@@ -187,27 +204,25 @@ class Scope:
     watched: Sequence[Any] = ()
     # The tensors that it must still find in whatever is built from them.
     anchors: Sequence[Any] = ()
-    # Whether what is built in it becomes a graph of its own.
-    is_held: bool = True
     closed: bool = False
     # The uses of `td.debug.print` in it, which its graph runs though no result needs them.
     prints: list[Any] = field(factory=list)
 
 
 # Depending on a placeholder is like being in an outermost trace that never ends.
-FED = Scope("placeholder", 0, -1, Where("", 0))
+FED = Scope("placeholder", ScopeKind.INLINE, 0, -1, Where("", 0))
 # So is depending on state: the value is not the same in every run.
-STATEFUL = Scope("state", -1, -1, Where("", 0))
+STATEFUL = Scope("state", ScopeKind.INLINE, -1, -1, Where("", 0))
 
 
 @contextmanager
 def tracing(
-    name: str, watched: Sequence[Any] = (), anchors: Sequence[Any] = (), *, is_held: bool = True
+    name: str, kind: ScopeKind, watched: Sequence[Any] = (), anchors: Sequence[Any] = ()
 ) -> Iterator[Scope]:
     if not context.scopes:
         context.effects.clear()
     depth, where = len(context.scopes) + 1, user_line()
-    scope = Scope(name, depth, next_serial(), where, watched, (*watched, *anchors), is_held)
+    scope = Scope(name, kind, depth, next_serial(), where, watched, (*watched, *anchors))
     context.scopes.append(scope)
     outer, context.conditions = context.conditions, ()
     try:

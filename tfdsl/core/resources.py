@@ -8,9 +8,10 @@ from typing import Any, Literal, TypeAlias, get_args
 
 from attrs import define, field, frozen
 
+from tfdsl.core.axis_rules import UNBATCHED
 from tfdsl.core.dtypes import AnyDType, Resource
 from tfdsl.core.kinds import Value
-from tfdsl.core.nodes import HANDLE, STATEFUL, Context, Node, Site, Where, lowering, next_serial
+from tfdsl.core.nodes import HANDLE, STATEFUL, Context, Node, Site, Where, define_op, next_serial
 from tfdsl.core.tensor import AnyTensor, new_tensor
 from tfdsl.shapes.sizes import Shape
 
@@ -101,7 +102,9 @@ def _read(tf: Any, handle: Any, *, dtype: AnyDType, shape: Shape, is_set: bool, 
 
 
 # A `Ref` tensor is the output of this. Never merged, since each read has a gradient of its own.
-READ = lowering("variable", merges=False, contextual=True, vectorizes=False)(_read)
+READ = define_op(
+    "variable", axes=UNBATCHED, xla=True, merges=False, contextual=True, vectorizes=False
+)(_read)
 
 
 def stateful_of(ref: AnyTensor) -> Stateful:

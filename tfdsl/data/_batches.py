@@ -8,9 +8,10 @@ import numpy as np
 
 from tfdsl import random, tree
 from tfdsl.core.annotations import tensor_fields
+from tfdsl.core.axis_rules import UNBATCHED
 from tfdsl.core.build import apply, data, from_host, is_host_leaf
 from tfdsl.core.forks import leak_in_child, refuse_stale_tensorflow
-from tfdsl.core.nodes import Context, lowering
+from tfdsl.core.nodes import Context, define_op
 from tfdsl.core.records import check_fields, checked_record
 from tfdsl.core.tensor import AnyTensor, host_view
 from tfdsl.core.trees import field_names, flatten, unflatten
@@ -46,7 +47,7 @@ class Block(NamedTuple):
         return len(tree.leaves(self.examples)[0]) if self.rows is None else self.rows.shape[1]
 
 
-@lowering("batch", contextual=True)
+@define_op("batch", axes=UNBATCHED, xla=True, contextual=True)
 def _batch(tf: Any, x: Any, rows: Any, number: Any, *, cx: Context) -> Any:
     chosen = tf.gather(rows, number)
     return tf.gather(x, chosen) if cx.xla else gather_on_device(tf, x, chosen)

@@ -7,10 +7,11 @@ from collections.abc import Callable
 from typing import Any
 
 from tfdsl.context import context
+from tfdsl.core.axis_rules import INDEPENDENT
 from tfdsl.core.build import apply, scalar, size_tensor
 from tfdsl.core.dtypes import Bool, Float64
 from tfdsl.core.floats import SymbolicFloat
-from tfdsl.core.nodes import Context, lowering
+from tfdsl.core.nodes import Context, ScopeKind, define_op
 from tfdsl.core.tensor import Tensor, host_copy
 from tfdsl.core.trees import flatten, replace_at, unflatten
 from tfdsl.ops.kernels import not_for_xla
@@ -26,7 +27,15 @@ class _Shown(str):
         return str(self)
 
 
-@lowering("print", merges=False, contextual=True, vectorizes=False, portable=False)
+@define_op(
+    "print",
+    axes=INDEPENDENT,
+    xla=False,
+    merges=False,
+    contextual=True,
+    vectorizes=False,
+    calls_python=True,
+)
 def _print(tf: Any, *inputs: Any, show: Callable[..., bool], cx: Context) -> Any:
     if cx.xla:
         raise cx.refusal(not_for_xla("it cannot print"))
@@ -56,7 +65,9 @@ def print(*values: object) -> None:
         builtins.print(*unflatten(structure, replace_at(statics, places, map(_Shown, arrays))))
         return True
 
-    scope = next((scope for scope in reversed(context.scopes) if scope.is_held), None)
+    scope = next(
+        (scope for scope in reversed(context.scopes) if scope.kind is not ScopeKind.INLINE), None
+    )
     if scope is None:
         show(*map(host_copy, compute(tensors)))
     else:

@@ -7,11 +7,12 @@ from contextlib import contextmanager
 from typing import Any
 
 from tfdsl.context import context
+from tfdsl.core.axis_rules import INDEPENDENT
 from tfdsl.core.build import tensor
 from tfdsl.core.dtypes import D
 from tfdsl.core.effects import GROUP, ControlNode, apply_control, apply_rendered, runnables
 from tfdsl.core.kinds import Build, Ref, Value
-from tfdsl.core.nodes import Batch, lowering
+from tfdsl.core.nodes import Batch, define_op
 from tfdsl.core.rendering import PLAIN, Place, check_name, within
 from tfdsl.core.tensor import AnyTensor, Built, Of, Tensor, new_tensor
 
@@ -20,7 +21,7 @@ def _render_batch(tf: Any, x: Any, *, batch: Batch) -> Any:
     return tf.identity(batch.spread(tf, [x])[0])
 
 
-@lowering("render", merges=False, batched=_render_batch)
+@define_op("render", axes=INDEPENDENT, xla=True, merges=False, batched=_render_batch)
 def _render(tf: Any, x: Any) -> Any:
     return tf.identity(x)
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Generic, TypeVarTuple
 
 from tfdsl.context import context
 from tfdsl.core.annotations import read
+from tfdsl.core.axis_rules import UNBATCHED
 from tfdsl.core.build import tensor
 from tfdsl.core.dtypes import AnyDType, Int32, as_dtype
 from tfdsl.core.effects import ControlNode, apply_control, apply_rendered
@@ -46,10 +47,11 @@ def _close(tf: Any, handle: Any, *, cancels: bool = True) -> Any:
     return tf.raw_ops.QueueCloseV2(handle=handle, cancel_pending_enqueues=cancels)
 
 
-_ENQUEUE = Op("enqueue", _enqueue, effect=True, blocks=True)
-_DEQUEUE = Op("dequeue", _dequeue, effect=True, blocks=True)
-_CLOSE = Op("close", _close, effect=True, blocks=True)
-_SIZE = Op("size", lambda tf, handle: tf.raw_ops.QueueSizeV2(handle=handle), effect=True)
+_queue_op = partial(Op, axes=UNBATCHED, xla=False, effect=True)
+_ENQUEUE = _queue_op("enqueue", _enqueue, blocks=True)
+_DEQUEUE = _queue_op("dequeue", _dequeue, blocks=True)
+_CLOSE = _queue_op("close", _close, blocks=True)
+_SIZE = _queue_op("size", lambda tf, handle: tf.raw_ops.QueueSizeV2(handle=handle))
 
 
 def _member(number: int, hint: Any) -> TensorForm:

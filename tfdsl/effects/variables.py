@@ -48,6 +48,7 @@ from tfdsl.core.trees import (
     refuse_hidden_weights,
     unflatten,
 )
+from tfdsl.effects.aggregation import ASSIGNMENT
 from tfdsl.effects.building import group
 from tfdsl.ops.manipulation import broadcast_to
 from tfdsl.shapes.errors import DTypeError, ShapeError
@@ -218,7 +219,7 @@ def _write(tf: Any, handle: Any, x: Any, *, adds: bool, is_set: bool, cx: Contex
 
 
 _ASSIGN, _ASSIGN_ADD = (
-    Op(name, _write, contextual=True, effect=True, guards_itself=True)
+    Op(name, _write, contextual=True, effect=True, assigns=True, axes=ASSIGNMENT, xla=True)
     for name in ("assign", "assign_add")
 )
 

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from tfdsl.core.dtypes import Inexact
-from tfdsl.core.graph import Graph
 from tfdsl.core.namespaces import signature_of
 from tfdsl.core.nodes import DATA, Node, user_line
 from tfdsl.core.resources import is_handle
@@ -24,6 +23,7 @@ from tfdsl.runtime.errors import RunError
 from tfdsl.runtime.loading import private, tensorflow
 from tfdsl.runtime.run import compute, on_device
 from tfdsl.transforms.backward import gradients_for, is_float
+from tfdsl.transforms.pullbacks import CUSTOM_GRADIENT
 
 
 def _arguments(f: Callable[..., Any], values: Mapping[str, Any]) -> Any:
@@ -108,13 +108,6 @@ def export_saved_model(
     write_saved_model(target, lambda draft: tf.saved_model.save(root, draft, signatures=functions))
 
 
-def _has_custom_gradient(graph: Graph) -> bool:
-    held = (value for step in graph.steps for _, value in step.params if isinstance(value, Graph))
-    return any(s.op.name == "custom_gradient" for s in graph.steps) or any(
-        map(_has_custom_gradient, held)
-    )
-
-
 def forget_python_gradients(nodes: Any) -> None:
     """These attributes name gradients that only this process has registered."""
     for node in nodes:
@@ -157,7 +150,7 @@ def export_function(f: Callable[..., Any], name: str, /) -> Any:
         return function
 
     outputs = add(forward, list(specs.values()), name).outputs
-    if _has_custom_gradient(traced.captured.graph):
+    if any(step.op is CUSTOM_GRADIENT for step in traced.captured.graph.all_steps()):
         seeds = [tf.TensorSpec(y.shape, y.dtype) for y in outputs]
         add(backward, [*specs.values(), *seeds], f"{name}_gradient")
         library.gradient.add(function_name=name, gradient_func=f"{name}_gradient")

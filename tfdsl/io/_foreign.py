@@ -16,6 +16,7 @@ from tfdsl.core.annotations import (
     field_forms,
     mentioned_locals,
 )
+from tfdsl.core.axis_rules import OPAQUE
 from tfdsl.core.boundary import caller_frame
 from tfdsl.core.build import apply_many, data_dependent_size
 from tfdsl.core.effects import apply_rendered
@@ -65,9 +66,7 @@ class Foreign:
         graph = self._function.graph.as_graph_def()
         inner = (node for function in graph.library.function for node in function.node_def)
         effect = any(map(is_effect, {node.op for node in (*graph.node, *inner)}))
-        self.op = Op(
-            name, self._lower, vectorizes=False, effect=effect, portable=False, family="foreign"
-        )
+        self.op = Op(name, self._lower, vectorizes=False, effect=effect, axes=OPAQUE, xla=False)
         self._body = body
 
     def _lower(self, tf: Any, *inputs: Any) -> Any:

@@ -15,7 +15,7 @@ from tfdsl.core.effects import opened, refuse_dropped
 from tfdsl.core.forms import refuse_unresolved
 from tfdsl.core.graph import Capture, capture
 from tfdsl.core.namespaces import signature_of
-from tfdsl.core.nodes import LITERAL, Scope, tracing
+from tfdsl.core.nodes import LITERAL, Scope, ScopeKind, tracing
 from tfdsl.core.rendering import PLAIN, within
 from tfdsl.core.resources import is_handle
 from tfdsl.core.signatures import Signature
@@ -148,7 +148,11 @@ class Inlinable:
         tf, signature = tensorflow(), Signature(f, {})
         atoms, structure = flatten(arguments)
         places = [i for i, x in enumerate(atoms) if tf.is_tensor(x) or type(x) is tf.TensorSpec]
-        with tf.init_scope(), within(PLAIN), tracing(f'"{signature.name}"') as scope:
+        with (
+            tf.init_scope(),
+            within(PLAIN),
+            tracing(f'"{signature.name}"', ScopeKind.FUNCTION) as scope,
+        ):
             self._inputs = [_stand_in(scope, atoms[i]) for i in places]
             atoms = list(map(normal_atom, replace_at(atoms, places, self._inputs)))
             results, self._structure = flatten(signature.call(f, *unflatten(structure, atoms)))

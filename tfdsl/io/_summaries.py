@@ -7,10 +7,11 @@ import time
 import uuid
 from typing import Annotated, Any, Self, TypeAlias
 
+from tfdsl.core.axis_rules import UNBATCHED
 from tfdsl.core.build import apply, tensor
 from tfdsl.core.dtypes import Float32, Float64, Floating, Real, RealT, String, UInt8
 from tfdsl.core.forks import fork_safe_lock
-from tfdsl.core.nodes import lowering
+from tfdsl.core.nodes import define_op
 from tfdsl.core.tensor import Built, Of
 from tfdsl.io._files import PathLike, local_path, writing
 from tfdsl.io._graphs import export_graph
@@ -22,7 +23,7 @@ from tfdsl.shapes.text import show
 Summary: TypeAlias = Annotated[Of[String], ""]
 
 
-@lowering("summary", vectorizes=False)
+@define_op("summary", axes=UNBATCHED, xla=True, vectorizes=False)
 def _summary(tf: Any, x: Any, *, kind: str, tag: str, **more: Any) -> Any:
     if kind == "scalar":
         return tf.raw_ops.ScalarSummary(tags=tag, values=x)
@@ -31,7 +32,7 @@ def _summary(tf: Any, x: Any, *, kind: str, tag: str, **more: Any) -> Any:
     return tf.raw_ops.ImageSummary(tag=tag, tensor=x, **more)
 
 
-@lowering("merge_summaries", vectorizes=False)
+@define_op("merge_summaries", axes=UNBATCHED, xla=True, vectorizes=False)
 def _merge(tf: Any, *summaries: Any) -> Any:
     return tf.raw_ops.MergeSummary(inputs=list(summaries) or [""])
 

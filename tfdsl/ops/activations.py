@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
+from tfdsl.core.axis_rules import ShardedCall, along
 from tfdsl.core.build import apply, tensor
 from tfdsl.core.dtypes import Floating, FloatingT, Real, RealT
-from tfdsl.core.nodes import Op, lowering
-from tfdsl.core.tensor import Built, Of
-from tfdsl.ops.elementwise import unary
-from tfdsl.ops.kernels import in_float32, kernel
+from tfdsl.core.nodes import Op
+from tfdsl.core.tensor import AnyTensor, Built, Of
+from tfdsl.ops.elementwise import elementwise_op, tf_elementwise, unary
+from tfdsl.ops.kernels import in_float32
+from tfdsl.ops.reductions import logsumexp
 from tfdsl.ops.selection import where
+from tfdsl.ops.transcendental import exp
 from tfdsl.shapes.axes import one_axis
 from tfdsl.shapes.relations import suspect
 from tfdsl.shapes.text import show
@@ -19,7 +23,7 @@ from tfdsl.shapes.text import show
 
 def relu(x: Of[RealT], /) -> Built[RealT]:
     """`maximum(x, 0)`, with a gradient of 0 at 0."""
-    return unary(kernel("relu", "nn.relu"), Real, x)
+    return unary(tf_elementwise("relu", "nn.relu"), Real, x)
 
 
 def leaky_relu(x: Of[FloatingT], /, slope: float = 0.01) -> Built[FloatingT]:
@@ -28,7 +32,7 @@ def leaky_relu(x: Of[FloatingT], /, slope: float = 0.01) -> Built[FloatingT]:
     return where(x > 0, x, slope * x)
 
 
-@lowering("elu")
+@elementwise_op("elu")
 def _elu(tf: Any, x: Any) -> Any:
     # The graph's own kernel subtracts 1 from `exp(x)`, which loses a small `x`.
     return tf.where(x > 0, x, tf.math.expm1(x))
@@ -41,15 +45,15 @@ def elu(x: Of[FloatingT], /) -> Built[FloatingT]:
 
 def sigmoid(x: Of[FloatingT], /) -> Built[FloatingT]:
     """`1 / (1 + exp(-x))`."""
-    return unary(kernel("sigmoid", "sigmoid"), Floating, x)
+    return unary(tf_elementwise("sigmoid", "sigmoid"), Floating, x)
 
 
 def softplus(x: Of[FloatingT], /) -> Built[FloatingT]:
     """`log(1 + exp(x))`, without overflow."""
-    return unary(kernel("softplus", "math.softplus"), Floating, x)
+    return unary(tf_elementwise("softplus", "math.softplus"), Floating, x)
 
 
-@lowering("silu")
+@elementwise_op("silu")
 def _silu(tf: Any, x: Any) -> Any:
     return x * tf.sigmoid(x)
 
@@ -59,7 +63,7 @@ def silu(x: Of[FloatingT], /) -> Built[FloatingT]:
     return unary(_silu, Floating, x)
 
 
-@lowering("gelu")
+@elementwise_op("gelu")
 @in_float32
 def _gelu(tf: Any, x: Any, *, approximate: bool) -> Any:
     if approximate:
@@ -77,17 +81,23 @@ def gelu(x: Of[FloatingT], /, *, approximate: bool = False) -> Built[FloatingT]:
     return apply(_gelu, (x,), x._shape, x._dtype, approximate=bool(approximate))
 
 
-def _normalizer(name: str) -> Op:
+def _normalizer(name: str, from_logs: Callable[[AnyTensor], AnyTensor]) -> Op:
+    def across_replicas(c: ShardedCall) -> list[AnyTensor] | None:
+        (x,), axis = c.inputs, c.params["axis"]
+        if c.axes[0] != axis:
+            return None
+        return [from_logs(x - logsumexp(x, axis=axis, keepdims=True))]
+
     def lower(tf: Any, x: Any, *, axis: int) -> Any:
         if 0 in x.shape:
             return tf.identity(x)
         return getattr(tf.nn, name)(x, axis=axis)
 
-    return Op(name, in_float32(lower))
+    return Op(name, in_float32(lower), axes=along(rewrite=across_replicas), xla=True)
 
 
-_softmax = _normalizer("softmax")
-_log_softmax = _normalizer("log_softmax")
+_softmax = _normalizer("softmax", exp)
+_log_softmax = _normalizer("log_softmax", lambda logs: logs)
 
 
 def _normalize(op: Op, x: Any, axis: int, constant: int) -> Built[Any]:

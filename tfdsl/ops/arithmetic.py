@@ -19,27 +19,27 @@ from tfdsl.core.dtypes import (
     Real,
     RealT,
 )
-from tfdsl.core.nodes import Context, Op, lowering
+from tfdsl.core.nodes import Context
 from tfdsl.core.tensor import Built, Of, Operand
 from tfdsl.ops.complex_functions import elementary
-from tfdsl.ops.elementwise import binary, real_dtype, unary
-from tfdsl.ops.kernels import in_float32, in_signed, kernel
+from tfdsl.ops.elementwise import binary, elementwise_op, real_dtype, tf_elementwise, unary
+from tfdsl.ops.kernels import in_float32, in_signed
 from tfdsl.shapes.errors import DTypeError
 
-_add = kernel("add", "add")
-_subtract = kernel("subtract", "subtract")
-_multiply = kernel("multiply", "multiply")
-_divide = kernel("divide", "realdiv")
+_add = tf_elementwise("add", "add")
+_subtract = tf_elementwise("subtract", "subtract")
+_multiply = tf_elementwise("multiply", "multiply")
+_divide = tf_elementwise("divide", "realdiv")
 
 
 def add(x1: Operand[NumericT], x2: Operand[NumericT], /) -> Built[NumericT]:
     """`x1 + x2`."""
-    return binary(_add, Numeric, x1, x2, doing="add")
+    return binary(_add, Numeric, x1, x2, doing="add", offsets=True)
 
 
 def subtract(x1: Operand[NumericT], x2: Operand[NumericT], /) -> Built[NumericT]:
     """`x1 - x2`."""
-    return binary(_subtract, Numeric, x1, x2, doing="subtract")
+    return binary(_subtract, Numeric, x1, x2, doing="subtract", offsets=True)
 
 
 def multiply(x1: Operand[NumericT], x2: Operand[NumericT], /) -> Built[NumericT]:
@@ -70,7 +70,7 @@ def _division(
         cx.require(~tf.reduce_any(zero) | tf.equal(tf.size(x), 0), "integer division by zero")
         return compute(tf, x, tf.where(zero, tf.ones_like(y), y))
 
-    plain, checked = Op(name, compute), Op(name, lower, contextual=True)
+    plain, checked = elementwise_op(name)(compute), elementwise_op(name, contextual=True)(lower)
 
     def build(x1: Any, x2: Any) -> Built[Any]:
         x1, x2 = operands(name, (x1, x2), Real)
@@ -103,7 +103,7 @@ def _inverse(tf: Any, x: Any) -> Any:
     return tf.realdiv(tf.ones((), x.dtype), x)
 
 
-_reciprocal = Op("reciprocal", _inverse)
+_reciprocal = elementwise_op("reciprocal")(_inverse)
 
 
 def _inverse_root(tf: Any, x: Any) -> Any:
@@ -127,12 +127,12 @@ _CHEAP_POWERS: dict[complex, Callable[[Any, Any], Any]] = {
 }
 
 
-@lowering("pow")
+@elementwise_op("pow")
 def _cheap_power(tf: Any, x: Any, *, exponent: complex) -> Any:
     return _CHEAP_POWERS[exponent](tf, x)
 
 
-@lowering("pow", contextual=True)
+@elementwise_op("pow", contextual=True)
 def _integer_power(tf: Any, x: Any, y: Any, *, cx: Context) -> Any:
     ok = tf.reduce_all(y >= 0) | tf.equal(tf.size(x), 0)
     cx.require(ok, "an integer cannot be raised to a negative power")
@@ -159,12 +159,12 @@ def pow(x1: Operand[NumericT], x2: Operand[NumericT], /) -> Built[NumericT]:
         )
     if exponent in _CHEAP_POWERS:
         return apply(_cheap_power, (base,), base._shape, base._dtype, exponent=exponent)
-    return binary(_integer_power if integer else kernel("pow", "pow"), Numeric, base, power)
+    return binary(_integer_power if integer else tf_elementwise("pow", "pow"), Numeric, base, power)
 
 
 def square(x: Of[NumericT], /) -> Built[NumericT]:
     """`x * x`."""
-    return unary(kernel("square", "square"), Numeric, x)
+    return unary(tf_elementwise("square", "square"), Numeric, x)
 
 
 def reciprocal(x: Of[InexactT], /) -> Built[InexactT]:
@@ -174,10 +174,10 @@ def reciprocal(x: Of[InexactT], /) -> Built[InexactT]:
 
 def positive(x: Of[NumericT], /) -> Built[NumericT]:
     """`+x`."""
-    return unary(kernel("positive", "identity"), Numeric, x)
+    return unary(tf_elementwise("positive", "identity"), Numeric, x)
 
 
-_negative = Op("negative", in_signed(lambda tf, x: tf.negative(x)))
+_negative = elementwise_op("negative")(in_signed(lambda tf, x: tf.negative(x)))
 
 
 def negative(x: Of[NumericT], /) -> Built[NumericT]:
@@ -185,7 +185,7 @@ def negative(x: Of[NumericT], /) -> Built[NumericT]:
     return unary(_negative, Numeric, x)
 
 
-@lowering("abs")
+@elementwise_op("abs")
 def _abs(tf: Any, x: Any) -> Any:
     return tf.identity(x) if x.dtype.is_unsigned else tf.abs(x)
 
@@ -202,7 +202,7 @@ def abs(x: Of[Any], /) -> Built[Any]:
     return unary(_abs, Numeric, x, dtype=real_dtype(x._dtype))
 
 
-@lowering("sign")
+@elementwise_op("sign")
 def _sign(tf: Any, x: Any) -> Any:
     return tf.cast(x > 0, x.dtype) if x.dtype.is_unsigned else tf.sign(x)
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+from tfdsl.core.axis_rules import INDEPENDENT
 from tfdsl.core.build import apply, tensor
 from tfdsl.core.dtypes import AnyDType, Bool, Complex, D, Numeric, Real, as_dtype
-from tfdsl.core.nodes import lowering
+from tfdsl.core.nodes import define_op
 from tfdsl.core.tensor import Built, Of
 from tfdsl.ops.kernels import constant_like, to_dtype
 from tfdsl.shapes.errors import DTypeError
@@ -21,7 +22,7 @@ def _saturate(tf: Any, x: Any, dtype: Any) -> Any:
     return tf.where(above, tf.constant(dtype.max, dtype), inside)
 
 
-@lowering("astype")
+@define_op("astype", axes=INDEPENDENT, xla=True)
 def _astype(tf: Any, x: Any, *, dtype: AnyDType) -> Any:
     target = tf.as_dtype(dtype.name)
     if target == x.dtype:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+from tfdsl.core.axis_rules import BATCH_FIRST
 from tfdsl.core.build import apply, operands
 from tfdsl.core.dtypes import Floating, FloatingT
-from tfdsl.core.nodes import Op, lowering
+from tfdsl.core.nodes import Op, define_op
 from tfdsl.core.tensor import Built, Of
 from tfdsl.ops.kernels import in_float32, shape_vector, sizes_of
 from tfdsl.ops.sliding import (
@@ -48,12 +49,12 @@ def _conv3d(tf: Any, x: Any, kernel: Any, *, strides: Any, pad: int | None) -> A
 
 
 _CONVOLUTIONS = {
-    rank: Op(f"conv{rank}d", never_empty(lower), portable=rank < 3)
+    rank: Op(f"conv{rank}d", never_empty(lower), axes=BATCH_FIRST, xla=rank < 3)
     for rank, lower in enumerate((_conv1d, _conv2d, _conv3d), 1)
 }
 
 
-@lowering("depthwise_conv2d", portable=False)
+@define_op("depthwise_conv2d", axes=BATCH_FIRST, xla=False)
 @never_empty
 @in_float32
 def _depthwise(tf: Any, x: Any, kernel: Any, *, strides: Any, pad: int | None) -> Any:
@@ -65,7 +66,7 @@ def _depthwise(tf: Any, x: Any, kernel: Any, *, strides: Any, pad: int | None) -
     )
 
 
-@lowering("conv_transpose2d", portable=False)
+@define_op("conv_transpose2d", axes=BATCH_FIRST, xla=False)
 @never_empty
 @in_float32
 def _transposed(tf: Any, x: Any, kernel: Any, *, strides: Any, pad: int | None) -> Any:

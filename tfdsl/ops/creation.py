@@ -6,6 +6,7 @@ from typing import Any, overload
 
 import numpy as np
 
+from tfdsl.core.axis_rules import BROADCASTING, UNBATCHED, on_last
 from tfdsl.core.build import apply, scalar, tensor
 from tfdsl.core.dtypes import (
     AnyDType,
@@ -17,7 +18,7 @@ from tfdsl.core.dtypes import (
     as_dtype,
     need_dtype,
 )
-from tfdsl.core.nodes import Op, lowering
+from tfdsl.core.nodes import Op, define_op
 from tfdsl.core.tensor import AnyTensor, Built, Host, Of, Operand, Tensor
 from tfdsl.ops.kernels import shape_vector, size_of, to_dtype
 from tfdsl.shapes.axes import need_rank
@@ -29,7 +30,7 @@ from tfdsl.shapes.text import show
 _COUNTABLE = (Numeric, Bool)
 
 
-@lowering("full")
+@define_op("full", axes=BROADCASTING, xla=True)
 def _full(tf: Any, value: Any, *, shape: Any) -> Any:
     return tf.fill(shape_vector(tf, shape), value)
 
@@ -139,7 +140,7 @@ def _diagonal_numbers(tf: Any, rows: Any, columns: Any) -> Any:
     return tf.range(columns) - tf.range(rows)[:, None]
 
 
-@lowering("eye")
+@define_op("eye", axes=UNBATCHED, xla=True)
 def _eye(tf: Any, *, shape: Any, k: Any, dtype: AnyDType) -> Any:
     return to_dtype(tf, tf.equal(_diagonal_numbers(tf, *shape), k), dtype.name)
 
@@ -162,7 +163,7 @@ def _triangle_op(name: str, keeps: str) -> Op:
         numbers = _diagonal_numbers(tf, size_of(tf, x, -2), size_of(tf, x, -1))
         return tf.where(getattr(tf, keeps)(numbers, k), x, tf.zeros((), x.dtype))
 
-    return Op(name, lower)
+    return Op(name, lower, axes=on_last(2), xla=True)
 
 
 _tril = _triangle_op("tril", "less_equal")

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Any, overload
 
+from tfdsl.core.axis_rules import along
 from tfdsl.core.build import apply, tensor
 from tfdsl.core.dtypes import AnyDType, Numeric, NumericT
-from tfdsl.core.nodes import Op, lowering
+from tfdsl.core.nodes import Op, define_op
 from tfdsl.core.tensor import Built, Of
 from tfdsl.ops.conversion import astype
 from tfdsl.ops.extending import pad
@@ -20,14 +21,14 @@ from tfdsl.shapes.symbolic import as_size
 from tfdsl.shapes.text import show
 
 
-@lowering("cumulative_sum")
+@define_op("cumulative_sum", axes=along(), xla=True)
 @in_float32
 @in_signed
 def _cumulative_sum(tf: Any, x: Any, *, axis: int) -> Any:
     return tf.cumsum(x, axis)
 
 
-@lowering("cumulative_prod")
+@define_op("cumulative_prod", axes=along(), xla=True)
 @in_float32
 @in_signed
 def _cumulative_prod(tf: Any, x: Any, *, axis: int) -> Any:
@@ -88,7 +89,7 @@ def cumulative_prod(
     return _accumulate(_cumulative_prod, x, axis, dtype, 1 if include_initial else None)
 
 
-@lowering("diff")
+@define_op("diff", axes=along(), xla=True)
 def _diff(tf: Any, x: Any, *, axis: int, n: int) -> Any:
     before = (slice(None),) * axis
     for _ in range(n):

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from tfdsl.context import context
+from tfdsl.core.axis_rules import INDEPENDENT
 from tfdsl.core.build import apply, data_dependent_size, identity
 from tfdsl.core.effects import apply_rendered
 from tfdsl.core.kinds import Value
-from tfdsl.core.nodes import Op, lowering
+from tfdsl.core.nodes import Op, define_op
 from tfdsl.core.tensor import AnyTensor
 from tfdsl.shapes.binding import Binding, Subject, align
 from tfdsl.shapes.errors import ShapeError
@@ -48,7 +49,7 @@ def static_sizes(shape: Sequence[Any]) -> tuple[int | None, ...]:
     return tuple(size if isinstance(size, int) else None for size in shape)
 
 
-@lowering("ensure_shape")
+@define_op("ensure_shape", axes=INDEPENDENT, xla=True)
 def _ranked(tf: Any, x: Any, *, shape: tuple[int | None, ...]) -> Any:
     return tf.ensure_shape(x, shape)
 

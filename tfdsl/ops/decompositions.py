@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 from typing import Any, Generic, Literal, NamedTuple, overload
 
+from tfdsl.core.axis_rules import on_last
 from tfdsl.core.build import apply, apply_many
 from tfdsl.core.dtypes import Complex64, Complex128, D, Float32, Float64, FloatingT, InexactT
-from tfdsl.core.nodes import lowering
+from tfdsl.core.nodes import define_op
 from tfdsl.core.tensor import Built, Of
 from tfdsl.ops.conditioning import nan_unless_finite, scaled, unit_scale
 from tfdsl.ops.elementwise import real_dtype
@@ -16,7 +17,7 @@ from tfdsl.ops.kernels import constant_like, in_float32
 from tfdsl.ops.matrices import R, matrices, smaller
 
 
-@lowering("cholesky", portable=False)
+@define_op("cholesky", axes=on_last(2), xla=False)
 @in_float32
 def _cholesky(tf: Any, x: Any, *, upper: bool) -> Any:
     # A kernel that fails leaves the other triangle unwritten.
@@ -84,7 +85,7 @@ def eigh(x: Of[Any], /) -> EighResult[Any, Any]:
     return EighResult(*apply_many(eigh_op, (x,), results))
 
 
-@lowering("eigvalsh", portable=False)
+@define_op("eigvalsh", axes=on_last(2), xla=False)
 @in_float32
 @nan_unless_finite
 def _eigvalsh(tf: Any, x: Any) -> Any:
@@ -133,7 +134,7 @@ def svd(x: Of[Any], /, *, full_matrices: bool = True) -> SVDResult[Any, Any]:
     return SVDResult(*apply_many(svd_op, (x,), results, full=bool(full_matrices)))
 
 
-@lowering("svdvals", portable=False)
+@define_op("svdvals", axes=on_last(2), xla=False)
 @in_float32
 @nan_unless_finite
 def _svdvals(tf: Any, x: Any) -> Any:

@@ -7,10 +7,11 @@ import string
 from collections.abc import Sequence
 from typing import Any
 
+from tfdsl.core.axis_rules import ShardedCall, mixing, sum_replicas
 from tfdsl.core.build import apply
 from tfdsl.core.build import operands as read_operands
 from tfdsl.core.dtypes import Numeric, NumericT
-from tfdsl.core.nodes import lowering
+from tfdsl.core.nodes import define_op
 from tfdsl.core.tensor import AnyTensor, Built, Of
 from tfdsl.ops.kernels import in_signed
 from tfdsl.ops.manipulation import broadcast_to
@@ -85,7 +86,24 @@ def _letter_sizes(doing: str, terms: Sequence[str], shapes: Sequence[Shape]) -> 
     return sizes
 
 
-@lowering("einsum")
+def _letter(c: ShardedCall, position: int, axis: int) -> str:
+    return str(c.params["equation"].split("->")[0].split(",")[position][axis])
+
+
+def _is_contracted(c: ShardedCall, position: int, axis: int) -> bool:
+    return _letter(c, position, axis) not in c.params["equation"].split("->")[1]
+
+
+def _check_one_sharded_letter(c: ShardedCall) -> None:
+    if len({_letter(c, i, axis) for i, axis in enumerate(c.axes) if axis is not None}) > 1:
+        raise c.sharding.refusal(c.call)
+
+
+@define_op(
+    "einsum",
+    axes=mixing(_is_contracted, combine=sum_replicas, rewrite=_check_one_sharded_letter),
+    xla=True,
+)
 @in_signed
 def _einsum(tf: Any, *inputs: Any, equation: str) -> Any:
     return tf.einsum(equation, *inputs)

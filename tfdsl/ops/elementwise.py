@@ -2,13 +2,29 @@
 
 from __future__ import annotations
 
+import operator
+from collections.abc import Callable
+from functools import cache
 from typing import Any
 
+from tfdsl.core.axis_rules import INDEPENDENT
 from tfdsl.core.build import apply, operands, tensor
 from tfdsl.core.dtypes import AnyDType, Complex64, Complex128, Family, Float32, Float64
-from tfdsl.core.nodes import Op
+from tfdsl.core.nodes import Op, define_op
 from tfdsl.core.tensor import Built
 from tfdsl.shapes.broadcasting import broadcast
+
+
+def elementwise_op(name: str, *, contextual: bool = False) -> Callable[[Callable[..., Any]], Op]:
+    """`define_op` for an op that treats each element alone, on either backend."""
+    return define_op(name, axes=INDEPENDENT, xla=True, contextual=contextual)
+
+
+@cache
+def tf_elementwise(name: str, path: str) -> Op:
+    """The elementwise op that is just the TensorFlow function at `path`, such as "math.exp"."""
+    find = operator.attrgetter(path)
+    return elementwise_op(name)(lambda tf, *inputs: find(tf)(*inputs))
 
 
 def unary(op: Op, family: Family, x: Any, *, dtype: AnyDType | None = None) -> Built[Any]:
@@ -17,10 +33,17 @@ def unary(op: Op, family: Family, x: Any, *, dtype: AnyDType | None = None) -> B
 
 
 def binary(
-    op: Op, family: Family, x1: Any, x2: Any, *, doing: str = "", dtype: AnyDType | None = None
+    op: Op,
+    family: Family,
+    x1: Any,
+    x2: Any,
+    *,
+    doing: str = "",
+    dtype: AnyDType | None = None,
+    offsets: bool = False,
 ) -> Built[Any]:
     """Two operands of one dtype, broadcast. `doing` completes "Cannot ...", as in "add"."""
-    x1, x2 = operands(op.name, (x1, x2), family)
+    x1, x2 = operands(op.name, (x1, x2), family, offsets=offsets)
     shape = broadcast(doing or f"apply {op.name} to", x1._shape, x2._shape)
     return apply(op, (x1, x2), shape, dtype or x1._dtype)
 

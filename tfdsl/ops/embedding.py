@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import Any
 
+from tfdsl.core.axis_rules import batched_input
 from tfdsl.core.build import apply, operands
 from tfdsl.core.dtypes import D, IntegerT
-from tfdsl.core.nodes import Context, lowering
+from tfdsl.core.nodes import Context, define_op
 from tfdsl.core.tensor import Built, Of
 from tfdsl.ops.gathering import HostIndices, integer_tensor
 from tfdsl.ops.kernels import filled, safe_indices, shape_vector, size_of, sizes_of
@@ -18,7 +19,7 @@ from tfdsl.shapes.relations import same_shape
 from tfdsl.shapes.text import show, show_all
 
 
-@lowering("embedding_lookup", contextual=True, vectorizes=False)
+@define_op("embedding_lookup", axes=batched_input(0), xla=True, contextual=True, vectorizes=False)
 def _lookup(tf: Any, ids: Any, *shards: Any, devices: tuple[str | None, ...], cx: Context) -> Any:
     count, lengths = len(shards), [size_of(tf, shard, 0) for shard in shards]
     total = sum(lengths)

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
+from tfdsl.core.axis_rules import along, mixing
 from tfdsl.core.build import apply, data_dependent_size, operands, tensor
 from tfdsl.core.dtypes import Bool, D, IntegerT, Numeric, String
-from tfdsl.core.nodes import Context, lowering
+from tfdsl.core.nodes import Context, define_op
 from tfdsl.core.tensor import AnyTensor, Built, Of, Operand
 from tfdsl.ops.gathering import HostIndices, integer_tensor
 from tfdsl.ops.kernels import least_of, refuse_under_xla, shape_vector, size_of, sizes_of
@@ -29,7 +30,7 @@ _SOURCES: dict[str, Callable[[Any, Any, Any], Any]] = {
 }
 
 
-@lowering("pad")
+@define_op("pad", axes=along("axes"), xla=True)
 def _pad(tf: Any, x: Any, *fill: Any, widths: Any, axes: tuple[int, ...], mode: str) -> Any:
     for axis, (before, after) in zip(axes, widths, strict=True):
         sizes = tuple(sizes_of(tf, x))
@@ -91,7 +92,7 @@ def pad(
     return apply(_pad, inputs, shape, x._dtype, widths=widths, axes=axes, mode=mode)
 
 
-@lowering("tile")
+@define_op("tile", axes=mixing(lambda c, _, axis: c.params["counts"][axis] != 1), xla=True)
 def _tile(tf: Any, x: Any, *, counts: Any) -> Any:
     if x.dtype == tf.uint16:
         # The one dtype that has no kernel.
@@ -114,7 +115,12 @@ def tile(x: Of[D], repetitions: int | Sequence[int], /) -> Built[D]:
     return apply(_tile, (x,), shape, x._dtype, counts=counts)
 
 
-@lowering("repeat", contextual=True)
+@define_op(
+    "repeat",
+    axes=mixing(lambda c, position, axis: position > 0 or axis == c.params["axis"]),
+    xla=True,
+    contextual=True,
+)
 def _repeat_each(tf: Any, x: Any, counts: Any, *, axis: int, total: Any, cx: Context) -> Any:
     if total is None:
         refuse_under_xla(cx)

@@ -9,7 +9,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from tfdsl.core.nodes import lowering
+from tfdsl.core.axis_rules import on_last
+from tfdsl.core.nodes import define_op
 from tfdsl.ops.conditioning import nan_unless_finite, scaled, unit_scale
 from tfdsl.ops.kernels import constant_like, in_float32, size_of, to_dtype
 
@@ -42,7 +43,7 @@ def _nan_gradient_at_ties(tf: Any, vectors: Any, values: Any) -> Any:
     return tf.custom_gradient(lambda x: (tf.identity(x), gradient))(vectors)
 
 
-@lowering("eigh", portable=False)
+@define_op("eigh", axes=on_last(2), xla=False)
 @in_float32
 @nan_unless_finite
 def eigh_op(tf: Any, x: Any) -> Any:
@@ -64,7 +65,7 @@ def _qr_gradient(tf: Any, x: Any, q: Any, r: Any, dq: Any, dr: Any) -> Any:
     return tf.concat([square, q @ dr[..., k:]], -1)
 
 
-@lowering("qr", vectorizes=False, portable=False)
+@define_op("qr", axes=on_last(2), xla=False, vectorizes=False)
 @in_float32
 @nan_unless_finite
 def qr_op(tf: Any, x: Any, *, complete: bool) -> Any:
@@ -113,7 +114,7 @@ def singular_values(tf: Any, x: Any) -> Any:
     return tf.linalg.svd(scaled(tf, x, scale), compute_uv=False) * scale[..., 0]
 
 
-@lowering("svd", vectorizes=False, portable=False)
+@define_op("svd", axes=on_last(2), xla=False, vectorizes=False)
 @in_float32
 @nan_unless_finite
 def svd_op(tf: Any, x: Any, *, full: bool) -> Any:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any, Literal, TypeAlias, overload
 
+from tfdsl.core.axis_rules import along
 from tfdsl.core.build import apply, tensor
 from tfdsl.core.dtypes import (
     AnyDType,
@@ -55,20 +56,22 @@ def _lower(tf: Any, x: Any, *, kind: str, axis: int, n: Any, power: float) -> An
 
 @cache
 def _op(name: str) -> Op:
-    return Op(name, _lower, family="fft")
+    return Op(name, _lower, axes=along(), xla=True)
 
 
-def _power(op: str, kind: str, norm: str) -> float:
+def _power(op: str, kind: str, norm: str, hermitian: bool) -> float:
     if norm not in _POWERS:
         raise ValueError(
             f'The norm of {op} must be "backward", "ortho" or "forward" (got {norm!r})'
         )
     # A Hermitian transform runs TensorFlow's kernel for the opposite direction.
-    power = -1 - _POWERS[norm] if op.endswith("hfft") else _POWERS[norm]
+    power = -1 - _POWERS[norm] if hermitian else _POWERS[norm]
     return -power if kind.startswith("i") else power
 
 
-def _transform(op: str, kind: str, x: Any, n: Dim | None, axis: int, norm: str) -> Built[Any]:
+def _transform(
+    op: str, kind: str, x: Any, n: Dim | None, axis: int, norm: str, *, hermitian: bool = False
+) -> Built[Any]:
     x = tensor(op, x, _FLOATS if kind == "rfft" else Complex)
     axis = one_axis(op, x._shape, axis)
     size = x._shape[axis]
@@ -82,15 +85,15 @@ def _transform(op: str, kind: str, x: Any, n: Dim | None, axis: int, norm: str) 
     if kind == "rfft":
         dtype = Complex64 if x._dtype is Float32 else Complex128
     shape = replace_axis(x._shape, axis, (n // 2 + 1 if kind == "rfft" else n,))
-    return apply(
-        _op(op), (x,), shape, dtype, kind=kind, axis=axis, n=n, power=_power(op, kind, norm)
-    )
+    power = _power(op, kind, norm, hermitian)
+    return apply(_op(op), (x,), shape, dtype, kind=kind, axis=axis, n=n, power=power)
 
 
 def _transform_many(
-    op: str, x: Any, s: Sequence[int] | None, axes: Sequence[int] | None, norm: str
+    last: str, other: str, x: Any, s: Sequence[int] | None, axes: Sequence[int] | None, norm: str
 ) -> Built[Any]:
-    last, other = op.removesuffix("n"), op.removesuffix("n").replace("r", "")
+    """Apply the transform `last` on the last of `axes`, and `other` on the rest."""
+    op = f"{last}n"
     result: AnyTensor = tensor(op, x, _FLOATS if last == "rfft" else Complex)
     doing = f"Cannot apply {op} to {show(result._shape)}"
     need_rank(op, result._shape, 1)
@@ -173,7 +176,9 @@ def hfft(
     x: Of[Any], /, *, n: int | None = None, axis: int = -1, norm: Norm = "backward"
 ) -> Built[Any]:
     """The transform, of size `n`, of a signal with Hermitian symmetry, given by its first half."""
-    return _transform("hfft", "irfft", conj(tensor("hfft", x, Complex)), n, axis, norm)
+    return _transform(
+        "hfft", "irfft", conj(tensor("hfft", x, Complex)), n, axis, norm, hermitian=True
+    )
 
 
 @overload
@@ -188,7 +193,7 @@ def ihfft(
     x: Of[Any], /, *, n: int | None = None, axis: int = -1, norm: Norm = "backward"
 ) -> Built[Any]:
     """The inverse of `hfft`."""
-    return conj(_transform("ihfft", "rfft", x, n, axis, norm))
+    return conj(_transform("ihfft", "rfft", x, n, axis, norm, hermitian=True))
 
 
 def fftn(
@@ -200,7 +205,7 @@ def fftn(
     norm: Norm = "backward",
 ) -> Built[ComplexT]:
     """`fft` along each of `axes`, or along all axes. `s` gives the `n` of each."""
-    return _transform_many("fftn", x, s, axes, norm)
+    return _transform_many("fft", "fft", x, s, axes, norm)
 
 
 def ifftn(
@@ -212,7 +217,7 @@ def ifftn(
     norm: Norm = "backward",
 ) -> Built[ComplexT]:
     """The inverse of `fftn`."""
-    return _transform_many("ifftn", x, s, axes, norm)
+    return _transform_many("ifft", "ifft", x, s, axes, norm)
 
 
 @overload
@@ -242,7 +247,7 @@ def rfftn(
     norm: Norm = "backward",
 ) -> Built[Any]:
     """`rfft` along the last of `axes`, and `fft` along the others."""
-    return _transform_many("rfftn", x, s, axes, norm)
+    return _transform_many("rfft", "fft", x, s, axes, norm)
 
 
 @overload
@@ -272,4 +277,4 @@ def irfftn(
     norm: Norm = "backward",
 ) -> Built[Any]:
     """The inverse of `rfftn`."""
-    return _transform_many("irfftn", x, s, axes, norm)
+    return _transform_many("irfft", "ifft", x, s, axes, norm)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, overload
 
+from tfdsl.core.axis_rules import UNBATCHED
 from tfdsl.core.build import apply, scalar, tensor
 from tfdsl.core.dtypes import (
     AnyDType,
@@ -15,7 +16,7 @@ from tfdsl.core.dtypes import (
     as_dtype,
     need_dtype,
 )
-from tfdsl.core.nodes import lowering
+from tfdsl.core.nodes import define_op
 from tfdsl.core.tensor import Built, Of
 from tfdsl.ops.manipulation import roll
 from tfdsl.shapes.axes import Axes, many_axes
@@ -24,7 +25,7 @@ from tfdsl.shapes.relations import at_most
 from tfdsl.shapes.symbolic import as_dim, public_size
 
 
-@lowering("fftfreq")
+@define_op("fftfreq", axes=UNBATCHED, xla=True)
 def _frequencies(tf: Any, spacing: Any, *, n: Any, real: bool, dtype: AnyDType) -> Any:
     steps = tf.range(n // 2 + 1) if real else (tf.range(n) + n // 2) % n - n // 2
     return tf.cast(tf.cast(steps, tf.float64) / (tf.cast(n, tf.float64) * spacing), dtype.name)

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias, overload
 import numpy as np
 from numpy.typing import NDArray
 
+from tfdsl.core.axis_rules import INDEPENDENT, UNBATCHED, along
 from tfdsl.core.build import apply, apply_many, data_dependent_size, from_host, tensor
 from tfdsl.core.dtypes import (
     AnyDType,
@@ -22,7 +23,7 @@ from tfdsl.core.dtypes import (
     as_dtype,
     need_dtype,
 )
-from tfdsl.core.nodes import Context, Op, lowering
+from tfdsl.core.nodes import Context, Op, define_op
 from tfdsl.core.tensor import AnyTensor, Built, Of, Tensor
 from tfdsl.ops.joining import stack
 from tfdsl.ops.kernels import (
@@ -81,7 +82,8 @@ def _gather(tf: Any, x: Any, *indices: Any, axes: tuple[int, ...], place: int, c
 
 @cache
 def _gather_op(name: str) -> Op:
-    return Op(name, _gather, contextual=True, family="gather")
+    axes = along("axes", only=0, hint="To pick from each row, use td.take_along_axis.")
+    return Op(name, _gather, contextual=True, axes=axes, xla=True)
 
 
 def gathered(
@@ -116,7 +118,7 @@ def take(x: Of[D], indices: Of[IntegerT] | HostIndices, /, *, axis: int | None =
     return gathered("take", x, [integer_tensor("take", indices)], [axis], axis)
 
 
-@lowering("take_along_axis", contextual=True)
+@define_op("take_along_axis", axes=along(only=0), xla=True, contextual=True)
 def _take_along_axis(tf: Any, x: Any, indices: Any, *, axis: int, cx: Context) -> Any:
     sizes, flat = sizes_of(tf, x), 0
     safe = safe_indices(tf, cx, indices, sizes[axis])
@@ -153,7 +155,7 @@ def take_along_axis(
     return apply(_take_along_axis, (x, ids), shape, x._dtype, axis=axis)
 
 
-@lowering("one_hot", contextual=True)
+@define_op("one_hot", axes=INDEPENDENT, xla=True, contextual=True)
 def _one_hot(tf: Any, ids: Any, *, classes: Any, dtype: AnyDType, cx: Context) -> Any:
     safe = safe_indices(tf, cx, ids, classes, ids=("class", "classes"))
     hot = tf.equal(tf.expand_dims(tf.cast(safe, tf.int32), -1), tf.range(classes))
@@ -177,7 +179,7 @@ def one_hot(ids: Any, /, classes: int, *, dtype: AnyDType = Float32) -> Built[An
     return apply(_one_hot, (ids,), (*ids._shape, count), dtype, classes=count, dtype=dtype)
 
 
-@lowering("nonzero", contextual=True)
+@define_op("nonzero", axes=UNBATCHED, xla=True, contextual=True)
 def _nonzero(tf: Any, x: Any, *, cx: Context) -> Any:
     refuse_under_xla(cx)
     mask = x if x.dtype.is_bool else tf.not_equal(x, tf.zeros((), x.dtype))

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from tfdsl.core.axis_rules import UNBATCHED, ShardedCall, mixing
 from tfdsl.core.build import apply, scalar
 from tfdsl.core.dtypes import Bool, Int32, Integer
-from tfdsl.core.nodes import DATA, lowering
+from tfdsl.core.nodes import DATA, define_op
 from tfdsl.core.tensor import AnyTensor, Built, Tensor
 from tfdsl.ops.gathering import gathered, index_tensor, nonzero
 from tfdsl.ops.kernels import sizes_of
@@ -127,7 +128,11 @@ def read_index(shape: Shape, items: Sequence[Any]) -> Selection:
     return Selection((*cuts, *[WHOLE] * spare), tuple(indices), tuple(axes), place)
 
 
-@lowering("getitem")
+def _is_cut(c: ShardedCall, position: int, axis: int) -> bool:
+    return bool([cut for cut in c.params["cuts"] if cut is not None][axis] != WHOLE)
+
+
+@define_op("getitem", axes=mixing(_is_cut), xla=True)
 def _cut(tf: Any, x: Any, *, cuts: Any, backwards: tuple[bool, ...]) -> Any:
     sizes, index = iter(sizes_of(tf, x)), []
     for cut, backward in zip(cuts, backwards, strict=True):
@@ -151,7 +156,7 @@ def apply_cuts(x: AnyTensor, cuts: Sequence[Cut]) -> Built[Any]:
     return apply(_cut, (x,), tuple(shape), x._dtype, cuts=tuple(cuts), backwards=backwards)
 
 
-@lowering("getitem")
+@define_op("getitem", axes=UNBATCHED, xla=True)
 def _rows(tf: Any, x: Any, start: Any, *, count: int) -> Any:
     rest = sizes_of(tf, x)[1:]
     return tf.slice(x, [start, *[0] * len(rest)], [count, *rest])

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from tfdsl.core.axis_rules import INDEPENDENT, along
 from tfdsl.core.build import apply, apply_many, operands, tensor
 from tfdsl.core.dtypes import D
-from tfdsl.core.nodes import lowering
+from tfdsl.core.nodes import define_op
 from tfdsl.core.tensor import AnyTensor, Built, Of
-from tfdsl.ops.kernels import kernel, shape_vector
+from tfdsl.ops.kernels import shape_vector
 from tfdsl.ops.manipulation import reshape
 from tfdsl.shapes.axes import one_axis, replace_axis
 from tfdsl.shapes.errors import ShapeError
@@ -52,7 +53,7 @@ def common_shape(doing: str, shapes: Sequence[Shape], free: int | None = None) -
     return tuple(result)
 
 
-@lowering("concat")
+@define_op("concat", axes=along(), xla=True)
 def _concat(tf: Any, *parts: Any, axis: int) -> Any:
     return tf.concat(parts, axis)
 
@@ -74,7 +75,7 @@ def concat(arrays: Sequence[Of[D]], /, *, axis: int | None = 0) -> Built[D]:
     return apply(_concat, parts, replace_axis(shape, axis, (total,)), parts[0]._dtype, axis=axis)
 
 
-@lowering("stack")
+@define_op("stack", axes=INDEPENDENT, xla=True)
 def _stack(tf: Any, *parts: Any, axis: int) -> Any:
     return tf.stack(parts, axis)
 
@@ -92,6 +93,11 @@ def stack(arrays: Sequence[Of[D]], /, *, axis: int = 0) -> Built[D]:
     return apply(_stack, parts, shape, parts[0]._dtype, axis=axis)
 
 
+@define_op("unstack", axes=along(), xla=True)
+def _unstack(tf: Any, x: Any, *, num: int, axis: int) -> Any:
+    return tf.unstack(x, num, axis)
+
+
 def unstack(x: Of[D], /, *, axis: int = 0) -> tuple[Built[D], ...]:
     """The slices of `x` along `axis`, each without that axis.
 
@@ -102,10 +108,10 @@ def unstack(x: Of[D], /, *, axis: int = 0) -> tuple[Built[D], ...]:
     axis = one_axis("unstack", x._shape, axis)
     count = value_of(x._shape[axis])
     results = [(replace_axis(x._shape, axis, ()), x._dtype)] * count
-    return apply_many(kernel("unstack", "unstack"), (x,), results, num=count, axis=axis)
+    return apply_many(_unstack, (x,), results, num=count, axis=axis)
 
 
-@lowering("split")
+@define_op("split", axes=along(), xla=True)
 def _split(tf: Any, x: Any, *, sizes: Any, axis: int) -> Any:
     return tf.split(x, shape_vector(tf, sizes), axis, num=len(sizes))
 

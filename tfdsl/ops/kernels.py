@@ -1,21 +1,12 @@
 """What lowerings share."""
 
 import math
-import operator
 from collections.abc import Callable, Sequence
-from functools import cache
 from typing import Any
 
 import numpy as np
 
-from tfdsl.core.nodes import Batch, Context, Op
-
-
-@cache
-def kernel(name: str, path: str) -> Op:
-    """An op that is just the TensorFlow function at `path`, such as "math.exp"."""
-    find = operator.attrgetter(path)
-    return Op(name, lambda tf, *inputs, **params: find(tf)(*inputs, **params))
+from tfdsl.core.nodes import Batch, Context
 
 
 def size_of(tf: Any, x: Any, axis: int) -> Any:

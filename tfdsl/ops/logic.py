@@ -16,16 +16,15 @@ from tfdsl.core.dtypes import (
     RealT,
     String,
 )
-from tfdsl.core.nodes import Op, lowering
+from tfdsl.core.nodes import Op
 from tfdsl.core.tensor import Built, Of, Operand
-from tfdsl.ops.elementwise import binary, unary
-from tfdsl.ops.kernels import kernel
+from tfdsl.ops.elementwise import binary, elementwise_op, tf_elementwise, unary
 
 _BITS = (Integer, Bool)
 
 
 def _compare(name: str, family: Family, x1: Any, x2: Any) -> Built[Bool]:
-    return binary(kernel(name, name), family, x1, x2, doing="compare", dtype=Bool)
+    return binary(tf_elementwise(name, name), family, x1, x2, doing="compare", dtype=Bool)
 
 
 def equal(x1: Operand[D] | str | bytes, x2: Operand[D] | str | bytes, /) -> Built[Bool]:
@@ -60,22 +59,22 @@ def greater_equal(x1: Operand[RealT], x2: Operand[RealT], /) -> Built[Bool]:
 
 def logical_and(x1: Operand[Bool], x2: Operand[Bool], /) -> Built[Bool]:
     """Where both are true."""
-    return binary(kernel("logical_and", "math.logical_and"), Bool, x1, x2)
+    return binary(tf_elementwise("logical_and", "math.logical_and"), Bool, x1, x2)
 
 
 def logical_or(x1: Operand[Bool], x2: Operand[Bool], /) -> Built[Bool]:
     """Where either is true."""
-    return binary(kernel("logical_or", "math.logical_or"), Bool, x1, x2)
+    return binary(tf_elementwise("logical_or", "math.logical_or"), Bool, x1, x2)
 
 
 def logical_xor(x1: Operand[Bool], x2: Operand[Bool], /) -> Built[Bool]:
     """Where exactly one is true."""
-    return binary(kernel("logical_xor", "math.logical_xor"), Bool, x1, x2)
+    return binary(tf_elementwise("logical_xor", "math.logical_xor"), Bool, x1, x2)
 
 
 def logical_not(x: Of[Bool], /) -> Built[Bool]:
     """Where `x` is false."""
-    return unary(kernel("logical_not", "logical_not"), Bool, x)
+    return unary(tf_elementwise("logical_not", "logical_not"), Bool, x)
 
 
 def _bitwise(name: str, on_integers: str, on_booleans: str) -> Op:
@@ -84,7 +83,7 @@ def _bitwise(name: str, on_integers: str, on_booleans: str) -> Op:
             return getattr(tf.math, on_booleans)(*inputs)
         return getattr(tf.bitwise, on_integers)(*inputs)
 
-    return Op(name, lower)
+    return elementwise_op(name)(lower)
 
 
 _and = _bitwise("bitwise_and", "bitwise_and", "logical_and")
@@ -118,12 +117,12 @@ def _within_width(tf: Any, count: Any) -> Any:
     return (count >= 0) & (count < 8 * count.dtype.size)
 
 
-@lowering("bitwise_left_shift")
+@elementwise_op("bitwise_left_shift")
 def _left_shift(tf: Any, x: Any, count: Any) -> Any:
     return tf.where(_within_width(tf, count), tf.bitwise.left_shift(x, count), tf.zeros_like(x))
 
 
-@lowering("bitwise_right_shift")
+@elementwise_op("bitwise_right_shift")
 def _right_shift(tf: Any, x: Any, count: Any) -> Any:
     zero = tf.zeros((), x.dtype)
     emptied = tf.where(x < 0, tf.bitwise.invert(zero), zero)

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
+from tfdsl.core.axis_rules import on_last
 from tfdsl.core.build import apply, operands, tensor
 from tfdsl.core.dtypes import Floating, FloatingT, Integer, IntegerT, need_dtype
-from tfdsl.core.nodes import Context, lowering
+from tfdsl.core.nodes import Context, define_op
 from tfdsl.core.tensor import AnyTensor, Built, Of
-from tfdsl.ops.kernels import in_float32, kernel, safe_indices, size_of
+from tfdsl.ops.elementwise import elementwise_op, tf_elementwise
+from tfdsl.ops.kernels import in_float32, safe_indices, size_of
 from tfdsl.ops.reductions import need_elements
 from tfdsl.ops.selection import where
 from tfdsl.shapes.axes import need_rank
@@ -37,7 +39,7 @@ def _spare_axis_hint(shape: Shape, wanted: Shape) -> str | None:
     return None
 
 
-@lowering("cross_entropy", contextual=True)
+@define_op("cross_entropy", axes=on_last(1), xla=True, contextual=True)
 @in_float32
 def _cross_entropy(tf: Any, logits: Any, class_ids: Any, *, cx: Context) -> Any:
     classes = size_of(tf, logits, -1)
@@ -81,7 +83,7 @@ def cross_entropy(logits: Of[FloatingT], class_ids: Of[IntegerT]) -> Built[Float
     return apply(_cross_entropy, (scores, ids), shape, scores._dtype)
 
 
-@lowering("sigmoid_cross_entropy")
+@elementwise_op("sigmoid_cross_entropy")
 @in_float32
 def _sigmoid_cross_entropy(tf: Any, logits: Any, labels: Any) -> Any:
     # Not `max(x, 0) - x * z + log1p(exp(-abs(x)))`, whose derivatives are wrong at 0.
@@ -119,7 +121,7 @@ def squared_error(a: Of[FloatingT], b: Of[FloatingT]) -> Built[FloatingT]:
     array([0., 9.], dtype=float32)
     """
     inputs, shape = _alike("squared_error", a, b)
-    op = kernel("squared_error", "math.squared_difference")
+    op = tf_elementwise("squared_error", "math.squared_difference")
     return apply(op, inputs, shape, inputs[0]._dtype)
 
 
@@ -141,7 +143,7 @@ def huber_error(a: Of[FloatingT], b: Of[FloatingT], delta: float = 1.0) -> Built
     return where(abs(error) <= delta, 0.5 * error * error, delta * (abs(error) - 0.5 * delta))
 
 
-@lowering("soft_cross_entropy")
+@define_op("soft_cross_entropy", axes=on_last(1), xla=True)
 @in_float32
 def _soft_cross_entropy(tf: Any, logits: Any, probabilities: Any) -> Any:
     # A class that is masked with -inf, and has no probability, adds nothing.

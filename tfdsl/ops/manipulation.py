@@ -5,22 +5,37 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from tfdsl.core.axis_rules import BROADCASTING, INDEPENDENT, AxisRule, ShardedCall, along
 from tfdsl.core.build import apply, tensor
 from tfdsl.core.dtypes import D
-from tfdsl.core.nodes import lowering
+from tfdsl.core.nodes import define_op
 from tfdsl.core.tensor import AnyTensor, Built, Of
-from tfdsl.ops.kernels import kernel, shape_vector
+from tfdsl.ops.kernels import shape_vector
 from tfdsl.shapes.axes import Axes, many_axes, need_rank, one_axis
 from tfdsl.shapes.broadcasting import check_broadcasts_to
 from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.relations import same
 from tfdsl.shapes.reshaping import reshaped
-from tfdsl.shapes.sizes import Shape
+from tfdsl.shapes.sizes import Shape, product
 from tfdsl.shapes.symbolic import ShapeLike, as_dims, as_shape
 from tfdsl.shapes.text import axes_count, show
 
 
-@lowering("reshape")
+def moves_rows(c: ShardedCall, before: Shape, after: Shape) -> bool:
+    """Whether a reshape changes what comes before the sharded size, in row-major order."""
+    old, new = c.sharding.axes(before), c.sharding.axes(after)
+    return (
+        len(old) != 1
+        or len(new) != 1
+        or not same(product(before[: old[0]]), product(after[: new[0]]))
+    )
+
+
+@define_op(
+    "reshape",
+    axes=AxisRule(lambda c: moves_rows(c, c.inputs[0]._shape, c.params["shape"])),
+    xla=True,
+)
 def _reshape(tf: Any, x: Any, *, shape: Any) -> Any:
     return tf.reshape(x, shape_vector(tf, shape))
 
@@ -40,9 +55,14 @@ def reshape(x: Of[D], /, shape: ShapeLike) -> Built[D]:
     return with_shape(x, reshaped(x._shape, as_dims(shape, "A shape")))
 
 
+@define_op("permute_dims", axes=INDEPENDENT, xla=True)
+def transpose_op(tf: Any, x: Any, *, perm: tuple[int, ...]) -> Any:
+    return tf.transpose(x, perm)
+
+
 def _permuted(x: AnyTensor, order: Sequence[int]) -> Built[Any]:
     shape = tuple(x._shape[axis] for axis in order)
-    return apply(kernel("permute_dims", "transpose"), (x,), shape, x._dtype, perm=tuple(order))
+    return apply(transpose_op, (x,), shape, x._dtype, perm=tuple(order))
 
 
 def permute_dims(x: Of[D], /, axes: Sequence[int]) -> Built[D]:
@@ -102,7 +122,7 @@ def moveaxis(
     return _permuted(x, order)
 
 
-@lowering("expand_dims")
+@define_op("expand_dims", axes=INDEPENDENT, xla=True)
 def _expand_dims(tf: Any, x: Any, *, axes: tuple[int, ...]) -> Any:
     for axis in axes:
         x = tf.expand_dims(x, axis)
@@ -124,7 +144,7 @@ def expand_dims(x: Of[D], /, axis: int | Sequence[int] = 0) -> Built[D]:
     return apply(_expand_dims, (x,), tuple(shape), x._dtype, axes=axes)
 
 
-@lowering("squeeze")
+@define_op("squeeze", axes=INDEPENDENT, xla=True)
 def _squeeze(tf: Any, x: Any, *, axes: tuple[int, ...]) -> Any:
     # To TensorFlow, no axes means all of those of size 1.
     return tf.squeeze(x, axes) if axes else tf.identity(x)
@@ -148,7 +168,7 @@ def squeeze(x: Of[D], /, axis: int | Sequence[int]) -> Built[D]:
     return apply(_squeeze, (x,), shape, x._dtype, axes=axes)
 
 
-@lowering("broadcast_to")
+@define_op("broadcast_to", axes=BROADCASTING, xla=True)
 def _broadcast_to(tf: Any, x: Any, *, shape: Any) -> Any:
     return tf.broadcast_to(x, shape_vector(tf, shape))
 
@@ -164,7 +184,7 @@ def broadcast_to(x: Of[D], /, shape: ShapeLike) -> Built[D]:
     return apply(_broadcast_to, (x,), target, x._dtype, shape=target)
 
 
-@lowering("flip")
+@define_op("flip", axes=along("axes"), xla=True)
 def _flip(tf: Any, x: Any, *, axes: tuple[int, ...]) -> Any:
     return tf.reverse(x, axes) if axes else tf.identity(x)
 
@@ -175,7 +195,7 @@ def flip(x: Of[D], /, *, axis: Axes = None) -> Built[D]:
     return apply(_flip, (x,), x._shape, x._dtype, axes=many_axes("flip", x._shape, axis))
 
 
-@lowering("roll")
+@define_op("roll", axes=along("axes"), xla=True)
 def _roll(tf: Any, x: Any, *, shifts: Any, axes: tuple[int, ...] | None) -> Any:
     if x.shape.num_elements() == 0 or axes == ():
         return tf.identity(x)

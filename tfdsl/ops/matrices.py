@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 from typing import Any, Generic, NamedTuple, TypeVar, overload
 
+from tfdsl.core.axis_rules import UNBATCHED, ShardedCall, mixing, on_last
 from tfdsl.core.build import apply, apply_many, data_dependent_size, operands, tensor
 from tfdsl.core.dtypes import (
     AnyDType,
@@ -23,7 +24,7 @@ from tfdsl.core.dtypes import (
     Numeric,
     NumericT,
 )
-from tfdsl.core.nodes import Batch, Context, Op, lowering
+from tfdsl.core.nodes import Batch, Context, Op, define_op
 from tfdsl.core.tensor import AnyTensor, Built, Of
 from tfdsl.ops import reductions
 from tfdsl.ops.conditioning import nan_unless_finite, pivots, scaled, unit_scale
@@ -54,7 +55,7 @@ def matrices(op: str, x: Any, family: Family = Inexact, *, square: bool = False)
     return stack
 
 
-@lowering("size")
+@define_op("size", axes=UNBATCHED, xla=True)
 def _shorter(tf: Any, *, sizes: Any) -> Any:
     return tf.zeros([tf.minimum(*sizes)], tf.bool)
 
@@ -70,7 +71,7 @@ def smaller(a: Dim, b: Dim) -> Dim:
     return found.size
 
 
-@lowering("diagonal")
+@define_op("diagonal", axes=on_last(2), xla=True)
 def _diagonal(tf: Any, x: Any) -> Any:
     rank, rows, columns = x.shape.rank, size_of(tf, x, -2), size_of(tf, x, -1)
     flat = merge_axes(tf, x, *([axis] for axis in range(rank - 2)), (rank - 2, rank - 1))
@@ -135,7 +136,9 @@ def _determinant_op(name: str, lower: Callable[..., Any]) -> Op:
     def batched(tf: Any, x: Any, *, batch: Batch, cx: Context) -> Any:
         return lower(tf, x, cx=cx)
 
-    return Op(name, lower, contextual=True, vectorizes=False, batched=batched, portable=False)
+    return Op(
+        name, lower, contextual=True, vectorizes=False, batched=batched, axes=on_last(2), xla=False
+    )
 
 
 def _lower_det(tf: Any, x: Any, *, cx: Context) -> Any:
@@ -193,7 +196,7 @@ def _need_regular(tf: Any, cx: Context, x: Any, message: str) -> None:
         cx.require(tf.reduce_all(tf.not_equal(pivots(tf, x), 0)), message)
 
 
-@lowering("inv", contextual=True, portable=False)
+@define_op("inv", axes=on_last(2), xla=False, contextual=True)
 @in_float32
 @nan_unless_finite
 def _inv(tf: Any, x: Any, *, cx: Context) -> Any:
@@ -216,7 +219,12 @@ def _solution(tf: Any, a: Any, b: Any, *, cx: Context) -> Any:
     return scaled(tf, tf.linalg.solve(scaled(tf, a, scale), b), scale)
 
 
-@lowering("solve", contextual=True, portable=False)
+def _is_matrix_axis(c: ShardedCall, position: int, axis: int) -> bool:
+    """The columns of the right-hand side are solved for separately."""
+    return axis == c.rank(position) - 2 or (position == 0 and axis == c.rank(0) - 1)
+
+
+@define_op("solve", axes=mixing(_is_matrix_axis, shapes=("batch",)), xla=False, contextual=True)
 @in_float32
 def _solve(tf: Any, a: Any, b: Any, *, batch: Any, cx: Context) -> Any:
     vector = b.shape.rank == 1

@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 from typing import Any, Literal, TypeAlias, overload
 
+from tfdsl.core.axis_rules import ShardedCall, along
 from tfdsl.core.build import apply, tensor
 from tfdsl.core.dtypes import Complex64, Complex128, Float32, Float64, FloatingT, Inexact
-from tfdsl.core.nodes import lowering
-from tfdsl.core.tensor import Built, Of
+from tfdsl.core.nodes import define_op
+from tfdsl.core.tensor import AnyTensor, Built, Of
 from tfdsl.ops import reductions
 from tfdsl.ops.conditioning import unit_scale
 from tfdsl.ops.decompositions import svdvals
@@ -21,7 +22,13 @@ from tfdsl.shapes.axes import Axes, many_axes
 MatrixOrder: TypeAlias = float | Literal["fro", "nuc"]
 
 
-@lowering("vector_norm")
+def _combine_norms(c: ShardedCall, partial: AnyTensor) -> AnyTensor:
+    if order := c.params["order"]:
+        return vector_norm(c.sharding.stacked(partial), axis=0, ord=order)
+    return c.sharding.sum(partial)
+
+
+@define_op("vector_norm", axes=along(combine=_combine_norms), xla=True)
 @in_float32
 def _vector_norm(tf: Any, x: Any, *, order: float, **how: Any) -> Any:
     x = tf.abs(x)

@@ -21,10 +21,10 @@ from tfdsl.core.dtypes import (
     Real,
     RealT,
 )
-from tfdsl.core.nodes import Op, lowering
+from tfdsl.core.nodes import Op
 from tfdsl.core.tensor import Built, Of, Operand
-from tfdsl.ops.elementwise import binary, real_dtype, unary
-from tfdsl.ops.kernels import constant_like, float_bits, in_float32, kernel
+from tfdsl.ops.elementwise import binary, elementwise_op, real_dtype, tf_elementwise, unary
+from tfdsl.ops.kernels import constant_like, float_bits, in_float32
 
 
 def _rounding(name: str, whole: Callable[[Any, Any], Any]) -> Op:
@@ -33,7 +33,7 @@ def _rounding(name: str, whole: Callable[[Any, Any], Any]) -> Op:
             return tf.complex(whole(tf, tf.math.real(x)), whole(tf, tf.math.imag(x)))
         return tf.identity(x) if x.dtype.is_integer else whole(tf, x)
 
-    return Op(name, in_float32(lower))
+    return elementwise_op(name)(in_float32(lower))
 
 
 _floor = _rounding("floor", lambda tf, x: tf.floor(x))
@@ -74,7 +74,7 @@ def _classifier(name: str, path: str, *, finite: bool) -> Op:
             return real & imaginary if finite else real | imaginary
         return tf.fill(tf.shape(x), finite) if x.dtype.is_integer else test(x)
 
-    return Op(name, lower)
+    return elementwise_op(name)(lower)
 
 
 _isfinite = _classifier("isfinite", "is_finite", finite=True)
@@ -97,7 +97,7 @@ def isnan(x: Of[NumericT], /) -> Built[Bool]:
     return unary(_isnan, Numeric, x, dtype=Bool)
 
 
-@lowering("signbit")
+@elementwise_op("signbit")
 def _signbit(tf: Any, x: Any) -> Any:
     return float_bits(tf, x) < 0
 
@@ -107,7 +107,7 @@ def signbit(x: Of[FloatingT], /) -> Built[Bool]:
     return unary(_signbit, Floating, x, dtype=Bool)
 
 
-@lowering("copysign")
+@elementwise_op("copysign")
 def _copysign(tf: Any, x: Any, y: Any) -> Any:
     return tf.where(tf.equal(float_bits(tf, x) < 0, float_bits(tf, y) < 0), x, -x)
 
@@ -117,7 +117,7 @@ def copysign(x1: Operand[FloatingT], x2: Operand[FloatingT], /) -> Built[Floatin
     return binary(_copysign, Floating, x1, x2)
 
 
-@lowering("nextafter")
+@elementwise_op("nextafter")
 def _nextafter(tf: Any, x: Any, y: Any) -> Any:
     if x.dtype.size > 2:
         return tf.math.nextafter(x, y)
@@ -144,7 +144,7 @@ def real(x: Of[Complex128], /) -> Built[Float64]: ...
 def real(x: Of[Any], /) -> Built[Any]:
     """The real part."""
     x = tensor("real", x, Numeric)
-    return unary(kernel("real", "math.real"), Numeric, x, dtype=real_dtype(x._dtype))
+    return unary(tf_elementwise("real", "math.real"), Numeric, x, dtype=real_dtype(x._dtype))
 
 
 @overload
@@ -154,9 +154,9 @@ def imag(x: Of[Complex128], /) -> Built[Float64]: ...
 def imag(x: Of[Any], /) -> Built[Any]:
     """The imaginary part."""
     x = tensor("imag", x, Complex)
-    return unary(kernel("imag", "math.imag"), Complex, x, dtype=real_dtype(x._dtype))
+    return unary(tf_elementwise("imag", "math.imag"), Complex, x, dtype=real_dtype(x._dtype))
 
 
 def conj(x: Of[NumericT], /) -> Built[NumericT]:
     """The complex conjugate. A real number is its own."""
-    return unary(kernel("conj", "math.conj"), Numeric, x)
+    return unary(tf_elementwise("conj", "math.conj"), Numeric, x)

@@ -6,11 +6,13 @@ import math
 from functools import cache, partial
 from typing import Any, Literal
 
+from tfdsl.core.axis_rules import BATCH_FIRST
 from tfdsl.core.build import apply, tensor
 from tfdsl.core.dtypes import Floating, FloatingT
-from tfdsl.core.nodes import Node, Op, lowering
+from tfdsl.core.nodes import Node, Op, define_op
 from tfdsl.core.tensor import AnyTensor, Built, Of
-from tfdsl.ops.kernels import constant_like, in_float32, kernel, shape_vector, size_of, sizes_of
+from tfdsl.ops.elementwise import tf_elementwise
+from tfdsl.ops.kernels import constant_like, in_float32, shape_vector, size_of, sizes_of
 from tfdsl.ops.sliding import (
     Extent,
     Padding,
@@ -75,7 +77,7 @@ def _greatest(tf: Any, x: Any, *, window: Any, strides: Any, pad: int | None) ->
 @cache
 def _pool_op(kind: str, rank: int) -> Op:
     lower = _greatest if kind == "max" else _average
-    return Op(f"{kind}_pool{rank}d", never_empty(in_float32(lower)))
+    return Op(f"{kind}_pool{rank}d", never_empty(in_float32(lower)), axes=BATCH_FIRST, xla=True)
 
 
 def _pool(kind: str, rank: int, x: Any, window: Any, stride: Any, padding: Padding) -> Built[Any]:
@@ -99,9 +101,9 @@ def _before_rising(x: AnyTensor) -> tuple[AnyTensor, list[Node]]:
     """A `relu` or a bias keeps the order within a channel, so it can wait until there is less."""
     postponed = []
     while (node := x._node).site is None and not node.conditions:
-        is_bias = node.op is kernel("add", "add") and len(node.inputs[1]._shape) <= 1
+        is_bias = node.op is tf_elementwise("add", "add") and len(node.inputs[1]._shape) <= 1
         if (
-            not (is_bias or node.op is kernel("relu", "nn.relu"))
+            not (is_bias or node.op is tf_elementwise("relu", "nn.relu"))
             or node.inputs[0]._shape != x._shape
         ):
             break
@@ -156,7 +158,7 @@ def avg_pool3d(
     return _pool("avg", 3, x, window, stride, padding)
 
 
-@lowering("resize")
+@define_op("resize", axes=BATCH_FIRST, xla=True)
 @in_float32
 def _resize(tf: Any, x: Any, *, sizes: Any, method: str) -> Any:
     # `tf.image.resize` computes only in float32, and XLA lacks the gradient of its "nearest".

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from tfdsl.core.axis_rules import ShardedCall, along, mixing, sum_replicas
 from tfdsl.core.build import apply, operands
 from tfdsl.core.dtypes import Numeric, NumericT
-from tfdsl.core.nodes import lowering
+from tfdsl.core.nodes import define_op
 from tfdsl.core.tensor import Built, Of
 from tfdsl.ops.kernels import (
     in_float32,
@@ -38,7 +39,11 @@ def _product(tf: Any, a: Any, b: Any) -> Any:
     return tf.matmul(a, b)
 
 
-@lowering("matmul")
+def _is_inner_axis(c: ShardedCall, position: int, axis: int) -> bool:
+    return axis == max(c.rank(position) - 1 - position, 0)
+
+
+@define_op("matmul", axes=mixing(_is_inner_axis, combine=sum_replicas), xla=True)
 def _matmul(tf: Any, a: Any, b: Any) -> Any:
     if a.shape.rank > 2 and b.shape.rank == 2:
         # One tall product is quicker than a batch of them, and its gradient needs no sum.
@@ -85,7 +90,11 @@ def _matmul_shape(a: Shape, b: Shape) -> Shape:
     return (*batch, *a[-2:-1], *(b[-1:] if len(b) > 1 else ()))
 
 
-@lowering("tensordot")
+def _is_contracted(c: ShardedCall, position: int, axis: int) -> bool:
+    return axis in c.params["right" if position else "left"]
+
+
+@define_op("tensordot", axes=mixing(_is_contracted, combine=sum_replicas), xla=True)
 def _tensordot(tf: Any, a: Any, b: Any, *, left: Any, right: Any, shape: Any) -> Any:
     rows = merge_axes(tf, a, other_axes(a.shape.rank, left), left)
     columns = merge_axes(tf, b, right, other_axes(b.shape.rank, right))
@@ -131,7 +140,7 @@ def _paired_vectors(op: str, a: Shape, b: Shape, axis: int) -> tuple[Shape, int]
     return broadcast(f"apply {op} to", a, b), i - len(a)
 
 
-@lowering("vecdot")
+@define_op("vecdot", axes=along(combine=sum_replicas), xla=True)
 @in_float32
 def _vecdot(tf: Any, a: Any, b: Any, *, axis: int) -> Any:
     return tf.reduce_sum(tf.math.conj(a) * b, axis)
@@ -150,7 +159,7 @@ def vecdot(x1: Of[NumericT], x2: Of[NumericT], /, *, axis: int = -1) -> Built[Nu
     )
 
 
-@lowering("cross")
+@define_op("cross", axes=along(), xla=True)
 @in_float32
 def _cross(tf: Any, a: Any, b: Any, *, axis: int) -> Any:
     u, v = tf.unstack(a, 3, axis), tf.unstack(b, 3, axis)

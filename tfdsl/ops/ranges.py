@@ -7,6 +7,7 @@ from typing import Any, overload
 
 import numpy as np
 
+from tfdsl.core.axis_rules import UNBATCHED
 from tfdsl.core.build import apply, operands, scalar
 from tfdsl.core.dtypes import (
     AnyDType,
@@ -25,7 +26,7 @@ from tfdsl.core.dtypes import (
     need_dtype,
 )
 from tfdsl.core.host import fit_scalar
-from tfdsl.core.nodes import lowering
+from tfdsl.core.nodes import define_op
 from tfdsl.core.tensor import Built, Operand, Tensor
 from tfdsl.ops.creation import one_value
 from tfdsl.ops.kernels import to_dtype
@@ -35,7 +36,7 @@ from tfdsl.shapes.sizes import Dim
 from tfdsl.shapes.symbolic import as_dim, as_size, is_integer
 
 
-@lowering("arange")
+@define_op("arange", axes=UNBATCHED, xla=True)
 def _arange(tf: Any, *start_and_step: Any, count: Any, dtype: AnyDType) -> Any:
     values = tf.range(count)
     if start_and_step:
@@ -103,7 +104,7 @@ def arange(
     return apply(_arange, inputs, (count,), dtype, count=count, dtype=dtype)
 
 
-@lowering("linspace")
+@define_op("linspace", axes=UNBATCHED, xla=True)
 def _linspace(tf: Any, start: Any, stop: Any, *, num: Any, endpoint: bool, dtype: AnyDType) -> Any:
     wide = tf.complex128 if start.dtype.is_complex else tf.float64
     start, stop = tf.cast(start, wide), tf.cast(stop, wide)

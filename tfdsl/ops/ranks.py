@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from tfdsl.core.axis_rules import on_last
 from tfdsl.core.build import apply, operands, scalar
 from tfdsl.core.dtypes import FloatingT, InexactT, Int32
-from tfdsl.core.nodes import Context, Op, lowering
+from tfdsl.core.nodes import Context, Op, define_op
 from tfdsl.core.tensor import AnyTensor, Built, Of
 from tfdsl.ops.conditioning import nan_unless_finite
 from tfdsl.ops.elementwise import real_dtype
@@ -36,7 +37,7 @@ def _inputs(op: Op, x: Any, rtol: Any) -> tuple[AnyTensor, ...]:
     return x, rtol
 
 
-@lowering("matrix_rank", contextual=True, portable=False)
+@define_op("matrix_rank", axes=on_last(2), xla=False, contextual=True)
 @in_float32
 def _matrix_rank(tf: Any, x: Any, *rtol: Any, cx: Context) -> Any:
     is_finite = tf.math.is_finite(tf.abs(x))
@@ -69,7 +70,7 @@ def _with_pinv_gradient(tf: Any, x: Any, value: Any) -> Any:
     return tf.custom_gradient(lambda x: (tf.identity(value), gradient))(x)
 
 
-@lowering("pinv", vectorizes=False, portable=False)
+@define_op("pinv", axes=on_last(2), xla=False, vectorizes=False)
 @in_float32
 @nan_unless_finite
 def _pinv(tf: Any, x: Any, *rtol: Any) -> Any:

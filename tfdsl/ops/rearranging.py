@@ -7,12 +7,14 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
+from tfdsl.core.axis_rules import AxisRule, ShardedCall
 from tfdsl.core.build import apply, tensor
 from tfdsl.core.dtypes import D
-from tfdsl.core.nodes import lowering
+from tfdsl.core.nodes import define_op
 from tfdsl.core.tensor import Built, Of
 from tfdsl.ops.einsum import check_text
 from tfdsl.ops.kernels import permute, shape_vector
+from tfdsl.ops.manipulation import moves_rows
 from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.relations import at_most, same
 from tfdsl.shapes.sizes import Dim, Shape, product
@@ -104,7 +106,13 @@ def _solve(doing: str, group: tuple[str, ...], size: Dim, sizes: dict[str, Dim])
         sizes[missing[0]] = size // known
 
 
-@lowering("rearrange")
+def _moves_rows(c: ShardedCall) -> bool:
+    parts = c.params["split"]
+    moved = tuple(parts[i] for i in c.params["order"])
+    return moves_rows(c, c.inputs[0]._shape, parts) or moves_rows(c, moved, c.params["shape"])
+
+
+@define_op("rearrange", axes=AxisRule(_moves_rows, shapes=("split", "shape")), xla=True)
 def _rearrange(tf: Any, x: Any, *, split: Any, order: tuple[int, ...], shape: Any) -> Any:
     parts = tf.reshape(x, shape_vector(tf, split))
     return tf.reshape(permute(tf, parts, order), shape_vector(tf, shape))

@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from operator import attrgetter
 from typing import Any, overload
 
-from tfdsl.core.build import apply, operands, tensor
+from tfdsl.core.axis_rules import ShardedCall, along, sum_replicas
+from tfdsl.core.build import OpCall, apply, build_node, operands, size_tensor, tensor
 from tfdsl.core.dtypes import (
     AnyDType,
+    BFloat16,
     Bool,
+    DType,
     Family,
+    Float16,
+    Float32,
     Floating,
     FloatingT,
     Inexact,
@@ -24,11 +30,15 @@ from tfdsl.core.nodes import Context, Op
 from tfdsl.core.tensor import AnyTensor, Built, Of
 from tfdsl.ops.conditioning import root_of_squares
 from tfdsl.ops.conversion import astype
-from tfdsl.ops.kernels import in_float32, kernel, reduce_extreme, size_of
+from tfdsl.ops.kernels import in_float32, reduce_extreme, size_of
+from tfdsl.ops.manipulation import with_shape
+from tfdsl.ops.parts import isfinite
+from tfdsl.ops.selection import maximum, stop_gradient, where
+from tfdsl.ops.transcendental import sqrt
 from tfdsl.shapes.axes import Axes, many_axes
 from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.relations import at_most
-from tfdsl.shapes.sizes import Shape
+from tfdsl.shapes.sizes import Shape, product
 from tfdsl.shapes.text import show
 
 
@@ -48,14 +58,51 @@ def _reduce(
 ) -> Built[Any]:
     x = tensor(op.name, x, family)
     axes = many_axes(op.name, x._shape, axis)
-    if op in (_max, _min):
+    if op in (MAX, MIN):
         need_elements(op.name, x._shape, axes)
     shape = reduced_shape(x._shape, axes, keepdims)
     return apply(op, (x, *settings), shape, x._dtype, axis=axes, keepdims=bool(keepdims))
 
 
-def _accumulator(name: str) -> Op:
-    return Op(name, in_float32(lambda tf, x, **how: getattr(tf, f"reduce_{name}")(x, **how)))
+def widen(x: AnyTensor) -> AnyTensor:
+    return astype(x, Float32) if x._dtype in (Float16, BFloat16) else x
+
+
+def _count(c: ShardedCall, like: AnyTensor) -> AnyTensor:
+    """How many elements the call reduces to one, over all the replicas."""
+    shape = c.inputs[0]._shape
+    return astype(size_tensor(product(shape[axis] for axis in c.params["axis"])), like._dtype)
+
+
+def _combine_means(c: ShardedCall, partial: AnyTensor) -> AnyTensor:
+    x = widen(c.inputs[0])
+    return astype(sum(x, **c.params) / _count(c, x), partial._dtype)
+
+
+def _reduce_again(c: ShardedCall, partial: AnyTensor) -> AnyTensor:
+    return _reduce(c.call.op, DType, c.sharding.stacked(partial), 0, False)
+
+
+def _reduction(name: str, combine: Callable[..., AnyTensor], tf_name: str = "") -> Op:
+    find = attrgetter(f"reduce_{tf_name or name}")
+    lower = in_float32(lambda tf, x, **how: find(tf)(x, **how))
+    return Op(name, lower, axes=along(combine=combine), xla=True)
+
+
+def combine_extremes(
+    c: ShardedCall, partial: AnyTensor, reduce: Op, count_ties: Callable[[AnyTensor], AnyTensor]
+) -> AnyTensor:
+    """The maximum or minimum of all replicas. Ties share the gradient, whichever replica has them.
+
+    `count_ties(best)` counts, in Float32, the replica's own elements that equal the result.
+    """
+    best = _reduce(reduce, Real, c.sharding.stacked(stop_gradient(partial)), 0, False)
+    if not issubclass(partial._dtype, Inexact):
+        return best
+    ties = count_ties(best)
+    share = astype(ties / maximum(c.sharding.sum(ties), 1), partial._dtype)
+    zero = where((partial == best) & isfinite(best), partial - best, 0)
+    return best + c.sharding.sum(zero * share)
 
 
 def _extreme(name: str) -> Op:
@@ -63,15 +110,27 @@ def _extreme(name: str) -> Op:
         # Where an export runs, Grappler would move this inside a `sqrt`, and lose its NaN.
         return reduce_extreme(tf, name, x, xla=cx.xla or cx.exported, **how)
 
-    return Op(name, lower, contextual=True)
+    def combine(c: ShardedCall, partial: AnyTensor) -> AnyTensor:
+        def count_ties(best: AnyTensor) -> AnyTensor:
+            x = c.inputs[0]
+            kept = with_shape(best, reduced_shape(x._shape, c.params["axis"], True))
+            is_best = astype(x == kept, Float32)
+            return build_node(OpCall(_sum, (is_best,), [(best._shape, Float32)], c.params))[0]
+
+        return combine_extremes(c, partial, c.call.op, count_ties)
+
+    return Op(name, lower, contextual=True, axes=along(combine=combine), xla=True)
 
 
-SUM = _accumulator("sum")
-_prod = _accumulator("prod")
-_mean = _accumulator("mean")
-_logsumexp = _accumulator("logsumexp")
-_max = _extreme("max")
-_min = _extreme("min")
+_sum = _reduction("sum", sum_replicas)
+_count_nonzero = _reduction("count_nonzero", sum_replicas, "sum")
+_prod = _reduction("prod", _reduce_again)
+_mean = _reduction("mean", _combine_means)
+_logsumexp = _reduction("logsumexp", _reduce_again)
+_all = _reduction("all", _reduce_again)
+_any = _reduction("any", _reduce_again)
+MAX = _extreme("max")
+MIN = _extreme("min")
 
 
 @overload
@@ -88,7 +147,7 @@ def sum(
     >>> td.sum(td.ones((2, 3)), axis=1).numpy()
     array([3., 3.], dtype=float32)
     """
-    return _reduce(SUM, Numeric, x if dtype is None else astype(x, dtype), axis, keepdims)
+    return _reduce(_sum, Numeric, x if dtype is None else astype(x, dtype), axis, keepdims)
 
 
 @overload
@@ -121,8 +180,17 @@ def _deviation(tf: Any, *inputs: Any, **how: Any) -> Any:
     return root_of_squares(tf, _variance(tf, *inputs, **how))
 
 
-_var = Op("var", in_float32(_variance))
-_std = Op("std", in_float32(_deviation))
+def _combine_variances(c: ShardedCall, partial: AnyTensor) -> AnyTensor:
+    x, correction = map(widen, c.inputs)
+    centred = x - mean(x, axis=c.params["axis"], keepdims=True)
+    variance = sum(centred * centred, **c.params) / maximum(_count(c, x) - correction, 0)
+    if c.call.op is _std:
+        variance = where(variance == 0, 0, sqrt(variance))
+    return astype(variance, partial._dtype)
+
+
+_var = Op("var", in_float32(_variance), axes=along(combine=_combine_variances), xla=True)
+_std = Op("std", in_float32(_deviation), axes=along(combine=_combine_variances), xla=True)
 
 
 def _spread(op: Op, x: Any, axis: Axes, correction: float, keepdims: bool) -> Built[Any]:
@@ -152,12 +220,12 @@ def std(
 
 def max(x: Of[RealT], /, *, axis: Axes = None, keepdims: bool = False) -> Built[RealT]:
     """The greatest element over `axis`, which must not be empty. Ties share the gradient."""
-    return _reduce(_max, Real, x, axis, keepdims)
+    return _reduce(MAX, Real, x, axis, keepdims)
 
 
 def min(x: Of[RealT], /, *, axis: Axes = None, keepdims: bool = False) -> Built[RealT]:
     """The least element over `axis`, which must not be empty. Ties share the gradient."""
-    return _reduce(_min, Real, x, axis, keepdims)
+    return _reduce(MIN, Real, x, axis, keepdims)
 
 
 def logsumexp(
@@ -178,12 +246,12 @@ def _truth(op: str, x: Any) -> AnyTensor:
 
 def all(x: Of[Any], /, *, axis: Axes = None, keepdims: bool = False) -> Built[Bool]:
     """Whether every element over `axis` is true, or not zero."""
-    return _reduce(kernel("all", "reduce_all"), Bool, _truth("all", x), axis, keepdims)
+    return _reduce(_all, Bool, _truth("all", x), axis, keepdims)
 
 
 def any(x: Of[Any], /, *, axis: Axes = None, keepdims: bool = False) -> Built[Bool]:
     """Whether some element over `axis` is true, or not zero."""
-    return _reduce(kernel("any", "reduce_any"), Bool, _truth("any", x), axis, keepdims)
+    return _reduce(_any, Bool, _truth("any", x), axis, keepdims)
 
 
 def count_nonzero(x: Of[Any], /, *, axis: Axes = None, keepdims: bool = False) -> Built[Int32]:
@@ -193,4 +261,4 @@ def count_nonzero(x: Of[Any], /, *, axis: Axes = None, keepdims: bool = False) -
     2
     """
     ones = astype(_truth("count_nonzero", x), Int32)
-    return _reduce(kernel("count_nonzero", "reduce_sum"), Int32, ones, axis, keepdims)
+    return _reduce(_count_nonzero, Int32, ones, axis, keepdims)

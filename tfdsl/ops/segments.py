@@ -7,11 +7,25 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from tfdsl.core.build import apply, tensor
-from tfdsl.core.dtypes import Family, Inexact, InexactT, IntegerT, Numeric, NumericT, Real, RealT
+from tfdsl.core.axis_rules import AxisRule, ShardedCall, sum_replicas
+from tfdsl.core.build import OpCall, apply, build_node, tensor
+from tfdsl.core.dtypes import (
+    Family,
+    Float32,
+    Inexact,
+    InexactT,
+    Int32,
+    IntegerT,
+    Numeric,
+    NumericT,
+    Real,
+    RealT,
+)
 from tfdsl.core.nodes import Context, Op
-from tfdsl.core.tensor import Built, Of
-from tfdsl.ops.gathering import HostIndices, integer_tensor
+from tfdsl.core.tensor import AnyTensor, Built, Of
+from tfdsl.ops.conversion import astype
+from tfdsl.ops.creation import ones_like
+from tfdsl.ops.gathering import HostIndices, integer_tensor, take
 from tfdsl.ops.kernels import (
     constant_like,
     in_float32,
@@ -22,9 +36,12 @@ from tfdsl.ops.kernels import (
     sizes_of,
     to_dtype,
 )
+from tfdsl.ops.manipulation import with_shape
+from tfdsl.ops.reductions import MAX, MIN, combine_extremes, widen
+from tfdsl.ops.selection import maximum
 from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.relations import same_shape
-from tfdsl.shapes.symbolic import as_size
+from tfdsl.shapes.symbolic import as_size, public_size
 from tfdsl.shapes.text import show
 
 
@@ -69,7 +86,7 @@ REDUCERS = {
 }
 
 
-def _segment_op(name: str) -> Op:
+def _segment_op(name: str, combine: Callable[[ShardedCall, AnyTensor], AnyTensor]) -> Op:
     def lower(tf: Any, data: Any, ids: Any, *, count: Any, cx: Context) -> Any:
         lead, rank = ids.shape.rank, data.shape.rank
         rows = merge_axes(tf, data, range(lead), range(lead, rank))
@@ -79,13 +96,32 @@ def _segment_op(name: str) -> Op:
         result = REDUCERS[name](tf, rows, safe, count=room)[:count]
         return tf.reshape(result, shape_vector(tf, [count, *sizes_of(tf, data)[lead:]]))
 
-    return Op(f"segment_{name}", lower, contextual=True)
+    axes = AxisRule(lambda c: c.axes[1] is not None, combine)
+    return Op(f"segment_{name}", lower, contextual=True, axes=axes, xla=True)
 
 
-SEGMENT_SUM = _segment_op("sum")
-_segment_mean = _segment_op("mean")
-_segment_max = _segment_op("max")
-_segment_min = _segment_op("min")
+def _combine_means(c: ShardedCall, local: AnyTensor) -> AnyTensor:
+    x, ids, count = widen(c.inputs[0]), c.inputs[1], public_size(c.params["count"])
+    members = maximum(segment_sum(astype(ones_like(ids), Int32), ids, count), 1)
+    column = (local._shape[0], *[1] * (len(local._shape) - 1))
+    members = with_shape(astype(members, x._dtype), column)
+    return astype(segment_sum(x, ids, count) / members, local._dtype)
+
+
+def _combine_extremes(reduce: Op, c: ShardedCall, local: AnyTensor) -> AnyTensor:
+    def count_ties(best: AnyTensor) -> AnyTensor:
+        x, ids = c.inputs
+        is_best = astype(x == take(best, ids, axis=0), Float32)
+        results = [(best._shape, Float32)]
+        return build_node(OpCall(_segment_sum, (is_best, ids), results, c.params))[0]
+
+    return combine_extremes(c, local, reduce, count_ties)
+
+
+_segment_sum = _segment_op("sum", sum_replicas)
+_segment_mean = _segment_op("mean", _combine_means)
+_segment_max = _segment_op("max", partial(_combine_extremes, MAX))
+_segment_min = _segment_op("min", partial(_combine_extremes, MIN))
 
 
 def _segments(op: Op, family: Family, data: Any, ids: Any, num_segments: int) -> Built[Any]:
@@ -108,7 +144,7 @@ def segment_sum(
     >>> td.segment_sum(td.asarray([1, 2, 4]), td.asarray([2, 0, 2]), 3).numpy()
     array([2, 0, 5], dtype=int32)
     """
-    return _segments(SEGMENT_SUM, Numeric, data, ids, num_segments)
+    return _segments(_segment_sum, Numeric, data, ids, num_segments)
 
 
 def segment_mean(

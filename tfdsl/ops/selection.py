@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from typing import Any, overload
 
+from tfdsl.core.axis_rules import INDEPENDENT
 from tfdsl.core.build import apply, operands, tensor
 from tfdsl.core.dtypes import Bool, D, DType, Float32, Int32, Real, RealT
-from tfdsl.core.nodes import Context, Op, lowering
+from tfdsl.core.nodes import Context, Op, define_op
 from tfdsl.core.tensor import AnyTensor, Built, Host, Of, Operand
-from tfdsl.ops.elementwise import binary, unary
-from tfdsl.ops.kernels import extreme, kernel
+from tfdsl.ops.elementwise import binary, elementwise_op, tf_elementwise, unary
+from tfdsl.ops.kernels import extreme
 from tfdsl.shapes.broadcasting import broadcast
 from tfdsl.shapes.errors import DTypeError
 
@@ -50,11 +51,12 @@ def where(condition: Any, x1: Any, x2: Any, /) -> Built[Any]:
     # With the highest rank first, no pair is judged on a result that the third would have fixed.
     shapes = sorted((x._shape for x in inputs), key=len, reverse=True)
     shape = broadcast("apply where to", *shapes)
-    return apply(kernel("where", "where"), inputs, shape, inputs[1]._dtype)
+    return apply(tf_elementwise("where", "where"), inputs, shape, inputs[1]._dtype)
 
 
 def _extreme_op(name: str) -> Op:
-    return Op(name, lambda tf, x, y, *, cx: extreme(tf, name, x, y, xla=cx.xla), contextual=True)
+    declare = elementwise_op(name, contextual=True)
+    return declare(lambda tf, x, y, *, cx: extreme(tf, name, x, y, xla=cx.xla))
 
 
 _maximum = _extreme_op("maximum")
@@ -63,7 +65,7 @@ _minimum = _extreme_op("minimum")
 
 def maximum(x1: Operand[RealT], x2: Operand[RealT], /) -> Built[RealT]:
     """The greater of each pair, or NaN if either is."""
-    return binary(_maximum, Real, x1, x2)
+    return binary(_maximum, Real, x1, x2, offsets=True)
 
 
 def minimum(x1: Operand[RealT], x2: Operand[RealT], /) -> Built[RealT]:
@@ -71,7 +73,7 @@ def minimum(x1: Operand[RealT], x2: Operand[RealT], /) -> Built[RealT]:
     return binary(_minimum, Real, x1, x2)
 
 
-@lowering("clip", contextual=True)
+@elementwise_op("clip", contextual=True)
 def _clip(tf: Any, x: Any, *bounds: Any, kernels: tuple[str, ...], cx: Context) -> Any:
     for name, bound in zip(kernels, bounds, strict=True):
         x = extreme(tf, name, x, bound, xla=cx.xla)
@@ -87,9 +89,12 @@ def clip(
     array([0, 1, 5], dtype=int32)
     """
     bounds = {name: b for name, b in (("maximum", min), ("minimum", max)) if b is not None}
-    inputs = operands("clip", (x, *bounds.values()), Real)
+    inputs = operands("clip", (x, *bounds.values()), Real, offsets=True)
     shape = broadcast("apply clip to", *(item._shape for item in inputs))
     return apply(_clip, inputs, shape, inputs[0]._dtype, kernels=tuple(bounds))
+
+
+STOP_GRADIENT = tf_elementwise("stop_gradient", "stop_gradient")
 
 
 def stop_gradient(x: Of[D], /) -> Built[D]:
@@ -98,10 +103,10 @@ def stop_gradient(x: Of[D], /) -> Built[D]:
     >>> float(td.grad(lambda x: x * td.stop_gradient(x))(td.asarray(3.0)))
     3.0
     """
-    return unary(kernel("stop_gradient", "stop_gradient"), DType, x)
+    return unary(STOP_GRADIENT, DType, x)
 
 
-@lowering("check", contextual=True)
+@define_op("check", axes=INDEPENDENT, xla=True, contextual=True)
 def _check(tf: Any, x: Any, condition: Any, *, message: str, cx: Context) -> Any:
     cx.require(tf.reduce_all(condition), message.replace("{", "{{").replace("}", "}}"))
     return tf.identity(x)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, Literal, overload
 
+from tfdsl.core.axis_rules import along, batched_input
 from tfdsl.core.build import apply, apply_many, operands, tensor
 from tfdsl.core.dtypes import (
     AnyDType,
@@ -18,7 +19,7 @@ from tfdsl.core.dtypes import (
     need_dtype,
 )
 from tfdsl.core.host import fit_scalar
-from tfdsl.core.nodes import Op, lowering
+from tfdsl.core.nodes import Op, define_op
 from tfdsl.core.tensor import Built, Of, Operand
 from tfdsl.ops.gathering import gathered, integer_tensor
 from tfdsl.ops.kernels import batched_along_axis, float_bits, reduce_extreme, size_of
@@ -43,7 +44,7 @@ def _keys(tf: Any, x: Any) -> Any:
 
 def _ordering(name: str, lower: Callable[..., Any]) -> Op:
     # TensorFlow's vectorizer cannot read the bits of a float, and would leave `vmap` to a loop.
-    return Op(name, lower, batched=batched_along_axis(lower))
+    return Op(name, lower, batched=batched_along_axis(lower), axes=along(), xla=True)
 
 
 def _arg_op(name: str) -> Op:
@@ -181,7 +182,7 @@ def top_k(x: Of[RealT], k: int, /, *, axis: int = -1) -> tuple[Built[RealT], Bui
     return values, indices
 
 
-@lowering("searchsorted")
+@define_op("searchsorted", axes=batched_input(1), xla=True)
 def _searchsorted(tf: Any, table: Any, x: Any, *, side: str) -> Any:
     search = tf.raw_ops.LowerBound if side == "left" else tf.raw_ops.UpperBound
     places = search(sorted_inputs=_keys(tf, table)[None], values=tf.reshape(_keys(tf, x), [1, -1]))

@@ -7,17 +7,17 @@ from functools import cache, partial
 from typing import Any
 
 from tfdsl.core.dtypes import Floating, FloatingT, Inexact, InexactT
-from tfdsl.core.nodes import Op, lowering
+from tfdsl.core.nodes import Op
 from tfdsl.core.tensor import Built, Of, Operand
 from tfdsl.ops.complex_functions import elementary
 from tfdsl.ops.conditioning import root_of_squares
-from tfdsl.ops.elementwise import binary, unary
-from tfdsl.ops.kernels import constant_like, in_float32, kernel
+from tfdsl.ops.elementwise import binary, elementwise_op, tf_elementwise, unary
+from tfdsl.ops.kernels import constant_like, in_float32
 
 
 @cache
 def _op(name: str) -> Op:
-    return Op(name, partial(elementary, name=name))
+    return elementwise_op(name)(partial(elementary, name=name))
 
 
 def _math(name: str, x: Any) -> Built[Any]:
@@ -124,7 +124,7 @@ def _logarithm(base: int) -> Op:
         exact = tf.math.is_finite(y) & tf.equal(tf.pow(constant_like(tf, x, base), whole), x)
         return y + tf.stop_gradient(tf.where(exact, whole - y, tf.zeros_like(y)))
 
-    return Op(f"log{base}", in_float32(lower))
+    return elementwise_op(f"log{base}")(in_float32(lower))
 
 
 _log2 = _logarithm(2)
@@ -143,10 +143,10 @@ def log10(x: Of[InexactT], /) -> Built[InexactT]:
 
 def atan2(x1: Operand[FloatingT], x2: Operand[FloatingT], /) -> Built[FloatingT]:
     """The angle of the point whose y is `x1` and whose x is `x2`, from -pi to pi."""
-    return binary(kernel("atan2", "atan2"), Floating, x1, x2)
+    return binary(tf_elementwise("atan2", "atan2"), Floating, x1, x2)
 
 
-@lowering("hypot")
+@elementwise_op("hypot")
 @in_float32
 def _hypot(tf: Any, a: Any, b: Any) -> Any:
     largest = tf.stop_gradient(tf.maximum(tf.abs(a), tf.abs(b)))
@@ -160,7 +160,7 @@ def hypot(x1: Operand[FloatingT], x2: Operand[FloatingT], /) -> Built[FloatingT]
     return binary(_hypot, Floating, x1, x2)
 
 
-@lowering("logaddexp")
+@elementwise_op("logaddexp")
 @in_float32
 def _logaddexp(tf: Any, a: Any, b: Any) -> Any:
     # Unlike `maximum` and `abs`, one choice for both keeps the gradient right where a equals b.

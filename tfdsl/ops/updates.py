@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache
 from typing import Any, Generic
 
+from tfdsl.core.axis_rules import INDEPENDENT, AxisRule, ShardedCall
 from tfdsl.core.boundary import wrap_methods
-from tfdsl.core.build import apply, operands
+from tfdsl.core.build import apply, build_node, operands
 from tfdsl.core.dtypes import D, DType, Family, Numeric, NumericT, Real, RealT
 from tfdsl.core.nodes import Op
 from tfdsl.core.tensor import AnyTensor, Built, Index, Of, Operand
+from tfdsl.ops.creation import zeros_like
 from tfdsl.ops.indexing import (
     WHOLE,
     Selection,
@@ -97,9 +99,23 @@ def _masked(tf: Any, x: Any, mask: Any, value: Any, *, how: str) -> Any:
     return tf.where(mask, _combine(tf, how, x, value), x)
 
 
+def _combine_additions(c: ShardedCall, local: AnyTensor) -> AnyTensor:
+    x, *rest = c.inputs
+    return x + c.sharding.sum(build_node(c.call._replace(inputs=(zeros_like(x), *rest)))[0])
+
+
 @cache
-def _op(name: str, lower: Callable[..., Any]) -> Op:
-    return Op(name, lower, family="scatter" if lower is _scatter else "where")
+def _scatter_op(name: str, how: str) -> Op:
+    axes = AxisRule(
+        lambda c: c.axes[0] not in c.params["whole"] or c.axes[1] is not None,
+        _combine_additions if how == "add" else None,
+    )
+    return Op(name, _scatter, axes=axes, xla=True)
+
+
+@cache
+def _masked_op(name: str) -> Op:
+    return Op(name, _masked, axes=INDEPENDENT, xla=True)
 
 
 def numbered_places(x: AnyTensor, whole: Sequence[int]) -> AnyTensor:
@@ -121,7 +137,7 @@ def scattered(
     """Update `x` at some of its `numbered_places`. `whole` maps its whole axes to those of them."""
     axes = {"whole": tuple(whole), "kept": tuple(whole.values())}
     inputs = (x, places, value)
-    return apply(_op(op, _scatter), inputs, x._shape, x._dtype, how=how, unique=unique, **axes)
+    return apply(_scatter_op(op, how), inputs, x._shape, x._dtype, how=how, unique=unique, **axes)
 
 
 def _whole_axes(selection: Selection) -> dict[int, int]:
@@ -149,7 +165,7 @@ def _updated(how: str, family: Family, x: AnyTensor, index: Any, value: Any) -> 
             check_broadcasts_to(
                 f"update {show(rest)} with {show(value._shape)}", value._shape, rest
             )
-            return apply(_op(op, _masked), (x, mask, value), x._shape, x._dtype, how=how)
+            return apply(_masked_op(op), (x, mask, value), x._shape, x._dtype, how=how)
     selection = read_index(x._shape, items)
     whole = _whole_axes(selection)
     places = select(op, numbered_places(x, list(whole)), selection)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
+from tfdsl.core.axis_rules import along
 from tfdsl.core.build import apply, operands, tensor
 from tfdsl.core.dtypes import D, IntegerT
 from tfdsl.core.nodes import Context, Op
@@ -34,7 +35,7 @@ def _shifted(tf: Any, x: Any, start: Any, *, axis: int, size: Any, cx: Context) 
 
 @cache
 def _shifted_op(name: str) -> Op:
-    return Op(name, _shifted, contextual=True, family="window")
+    return Op(name, _shifted, contextual=True, axes=along(), xla=True)
 
 
 def _read_starts(op: str, shape: Shape, starts: Any, sizes: Shape) -> list[Dim | AnyTensor]:

@@ -7,6 +7,7 @@ from typing import Any, overload
 
 import numpy as np
 
+from tfdsl.core.axis_rules import INDEPENDENT
 from tfdsl.core.build import apply, literal_value, scalar, tensor
 from tfdsl.core.dtypes import (
     AnyDType,
@@ -20,7 +21,7 @@ from tfdsl.core.dtypes import (
     float_info,
     need_dtype,
 )
-from tfdsl.core.nodes import lowering
+from tfdsl.core.nodes import define_op
 from tfdsl.core.tensor import AnyTensor, Built, Operand, Tensor
 from tfdsl.ops.conversion import astype
 from tfdsl.ops.kernels import constant_like
@@ -35,7 +36,7 @@ from tfdsl.shapes.symbolic import ShapeLike, as_shape
 from tfdsl.shapes.text import show
 
 
-@lowering("uniform")
+@define_op("uniform", axes=INDEPENDENT, xla=True)
 def _unit(tf: Any, words: Any, *, dtype: AnyDType, without_zero: bool) -> Any:
     """The top bits, as many as the dtype holds exactly, as a fraction. It never rounds up to 1."""
     digits = int(float_info(dtype).nmant) + 1
@@ -137,7 +138,7 @@ def uniform(
     return where((drawn >= low) & (drawn < high), drawn, low)
 
 
-@lowering("normal")
+@define_op("normal", axes=INDEPENDENT, xla=True)
 def _normal(tf: Any, fractions: Any) -> Any:
     return tf.math.ndtri(fractions)
 
@@ -173,7 +174,7 @@ def _quantile(tf: Any, p: Any) -> Any:
     return tf.where(p < edge, z, tf.math.ndtri(tf.maximum(p, edge)))
 
 
-@lowering("truncated_normal")
+@define_op("truncated_normal", axes=INDEPENDENT, xla=True)
 def _truncated_normal(tf: Any, fractions: Any, lower: Any, upper: Any) -> Any:
     # Probabilities are precise near 0 and not near 1, so an upper tail is drawn as a lower one.
     sign = tf.where(lower > 0, constant_like(tf, lower, -1), constant_like(tf, lower, 1))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, overload
 
+from tfdsl.core.axis_rules import INDEPENDENT, mixing
 from tfdsl.core.build import apply, literal_value, tensor
 from tfdsl.core.dtypes import (
     AnyDType,
@@ -22,7 +23,7 @@ from tfdsl.core.dtypes import (
     need_dtype,
 )
 from tfdsl.core.host import fit_scalar
-from tfdsl.core.nodes import lowering
+from tfdsl.core.nodes import define_op
 from tfdsl.core.tensor import AnyTensor, Built, Of, Operand
 from tfdsl.ops.conversion import astype
 from tfdsl.ops.selection import check
@@ -59,7 +60,7 @@ def bernoulli(
     return unit(op, key, sizes, chance._dtype, without_zero=False) < chance
 
 
-@lowering("randint")
+@define_op("randint", axes=INDEPENDENT, xla=True)
 def _randint(tf: Any, words: Any, low: Any, high: Any, *, dtype: AnyDType) -> Any:
     low, high = tf.bitcast(low, tf.int64), tf.bitcast(high, tf.int64)
     # An empty range has failed the run by now, but must not divide by zero.
@@ -117,7 +118,11 @@ def categorical(key: Key, logits: Of[FloatingT], /, *, axis: int = -1) -> Built[
     return argmax(scores - log(-log(fractions)), axis=axis)
 
 
-@lowering("permutation")
+@define_op(
+    "permutation",
+    axes=mixing(lambda c, position, axis: position > 0 or axis == c.params["axis"]),
+    xla=True,
+)
 def _reordered(tf: Any, x: Any, order: Any, *, axis: int) -> Any:
     return tf.gather(x, order, axis=axis)
 

@@ -7,11 +7,13 @@ counter numbers the blocks, and the high half says what they are for, so that no
 import math
 from typing import Any
 
-from tfdsl.core.build import apply
-from tfdsl.core.dtypes import AnyDType
-from tfdsl.core.nodes import lowering
+from tfdsl.core.axis_rules import AxisRule, ShardedCall
+from tfdsl.core.build import OpCall, apply, build_node, size_tensor
+from tfdsl.core.dtypes import AnyDType, Int64
+from tfdsl.core.nodes import define_op
 from tfdsl.core.tensor import AnyTensor, Built
-from tfdsl.shapes.sizes import Shape
+from tfdsl.ops.manipulation import with_shape
+from tfdsl.shapes.sizes import Shape, product
 
 DRAW, SPLIT, FOLD_IN = range(3)
 
@@ -19,7 +21,24 @@ _WORD = 2**32
 _PHILOX = 1
 
 
-@lowering("random_bits", vectorizes=False)
+def _draw_own_rows(c: ShardedCall) -> list[AnyTensor] | None:
+    """The stream is counted in blocks of 16 bytes, so a replica can start near its own rows."""
+    (shape, dtype), sharding = c.call.results[0], c.sharding
+    axes = sharding.axes(shape)
+    if list(c.axes) != [None] or not (axes and sharding.is_valid(shape)):
+        return None
+    if product(shape[: axes[0]]) != 1:
+        return None
+    count, per_block = product(shape), 16 // dtype.type(0).itemsize
+    start, drawn = sharding.start(count), (count + per_block - 1,)
+    inputs = (*c.inputs, size_tensor(start // per_block, Int64))
+    (words,) = build_node(OpCall(_bits, inputs, [(drawn, dtype)], c.params | {"shape": drawn}))
+    return [with_shape(sharding.cut(words, (count,), 0, start % per_block), shape)]
+
+
+@define_op(
+    "random_bits", axes=AxisRule(lambda c: True, rewrite=_draw_own_rows), xla=True, vectorizes=False
+)
 def _bits(tf: Any, key: Any, *first: Any, shape: Any, dtype: AnyDType, purpose: int) -> Any:
     counter = tf.stack([*(first or [tf.constant(0, tf.int64)]), tf.constant(purpose, tf.int64)])
     # The backends agree on this op alone, and only on a vector of 32-bit words.

@@ -12,7 +12,7 @@ from tfdsl.core.effects import refuse_dropped, runnables
 from tfdsl.core.forms import TensorForm, refuse_unresolved
 from tfdsl.core.graph import Graph, capture
 from tfdsl.core.namespaces import signature_of
-from tfdsl.core.nodes import tracing
+from tfdsl.core.nodes import ScopeKind, tracing
 from tfdsl.core.rendering import PLAIN, within
 from tfdsl.core.signatures import Signature
 from tfdsl.core.tensor import AnyTensor
@@ -55,7 +55,7 @@ def trace(
 ) -> tuple[Traced, Graph]:
     """`f` takes what its annotations say, or else tensors like those `offered`."""
     specs = _parameters(subject, f, offered)
-    with within(PLAIN), tracing(subject) as scope:
+    with within(PLAIN), tracing(subject, ScopeKind.FUNCTION) as scope:
         given = [parameter(scope, *spec) for spec in specs]
         settle_sizes(given)
         outputs = runnables(f"The result of {subject}", f(*given))

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any, TypeAlias
 
+from tfdsl.core.axis_rules import OPAQUE
 from tfdsl.core.nodes import Context, Op
 from tfdsl.core.resources import once_set
 from tfdsl.ops.declared import static_sizes
@@ -126,6 +127,6 @@ def raw_op(op: Definition, effect: bool, blocks: bool) -> Op:
         contextual=True,
         effect=effect,
         blocks=blocks,
-        portable=False,
-        family="raw",
+        axes=OPAQUE,
+        xla=False,
     )

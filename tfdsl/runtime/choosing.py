@@ -31,7 +31,7 @@ def is_portable(graph: Graph) -> bool:
     held = (value for step in graph.steps for _, value in step.params if isinstance(value, Graph))
     return (
         not (graph.has_effects or graph.ragged or {Resource, String, Variant} & {*graph.arguments})
-        and all(step.op.portable and step.site.device is None for step in graph.steps)
+        and all(step.op.xla and step.site.device is None for step in graph.steps)
         and all(map(is_portable, held))
     )
 

@@ -12,7 +12,7 @@ from tfdsl.core.annotations import mentioned_locals
 from tfdsl.core.boundary import caller_frame
 from tfdsl.core.forks import fork_safe_lock
 from tfdsl.core.kinds import Ref
-from tfdsl.core.nodes import DATA, FED, tracing, user_line
+from tfdsl.core.nodes import DATA, FED, ScopeKind, tracing, user_line
 from tfdsl.core.rendering import PLAIN, within
 from tfdsl.core.signatures import Signature
 from tfdsl.core.tensor import Tensor
@@ -82,7 +82,7 @@ class _Dispatcher:
             self._refuse_losing_strategy()
             return self._signature.call(self.function, *unflatten(structure, atoms))
         if "eager" in debugging:
-            with tracing(f'"{self._signature.name}"', is_held=False):
+            with tracing(f'"{self._signature.name}"', ScopeKind.INLINE):
                 result = self._signature.call(self.function, *unflatten(structure, atoms))
             return run([result])[0]
         if context.place is not PLAIN:

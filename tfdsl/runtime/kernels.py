@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfdsl.core.dtypes import AnyDType, String
-from tfdsl.core.graph import Graph, Step
+from tfdsl.core.graph import Graph
 from tfdsl.core.nodes import user_line
 from tfdsl.ops.kernels import not_for_xla
 from tfdsl.runtime.corrections.rounding import opaque
@@ -77,10 +77,6 @@ class Variant(NamedTuple):
     constants: tuple[Constant | None, ...]
 
 
-def _is_unbounded(step: Step) -> bool:
-    return ("max_steps", None) in step.params
-
-
 def device_scalar(value: Any, dtype: AnyDType) -> Any:
     return tensorflow().constant(np.array(value, dtype.type), dtype.name)
 
@@ -138,10 +134,10 @@ class Kernel:
         self.devices, self.is_slow = target.devices, rewriter.is_slow
         steps = list(graph.all_steps())
         # Only a call that can be cancelled lets an interrupt end a loop that has no bound.
-        self.may_wait = graph.blocks or (not xla and any(map(_is_unbounded, steps)))
+        self.may_wait = graph.blocks or (not xla and any(s.op.unbounded for s in steps))
         # The executor that TensorFlow picks for small graphs does not say which node failed.
         is_repeatable = (
-            way is None and not graph.has_effects and all(s.op.name != "print" for s in steps)
+            way is None and not graph.has_effects and not any(s.op.calls_python for s in steps)
         )
         self._repeats_to_locate = is_repeatable and not xla
         self._is_replicated = isinstance(way, Replicas)

@@ -173,7 +173,7 @@ class Lowering:
                 inputs = [self.values[port] for port in step.inputs]
                 if step.op.effect:
                     # XLA drops assertions, so only an effect that can undo itself is safe there.
-                    if self.target.xla and not step.op.guards_itself:
+                    if self.target.xla and not step.op.assigns:
                         raise cx.refusal(not_for_xla("its only effects are plain assignments"))
                     stack.enter_context(self.tf.control_dependencies(self.halt_on_failure()))
                 result = self.call(cx, partial(lower, self.tf, **dict(params), **more), inputs)

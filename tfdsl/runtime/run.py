@@ -23,6 +23,7 @@ from tfdsl.core.rendering import PLAIN
 from tfdsl.core.resources import is_handle
 from tfdsl.core.tensor import AnyTensor, Tensor, evaluated, host_copy
 from tfdsl.core.trees import TREES, flatten, replace_at, unflatten
+from tfdsl.ops.selection import STOP_GRADIENT
 from tfdsl.runtime.cache import Backend, KernelCache, check_backend
 from tfdsl.runtime.feeds import Feed, bind_sizes, describe, pairs_of
 from tfdsl.runtime.kernels import Variant, device_scalar
@@ -148,7 +149,7 @@ def _differentiating(x: AnyTensor) -> Scope | None:
             if node in watched:
                 return watched[node]
             seen.add(node)
-            stack += () if node.op.name == "stop_gradient" else node.inputs
+            stack += () if node.op is STOP_GRADIENT else node.inputs
     return None
 
 

@@ -11,11 +11,21 @@ from tfdsl.core.build import intercepting, parameter
 from tfdsl.core.effects import ControlNode, opened, refuse_dropped
 from tfdsl.core.floats import SymbolicFloat
 from tfdsl.core.graph import capture
-from tfdsl.core.nodes import HANDLE, LITERAL, PARAMETER, Node, Scope, escaped_error, tracing
+from tfdsl.core.nodes import (
+    HANDLE,
+    LITERAL,
+    PARAMETER,
+    Node,
+    Scope,
+    ScopeKind,
+    escaped_error,
+    tracing,
+)
 from tfdsl.core.records import refuse_narrow_fields
 from tfdsl.core.rendering import PLAIN, within
 from tfdsl.core.tensor import AnyTensor, Tensor
 from tfdsl.core.trees import classes, flatten, unflatten
+from tfdsl.effects.aggregation import check_variables
 from tfdsl.runtime.calls import Call, is_variable, normal_atom
 from tfdsl.runtime.guards.recorder import recording
 from tfdsl.runtime.replicas import Distribution, Replicas
@@ -38,7 +48,6 @@ from tfdsl.shapes.symbolic import SymbolicSize, public_size
 from tfdsl.shapes.text import listing, show
 from tfdsl.splitting.door import intercept
 from tfdsl.splitting.split import Split
-from tfdsl.splitting.writes import check_variables
 
 
 class Sizes(dict[Symbol, int]):
@@ -94,7 +103,7 @@ class Trace:
 
         try:
             # One trace serves calls from any block.
-            with within(PLAIN), tracing(f'"{call.signature.name}"') as scope:
+            with within(PLAIN), tracing(f'"{call.signature.name}"', ScopeKind.FUNCTION) as scope:
                 before = earlier.inputs if earlier and symbolic else call.atoms
                 pairs = enumerate(zip(call.atoms, before, strict=True))
                 self.inputs = [self._stand_in(scope, call, i, *pair) for i, pair in pairs]

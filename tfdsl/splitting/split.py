@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from tfdsl.context import context
+from tfdsl.core.axis_rules import UNBATCHED
 from tfdsl.core.build import OpCall, build_node, map_sizes, size_tensor
 from tfdsl.core.dtypes import Inexact
-from tfdsl.core.nodes import Op
+from tfdsl.core.nodes import Op, Scope, ScopeKind
 from tfdsl.core.tensor import AnyTensor
 from tfdsl.core.trees import replace_at
 from tfdsl.ops.creation import zeros_like
@@ -21,8 +23,10 @@ from tfdsl.shapes.sizes import Dim, Expr, Shape, Symbol, substitute, symbols_of
 from tfdsl.shapes.text import show_all
 from tfdsl.shapes.unranked import known_axes
 
-# TensorFlow's strategies cannot exchange tensors inside the body of one of these.
-BODIES = ("td.scan", "td.while_loop", "td.cond", "td.vmap")
+
+def enclosing_bodies() -> list[Scope]:
+    """The open traces inside which TensorFlow's strategies cannot exchange tensors."""
+    return [s for s in context.scopes if s.kind in (ScopeKind.CONTROL_FLOW, ScopeKind.VECTORIZED)]
 
 
 def _exchanged(tf: Any, xs: Sequence[Any], exchange: Callable[[list[Any]], Any]) -> list[Any]:
@@ -42,13 +46,13 @@ def _exchanged(tf: Any, xs: Sequence[Any], exchange: Callable[[list[Any]], Any])
 
 def summed(tf: Any, *xs: Any) -> list[Any]:
     """The sum over the replicas of each of `xs`."""
-    context = tf.distribute.get_replica_context()
+    replica = tf.distribute.get_replica_context()
 
     def exchange(sent: list[Any]) -> list[Any]:
         # One call packs its tensors into one, so they must share a dtype.
         for dtype in dict.fromkeys(x.dtype for x in sent):
             places = [i for i, x in enumerate(sent) if x.dtype == dtype]
-            sent = replace_at(sent, places, context.all_reduce("SUM", [sent[i] for i in places]))
+            sent = replace_at(sent, places, replica.all_reduce("SUM", [sent[i] for i in places]))
         return sent
 
     totals = _exchanged(tf, xs, exchange)
@@ -58,10 +62,10 @@ def summed(tf: Any, *xs: Any) -> list[Any]:
 
 
 def _gathered(tf: Any, x: Any, *, axis: int) -> Any:
-    context = tf.distribute.get_replica_context()
+    replica = tf.distribute.get_replica_context()
     if x.dtype == tf.string:
-        return context.all_gather(x, axis)
-    return _exchanged(tf, [x], lambda sent: context.all_gather(sent, axis))[0]
+        return replica.all_gather(x, axis)
+    return _exchanged(tf, [x], lambda sent: replica.all_gather(sent, axis))[0]
 
 
 def _own_rows(tf: Any, x: Any, *, axis: int, first: Any, count: Any) -> Any:
@@ -70,18 +74,24 @@ def _own_rows(tf: Any, x: Any, *, axis: int, first: Any, count: Any) -> Any:
         return x[(*[slice(None)] * axis, slice(first, first + count))]
 
 
+# These are built below the interceptor, and a strategy never uses XLA.
+_collective = partial(Op, axes=UNBATCHED, xla=False)
+
+
 def _with_gradient(name: str, backward: Callable[[Any, Any], Any]) -> Op:
     def lower(tf: Any, x: Any) -> Any:
         return tf.custom_gradient(
             lambda x: (tf.identity(x), lambda g: backward(tf, tf.convert_to_tensor(g)))
         )(x)
 
-    return Op(name, lower, vectorizes=False)
+    return _collective(name, lower, vectorizes=False)
 
 
-ALL_REDUCE = Op("all_reduce", summed, vectorizes=False)
-_ALL_GATHER = Op("all_gather", _gathered, vectorizes=False)
-_OWN_ROWS = Op("own_rows", _own_rows)
+ALL_REDUCE = _collective("all_reduce", summed, vectorizes=False)
+_ALL_GATHER = _collective("all_gather", _gathered, vectorizes=False)
+_OWN_ROWS = _collective("own_rows", _own_rows)
+# Its value is its first input, a reduction over all rows. Its second is that over the replica's.
+REDUCED = _collective("reduced", lambda tf, whole, own: whole)
 # Both pass a whole tensor on. The first makes a replica's share of its gradient, and the second
 # makes the gradient from the shares.
 SHARING = _with_gradient(
@@ -137,13 +147,12 @@ class Split:
         )
 
     def need_outermost(self, use: OpCall) -> None:
-        for scope in context.scopes:
-            if scope.name in BODIES:
-                raise self.refusal(
-                    use,
-                    f"replicas cannot exchange values inside {scope.name}",
-                    f"Return the rows from {scope.name}, and reduce them outside it.",
-                )
+        for scope in enclosing_bodies():
+            raise self.refusal(
+                use,
+                f"replicas cannot exchange values inside {scope.name}",
+                f"Return the rows from {scope.name}, and reduce them outside it.",
+            )
 
     def start(self, size: Dim) -> Dim:
         """Where a replica's part of an axis of this size starts."""
@@ -168,10 +177,19 @@ class Split:
     def sum(self, x: AnyTensor) -> AnyTensor:
         return passed(ALL_REDUCE, x)
 
+    def sum_all(self, xs: Sequence[AnyTensor]) -> Sequence[AnyTensor]:
+        """`sum` of each of `xs`, in one all-reduce."""
+        results = [(x._shape, x._dtype) for x in xs]
+        return build_node(OpCall(ALL_REDUCE, tuple(xs), results, {})) if xs else []
+
+    def on_replicated(self, op: Op, xs: Sequence[AnyTensor]) -> list[AnyTensor]:
+        return [passed(op, x) if self.is_whole_float(x) else x for x in xs]
+
     def stacked(self, x: AnyTensor) -> AnyTensor:
         """What each replica has for `x`, along a new first axis."""
         places = with_shape(arange(self.replicas), (self.replicas, *[1] * len(x._shape)))
         is_own = places == size_tensor(self.replica.size)
+        # A sum of booleans is cast back to Bool, as any other is to its dtype.
         result = self.sum(where(is_own, x[None], zeros_like(x)[None]))
         # Only the replicas together can compute it, so the trace may not read it.
         result._node.scope = result._node.scope or context.scopes[0]

@@ -8,9 +8,10 @@ from functools import lru_cache
 from typing import Annotated, Any
 
 from tfdsl import random, tree
+from tfdsl.core.axis_rules import UNBATCHED
 from tfdsl.core.build import apply, from_host
 from tfdsl.core.dtypes import Float64, Int32
-from tfdsl.core.nodes import Context, lowering
+from tfdsl.core.nodes import Context, define_op
 from tfdsl.core.signatures import checked
 from tfdsl.core.tensor import AnyTensor, host_view
 from tfdsl.data._batches import batch_of
@@ -35,13 +36,13 @@ MAX_METRICS = 32
 _SMALL_BATCH = 4096
 
 
-@lowering("record")
+@define_op("record", axes=UNBATCHED, xla=True)
 def _record(tf: Any, table: Any, number: Any, row: Any) -> Any:
     padded = tf.pad(row, [[0, MAX_METRICS - row.shape[0]]])
     return tf.tensor_scatter_nd_update(table, number[None, None], padded[None])
 
 
-@lowering("item", contextual=True)
+@define_op("item", axes=UNBATCHED, xla=True, contextual=True)
 def _item(tf: Any, x: Any, number: Any, *, cx: Context) -> Any:
     return tf.gather(x, number) if cx.xla else gather_on_device(tf, x, number)
 
@@ -102,7 +103,7 @@ def _split_steps(step: Callable[..., Any], backend: Backend, strategy: Any) -> C
 def refuse_assignments(steps: Any) -> None:
     """Raise if the steps that were just taken changed a variable, which no checkpoint holds."""
     plan = steps._dispatcher.latest_plan
-    if any(s.op.name in ("assign", "assign_add") for s in plan.trace.capture.graph.all_steps()):
+    if any(s.op.assigns for s in plan.trace.capture.graph.all_steps()):
         raise TypeError(
             "The step assigns to a variable, which the checkpoint would not hold.\n"
             "Keep that value in the state, and return the new one."

@@ -6,10 +6,11 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, TypeVarTuple, overload
 
 from tfdsl.context import context
+from tfdsl.core.axis_rules import AxisRule
 from tfdsl.core.build import tensor
 from tfdsl.core.dtypes import Bool, D
 from tfdsl.core.graph import Graph
-from tfdsl.core.nodes import Batch, Context, lowering, tracing
+from tfdsl.core.nodes import Batch, Context, ScopeKind, define_op, tracing
 from tfdsl.core.tensor import AnyTensor, Of, Operand
 from tfdsl.shapes.errors import DTypeError
 from tfdsl.transforms.backward import as_body
@@ -56,7 +57,10 @@ def _choose(
     return with_shapes(outputs, shapes if batch is None else [(batch.size, *s) for s in shapes])
 
 
-_cond = lowering("cond", contextual=True, vectorizes=False, batched=_choose)(_choose)
+_AXES = AxisRule(lambda c: False, shapes=("sizes", "shapes"), creates_shards=True)
+_cond = define_op("cond", axes=_AXES, xla=True, contextual=True, vectorizes=False, batched=_choose)(
+    _choose
+)
 
 
 def predicate(caller: str, value: Any) -> AnyTensor:
@@ -101,10 +105,10 @@ def cond(pred: Any, if_true: Any, if_false: Any, /, *operands: *Ts) -> Any:
     given = Leaves("td.cond", "operands", operands)
     if unrolls([pred]):
         return (if_true if pred else if_false)(*given.tree(given.tensors))
-    with tracing("td.cond") as scope:
+    with tracing("td.cond", ScopeKind.CONTROL_FLOW) as scope:
         result = Leaves("td.cond", "result", if_true(*given.tree(given.tensors)))
     first = hold(scope, (), result.tensors)
-    with tracing("td.cond") as scope:
+    with tracing("td.cond", ScopeKind.CONTROL_FLOW) as scope:
         others = result.matching(if_false(*given.tree(given.tensors)), "The branches of td.cond")
     second = hold(scope, (), others)
     specs = [

@@ -6,12 +6,14 @@ from collections.abc import Callable, Sequence
 from typing import Any, Concatenate, Literal, ParamSpec, TypeVar, overload
 
 from tfdsl.context import context
+from tfdsl.core.axis_rules import INDEPENDENT, AxisRule, ShardedCall
 from tfdsl.core.build import apply, apply_many, from_host, is_host_leaf
 from tfdsl.core.dtypes import Floating, FloatingT, Inexact
 from tfdsl.core.kinds import Kind
-from tfdsl.core.nodes import Batch, Op, lowering, tracing
+from tfdsl.core.nodes import Batch, Op, ScopeKind, define_op, tracing
 from tfdsl.core.records import refuse_narrow_fields
 from tfdsl.core.tensor import AnyTensor, Tensor
+from tfdsl.core.traversal import toposort
 from tfdsl.core.trees import (
     TREES,
     flatten,
@@ -22,6 +24,7 @@ from tfdsl.core.trees import (
 from tfdsl.shapes.errors import DTypeError, ShapeError
 from tfdsl.shapes.sizes import Shape
 from tfdsl.shapes.text import show
+from tfdsl.splitting.split import SHARING, enclosing_bodies
 from tfdsl.transforms.backward import gradients_for
 from tfdsl.transforms.bodies import need_function
 
@@ -35,7 +38,7 @@ def _watch_batch(tf: Any, x: Any, *, batch: Batch) -> Any:
 
 
 # Never merged: were `x` also used by way of a closure, that use would get a gradient too.
-@lowering("watch", merges=False, batched=_watch_batch)
+@define_op("watch", axes=INDEPENDENT, xla=True, merges=False, batched=_watch_batch)
 def _watch(tf: Any, x: Any) -> Any:
     return tf.identity(x)
 
@@ -51,7 +54,29 @@ def _differentiated(tf: Any, *inputs: Any, outputs: int, seeded: bool) -> list[A
     return gradients_for(tf, ys, xs, seeds)
 
 
-GRADIENT = Op("gradient", _differentiated, batched=_gradient_batch)
+def _crosses_shards(c: ShardedCall, xs: Sequence[AnyTensor]) -> bool:
+    """Whether a sharded tensor may lie between `xs` and what is differentiated."""
+    start = min((x._node.serial for x in xs), default=0)
+    between = toposort(c.inputs, lambda x: x._node.inputs if x._node.serial > start else ())
+    return any(c.sharding.axis(x) is not None for x in between)
+
+
+def _shard(c: ShardedCall) -> Sequence[AnyTensor]:
+    """Each replica computes its share of a replicated tensor's gradient, and those are summed."""
+    call, sharding, count = c.call, c.sharding, c.params["outputs"]
+    xs = c.inputs[len(c.inputs) - len(call.results) :]
+    replicated = [i for i, x in enumerate(xs) if sharding.is_whole_float(x)]
+    if enclosing_bodies():
+        if replicated and _crosses_shards(c, xs):
+            sharding.need_outermost(call._replace(inputs=xs[:1]))
+        return c.build(call)
+    ys = sharding.on_replicated(SHARING, c.inputs[:count])
+    shares = c.build(call._replace(inputs=(*ys, *c.inputs[count:])))
+    return replace_at(shares, replicated, sharding.sum_all([shares[i] for i in replicated]))
+
+
+_AXES = AxisRule(lambda c: False, rewrite=_shard)
+GRADIENT = Op("gradient", _differentiated, batched=_gradient_batch, axes=_AXES, xla=True)
 
 
 class Watched:
@@ -103,7 +128,7 @@ def _differentiate(
     if not args:
         raise TypeError(f"{caller} differentiates for the first positional argument, but got none")
     watched = Watched(caller, args[0])
-    with tracing(caller, watched.leaves, is_held=False):
+    with tracing(caller, ScopeKind.INLINE, watched.leaves):
         result = f(watched.tree, *args[1:], **kwargs)
     if has_aux and not (isinstance(result, tuple) and len(result) == 2):
         raise TypeError(

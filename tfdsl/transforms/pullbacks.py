@@ -8,16 +8,18 @@ from collections.abc import Callable, Sequence
 from typing import Any, Concatenate, ParamSpec, TypeVar, overload
 
 from tfdsl.context import context
+from tfdsl.core.axis_rules import AxisRule, ShardedCall
 from tfdsl.core.build import apply_many, parameter, rebuild
 from tfdsl.core.dtypes import D, DType
 from tfdsl.core.graph import Graph
-from tfdsl.core.nodes import Batch, Context, lowering, tracing
+from tfdsl.core.nodes import Batch, Context, ScopeKind, define_op, tracing
 from tfdsl.core.tensor import AnyTensor, Of, Tensor
 from tfdsl.core.trees import replace_at
 from tfdsl.ops.kernels import constant_like
 from tfdsl.ops.selection import stop_gradient
 from tfdsl.shapes.errors import DTypeError
 from tfdsl.shapes.relations import take_conditions
+from tfdsl.splitting.split import SHARING, TOTALLING, enclosing_bodies
 from tfdsl.transforms.backward import dense_gradient
 from tfdsl.transforms.bodies import Leaves, hold, need_function, refuse_effects
 from tfdsl.transforms.grad import Watched, is_differentiable
@@ -64,7 +66,7 @@ def vjp(f: Callable[[Any], Any], x: Any, /) -> tuple[Any, Callable[[Any], Any]]:
     caller = "td.vjp"
     need_function(caller, "f", f)
     watched, home = Watched(caller, x), list(context.scopes)
-    with tracing(caller, watched.leaves, is_held=False):
+    with tracing(caller, ScopeKind.INLINE, watched.leaves):
         result = Leaves(caller, "y", f(watched.tree))
     ys = [y for y in result.tensors if is_differentiable(y)]
 
@@ -114,7 +116,27 @@ def _attach(
     return list(tf.custom_gradient(forward)(*tied))
 
 
-_custom = lowering("custom_gradient", contextual=True, vectorizes=False, batched=_attach)(_attach)
+def _shard(c: ShardedCall) -> Sequence[AnyTensor]:
+    """A pullback takes and returns true gradients, and not a replica's shares of them."""
+    call, sharding = c.call, c.sharding
+    if bodies := enclosing_bodies():
+        is_mapped = any(scope.kind is ScopeKind.VECTORIZED for scope in bodies)
+        if not is_mapped and not all(sharding.axes(shape) for shape, _ in call.results):
+            sharding.need_outermost(call)
+        return c.build(call)
+    end = c.params["results"] + len(c.params["pullback"].outputs)
+    inputs = (*sharding.on_replicated(SHARING, c.inputs[:end]), *c.inputs[end:])
+    return sharding.on_replicated(TOTALLING, c.build(call._replace(inputs=inputs)))
+
+
+CUSTOM_GRADIENT = define_op(
+    "custom_gradient",
+    axes=AxisRule(lambda c: False, rewrite=_shard),
+    xla=True,
+    contextual=True,
+    vectorizes=False,
+    batched=_attach,
+)(_attach)
 
 
 def _with_pullback(f: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
@@ -122,7 +144,7 @@ def _with_pullback(f: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> 
     if not args:
         raise TypeError(f"{caller} is for the first positional argument, but the call has none")
     watched = Watched(caller, args[0])
-    with tracing(caller, anchors=watched.leaves, is_held=False):
+    with tracing(caller, ScopeKind.INLINE, anchors=watched.leaves):
         returned = f(watched.tree, *args[1:], **kwargs)
     if not (isinstance(returned, tuple) and len(returned) == 2 and callable(returned[1])):
         raise TypeError(
@@ -136,7 +158,7 @@ def _with_pullback(f: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> 
         return result.tree(result.tensors)
     # Only the pullback may reach the argument. What it closes over stays differentiable.
     cut = rebuild(ys, watched.leaves, [stop_gradient(x) for x in watched.leaves])
-    with tracing(caller) as scope:
+    with tracing(caller, ScopeKind.PULLBACK) as scope:
         seeds = [parameter(scope, y._shape, y._dtype) for y in ys]
         gradient = returned[1](result.tree(replace_at(result.tensors, places, seeds)))
         what = f"The first argument and what the pullback of {caller} returns"
@@ -144,7 +166,7 @@ def _with_pullback(f: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> 
     refuse_effects("a pullback", body, "Move the effect to where the gradient is used.")
     context.conditions += body.conditions
     outputs = apply_many(
-        _custom,
+        CUSTOM_GRADIENT,
         (*cut, *watched.leaves, *body.closure),
         [(y._shape, y._dtype) for y in ys],
         pullback=body.graph,

@@ -6,10 +6,11 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, overload
 
 from tfdsl.context import context
+from tfdsl.core.axis_rules import AxisRule
 from tfdsl.core.build import parameter
 from tfdsl.core.dtypes import D, DType
 from tfdsl.core.graph import Graph
-from tfdsl.core.nodes import Batch, Context, lowering, tracing
+from tfdsl.core.nodes import Batch, Context, ScopeKind, define_op, tracing
 from tfdsl.core.tensor import AnyTensor, Of
 from tfdsl.core.trees import replace_at
 from tfdsl.ops.declared import static_sizes
@@ -80,7 +81,14 @@ def _loop(
     return [*outputs[:first], *replace_at(unused, wanted, ys)]
 
 
-_scan = lowering("scan", contextual=True, vectorizes=False, batched=_loop)(_loop)
+_AXES = AxisRule(
+    lambda c: c.sharding.mentions(c.params["length"]),
+    shapes=("sizes", "results"),
+    creates_shards=True,
+)
+_scan = define_op("scan", axes=_AXES, xla=True, contextual=True, vectorizes=False, batched=_loop)(
+    _loop
+)
 
 
 def _length(xs: Leaves, length: int | None) -> Dim:
@@ -180,7 +188,7 @@ def scan(
             after, y = _step(f, carry, after, sliced.tree(x[i] for x in sliced.tensors))
             collected.append(y)
         return carry.tree(after), stacked(caller, "y", collected[::-1] if reverse else collected)
-    with tracing(caller) as scope:
+    with tracing(caller, ScopeKind.CONTROL_FLOW) as scope:
         given = [parameter(scope, x._shape, x._dtype) for x in carry.tensors]
         slices = [parameter(scope, x._shape[1:], x._dtype) for x in sliced.tensors]
         after, y = _step(f, carry, given, sliced.tree(slices))

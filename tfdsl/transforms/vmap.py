@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterable
 from typing import Any, ParamSpec, TypeVar
 
 from tfdsl.context import context
+from tfdsl.core.axis_rules import AxisRule, ShardedCall
 from tfdsl.core.build import apply_many, parameter
 from tfdsl.core.graph import Graph
 from tfdsl.core.namespaces import signature_of
-from tfdsl.core.nodes import Batch, Context, lowering, tracing
+from tfdsl.core.nodes import Batch, Context, ScopeKind, define_op, tracing
 from tfdsl.core.tensor import AnyTensor
 from tfdsl.ops.manipulation import moveaxis
 from tfdsl.transforms.bodies import Leaves, hold, need_function, refuse_effects, sliced_size
@@ -21,7 +22,17 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 
-@lowering("vmap", contextual=True)
+def _mixes(c: ShardedCall) -> bool:
+    """A function of one row of the sharded size may not use the other rows."""
+    mentions, shared = c.sharding.mentions, c.axes[c.params["mapped"] :]
+    is_given_rows = any(axis is not None for axis in shared) or mentions(c.params["sizes"])
+    return is_given_rows and mentions(c.params["size"])
+
+
+_AXES = AxisRule(_mixes, shapes=("sizes", "size", "results"), creates_shards=True)
+
+
+@define_op("vmap", axes=_AXES, xla=True, contextual=True)
 def _vmap(
     tf: Any,
     *inputs: Any,
@@ -76,7 +87,7 @@ def _map(f: Callable[..., Any], axes: tuple[Any, ...], args: Any, kwargs: dict[s
 
     if unrolls(inputs) and isinstance(size, int) and size:
         return stacked(caller, "result", [call([x[i] for x in inputs]) for i in range(size)])
-    with tracing(caller) as scope:
+    with tracing(caller, ScopeKind.VECTORIZED) as scope:
         given = [parameter(scope, x._shape[1:], x._dtype) for x in inputs]
         result = Leaves(caller, "result", call(given))
     body = hold(scope, given, result.tensors)

@@ -5,11 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, overload
 
+from attrs import evolve
+
 from tfdsl.context import context
+from tfdsl.core.axis_rules import AxisRule
 from tfdsl.core.build import parameter
 from tfdsl.core.dtypes import Bool, D, DType
 from tfdsl.core.graph import Graph
-from tfdsl.core.nodes import Context, lowering, tracing
+from tfdsl.core.nodes import Context, ScopeKind, define_op, tracing
 from tfdsl.core.tensor import AnyTensor, Of, Operand
 from tfdsl.shapes.symbolic import as_size
 from tfdsl.transforms.backward import as_body, is_float, shared_by_steps
@@ -29,12 +32,15 @@ _UNBOUNDED = (
 )
 
 
+_AXES = AxisRule(lambda c: False, shapes=("sizes",), creates_shards=True)
+
+
 def _unpools(body: Graph) -> bool:
     names = {step.op.name for step in body.steps}
     return "gradient" in names and any(name.startswith("max_pool") for name in names)
 
 
-@lowering("while_loop", contextual=True, vectorizes=False)
+@define_op("while_loop", axes=_AXES, xla=True, contextual=True, vectorizes=False)
 def _while_loop(
     tf: Any, *inputs: Any, test: Graph, body: Graph, sizes: Any, max_steps: Any, cx: Context
 ) -> list[Any]:
@@ -76,6 +82,9 @@ def _while_loop(
 
     guard = tf.custom_gradient(lambda x: (tf.identity(x), refuse))
     return [guard(x) if is_float(x) else x for x in carry]
+
+
+_unbounded_loop = evolve(_while_loop, unbounded=True)
 
 
 def next_carry(caller: str, carry: Leaves, tree: Any) -> list[AnyTensor]:
@@ -150,17 +159,17 @@ def while_loop(
             return value
         carry = Leaves(caller, "carry", carry.tree(next_carry(caller, carry, body(value))))
         limit = limit and limit - 1
-    with tracing(caller) as scope:
+    with tracing(caller, ScopeKind.CONTROL_FLOW) as scope:
         given = [parameter(scope, x._shape, x._dtype) for x in carry.tensors]
         after = next_carry(caller, carry, body(carry.tree(given)))
     step = hold(scope, given, after)
-    with tracing(caller) as scope:
+    with tracing(caller, ScopeKind.CONTROL_FLOW) as scope:
         given = [parameter(scope, x._shape, x._dtype) for x in carry.tensors]
         going = predicate(caller, cond(carry.tree(given)))
     test = hold(scope, given, [going])
     context.conditions += (*test.conditions, *step.conditions)
     outputs = apply_holding(
-        _while_loop,
+        _unbounded_loop if limit is None else _while_loop,
         (*carry.tensors, *test.closure, *step.closure),
         [(x._shape, x._dtype) for x in carry.tensors],
         test=test.graph,

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
 from attrs import evolve
 
+from tfdsl.core.axis_rules import AxisRule, ShardedCall
 from tfdsl.core.build import OpCall, innermost_scope, size_tensor
 from tfdsl.core.dtypes import Bool, Floating
 from tfdsl.core.graph import Capture
@@ -15,11 +17,8 @@ from tfdsl.core.resources import READ, Stateful, is_handle
 from tfdsl.core.tensor import AnyTensor, new_tensor
 from tfdsl.ops.creation import zeros_like
 from tfdsl.ops.selection import where
-from tfdsl.splitting.split import Split
+from tfdsl.splitting.split import REDUCED, Split
 from tfdsl.transforms.grad import GRADIENT
-
-# It stands for its first input, a result for all rows. Its second is that for a replica's own.
-REDUCED = Op("reduced", lambda tf, whole, own: whole)
 
 
 def _own_value(split: Split, x: AnyTensor) -> AnyTensor | None:
@@ -96,10 +95,13 @@ def _once(op: Op) -> Op:
     return evolve(op, lower=lower)
 
 
-def written(split: Split, use: OpCall) -> OpCall:
-    """An assignment, as the replicas make it together."""
-    split.need_outermost(use)
-    return use._replace(op=_once(use.op), inputs=(use.inputs[0], _aggregated(split, use)))
+def _assign_together(c: ShardedCall) -> Sequence[AnyTensor]:
+    c.sharding.need_outermost(c.call)
+    inputs = (c.inputs[0], _aggregated(c.sharding, c.call))
+    return c.build(c.call._replace(op=_once(c.call.op), inputs=inputs))
+
+
+ASSIGNMENT = AxisRule(lambda c: True, rewrite=_assign_together)
 
 
 def check_variables(captured: Capture) -> None:

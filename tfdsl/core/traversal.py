@@ -1,0 +1,24 @@
+"""The one walk over a graph, and the one rewrite of an expression."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+def toposort(roots: Iterable[T], inputs_of: Callable[[T], Iterable[T]]) -> list[T]:
+    """All that `roots` reach, once each, and each after its inputs. It uses no recursion."""
+    order: list[T] = []
+    seen: set[T] = set()
+    stack: list[tuple[Any, Iterator[T]]] = [(None, iter(roots))]
+    while stack:
+        for item in stack[-1][1]:
+            if item not in seen:
+                seen.add(item)
+                stack.append((item, iter(inputs_of(item))))
+                break
+        else:
+            order.append(stack.pop()[0])
+    return order[:-1]
