@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tfdsl as td
-from tfdsl.runtime import rewrites
+from tfdsl.runtime.passes import xla_ops
 
 
 def normal(*shape):
@@ -54,7 +54,7 @@ def test_a_pool_gives_a_tie_to_the_first(window, stride, padding):
 
 
 def test_windows_past_the_limit_are_left_to_xla(monkeypatch):
-    monkeypatch.setattr(rewrites, "MAX_WINDOWS", 400)
+    monkeypatch.setattr(xla_ops, "MAX_WINDOWS", 400)
     kernel = normal(2, 2, 3, 3)
 
     def twice(x):

@@ -1,6 +1,5 @@
 """Builds op calls into nodes, through the interceptors, and converts their arguments to tensors."""
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -142,39 +141,6 @@ def attach_conditions(tree: T) -> T:
         atoms[i] = apply(identity, (atoms[i],), atoms[i]._shape, atoms[i]._dtype)
     result: T = unflatten(structure, atoms) if positions else tree
     return result
-
-
-def rebuild(
-    outputs: Sequence[AnyTensor], old: Sequence[AnyTensor], new: Sequence[AnyTensor]
-) -> list[AnyTensor]:
-    """`outputs` built again, with `new` in place of `old`. Each of those is an op's only output."""
-    copies = {a._node: b._node for a, b in zip(old, new, strict=True)}
-    # A node is younger than its inputs, so none that is older than these can depend on them.
-    start = min((node.serial for node in copies), default=math.inf)
-    found, stack = set(), [x._node for x in outputs]
-    while stack:
-        node = stack.pop()
-        if node.serial > start and node not in found and node not in copies:
-            found.add(node)
-            stack += [x._node for x in node.inputs]
-
-    def copy(x: AnyTensor) -> AnyTensor:
-        node = copies.get(x._node)
-        return x if node is None else new_tensor(node, x._shape, x._dtype, x._kind, x._index)
-
-    for node in sorted(found, key=lambda node: node.serial):
-        if any(x._node in copies for x in node.inputs):
-            if node.op.effect:
-                raise TypeError(
-                    f"This derivative needs the function built again, and so would repeat the "
-                    f"effect {node.op.name} at {node.where}.\nMove the effect out of the function."
-                )
-            inputs = tuple(map(copy, node.inputs))
-            scope = innermost_scope(inputs, node.params)
-            copies[node] = Node(
-                node.op, inputs, node.params, scope, node.where, node.conditions, site=node.site
-            )
-    return list(map(copy, outputs))
 
 
 def needs_of(node: Node) -> Sequence[AnyTensor]:

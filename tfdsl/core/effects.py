@@ -6,7 +6,7 @@ of one, which is what a `ControlNode` holds.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from tfdsl.context import context
@@ -14,7 +14,7 @@ from tfdsl.core.axis_rules import INDEPENDENT
 from tfdsl.core.build import OpCall, dispatch, scalar
 from tfdsl.core.dtypes import AnyDType, Bool, DType
 from tfdsl.core.kinds import Value
-from tfdsl.core.nodes import STATEFUL, Node, Op, Scope, define_op, take_effects
+from tfdsl.core.nodes import STATEFUL, Op, define_op
 from tfdsl.core.rendering import rendered_node
 from tfdsl.core.tensor import AnyTensor, Tensor, new_tensor
 from tfdsl.core.trees import flatten
@@ -97,7 +97,7 @@ def apply_rendered(
             if context.scopes:
                 context.effects.append(node)
         return [
-            new_tensor(node, context.place.shape(shape), dtype, Value, i)
+            new_tensor(node, context.place.rewriter.rename_shape(shape), dtype, Value, i)
             for i, (shape, dtype) in enumerate(use.results)
         ]
 
@@ -116,14 +116,3 @@ def _group(tf: Any, *inputs: Any) -> Any:
 
 
 GROUP = define_op("group", axes=INDEPENDENT, xla=True, vectorizes=False)(_group)
-
-
-def refuse_dropped(scope: Scope, reached: Collection[Node]) -> None:
-    """Raise if a traced function built an effect that is not among those that it will run."""
-    for node in take_effects(scope):
-        if node not in reached:
-            raise RuntimeError(
-                f"{node.where}: the effect {node.op.name} would never happen, since no result of "
-                f"{scope.name} depends on it.\n"
-                "Return it, or render a result under td.control_dependencies on it."
-            )

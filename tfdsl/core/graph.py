@@ -17,6 +17,7 @@ from tfdsl.core.nodes import NOWHERE, Node, Op, Site, Where, leaf_op
 from tfdsl.core.resources import READ
 from tfdsl.core.schedule import schedule
 from tfdsl.core.tensor import AnyTensor
+from tfdsl.core.traversal import toposort
 from tfdsl.shapes.relations import Claim, Condition
 from tfdsl.shapes.sizes import Expr, Symbol, substitute
 from tfdsl.shapes.unranked import known_axes
@@ -37,6 +38,10 @@ class Step(NamedTuple):
     conditions: tuple[Condition, ...] = ()
     site: Site = NOWHERE
     waits: tuple[Port, ...] = ()
+
+    @property
+    def subgraphs(self) -> list[Graph]:
+        return [value for _, value in self.params if isinstance(value, Graph)]
 
 
 @frozen(cache_hash=True)
@@ -69,9 +74,8 @@ class Graph:
         """Its own steps, and those of the graphs that they hold."""
         for step in self.steps:
             yield step
-            for _, value in step.params:
-                if isinstance(value, Graph):
-                    yield from value.all_steps()
+            for graph in step.subgraphs:
+                yield from graph.all_steps()
 
 
 class Capture(NamedTuple):
@@ -104,8 +108,7 @@ def capture(
     walk = _Walk(is_outside, fed)
     for tensor in parameters:
         walk.port(tensor)
-    for tensor in (*also, *outputs):
-        walk.visit(tensor)
+    walk.visit((*also, *outputs))
     ports = tuple(map(walk.port, outputs))
     graph = Graph(
         tuple(walk.steps),
@@ -137,22 +140,22 @@ class _Walk:
         self._done: dict[Node, int] = {}
         self._merged: dict[Any, int] = {}
 
-    def _is_pending(self, node: Node) -> bool:
-        return node not in self._done and node.op.lower is not None and not self._is_outside(node)
+    def _pending(self, tensors: Sequence[AnyTensor]) -> list[Node]:
+        """The nodes of `tensors` that become steps, and not arguments."""
+        return [
+            x._node
+            for x in tensors
+            if x._node.op.lower is not None
+            and not self._is_outside(x._node)
+            and not self._is_fed(x)
+        ]
 
     def _is_fed(self, tensor: AnyTensor) -> bool:
         return bool(self._fed) and (tensor._node, tensor._index) in self._fed
 
-    def visit(self, root: AnyTensor) -> None:
-        stack = [(root, False)]
-        while stack:
-            tensor, ready = stack.pop()
-            node = tensor._node
-            if ready:
-                self._done[node] = self._add(node)
-            elif self._is_pending(node) and not self._is_fed(tensor):
-                stack.append((tensor, True))
-                stack += [(x, False) for x in reversed(needs_of(node))]
+    def visit(self, roots: Sequence[AnyTensor]) -> None:
+        for node in toposort(self._pending(roots), lambda node: self._pending(needs_of(node))):
+            self._done[node] = self._add(node)
 
     def order(self) -> tuple[int, ...]:
         if not self.effects:

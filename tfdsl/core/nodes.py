@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import itertools
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from enum import Enum, auto
 from types import FrameType
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from attrs import define, field, frozen
 
-from tfdsl.context import context
 from tfdsl.core.axis_rules import INDEPENDENT, AxisRule
 from tfdsl.core.tracebacks import PACKAGE
 
@@ -83,9 +81,6 @@ class Context(Protocol):
         self, graph: Any, arguments: Sequence[Any], sizes: Sequence[Any], batch: Batch
     ) -> tuple[Any, Any]:
         """`inline` for a batch of examples. Every output has the batch on axis 0."""
-
-    def is_used(self, output: int) -> bool:
-        """Whether anything reads this output of the op. If not, any tensor will do for it."""
 
     def refusal(self, message: str) -> Exception:
         """An error to raise, now or while a gradient is lowered, that names this op's line."""
@@ -213,36 +208,6 @@ class Scope:
 FED = Scope("placeholder", ScopeKind.INLINE, 0, -1, Where("", 0))
 # So is depending on state: the value is not the same in every run.
 STATEFUL = Scope("state", ScopeKind.INLINE, -1, -1, Where("", 0))
-
-
-@contextmanager
-def tracing(
-    name: str, kind: ScopeKind, watched: Sequence[Any] = (), anchors: Sequence[Any] = ()
-) -> Iterator[Scope]:
-    if not context.scopes:
-        context.effects.clear()
-    depth, where = len(context.scopes) + 1, user_line()
-    scope = Scope(name, kind, depth, next_serial(), where, watched, (*watched, *anchors))
-    context.scopes.append(scope)
-    outer, context.conditions = context.conditions, ()
-    try:
-        yield scope
-        # What no node in the trace took is left to the op that the caller builds.
-        outer += context.conditions
-    except BaseException:
-        take_effects(scope)
-        raise
-    finally:
-        context.scopes.pop()
-        context.conditions = outer
-        scope.closed = True
-
-
-def take_effects(scope: Scope) -> list[Node]:
-    """The effects built in `scope`, but for those in the functions that it holds as graphs."""
-    taken = [node for node in context.effects if node.serial > scope.serial]
-    del context.effects[len(context.effects) - len(taken) :]
-    return taken
 
 
 def is_traced(node: Node) -> bool:

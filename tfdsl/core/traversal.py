@@ -1,4 +1,4 @@
-"""The one walk over a graph, and the one rewrite of an expression."""
+"""The walk over a graph, which serves nodes, tensors and TensorFlow's ops alike."""
 
 from __future__ import annotations
 

@@ -8,8 +8,8 @@ from typing import Literal
 
 from tfdsl.context import context
 from tfdsl.core.build import Builder, OpCall, intercepting, needs_of
-from tfdsl.core.graph import Output
 from tfdsl.core.tensor import AnyTensor, evaluated
+from tfdsl.core.traversal import toposort
 from tfdsl.runtime.run import compute
 from tfdsl.transforms.grad import GRADIENT
 
@@ -34,15 +34,12 @@ def _evaluate(make: Builder, use: OpCall) -> Sequence[AnyTensor]:
     # A gradient needs the ops after what it is taken for, and not just their values.
     sources = use.inputs[-len(outputs) :] if use.op is GRADIENT else outputs
     start = min(x._node.serial for x in sources)
-    known: dict[Output, AnyTensor] = {}
-    seen, stack = set(), list(needs_of(node))
-    while stack:
-        x = stack.pop()
-        if x._node.serial < start and (value := evaluated(x)) is not None:
-            known[x._node, x._index] = value
-        elif x._node not in seen:
-            seen.add(x._node)
-            stack += needs_of(x._node)
+
+    def value_of(x: AnyTensor) -> AnyTensor | None:
+        return evaluated(x) if x._node.serial < start else None
+
+    found = toposort(needs_of(node), lambda x: needs_of(x._node) if value_of(x) is None else ())
+    known = {(x._node, x._index): value for x in found if (value := value_of(x)) is not None}
     node.payload = compute(outputs, known, backend="graph")
     return outputs
 

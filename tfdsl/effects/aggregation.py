@@ -9,12 +9,14 @@ from typing import Any
 from attrs import evolve
 
 from tfdsl.core.axis_rules import AxisRule, ShardedCall
-from tfdsl.core.build import OpCall, innermost_scope, size_tensor
+from tfdsl.core.build import OpCall, size_tensor
 from tfdsl.core.dtypes import Bool, Floating
 from tfdsl.core.graph import Capture
-from tfdsl.core.nodes import Node, Op
+from tfdsl.core.nodes import Op
 from tfdsl.core.resources import READ, Stateful, is_handle
-from tfdsl.core.tensor import AnyTensor, new_tensor
+from tfdsl.core.rewriting import Rewriter
+from tfdsl.core.tensor import AnyTensor
+from tfdsl.core.traversal import toposort
 from tfdsl.ops.creation import zeros_like
 from tfdsl.ops.selection import where
 from tfdsl.splitting.split import REDUCED, Split
@@ -23,30 +25,18 @@ from tfdsl.transforms.grad import GRADIENT
 
 def _own_value(split: Split, x: AnyTensor) -> AnyTensor | None:
     """`x` as TensorFlow's replicas have it, each from its own rows. None if it uses a gradient."""
-    found, stack = set(), [x]
-    while stack:
-        y = stack.pop()
-        node = y._node
-        if node.op is GRADIENT:
-            return None
-        if node not in found and split.axis(y) is None and not node.op.effect:
-            found.add(node)
-            stack += () if node.op is REDUCED else node.inputs
-    copies: dict[Node, Node] = {}
 
-    def copy(y: AnyTensor) -> AnyTensor:
-        return new_tensor(copies.get(y._node, y._node), y._shape, y._dtype, y._kind, y._index)
+    def is_opened(y: AnyTensor) -> bool:
+        return split.axis(y) is None and not y._node.op.effect
 
-    for node in sorted(found, key=lambda node: node.serial):
-        if node.op is REDUCED:
-            copies[node] = node.inputs[1]._node
-        elif any(y._node in copies for y in node.inputs):
-            inputs = tuple(map(copy, node.inputs))
-            scope = innermost_scope(inputs, node.params)
-            copies[node] = Node(
-                node.op, inputs, node.params, scope, node.where, node.conditions, site=node.site
-            )
-    return copy(x)
+    found = toposort(
+        [x], lambda y: y._node.inputs if is_opened(y) and y._node.op is not REDUCED else ()
+    )
+    if any(y._node.op is GRADIENT for y in found):
+        return None
+    nodes = {y._node for y in found if is_opened(y)}
+    own = {node: node.inputs[1]._node for node in nodes if node.op is REDUCED}
+    return Rewriter(own).rewrite([x], nodes.__contains__)[0]
 
 
 def _refusal(variable: Stateful, reason: str) -> ValueError:

@@ -14,6 +14,7 @@ from tfdsl.core.nodes import Node
 from tfdsl.core.records import refuse_narrow_fields
 from tfdsl.core.resources import READ
 from tfdsl.core.tensor import AnyTensor, Of, Tensor, new_tensor
+from tfdsl.core.traversal import toposort
 from tfdsl.core.trees import LEAF_TYPES, flatten, refuse_hidden_weights, unflatten
 from tfdsl.effects.building import need_fixed, render
 from tfdsl.effects.variables import State, handle_of
@@ -25,14 +26,10 @@ K = TypeVar("K")
 
 
 def _sources(y: AnyTensor) -> list[Node]:
-    """The nodes that a gradient could reach from `y`, oldest first."""
-    found, stack = set(), [y]
-    while stack:
-        x = stack.pop()
-        if x._node not in found and issubclass(x._dtype, Inexact):
-            found.add(x._node)
-            stack += _operands(x._node)
-    return sorted(found, key=lambda node: node.serial)
+    """The nodes that a gradient could reach from `y`."""
+    return toposort(
+        [y._node], lambda node: [x._node for x in _operands(node) if issubclass(x._dtype, Inexact)]
+    )
 
 
 def _operands(node: Node) -> tuple[AnyTensor, ...]:

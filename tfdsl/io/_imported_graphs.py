@@ -11,6 +11,7 @@ from tfdsl.core.dtypes import AnyDType, D, as_dtype
 from tfdsl.core.effects import ControlNode
 from tfdsl.core.kinds import Ref
 from tfdsl.core.tensor import AnyTensor, Of, Tensor
+from tfdsl.core.traversal import toposort
 from tfdsl.effects.building import group
 from tfdsl.effects.variables import handle_of, new_variable
 from tfdsl.io._files import FormatError, reason
@@ -121,15 +122,11 @@ class ImportedGraph:
         self, roots: list[Any], fed: Mapping[str, Any]
     ) -> tuple[set[str], list[Any], list[str]]:
         """The nodes that some need, the variables among those, and the placeholders not fed."""
-        nodes, variables, unfed, stack = set(), [], [], list(roots)
-        while stack:
-            op = stack.pop()
-            if op.name not in nodes:
-                nodes.add(op.name)
-                variables += [op] * (op.type in _VARIABLES)
-                unfed += [op.name] * (op.type in ("Placeholder", "PlaceholderV2"))
-                stack += [*(x.op for x in op.inputs if x.name not in fed), *op.control_inputs]
-        return nodes, variables, unfed
+        found = toposort(
+            roots, lambda op: [*(x.op for x in op.inputs if x.name not in fed), *op.control_inputs]
+        )
+        unfed = [op.name for op in found if op.type in ("Placeholder", "PlaceholderV2")]
+        return {op.name for op in found}, [op for op in found if op.type in _VARIABLES], unfed
 
     def _given(self, name: str, value: Any) -> tuple[str, AnyTensor]:
         wanted, x = self._output(name), as_tensor("tensor", value)

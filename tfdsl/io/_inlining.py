@@ -11,15 +11,15 @@ import numpy as np
 from tfdsl.core.annotations import TensorForm
 from tfdsl.core.build import data_dependent_size, parameter
 from tfdsl.core.dtypes import Inexact, as_dtype
-from tfdsl.core.effects import opened, refuse_dropped
+from tfdsl.core.effects import opened
 from tfdsl.core.forms import refuse_unresolved
-from tfdsl.core.graph import Capture, capture
+from tfdsl.core.graph import Capture
 from tfdsl.core.namespaces import signature_of
-from tfdsl.core.nodes import LITERAL, Scope, ScopeKind, tracing
-from tfdsl.core.rendering import PLAIN, within
+from tfdsl.core.nodes import LITERAL, Scope, ScopeKind
 from tfdsl.core.resources import is_handle
 from tfdsl.core.signatures import Signature
 from tfdsl.core.tensor import AnyTensor, Tensor, host_view
+from tfdsl.core.tracing import capture_trace, tracing
 from tfdsl.core.trees import classes, flatten, replace_at, unflatten
 from tfdsl.ops.declared import static_sizes
 from tfdsl.ops.inputs import asarray
@@ -150,7 +150,6 @@ class Inlinable:
         places = [i for i, x in enumerate(atoms) if tf.is_tensor(x) or type(x) is tf.TensorSpec]
         with (
             tf.init_scope(),
-            within(PLAIN),
             tracing(f'"{signature.name}"', ScopeKind.FUNCTION) as scope,
         ):
             self._inputs = [_stand_in(scope, atoms[i]) for i in places]
@@ -160,8 +159,7 @@ class Inlinable:
         self._results = [normal_atom(opened(atom)) for atom in results]
         self._places = [i for i, atom in enumerate(self._results) if isinstance(atom, Tensor)]
         outputs = [self._results[i] for i in self._places]
-        captured = capture(outputs, (), lambda n: n.serial < scope.serial and n.scope is None)
-        refuse_dropped(scope, captured.effects)
+        captured = capture_trace(scope, outputs)
         lazy = [i for i, x in enumerate(captured.arguments) if x._node.op.lower is not None]
         with tf.init_scope():
             values = compute([captured.arguments[i] for i in lazy])

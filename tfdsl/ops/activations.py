@@ -20,10 +20,12 @@ from tfdsl.shapes.axes import one_axis
 from tfdsl.shapes.relations import suspect
 from tfdsl.shapes.text import show
 
+RELU = tf_elementwise("relu", "nn.relu")
+
 
 def relu(x: Of[RealT], /) -> Built[RealT]:
     """`maximum(x, 0)`, with a gradient of 0 at 0."""
-    return unary(tf_elementwise("relu", "nn.relu"), Real, x)
+    return unary(RELU, Real, x)
 
 
 def leaky_relu(x: Of[FloatingT], /, slope: float = 0.01) -> Built[FloatingT]:

@@ -26,7 +26,7 @@ from tfdsl.ops.elementwise import binary, elementwise_op, real_dtype, tf_element
 from tfdsl.ops.kernels import in_float32, in_signed
 from tfdsl.shapes.errors import DTypeError
 
-_add = tf_elementwise("add", "add")
+ADD = tf_elementwise("add", "add")
 _subtract = tf_elementwise("subtract", "subtract")
 _multiply = tf_elementwise("multiply", "multiply")
 _divide = tf_elementwise("divide", "realdiv")
@@ -34,7 +34,7 @@ _divide = tf_elementwise("divide", "realdiv")
 
 def add(x1: Operand[NumericT], x2: Operand[NumericT], /) -> Built[NumericT]:
     """`x1 + x2`."""
-    return binary(_add, Numeric, x1, x2, doing="add", offsets=True)
+    return binary(ADD, Numeric, x1, x2, doing="add", offsets=True)
 
 
 def subtract(x1: Operand[NumericT], x2: Operand[NumericT], /) -> Built[NumericT]:

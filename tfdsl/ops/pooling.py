@@ -9,9 +9,8 @@ from typing import Any, Literal
 from tfdsl.core.axis_rules import BATCH_FIRST
 from tfdsl.core.build import apply, tensor
 from tfdsl.core.dtypes import Floating, FloatingT
-from tfdsl.core.nodes import Node, Op, define_op
-from tfdsl.core.tensor import AnyTensor, Built, Of
-from tfdsl.ops.elementwise import tf_elementwise
+from tfdsl.core.nodes import Op, define_op
+from tfdsl.core.tensor import Built, Of
 from tfdsl.ops.kernels import constant_like, in_float32, shape_vector, size_of, sizes_of
 from tfdsl.ops.sliding import (
     Extent,
@@ -80,6 +79,9 @@ def _pool_op(kind: str, rank: int) -> Op:
     return Op(f"{kind}_pool{rank}d", never_empty(in_float32(lower)), axes=BATCH_FIRST, xla=True)
 
 
+MAX_POOLS = [_pool_op("max", rank) for rank in (1, 2, 3)]
+
+
 def _pool(kind: str, rank: int, x: Any, window: Any, stride: Any, padding: Padding) -> Built[Any]:
     op, pad = _pool_op(kind, rank), margin(padding)
     x, sizes = tensor(op.name, x, Floating), extents(op.name, "window", window, rank)
@@ -90,26 +92,7 @@ def _pool(kind: str, rank: int, x: Any, window: Any, stride: Any, padding: Paddi
         raise ShapeError(f"{doing}: the padding {pad} must be less than the window")
     shape = (x._shape[0], *slide(doing, x._shape[1:-1], sizes, strides, pad), x._shape[-1])
     how = {"window": fixed(sizes), "strides": fixed(strides), "pad": fixed([pad])[0]}
-    x, postponed = _before_rising(x) if kind == "max" else (x, [])
-    y = apply(op, (x,), shape, x._dtype, shape=shape, **how)
-    for node in reversed(postponed):
-        y = apply(node.op, (y, *node.inputs[1:]), shape, x._dtype, **(node.params or {}))
-    return y
-
-
-def _before_rising(x: AnyTensor) -> tuple[AnyTensor, list[Node]]:
-    """A `relu` or a bias keeps the order within a channel, so it can wait until there is less."""
-    postponed = []
-    while (node := x._node).site is None and not node.conditions:
-        is_bias = node.op is tf_elementwise("add", "add") and len(node.inputs[1]._shape) <= 1
-        if (
-            not (is_bias or node.op is tf_elementwise("relu", "nn.relu"))
-            or node.inputs[0]._shape != x._shape
-        ):
-            break
-        x = node.inputs[0]
-        postponed.append(node)
-    return x, postponed
+    return apply(op, (x,), shape, x._dtype, shape=shape, **how)
 
 
 def max_pool1d(

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from tfdsl.core.axis_rules import ShardedCall, along, mixing, sum_replicas
 from tfdsl.core.build import apply, operands
 from tfdsl.core.dtypes import Numeric, NumericT
@@ -18,8 +16,6 @@ from tfdsl.ops.kernels import (
     merge_axes,
     other_axes,
     shape_vector,
-    size_of,
-    sizes_of,
 )
 from tfdsl.shapes.axes import many_axes, one_axis, replace_axis
 from tfdsl.shapes.broadcasting import broadcast, broadcast_pair
@@ -31,12 +27,8 @@ from tfdsl.shapes.text import axes_count, show
 
 
 @in_signed
-def _product(tf: Any, a: Any, b: Any) -> Any:
-    is_transposed = tf.is_symbolic_tensor(b) and b.op.type == "Transpose"
-    if is_transposed and np.array_equal(tf.get_static_value(b.op.inputs[1]), [1, 0]):
-        # XLA would copy the matrix.
-        return tf.matmul(a, b.op.inputs[0], transpose_b=True)
-    return tf.matmul(a, b)
+def _product(tf: Any, a: Any, b: Any, *, transpose_b: bool = False) -> Any:
+    return tf.matmul(a, b, transpose_b=transpose_b)
 
 
 def _is_inner_axis(c: ShardedCall, position: int, axis: int) -> bool:
@@ -44,14 +36,10 @@ def _is_inner_axis(c: ShardedCall, position: int, axis: int) -> bool:
 
 
 @define_op("matmul", axes=mixing(_is_inner_axis, combine=sum_replicas), xla=True)
-def _matmul(tf: Any, a: Any, b: Any) -> Any:
-    if a.shape.rank > 2 and b.shape.rank == 2:
-        # One tall product is quicker than a batch of them, and its gradient needs no sum.
-        rows = merge_axes(tf, a, range(a.shape.rank - 1), [a.shape.rank - 1])
-        shape = shape_vector(tf, [*sizes_of(tf, a)[:-1], size_of(tf, b, 1)])
-        return tf.reshape(_product(tf, rows, b), shape)
+def matmul_op(tf: Any, a: Any, b: Any, *, transpose_b: bool = False) -> Any:
     squeezed = [-2] * (a.shape.rank == 1) + [-1] * (b.shape.rank == 1)
-    result = _product(tf, a[None] if -2 in squeezed else a, b[:, None] if -1 in squeezed else b)
+    a, b = a[None] if -2 in squeezed else a, b[:, None] if -1 in squeezed else b
+    result = _product(tf, a, b, transpose_b=transpose_b)
     return tf.squeeze(result, squeezed) if squeezed else result
 
 
@@ -62,7 +50,7 @@ def matmul(x1: Of[NumericT], x2: Of[NumericT], /) -> Built[NumericT]:
     (5, 2, 4)
     """
     x1, x2 = operands("matmul", (x1, x2), Numeric)
-    return apply(_matmul, (x1, x2), _matmul_shape(x1._shape, x2._shape), x1._dtype)
+    return apply(matmul_op, (x1, x2), _matmul_shape(x1._shape, x2._shape), x1._dtype)
 
 
 def _matmul_shape(a: Shape, b: Shape) -> Shape:

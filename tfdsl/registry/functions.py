@@ -8,14 +8,15 @@ from typing import Any
 from tfdsl.context import context
 from tfdsl.core.build import data_dependent_size, parameter
 from tfdsl.core.dtypes import AnyDType, as_dtype
-from tfdsl.core.effects import refuse_dropped, runnables
+from tfdsl.core.effects import runnables
 from tfdsl.core.forms import TensorForm, refuse_unresolved
-from tfdsl.core.graph import Graph, capture
+from tfdsl.core.graph import Graph
 from tfdsl.core.namespaces import signature_of
-from tfdsl.core.nodes import ScopeKind, tracing
+from tfdsl.core.nodes import ScopeKind
 from tfdsl.core.rendering import PLAIN, within
 from tfdsl.core.signatures import Signature
 from tfdsl.core.tensor import AnyTensor
+from tfdsl.core.tracing import capture_trace, tracing
 from tfdsl.ops.declared import declared_shapes, settle_sizes, static_sizes
 from tfdsl.registry.attributes import Embedded, Traced
 from tfdsl.shapes.binding import Binding
@@ -55,12 +56,11 @@ def trace(
 ) -> tuple[Traced, Graph]:
     """`f` takes what its annotations say, or else tensors like those `offered`."""
     specs = _parameters(subject, f, offered)
-    with within(PLAIN), tracing(subject, ScopeKind.FUNCTION) as scope:
+    with tracing(subject, ScopeKind.FUNCTION) as scope:
         given = [parameter(scope, *spec) for spec in specs]
         settle_sizes(given)
         outputs = runnables(f"The result of {subject}", f(*given))
-    captured = capture(outputs, given, lambda n: n.serial < scope.serial and n.scope is None)
-    refuse_dropped(scope, captured.effects)
+    captured = capture_trace(scope, outputs, given)
     closure = captured.arguments[len(given) :]
     if any(x._node.scope is not None for x in closure):
         raise TypeError(

@@ -12,7 +12,7 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from tfdsl.core.graph import ARGUMENT, Graph, Port, Step
+from tfdsl.core.graph import ARGUMENT, Port, Step
 from tfdsl.core.nodes import Batch
 from tfdsl.runtime.corrections.gradients import correct_gradient
 from tfdsl.transforms.stepping import stacking_loop
@@ -38,9 +38,8 @@ def _is_worth_logging(record: object) -> bool:
 
 
 def _is_straight(step: Step) -> bool:
-    held = [value for _, value in step.params if isinstance(value, Graph)]
     return step.op.vectorizes and all(
-        not graph.ragged and all(map(_is_straight, graph.steps)) for graph in held
+        not graph.ragged and all(map(_is_straight, graph.steps)) for graph in step.subgraphs
     )
 
 

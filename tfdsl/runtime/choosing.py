@@ -28,7 +28,7 @@ _MAX_EPSILON = 2**-10
 
 def is_portable(graph: Graph) -> bool:
     """Whether it can be run twice, and under XLA, with no one the wiser."""
-    held = (value for step in graph.steps for _, value in step.params if isinstance(value, Graph))
+    held = (inner for step in graph.steps for inner in step.subgraphs)
     return (
         not (graph.has_effects or graph.ragged or {Resource, String, Variant} & {*graph.arguments})
         and all(step.op.xla and step.site.device is None for step in graph.steps)

@@ -12,10 +12,11 @@ from tfdsl.core.annotations import mentioned_locals
 from tfdsl.core.boundary import caller_frame
 from tfdsl.core.forks import fork_safe_lock
 from tfdsl.core.kinds import Ref
-from tfdsl.core.nodes import DATA, FED, ScopeKind, tracing, user_line
+from tfdsl.core.nodes import DATA, FED, ScopeKind, user_line
 from tfdsl.core.rendering import PLAIN, within
 from tfdsl.core.signatures import Signature
 from tfdsl.core.tensor import Tensor
+from tfdsl.core.tracing import tracing
 from tfdsl.core.trees import flatten, replace_at, unflatten
 from tfdsl.runtime.cache import Backend, KernelCache, Recent, check_backend
 from tfdsl.runtime.calls import Call, atom_key, normal_atom

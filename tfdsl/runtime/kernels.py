@@ -33,8 +33,9 @@ from tfdsl.runtime.lowering import (
     locate,
     path_in,
 )
+from tfdsl.runtime.passes import optimize_xla_op
+from tfdsl.runtime.passes.xla_ops import XlaState
 from tfdsl.runtime.replicas import Replicas
-from tfdsl.runtime.rewrites import Rewriter
 
 _NODE_NAMES = re.compile(r"\{\{.*?\}\}|\[\[.*?\]\]|\[Op:.*", re.DOTALL)
 # What TensorFlow's Python layer puts before the cause: where in tfdsl the node was made.
@@ -97,8 +98,8 @@ class Kernel:
         self._xla = xla
         if xla and String in graph.arguments:
             raise RunError(f"{user_line()}: {not_for_xla('it has no String tensors')}")
-        rewriter = Rewriter(tf)
-        rewrite = rewriter if xla and not has_gpu() else None
+        xla_state = XlaState(tf)
+        rewrite = partial(optimize_xla_op, xla_state) if xla and not has_gpu() else None
         target = Target(tf, xla, hopeful=hopeful, rewrite=rewrite)
         self._checks = target.checks
         # Which of the graph's arguments and sizes it must be given.
@@ -131,7 +132,7 @@ class Kernel:
         except LoweringError as error:
             raise run_error(graph, error.path, error.message) from error.__cause__
         self._dtypes = [output.dtype for output in self.function.outputs]
-        self.devices, self.is_slow = target.devices, rewriter.is_slow
+        self.devices, self.is_slow = target.devices, xla_state.is_slow
         steps = list(graph.all_steps())
         # Only a call that can be cancelled lets an interrupt end a loop that has no bound.
         self.may_wait = graph.blocks or (not xla and any(s.op.unbounded for s in steps))

@@ -18,6 +18,7 @@ from tfdsl.core.nodes import NOWHERE, Batch, Where
 from tfdsl.ops.kernels import not_for_xla
 from tfdsl.runtime.batching import Batcher
 from tfdsl.runtime.corrections import correcting
+from tfdsl.runtime.passes import optimize_graph
 from tfdsl.shapes.sizes import MAX_AXIS, Expr, Symbol, bound_of, evaluate, floors_of
 
 # The steps to follow, through the graphs that steps hold, to reach one step. Graphs that are
@@ -98,7 +99,7 @@ class Lowering:
     def __init__(self, target: Target, graph: Graph, path: Path = ()) -> None:
         self.target = target
         self.tf = target.tf
-        self.graph = graph
+        self.graph = optimize_graph(target, graph)
         self.path = path
         # The outputs of each step that has been lowered.
         self.values: dict[Port, Any] = {}
@@ -278,9 +279,6 @@ class StepContext:
         self, graph: Any, arguments: Sequence[Any], sizes: Sequence[Any], batch: Batch
     ) -> tuple[Any, Any]:
         return Batcher(self._inner(graph), batch).lower(arguments, sizes)
-
-    def is_used(self, output: int) -> bool:
-        return (self._index, output) in self._lowering.graph.used
 
     def refusal(self, message: str) -> Exception:
         return LoweringError(self._path, message)

@@ -17,11 +17,12 @@ from tfdsl.core.effects import DONE, ControlNode, opened
 from tfdsl.core.floats import SymbolicFloat
 from tfdsl.core.graph import Capture, Output, capture
 from tfdsl.core.kinds import Kind, Value
-from tfdsl.core.nodes import DATA, FED, LITERAL, STATEFUL, Scope, escaped_error, is_traced
+from tfdsl.core.nodes import DATA, FED, LITERAL, STATEFUL, Node, Scope, escaped_error, is_traced
 from tfdsl.core.records import refuse_narrow_fields
 from tfdsl.core.rendering import PLAIN
 from tfdsl.core.resources import is_handle
 from tfdsl.core.tensor import AnyTensor, Tensor, evaluated, host_copy
+from tfdsl.core.traversal import toposort
 from tfdsl.core.trees import TREES, flatten, replace_at, unflatten
 from tfdsl.ops.selection import STOP_GRADIENT
 from tfdsl.runtime.cache import Backend, KernelCache, check_backend
@@ -141,16 +142,18 @@ def _differentiating(x: AnyTensor) -> Scope | None:
     """The transform in progress, if any, whose gradient flows through `x`."""
     watched = {leaf._node: scope for scope in context.scopes for leaf in scope.watched}
     start = min((node.serial for node in watched), default=math.inf)
-    seen, stack = set(), [x]
-    while stack:
-        x = stack.pop()
-        node = x._node
-        if node.serial >= start and node not in seen and issubclass(x._dtype, Inexact):
-            if node in watched:
-                return watched[node]
-            seen.add(node)
-            stack += () if node.op is STOP_GRADIENT else node.inputs
-    return None
+
+    def differentiable(tensors: Sequence[AnyTensor]) -> list[Node]:
+        return [
+            y._node for y in tensors if y._node.serial >= start and issubclass(y._dtype, Inexact)
+        ]
+
+    def inputs_of(node: Node) -> list[Node]:
+        return [] if node in watched or node.op is STOP_GRADIENT else differentiable(node.inputs)
+
+    return next(
+        (watched[n] for n in toposort(differentiable([x]), inputs_of) if n in watched), None
+    )
 
 
 def compute(

@@ -15,6 +15,7 @@ from tfdsl.core.nodes import user_line
 from tfdsl.core.rendering import PLAIN, within
 from tfdsl.core.resources import Initializer, Setup, Stateful
 from tfdsl.core.tensor import AnyTensor
+from tfdsl.core.traversal import toposort
 from tfdsl.effects.variables import initial_assignment
 from tfdsl.runtime.engines import LOCAL, Engine, Local
 from tfdsl.runtime.errors import RunError
@@ -80,14 +81,12 @@ class Store:
         self._ready.update(counts)
 
     def _pending(self, roots: Iterable[Setup], *, variables: bool) -> list[Setup]:
-        found, stack = set(), list(roots)
-        while stack:
-            setup = stack.pop()
-            if setup not in found:
-                found.add(setup)
-                stack += () if setup in self._done else setup.needs
-                followers = (f() for f in setup.followers) if isinstance(setup, Stateful) else ()
-                stack += [f for f in followers if f and (variables or isinstance(f, Initializer))]
+        def related(setup: Setup) -> Iterator[Setup]:
+            yield from () if setup in self._done else setup.needs
+            followers = (f() for f in setup.followers) if isinstance(setup, Stateful) else ()
+            yield from (f for f in followers if f and (variables or isinstance(f, Initializer)))
+
+        found = toposort(roots, related)
         return sorted((s for s in found if s not in self._done), key=lambda setup: setup.serial)
 
     def _carry_out(self, setups: list[Setup], compute: Compute) -> None:

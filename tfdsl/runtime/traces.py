@@ -8,22 +8,18 @@ from functools import partial
 from typing import Any
 
 from tfdsl.core.build import intercepting, parameter
-from tfdsl.core.effects import ControlNode, opened, refuse_dropped
+from tfdsl.core.effects import ControlNode, opened
 from tfdsl.core.floats import SymbolicFloat
-from tfdsl.core.graph import capture
 from tfdsl.core.nodes import (
     HANDLE,
     LITERAL,
     PARAMETER,
-    Node,
     Scope,
     ScopeKind,
-    escaped_error,
-    tracing,
 )
 from tfdsl.core.records import refuse_narrow_fields
-from tfdsl.core.rendering import PLAIN, within
 from tfdsl.core.tensor import AnyTensor, Tensor
+from tfdsl.core.tracing import capture_trace, tracing
 from tfdsl.core.trees import classes, flatten, unflatten
 from tfdsl.effects.aggregation import check_variables
 from tfdsl.runtime.calls import Call, is_variable, normal_atom
@@ -102,8 +98,7 @@ class Trace:
         split = self._split = distribution and self._new_split(call, distribution)
 
         try:
-            # One trace serves calls from any block.
-            with within(PLAIN), tracing(f'"{call.signature.name}"', ScopeKind.FUNCTION) as scope:
+            with tracing(f'"{call.signature.name}"', ScopeKind.FUNCTION) as scope:
                 before = earlier.inputs if earlier and symbolic else call.atoms
                 pairs = enumerate(zip(call.atoms, before, strict=True))
                 self.inputs = [self._stand_in(scope, call, i, *pair) for i, pair in pairs]
@@ -209,16 +204,7 @@ class Trace:
 
     def _capture(self, scope: Scope) -> None:
         outputs = [x for x in self.results if isinstance(x, Tensor)]
-        for x in outputs:
-            inner = x._node.scope
-            if inner is not None and inner.closed and inner is not scope:
-                raise escaped_error(x._node)
-
-        def is_outside(node: Node) -> bool:
-            return node.serial < scope.serial and node.scope is None
-
-        self.capture = capture(outputs, is_outside=is_outside, also=scope.prints)
-        refuse_dropped(scope, self.capture.effects)
+        self.capture = capture_trace(scope, outputs)
         arguments = self.capture.arguments
         refuse_unfed(arguments)
         # An expression from outside is the same in every call, so it is computed once.

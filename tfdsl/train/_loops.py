@@ -11,19 +11,18 @@ from tfdsl import random, tree
 from tfdsl.core.axis_rules import UNBATCHED
 from tfdsl.core.build import apply, from_host
 from tfdsl.core.dtypes import Float64, Int32
-from tfdsl.core.nodes import Context, define_op
+from tfdsl.core.nodes import define_op
 from tfdsl.core.signatures import checked
 from tfdsl.core.tensor import AnyTensor, host_view
 from tfdsl.data._batches import batch_of
 from tfdsl.ops.conversion import astype
 from tfdsl.ops.creation import zeros
 from tfdsl.ops.joining import stack, unstack
-from tfdsl.ops.ranges import arange
-from tfdsl.ops.selection import minimum
-from tfdsl.ops.small_integers import gather_on_device
 from tfdsl.random import Key
 from tfdsl.runtime.cache import Backend
 from tfdsl.runtime.function import function
+from tfdsl.runtime.passes import optimize_loop_input
+from tfdsl.runtime.passes.loops import LoopInput
 from tfdsl.runtime.run import run
 from tfdsl.train._caching import ByIdentity
 from tfdsl.train._steps import scalars
@@ -32,8 +31,6 @@ from tfdsl.transforms.while_loop import next_carry, while_loop
 
 MAX_STEPS = 1024
 MAX_METRICS = 32
-# XLA shares any gather from a large table among threads. For this few elements, that is a loss.
-_SMALL_BATCH = 4096
 
 
 @define_op("record", axes=UNBATCHED, xla=True)
@@ -42,18 +39,17 @@ def _record(tf: Any, table: Any, number: Any, row: Any) -> Any:
     return tf.tensor_scatter_nd_update(table, number[None, None], padded[None])
 
 
-@define_op("item", axes=UNBATCHED, xla=True, contextual=True)
-def _item(tf: Any, x: Any, number: Any, *, cx: Context) -> Any:
-    return tf.gather(x, number) if cx.xla else gather_on_device(tf, x, number)
-
-
 def _batches(examples: Any, rows: AnyTensor, first: AnyTensor) -> Callable[[AnyTensor], Any]:
-    """From the number of a step in this call to its batch. Small ones are gathered beforehand."""
+    """From the number of a step in this call to its batch."""
     count, size = rows.shape
-    if size * sum(math.prod(x.shape[1:]) for x in tree.leaves(examples)) > _SMALL_BATCH:
-        return lambda i: batch_of(examples, rows, first + i)
-    ahead = batch_of(examples, rows, minimum(first + arange(min(count, MAX_STEPS)), count - 1))
-    return lambda i: tree.map(lambda x: apply(_item, (x, i), x._shape[1:], x._dtype), ahead)
+    elements = size * sum(math.prod(x.shape[1:]) for x in tree.leaves(examples))
+    given = LoopInput(
+        lambda i: batch_of(examples, rows, first + i),
+        count - 1 - first,
+        min(count, MAX_STEPS),
+        elements,
+    )
+    return optimize_loop_input(given).read
 
 
 def _one(step: Callable[..., Any], state: Any, batch: Any, key: Key) -> tuple[Any, list[str], Any]:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tfdsl.core.nodes import Context
+from tfdsl.core.traversal import toposort
 from tfdsl.core.trees import replace_at
 
 
@@ -26,12 +27,11 @@ def _constants(ys: list[Any], xs: list[Any]) -> list[Any]:
 
     TensorFlow would differentiate all that follows a `stop_gradient`, and fail where it cannot.
     """
-    live, stack = set(), [x.op for x in xs]
-    while stack:
-        op = stack.pop()
-        if op not in live and op.type != "StopGradient":
-            live.add(op)
-            stack += [consumer for output in op.outputs for consumer in output.consumers()]
+
+    def consumers(op: Any) -> list[Any]:
+        return [c for y in op.outputs for c in y.consumers() if c.type != "StopGradient"]
+
+    live = set(toposort([x.op for x in xs if x.op.type != "StopGradient"], consumers))
     return [x for x in (*ys, *(x for op in live for x in op.inputs)) if x.op not in live]
 
 

@@ -18,12 +18,12 @@ from tfdsl.core.effects import (
     apply_rendered,
     control_node,
     opened,
-    refuse_dropped,
 )
-from tfdsl.core.graph import Graph, capture
+from tfdsl.core.graph import Graph
 from tfdsl.core.nodes import Op, Scope
 from tfdsl.core.records import refuse_narrow_fields
 from tfdsl.core.tensor import AnyTensor, Tensor
+from tfdsl.core.tracing import capture_trace
 from tfdsl.core.trees import flatten, flatten_like, paths, replace_at, unflatten
 from tfdsl.shapes.errors import DTypeError, ShapeError
 from tfdsl.shapes.relations import Condition, same
@@ -128,10 +128,7 @@ def hold(scope: Scope, parameters: Sequence[AnyTensor], outputs: Sequence[AnyTen
                     f"on data inside it (got {show(x._shape)})",
                     "Keep the shape fixed, as with td.where(mask, x, 0) for x[mask].",
                 )
-    graph, arguments, symbols, conditions, effects = capture(
-        outputs, parameters, lambda node: node.serial < scope.serial, also=scope.prints
-    )
-    refuse_dropped(scope, effects)
+    graph, arguments, symbols, conditions, _ = capture_trace(scope, outputs, parameters)
     awaited = {x._node for x in context.place.waits}
     for x in arguments[len(parameters) :]:
         if x._dtype is Effect and x._node.scope is not None and x._node not in awaited:

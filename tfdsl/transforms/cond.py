@@ -10,8 +10,9 @@ from tfdsl.core.axis_rules import AxisRule
 from tfdsl.core.build import tensor
 from tfdsl.core.dtypes import Bool, D
 from tfdsl.core.graph import Graph
-from tfdsl.core.nodes import Batch, Context, ScopeKind, define_op, tracing
+from tfdsl.core.nodes import Batch, Context, ScopeKind, define_op
 from tfdsl.core.tensor import AnyTensor, Of, Operand
+from tfdsl.core.tracing import tracing
 from tfdsl.shapes.errors import DTypeError
 from tfdsl.transforms.backward import as_body
 from tfdsl.transforms.bodies import Leaves, apply_holding, hold, need_function

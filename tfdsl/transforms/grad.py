@@ -10,9 +10,10 @@ from tfdsl.core.axis_rules import INDEPENDENT, AxisRule, ShardedCall
 from tfdsl.core.build import apply, apply_many, from_host, is_host_leaf
 from tfdsl.core.dtypes import Floating, FloatingT, Inexact
 from tfdsl.core.kinds import Kind
-from tfdsl.core.nodes import Batch, Op, ScopeKind, define_op, tracing
+from tfdsl.core.nodes import Batch, Op, ScopeKind, define_op
 from tfdsl.core.records import refuse_narrow_fields
 from tfdsl.core.tensor import AnyTensor, Tensor
+from tfdsl.core.tracing import tracing
 from tfdsl.core.traversal import toposort
 from tfdsl.core.trees import (
     TREES,

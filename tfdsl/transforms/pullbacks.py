@@ -9,16 +9,17 @@ from typing import Any, Concatenate, ParamSpec, TypeVar, overload
 
 from tfdsl.context import context
 from tfdsl.core.axis_rules import AxisRule, ShardedCall
-from tfdsl.core.build import apply_many, parameter, rebuild
+from tfdsl.core.build import apply_many, parameter
 from tfdsl.core.dtypes import D, DType
 from tfdsl.core.graph import Graph
-from tfdsl.core.nodes import Batch, Context, ScopeKind, define_op, tracing
+from tfdsl.core.nodes import Batch, Context, ScopeKind, define_op
+from tfdsl.core.rewriting import replace_tensors
 from tfdsl.core.tensor import AnyTensor, Of, Tensor
+from tfdsl.core.tracing import tracing
 from tfdsl.core.trees import replace_at
 from tfdsl.ops.kernels import constant_like
 from tfdsl.ops.selection import stop_gradient
 from tfdsl.shapes.errors import DTypeError
-from tfdsl.shapes.relations import take_conditions
 from tfdsl.splitting.split import SHARING, TOTALLING, enclosing_bodies
 from tfdsl.transforms.backward import dense_gradient
 from tfdsl.transforms.bodies import Leaves, hold, need_function, refuse_effects
@@ -75,10 +76,8 @@ def vjp(f: Callable[[Any], Any], x: Any, /) -> tuple[Any, Callable[[Any], Any]]:
         if context.scopes == home:
             return watched.gradient(ys, seeds)
         # A loop's body cannot differentiate what is outside it, so it gets its own forward pass.
-        deferred, again = take_conditions(), Watched(caller, x)
-        copies = rebuild(ys, watched.leaves, again.leaves)
-        context.conditions += deferred
-        return again.gradient(copies, seeds)
+        again = Watched(caller, x)
+        return again.gradient(replace_tensors(ys, watched.leaves, again.leaves), seeds)
 
     return result.tree(result.tensors), pullback
 
@@ -157,7 +156,7 @@ def _with_pullback(f: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> 
     if not ys or not watched.leaves:
         return result.tree(result.tensors)
     # Only the pullback may reach the argument. What it closes over stays differentiable.
-    cut = rebuild(ys, watched.leaves, [stop_gradient(x) for x in watched.leaves])
+    cut = replace_tensors(ys, watched.leaves, [stop_gradient(x) for x in watched.leaves])
     with tracing(caller, ScopeKind.PULLBACK) as scope:
         seeds = [parameter(scope, y._shape, y._dtype) for y in ys]
         gradient = returned[1](result.tree(replace_at(result.tensors, places, seeds)))

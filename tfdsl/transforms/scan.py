@@ -10,8 +10,9 @@ from tfdsl.core.axis_rules import AxisRule
 from tfdsl.core.build import parameter
 from tfdsl.core.dtypes import D, DType
 from tfdsl.core.graph import Graph
-from tfdsl.core.nodes import Batch, Context, ScopeKind, define_op, tracing
+from tfdsl.core.nodes import Batch, Context, ScopeKind, define_op
 from tfdsl.core.tensor import AnyTensor, Of
+from tfdsl.core.tracing import tracing
 from tfdsl.core.trees import replace_at
 from tfdsl.ops.declared import static_sizes
 from tfdsl.shapes.errors import ShapeError
@@ -45,6 +46,7 @@ def _loop(
     results: Any,
     reverse: bool,
     cx: Context,
+    unused: tuple[int, ...] = (),
     batch: Batch | None = None,
 ) -> list[Any]:
     first, last = counts[0], sum(counts)
@@ -55,9 +57,8 @@ def _loop(
         pairs = zip(xs, batch.mapped[first:last], strict=True)
         xs = tuple(_swap(tf, x) if mapped else x for x, mapped in pairs)
 
-    # What is stacked for nothing would still have a gradient of zeros, taken apart at each step.
-    unused = [tf.zeros(0, dtype.name) for _, dtype in results]
-    wanted = [i for i in range(len(results)) if cx.is_used(first + i)]
+    dummies = [tf.zeros(0, dtype.name) for _, dtype in results]
+    wanted = [i for i in range(len(results)) if first + i not in unused]
     results = [results[i] for i in wanted]
 
     def step(arguments: Sequence[Any]) -> tuple[list[Any], Any]:
@@ -78,7 +79,7 @@ def _loop(
     )
     ys = with_shapes(outputs[first:], [(*leading, *shape) for shape, _ in results])
     ys = [y if batch is None else _swap(tf, y) for y in ys]
-    return [*outputs[:first], *replace_at(unused, wanted, ys)]
+    return [*outputs[:first], *replace_at(dummies, wanted, ys)]
 
 
 _AXES = AxisRule(
@@ -86,7 +87,7 @@ _AXES = AxisRule(
     shapes=("sizes", "results"),
     creates_shards=True,
 )
-_scan = define_op("scan", axes=_AXES, xla=True, contextual=True, vectorizes=False, batched=_loop)(
+SCAN = define_op("scan", axes=_AXES, xla=True, contextual=True, vectorizes=False, batched=_loop)(
     _loop
 )
 
@@ -197,7 +198,7 @@ def scan(
     results = tuple((y._shape, y._dtype) for y in ys.tensors)
     context.conditions += body.conditions
     outputs = apply_holding(
-        _scan,
+        SCAN,
         (*carry.tensors, *sliced.tensors, *body.closure),
         [(x._shape, x._dtype) for x in given] + [((size, *s), dtype) for s, dtype in results],
         body=body.graph,

@@ -10,8 +10,9 @@ from tfdsl.core.axis_rules import AxisRule, ShardedCall
 from tfdsl.core.build import apply_many, parameter
 from tfdsl.core.graph import Graph
 from tfdsl.core.namespaces import signature_of
-from tfdsl.core.nodes import Batch, Context, ScopeKind, define_op, tracing
+from tfdsl.core.nodes import Batch, Context, ScopeKind, define_op
 from tfdsl.core.tensor import AnyTensor
+from tfdsl.core.tracing import tracing
 from tfdsl.ops.manipulation import moveaxis
 from tfdsl.transforms.bodies import Leaves, hold, need_function, refuse_effects, sliced_size
 from tfdsl.transforms.rules import Mapped

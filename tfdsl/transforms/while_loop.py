@@ -12,8 +12,9 @@ from tfdsl.core.axis_rules import AxisRule
 from tfdsl.core.build import parameter
 from tfdsl.core.dtypes import Bool, D, DType
 from tfdsl.core.graph import Graph
-from tfdsl.core.nodes import Context, ScopeKind, define_op, tracing
+from tfdsl.core.nodes import Context, ScopeKind, define_op
 from tfdsl.core.tensor import AnyTensor, Of, Operand
+from tfdsl.core.tracing import tracing
 from tfdsl.shapes.symbolic import as_size
 from tfdsl.transforms.backward import as_body, is_float, shared_by_steps
 from tfdsl.transforms.bodies import Leaves, apply_holding, hold, need_function
@@ -35,14 +36,16 @@ _UNBOUNDED = (
 _AXES = AxisRule(lambda c: False, shapes=("sizes",), creates_shards=True)
 
 
-def _unpools(body: Graph) -> bool:
-    names = {step.op.name for step in body.steps}
-    return "gradient" in names and any(name.startswith("max_pool") for name in names)
-
-
 @define_op("while_loop", axes=_AXES, xla=True, contextual=True, vectorizes=False)
-def _while_loop(
-    tf: Any, *inputs: Any, test: Graph, body: Graph, sizes: Any, max_steps: Any, cx: Context
+def while_op(
+    tf: Any,
+    *inputs: Any,
+    test: Graph,
+    body: Graph,
+    sizes: Any,
+    max_steps: Any,
+    cx: Context,
+    outline: bool = False,
 ) -> list[Any]:
     count, middle = len(body.outputs), len(test.arguments)
     init, test_closure = inputs[:count], inputs[count:middle]
@@ -57,17 +60,13 @@ def _while_loop(
     def inline(given: Sequence[Any]) -> tuple[list[Any], Any]:
         return cx.inline(body, given, sizes[1])
 
-    def apart(given: Sequence[Any]) -> tuple[list[Any], Any]:
+    def outlined(given: Sequence[Any]) -> tuple[list[Any], Any]:
         how = {"autograph": False, "experimental_attributes": {"_noinline": True}}
         return tf.function(lambda: inline(given), **how)()  # type: ignore[no-any-return]
 
-    # oneDNN takes over a pool's gradient only if it meets the pool first. In a graph with a cycle
-    # that is left to chance, so such a body is kept as a function of its own.
-    is_apart = not (cx.xla or cx.exported or body.has_effects) and _unpools(body)
-
     def step(going: Any, failure: Any, carry: list[Any]) -> tuple[Any, Any, list[Any]]:
         inputs = [*carry, *body_closure()]
-        carry, failure = as_body(tf, cx, apart if is_apart else inline, inputs)
+        carry, failure = as_body(tf, cx, outlined if outline else inline, inputs)
         return tested(with_shapes(carry, [x.shape for x in init]), failure)
 
     _, failure, carry = tf.while_loop(
@@ -84,7 +83,7 @@ def _while_loop(
     return [guard(x) if is_float(x) else x for x in carry]
 
 
-_unbounded_loop = evolve(_while_loop, unbounded=True)
+_unbounded_loop = evolve(while_op, unbounded=True)
 
 
 def next_carry(caller: str, carry: Leaves, tree: Any) -> list[AnyTensor]:
@@ -169,7 +168,7 @@ def while_loop(
     test = hold(scope, given, [going])
     context.conditions += (*test.conditions, *step.conditions)
     outputs = apply_holding(
-        _unbounded_loop if limit is None else _while_loop,
+        _unbounded_loop if limit is None else while_op,
         (*carry.tensors, *test.closure, *step.closure),
         [(x._shape, x._dtype) for x in carry.tensors],
         test=test.graph,

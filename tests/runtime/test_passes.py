@@ -1,0 +1,121 @@
+"""The passes change no result: each program is run with them on and with them off."""
+
+import importlib
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import tfdsl as td
+from benchmarks import mutations
+from tests.ops.harness import on_request
+from tfdsl.runtime import passes
+
+IMAGES = np.random.default_rng(0).normal(size=(2, 4, 6, 3)).astype(np.float32)
+MATRICES = IMAGES[..., 0]
+
+
+def assert_same_on_and_off(monkeypatch, run):
+    """Returns the names of the passes that were tried."""
+    tried = set()
+
+    def spy(each):
+        return each._replace(run=lambda *a: tried.add(each.run.__name__) or each.run(*a))
+
+    monkeypatch.setattr(passes, "PASSES", tuple(map(spy, passes.PASSES)))
+    monkeypatch.setattr(passes, "ENABLED", False)
+    plain = run()
+    assert not tried
+    monkeypatch.setattr(passes, "ENABLED", True)
+    td.tree.map(lambda a, b: np.testing.assert_allclose(a, b, 1e-3, 1e-5), run(), plain)
+    return tried
+
+
+USUAL = [("cnn", "graph"), ("cnn", "xla"), ("lstm", "graph"), ("transformer", "graph")]
+MODELS = [
+    pytest.param(name, backend, marks=() if (name, backend) in USUAL else on_request)
+    for name in mutations.MODELS
+    for backend in ("graph", "xla")
+]
+
+
+@pytest.mark.parametrize(("name", "backend"), MODELS)
+def test_a_models_loss_and_gradient(name, backend, monkeypatch):
+    module = importlib.import_module(f"examples.models.{name}")
+    given = td.run(module.example(td.random.key(0)))
+    assert assert_same_on_and_off(
+        monkeypatch, lambda: td.function(td.value_and_grad(module.loss), backend=backend)(*given)
+    )
+
+
+def pool(x):
+    return td.nn.max_pool2d(x, 2)
+
+
+def descend(x):
+    slope = td.grad(lambda x: td.sum(pool(x * x)))
+    return td.while_loop(lambda _: True, lambda x: x - 0.1 * slope(x), x, max_steps=2)
+
+
+def transposed_early(x):
+    flipped = x.T
+    return flipped[:1] + td.sort(x, axis=0) @ flipped
+
+
+PROGRAMS = [
+    ("pool_first", IMAGES, lambda x: pool(td.nn.relu(x + x[0, 0, 0]))),
+    ("pool_first", IMAGES, lambda x: pool(td.nn.relu(x) + 1)),
+    ("pool_first", IMAGES, lambda x: pool(td.nn.relu(x + x[:, ::-1]))),
+    ("pool_first", IMAGES, lambda x: pool(x[0, 0, 0] + x)),
+    ("pool_first", IMAGES, lambda x: pool(x[:0] + x[0, 0, 0])),
+    ("pool_first", IMAGES, td.vmap(lambda x: pool(td.nn.relu(x[None] + x[0, 0])))),
+    ("fold_transpose", MATRICES, lambda x: x @ x[0].T),
+    ("fold_transpose", MATRICES, lambda x: x[1, 0] @ x[0].T),
+    ("fold_transpose", MATRICES, td.vmap(transposed_early)),
+    ("fold_transpose", MATRICES, td.vmap(lambda x: td.sort(x) @ x.T)),
+    ("flatten_batch", IMAGES, lambda x: x @ x[0, 0, :3]),
+    (
+        "drop_unused_outputs",
+        MATRICES,
+        lambda x: td.scan(lambda c, y: (c * y, (c, y)), x[0], x)[1][0],
+    ),
+    ("outline_pool_gradients", IMAGES, descend),
+    ("transpose_left_operand", MATRICES, lambda x: x[0, :, :4] @ x[1]),
+    ("convolve_as_matmul", IMAGES, lambda x: td.nn.conv2d(x, x[:, :2, :3])),
+    ("expand_pool_gradient", IMAGES, pool),
+]
+STAGES = {each.run.__name__: each.stage for each in passes.PASSES}
+
+
+@pytest.mark.parametrize(("name", "x", "f"), PROGRAMS)
+def test_a_pass_keeps_values_and_gradients(name, x, f, monkeypatch):
+    def both(x):
+        return f(x), td.grad(lambda x: td.sum(td.sin(f(x))))(x)
+
+    backend = "xla" if STAGES[name] is passes.Stage.XLA_OP else "graph"
+    assert name in assert_same_on_and_off(
+        monkeypatch, lambda: td.function(both, backend=backend)(x)
+    )
+
+
+def test_fit_takes_the_same_batches(monkeypatch):
+    def run():
+        data = td.data.batches(td.arange(23.0), 2, shuffle=td.random.key(1))
+        return td.train.fit(
+            lambda w, x, key: (w / 2 + x[0], {}), td.zeros(()), data, progress=False
+        )[0]
+
+    assert "gather_ahead" in assert_same_on_and_off(monkeypatch, run)
+
+
+def test_every_pass_is_tested():
+    assert {name for name, _, _ in PROGRAMS} | {"gather_ahead"} == STAGES.keys()
+
+
+def test_the_environment_turns_them_off():
+    code = "from tfdsl.runtime import passes; assert not passes.ENABLED"
+    subprocess.run(
+        [sys.executable, "-c", code], env=os.environ | {"TFDSL_NO_PASSES": "1"}, check=True
+    )
