@@ -25,11 +25,11 @@ from tfdsl.shapes.text import listing
 
 def count_rows(examples: Any) -> int:
     """The length that all the leaves have. No static value may look like one more column."""
-    atoms, structure = flatten(examples)
-    named = list(zip(paths(structure, "examples"), atoms, strict=True))
-    for path, atom in named:
-        refuse_hidden(f'Cannot batch "{path}"', atom, "Or leave it out of the examples.")
-    shapes = {path: atom.shape for path, atom in named if isinstance(atom, LEAF_TYPES)}
+    leaves, structure = flatten(examples)
+    named = list(zip(paths(structure, "examples"), leaves, strict=True))
+    for path, leaf in named:
+        refuse_hidden(f'Cannot batch "{path}"', leaf, "Or leave it out of the examples.")
+    shapes = {path: leaf.shape for path, leaf in named if isinstance(leaf, LEAF_TYPES)}
     if not shapes:
         raise TypeError(
             f"The examples must be a tree of tensors or arrays (got none in it).\n{TREES}"
@@ -40,7 +40,7 @@ def count_rows(examples: Any) -> int:
         )
         raise ShapeError(f"The arrays of a data set must be equally long (got {found})")
     length: int = next(iter(shapes.values()))[0]
-    for path, value in _parts(examples, structure, "examples"):
+    for path, value in _find_candidates(examples, structure, "examples"):
         if length and _is_column(value, length):
             raise TypeError(
                 f'Cannot batch "{path}", which is a {type(value).__name__} and seems to have an '
@@ -61,7 +61,7 @@ def _advice(column: Any) -> str:
     return "Convert it with td.asarray."
 
 
-def _parts(tree: Any, structure: Structure, path: str) -> Iterator[tuple[str, Any]]:
+def _find_candidates(tree: Any, structure: Structure, path: str) -> Iterator[tuple[str, Any]]:
     """Each part of a tree that could be taken for a column, the outer ones first."""
     if not any(map(is_array, flatten(tree)[0])) or _is_list_of_rows(tree):
         yield path, tree
@@ -69,9 +69,9 @@ def _parts(tree: Any, structure: Structure, path: str) -> Iterator[tuple[str, An
         container, children = container_of(structure), structure[2]
         steps = container.steps(structure[1], len(children))
         for step, child, inner in zip(steps, container.split(tree)[1], children, strict=True):
-            yield from _parts(child, inner, path + step)
+            yield from _find_candidates(child, inner, path + step)
     elif not (is_array(tree) or callable(tree) or isinstance(tree, Enum | PathLike)):
-        yield from ((f"{path}.{name}", held) for name, held in attributes(tree).items())
+        yield from ((f"{path}.{name}", x) for name, x in attributes(tree).items())
 
 
 def _is_list_of_rows(tree: Any) -> bool:
@@ -88,7 +88,7 @@ def _is_column(value: Any, length: int) -> bool:
     return isinstance(value, Iterator) or (isinstance(value, Sized) and len(value) == length)
 
 
-def _labelled(item: Any, names: list[str], label: str | None) -> list[tuple[str | None, Any]]:
+def _label_parts(item: Any, names: list[str], label: str | None) -> list[tuple[str | None, Any]]:
     """The tensors of an item that count, each with the field that it names, if it names one."""
     fields = field_names(type(item))
     if isinstance(item, Mapping):
@@ -102,7 +102,7 @@ def _labelled(item: Any, names: list[str], label: str | None) -> list[tuple[str 
     if set(names) <= {key for key, _ in parts}:
         parts = [(key, x) for key, x in parts if key in names]
     found = [
-        pair for key, x in parts for pair in _labelled(x, names, key if key in names else label)
+        pair for key, x in parts for pair in _label_parts(x, names, key if key in names else label)
     ]
     # Keys have no order, so one that names no field counts only where it is alone.
     if isinstance(item, Mapping) and len(item) > 1:
@@ -112,7 +112,7 @@ def _labelled(item: Any, names: list[str], label: str | None) -> list[tuple[str 
 
 def fields_of(item: Any, names: list[str]) -> dict[str, Any]:
     """The part of an item of a `tf.data.Dataset` for each field: by name, or else in order."""
-    labelled = list(_labelled(item, names, None))
+    labelled = list(_label_parts(item, names, None))
     named = {name: x for name, x in labelled if name is not None}
     unnamed = [x for name, x in labelled if name is None]
     rest = [name for name in names if name not in named]

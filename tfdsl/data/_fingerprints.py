@@ -17,9 +17,9 @@ from tfdsl.runtime.run import on_device
 Fingerprints: TypeAlias = dict[str, NDArray[Any]]
 
 
-def _columns(examples: Any) -> dict[str, AnyTensor]:
-    atoms, structure = flatten(examples)
-    named = zip(paths(structure, "examples"), atoms, strict=True)
+def _get_columns(examples: Any) -> dict[str, AnyTensor]:
+    leaves, structure = flatten(examples)
+    named = zip(paths(structure, "examples"), leaves, strict=True)
     return {path: x for path, x in named if isinstance(x, Tensor)}
 
 
@@ -30,12 +30,12 @@ def _hash(x: AnyTensor) -> NDArray[np.uint64]:
 
 
 def hash_rows(examples: Any) -> Fingerprints:
-    return {path: _hash(x) for path, x in _columns(examples).items()}
+    return {path: _hash(x) for path, x in _get_columns(examples).items()}
 
 
 def view_rows(examples: Any) -> Fingerprints:
     """The data itself, for a batch that is seen once. A hash takes as long as a small step."""
-    columns = _columns(examples).items()
+    columns = _get_columns(examples).items()
     return {path: _hash(x) if x.dtype is String else host_view(x) for path, x in columns}
 
 

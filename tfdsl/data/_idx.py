@@ -21,7 +21,7 @@ from tfdsl.shapes.grammar import parse
 _TYPES = {0x08: "u1", 0x09: "i1", 0x0B: "i2", 0x0C: "i4", 0x0D: "f4", 0x0E: "f8"}
 
 
-def _array(file: IO[bytes]) -> Any:
+def _parse(file: IO[bytes]) -> Any:
     magic = file.read(4)
     if len(magic) < 4 or magic[:2] != b"\0\0" or magic[2] not in _TYPES:
         raise ValueError(
@@ -51,7 +51,7 @@ def read_idx(path: PathLike, shape: str, dtype: type[D], /) -> Of[D]:
     path, pattern, wanted = local_path(path), parse(shape), as_dtype(dtype)
     with open(path, "rb") as file:
         try:
-            x = from_host(_array(gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == GZIP else file))  # type: ignore[arg-type]
+            x = from_host(_parse(gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == GZIP else file))  # type: ignore[arg-type]
         except (EOFError, ValueError, zlib.error, gzip.BadGzipFile) as error:
             cause = explain(path, str(error))
             raise FormatError(f"Cannot read the IDX file {path}: {cause}") from None

@@ -19,17 +19,17 @@ _ORDERED = _MAPS | {
 _UNORDERED_OPS = ("Random", "Shuffle", "Multinomial", "TruncatedNormal", "PyFunc", "Generator")
 
 
-def _stages(dataset: Any) -> Iterator[Any]:
+def _walk_stages(dataset: Any) -> Iterator[Any]:
     yield dataset
     for source in dataset._inputs():
-        yield from _stages(source)
+        yield from _walk_stages(source)
 
 
 def _kind(stage: Any) -> str:
     return type(stage).__name__.removeprefix("_").removesuffix("V2").removesuffix("Dataset")
 
 
-def _draws(function: Any) -> bool:
+def _may_be_random(function: Any) -> bool:
     """Whether it is random, or holds a data set that may be."""
     if any(x.dtype.name == "variant" for x in function.function.captured_inputs):
         return True
@@ -43,13 +43,13 @@ def has_fixed_order(dataset: Any) -> bool:
     return dataset.options().deterministic is not False and all(
         _kind(stage) in _ORDERED
         and getattr(stage, "_deterministic", None) != "false"
-        and (_kind(stage) in _MAPS or not any(map(_draws, stage._functions())))
-        for stage in _stages(dataset)
+        and (_kind(stage) in _MAPS or not any(map(_may_be_random, stage._functions())))
+        for stage in _walk_stages(dataset)
     )
 
 
 def skip_pass(dataset: Any) -> None:
     """A shuffle takes its next seed when it is iterated, so this moves on as a whole pass does."""
-    for stage in _stages(dataset):
+    for stage in _walk_stages(dataset):
         if _kind(stage) == "Shuffle":
             iter(stage)

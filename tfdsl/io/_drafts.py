@@ -14,17 +14,17 @@ from pathlib import Path
 
 from tfdsl.io._identify import identify
 
-_LEFTOVER = re.compile(r"\.tfdsl-[0-9a-f]{32}\.(part|lock)")
+_TEMP_NAME = re.compile(r"\.tfdsl-[0-9a-f]{32}\.(part|lock)")
 
 
-def hidden_beside(target: Path, suffix: str) -> Path:
+def make_hidden_path(target: Path, suffix: str) -> Path:
     """A path for the work on `target`. Its name is short however long the target's is."""
     digest = hashlib.sha256(os.fsencode(target.name)).hexdigest()[:32]
     return target.with_name(f".tfdsl-{digest}{suffix}")
 
 
 def is_leftover(name: str) -> bool:
-    return bool(_LEFTOVER.fullmatch(name))
+    return bool(_TEMP_NAME.fullmatch(name))
 
 
 def sync(path: Path) -> None:
@@ -38,7 +38,7 @@ def sync(path: Path) -> None:
 
 
 @contextmanager
-def _locked(path: Path, *, wait: bool) -> Iterator[None]:
+def _hold_lock(path: Path, *, wait: bool) -> Iterator[None]:
     """Hold a lock whose file is removed afterwards. The system releases it if we are killed."""
     import filelock
 
@@ -54,20 +54,20 @@ def _locked(path: Path, *, wait: bool) -> Iterator[None]:
                 return
 
 
-def _remove_draft(draft: Path) -> None:
-    if draft.is_dir():
-        shutil.rmtree(draft)
+def _remove_temp(temp: Path) -> None:
+    if temp.is_dir():
+        shutil.rmtree(temp)
     else:
-        draft.unlink(missing_ok=True)
+        temp.unlink(missing_ok=True)
 
 
-def _remove_abandoned_drafts(own: Path) -> None:
+def _remove_stale_temps(own: Path) -> None:
     """A draft whose lock is free was left by a writer that was killed."""
     for stem in {name.rpartition(".")[0] for name in filter(is_leftover, os.listdir(own.parent))}:
         if stem != own.stem:
             # It is in use, which gives a `TimeoutError`, or is another user's.
-            with suppress(OSError), _locked(own.with_name(f"{stem}.lock"), wait=False):
-                _remove_draft(own.with_name(f"{stem}.part"))
+            with suppress(OSError), _hold_lock(own.with_name(f"{stem}.lock"), wait=False):
+                _remove_temp(own.with_name(f"{stem}.part"))
 
 
 @contextmanager
@@ -76,18 +76,18 @@ def drafting(target: Path) -> Iterator[Path]:
 
     It is a folder because TensorFlow and safetensors put temporary files beside what they write.
     """
-    draft = hidden_beside(target, ".part")
+    temp = make_hidden_path(target, ".part")
     with ExitStack() as stack:
         try:
             target.parent.mkdir(parents=True, exist_ok=True)
-            stack.enter_context(_locked(draft.with_suffix(".lock"), wait=True))
-            _remove_draft(draft)
-            _remove_abandoned_drafts(draft)
-            draft.mkdir(0o700)
+            stack.enter_context(_hold_lock(temp.with_suffix(".lock"), wait=True))
+            _remove_temp(temp)
+            _remove_stale_temps(temp)
+            temp.mkdir(0o700)
         except OSError as error:
             raise OSError(error.errno, f"Cannot write {target}: {error.strerror}") from None
-        stack.callback(shutil.rmtree, draft, ignore_errors=True)
-        yield draft
+        stack.callback(shutil.rmtree, temp, ignore_errors=True)
+        yield temp
 
 
 def check_replaceable(file: Path, kind: str, is_ours: Callable[[Path], bool]) -> None:
@@ -120,15 +120,15 @@ def copy_permissions(old: Path, new: Path) -> None:
 
 
 @contextmanager
-def replacing(path: Path, check: Callable[[Path], None]) -> Iterator[Path]:
+def replace_file(path: Path, check: Callable[[Path], None]) -> Iterator[Path]:
     """Gives a path to write, which takes the place of `path` only if the block succeeds.
 
     `check` raises if the file that is there must stay. A symbolic link is written through.
     """
     target = path.resolve()
     check(target)
-    with drafting(target) as draft:
-        new, blank = draft / "new", draft / "blank"
+    with drafting(target) as temp:
+        new, blank = temp / "new", temp / "blank"
         yield new
         check(target)
         # A blank file has the mode that the umask gives, which safetensors ignores.

@@ -20,7 +20,7 @@ _LISTS: dict[Any, str] = {Integer: "int64_list", Bool: "int64_list", String: "by
 _LISTS |= dict.fromkeys((Float32, Float16, BFloat16), "float_list")
 
 
-def _layout(cls: type) -> dict[str, tuple[TensorForm, str, list[int]]]:
+def _get_layout(cls: type) -> dict[str, tuple[TensorForm, str, list[int]]]:
     """Each field's form, the kind of list that holds it, and its shape with -1 for a name."""
     layout = {}
     for name, form in tensor_fields(cls).items():
@@ -52,33 +52,33 @@ def read_examples(path: PathLike, record: type[T], /) -> Iterator[T]:
     """
     from google.protobuf.message import DecodeError
 
-    layout = _layout(record)
+    layout = _get_layout(record)
     for number, content in enumerate(read_records(path)):
-        place, fields = f"{path}: record {number}", {}
+        location, fields = f"{path}: record {number}", {}
         try:
             features = tensorflow().train.Example.FromString(content).features.feature
         except DecodeError:
-            raise FormatError(f"{place} is not an Example") from None
+            raise FormatError(f"{location} is not an Example") from None
         for name, (form, kind, shape) in layout.items():
             if name not in features:
-                raise FormatError(f'{place} has no feature "{name}". It has {sorted(features)}.')
+                raise FormatError(f'{location} has no feature "{name}". It has {sorted(features)}.')
             if (found := features[name].WhichOneof("kind")) not in (kind, None):
-                raise FormatError(f'{place}: "{name}" must be a {kind} (got a {found})')
+                raise FormatError(f'{location}: "{name}" must be a {kind} (got a {found})')
             values = list(getattr(features[name], kind).value)
             try:
                 if form.dtype is Bool and set(values) <= {0, 1}:
                     values = list(map(bool, values))
                 fields[name] = from_host(to_array(values, form.dtype)[0].reshape(shape), form.dtype)
             except (RuleError, ValueError) as error:
-                raise FormatError(f'{place}: "{name}" must be {form.pattern}: {error}') from None
+                raise FormatError(f'{location}: "{name}" must be {form.pattern}: {error}') from None
         try:
             yield checked_record(record, fields)
         except RuleError as error:
-            raise FormatError(f"{place}: {error}") from None
+            raise FormatError(f"{location}: {error}") from None
 
 
-def _serialized(record: Any) -> bytes:
-    example, layout = tensorflow().train.Example(), _layout(type(record))
+def _serialize(record: Any) -> bytes:
+    example, layout = tensorflow().train.Example(), _get_layout(type(record))
     computed = run(record)
     fields = run({name: getattr(computed, name) for name in layout})
     checked_record(type(record), fields)
@@ -99,4 +99,4 @@ def write_examples(
     compression: Literal["gzip", "zlib"] | None = None,
 ) -> None:
     """`write_records` for an `Example` of each record."""
-    write_records(path, map(_serialized, records), compression=compression)
+    write_records(path, map(_serialize, records), compression=compression)

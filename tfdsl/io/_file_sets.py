@@ -11,7 +11,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
-from tfdsl.io._drafts import copy_permissions, hidden_beside, sync
+from tfdsl.io._drafts import copy_permissions, make_hidden_path, sync
 from tfdsl.io._files import FormatError
 
 # A save in progress can make one look at the files fail, but not so many in the same way.
@@ -35,21 +35,21 @@ class FileSet(NamedTuple):
         return {name: folder / name for name in self.members(folder)}
 
     def _stages(self) -> tuple[Path, Path]:
-        return hidden_beside(self.target, ".ready"), hidden_beside(self.target, ".moving")
+        return make_hidden_path(self.target, ".ready"), make_hidden_path(self.target, ".moving")
 
-    def placed(self) -> dict[str, Path]:
+    def installed(self) -> dict[str, Path]:
         """The members that are in their place."""
         return self._files_in(self.target.parent)
 
     def current(self) -> dict[str, Path]:
         """Where each member of the newest set is."""
         ready, moving = map(self._files_in, self._stages())
-        return ready or self.placed() | moving
+        return ready or self.installed() | moving
 
-    def replace(self, draft: Path) -> None:
-        """Make the members in `draft` the set, in place of all the old ones."""
+    def replace(self, temp: Path) -> None:
+        """Make the members in `temp` the set, in place of all the old ones."""
         self.finish()
-        old, new = self.placed(), self._files_in(draft)
+        old, new = self.installed(), self._files_in(temp)
         for name, file in new.items():
             if old:
                 copy_permissions(old.get(name, next(iter(old.values()))), file)
@@ -58,7 +58,7 @@ class FileSet(NamedTuple):
         if len(old | new) == 1:
             file.replace(self.target.parent / name)
         else:
-            draft.rename(self._stages()[0])
+            temp.rename(self._stages()[0])
         sync(self.target.parent)
         self.finish()
 
@@ -66,16 +66,16 @@ class FileSet(NamedTuple):
         """Complete a replacement, if one has begun."""
         ready, moving = self._stages()
         if ready.exists():
-            for file in self.placed().values():
+            for file in self.installed().values():
                 file.unlink()
                 sync(file.parent)
             ready.rename(moving)
         if moving.exists():
             for name, file in reversed(self._files_in(moving).items()):
-                place = self.target.parent / name
-                place.parent.mkdir(exist_ok=True)
-                file.replace(place)
-                sync(place.parent)
+                destination = self.target.parent / name
+                destination.parent.mkdir(exist_ok=True)
+                file.replace(destination)
+                sync(destination.parent)
             shutil.rmtree(moving)
 
 

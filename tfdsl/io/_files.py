@@ -14,7 +14,7 @@ from tfdsl.runtime.loading import tensorflow
 PathLike: TypeAlias = str | os.PathLike[str]
 
 GZIP = b"\x1f\x8b"
-_PIECE = 2**24
+_CHUNK_SIZE = 2**24
 # `Path` turns the two slashes into one. A single letter is a drive.
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+):/")
 
@@ -49,11 +49,11 @@ def is_utf8(text: str) -> bool:
 
 def read_up_to(file: IO[bytes], size: int) -> bytes:
     """`file.read(size)`, which would set aside all of a false `size` before it reads anything."""
-    pieces = []
-    while size and (piece := file.read(min(size, _PIECE))):
-        pieces.append(piece)
-        size -= len(piece)
-    return b"".join(pieces)
+    chunks = []
+    while size and (chunk := file.read(min(size, _CHUNK_SIZE))):
+        chunks.append(chunk)
+        size -= len(chunk)
+    return b"".join(chunks)
 
 
 @contextmanager

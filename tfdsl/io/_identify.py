@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 # The last bytes of a table, which a V1 checkpoint and the index of a V2 checkpoint both are.
-_TABLE = (0xDB4775248B80FB57).to_bytes(8, "little")
+_TABLE_MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")
 
 
 class FileKind(NamedTuple):
@@ -84,8 +84,8 @@ _BY_NAME = {
 
 def is_table(file: Path) -> bool:
     with file.open("rb") as opened:
-        opened.seek(max(0, os.fstat(opened.fileno()).st_size - len(_TABLE)))
-        return opened.read() == _TABLE
+        opened.seek(max(0, os.fstat(opened.fileno()).st_size - len(_TABLE_MAGIC)))
+        return opened.read() == _TABLE_MAGIC
 
 
 def is_safetensors(file: Path) -> bool:
@@ -95,7 +95,7 @@ def is_safetensors(file: Path) -> bool:
     return start[8:] in (b'{"', b"{}") and int.from_bytes(start[:8], "little") <= size
 
 
-def _archive(file: Path) -> FileKind:
+def _identify_zip(file: Path) -> FileKind:
     names: list[str] = []
     with suppress(zipfile.BadZipFile), zipfile.ZipFile(file) as archive:
         names = archive.namelist()
@@ -119,8 +119,8 @@ def identify(file: Path) -> FileKind | None:
     with file.open("rb") as opened:
         start = opened.read(512)
     if start.startswith(b"PK\x03\x04"):
-        return _archive(file)
-    by_content = (kind for (at, mark), kind in _BY_CONTENT.items() if start.startswith(mark, at))
+        return _identify_zip(file)
+    by_content = (kind for (at, magic), kind in _BY_CONTENT.items() if start.startswith(magic, at))
     by_name = (kind for end, kind in _BY_NAME.items() if file.name.lower().endswith(end))
     return next(by_content, None) or next(by_name, None)
 

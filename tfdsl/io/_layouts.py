@@ -25,7 +25,7 @@ OWN_PREFIX = r"tfdsl-[0-9a-f]{32}"
 JOURNAL = ".tfdsl-replacing"
 
 
-def _matching(folder: Path, pattern: str) -> list[str]:
+def _find_names(folder: Path, pattern: str) -> list[str]:
     return list(filter(re.compile(pattern).fullmatch, names_in(folder)))
 
 
@@ -33,7 +33,7 @@ def v1_set(path: Path) -> FileSet:
     """The V1 file at `path`, and all shards of that name."""
 
     def members(folder: Path) -> list[str]:
-        found = _matching(folder, f"{re.escape(path.name)}({V1_SUFFIX})?")
+        found = _find_names(folder, f"{re.escape(path.name)}({V1_SUFFIX})?")
         return [name for name in found if not (folder / name).is_dir()]
 
     return FileSet(path, members)
@@ -43,8 +43,8 @@ def saved_model_set(path: Path) -> FileSet:
     """The graph and the weights of the SavedModel in the folder `path`."""
 
     def members(folder: Path) -> list[str]:
-        graph = _matching(folder, r"saved_model\.pb") + _matching(folder, r"fingerprint\.pb")
-        weights = _matching(folder / "variables", f"variables{V2_SUFFIX}")
+        graph = _find_names(folder, r"saved_model\.pb") + _find_names(folder, r"fingerprint\.pb")
+        weights = _find_names(folder / "variables", f"variables{V2_SUFFIX}")
         return graph + [f"variables/{name}" for name in weights]
 
     return FileSet(path / SAVED_MODEL, members)
@@ -61,14 +61,14 @@ def read_pointer(file: Path) -> Any:
     return state if state.model_checkpoint_path else None
 
 
-def pointed_names(file: Path) -> set[str]:
+def pointer_names(file: Path) -> set[str]:
     """Each checkpoint that a pointer file names."""
     state = read_pointer(file)
     return {state.model_checkpoint_path, *state.all_model_checkpoint_paths} if state else set()
 
 
 def is_own_pointer(file: Path) -> bool:
-    names = pointed_names(file)
+    names = pointer_names(file)
     return len(names) == 1 and bool(re.fullmatch(OWN_PREFIX, names.pop()))
 
 
@@ -81,38 +81,38 @@ def has_checkpoint(path: Path) -> bool:
     """Whether a save to `path` was finished, even if the pointer has been lost since."""
     if not path.is_dir():
         return path.is_file()
-    prefixes = {Path(name).stem for name in _matching(path, OWN_PREFIX + V2_SUFFIX)}
+    prefixes = {Path(name).stem for name in _find_names(path, OWN_PREFIX + V2_SUFFIX)}
     return (path / POINTER).exists() or bool(prefixes - journal_names(path))
 
 
-def _unreadable(path: Path, cause: str) -> FormatError:
+def _read_error(path: Path, cause: str) -> FormatError:
     return FormatError(f"Cannot read the checkpoint {path}: {cause}")
 
 
 def checkpoint_files(path: Path) -> dict[str, Path]:
     """The files of the checkpoint that a user means by `path`, under names that start `PREFIX`."""
     if not path.is_dir():
-        return _at_prefix(path.with_name(re.sub(f"{V2_SUFFIX}$", "", path.name)))
+        return _files_at(path.with_name(re.sub(f"{V2_SUFFIX}$", "", path.name)))
     served = {} if is_own_pointer(path / POINTER) else saved_model_set(path).current()
     if SAVED_MODEL in served:
         weights = {PREFIX + x.suffix: x for n, x in served.items() if n.startswith("variables/")}
-        return _whole_v2(path, weights) if weights else _at_prefix(path / "variables" / "variables")
+        return _check_v2(path, weights) if weights else _files_at(path / "variables" / "variables")
     state = read_pointer(path / POINTER)
     if state is None:
         cause = f'the folder has no file "{POINTER}" that names a checkpoint'
-        if own := _matching(path, rf"{OWN_PREFIX}\.index"):
+        if own := _find_names(path, rf"{OWN_PREFIX}\.index"):
             line = f'model_checkpoint_path: "{Path(own[0]).stem}"'
-            raise _unreadable(path, f"{cause}.\nMake that file, with the line: {line}")
-        raise _unreadable(path, cause + models_in(path))
+            raise _read_error(path, f"{cause}.\nMake that file, with the line: {line}")
+        raise _read_error(path, cause + models_in(path))
     # A Saver names a sharded V1 checkpoint by a pattern.
     named = re.sub(r"-\?{5}-of-\d{5}$", "", state.model_checkpoint_path)
     nearby = path / Path(named).name
     if "://" not in named and not Path(named).is_absolute() and _is_prefix(path / named):
-        return _at_prefix(path / named)
+        return _files_at(path / named)
     # The folder may have been moved or copied since the path was written into it.
     if _is_prefix(nearby):
-        return _at_prefix(nearby)
-    return _at_prefix(local_path(named) if "://" in named else path / named)
+        return _files_at(nearby)
+    return _files_at(local_path(named) if "://" in named else path / named)
 
 
 def models_in(folder: Path) -> str:
@@ -127,40 +127,40 @@ def _is_prefix(prefix: Path) -> bool:
     return Path(f"{prefix}.index").exists() or bool(v1_set(prefix).current())
 
 
-def _at_prefix(prefix: Path) -> dict[str, Path]:
-    v2 = _matching(prefix.parent, re.escape(prefix.name) + V2_SUFFIX)
+def _files_at(prefix: Path) -> dict[str, Path]:
+    v2 = _find_names(prefix.parent, re.escape(prefix.name) + V2_SUFFIX)
     if f"{prefix.name}.index" in v2:
-        return _whole_v2(prefix, {PREFIX + Path(n).suffix: prefix.with_name(n) for n in v2})
+        return _check_v2(prefix, {PREFIX + Path(n).suffix: prefix.with_name(n) for n in v2})
     real = prefix.resolve()
     v1 = {PREFIX + n.removeprefix(real.name): x for n, x in v1_set(real).current().items()}
     if v1:
-        return _whole_v1(prefix, v1)
+        return _check_v1(prefix, v1)
     if v2:
-        raise _unreadable(prefix, f'its file "{prefix.name}.index" is missing')
+        raise _read_error(prefix, f'its file "{prefix.name}.index" is missing')
     raise FileNotFoundError(errno.ENOENT, "There is no checkpoint", str(prefix))
 
 
-def _whole_v2(path: Path, files: dict[str, Path]) -> dict[str, Path]:
+def _check_v2(path: Path, files: dict[str, Path]) -> dict[str, Path]:
     index = files.get(f"{PREFIX}.index")
     if index is None or not is_table(index):
         cause = "its index is missing, corrupt or cut short"
-        raise _unreadable(index or path, explain(index, cause) if index else cause)
+        raise _read_error(index or path, explain(index, cause) if index else cause)
     return files
 
 
-def _whole_v1(prefix: Path, files: dict[str, Path]) -> dict[str, Path]:
+def _check_v1(prefix: Path, files: dict[str, Path]) -> dict[str, Path]:
     names = sorted(file.name for file in files.values())
     if PREFIX in files:
         if any(x.stat().st_mtime_ns > files[PREFIX].stat().st_mtime_ns for x in files.values()):
-            raise _unreadable(
+            raise _read_error(
                 prefix,
                 f"both a file and newer shards have that name: {names}.\n"
                 "Remove those that are out of date.",
             )
         files = {PREFIX: files[PREFIX]}
     elif set(files) != {f"{PREFIX}-{i:05}-of-{len(files):05}" for i in range(len(files))}:
-        raise _unreadable(prefix, f"its shards are not one whole set: {names}")
+        raise _read_error(prefix, f"its shards are not one whole set: {names}")
     for file in files.values():
         if not (file.is_file() and is_table(file)):
-            raise _unreadable(file, explain(file, "it is of another kind, or is cut short"))
+            raise _read_error(file, explain(file, "it is of another kind, or is cut short"))
     return files

@@ -14,8 +14,8 @@ from tfdsl.core.records import refuse_narrow_fields
 from tfdsl.core.trees import LEAF_TYPES, flatten
 from tfdsl.effects.variables import State, assign, need_variable
 from tfdsl.io._files import PathLike
+from tfdsl.io._metadata import decode, describe, is_scalar
 from tfdsl.io._naming import Entry, Partitioned, entries, map_entries, refuse_hidden_entries
-from tfdsl.io._notes import decode, describe, is_scalar
 from tfdsl.io._readers import Checkpoint, open_checkpoint
 from tfdsl.runtime.run import run
 from tfdsl.shapes.text import show
@@ -26,7 +26,7 @@ PARTIAL_ADVICE = "\nTo load only what both have, pass partial=True."
 
 _STORED = (*LEAF_TYPES, Partitioned)
 # What `tf.train.Checkpoint` adds to describe its Python objects.
-_BOOKKEEPING = "_CHECKPOINTABLE_OBJECT_GRAPH"
+_OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
 
 
 class MismatchError(ValueError):
@@ -35,7 +35,7 @@ class MismatchError(ValueError):
     __module__ = "tfdsl.io"
 
 
-def _description(value: Any) -> str:
+def _describe_leaf(value: Any) -> str:
     if isinstance(value, Partitioned):
         return f"{value.parts[0].dtype} {show(value._blocks()[0])}"
     dtype = from_numpy(value.dtype) if isinstance(value, np.ndarray) else value.dtype
@@ -47,44 +47,45 @@ def _is_size(entry: Entry) -> bool:
     return entry.in_sized and type(entry.value) is int
 
 
-def _static(stored: Any, entry: Entry, fixed: bool) -> Any:
+def _decode_static(stored: Any, entry: Entry, in_place: bool) -> Any:
     """The static value for an entry. A `ValueError` says why the stored one cannot be it."""
     value, like = decode(stored, entry.value), entry.value
     # A NaN equals itself only as text.
-    if (fixed or _is_size(entry)) and value != like and repr(value) != repr(like):
+    if (in_place or _is_size(entry)) and value != like and repr(value) != repr(like):
         cause = "" if _is_size(entry) else ", and restore assigns only to variables"
         raise ValueError(f"it holds {describe(stored)}, but the tree {like!r}{cause}")
     return value
 
 
 def _match(
-    checkpoint: Checkpoint, found: dict[str, Entry], partial: bool, fixed: bool
+    checkpoint: Checkpoint, found: dict[str, Entry], partial: bool, in_place: bool
 ) -> dict[str, Any]:
     """Check the tree against the checkpoint, and give the static values that replace its own."""
-    notes, statics = checkpoint._notes(), {}
+    metadata, statics = checkpoint._notes(), {}
     # The faults that `partial` does not excuse, and those that it does.
     problems, skippable = list[str](), list[str]()
     for name, entry in found.items():
         if isinstance(entry.value, _STORED):
-            wanted = _description(entry.value)
+            wanted = _describe_leaf(entry.value)
             if name in checkpoint:
-                held = f"{checkpoint.dtype(name)} {show(checkpoint.shape(name))}"
-                problems += [f"{name}: it holds {held}, but the tree {wanted}"] * (held != wanted)
-            elif name in notes.static:
-                held = describe(notes.static[name])
-                skippable.append(f"{name}: it holds {held}, but the tree {wanted}")
+                stored = f"{checkpoint.dtype(name)} {show(checkpoint.shape(name))}"
+                if stored != wanted:
+                    problems.append(f"{name}: it holds {stored}, but the tree {wanted}")
+            elif name in metadata.static:
+                stored = describe(metadata.static[name])
+                skippable.append(f"{name}: it holds {stored}, but the tree {wanted}")
             else:
                 skippable.append(f"{name}: missing from it")
-        elif name in notes.static:
+        elif name in metadata.static:
             try:
-                statics[name] = _static(notes.static[name], entry, fixed)
+                statics[name] = _decode_static(metadata.static[name], entry, in_place)
             except ValueError as error:
                 (problems if _is_size(entry) else skippable).append(f"{name}: {error}")
-        elif name not in checkpoint and notes.must_have(entry.value):
+        elif name not in checkpoint and metadata.must_have(entry.value):
             skippable.append(f"{name}: missing from it")
     tensors = {name for name, entry in found.items() if isinstance(entry.value, _STORED)}
-    extra = [name for name in checkpoint if name not in tensors and name != _BOOKKEEPING]
-    extra += [name for name in notes.static if name not in found]
+    extra = [name for name in checkpoint if name not in tensors and name != _OBJECT_GRAPH]
+    extra += [name for name in metadata.static if name not in found]
     skippable += [f"{name}: not in the tree" for name in extra]
     shares_nothing = bool(tensors) and tensors.isdisjoint(checkpoint)
     if not partial or shares_nothing:
@@ -97,7 +98,7 @@ def _match(
     return statics
 
 
-def _like_array(array: NDArray[Any], like: NDArray[Any]) -> NDArray[Any]:
+def _cast_like(array: NDArray[Any], like: NDArray[Any]) -> NDArray[Any]:
     """A tensor's strings are objects of type bytes, and an array's may be of other sorts."""
     if array.dtype != object:
         return array.astype(like.dtype, copy=False)
@@ -108,7 +109,7 @@ def _like_array(array: NDArray[Any], like: NDArray[Any]) -> NDArray[Any]:
     return fitted if np.array_equal(fitted, array) else array.astype(like.dtype.kind)
 
 
-def _with_stored_lengths(checkpoint: Checkpoint, like: Any) -> Any:
+def _resize_lists(checkpoint: Checkpoint, like: Any) -> Any:
     """A list of numbers or strings, such as the losses so far, is as long as the stored one."""
     separator, static = checkpoint._source.separator, checkpoint._notes().static
 
@@ -122,11 +123,11 @@ def _with_stored_lengths(checkpoint: Checkpoint, like: Any) -> Any:
     return map_entries(lambda entry: entry.value, like, separator, resize=resize)
 
 
-def _fill(checkpoint: Checkpoint, like: Any, partial: bool, fixed: bool = False) -> Any:
+def _fill(checkpoint: Checkpoint, like: Any, partial: bool, in_place: bool = False) -> Any:
     separator = checkpoint._source.separator
     found = entries(like, separator)
     refuse_hidden_entries("load", found)
-    statics = _match(checkpoint, found, partial, fixed)
+    statics = _match(checkpoint, found, partial, in_place)
 
     def read(entry: Entry) -> Any:
         name, value, _ = entry
@@ -138,18 +139,18 @@ def _fill(checkpoint: Checkpoint, like: Any, partial: bool, fixed: bool = False)
             blocks = zip(value._blocks()[1], value.parts, strict=True)
             return evolve(value, parts=[checkpoint.slice(name, at, x.shape) for at, x in blocks])
         x = checkpoint[name]
-        return _like_array(x.numpy(), value) if isinstance(value, np.ndarray) else x
+        return _cast_like(x.numpy(), value) if isinstance(value, np.ndarray) else x
 
     return map_entries(read, like, separator)
 
 
 def load_from(checkpoint: Checkpoint, like: T, partial: bool = False) -> T:
     """`load` from a checkpoint that is open."""
-    atoms, structure = flatten(like)
-    if any(isinstance(atom, State) for atom in atoms):
+    leaves, structure = flatten(like)
+    if any(isinstance(leaf, State) for leaf in leaves):
         raise TypeError("td.io.load gives a new tree. To fill a State, use td.io.restore.")
     refuse_narrow_fields("td.io.load", structure)
-    loaded: T = _fill(checkpoint, _with_stored_lengths(checkpoint, like), partial)
+    loaded: T = _fill(checkpoint, _resize_lists(checkpoint, like), partial)
     return loaded
 
 
@@ -176,12 +177,12 @@ def restore(path: PathLike, variables: object, /, *, partial: bool = False) -> N
     array([1., 1.], dtype=float32)
     """
     tree = map_entries(lambda entry: entry.value, variables, "/")
-    atoms = flatten(tree)[0]
+    leaves = flatten(tree)[0]
     refs = {
         i: need_variable("td.io.restore", x)
-        for i, x in enumerate(atoms)
+        for i, x in enumerate(leaves)
         if isinstance(x, LEAF_TYPES)
     }
     with open_checkpoint(path) as checkpoint:
-        values = flatten(_fill(checkpoint, tree, partial, fixed=True))[0]
+        values = flatten(_fill(checkpoint, tree, partial, in_place=True))[0]
     run([assign(ref, values[i]) for i, ref in refs.items() if values[i] is not ref])  # type: ignore[arg-type]

@@ -17,7 +17,7 @@ from tfdsl.ops.joining import concat
 from tfdsl.shapes.relations import value_of
 
 # The name of a tree that is one tensor.
-LONE = "value"
+ROOT_NAME = "value"
 
 
 @frozen
@@ -38,10 +38,10 @@ class Partitioned(Generic[D]):
     def _blocks(self) -> tuple[tuple[int, ...], list[tuple[int, ...]]]:
         """The whole shape, and where each part starts."""
         shape = tuple(map(value_of, concat(list(self.parts), axis=self.axis)._shape))
-        corner, starts = [0] * len(shape), []
+        offset, starts = [0] * len(shape), []
         for part in self.parts:
-            starts.append(tuple(corner))
-            corner[self.axis] += part.shape[self.axis]
+            starts.append(tuple(offset))
+            offset[self.axis] += part.shape[self.axis]
         return shape, starts
 
 
@@ -53,7 +53,7 @@ class Entry(NamedTuple):
     in_sized: bool
 
 
-def _steps(cls: type, keys: Any, count: int) -> list[str]:
+def _child_names(cls: type, keys: Any, count: int) -> list[str]:
     names = field_names(cls) or (keys[0] if issubclass(cls, dict) else range(count))
     for key in names:
         if not isinstance(key, str) and re.search(" at 0x[0-9a-fA-F]+>", str(key)):
@@ -76,17 +76,17 @@ def map_entries(
 
     `resize` is given the path and the new items of each list, and gives the list.
     """
-    atoms, structure = flatten(tree)
-    left = iter(atoms)
+    leaves, structure = flatten(tree)
+    remaining = iter(leaves)
 
     def walk(structure: Structure, path: tuple[str, ...], in_sized: bool) -> Any:
         if structure is None or structure[0] is Partitioned:
-            value = unflatten(structure, left)
+            value = unflatten(structure, remaining)
             if isinstance(value, State):
                 return map_entries(function, value.read(), separator, path)
-            return function(Entry(separator.join(path) or LONE, value, in_sized))
+            return function(Entry(separator.join(path) or ROOT_NAME, value, in_sized))
         cls, keys, children = structure
-        steps = zip(_steps(cls, keys, len(children)), children, strict=True)
+        steps = zip(_child_names(cls, keys, len(children)), children, strict=True)
         values = [walk(child, (*path, step), bool(dims_of(cls))) for step, child in steps]
         if resize and cls is list:
             return resize(path, values)
@@ -98,11 +98,11 @@ def map_entries(
 def entries(tree: Any, separator: str) -> dict[str, Entry]:
     found: dict[str, Entry] = {}
 
-    def note(entry: Entry) -> None:
+    def collect(entry: Entry) -> None:
         if found.setdefault(entry.name, entry) is not entry:
             raise ValueError(f'Two places in the tree would both have the name "{entry.name}"')
 
-    map_entries(note, tree, separator)
+    map_entries(collect, tree, separator)
     return found
 
 

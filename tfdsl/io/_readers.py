@@ -17,14 +17,14 @@ from tfdsl.io._file_sets import Snapshot
 from tfdsl.io._files import FormatError, PathLike, local_path, reason
 from tfdsl.io._identify import SAFETENSORS_FILE, explain, is_safetensors
 from tfdsl.io._layouts import PREFIX, SAFETENSORS, checkpoint_files
-from tfdsl.io._notes import NOTES, STAMPS, VERSION, Notes, parse_notes
+from tfdsl.io._metadata import METADATA_KEY, STAMPS, VERSION, Metadata, parse_metadata
 from tfdsl.runtime.loading import tensorflow
 from tfdsl.shapes.errors import ShapeError
 
 _DTYPES = {dtype.name: dtype for dtype in HOST_DTYPES}
-_SHORT = {"float": "F", "bfloat": "BF", "int": "I", "uint": "U", "complex": "C", "bool": "BOOL"}
+_CODES = {"float": "F", "bfloat": "BF", "int": "I", "uint": "U", "complex": "C", "bool": "BOOL"}
 _DTYPES |= {
-    re.sub("[a-z]+", lambda word: _SHORT.get(word[0], word[0]), name): dtype
+    re.sub("[a-z]+", lambda word: _CODES.get(word[0], word[0]), name): dtype
     for name, dtype in _DTYPES.items()
 }
 
@@ -36,7 +36,7 @@ def slice_spec(shape: Sequence[int], starts: Sequence[int], sizes: Sequence[int]
 
 
 @contextmanager
-def _reading(path: Path, source: _Safetensors | _TensorFlow) -> Iterator[None]:
+def _wrap_errors(path: Path, source: _Safetensors | _TensorFlow) -> Iterator[None]:
     try:
         yield
     except FormatError:
@@ -56,7 +56,7 @@ class _Safetensors:
         self._path = path
         self.errors: tuple[type[Exception], ...] = (safetensors.SafetensorError,)
         opener: Any = safetensors.safe_open
-        with _reading(path, self):
+        with _wrap_errors(path, self):
             # A mapped file would be in memory beside its copy, and crash us if it were cut.
             self._file = opener(path, "np", backend="pread")
         found = {name: self._file.get_slice(name) for name in self._file.keys()}  # noqa: SIM118
@@ -68,8 +68,8 @@ class _Safetensors:
     def cause(self, error: Exception) -> str:
         return explain(self._path, reason(error), SAFETENSORS_FILE)
 
-    def notes(self) -> str | None:
-        return (self._file.metadata() or {}).get(NOTES)
+    def metadata(self) -> str | None:
+        return (self._file.metadata() or {}).get(METADATA_KEY)
 
     def read(self, name: str, dtype: AnyDType, block: Any = None) -> Tensor[Value, Any]:
         if dtype is BFloat16:
@@ -95,13 +95,13 @@ class _TensorFlow:
         self._snapshot = Snapshot(lambda: checkpoint_files(path))
         is_sharded_v1 = any(name.startswith(f"{PREFIX}-") for name in self._snapshot.files)
         self._prefix = str(self._snapshot.folder / PREFIX) + ("-*" if is_sharded_v1 else "")
-        with _reading(path, self):
+        with _wrap_errors(path, self):
             reader = tf.train.load_checkpoint(self._prefix)
             shapes, dtypes = reader.get_variable_to_shape_map(), reader.get_variable_to_dtype_map()
         self.entries = {name: (tuple(shapes[name]), dtypes[name].name) for name in sorted(shapes)}
-        self._has_notes = self.entries.pop(NOTES, None) is not None
+        self._has_meta = self.entries.pop(METADATA_KEY, None) is not None
         if self.entries.pop(STAMPS, None) and is_sharded_v1:
-            with _reading(path, self):
+            with _wrap_errors(path, self):
                 if len(set(self._restore(STAMPS, "int64").numpy())) > 1:
                     raise ValueError("its shards are from different saves")
 
@@ -111,8 +111,8 @@ class _TensorFlow:
     def cause(self, error: Exception) -> str:
         return self._snapshot.with_real_paths(reason(error))
 
-    def notes(self) -> str | None:
-        return self._restore(NOTES, "string").numpy().decode() if self._has_notes else None
+    def metadata(self) -> str | None:
+        return self._restore(METADATA_KEY, "string").numpy().decode() if self._has_meta else None
 
     def _restore(self, name: str, dtype: str, spec: str = "") -> Any:
         # Unlike the reader's `get_tensor`, this op joins the slices of a V1 checkpoint.
@@ -158,7 +158,7 @@ class Checkpoint(Mapping[str, Tensor[Value, Any]]):
         return _DTYPES[stored]
 
     def __getitem__(self, name: str, /) -> Tensor[Value, Any]:
-        with _reading(self._path, self._source):
+        with _wrap_errors(self._path, self._source):
             return self._source.read(name, self.dtype(name))
 
     def slice(
@@ -171,19 +171,19 @@ class Checkpoint(Mapping[str, Tensor[Value, Any]]):
             for start, size, whole in zip(starts, sizes, shape, strict=True)
         ):
             raise ShapeError(f'"{name}" of shape {shape} has no block of {sizes} at {starts}')
-        with _reading(self._path, self._source):
+        with _wrap_errors(self._path, self._source):
             return self._source.read(name, self.dtype(name), (tuple(starts), tuple(sizes)))
 
-    def _notes(self) -> Notes:
-        with _reading(self._path, self._source):
-            text = self._source.notes()
+    def _notes(self) -> Metadata:
+        with _wrap_errors(self._path, self._source):
+            text = self._source.metadata()
         try:
-            notes = parse_notes(text)
+            metadata = parse_metadata(text)
         except (ValueError, LookupError, TypeError, RecursionError) as error:
             raise FormatError(f"The notes in {self._path} are corrupt: {error}") from None
-        if notes.version > VERSION:
-            raise FormatError(f"{self._path} has format version {notes.version}. Upgrade tfdsl.")
-        return notes
+        if metadata.version > VERSION:
+            raise FormatError(f"{self._path} has format version {metadata.version}. Upgrade tfdsl.")
+        return metadata
 
     def __contains__(self, name: object) -> bool:
         return name in self._source.entries

@@ -14,7 +14,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any, Literal
 
-from tfdsl.io._drafts import check_replaceable, replacing
+from tfdsl.io._drafts import check_replaceable, replace_file
 from tfdsl.io._files import GZIP, FormatError, PathLike, local_path, read_up_to, writing
 from tfdsl.io._identify import RECORDS_FILE, explain
 from tfdsl.runtime.loading import tensorflow
@@ -47,18 +47,18 @@ class _Zlib(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> int:
         while not self._stream.eof:
-            given = self._stream.unconsumed_tail or self._file.read(2**16)
-            if piece := self._stream.decompress(given, len(buffer)):
-                buffer[: len(piece)] = piece
-                return len(piece)
-            if not given:
+            compressed = self._stream.unconsumed_tail or self._file.read(2**16)
+            if chunk := self._stream.decompress(compressed, len(buffer)):
+                buffer[: len(chunk)] = chunk
+                return len(chunk)
+            if not compressed:
                 raise EOFError("the compressed data ends early")
         if self._stream.unused_data or self._file.read(1):
             raise zlib.error("there are bytes after the compressed data")
         return 0
 
 
-def _uncompressed(file: io.BufferedReader) -> Any:
+def _decompress(file: io.BufferedReader) -> Any:
     start = file.peek(_HEADER.size)[: _HEADER.size]
     if _is_header(start):
         return file
@@ -68,7 +68,7 @@ def _uncompressed(file: io.BufferedReader) -> Any:
     return _Zlib(file) if is_zlib else file
 
 
-def _record(file: IO[bytes]) -> bytes | None:
+def _read_record(file: IO[bytes]) -> bytes | None:
     header = read_up_to(file, _HEADER.size)
     if not header:
         return None
@@ -94,16 +94,16 @@ def read_records(path: PathLike, /) -> Iterator[bytes]:
     >>> list(td.io.read_records(folder / "data.tfrecord"))
     [b'first', b'second']
     """
-    return _records(local_path(path))
+    return _iter_records(local_path(path))
 
 
-def _records(path: Path) -> Iterator[bytes]:
+def _iter_records(path: Path) -> Iterator[bytes]:
     number = offset = 0
     with open(path, "rb") as stored:
-        file = _uncompressed(stored)
+        file = _decompress(stored)
         while True:
             try:
-                content = _record(file)
+                content = _read_record(file)
             except _CORRUPT as error:
                 cause = f"record {number} at offset {offset}: {error}"
                 cause = cause if number else explain(path, cause, RECORDS_FILE)
@@ -114,18 +114,18 @@ def _records(path: Path) -> Iterator[bytes]:
             number, offset = number + 1, offset + _HEADER.size + len(content) + _FOOTER.size
 
 
-def _starts_as_records(path: Path) -> bool:
+def _is_tfrecord(path: Path) -> bool:
     """The format has no place to mark who wrote a file."""
     with path.open("rb") as stored:
         try:
-            header = read_up_to(_uncompressed(stored), _HEADER.size)
+            header = read_up_to(_decompress(stored), _HEADER.size)
         except _CORRUPT:
             return False
     return not header or _is_header(header)
 
 
 def _check_records(path: Path) -> None:
-    check_replaceable(path, "a TFRecord file", _starts_as_records)
+    check_replaceable(path, "a TFRecord file", _is_tfrecord)
 
 
 def write_records(
@@ -145,8 +145,8 @@ def write_records(
     option = (compression or ("gzip" if path.suffix == ".gz" else "")).upper()
     with (
         writing(path),
-        replacing(path, _check_records) as draft,
-        tensorflow().io.TFRecordWriter(str(draft), option) as writer,
+        replace_file(path, _check_records) as temp,
+        tensorflow().io.TFRecordWriter(str(temp), option) as writer,
     ):
         for number, record in enumerate(records):
             if not isinstance(record, bytes | bytearray | memoryview):

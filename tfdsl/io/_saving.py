@@ -11,8 +11,8 @@ from tfdsl.core.dtypes import BFloat16, Complex128, Resource, String, UInt32, UI
 from tfdsl.core.trees import LEAF_TYPES
 from tfdsl.io._files import PathLike, is_utf8, local_path
 from tfdsl.io._layouts import SAFETENSORS
+from tfdsl.io._metadata import METADATA_KEY, STAMPS, VERSION, Metadata, encode
 from tfdsl.io._naming import Partitioned, entries, refuse_hidden_entries
-from tfdsl.io._notes import NOTES, STAMPS, VERSION, Notes, encode
 from tfdsl.io._readers import slice_spec
 from tfdsl.io._writers import Piece, check_target, write_safetensors, write_v1, write_v2
 from tfdsl.ops.joining import concat
@@ -20,11 +20,11 @@ from tfdsl.runtime.run import run
 from tfdsl.shapes.errors import DTypeError
 
 _SEPARATORS = {"a checkpoint": "/", "a V1 checkpoint": "/", "safetensors": "."}
-_LACKING = {"a V1 checkpoint": (BFloat16, UInt32, UInt64), "safetensors": (String, Complex128)}
+_UNSUPPORTED = {"a V1 checkpoint": (BFloat16, UInt32, UInt64), "safetensors": (String, Complex128)}
 
 
-def _check_entry(name: str, value: Any, form: str) -> None:
-    if name in (NOTES, STAMPS) or (name, form) == ("__metadata__", "safetensors"):
+def _check_entry(name: str, value: Any, fmt: str) -> None:
+    if name in (METADATA_KEY, STAMPS) or (name, fmt) == ("__metadata__", "safetensors"):
         raise ValueError(f'The name "{name}" is kept for a checkpoint\'s own notes')
     # TensorFlow's keys for slices start with a zero byte.
     if not is_utf8(name) or name.startswith("\0"):
@@ -36,14 +36,14 @@ def _check_entry(name: str, value: Any, form: str) -> None:
         )
 
 
-def _contents(tree: Any, form: str) -> tuple[list[Piece], Notes]:
+def _collect(tree: Any, fmt: str) -> tuple[list[Piece], Metadata]:
     """The tensors, all from one run, and the notes."""
-    found, pieces, statics = entries(tree, _SEPARATORS[form]), [], {}
+    found, pieces, statics = entries(tree, _SEPARATORS[fmt]), [], {}
     refuse_hidden_entries("save", found)
     for name, value, _ in found.values():
-        _check_entry(name, value, form)
+        _check_entry(name, value, fmt)
         # Safetensors has no slices, and TensorFlow no empty ones.
-        if isinstance(value, Partitioned) and (form == "safetensors" or 0 in value._blocks()[0]):
+        if isinstance(value, Partitioned) and (fmt == "safetensors" or 0 in value._blocks()[0]):
             value = concat(list(value.parts), axis=value.axis)
         if isinstance(value, Partitioned):
             shape, starts = value._blocks()
@@ -55,26 +55,26 @@ def _contents(tree: Any, form: str) -> tuple[list[Piece], Notes]:
             statics[name] = encode(name, value)
     pieces = run(pieces)
     for name, _, x in pieces:
-        if x.dtype in (Resource, Variant, *_LACKING.get(form, ())):
-            raise DTypeError(f'Cannot save "{name}": {form} has no {x.dtype} tensors')
-    return pieces, Notes(VERSION, statics)
+        if x.dtype in (Resource, Variant, *_UNSUPPORTED.get(fmt, ())):
+            raise DTypeError(f'Cannot save "{name}": {fmt} has no {x.dtype} tensors')
+    return pieces, Metadata(VERSION, statics)
 
 
-def _form(path: Path) -> str:
+def _get_format(path: Path) -> str:
     return "safetensors" if path.suffix.lower() == SAFETENSORS else "a checkpoint"
 
 
 def check_save(path: Path, tree: object) -> None:
     """Raise now what `save` would raise later, short of a full disk."""
-    _contents(tree, _form(path))
-    check_target(path, _form(path) == "safetensors")
+    _collect(tree, _get_format(path))
+    check_target(path, _get_format(path) == "safetensors")
 
 
 def save_checkpoint(path: Path, tree: object, training: dict[str, Any] | None = None) -> None:
     """`save`, with the notes of a training run."""
-    pieces, notes = _contents(tree, _form(path))
-    write = write_safetensors if _form(path) == "safetensors" else write_v2
-    write(path, pieces, notes._replace(training=training))
+    pieces, metadata = _collect(tree, _get_format(path))
+    write = write_safetensors if _get_format(path) == "safetensors" else write_v2
+    write(path, pieces, metadata._replace(training=training))
 
 
 def save(path: PathLike, tree: object, /) -> None:
@@ -98,9 +98,9 @@ def save_v1(path: PathLike, tree: object, /, *, shards: int = 1) -> None:
     They replace all the files of the last save to `path`, however many it had.
     """
     target = local_path(path)
-    pieces, notes = _contents(tree, "a V1 checkpoint")
+    pieces, metadata = _collect(tree, "a V1 checkpoint")
     if not pieces:
         raise ValueError("A V1 checkpoint must have a tensor, and the tree has none. Use save.")
     if not 1 <= shards <= len(pieces):
         raise ValueError(f"shards must be from 1 to the {len(pieces)} parts to save (got {shards})")
-    write_v1(target, pieces, notes, shards)
+    write_v1(target, pieces, metadata, shards)

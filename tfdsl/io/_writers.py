@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from tfdsl.core.build import from_host
 from tfdsl.core.dtypes import Int64
 from tfdsl.core.tensor import AnyTensor, host_view
-from tfdsl.io._drafts import check_replaceable, copy_permissions, drafting, replacing, sync
+from tfdsl.io._drafts import check_replaceable, copy_permissions, drafting, replace_file, sync
 from tfdsl.io._file_sets import names_in
 from tfdsl.io._files import FormatError, writing
 from tfdsl.io._identify import is_safetensors, is_table
@@ -23,10 +23,10 @@ from tfdsl.io._layouts import (
     V2_SUFFIX,
     is_own_pointer,
     journal_names,
-    pointed_names,
+    pointer_names,
     v1_set,
 )
-from tfdsl.io._notes import NOTES, STAMPS, Notes
+from tfdsl.io._metadata import METADATA_KEY, STAMPS, Metadata
 from tfdsl.io._readers import open_checkpoint, slice_spec
 from tfdsl.runtime.loading import private, tensorflow
 from tfdsl.runtime.run import on_device
@@ -42,9 +42,9 @@ class Piece(NamedTuple):
     tensor: AnyTensor
 
 
-def _inputs(pieces: list[Piece], notes: Notes | None, specs: str, tensors: str) -> dict[str, Any]:
-    if notes is not None:
-        pieces = [*pieces, Piece(NOTES, "", from_host(notes.dumps()))]
+def _inputs(pieces: list[Piece], meta: Metadata | None, specs: str, tensors: str) -> dict[str, Any]:
+    if meta is not None:
+        pieces = [*pieces, Piece(METADATA_KEY, "", from_host(meta.dumps()))]
     return {
         "tensor_names": [piece.name for piece in pieces],
         specs: [piece.spec for piece in pieces],
@@ -52,18 +52,18 @@ def _inputs(pieces: list[Piece], notes: Notes | None, specs: str, tensors: str) 
     }
 
 
-def _has_notes(file: Path) -> bool:
+def _has_metadata(file: Path) -> bool:
     """Whether tfdsl wrote it."""
     try:
         with open_checkpoint(file) as checkpoint:
-            return checkpoint._source.notes() is not None
+            return checkpoint._source.metadata() is not None
     except FormatError:
         return False
 
 
 def _check_safetensors(file: Path) -> None:
     kind = "a safetensors file that tfdsl wrote"
-    check_replaceable(file, kind, lambda file: is_safetensors(file) and _has_notes(file))
+    check_replaceable(file, kind, lambda file: is_safetensors(file) and _has_metadata(file))
 
 
 def _check_v2(folder: Path) -> None:
@@ -83,44 +83,44 @@ def check_target(path: Path, safetensors: bool) -> None:
         pass
 
 
-def write_safetensors(path: Path, pieces: list[Piece], notes: Notes) -> None:
+def write_safetensors(path: Path, pieces: list[Piece], metadata: Metadata) -> None:
     import safetensors.numpy
 
     arrays = {name: host_view(x) for name, _, x in pieces}
-    with replacing(path, _check_safetensors) as draft:
+    with replace_file(path, _check_safetensors) as temp:
         try:
-            safetensors.numpy.save_file(arrays, draft, {NOTES: notes.dumps()})
+            safetensors.numpy.save_file(arrays, temp, {METADATA_KEY: metadata.dumps()})
         except safetensors.SafetensorError as error:
             raise OSError(f"Cannot write {path}: {error}") from None
 
 
-def write_v2(path: Path, pieces: list[Piece], notes: Notes) -> None:
+def write_v2(path: Path, pieces: list[Piece], metadata: Metadata) -> None:
     """The files get a new name, and the pointer is replaced last."""
     folder, name = path.resolve(), f"tfdsl-{uuid.uuid4().hex}"
-    pointer, given = folder / POINTER, _inputs(pieces, notes, "shape_and_slices", "tensors")
+    pointer, inputs = folder / POINTER, _inputs(pieces, metadata, "shape_and_slices", "tensors")
     state = private("CheckpointState")(
         model_checkpoint_path=name, all_model_checkpoint_paths=[name]
     )
     _check_v2(folder)
-    with writing(path), drafting(pointer) as draft:
+    with writing(path), drafting(pointer) as temp:
         # First, so that what a killed writer left does not fill the disk.
         _remove_unused(folder)
         try:
-            tensorflow().raw_ops.SaveV2(prefix=str(draft / name), **given)
-            files = list(draft.iterdir())
-            (draft / JOURNAL).write_text("\n".join({name, *pointed_names(pointer)}))
-            (draft / JOURNAL).replace(folder / JOURNAL)
+            tensorflow().raw_ops.SaveV2(prefix=str(temp / name), **inputs)
+            files = list(temp.iterdir())
+            (temp / JOURNAL).write_text("\n".join({name, *pointer_names(pointer)}))
+            (temp / JOURNAL).replace(folder / JOURNAL)
             for file in files:
-                for old in pointed_names(pointer):
+                for old in pointer_names(pointer):
                     copy_permissions(folder / (old + file.suffix), file)
                 sync(file)
                 file.rename(folder / file.name)
-            (draft / POINTER).write_text(str(state))
-            copy_permissions(pointer, draft / POINTER)
-            sync(draft / POINTER)
+            (temp / POINTER).write_text(str(state))
+            copy_permissions(pointer, temp / POINTER)
+            sync(temp / POINTER)
             sync(folder)
             _check_v2(folder)
-            (draft / POINTER).replace(pointer)
+            (temp / POINTER).replace(pointer)
             sync(folder)
         finally:
             _remove_unused(folder)
@@ -128,7 +128,7 @@ def write_v2(path: Path, pieces: list[Piece], notes: Notes) -> None:
 
 def _remove_unused(folder: Path) -> None:
     """Only what a save has replaced or left unfinished. Other files may have been copied here."""
-    unused = journal_names(folder) - pointed_names(folder / POINTER)
+    unused = journal_names(folder) - pointer_names(folder / POINTER)
     for name in names_in(folder):
         if (own := _OWN_V2_FILE.fullmatch(name)) and (own[1] in unused or own[3]):
             (folder / name).unlink()
@@ -147,29 +147,29 @@ def _check_v1_path(path: Path) -> None:
 
 def _check_v1_owner(path: Path, old: dict[str, Path], new: list[str]) -> None:
     """A V1 file with no notes may be an earlier tfdsl's, so only its namesake replaces it."""
-    pointed = {Path(name).name.split("-?????")[0] for name in pointed_names(path.parent / POINTER)}
+    pointed = {Path(name).name.split("-?????")[0] for name in pointer_names(path.parent / POINTER)}
     is_savers = path.name in pointed or Path(f"{path}.meta").exists()
     for name, file in old.items():
         if (is_savers or name not in new) and file.stat().st_size:
             is_shard = re.fullmatch(V1_SUFFIX, name.removeprefix(path.name))
             first = path.with_name(f"{path.name}-00000{name[-9:]}") if is_shard else file
-            if not (first.exists() and _has_notes(first)):
+            if not (first.exists() and _has_metadata(first)):
                 raise FileExistsError(
                     f"Cannot save V1 to {path}: it would replace {file}, and nothing shows that "
                     "tfdsl wrote that.\nChoose another path, or remove that checkpoint."
                 )
 
 
-def write_v1(path: Path, pieces: list[Piece], notes: Notes, shards: int) -> None:
+def write_v1(path: Path, pieces: list[Piece], metadata: Metadata, shards: int) -> None:
     """The first shard has the notes. If there are several, each has the number of this save."""
     stamp = from_host([uuid.uuid4().int >> 65], Int64)
 
     def write(file: Path, shard: int) -> None:
         stamps = [Piece(STAMPS, slice_spec([shards], [shard], [1]), stamp)] * (shards > 1)
-        given = _inputs(
-            pieces[shard::shards] + stamps, None if shard else notes, "shapes_and_slices", "data"
+        inputs = _inputs(
+            pieces[shard::shards] + stamps, None if shard else metadata, "shapes_and_slices", "data"
         )
-        tensorflow().raw_ops.SaveSlices(filename=str(file), **given)
+        tensorflow().raw_ops.SaveSlices(filename=str(file), **inputs)
 
     # A link has two names, and either may be read.
     _check_v1_path(path)
@@ -177,14 +177,14 @@ def write_v1(path: Path, pieces: list[Piece], notes: Notes, shards: int) -> None
     files = v1_set(path)
     names = [f"{path.name}-{i:05}-of-{shards:05}" for i in range(shards)]
     names = names if shards > 1 else [path.name]
-    with writing(path), drafting(path) as draft:
-        for file in (path, *files.placed().values()):
+    with writing(path), drafting(path) as temp:
+        for file in (path, *files.installed().values()):
             check_replaceable(file, "a V1 checkpoint", is_table)
         files.finish()
-        _check_v1_owner(path, files.placed(), names)
-        (new := draft / "new").mkdir()
+        _check_v1_owner(path, files.installed(), names)
+        (new := temp / "new").mkdir()
         for shard, name in enumerate(names):
             # TensorFlow makes the name longer while it writes.
-            write(draft / "shard", shard)
-            (draft / "shard").rename(new / name)
+            write(temp / "shard", shard)
+            (temp / "shard").rename(new / name)
         files.replace(new)

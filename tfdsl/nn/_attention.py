@@ -16,7 +16,7 @@ from tfdsl.core.dtypes import (
 from tfdsl.core.records import dims
 from tfdsl.core.signatures import checked
 from tfdsl.core.tensor import F32, I32, Mask, Of
-from tfdsl.nn._dense import Compute, Dense, like
+from tfdsl.nn._dense import Compute, Dense, cast_like
 from tfdsl.ops.activations import softmax
 from tfdsl.ops.conversion import astype
 from tfdsl.ops.creation import zeros
@@ -57,9 +57,9 @@ def rotary(
     array([[0.54, 0.84]], dtype=float32)
     """
     first, second = split(x, 2, axis=-1)
-    rates = base ** (astype(arange(first.shape[-1]), Float32) / -first.shape[-1])
-    angles = astype(positions, Float32)[:, None] * rates[None]
-    c, s = like(cos(angles), x), like(sin(angles), x)
+    frequencies = base ** (astype(arange(first.shape[-1]), Float32) / -first.shape[-1])
+    angles = astype(positions, Float32)[:, None] * frequencies[None]
+    c, s = cast_like(cos(angles), x), cast_like(sin(angles), x)
     return concat([first * c - second * s, second * c + first * s], axis=-1)
 
 
@@ -150,8 +150,8 @@ class MultiHeadAttention:
     def empty_cache(
         self, b: Annotated[Size, "b"], s: Annotated[Size, "s"]
     ) -> Annotated[KVCache, "b heads s k"]:
-        room = zeros((b, self.heads, s, self.key.kernel.shape[1] // self.heads))
-        return KVCache(room, room, zeros((), Int32))
+        empty = zeros((b, self.heads, s, self.key.kernel.shape[1] // self.heads))
+        return KVCache(empty, empty, zeros((), Int32))
 
     @checked
     def decode(
@@ -163,12 +163,12 @@ class MultiHeadAttention:
         """Self-attention for tokens that follow those in `cache`. A full cache fails the run."""
         t, s = x.shape[1], cache.keys.shape[2]
         start = check(cache.length, cache.length + t <= s, "the KVCache is full")
-        positions, corner = start + arange(t), (0, 0, start, 0)
+        positions, offsets = start + arange(t), (0, 0, start, 0)
         new_keys, new_values = self._split(self.key(x), positions), self._split(self.value(x))
-        keys = dynamic_update_slice(cache.keys, astype(new_keys, Float32), corner)
-        values = dynamic_update_slice(cache.values, astype(new_values, Float32), corner)
+        keys = dynamic_update_slice(cache.keys, astype(new_keys, Float32), offsets)
+        values = dynamic_update_slice(cache.values, astype(new_values, Float32), offsets)
         last = positions if self.causal else positions[-1:]
         seen = arange(s)[None, None] <= last[None, :, None]
         queries, seen = self._split(self.query(x), positions), seen if mask is None else mask & seen
-        y = attention(queries, like(keys, x), like(values, x), seen)
+        y = attention(queries, cast_like(keys, x), cast_like(values, x), seen)
         return self._merge(y), KVCache(keys, values, start + t)

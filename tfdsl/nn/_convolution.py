@@ -9,7 +9,7 @@ from attrs import frozen
 from tfdsl.core.records import dims
 from tfdsl.core.signatures import checked
 from tfdsl.core.tensor import F32, Of
-from tfdsl.nn._dense import Compute, Initializer, like
+from tfdsl.nn._dense import Compute, Initializer, cast_like
 from tfdsl.ops import convolution
 from tfdsl.ops.creation import zeros
 from tfdsl.random import Key
@@ -46,8 +46,8 @@ class Conv1d:
     def __call__(
         self, x: Annotated[Of[Compute], "n t i"]
     ) -> Annotated[Of[Compute], "n (t+2*p-k)//s+1 o"]:
-        y = convolution.conv1d(x, like(self.kernel, x), self.stride, self.padding)
-        return y if self.bias is None else y + like(self.bias, x)
+        y = convolution.conv1d(x, cast_like(self.kernel, x), self.stride, self.padding)
+        return y if self.bias is None else y + cast_like(self.bias, x)
 
 
 @dims("i o k s p")
@@ -83,8 +83,8 @@ class Conv2d:
     def __call__(
         self, x: Annotated[Of[Compute], "n h w i"]
     ) -> Annotated[Of[Compute], "n (h+2*p-k)//s+1 (w+2*p-k)//s+1 o"]:
-        y = convolution.conv2d(x, like(self.kernel, x), self.stride, self.padding)
-        return y if self.bias is None else y + like(self.bias, x)
+        y = convolution.conv2d(x, cast_like(self.kernel, x), self.stride, self.padding)
+        return y if self.bias is None else y + cast_like(self.bias, x)
 
 
 @dims("i o k s p")
@@ -116,8 +116,8 @@ class Conv3d:
     def __call__(
         self, x: Annotated[Of[Compute], "n d h w i"]
     ) -> Annotated[Of[Compute], "n (d+2*p-k)//s+1 (h+2*p-k)//s+1 (w+2*p-k)//s+1 o"]:
-        y = convolution.conv3d(x, like(self.kernel, x), self.stride, self.padding)
-        return y if self.bias is None else y + like(self.bias, x)
+        y = convolution.conv3d(x, cast_like(self.kernel, x), self.stride, self.padding)
+        return y if self.bias is None else y + cast_like(self.bias, x)
 
 
 @dims("c k s p")
@@ -148,8 +148,8 @@ class DepthwiseConv2d:
     def __call__(
         self, x: Annotated[Of[Compute], "n h w c"]
     ) -> Annotated[Of[Compute], "n (h+2*p-k)//s+1 (w+2*p-k)//s+1 c"]:
-        y = convolution.depthwise_conv2d(x, like(self.kernel, x), self.stride, self.padding)
-        return y if self.bias is None else y + like(self.bias, x)
+        y = convolution.depthwise_conv2d(x, cast_like(self.kernel, x), self.stride, self.padding)
+        return y if self.bias is None else y + cast_like(self.bias, x)
 
 
 @dims("i o k s p")
@@ -181,5 +181,5 @@ class ConvTranspose2d:
     def __call__(
         self, x: Annotated[Of[Compute], "n h w i"]
     ) -> Annotated[Of[Compute], "n (h-1)*s+k-2*p (w-1)*s+k-2*p o"]:
-        y = convolution.conv_transpose2d(x, like(self.kernel, x), self.stride, self.padding)
-        return y if self.bias is None else y + like(self.bias, x)
+        y = convolution.conv_transpose2d(x, cast_like(self.kernel, x), self.stride, self.padding)
+        return y if self.bias is None else y + cast_like(self.bias, x)

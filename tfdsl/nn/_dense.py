@@ -32,7 +32,7 @@ Compute = TypeVar("Compute", bound=Float32 | BFloat16 | Float16)
 Initializer: TypeAlias = Callable[[Key, Sequence[int]], F32]
 
 
-def like(w: Annotated[F32, "*w"], x: Of[Compute]) -> Annotated[Of[Compute], "*w"]:
+def cast_like(w: Annotated[F32, "*w"], x: Of[Compute]) -> Annotated[Of[Compute], "*w"]:
     return w if x.dtype is w.dtype else astype(w, x.dtype)  # type: ignore[return-value]
 
 
@@ -61,8 +61,8 @@ class Dense:
 
     @checked
     def __call__(self, x: Annotated[Of[Compute], "*batch i"]) -> Annotated[Of[Compute], "*batch o"]:
-        y = x @ like(self.kernel, x)
-        return y if self.bias is None else y + like(self.bias, x)
+        y = x @ cast_like(self.kernel, x)
+        return y if self.bias is None else y + cast_like(self.bias, x)
 
 
 @dims("v d")

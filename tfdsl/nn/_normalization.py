@@ -12,7 +12,7 @@ from tfdsl.core.dtypes import (
 from tfdsl.core.records import dims
 from tfdsl.core.signatures import checked
 from tfdsl.core.tensor import F32, Of
-from tfdsl.nn._dense import Compute, like
+from tfdsl.nn._dense import Compute, cast_like
 from tfdsl.ops.conversion import astype
 from tfdsl.ops.creation import ones, zeros
 from tfdsl.ops.manipulation import reshape
@@ -23,7 +23,7 @@ from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.symbolic import Size
 
 
-def _wide(x: Annotated[Of[Compute], "*shape"]) -> Annotated[F32, "*shape"]:
+def _upcast(x: Annotated[Of[Compute], "*shape"]) -> Annotated[F32, "*shape"]:
     return x if x.dtype is Float32 else astype(x, Float32)  # type: ignore[return-value]
 
 
@@ -46,9 +46,9 @@ class LayerNorm:
 
     @checked
     def __call__(self, x: Annotated[Of[Compute], "*batch d"]) -> Annotated[Of[Compute], "*batch d"]:
-        centred = _wide(x) - mean(_wide(x), axis=-1, keepdims=True)
+        centred = _upcast(x) - mean(_upcast(x), axis=-1, keepdims=True)
         scale = rsqrt(mean(centred * centred, axis=-1, keepdims=True) + self.eps)
-        return like(centred * scale * self.gain + self.bias, x)
+        return cast_like(centred * scale * self.gain + self.bias, x)
 
 
 @dims("d")
@@ -65,9 +65,9 @@ class RMSNorm:
 
     @checked
     def __call__(self, x: Annotated[Of[Compute], "*batch d"]) -> Annotated[Of[Compute], "*batch d"]:
-        wide = _wide(x)
-        scale = rsqrt(mean(wide * wide, axis=-1, keepdims=True) + self.eps)
-        return like(wide * scale * self.gain, x)
+        x32 = _upcast(x)
+        scale = rsqrt(mean(x32 * x32, axis=-1, keepdims=True) + self.eps)
+        return cast_like(x32 * scale * self.gain, x)
 
 
 @dims("c")
@@ -92,11 +92,11 @@ class GroupNorm:
     def __call__(
         self, x: Annotated[Of[Compute], "n *places c"]
     ) -> Annotated[Of[Compute], "n *places c"]:
-        grouped = reshape(_wide(x), (*x.shape[:-1], self.groups, x.shape[-1] // self.groups))
+        grouped = reshape(_upcast(x), (*x.shape[:-1], self.groups, x.shape[-1] // self.groups))
         axes = (*range(1, x.ndim - 1), -1)
         centred = grouped - mean(grouped, axis=axes, keepdims=True)
         scale = rsqrt(mean(centred * centred, axis=axes, keepdims=True) + self.eps)
-        return like(reshape(centred * scale, x.shape) * self.gain + self.bias, x)
+        return cast_like(reshape(centred * scale, x.shape) * self.gain + self.bias, x)
 
 
 @dims("c")
@@ -143,14 +143,14 @@ class BatchNorm:
         *,
         training: bool,
     ) -> tuple[Annotated[Of[Compute], "n *places c"], Annotated[BatchStats, "c"]]:
-        wide, used = _wide(x), stats
+        x32, used = _upcast(x), stats
         if training:
             axes = tuple(range(x.ndim - 1))
-            centre = mean(wide, axis=axes)
-            used = BatchStats(centre, mean((wide - centre) * (wide - centre), axis=axes))
+            centre = mean(x32, axis=axes)
+            used = BatchStats(centre, mean((x32 - centre) * (x32 - centre), axis=axes))
             stats = BatchStats(
                 self.decay * stats.mean + (1 - self.decay) * stop_gradient(used.mean),
                 self.decay * stats.variance + (1 - self.decay) * stop_gradient(used.variance),
             )
         scale = rsqrt(used.variance + self.eps) * self.gain
-        return like((wide - used.mean) * scale + self.bias, x), stats
+        return cast_like((x32 - used.mean) * scale + self.bias, x), stats

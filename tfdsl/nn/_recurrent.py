@@ -10,7 +10,7 @@ from tfdsl import random
 from tfdsl.core.records import dims
 from tfdsl.core.signatures import checked
 from tfdsl.core.tensor import F32, Of
-from tfdsl.nn._dense import Compute, Dense, like
+from tfdsl.nn._dense import Compute, Dense, cast_like
 from tfdsl.ops.activations import sigmoid
 from tfdsl.ops.creation import ones, zeros
 from tfdsl.ops.joining import concat, split
@@ -52,12 +52,12 @@ class LSTM:
         tuple[Annotated[Of[Compute], "b h"], Annotated[Of[Compute], "b h"]],
     ]:
         """Each step's output, and the last `(hidden, memory)`. The state starts as zeros."""
-        recurrent = like(self.recurrent, x)
+        recurrent = cast_like(self.recurrent, x)
 
         def step(
-            state: tuple[Of[Compute], Of[Compute]], given: Of[Compute]
+            state: tuple[Of[Compute], Of[Compute]], projected: Of[Compute]
         ) -> tuple[tuple[Of[Compute], Of[Compute]], Of[Compute]]:
-            i, f, g, o = split(given + state[0] @ recurrent, 4, axis=1)
+            i, f, g, o = split(projected + state[0] @ recurrent, 4, axis=1)
             memory = sigmoid(f) * state[1] + sigmoid(i) * tanh(g)
             hidden = sigmoid(o) * tanh(memory)
             return (hidden, memory), hidden
@@ -88,8 +88,8 @@ class GRU:
     ) -> tuple[Annotated[Of[Compute], "b t h"], Annotated[Of[Compute], "b h"]]:
         """Each step's output, and the last one. The state starts as zeros."""
 
-        def step(hidden: Of[Compute], given: Of[Compute]) -> tuple[Of[Compute], Of[Compute]]:
-            update, reset, candidate = split(given, 3, axis=1)
+        def step(hidden: Of[Compute], projected: Of[Compute]) -> tuple[Of[Compute], Of[Compute]]:
+            update, reset, candidate = split(projected, 3, axis=1)
             to_update, to_reset, to_candidate = split(self.recurrent(hidden), 3, axis=1)
             new = tanh(candidate + sigmoid(reset + to_reset) * to_candidate)
             hidden = new + sigmoid(update + to_update) * (hidden - new)

@@ -14,7 +14,7 @@ from tfdsl.core.trees import TREES, flatten
 from tfdsl.effects.variables import State
 from tfdsl.notebook import expressions, values
 from tfdsl.notebook.extra import MissingExtraError
-from tfdsl.notebook.markup import Markup, aside, card, clipped, tag
+from tfdsl.notebook.markup import Markup, caption, card, clipped, tag
 from tfdsl.notebook.models import Table
 from tfdsl.shapes.text import show
 
@@ -48,20 +48,20 @@ class Description:
     def _repr_html_(self) -> str:
         if not isinstance(self._tree, Tensor):
             table = Table(self._tree)
-            return card(table.heading, table.markup(), aside(table.omitted))
+            return card(table.heading, table.markup(), caption(table.omitted))
         try:
-            return card(self._heading(), *self._drawing())
+            return card(self._heading(), *self._render_body())
         except MissingExtraError as error:
             # A traceback in place of each tensor would make the notebook useless.
             heading, _, text = repr(self).partition("\n")
-            return card(heading, _preformatted(text), aside(str(error)))
+            return card(heading, _preformatted(text), caption(str(error)))
 
-    def _drawing(self) -> list[Markup]:
+    def _render_body(self) -> list[Markup]:
         if (array := self._array()) is not None:
             text = _preformatted(values.preview(array))
-            return [text, aside(values.statistics(array)), *values.pictures(array)]
+            return [text, caption(values.statistics(array)), *values.render_images(array)]
         found = expressions.excerpt(self._tree)
-        return [expressions.picture(found), aside(found.omitted)]
+        return [expressions.picture(found), caption(found.omitted)]
 
 
 def _preformatted(text: str) -> Markup:

@@ -13,9 +13,9 @@ class Markup(str):
 
 def tag(name: str, /, *children: str, **attributes: object) -> Markup:
     """An element. Text is escaped, in attributes too, and `_` in a name stands for `-`."""
-    written = "".join(f' {k.replace("_", "-")}="{escape(str(v))}"' for k, v in attributes.items())
+    attrs = "".join(f' {k.replace("_", "-")}="{escape(str(v))}"' for k, v in attributes.items())
     inside = "".join(c if isinstance(c, Markup) else escape(c) for c in children)
-    return Markup(f"<{name}{written}>" if name == "img" else f"<{name}{written}>{inside}</{name}>")
+    return Markup(f"<{name}{attrs}>" if name == "img" else f"<{name}{attrs}>{inside}</{name}>")
 
 
 def card(heading: str, *parts: str) -> Markup:
@@ -30,7 +30,7 @@ def card(heading: str, *parts: str) -> Markup:
     )
 
 
-def aside(text: str) -> Markup:
+def caption(text: str) -> Markup:
     return tag("div", text, style="opacity:.7;margin-top:4px")
 
 

@@ -21,28 +21,28 @@ MAX_ROWS = 60
 class Row(NamedTuple):
     depth: int
     name: str
-    what: str
+    label: str
     shape: str
     # The number of elements in and under it. None if it is static or not known.
     size: int | None
     is_leaf: bool
 
 
-def _leaf(depth: int, name: str, atom: Any) -> Row:
-    if isinstance(atom, np.ndarray):
-        return Row(depth, name, f"array of {atom.dtype}", show(atom.shape), atom.size, True)
-    if not isinstance(atom, Tensor):
+def _leaf_row(depth: int, name: str, leaf: Any) -> Row:
+    if isinstance(leaf, np.ndarray):
+        return Row(depth, name, f"array of {leaf.dtype}", show(leaf.shape), leaf.size, True)
+    if not isinstance(leaf, Tensor):
         return Row(
-            depth, name, clipped(getattr(atom, "__name__", None) or repr(atom), 40), "", None, True
+            depth, name, clipped(getattr(leaf, "__name__", None) or repr(leaf), 40), "", None, True
         )
-    is_known = atom._shape is not UNRANKED and all(isinstance(n, int) for n in atom._shape)
-    size = math.prod(atom.shape) if is_known else None
-    return Row(depth, name, str(atom._dtype), clipped(show(atom._shape)), size, True)
+    is_known = leaf._shape is not UNRANKED and all(isinstance(n, int) for n in leaf._shape)
+    size = math.prod(leaf.shape) if is_known else None
+    return Row(depth, name, str(leaf._dtype), clipped(show(leaf._shape)), size, True)
 
 
-def _rows(structure: Structure, atoms: Iterator[Any], depth: int, name: str) -> list[Row]:
+def _rows(structure: Structure, leaves: Iterator[Any], depth: int, name: str) -> list[Row]:
     if structure is None:
-        return [_leaf(depth, name, next(atoms))]
+        return [_leaf_row(depth, name, next(leaves))]
     cls, keys, children = structure
     steps = (
         clipped(step.removeprefix("."), 40)
@@ -51,7 +51,7 @@ def _rows(structure: Structure, atoms: Iterator[Any], depth: int, name: str) -> 
     below = [
         row
         for step, child in zip(steps, children, strict=True)
-        for row in _rows(child, atoms, depth + 1, step)
+        for row in _rows(child, leaves, depth + 1, step)
     ]
     size = sum(row.size or 0 for row in below if row.is_leaf)
     return [Row(depth, name, clipped(cls.__name__, 40), "", size, False), *below]
@@ -59,12 +59,12 @@ def _rows(structure: Structure, atoms: Iterator[Any], depth: int, name: str) -> 
 
 class Table:
     def __init__(self, tree: object) -> None:
-        atoms, structure = flatten(tree)
-        top, *rows = _rows(structure, iter(atoms), -1, "")
-        count = sum(isinstance(atom, Tensor | np.ndarray) for atom in atoms)
+        leaves, structure = flatten(tree)
+        top, *rows = _rows(structure, iter(leaves), -1, "")
+        count = sum(isinstance(leaf, Tensor | np.ndarray) for leaf in leaves)
         unknown = any(row.shape and row.size is None for row in rows)
         self.heading = (
-            f"{top.what}: {'at least ' * unknown}{top.size or 0:,} element{'s' * (top.size != 1)} "
+            f"{top.label}: {'at least ' * unknown}{top.size or 0:,} element{'s' * (top.size != 1)} "
             f"in {count:,} tensor{'s' * (count != 1)}"
         )
         # A large model keeps as many levels as fit.
@@ -78,7 +78,7 @@ class Table:
         return [
             (
                 "  " * row.depth + row.name,
-                row.what,
+                row.label,
                 row.shape,
                 "" if row.size is None else f"{row.size:,}",
             )
@@ -89,8 +89,8 @@ class Table:
         cells = self._cells()
         a, b, c, d = (max((len(row[i]) for row in cells), default=0) for i in range(4))
         return [
-            f"{name:{a}}  {what:{b}}  {shape:{c}}  {size:>{d}}".rstrip()
-            for name, what, shape, size in cells
+            f"{name:{a}}  {label:{b}}  {shape:{c}}  {size:>{d}}".rstrip()
+            for name, label, shape, size in cells
         ]
 
     def markup(self) -> Markup:

@@ -11,15 +11,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfdsl.notebook.extra import import_extra
-from tfdsl.notebook.markup import Markup, aside, clipped, tag
+from tfdsl.notebook.markup import Markup, caption, clipped, tag
 
 # Statistics of more elements than this are those of an even sample.
 MAX_SAMPLE = 2**22
 MAX_SIDE = 256
-MAX_PICTURES = 8
+MAX_IMAGES = 8
 
-_RISING = np.array([(25, 30, 70), (45, 100, 160), (60, 170, 160), (250, 235, 110)])
-_SIGNED = np.array([(40, 90, 190), (235, 235, 235), (200, 50, 40)])
+_SEQUENTIAL = np.array([(25, 30, 70), (45, 100, 160), (60, 170, 160), (250, 235, 110)])
+_DIVERGING = np.array([(40, 90, 190), (235, 235, 235), (200, 50, 40)])
 _NOT_FINITE = (255, 0, 255)
 
 
@@ -33,7 +33,7 @@ def preview(array: NDArray[Any]) -> str:
     return f"[{', '.join('0' if i == 0 else ':' for i in index)}] is\n{preview(array[index])}"
 
 
-def _real(array: NDArray[Any]) -> NDArray[np.float64]:
+def _to_real(array: NDArray[Any]) -> NDArray[np.float64]:
     return np.abs(array.astype(complex)) if array.dtype.kind == "c" else array.astype(np.float64)
 
 
@@ -42,13 +42,13 @@ def statistics(array: NDArray[Any]) -> str:
     if array.size < 2 or array.dtype == object:
         return ""
     step = math.ceil(array.size / MAX_SAMPLE)
-    sample = _real(array.reshape(-1)[::step])
+    sample = _to_real(array.reshape(-1)[::step])
     if array.dtype == bool:
         return f"{np.count_nonzero(array):,} of {array.size:,} true"
     finite = sample[np.isfinite(sample)]
     with np.errstate(all="ignore"):
-        how: dict[str, Any] = {"min": np.min, "mean": np.mean, "max": np.max, "std": np.std}
-        words = [f"{name} {reduce(finite):.4g}" for name, reduce in how.items() if finite.size]
+        reducers: dict[str, Any] = {"min": np.min, "mean": np.mean, "max": np.max, "std": np.std}
+        words = [f"{name} {reduce(finite):.4g}" for name, reduce in reducers.items() if finite.size]
     if array.dtype.kind not in "iu":
         counts = {"NaN": np.isnan(array).sum(), "infinite": np.isinf(array).sum()}
         words += [f"{count:,} {name}" for name, count in counts.items() if count]
@@ -56,12 +56,12 @@ def statistics(array: NDArray[Any]) -> str:
     return ", ".join(words) + (f" ({', '.join(notes)})" if notes else "")
 
 
-def _image(pixels: NDArray[Any], room: int) -> Markup:
+def _render_png(pixels: NDArray[Any], max_pixels: int) -> Markup:
     image = import_extra("PIL.Image", "Drawing a tensor").fromarray(pixels.astype(np.uint8))
     file = io.BytesIO()
     image.save(file, "PNG")
     height, width = pixels.shape[:2]
-    zoom = max(1, min(20, room // height, 3 * room // width))
+    zoom = max(1, min(20, max_pixels // height, 3 * max_pixels // width))
     return tag(
         "img",
         src="data:image/png;base64," + base64.b64encode(file.getvalue()).decode(),
@@ -71,7 +71,7 @@ def _image(pixels: NDArray[Any], room: int) -> Markup:
     )
 
 
-def pictures(array: NDArray[Any]) -> list[Markup]:
+def render_images(array: NDArray[Any]) -> list[Markup]:
     """The last two axes as a heat map, or the last three as an image if they could be one."""
     if array.size < 2 or array.dtype == object:
         return []
@@ -81,8 +81,8 @@ def pictures(array: NDArray[Any]) -> list[Markup]:
     down, across = (math.ceil(side / MAX_SIDE) for side in (height, width))
     down, across = (max(down, across),) * 2 if is_image else (down, across)
     count = math.prod(array.shape[:-3])
-    first = (np.unravel_index(i, array.shape[:-3]) for i in range(min(count, MAX_PICTURES)))
-    shown = _real(np.stack([array[index][::down, ::across] for index in first]))
+    first = (np.unravel_index(i, array.shape[:-3]) for i in range(min(count, MAX_IMAGES)))
+    shown = _to_real(np.stack([array[index][::down, ::across] for index in first]))
     finite = np.isfinite(shown)
     # Halved, so that the difference of two huge numbers is finite.
     shown = np.where(finite, shown / 2, 0)
@@ -96,15 +96,15 @@ def pictures(array: NDArray[Any]) -> list[Markup]:
     if is_image:
         pixels = np.repeat(levels * 255, 3 // channels, -1)
     else:
-        ramp = _SIGNED if is_signed else _RISING
+        ramp = _DIVERGING if is_signed else _SEQUENTIAL
         stops = np.linspace(0, 1, len(ramp))
         pixels = np.concatenate([np.interp(levels, stops, part) for part in ramp.T], -1)
     pixels[~finite.all(-1)] = _NOT_FINITE
     colours = "black to white" if is_image else "blue to red" if is_signed else "blue to yellow"
     notes = [f"{2 * low:.3g} to {2 * high:.3g} as {colours}"]
-    notes += [f"the first {MAX_PICTURES} of {count:,}"] * (count > MAX_PICTURES)
+    notes += [f"the first {MAX_IMAGES} of {count:,}"] * (count > MAX_IMAGES)
     notes += ["sampled"] * (down * across > 1) + ["magenta is not finite"] * (not finite.all())
     return [
-        tag("div", *(_image(each, 140 if count < 3 else 70) for each in pixels)),
-        aside("; ".join(notes)),
+        tag("div", *(_render_png(each, 140 if count < 3 else 70) for each in pixels)),
+        caption("; ".join(notes)),
     ]

@@ -12,20 +12,20 @@ from tfdsl.optim._optimizer import (
     OptState,
     Rate,
     T,
-    check_amount,
     check_decay,
+    check_nonnegative,
     check_rate,
+    get_moments,
+    get_rate,
     initial_state,
     map_floats,
-    moments_of,
-    rate_at,
-    scaled,
+    scale_by,
 )
 from tfdsl.shapes.errors import DTypeError
 
 
-def _initial(name: str, params: T, moments: int) -> OptState[T]:
-    def refuse_half(param: AnyTensor) -> AnyTensor:
+def _init_state(name: str, params: T, moments: int) -> OptState[T]:
+    def reject_half(param: AnyTensor) -> AnyTensor:
         if param.dtype in (Float16, BFloat16):
             raise DTypeError(
                 f"Cannot apply {name} to {param.dtype}: its running means would vanish or stall",
@@ -33,10 +33,10 @@ def _initial(name: str, params: T, moments: int) -> OptState[T]:
             )
         return param
 
-    return initial_state(map_floats(refuse_half, params), moments)
+    return initial_state(map_floats(reject_half, params), moments)
 
 
-def _mean_squares(decay: float, params: T, grads: T, squares: T) -> T:
+def _update_squares(decay: float, params: T, grads: T, squares: T) -> T:
     def update(_: AnyTensor, g: AnyTensor, v: AnyTensor) -> AnyTensor:
         return decay * v + (1 - decay) * (g * (conj(g) if issubclass(g.dtype, Complex) else g))
 
@@ -49,28 +49,28 @@ def _adam(
     check_rate(name, rate)
     check_decay(name, "b1", b1)
     check_decay(name, "b2", b2)
-    check_amount(name, "eps", eps)
+    check_nonnegative(name, "eps", eps)
 
     def init(params: T, /) -> OptState[T]:
-        return _initial(name, params, 2)
+        return _init_state(name, params, 2)
 
     def update(grads: T, state: OptState[T], params: T, /) -> tuple[T, OptState[T]]:
-        means, squares = moments_of(name, state, 2)
+        means, squares = get_moments(name, state, 2)
         means = map_floats(
             lambda _, g, m: b1 * m + (1 - b1) * g, params, gradients=grads, moments=means
         )
-        squares = _mean_squares(b2, params, grads, squares)
-        count, now = state.count + 1, rate_at(name, rate, state)
+        squares = _update_squares(b2, params, grads, squares)
+        count, lr = state.count + 1, get_rate(name, rate, state)
         # The running means start at 0. Undoing that bias in scalars saves passes over the weights.
-        mean_bias, size_bias = (
+        mean_bias, rms_bias = (
             1 - b1 ** astype(count, Float64),
             sqrt(1 - b2 ** astype(count, Float64)),
         )
-        stride, floor = scaled(size_bias / mean_bias, -now), eps * size_bias
+        step_size, eps_hat = scale_by(rms_bias / mean_bias, -lr), eps * rms_bias
 
         def step(w: AnyTensor, m: AnyTensor, v: AnyTensor) -> AnyTensor:
-            change = scaled(m, stride) / (sqrt(v) + astype(floor, v.dtype))
-            return change - scaled(w, now * decay) if (decay := decay_of(w)) else change
+            change = scale_by(m, step_size) / (sqrt(v) + astype(eps_hat, v.dtype))
+            return change - scale_by(w, lr * decay) if (decay := decay_of(w)) else change
 
         return map_floats(step, params, means=means, squares=squares), OptState(
             count, (means, squares)
@@ -102,7 +102,7 @@ def adamw(
 
     To spare biases and gains, pass `decays=lambda w: w.ndim > 1`.
     """
-    check_amount("adamw", "weight_decay", weight_decay)
+    check_nonnegative("adamw", "weight_decay", weight_decay)
     return _adam("adamw", rate, b1, b2, eps, lambda w: weight_decay if decays(w) else 0)
 
 
@@ -110,15 +110,15 @@ def rmsprop(rate: Rate, *, decay: float = 0.9, eps: float = 1e-8) -> Optimizer:
     """Step by `-rate * gradient / sqrt(v + eps)`, where `v` is a running mean of its square."""
     check_rate("rmsprop", rate)
     check_decay("rmsprop", "decay", decay)
-    check_amount("rmsprop", "eps", eps)
+    check_nonnegative("rmsprop", "eps", eps)
 
     def init(params: T, /) -> OptState[T]:
-        return _initial("rmsprop", params, 1)
+        return _init_state("rmsprop", params, 1)
 
     def update(grads: T, state: OptState[T], params: T, /) -> tuple[T, OptState[T]]:
-        squares = _mean_squares(decay, params, grads, *moments_of("rmsprop", state, 1))
-        now = -rate_at("rmsprop", rate, state)
-        updates = map_floats(lambda v, g: scaled(g / sqrt(v + eps), now), squares, gradients=grads)
+        squares = _update_squares(decay, params, grads, *get_moments("rmsprop", state, 1))
+        lr = -get_rate("rmsprop", rate, state)
+        updates = map_floats(lambda v, g: scale_by(g / sqrt(v + eps), lr), squares, gradients=grads)
         return updates, OptState(state.count + 1, (squares,))
 
     return Optimizer(init, update)

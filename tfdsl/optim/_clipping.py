@@ -10,10 +10,10 @@ from tfdsl.ops.creation import zeros
 from tfdsl.ops.joining import stack
 from tfdsl.ops.norms import vector_norm
 from tfdsl.ops.selection import clip, maximum
-from tfdsl.optim._optimizer import Optimizer, OptState, T, initial_state, map_floats, scaled
+from tfdsl.optim._optimizer import Optimizer, OptState, T, initial_state, map_floats, scale_by
 
 
-def _stateless(name: str, limit: float, change: Callable[[Any], Any]) -> Optimizer:
+def _make_clipper(name: str, limit: float, clip_grads: Callable[[Any], Any]) -> Optimizer:
     if not limit > 0:
         raise ValueError(f"The limit of {name} must be positive (got {limit})")
 
@@ -21,7 +21,7 @@ def _stateless(name: str, limit: float, change: Callable[[Any], Any]) -> Optimiz
         return initial_state(params, 0)
 
     def update(grads: T, state: OptState[T], params: T, /) -> tuple[T, OptState[T]]:
-        return change(grads), OptState(state.count + 1, ())
+        return clip_grads(grads), OptState(state.count + 1, ())
 
     return Optimizer(init, update)
 
@@ -32,28 +32,28 @@ def global_norm(tree: object, /) -> Annotated[F32, ""]:
     >>> float(td.optim.global_norm([td.asarray(3.0), td.asarray([4.0])]))
     5.0
     """
-    lengths: list[F32] = [zeros(())]
+    norms: list[F32] = [zeros(())]
 
-    def note(x: AnyTensor) -> AnyTensor:
-        lengths.append(vector_norm(astype(abs(x), Float32)))
+    def collect(x: AnyTensor) -> AnyTensor:
+        norms.append(vector_norm(astype(abs(x), Float32)))
         return x
 
-    map_floats(note, tree)
-    return vector_norm(stack(lengths))
+    map_floats(collect, tree)
+    return vector_norm(stack(norms))
 
 
 def clip_by_global_norm(limit: float, /) -> Optimizer:
     """Shrink all the gradients by one factor, if their `global_norm` is over `limit`."""
 
-    def change(grads: T) -> T:
+    def clip_grads(grads: T) -> T:
         factor = limit / maximum(global_norm(grads), limit)
-        return map_floats(lambda g: scaled(g, factor), grads)
+        return map_floats(lambda g: scale_by(g, factor), grads)
 
-    return _stateless("clip_by_global_norm", limit, change)
+    return _make_clipper("clip_by_global_norm", limit, clip_grads)
 
 
 def clip_by_value(limit: float, /) -> Optimizer:
     """Keep each element of the gradients between `-limit` and `limit`."""
-    return _stateless(
+    return _make_clipper(
         "clip_by_value", limit, lambda grads: map_floats(lambda g: clip(g, -limit, limit), grads)
     )

@@ -8,7 +8,7 @@ from attrs import frozen
 from tfdsl.core.tensor import AnyTensor, Tensor, new_tensor
 from tfdsl.core.trees import flatten, flatten_like, unflatten
 from tfdsl.ops.creation import zeros_like
-from tfdsl.optim._optimizer import Optimizer, OptState, T, initial_state, map_floats, moments_of
+from tfdsl.optim._optimizer import Optimizer, OptState, T, get_moments, initial_state, map_floats
 from tfdsl.transforms.cond import cond
 
 _Part = Callable[[Any], object]
@@ -22,11 +22,11 @@ class _Frozen(Optimizer):
     parts: tuple[_Part, ...]
 
 
-def _thawed(optimizer: Optimizer) -> tuple[Optimizer, tuple[_Part, ...]]:
+def _unfreeze(optimizer: Optimizer) -> tuple[Optimizer, tuple[_Part, ...]]:
     return (optimizer.inner, optimizer.parts) if isinstance(optimizer, _Frozen) else (optimizer, ())
 
 
-def _need_optimizer(caller: str, optimizer: object) -> None:
+def _check_optimizer(caller: str, optimizer: object) -> None:
     if not isinstance(optimizer, Optimizer):
         raise TypeError(f"{caller} takes an Optimizer (got {optimizer!r})")
 
@@ -42,9 +42,9 @@ def chain(*optimizers: Optimizer) -> Optimizer:
     array([-0.5 , -0.25], dtype=float32)
     """
     for optimizer in optimizers:
-        _need_optimizer("chain", optimizer)
-    parts = tuple(part for optimizer in optimizers for part in _thawed(optimizer)[1])
-    optimizers = tuple(_thawed(optimizer)[0] for optimizer in optimizers)
+        _check_optimizer("chain", optimizer)
+    parts = tuple(part for optimizer in optimizers for part in _unfreeze(optimizer)[1])
+    optimizers = tuple(_unfreeze(optimizer)[0] for optimizer in optimizers)
 
     def init(params: T, /) -> OptState[T]:
         moments = tuple(m for optimizer in optimizers for m in optimizer.init(params).moments)
@@ -52,7 +52,7 @@ def chain(*optimizers: Optimizer) -> Optimizer:
 
     def update(grads: T, state: OptState[T], params: T, /) -> tuple[T, OptState[T]]:
         counts = [len(optimizer.init(params).moments) for optimizer in optimizers]
-        before = iter(moments_of("chain", state, sum(counts)))
+        before = iter(get_moments("chain", state, sum(counts)))
         after: list[T] = []
         for optimizer, count in zip(optimizers, counts, strict=True):
             own = OptState(state.count, tuple(next(before) for _ in range(count)))
@@ -65,17 +65,17 @@ def chain(*optimizers: Optimizer) -> Optimizer:
 
 def accumulate(optimizer: Optimizer, steps: int, /) -> Optimizer:
     """Update once in `steps` times, with the mean of those gradients. A schedule counts updates."""
-    _need_optimizer("accumulate", optimizer)
+    _check_optimizer("accumulate", optimizer)
     if type(steps) is not int or steps < 1:
         raise ValueError(f"The steps of accumulate must be a positive int (got {steps!r})")
-    optimizer, parts = _thawed(optimizer)
+    optimizer, parts = _unfreeze(optimizer)
 
     def init(params: T, /) -> OptState[T]:
         own = initial_state(params, 1)
         return OptState(own.count, (*own.moments, *optimizer.init(params).moments))
 
     def update(grads: T, state: OptState[T], params: T, /) -> tuple[T, OptState[T]]:
-        total, *moments = moments_of("accumulate", state, len(init(params).moments))
+        total, *moments = get_moments("accumulate", state, len(init(params).moments))
         total = map_floats(lambda _, g, t: t + g, params, gradients=grads, moments=total)
 
         def apply() -> tuple[T, tuple[T, ...]]:
@@ -92,14 +92,14 @@ def accumulate(optimizer: Optimizer, steps: int, /) -> Optimizer:
     return _freeze(Optimizer(init, update), parts)
 
 
-def _frozen_atoms(part: _Part, params: Any) -> list[bool]:
+def _find_frozen(part: _Part, params: Any) -> list[bool]:
     # One tensor may stand in two places, so each place gets an object of its own.
     def copy(x: AnyTensor) -> AnyTensor:
         return new_tensor(x._node, x._shape, x._dtype, x._kind, x._index)
 
-    marked = map_floats(copy, params)
-    chosen = {id(atom): atom for atom in flatten(part(marked))[0] if isinstance(atom, Tensor)}
-    found = [id(atom) in chosen for atom in flatten(marked)[0]]
+    copied = map_floats(copy, params)
+    chosen = {id(leaf): leaf for leaf in flatten(part(copied))[0] if isinstance(leaf, Tensor)}
+    found = [id(leaf) in chosen for leaf in flatten(copied)[0]]
     if not chosen or sum(found) < len(chosen):
         raise ValueError(
             "The function given to freeze must return parts of the model, such as "
@@ -116,8 +116,8 @@ def freeze(optimizer: Optimizer, part: Callable[[Any], object], /) -> Optimizer:
     >>> td.tree.map(float, optimizer.update(model, optimizer.init(model), model)[0])
     {'base': 0.0, 'head': -1.0}
     """
-    _need_optimizer("freeze", optimizer)
-    inner, parts = _thawed(optimizer)
+    _check_optimizer("freeze", optimizer)
+    inner, parts = _unfreeze(optimizer)
     return _freeze(inner, (*parts, part))
 
 
@@ -126,21 +126,21 @@ def _freeze(optimizer: Optimizer, parts: tuple[_Part, ...]) -> Optimizer:
         return optimizer
 
     def update(grads: T, state: OptState[T], params: T, /) -> tuple[T, OptState[T]]:
-        masks, structure = [_frozen_atoms(part, params) for part in parts], flatten(params)[1]
+        masks, structure = [_find_frozen(part, params) for part in parts], flatten(params)[1]
         is_frozen = list(map(any, zip(*masks, strict=True)))
 
-        def mixed(active: Any, kept: Any) -> Any:
+        def merge(active: Any, kept: Any) -> Any:
             both = (flatten_like(structure, x, "The trees of an optimizer") for x in (active, kept))
             return unflatten(
                 structure, [pair[i] for i, *pair in zip(is_frozen, *both, strict=True)]
             )
 
         # The optimizer sees no leaf where the model is frozen, so no gradient is computed there.
-        nothing = unflatten(structure, [None] * len(is_frozen))
-        moments = moments_of("freeze", state, len(optimizer.init(params).moments))
-        inner = OptState(state.count, tuple(mixed(m, nothing) for m in moments))
-        updates, inner = optimizer.update(mixed(grads, nothing), inner, mixed(params, nothing))
-        after = OptState(inner.count, tuple(map(mixed, inner.moments, moments)))
-        return mixed(updates, map_floats(zeros_like, params)), after
+        nones = unflatten(structure, [None] * len(is_frozen))
+        moments = get_moments("freeze", state, len(optimizer.init(params).moments))
+        inner = OptState(state.count, tuple(merge(m, nones) for m in moments))
+        updates, inner = optimizer.update(merge(grads, nones), inner, merge(params, nones))
+        after = OptState(inner.count, tuple(map(merge, inner.moments, moments)))
+        return merge(updates, map_floats(zeros_like, params)), after
 
     return _Frozen(optimizer.init, update, optimizer, parts)

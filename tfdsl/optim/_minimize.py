@@ -17,11 +17,11 @@ from tfdsl.optim._optimizer import Optimizer, map_floats
 T = TypeVar("T")
 
 
-def _parameters(caller: str, optimizer: Optimizer, variables: Any) -> Any:
+def _get_params(caller: str, optimizer: Optimizer, variables: Any) -> Any:
     if not isinstance(optimizer, Optimizer):
         raise TypeError(f"The first argument of {caller} must be an Optimizer (got {optimizer!r})")
     tree = variables.read() if isinstance(variables, State) else variables
-    leaves = [atom for atom in flatten(tree)[0] if isinstance(atom, (*LEAF_TYPES, State))]
+    leaves = [x for x in flatten(tree)[0] if isinstance(x, (*LEAF_TYPES, State))]
     if not leaves:
         raise TypeError(f"{caller} takes a State or a tree of variables (got {variables!r})")
     if len({need_variable(caller, leaf)._node for leaf in leaves}) < len(leaves):
@@ -42,7 +42,7 @@ def apply_gradients(
     >>> float(w)
     3.0
     """
-    params = _parameters("apply_gradients", optimizer, variables)
+    params = _get_params("apply_gradients", optimizer, variables)
     if state is None and scopes.open:
         raise RuntimeError(
             f"The optimizer's state cannot be made while {scopes.open[-1].name} is being traced.\n"
@@ -82,5 +82,5 @@ def minimize(
     >>> round(float(w), 3)
     3.0
     """
-    params = _parameters("minimize", optimizer, variables)
+    params = _get_params("minimize", optimizer, variables)
     return apply_gradients(optimizer, gradients(loss, params), params, state=state)

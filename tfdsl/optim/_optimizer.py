@@ -80,24 +80,24 @@ def map_floats(function: Callable[..., AnyTensor], params: T, /, **others: T) ->
 
     A leaf of another tree must have its parameter's shape, since broadcasting would hide a slip.
     """
-    atoms, structure = flatten(params)
-    refuse_hidden_weights("An optimizer", atoms, structure)
+    items, structure = flatten(params)
+    refuse_hidden_weights("An optimizer", items, structure)
     columns = {
         name: flatten_like(structure, tree, f"The parameters and the {name}")
         for name, tree in others.items()
     }
-    for i, atom in enumerate(atoms):
-        leaf = asarray(atom) if isinstance(atom, Tensor) or is_host_leaf(atom) else None
+    for i, item in enumerate(items):
+        leaf = asarray(item) if isinstance(item, Tensor) or is_host_leaf(item) else None
         if leaf is not None and issubclass(leaf.dtype, Inexact):
-            same_place = [_like(leaf, c[i], name, structure, i) for name, c in columns.items()]
-            atoms[i] = function(leaf, *same_place)
-    result: T = unflatten(structure, atoms)
+            matching = [_check_leaf(leaf, c[i], name, structure, i) for name, c in columns.items()]
+            items[i] = function(leaf, *matching)
+    result: T = unflatten(structure, items)
     return result
 
 
-def _like(param: AnyTensor, other: Any, name: str, structure: Any, position: int) -> AnyTensor:
+def _check_leaf(param: AnyTensor, other: Any, name: str, structure: Any, index: int) -> AnyTensor:
     def subject() -> str:
-        return f'The {name} for "{paths(structure, "params")[position]}"'
+        return f'The {name} for "{paths(structure, "params")[index]}"'
 
     if not (isinstance(other, Tensor) or is_host_leaf(other)):
         raise TypeError(f"{subject()} must be a tensor (got {type(other).__name__})")
@@ -120,7 +120,7 @@ def initial_state(params: T, moments: int) -> OptState[T]:
     return OptState(zeros((), Int32), (map_floats(zeros_like, params),) * moments)
 
 
-def moments_of(name: str, state: OptState[T], count: int) -> tuple[T, ...]:
+def get_moments(name: str, state: OptState[T], count: int) -> tuple[T, ...]:
     if not isinstance(state, OptState):
         raise TypeError(
             f"The state given to {name} must be an OptState (got {type(state).__name__}).\n"
@@ -150,7 +150,7 @@ def check_rate(name: str, rate: Rate) -> None:
         raise ValueError(f"The rate of {name} must not be negative (got {rate})")
 
 
-def rate_at(name: str, rate: Rate, state: OptState[Any]) -> float | Of[Any]:
+def get_rate(name: str, rate: Rate, state: OptState[Any]) -> float | Of[Any]:
     if not callable(rate):
         return rate
     now = rate(state.count)
@@ -158,7 +158,7 @@ def rate_at(name: str, rate: Rate, state: OptState[Any]) -> float | Of[Any]:
     return now
 
 
-def check_amount(name: str, setting: str, value: float) -> None:
+def check_nonnegative(name: str, setting: str, value: float) -> None:
     if not value >= 0:
         raise ValueError(f"{setting} of {name} must not be negative (got {value})")
 
@@ -168,5 +168,5 @@ def check_decay(name: str, setting: str, value: float) -> None:
         raise ValueError(f"{setting} of {name} must be at least 0 and less than 1 (got {value})")
 
 
-def scaled(x: AnyTensor, factor: float | Of[Any]) -> AnyTensor:
+def scale_by(x: AnyTensor, factor: float | Of[Any]) -> AnyTensor:
     return x * (astype(factor, x.dtype) if isinstance(factor, Tensor) else factor)

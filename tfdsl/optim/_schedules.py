@@ -13,12 +13,12 @@ from tfdsl.ops.transcendental import cos
 Schedule: TypeAlias = Callable[[Annotated[I32, ""]], Annotated[F32, ""]]
 
 
-def _need_steps(name: str, steps: int, least: int = 1) -> None:
-    if steps < least:
-        raise ValueError(f"The steps of {name} must be at least {least} (got {steps})")
+def _check_steps(name: str, steps: int, minimum: int = 1) -> None:
+    if steps < minimum:
+        raise ValueError(f"The steps of {name} must be at least {minimum} (got {steps})")
 
 
-def _share(count: I32, steps: int) -> F32:
+def _progress(count: I32, steps: int) -> F32:
     return clip(astype(count, Float32) / steps, 0, 1)
 
 
@@ -28,24 +28,23 @@ def linear_schedule(start: float, end: float, steps: int) -> Schedule:
     >>> float(td.optim.linear_schedule(1.0, 0.0, 4)(td.asarray(1)))
     0.75
     """
-    _need_steps("linear_schedule", steps)
-    return lambda count: start + (end - start) * _share(count, steps)
+    _check_steps("linear_schedule", steps)
+    return lambda count: start + (end - start) * _progress(count, steps)
 
 
 def cosine_schedule(start: float, end: float, steps: int, *, warmup: int = 0) -> Schedule:
     """Half a cosine from `start` to `end`. The first `warmup` of the `steps` rise to it from 0."""
-    _need_steps("cosine_schedule", steps, warmup + 1)
+    _check_steps("cosine_schedule", steps, warmup + 1)
 
     def rate(count: I32) -> F32:
-        falling = (
-            end + (start - end) * (1 + cos(math.pi * _share(count - warmup, steps - warmup))) / 2
-        )
-        return where(count < warmup, start * _share(count, warmup), falling) if warmup else falling
+        angle = math.pi * _progress(count - warmup, steps - warmup)
+        cosine = end + (start - end) * (1 + cos(angle)) / 2
+        return where(count < warmup, start * _progress(count, warmup), cosine) if warmup else cosine
 
     return rate
 
 
 def exponential_schedule(start: float, factor: float, steps: int) -> Schedule:
     """`start`, smoothly multiplied by `factor` in each `steps` updates."""
-    _need_steps("exponential_schedule", steps)
+    _check_steps("exponential_schedule", steps)
     return lambda count: start * factor ** (astype(count, Float32) / steps)

@@ -7,11 +7,11 @@ from tfdsl.optim._optimizer import (
     T,
     check_decay,
     check_rate,
+    get_moments,
+    get_rate,
     initial_state,
     map_floats,
-    moments_of,
-    rate_at,
-    scaled,
+    scale_by,
 )
 
 
@@ -34,13 +34,13 @@ def sgd(rate: Rate, *, momentum: float = 0.0, nesterov: bool = False) -> Optimiz
     def update(grads: T, state: OptState[T], params: T, /) -> tuple[T, OptState[T]]:
         moments = tuple(
             map_floats(lambda _, g, v: momentum * v + g, params, gradients=grads, moments=velocity)
-            for velocity in moments_of("sgd", state, count)
+            for velocity in get_moments("sgd", state, count)
         )
         direction = moments[0] if moments else grads
         if nesterov and moments:
             direction = map_floats(lambda v, g: momentum * v + g, direction, gradients=grads)
-        now = -rate_at("sgd", rate, state)
-        updates = map_floats(lambda _, g: scaled(g, now), params, gradients=direction)
+        lr = -get_rate("sgd", rate, state)
+        updates = map_floats(lambda _, g: scale_by(g, lr), params, gradients=direction)
         return updates, OptState(state.count + 1, moments)
 
     return Optimizer(init, update)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
-from tfdsl.shapes.broadcasting import broadcast_pair, full_size, stretches_to
+from tfdsl.shapes.broadcasting import broadcast_pair, broadcasts_to, full_size
 from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.grammar import Axis, Pattern
 from tfdsl.shapes.relations import at_most, better, same, same_shape
@@ -73,9 +73,9 @@ class Binding:
         self.sizes: dict[Symbol, Dim] = dict(outer.sizes) if outer else {}
         self.packs: dict[Symbol, Shape] = dict(outer.packs) if outer else {}
         # Arithmetic such as `h*k` that was given a size, though its names never were.
-        self._wholes: dict[Dim, Dim] = dict(outer._wholes) if outer else {}
+        self._compounds: dict[Dim, Dim] = dict(outer._compounds) if outer else {}
         self._origins: dict[Symbol, Subject] = {}
-        self._waiting: list[tuple[_Match, Axis, Shape]] = []
+        self._deferred: list[tuple[_Match, Axis, Shape]] = []
 
     def match(
         self, pattern: Pattern, shape: Shape, subject: Subject, *, scalar: bool = False
@@ -88,7 +88,7 @@ class Binding:
             raise self._error(match, f"it needs {least}{axes_count(fixed)}")
         for axis, sizes in pairs:
             if axis.size is not None and (axis.stretches or not self._unify(match, axis, sizes)):
-                self._waiting.append((match, axis, sizes))
+                self._deferred.append((match, axis, sizes))
 
     def credit(self, subject: Subject) -> None:
         """Have messages say that the sizes known so far came from `subject`."""
@@ -96,17 +96,17 @@ class Binding:
 
     def finish(self) -> None:
         """Match what had to wait: arithmetic on names that came later, and then each `#name`."""
-        waiting, self._waiting = self._waiting, []
-        plain = self._retry([item for item in waiting if not item[1].stretches])
-        stretchy = [item for item in waiting if item[1].stretches]
-        self._stretch_packs([item for item in stretchy if item[1].variadic])
-        full = [(m, a, (full_size(s[0]),)) for m, a, s in stretchy if not a.variadic and s != (1,)]
+        deferred, self._deferred = self._deferred, []
+        plain = self._retry([item for item in deferred if not item[1].stretches])
+        flexible = [item for item in deferred if item[1].stretches]
+        self._broadcast_packs([item for item in flexible if item[1].variadic])
+        full = [(m, a, (full_size(s[0]),)) for m, a, s in flexible if not a.variadic and s != (1,)]
         for match, axis, (size,) in self._retry(plain + full):
             assert axis.size is not None
-            expected = self._wholes.setdefault(substitute(axis.size, self.sizes), size)
+            expected = self._compounds.setdefault(substitute(axis.size, self.sizes), size)
             if not same(expected, size):
                 raise self._error(match, f"{axis.size} is {expected} elsewhere, not {size}")
-        for _, axis, _ in stretchy:
+        for _, axis, _ in flexible:
             if isinstance(axis.size, Expr) and axis.size.symbol and not axis.variadic:
                 self.sizes.setdefault(axis.size.symbol, 1)
 
@@ -115,12 +115,12 @@ class Binding:
             items = left
         return items
 
-    def _stretch_packs(self, items: list[tuple[_Match, Axis, Shape]]) -> None:
+    def _broadcast_packs(self, items: list[tuple[_Match, Axis, Shape]]) -> None:
         fixed = set(self.packs)
         for match, axis, sizes in items:
             name = pack_variable(axis)
             known = self.packs.setdefault(name, sizes)
-            fits = len(sizes) <= len(known) and all(map(stretches_to, sizes[::-1], known[::-1]))
+            fits = len(sizes) <= len(known) and all(map(broadcasts_to, sizes[::-1], known[::-1]))
             if name not in fixed:
                 try:
                     self.packs[name], fits = broadcast_pair(known, sizes), True
@@ -200,10 +200,10 @@ class Binding:
         if words != given and sorted(words) == sorted(given):
             return "The axes are in a different order. Is a transpose missing?"
         gaps = [i for i in range(len(words)) if [*words[:i], *words[i + 1 :]] == given]
-        if stretchy := [i for i in gaps if match.pattern.axes[i].stretches]:
+        if flexible := [i for i in gaps if match.pattern.axes[i].stretches]:
             options = (
                 f"[{':, ' * i}None] to share it along {match.pattern.axes[i].size}"
-                for i in stretchy
+                for i in flexible
             )
             return f"Index it with {', or '.join(options)}."
         if gaps[:1] == [0]:
@@ -215,8 +215,8 @@ class Binding:
     def size_of(self, word: Dim, new: Callable[[Symbol], Dim]) -> Dim:
         """What `word` comes to. `new` supplies, once, each name that has no size yet."""
         size = substitute(word, self.sizes)
-        if size in self._wholes:
-            return self._wholes[size]
+        if size in self._compounds:
+            return self._compounds[size]
         for name in symbols_of([size]):
             if name.variable:
                 self.sizes[name] = new(name)
@@ -240,9 +240,9 @@ class Binding:
                     self.packs[name] = sizes
             else:
                 sizes = (unknown_size() if axis.size is None else self.size_of(axis.size, new),)
-            shape += map(self._stretchy, sizes) if axis.stretches else sizes
+            shape += map(self._mark_broadcastable, sizes) if axis.stretches else sizes
         return tuple(shape)
 
     @staticmethod
-    def _stretchy(size: Dim) -> Dim:
-        return size if size == 1 else Symbol(f"#{size}", stretches_to=size).size
+    def _mark_broadcastable(size: Dim) -> Dim:
+        return size if size == 1 else Symbol(f"#{size}", broadcasts_to=size).size

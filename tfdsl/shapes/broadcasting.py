@@ -15,7 +15,7 @@ _MAX_PLACEMENTS = 70
 def full_size(dim: Dim) -> Dim:
     """`n` for `#n`, and any other size as it is."""
     symbol = dim.symbol if isinstance(dim, Expr) else None
-    return dim if symbol is None or symbol.stretches_to is None else symbol.stretches_to
+    return dim if symbol is None or symbol.broadcasts_to is None else symbol.broadcasts_to
 
 
 def _may_be_one(dim: Dim) -> bool:
@@ -26,7 +26,7 @@ def _may_be_one(dim: Dim) -> bool:
     )
 
 
-def _meet(a: Dim, b: Dim) -> Dim | None:
+def _broadcast_size(a: Dim, b: Dim) -> Dim | None:
     if a == b or b == 1:
         return a
     if a == 1:
@@ -43,11 +43,11 @@ def _meet(a: Dim, b: Dim) -> Dim | None:
     return None
 
 
-def stretches_to(dim: Dim, target: Dim) -> bool:
+def broadcasts_to(dim: Dim, target: Dim) -> bool:
     if target == 1:
         is_named = any(symbol.of_field for symbol in symbols_of([dim]))
         return dim == 1 or (is_loose(dim) and not is_named and same(dim, 1))
-    return _meet(dim, target) is not None
+    return _broadcast_size(dim, target) is not None
 
 
 def broadcast(doing: str, *shapes: Shape) -> Shape:
@@ -67,16 +67,16 @@ def broadcast_pair(a: Shape, b: Shape) -> Shape:
     """Broadcast two shapes. The error gives only the reason, for the caller to introduce."""
     high, low = (a, b) if len(a) >= len(b) else (b, a)
     extra = len(high) - len(low)
-    met = []
+    sizes = []
     for axis in range(-len(low), 0):
-        size = _meet(a[axis], b[axis])
+        size = _broadcast_size(a[axis], b[axis])
         if size is None:
             raise ShapeError(
                 f"the sizes {a[axis]} and {b[axis]} differ on axis {axis}", _advice(high, low)
             )
-        met.append(size)
-    result = (*high[:extra], *met)
-    if extra and not all(map(stretches_to, low, high[extra:])):
+        sizes.append(size)
+    result = (*high[:extra], *sizes)
+    if extra and not all(map(broadcasts_to, low, high[extra:])):
         raise ShapeError(
             f"the result would be {show(result)}, which is the shape of neither",
             f"Drop the axis of size 1 from {show(high)}, or give {show(low)} the same axes. "
@@ -92,19 +92,19 @@ def _advice(high: Shape, low: Shape) -> str | None:
         return None
     # A mask "b t" fits scores "b t t" twice, and only the user knows whether it is of the keys.
     options: dict[Shape, str] = {}
-    for places in islice(combinations(range(len(high)), len(low)), _MAX_PLACEMENTS):
-        if all(size in (high[i], 1) for i, size in zip(places, low, strict=True)):
-            sizes = dict(zip(places, low, strict=True))
+    for positions in islice(combinations(range(len(high)), len(low)), _MAX_PLACEMENTS):
+        if all(size in (high[i], 1) for i, size in zip(positions, low, strict=True)):
+            sizes = dict(zip(positions, low, strict=True))
             index = ", ".join(":" if i in sizes else "None" for i in range(len(high)))
             options.setdefault(tuple(sizes.get(i, 1) for i in range(len(high))), f"[{index}]")
     if not options:
         return None
-    ways = " or ".join(options.values())
+    forms = " or ".join(options.values())
     if len(options) > 1:
-        ways = " or ".join(f"{index} for {show(shape)}" for shape, index in options.items())
-        ways += " (attention's keys are the last axis)"
+        forms = " or ".join(f"{index} for {show(shape)}" for shape, index in options.items())
+        forms += " (attention's keys are the last axis)"
     return (
-        f"Axes line up from the right. Index {show(low)} with {ways}, "
+        f"Axes line up from the right. Index {show(low)} with {forms}, "
         "or pass keepdims=True to the reduction that made it."
     )
 
@@ -114,7 +114,7 @@ def check_broadcasts_to(doing: str, shape: Shape, target: Shape) -> None:
     if len(shape) > len(target):
         raise ShapeError(f"Cannot {doing}: {show(shape)} has more axes than {show(target)}")
     for axis in range(-len(shape), 0):
-        if not stretches_to(shape[axis], target[axis]):
+        if not broadcasts_to(shape[axis], target[axis]):
             raise ShapeError(
                 f"Cannot {doing}: the sizes {shape[axis]} and {target[axis]} differ on axis {axis}",
                 _advice(target, shape),

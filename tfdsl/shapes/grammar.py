@@ -52,7 +52,7 @@ class Pattern(NamedTuple):
             axis if axis.size is None else axis._replace(size=substitute(axis.size, names))
             for axis in self.axes
         ]
-        return Pattern(tuple(axes), " ".join(map(_word, axes)))
+        return Pattern(tuple(axes), " ".join(map(_format_axis, axes)))
 
 
 @lru_cache(maxsize=4096)
@@ -61,7 +61,7 @@ def _variables(axes: tuple[Axis, ...]) -> tuple[Symbol, ...]:
     return tuple(symbol for symbol in symbols_of(sizes) if symbol.variable)
 
 
-def _word(axis: Axis) -> str:
+def _format_axis(axis: Axis) -> str:
     if axis.size is None:
         return "..." if axis.variadic else "_"
     return "#" * axis.stretches + str(axis.size)
@@ -84,7 +84,7 @@ def parse(text: str) -> Pattern:
         )
     words = text.split()
     try:
-        axes = tuple(map(_axis, words))
+        axes = tuple(map(_parse_axis, words))
         if sum(axis.variadic for axis in axes) > 1:
             raise ShapeError("only one *name or ... is allowed")
     except ShapeError as error:
@@ -129,7 +129,7 @@ def parse_arguments(text: str, record: str, names: tuple[Symbol, ...]) -> Patter
     return pattern
 
 
-def _axis(word: str) -> Axis:
+def _parse_axis(word: str) -> Axis:
     for character, advice in _ADVICE.items():
         if character in word.replace("//", ""):
             raise ShapeError(advice)

@@ -13,7 +13,7 @@ from tfdsl.shapes.text import show
 def reshaped(old: Shape, wanted: Shape) -> Shape:
     """The new shape, with any -1 worked out."""
     doing = f"Cannot reshape {show(old)} to {show(wanted)}"
-    new = _fill(doing, old, wanted)
+    new = _infer_size(doing, old, wanted)
     if not same(product(old), product(new)):
         raise ShapeError(f"{doing}: the element counts {product(old)} and {product(new)} differ")
     values = generic_values((*old, *new))
@@ -24,12 +24,12 @@ def reshaped(old: Shape, wanted: Shape) -> Shape:
             if a_value % b_value and b_value % a_value and not _divides_by_value(a, b):
                 raise ShapeError(
                     f"{doing}: that would mix axes, since neither of {a} and {b} divides the other",
-                    _miscount(old, wanted) or _advice(old, new),
+                    _count_advice(old, wanted) or _advice(old, new),
                 )
     return new
 
 
-def _fill(doing: str, old: Shape, wanted: Shape) -> Shape:
+def _infer_size(doing: str, old: Shape, wanted: Shape) -> Shape:
     known = [dim for dim in wanted if dim != -1]
     if len(wanted) - len(known) > 1:
         raise ShapeError(f"{doing}: only one size may be -1")
@@ -64,7 +64,7 @@ def _remainders(a: Dim, b: Dim) -> tuple[Dim, ...]:
     return a, b, a % b, b % a
 
 
-def _miscount(old: Shape, wanted: Shape) -> str | None:
+def _count_advice(old: Shape, wanted: Shape) -> str | None:
     """For `(-1, n)`, where n is not the number of elements in one example."""
     have, want = product(old[1:]), product(wanted[1:])
     if wanted[0] != -1 or not isinstance(have, int) or not isinstance(want, int):

@@ -60,7 +60,7 @@ class Symbol:
     source: Any = None
     pack: PackSlot | None = None
     # For `#n`: the size that it equals unless it is 1.
-    stretches_to: Dim | None = None
+    broadcasts_to: Dim | None = None
     # For a size that changes round a loop: the sizes that it has moved on from.
     unlike: tuple[Dim, ...] = ()
     # A name in a record's fields that is none of its `dims`. It is loose, but never stretches.
@@ -105,7 +105,7 @@ class Floor:
         return hash(self.key)
 
     def __repr__(self) -> str:
-        return f"{_bracket(self.numerator)}//{_bracket(self.denominator)}"
+        return f"{_parenthesize(self.numerator)}//{_parenthesize(self.denominator)}"
 
 
 Atom: TypeAlias = Symbol | Floor
@@ -198,7 +198,7 @@ Shape: TypeAlias = tuple[Dim, ...]
 _atom_key = operator.attrgetter("key")
 
 
-def _bracket(dim: Dim) -> str:
+def _parenthesize(dim: Dim) -> str:
     return str(dim) if isinstance(dim, int) or dim.symbol else f"({dim})"
 
 
@@ -224,7 +224,7 @@ def _collect(terms: Iterable[tuple[Monomial, int]]) -> Dim:
     return Expr(tuple(kept))
 
 
-def _without(monomial: Monomial, factors: Monomial) -> Monomial | None:
+def _remove_factors(monomial: Monomial, factors: Monomial) -> Monomial | None:
     rest = list(monomial)
     for atom in factors:
         if atom not in rest:
@@ -241,7 +241,7 @@ def exact_quotient(numerator: Dim, denominator: Dim) -> Dim | None:
     quotient: Dim = 0
     while numerator != 0:
         monomial, coefficient = _terms(numerator)[0]
-        rest = _without(monomial, lead)
+        rest = _remove_factors(monomial, lead)
         if rest is None or coefficient % scale:
             return None
         step = _collect([(rest, coefficient // scale)])

@@ -47,7 +47,7 @@ def _arithmetic(function: Callable[[Any, Any], Any], *, symbolic: bool) -> Any:
     return method
 
 
-def _both_ways(function: Callable[[Any, Any], Any], *, symbolic: bool = True) -> tuple[Any, Any]:
+def _binary_pair(function: Callable[[Any, Any], Any], *, symbolic: bool = True) -> tuple[Any, Any]:
     return (
         _arithmetic(function, symbolic=symbolic),
         _arithmetic(lambda a, b: function(b, a), symbolic=symbolic),
@@ -79,18 +79,18 @@ class SymbolicSize:
     def __class__(self) -> type:
         return int if has_value(self.dim) else SymbolicSize
 
-    __add__, __radd__ = _both_ways(operator.add)
-    __sub__, __rsub__ = _both_ways(operator.sub)
-    __mul__, __rmul__ = _both_ways(operator.mul)
-    __floordiv__, __rfloordiv__ = _both_ways(operator.floordiv)
-    __mod__, __rmod__ = _both_ways(operator.mod)
-    __truediv__, __rtruediv__ = _both_ways(operator.truediv, symbolic=False)
-    __lshift__, __rlshift__ = _both_ways(operator.lshift, symbolic=False)
-    __rshift__, __rrshift__ = _both_ways(operator.rshift, symbolic=False)
-    __and__, __rand__ = _both_ways(operator.and_, symbolic=False)
-    __or__, __ror__ = _both_ways(operator.or_, symbolic=False)
-    __xor__, __rxor__ = _both_ways(operator.xor, symbolic=False)
-    _power, __rpow__ = _both_ways(operator.pow, symbolic=False)
+    __add__, __radd__ = _binary_pair(operator.add)
+    __sub__, __rsub__ = _binary_pair(operator.sub)
+    __mul__, __rmul__ = _binary_pair(operator.mul)
+    __floordiv__, __rfloordiv__ = _binary_pair(operator.floordiv)
+    __mod__, __rmod__ = _binary_pair(operator.mod)
+    __truediv__, __rtruediv__ = _binary_pair(operator.truediv, symbolic=False)
+    __lshift__, __rlshift__ = _binary_pair(operator.lshift, symbolic=False)
+    __rshift__, __rrshift__ = _binary_pair(operator.rshift, symbolic=False)
+    __and__, __rand__ = _binary_pair(operator.and_, symbolic=False)
+    __or__, __ror__ = _binary_pair(operator.or_, symbolic=False)
+    __xor__, __rxor__ = _binary_pair(operator.xor, symbolic=False)
+    _power, __rpow__ = _binary_pair(operator.pow, symbolic=False)
     __ge__ = _ordering(operator.ge, lambda a, b: a - b)
     __gt__ = _ordering(operator.gt, lambda a, b: a - b - 1)
     __le__ = _ordering(operator.le, lambda a, b: b - a)

@@ -9,16 +9,16 @@ from tfdsl.shapes.sizes import Dim, Shape
 class _Unranked(tuple[Dim, ...]):
     """No rule needs to know of it, since any look at its axes raises."""
 
-    def _refuse(self, *args: Any) -> NoReturn:
+    def _raise(self, *args: Any) -> NoReturn:
         raise ShapeError(
             "The rank of this tensor is unknown, since TensorFlow cannot infer it for a raw op",
             'Declare it first, as in td.ensure_shape(x, "n 3").',
         )
 
-    __len__ = __iter__ = __getitem__ = __add__ = __radd__ = __reversed__ = _refuse
+    __len__ = __iter__ = __getitem__ = __add__ = __radd__ = __reversed__ = _raise
 
     def __eq__(self, other: object) -> bool:
-        return other is self or self._refuse()
+        return other is self or self._raise()
 
     def __ne__(self, other: object) -> bool:
         return not self == other

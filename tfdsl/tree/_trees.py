@@ -13,8 +13,8 @@ from tfdsl.core.trees import flatten, flatten_like, paths, unflatten
 T = TypeVar("T")
 
 
-def _is_leaf(atom: object) -> bool:
-    return isinstance(atom, Tensor) or is_host_leaf(atom)
+def _is_leaf(item: object) -> bool:
+    return isinstance(item, Tensor) or is_host_leaf(item)
 
 
 def map(function: Callable[..., Any], tree: T, /, *rest: T) -> T:
@@ -25,21 +25,21 @@ def map(function: Callable[..., Any], tree: T, /, *rest: T) -> T:
     >>> td.tree.map(lambda a, b: a + b, {"x": np.ones(2), "n": 3}, {"x": np.ones(2), "n": 3})
     {'x': array([2., 2.]), 'n': 3}
     """
-    atoms, structure = flatten(tree)
+    items, structure = flatten(tree)
     others = [flatten_like(structure, other, "The trees of tree.map") for other in rest]
-    for i, (atom, *same_place) in enumerate(zip(atoms, *others, strict=True)):
-        is_leaf = _is_leaf(atom)
-        for other in same_place:
+    for i, (item, *matching) in enumerate(zip(items, *others, strict=True)):
+        is_leaf = _is_leaf(item)
+        for other in matching:
             # A number may stand for a leaf, as in a tree of rates.
             if (other is None) if is_leaf else _is_leaf(other):
-                found = "a leaf and None" if is_leaf else f"{atom!r} and a leaf"
+                found = "a leaf and None" if is_leaf else f"{item!r} and a leaf"
                 raise ValueError(
                     "The trees of tree.map must have the same structure "
                     f'(got {found} at "{paths(structure)[i]}")'
                 )
         if is_leaf:
-            atoms[i] = function(atom, *same_place)
-    result: T = unflatten(structure, atoms)
+            items[i] = function(item, *matching)
+    result: T = unflatten(structure, items)
     return result
 
 
@@ -49,7 +49,7 @@ def leaves(tree: object, /) -> list[AnyTensor]:
     >>> [leaf.shape for leaf in td.tree.leaves({"w": td.zeros((2, 3)), "name": "dense"})]
     [(2, 3)]
     """
-    return [atom for atom in flatten(tree)[0] if _is_leaf(atom)]
+    return [item for item in flatten(tree)[0] if _is_leaf(item)]
 
 
 def equal(a: object, b: object, /) -> bool:
@@ -58,15 +58,15 @@ def equal(a: object, b: object, /) -> bool:
     >>> td.tree.equal([td.ones(2) + 1], [td.full(2, 2.0)])
     True
     """
-    atoms, structure = flatten(a)
+    items, structure = flatten(a)
     try:
         others = flatten_like(structure, b, "The trees")
     except ValueError:
         return False
-    return all(builtins.map(_equal_atoms, atoms, others))
+    return all(builtins.map(_items_equal, items, others))
 
 
-def _equal_atoms(a: Any, b: Any) -> bool:
+def _items_equal(a: Any, b: Any) -> bool:
     if a is b:
         return True
     if not _is_leaf(a) or not _is_leaf(b):

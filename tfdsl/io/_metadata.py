@@ -20,7 +20,7 @@ from tfdsl.core.trees import TREES, flatten
 
 VERSION = 2
 # The tensor, or in safetensors the item of metadata, that holds them.
-NOTES = "_tfdsl"
+METADATA_KEY = "_tfdsl"
 # Each shard of a V1 checkpoint has one element of this tensor, which is the same within a save.
 STAMPS = "_tfdsl_stamps"
 
@@ -28,7 +28,7 @@ _SCALARS = (bool, int, float, str)
 _DTYPES = {dtype.name: dtype for dtype in ALL_DTYPES}
 
 
-class Notes(NamedTuple):
+class Metadata(NamedTuple):
     # 0 for a file that has no notes.
     version: int
     # Each static value by name, as `encode` gives it.
@@ -47,22 +47,22 @@ class Notes(NamedTuple):
         return self.version > 1 or is_scalar(value)
 
 
-def parse_notes(text: str | None) -> Notes:
+def parse_metadata(text: str | None) -> Metadata:
     """Raises a `ValueError`, a `LookupError` or a `TypeError` if they are corrupt."""
     if text is None:
-        return Notes(0, {})
-    notes = json.loads(text)
-    if (version := int(notes["version"])) > VERSION:
-        return Notes(version, {})
-    return Notes(version, dict(notes["static"]), notes.get("training"))
+        return Metadata(0, {})
+    metadata = json.loads(text)
+    if (version := int(metadata["version"])) > VERSION:
+        return Metadata(version, {})
+    return Metadata(version, dict(metadata["static"]), metadata.get("training"))
 
 
-def _item(value: Any) -> Any:
+def _to_python(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
 def is_scalar(value: Any) -> bool:
-    return type(_item(value)) in _SCALARS
+    return type(_to_python(value)) in _SCALARS
 
 
 def _dtype_name(value: Any) -> str | None:
@@ -88,20 +88,20 @@ def is_static(value: Any) -> bool:
     return value is None or _is_named(value) or is_scalar(value) or _is_code(value)
 
 
-def _settings(code: Any) -> dict[str, list[Any]]:
+def _get_settings(code: Any) -> dict[str, list[Any]]:
     """The values in each attribute of a callable object, which can be compared but not loaded."""
     if inspect.isroutine(code) or isinstance(code, type):
         return {}
     is_partial = isinstance(code, functools.partial)
     found = {"args": code.args, **code.keywords} if is_partial else attributes(code)
     settings = {}
-    for name, held in found.items():
+    for name, attribute in found.items():
         # An attribute may look like a tree and not be one.
         with suppress(TypeError, ValueError):
-            atoms = [x for x in flatten(held)[0] if is_static(x) and not _is_code(x)]
+            leaves = [x for x in flatten(attribute)[0] if is_static(x) and not _is_code(x)]
             if not name.startswith("__"):
                 # A path is where the program runs, and differs between machines.
-                settings[name] = [encode(name, x) for x in atoms if not isinstance(x, PurePath)]
+                settings[name] = [encode(name, x) for x in leaves if not isinstance(x, PurePath)]
     return settings
 
 
@@ -116,7 +116,7 @@ def encode(name: str, value: Any) -> Any:
         return {"path": value.as_posix()}
     if dtype := _dtype_name(value):
         return {"dtype": dtype}
-    return {"code": _settings(value)} if _is_code(value) else _item(value)
+    return {"code": _get_settings(value)} if _is_code(value) else _to_python(value)
 
 
 def describe(stored: Any) -> str:
@@ -154,7 +154,7 @@ def decode(stored: Any, like: Any) -> Any:
 
 
 def _compare_settings(stored: dict[str, list[Any]], like: Any) -> None:
-    for name, scalars in _settings(like).items():
+    for name, scalars in _get_settings(like).items():
         if repr(stored.get(name, scalars)) != repr(scalars) and stored[name] != scalars:
             raise ValueError(
                 f'it holds a callable with {reprlib.repr(stored[name])} in "{name}", but the tree '
