@@ -1,4 +1,4 @@
-"""The parts of neural networks: layers, which are immutable records, and functions."""
+"""Neural network layers, which are immutable records, and stateless functions."""
 
 from tfdsl.core.tracebacks import quiet_exports as _quiet_exports
 from tfdsl.nn._attention import KVCache, MultiHeadAttention, attention, rotary

@@ -1,4 +1,4 @@
-"""Attention, rotary positions, and a cache of keys and values for decoding."""
+"""Attention, rotary position embeddings, and a key-value cache for decoding."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ def attention(
 ) -> Annotated[Of[Compute], "b heads t v"]:
     """`softmax(queries @ keys.mT / sqrt(k)) @ values`, over the keys where `mask` is true.
 
-    A query that may see no key gets the mean of the values, and not NaN.
+    A query for which every key is masked gets the mean of the values, rather than NaN.
     """
     scores = queries * (1 / math.sqrt(queries.shape[-1])) @ keys.mT
     if mask is not None:
@@ -51,7 +51,7 @@ def attention(
 def rotary(
     x: Annotated[Of[Compute], "*batch t k"], positions: Annotated[I32, "t"], base: float = 10000.0
 ) -> Annotated[Of[Compute], "*batch t k"]:
-    """Turn each pair `(x[i], x[i + k//2])` by the angle `position * base ** (-2*i / k)`.
+    """Rotate each pair `(x[i], x[i + k//2])` by the angle `position * base ** (-2*i / k)`.
 
     >>> td.nn.rotary(td.asarray([[1.0, 0.0]]), td.asarray([1])).numpy().round(2)
     array([[0.54, 0.84]], dtype=float32)
@@ -66,18 +66,18 @@ def rotary(
 @dims("b heads s k")
 @frozen
 class KVCache:
-    """Room for the keys and values of `s` tokens. Its shape is fixed, so decoding compiles once."""
+    """The keys and values of up to `s` tokens. The shape is fixed, so decoding compiles once."""
 
     keys: Annotated[F32, "b heads s k"]
     values: Annotated[F32, "b heads s k"]
     length: Annotated[I32, ""]
-    """How many tokens it holds."""
+    """The number of tokens stored so far."""
 
 
 @dims("d heads k")
 @frozen
 class MultiHeadAttention:
-    """Attention among vectors of size `d`, with `heads` heads of size `k`.
+    """Attention over vectors of size `d`, with `heads` heads of size `k`.
 
     >>> layer = td.nn.MultiHeadAttention.init(td.random.key(0), 32, 4, 8, causal=True)
     >>> y, cache = layer.decode(td.ones((2, 5, 32)), layer.empty_cache(2, 100))
@@ -91,9 +91,9 @@ class MultiHeadAttention:
     out: Annotated[Dense, "heads*k d"]
     heads: Annotated[Size, "heads"]
     causal: bool = False
-    """Whether a token sees only itself and those before it."""
+    """Whether each token attends only to itself and earlier tokens."""
     rotary_base: float | None = None
-    """If it is set, self-attention applies `rotary` to queries and keys."""
+    """If set, self-attention applies `rotary` with this base to the queries and keys."""
 
     @staticmethod
     def init(
@@ -128,7 +128,7 @@ class MultiHeadAttention:
     def __call__(
         self, x: Annotated[Of[Compute], "b t d"], mask: Annotated[Mask, "#b #t t"] | None = None
     ) -> Annotated[Of[Compute], "b t d"]:
-        """Self-attention. To hide padding, pass `is_token[:, None]`."""
+        """Attend from `x` to `x` where `mask` is true. To hide padding, use `is_token[:, None]`."""
         positions = arange(x.shape[1])
         queries, keys = self._split(self.query(x), positions), self._split(self.key(x), positions)
         if self.causal:
@@ -143,13 +143,14 @@ class MultiHeadAttention:
         context: Annotated[Of[Compute], "b s d"],
         mask: Annotated[Mask, "#b #t s"] | None = None,
     ) -> Annotated[Of[Compute], "b t d"]:
-        """Attention from `x` to `context`. It is neither causal nor rotary."""
+        """Attend from `x` to `context` where `mask` is true, with no causal mask or `rotary`."""
         keys, values = self._split(self.key(context)), self._split(self.value(context))
         return self._merge(attention(self._split(self.query(x)), keys, values, mask))
 
     def empty_cache(
         self, b: Annotated[Size, "b"], s: Annotated[Size, "s"]
     ) -> Annotated[KVCache, "b heads s k"]:
+        """Create a cache for `b` sequences of up to `s` tokens."""
         empty = zeros((b, self.heads, s, self.key.kernel.shape[1] // self.heads))
         return KVCache(empty, empty, zeros((), Int32))
 
@@ -160,7 +161,7 @@ class MultiHeadAttention:
         cache: Annotated[KVCache, "b heads s k"],
         mask: Annotated[Mask, "#b #t s"] | None = None,
     ) -> tuple[Annotated[Of[Compute], "b t d"], Annotated[KVCache, "b heads s k"]]:
-        """Self-attention for tokens that follow those in `cache`. A full cache fails the run."""
+        """Self-attend for the tokens after those in `cache`. Overflowing it is a `RunError`."""
         t, s = x.shape[1], cache.keys.shape[2]
         start = check(cache.length, cache.length + t <= s, "the KVCache is full")
         positions, offsets = start + arange(t), (0, 0, start, 0)

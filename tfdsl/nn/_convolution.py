@@ -1,4 +1,4 @@
-"""Convolution layers. Their sizes are the channels, then the kernel's size, stride and padding."""
+"""Convolution layers. Channels are the last axis."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from tfdsl.shapes.symbolic import Size
 @dims("i o k s p")
 @frozen
 class Conv1d:
-    """`Conv2d` for sequences "n t i"."""
+    """A convolution over sequences of shape "n t i". The arguments are those of `Conv2d`."""
 
     kernel: Annotated[F32, "k i o"]
     bias: Annotated[F32, "o"] | None
@@ -53,7 +53,10 @@ class Conv1d:
 @dims("i o k s p")
 @frozen
 class Conv2d:
-    """A square kernel over images. `Annotated[Conv2d, "3 16 5 1 2"]` keeps their height and width.
+    """A convolution over images, from `i` to `o` channels, with a `k` by `k` kernel.
+
+    `padding` zeros are added on each side, so `Annotated[Conv2d, "3 16 5 1 2"]` (stride 1, padding
+    2) preserves height and width. `bias` and `initializer` are as for `Dense`.
 
     >>> td.nn.Conv2d.init(td.random.key(0), 3, 16, 5, padding=2)(td.ones((8, 28, 28, 3))).shape
     (8, 28, 28, 16)
@@ -90,7 +93,7 @@ class Conv2d:
 @dims("i o k s p")
 @frozen
 class Conv3d:
-    """`Conv2d` for volumes "n d h w i"."""
+    """A convolution over volumes of shape "n d h w i". The arguments are those of `Conv2d`."""
 
     kernel: Annotated[F32, "k k k i o"]
     bias: Annotated[F32, "o"] | None
@@ -123,7 +126,7 @@ class Conv3d:
 @dims("c k s p")
 @frozen
 class DepthwiseConv2d:
-    """`Conv2d` with one kernel for each channel alone."""
+    """Like `Conv2d`, but convolves each of the `c` channels separately, with its own kernel."""
 
     kernel: Annotated[F32, "k k c 1"]
     bias: Annotated[F32, "c"] | None
@@ -155,7 +158,7 @@ class DepthwiseConv2d:
 @dims("i o k s p")
 @frozen
 class ConvTranspose2d:
-    """Undoes the change of size of a `Conv2d`. With "i o 4 2 1" it doubles the height and width."""
+    """A transposed `Conv2d`, for upsampling. "i o 4 2 1" doubles the height and width."""
 
     kernel: Annotated[F32, "k k i o"]
     bias: Annotated[F32, "o"] | None

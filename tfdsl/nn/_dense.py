@@ -1,4 +1,4 @@
-"""Dense and embedding layers, dropout, and what all layers share."""
+"""Dense and embedding layers, dropout, and the types that all layers share."""
 
 from __future__ import annotations
 
@@ -39,7 +39,9 @@ def cast_like(w: Annotated[F32, "*w"], x: Of[Compute]) -> Annotated[Of[Compute],
 @dims("i o")
 @frozen
 class Dense:
-    """`x @ kernel + bias` over the last axis.
+    """`x @ kernel + bias` over the last axis, from `i` input features to `o` output features.
+
+    `init` calls `initializer(key, shape)` for the kernel. The bias starts at zero, or is omitted.
 
     >>> td.nn.Dense.init(td.random.key(0), 784, 10)(td.ones((32, 784))).shape
     (32, 10)
@@ -68,7 +70,9 @@ class Dense:
 @dims("v d")
 @frozen
 class Embedding:
-    """A row of `table` for each id. An id that is out of range fails the run.
+    """A table of `v` vectors of size `d`, indexed by id. An id out of range is a `RunError`.
+
+    `init` draws the table from a normal distribution with standard deviation `deviation`.
 
     >>> td.nn.Embedding.init(td.random.key(0), 1000, 16)(td.asarray([[5, 7, 5]])).shape
     (1, 3, 16)
@@ -90,7 +94,7 @@ class Embedding:
 def dropout(
     key: Key | None, x: Annotated[Of[FloatingT], "*shape"], rate: float
 ) -> Annotated[Of[FloatingT], "*shape"]:
-    """Zero each element with probability `rate`, and scale up the rest. With no key, it is off.
+    """Zero each element with probability `rate` and rescale the rest. `key=None` disables it.
 
     >>> td.nn.dropout(td.random.key(0), td.ones(6), 0.5).numpy()
     array([2., 0., 0., 0., 0., 2.], dtype=float32)

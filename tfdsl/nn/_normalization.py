@@ -1,4 +1,4 @@
-"""Normalization over channels, which are the last axis. It is always computed in `Float32`."""
+"""Normalization layers. Channels are the last axis, and the computation is in `Float32`."""
 
 from __future__ import annotations
 
@@ -30,7 +30,9 @@ def _upcast(x: Annotated[Of[Compute], "*shape"]) -> Annotated[F32, "*shape"]:
 @dims("d")
 @frozen
 class LayerNorm:
-    """Gives each vector mean 0 and variance 1, and then a learned gain and bias.
+    """Normalize each vector of size `d` to mean 0 and variance 1, then apply `gain` and `bias`.
+
+    Here and in the other normalization layers, `eps` is added to the variance before the root.
 
     >>> td.nn.LayerNorm.init(2)(td.asarray([1.0, 5.0])).numpy().round(3)
     array([-1.,  1.], dtype=float32)
@@ -54,7 +56,7 @@ class LayerNorm:
 @dims("d")
 @frozen
 class RMSNorm:
-    """Gives each vector a mean square of 1, and then a learned gain."""
+    """Divide each vector of size `d` by `sqrt(mean(x**2) + eps)`, then multiply by `gain`."""
 
     gain: Annotated[F32, "d"]
     eps: float = 1e-6
@@ -73,7 +75,7 @@ class RMSNorm:
 @dims("c")
 @frozen
 class GroupNorm:
-    """`LayerNorm` for each example's groups of neighbouring channels, over all of its places."""
+    """Normalize each of `groups` runs of the `c` channels, per example and over all positions."""
 
     gain: Annotated[F32, "c"]
     bias: Annotated[F32, "c"]
@@ -90,8 +92,8 @@ class GroupNorm:
 
     @checked
     def __call__(
-        self, x: Annotated[Of[Compute], "n *places c"]
-    ) -> Annotated[Of[Compute], "n *places c"]:
+        self, x: Annotated[Of[Compute], "n *spatial c"]
+    ) -> Annotated[Of[Compute], "n *spatial c"]:
         grouped = reshape(_upcast(x), (*x.shape[:-1], self.groups, x.shape[-1] // self.groups))
         axes = (*range(1, x.ndim - 1), -1)
         centred = grouped - mean(grouped, axis=axes, keepdims=True)
@@ -102,7 +104,7 @@ class GroupNorm:
 @dims("c")
 @frozen
 class BatchStats:
-    """The running mean and variance of a `BatchNorm`. Keep them apart from the parameters."""
+    """The running mean and variance of a `BatchNorm`. Keep them out of the parameter tree."""
 
     mean: Annotated[F32, "c"]
     variance: Annotated[F32, "c"]
@@ -115,7 +117,7 @@ class BatchStats:
 @dims("c")
 @frozen
 class BatchNorm:
-    """Normalizes each channel: by the batch while training, and by its `BatchStats` otherwise.
+    """Normalize each of `c` channels by the batch's statistics if `training`, else by `stats`.
 
     >>> norm, stats = td.nn.BatchNorm.init(1), td.nn.BatchStats.init(1)
     >>> y, stats = norm(td.asarray([[1.0], [3.0]]), stats, training=True)
@@ -126,7 +128,7 @@ class BatchNorm:
     gain: Annotated[F32, "c"]
     bias: Annotated[F32, "c"]
     decay: float = 0.9
-    """The share of the old statistics that each step keeps."""
+    """The fraction of the running statistics that each training step keeps."""
     eps: float = 1e-5
 
     @staticmethod
@@ -138,11 +140,11 @@ class BatchNorm:
     @checked
     def __call__(
         self,
-        x: Annotated[Of[Compute], "n *places c"],
+        x: Annotated[Of[Compute], "n *spatial c"],
         stats: Annotated[BatchStats, "c"],
         *,
         training: bool,
-    ) -> tuple[Annotated[Of[Compute], "n *places c"], Annotated[BatchStats, "c"]]:
+    ) -> tuple[Annotated[Of[Compute], "n *spatial c"], Annotated[BatchStats, "c"]]:
         x32, used = _upcast(x), stats
         if training:
             axes = tuple(range(x.ndim - 1))

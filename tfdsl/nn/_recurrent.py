@@ -25,7 +25,7 @@ from tfdsl.transforms.scan import scan
 @dims("i h")
 @frozen
 class LSTM:
-    """Long short-term memory. Its gates are in the order input, forget, candidate, output.
+    """An LSTM with `i` input features and `h` units. Gate order: input, forget, candidate, output.
 
     >>> outputs, (hidden, memory) = td.nn.LSTM.init(td.random.key(0), 3, 8)(td.ones((2, 5, 3)))
     >>> outputs.shape, memory.shape
@@ -51,7 +51,7 @@ class LSTM:
         Annotated[Of[Compute], "b t h"],
         tuple[Annotated[Of[Compute], "b h"], Annotated[Of[Compute], "b h"]],
     ]:
-        """Each step's output, and the last `(hidden, memory)`. The state starts as zeros."""
+        """Return each step's output and the final `(hidden, memory)`. `state` defaults to zeros."""
         recurrent = cast_like(self.recurrent, x)
 
         def step(
@@ -70,7 +70,10 @@ class LSTM:
 @dims("i h")
 @frozen
 class GRU:
-    """A gated recurrent unit, reset after its product. Its gates are update, reset, candidate."""
+    """A GRU with `i` input features and `h` units. Gate order: update, reset, candidate.
+
+    The reset gate is applied after the recurrent matmul, as with Keras's `reset_after=True`.
+    """
 
     input: Annotated[Dense, "i 3*h"]
     recurrent: Annotated[Dense, "h 3*h"]
@@ -86,7 +89,7 @@ class GRU:
     def __call__(
         self, x: Annotated[Of[Compute], "b t i"], state: Annotated[Of[Compute], "b h"] | None = None
     ) -> tuple[Annotated[Of[Compute], "b t h"], Annotated[Of[Compute], "b h"]]:
-        """Each step's output, and the last one. The state starts as zeros."""
+        """Return each step's output and the final hidden state. `state` defaults to zeros."""
 
         def step(hidden: Of[Compute], projected: Of[Compute]) -> tuple[Of[Compute], Of[Compute]]:
             update, reset, candidate = split(projected, 3, axis=1)

@@ -1,4 +1,4 @@
-"""Optimizers, each a pure pair of functions over any tree of parameters."""
+"""Optimizers, each a pair of pure functions over any tree of parameters."""
 
 from tfdsl.core.tracebacks import quiet_exports as _quiet_exports
 from tfdsl.optim._adaptive import adam, adamw, rmsprop

@@ -1,4 +1,4 @@
-"""Optimizers that scale each step by the recent size of the gradient."""
+"""Optimizers that scale each step by a moving average of the squared gradient."""
 
 from collections.abc import Callable
 
@@ -28,7 +28,7 @@ def _init_state(name: str, params: T, moments: int) -> OptState[T]:
     def reject_half(param: AnyTensor) -> AnyTensor:
         if param.dtype in (Float16, BFloat16):
             raise DTypeError(
-                f"Cannot apply {name} to {param.dtype}: its running means would vanish or stall",
+                f"Cannot apply {name} to {param.dtype}: its moments would underflow or stall",
                 f"Keep parameters in Float32, and use td.astype(w, td.{param.dtype}) in the model.",
             )
         return param
@@ -61,26 +61,25 @@ def _adam(
         )
         squares = _update_squares(b2, params, grads, squares)
         count, lr = state.count + 1, get_rate(name, rate, state)
-        # The running means start at 0. Undoing that bias in scalars saves passes over the weights.
-        mean_bias, rms_bias = (
-            1 - b1 ** astype(count, Float64),
-            sqrt(1 - b2 ** astype(count, Float64)),
-        )
+        # Folding the bias correction into scalars saves passes over the weights.
+        mean_bias = 1 - b1 ** astype(count, Float64)
+        rms_bias = sqrt(1 - b2 ** astype(count, Float64))
         step_size, eps_hat = scale_by(rms_bias / mean_bias, -lr), eps * rms_bias
 
         def step(w: AnyTensor, m: AnyTensor, v: AnyTensor) -> AnyTensor:
             change = scale_by(m, step_size) / (sqrt(v) + astype(eps_hat, v.dtype))
             return change - scale_by(w, lr * decay) if (decay := decay_of(w)) else change
 
-        return map_floats(step, params, means=means, squares=squares), OptState(
-            count, (means, squares)
-        )
+        updates = map_floats(step, params, means=means, squares=squares)
+        return updates, OptState(count, (means, squares))
 
     return Optimizer(init, update)
 
 
 def adam(rate: Rate, *, b1: float = 0.9, b2: float = 0.999, eps: float = 1e-8) -> Optimizer:
-    """Step by `-rate * m / (sqrt(v) + eps)`, from running means of the gradient and its square.
+    """Adam: step by `-rate * m / (sqrt(v) + eps)`, where `rate` is a learning rate or a schedule.
+
+    `m` and `v` are bias-corrected averages of the gradient and its square, with decays `b1`, `b2`.
 
     >>> optimizer, w = td.optim.adam(0.1), td.zeros(2)
     >>> optimizer.update(td.asarray([5.0, -0.01]), optimizer.init(w), w)[0].numpy().round(4)
@@ -98,16 +97,16 @@ def adamw(
     weight_decay: float = 1e-4,
     decays: Callable[[AnyTensor], bool] = lambda w: True,
 ) -> Optimizer:
-    """`adam`, and a step of `-rate * weight_decay * w` for each parameter for which `decays(w)`.
+    """`adam` with decoupled weight decay: add `-rate * weight_decay * w` where `decays(w)` is true.
 
-    To spare biases and gains, pass `decays=lambda w: w.ndim > 1`.
+    To exclude biases and gains, pass `decays=lambda w: w.ndim > 1`.
     """
     check_nonnegative("adamw", "weight_decay", weight_decay)
     return _adam("adamw", rate, b1, b2, eps, lambda w: weight_decay if decays(w) else 0)
 
 
 def rmsprop(rate: Rate, *, decay: float = 0.9, eps: float = 1e-8) -> Optimizer:
-    """Step by `-rate * gradient / sqrt(v + eps)`, where `v` is a running mean of its square."""
+    """RMSProp: step by `-rate * g / sqrt(v + eps)`. `v` averages `g**2` with decay `decay`."""
     check_rate("rmsprop", rate)
     check_decay("rmsprop", "decay", decay)
     check_nonnegative("rmsprop", "eps", eps)

@@ -1,4 +1,4 @@
-"""Optimizers that only limit the gradient. Put one first in a `chain`."""
+"""Gradient clipping, as optimizers to put first in a `chain`."""
 
 from collections.abc import Callable
 from typing import Annotated, Any
@@ -27,7 +27,7 @@ def _make_clipper(name: str, limit: float, clip_grads: Callable[[Any], Any]) -> 
 
 
 def global_norm(tree: object, /) -> Annotated[F32, ""]:
-    """The length of all the floats in a tree, as one vector.
+    """The L2 norm of all the floating-point leaves of a tree, taken together as one vector.
 
     >>> float(td.optim.global_norm([td.asarray(3.0), td.asarray([4.0])]))
     5.0
@@ -43,7 +43,7 @@ def global_norm(tree: object, /) -> Annotated[F32, ""]:
 
 
 def clip_by_global_norm(limit: float, /) -> Optimizer:
-    """Shrink all the gradients by one factor, if their `global_norm` is over `limit`."""
+    """Scale all gradients by a common factor so that their `global_norm` is at most `limit`."""
 
     def clip_grads(grads: T) -> T:
         factor = limit / maximum(global_norm(grads), limit)
@@ -53,7 +53,7 @@ def clip_by_global_norm(limit: float, /) -> Optimizer:
 
 
 def clip_by_value(limit: float, /) -> Optimizer:
-    """Keep each element of the gradients between `-limit` and `limit`."""
+    """Clip each element of the gradients to between `-limit` and `limit`."""
     return _make_clipper(
         "clip_by_value", limit, lambda grads: map_floats(lambda g: clip(g, -limit, limit), grads)
     )

@@ -1,4 +1,4 @@
-"""Optimizers that are made of others."""
+"""Combinators that build an optimizer from other optimizers."""
 
 from collections.abc import Callable
 from typing import Any
@@ -16,7 +16,7 @@ _Part = Callable[[Any], object]
 
 @frozen
 class _Frozen(Optimizer):
-    """What `freeze` gives. An optimizer that is made of it freezes those parts throughout."""
+    """The result of `freeze`. A combinator unwraps it and freezes `parts` in its own result."""
 
     inner: Optimizer
     parts: tuple[_Part, ...]
@@ -32,9 +32,9 @@ def _check_optimizer(caller: str, optimizer: object) -> None:
 
 
 def chain(*optimizers: Optimizer) -> Optimizer:
-    """Hand each optimizer's updates to the next, as its gradients.
+    """Apply optimizers in order, passing the updates of each to the next as its gradients.
 
-    What one of them freezes is frozen for all, so it does not count towards a clipped norm.
+    A parameter frozen by one is frozen for all, so it does not count towards a clipped norm.
 
     >>> optimizer = td.optim.chain(td.optim.clip_by_value(1.0), td.optim.sgd(0.5))
     >>> w = td.zeros(2)
@@ -64,7 +64,7 @@ def chain(*optimizers: Optimizer) -> Optimizer:
 
 
 def accumulate(optimizer: Optimizer, steps: int, /) -> Optimizer:
-    """Update once in `steps` times, with the mean of those gradients. A schedule counts updates."""
+    """Update every `steps` calls, with the mean gradient. A schedule counts updates, not calls."""
     _check_optimizer("accumulate", optimizer)
     if type(steps) is not int or steps < 1:
         raise ValueError(f"The steps of accumulate must be a positive int (got {steps!r})")
@@ -93,7 +93,7 @@ def accumulate(optimizer: Optimizer, steps: int, /) -> Optimizer:
 
 
 def _find_frozen(part: _Part, params: Any) -> list[bool]:
-    # One tensor may stand in two places, so each place gets an object of its own.
+    # The same tensor may occur at two paths, so copy each leaf to tell them apart by identity.
     def copy(x: AnyTensor) -> AnyTensor:
         return new_tensor(x._node, x._shape, x._dtype, x._kind, x._index)
 
@@ -109,7 +109,7 @@ def _find_frozen(part: _Part, params: Any) -> list[bool]:
 
 
 def freeze(optimizer: Optimizer, part: Callable[[Any], object], /) -> Optimizer:
-    """Leave `part(model)` as it is. That may be any tree of the model's parts.
+    """Keep the parameters in `part(model)` fixed. `part` may return any tree of the model's parts.
 
     >>> optimizer = td.optim.freeze(td.optim.sgd(1.0), lambda model: model["base"])
     >>> model = {"base": td.ones(()), "head": td.ones(())}
@@ -135,7 +135,7 @@ def _freeze(optimizer: Optimizer, parts: tuple[_Part, ...]) -> Optimizer:
                 structure, [pair[i] for i, *pair in zip(is_frozen, *both, strict=True)]
             )
 
-        # The optimizer sees no leaf where the model is frozen, so no gradient is computed there.
+        # Frozen leaves are replaced by None, so their gradients are unused and never computed.
         nones = unflatten(structure, [None] * len(is_frozen))
         moments = get_moments("freeze", state, len(optimizer.init(params).moments))
         inner = OptState(state.count, tuple(merge(m, nones) for m in moments))

@@ -32,10 +32,10 @@ def _get_params(caller: str, optimizer: Optimizer, variables: Any) -> Any:
 def apply_gradients(
     optimizer: Optimizer, grads: Any, variables: Any, /, *, state: State[Any] | None = None
 ) -> ControlNode:
-    """An effect that takes one step with `grads`, for a `State` or a tree of variables.
+    """Return an effect that updates `variables`, a `State` or a tree of variables, with `grads`.
 
-    The optimizer's state is kept in new variables, or in `state`, which is then yours to save:
-    `td.variables(optimizer.init(params))`.
+    The optimizer's state is kept in new variables. To be able to save it, create it yourself and
+    pass `state=td.variables(optimizer.init(params))`.
 
     >>> w = td.variable(td.asarray(4.0))
     >>> td.run(td.optim.apply_gradients(td.optim.sgd(0.5), td.asarray(2.0), w))
@@ -73,7 +73,7 @@ def minimize(
     *,
     state: State[Any] | None = None,
 ) -> ControlNode:
-    """`apply_gradients` with the gradients of the sum of `loss`. Build it once, and run it often.
+    """`apply_gradients` with the gradients of `sum(loss)`. Build the effect once and reuse it.
 
     >>> w = td.variable(td.asarray(0.0))
     >>> step = td.optim.minimize(td.optim.sgd(0.25), (w - 3) ** 2, w)

@@ -1,4 +1,4 @@
-"""What every optimizer is made of."""
+"""The `Optimizer` type, its state, and the checks that all optimizers share."""
 
 from collections.abc import Callable
 from numbers import Real
@@ -33,18 +33,18 @@ T_co = TypeVar("T_co", covariant=True)
 
 @frozen
 class OptState(Generic[T_co]):
-    """What an optimizer remembers of a tree of parameters. `OptState[Model]` is its type."""
+    """An optimizer's state for a tree of parameters. Annotate it as `OptState[Model]`."""
 
     __module__ = "tfdsl.optim"
 
     count: Annotated[I32, ""]
     """The number of updates so far."""
     moments: tuple[T_co, ...]
-    """Running averages or sums of the gradients, each a tree like the parameters."""
+    """Running averages or sums of the gradients, each with the structure of the parameters."""
 
 
 class _Init(Protocol):
-    # The first widens a lone `Value` or `Build` tensor to `Kind`.
+    # The first overload widens a single `Value` or `Build` tensor to `Kind`.
     @overload
     def __call__(self, params: Of[D], /) -> OptState[Of[D]]: ...
     @overload
@@ -57,7 +57,7 @@ class _Update(Protocol):
 
 @frozen
 class Optimizer:
-    """`state = init(params)`, and then `updates, state = update(grads, state, params)`.
+    """Two functions: `state = init(params)`, `updates, state = update(grads, state, params)`.
 
     >>> optimizer, w = td.optim.sgd(0.5), td.asarray([4.0])
     >>> updates, state = optimizer.update(td.asarray([2.0]), optimizer.init(w), w)
@@ -76,9 +76,9 @@ class Optimizer:
 
 
 def map_floats(function: Callable[..., AnyTensor], params: T, /, **others: T) -> T:
-    """`tree.map` over the float leaves of `params`. Its other leaves are kept as they are.
+    """`tree.map` over the float leaves of `params`. Other leaves are returned unchanged.
 
-    A leaf of another tree must have its parameter's shape, since broadcasting would hide a slip.
+    Each leaf of `others` must have its parameter's shape, since broadcasting would hide a mistake.
     """
     items, structure = flatten(params)
     refuse_hidden_weights("An optimizer", items, structure)
@@ -112,7 +112,7 @@ def _check_leaf(param: AnyTensor, other: Any, name: str, structure: Any, index: 
 
 
 def apply_updates(params: T, updates: T, /) -> T:
-    """Add each update to its parameter. Leaves that are not floats are kept as they are."""
+    """Add each update to its parameter. Leaves that are not floats are returned unchanged."""
     return map_floats(lambda param, update: param + update, params, updates=updates)
 
 
@@ -137,17 +137,16 @@ def get_moments(name: str, state: OptState[T], count: int) -> tuple[T, ...]:
 def check_rate(name: str, rate: Rate) -> None:
     if callable(rate):
         return
+    subject = f"The learning rate of {name}"
     if isinstance(rate, Tensor):
         if not issubclass(rate.dtype, Floating):
-            raise DTypeError(f"The rate of {name} must be a float (got {rate.dtype})")
+            raise DTypeError(f"{subject} must be a float (got {rate.dtype})")
         if rate._shape:
-            raise ShapeError(f"The rate of {name} must be a scalar (got {show(rate._shape)})")
+            raise ShapeError(f"{subject} must be a scalar (got {show(rate._shape)})")
     elif not isinstance(rate, Real):
-        raise TypeError(
-            f"The rate of {name} must be a number or a schedule (got {type(rate).__name__})"
-        )
+        raise TypeError(f"{subject} must be a number or a schedule (got {type(rate).__name__})")
     elif not rate >= 0:
-        raise ValueError(f"The rate of {name} must not be negative (got {rate})")
+        raise ValueError(f"{subject} must not be negative (got {rate})")
 
 
 def get_rate(name: str, rate: Rate, state: OptState[Any]) -> float | Of[Any]:

@@ -1,4 +1,4 @@
-"""Schedules: functions from the number of updates so far to a rate."""
+"""Schedules: functions from the number of updates so far to a learning rate."""
 
 import math
 from collections.abc import Callable
@@ -23,7 +23,7 @@ def _progress(count: I32, steps: int) -> F32:
 
 
 def linear_schedule(start: float, end: float, steps: int) -> Schedule:
-    """A straight line from `start` to `end`, where it stays.
+    """Move linearly from `start` to `end` over `steps` updates, then stay at `end`.
 
     >>> float(td.optim.linear_schedule(1.0, 0.0, 4)(td.asarray(1)))
     0.75
@@ -33,7 +33,7 @@ def linear_schedule(start: float, end: float, steps: int) -> Schedule:
 
 
 def cosine_schedule(start: float, end: float, steps: int, *, warmup: int = 0) -> Schedule:
-    """Half a cosine from `start` to `end`. The first `warmup` of the `steps` rise to it from 0."""
+    """Rise linearly from 0 to `start` by update `warmup`, then cosine-decay to `end` by `steps`."""
     _check_steps("cosine_schedule", steps, warmup + 1)
 
     def rate(count: I32) -> F32:
@@ -45,6 +45,6 @@ def cosine_schedule(start: float, end: float, steps: int, *, warmup: int = 0) ->
 
 
 def exponential_schedule(start: float, factor: float, steps: int) -> Schedule:
-    """`start`, smoothly multiplied by `factor` in each `steps` updates."""
+    """Decay continuously: the value at update `count` is `start * factor ** (count / steps)`."""
     _check_steps("exponential_schedule", steps)
     return lambda count: start * factor ** (astype(count, Float32) / steps)

@@ -16,9 +16,9 @@ from tfdsl.optim._optimizer import (
 
 
 def sgd(rate: Rate, *, momentum: float = 0.0, nesterov: bool = False) -> Optimizer:
-    """Step by `-rate * velocity`, where `velocity = momentum * velocity + gradient`.
+    """SGD: step by `-rate * velocity`, where `velocity = momentum * velocity + gradient`.
 
-    With `nesterov`, it steps by `-rate * (momentum * velocity + gradient)`.
+    `rate` is a learning rate or a schedule. `nesterov` uses `-rate * (momentum * velocity + grad)`.
 
     >>> optimizer, w = td.optim.sgd(0.5, momentum=0.9), td.zeros(1)
     >>> optimizer.update(td.ones(1), optimizer.init(w), w)[0].numpy()

@@ -1,7 +1,7 @@
 """Trees: nested attrs classes, dataclasses, named tuples, tuples, lists, dicts and `ListOf`s.
 
-The leaves are tensors, NumPy arrays, and NumPy scalars such as `np.float32` that no Python number
-can stand for. Everything else in a tree is static.
+The leaves are tensors, NumPy arrays, and NumPy scalars with no Python equivalent, such as
+`np.float32`. Everything else in a tree is static.
 """
 
 from tfdsl.core.tracebacks import quiet_exports as _quiet_exports

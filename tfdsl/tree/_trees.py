@@ -18,7 +18,7 @@ def _is_leaf(item: object) -> bool:
 
 
 def map(function: Callable[..., Any], tree: T, /, *rest: T) -> T:
-    """Apply `function` to each leaf, and to those in the same place in the other trees.
+    """Apply `function` to each leaf of `tree` and the leaves at the same path in the `rest` trees.
 
     Static fields come from the first tree.
 
@@ -30,7 +30,7 @@ def map(function: Callable[..., Any], tree: T, /, *rest: T) -> T:
     for i, (item, *matching) in enumerate(zip(items, *others, strict=True)):
         is_leaf = _is_leaf(item)
         for other in matching:
-            # A number may stand for a leaf, as in a tree of rates.
+            # A number is accepted in place of a leaf, as in a tree of learning rates.
             if (other is None) if is_leaf else _is_leaf(other):
                 found = "a leaf and None" if is_leaf else f"{item!r} and a leaf"
                 raise ValueError(
@@ -44,7 +44,7 @@ def map(function: Callable[..., Any], tree: T, /, *rest: T) -> T:
 
 
 def leaves(tree: object, /) -> list[AnyTensor]:
-    """The leaves, in the order of the fields.
+    """Return the tensors and arrays of a tree, in field order.
 
     >>> [leaf.shape for leaf in td.tree.leaves({"w": td.zeros((2, 3)), "name": "dense"})]
     [(2, 3)]
