@@ -78,9 +78,9 @@ def test_loading_lists_every_fault_and_is_partial_on_request(tmp_path, name):
     with pytest.raises(td.io.MismatchError) as caught:
         td.io.load(path, like=like)
     assert str(caught.value).splitlines()[1:] == [
-        '  shape: it holds Float32 "2", but the tree Float32 "3"',
-        '  dtype: it holds Float32 "2", but the tree Int32 "2"',
-        "  missing: missing from it",
+        '  shape: stored as Float32 "2", but the tree has Float32 "3"',
+        '  dtype: stored as Float32 "2", but the tree has Int32 "2"',
+        "  missing: not in the checkpoint",
         "  extra: not in the tree",
         "To load only what both have, pass partial=True.",
     ]
@@ -93,7 +93,7 @@ def test_loading_lists_every_fault_and_is_partial_on_request(tmp_path, name):
 
 def test_a_size_that_no_tensor_shows_must_match_too(tmp_path):
     td.io.save(tmp_path, td.nn.MultiHeadAttention.init(td.random.key(0), 4, 2, 3))
-    with pytest.raises(td.io.MismatchError, match="heads: it holds 2, but the tree 3"):
+    with pytest.raises(td.io.MismatchError, match="heads: stored as 2, but the tree has 3"):
         td.io.load(tmp_path, like=td.nn.MultiHeadAttention.init(td.random.key(0), 4, 3, 2))
 
 
@@ -158,7 +158,7 @@ def test_slices_are_read_under_another_partitioning(tmp_path, form):
         stored.slice("table", (5, 0), (2, 5))
     if form == "shards":
         next(tmp_path.iterdir()).unlink()
-        with pytest.raises(td.io.FormatError, match="not one whole set"):
+        with pytest.raises(td.io.FormatError, match="not a complete set"):
             td.io.read_checkpoint(path)
 
 

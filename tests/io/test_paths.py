@@ -232,5 +232,5 @@ def test_a_folder_or_an_unknown_file_is_explained(foreign, tmp_path):
     with pytest.raises(td.io.FormatError, match=r'It has "m.keras", which is a Keras model'):
         td.io.read_checkpoint(foreign)
     (tmp_path / "m").write_text("no idea" * 99)
-    with pytest.raises(td.io.FormatError, match=r"it is of another kind, or is cut short$"):
+    with pytest.raises(td.io.FormatError, match=r"it is in another format, or is truncated$"):
         td.io.read_checkpoint(tmp_path / "m")

@@ -189,14 +189,18 @@ def test_every_awkward_value_is_refused(tmp_path, make):
     ("saved", "like", "words"),
     [
         ({"words": ("a", "b")}, {"words": ("a",)}, "words.1: not in the tree"),
-        ({"n": 1}, {"n": 1, "m": 2}, "m: missing from it"),
-        ({}, {"best": None}, "best: missing from it"),
+        ({"n": 1}, {"n": 1, "m": 2}, "m: not in the checkpoint"),
+        ({}, {"best": None}, "best: not in the checkpoint"),
         ({"f": td.tanh}, {}, "f: not in the tree"),
-        ({"f": td.tanh}, {"f": None}, "f: it holds a function, but the tree None"),
-        ({"f": "tanh"}, {"f": td.tanh}, "f: it holds 'tanh', but the tree <function tanh"),
-        ({"mode": Mode.B}, {"mode": "A"}, "mode: it holds the enum member B, but the tree 'A'"),
-        ({"b": None}, {"b": _tensor(0)}, 'b: it holds None, but the tree Float32 "2"'),
-        ({"f": Callable(2.0)}, {"f": Callable(3.0)}, r'a callable with \[2.0\] in "held"'),
+        ({"f": td.tanh}, {"f": None}, "f: stored as a function, but the tree has None"),
+        ({"f": "tanh"}, {"f": td.tanh}, "f: stored as 'tanh', but the tree has <function tanh"),
+        (
+            {"mode": Mode.B},
+            {"mode": "A"},
+            "mode: stored as the enum member B, but the tree has 'A'",
+        ),
+        ({"b": None}, {"b": _tensor(0)}, 'b: stored as None, but the tree has Float32 "2"'),
+        ({"f": Callable(2.0)}, {"f": Callable(3.0)}, r'callable has \[2.0\] in "held"'),
     ],
 )
 def test_a_setting_that_cannot_come_back_is_a_mismatch(tmp_path, form, saved, like, words):
@@ -219,7 +223,7 @@ def test_restore_cannot_assign_a_setting(tmp_path):
     td.io.save(tmp_path, {"w": _tensor(1), "epoch": 7, "best": float("nan")})
     state = td.variables({"w": _tensor(0), "epoch": 0, "best": float("nan")})
     with pytest.raises(
-        td.io.MismatchError, match=r"fit:\n  epoch: it holds 7, but the tree 0.*\nTo"
+        td.io.MismatchError, match=r"fit:\n  epoch: stored as 7, but the tree has 0.*\nTo"
     ):
         td.io.restore(tmp_path, state)
     assert not state.read()["w"].numpy().any()

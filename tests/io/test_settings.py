@@ -50,7 +50,7 @@ def test_dtypes_and_the_lengths_of_lists_of_numbers_come_from_the_file(tmp_path,
 def test_the_settings_of_a_callable_must_match(tmp_path, saved, like):
     td.io.save(tmp_path, (W, saved))
     assert td.io.load(tmp_path, like=(W, saved))[1] is saved
-    with pytest.raises(td.io.MismatchError, match="holds a callable with"):
+    with pytest.raises(td.io.MismatchError, match="stored callable has"):
         td.io.load(tmp_path, like=(W, like))
 
 

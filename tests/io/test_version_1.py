@@ -24,7 +24,7 @@ def test_settings_open_and_can_be_saved_over(copy, name):
 
 
 def test_a_none_that_was_not_stored_is_not_taken_for_a_number():
-    with pytest.raises(td.io.MismatchError, match="best: missing from it"):
+    with pytest.raises(td.io.MismatchError, match="best: not in the checkpoint"):
         td.io.load(FOLDER / "settings", like=contents.settings(0) | {"best": 0.5})
 
 
@@ -36,7 +36,7 @@ def test_every_layer_opens():
 @pytest.mark.parametrize(("name", "shards"), [("table.ckpt", 1), ("shards.ckpt", 2)])
 def test_v1_files_open_and_can_be_saved_over(copy, name, shards):
     assert td.tree.equal(td.io.load(copy / name, like=contents.table(0)), contents.table(1))
-    with pytest.raises(FileExistsError, match="nothing shows that tfdsl wrote that"):
+    with pytest.raises(FileExistsError, match="may not have been written by tfdsl"):
         td.io.save_v1(copy / name, contents.table(2), shards=3)
     td.io.save_v1(copy / name, contents.table(2), shards=shards)
     assert td.tree.equal(td.io.load(copy / name, like=contents.table(0)), contents.table(2))

@@ -1,4 +1,4 @@
-"""Files and exchange with the rest of TensorFlow, in standard formats. Nothing is unpickled."""
+"""Saving, loading and TensorFlow interoperability, in standard formats. Nothing is unpickled."""
 
 from tfdsl.core.tracebacks import quiet_exports as _quiet_exports
 from tfdsl.io._examples import read_examples, write_examples

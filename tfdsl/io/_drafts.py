@@ -1,4 +1,4 @@
-"""Writes in a hidden folder first, so that a file is replaced whole or not at all."""
+"""Atomic file replacement: write into a hidden temporary folder, then rename."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _TEMP_NAME = re.compile(r"\.tfdsl-[0-9a-f]{32}\.(part|lock)")
 
 
 def make_hidden_path(target: Path, suffix: str) -> Path:
-    """A path for the work on `target`. Its name is short however long the target's is."""
+    """Return a hidden path next to `target`. The name is hashed, so its length is fixed."""
     digest = hashlib.sha256(os.fsencode(target.name)).hexdigest()[:32]
     return target.with_name(f".tfdsl-{digest}{suffix}")
 
@@ -28,7 +28,7 @@ def is_leftover(name: str) -> bool:
 
 
 def sync(path: Path) -> None:
-    """Have a file, or a folder's list of files, survive a loss of power."""
+    """Flush a file, or a folder's entries, to disk so that it survives a power failure."""
     if os.name == "posix":
         descriptor = os.open(path, os.O_RDONLY)
         try:
@@ -39,12 +39,12 @@ def sync(path: Path) -> None:
 
 @contextmanager
 def _hold_lock(path: Path, *, wait: bool) -> Iterator[None]:
-    """Hold a lock whose file is removed afterwards. The system releases it if we are killed."""
+    """Hold a file lock and then remove its file. The OS releases it if the process is killed."""
     import filelock
 
     while True:
         with path.open("ab") as file, filelock.FileLock(path, timeout=-1 if wait else 0):
-            # The last holder may have removed the file that we were waiting for.
+            # The previous holder may have unlinked the file while we waited; if so, retry.
             if os.fstat(file.fileno()).st_nlink:
                 try:
                     yield
@@ -62,19 +62,19 @@ def _remove_temp(temp: Path) -> None:
 
 
 def _remove_stale_temps(own: Path) -> None:
-    """A draft whose lock is free was left by a writer that was killed."""
+    """Remove the temporary folders whose lock is free, since their writer was killed."""
     for stem in {name.rpartition(".")[0] for name in filter(is_leftover, os.listdir(own.parent))}:
         if stem != own.stem:
-            # It is in use, which gives a `TimeoutError`, or is another user's.
+            # Skip a folder that is in use (`TimeoutError`) or belongs to another user.
             with suppress(OSError), _hold_lock(own.with_name(f"{stem}.lock"), wait=False):
                 _remove_temp(own.with_name(f"{stem}.part"))
 
 
 @contextmanager
 def drafting(target: Path) -> Iterator[Path]:
-    """Gives an empty private folder beside `target`. Other writers of `target` wait for the block.
+    """Yield an empty temporary folder next to `target`, and lock out other writers of `target`.
 
-    It is a folder because TensorFlow and safetensors put temporary files beside what they write.
+    A folder is needed because TensorFlow and safetensors put temporary files next to their output.
     """
     temp = make_hidden_path(target, ".part")
     with ExitStack() as stack:
@@ -91,7 +91,7 @@ def drafting(target: Path) -> Iterator[Path]:
 
 
 def check_replaceable(file: Path, kind: str, is_ours: Callable[[Path], bool]) -> None:
-    """Raise unless `file` is absent, is empty, or `is_ours`. `kind` says what that would be."""
+    """Raise unless `file` is absent, empty or `is_ours`. `kind` names our files in the error."""
     if not file.exists():
         return
     if file.is_dir():
@@ -107,7 +107,7 @@ def check_replaceable(file: Path, kind: str, is_ours: Callable[[Path], bool]) ->
 
 
 def copy_permissions(old: Path, new: Path) -> None:
-    """Give `new` the mode of `old`, if that exists, and its owner and group where we may."""
+    """Give `new` the mode of `old`, if that exists, and its owner and group if permitted."""
     if not old.exists():
         return
     status = old.stat()
@@ -121,9 +121,9 @@ def copy_permissions(old: Path, new: Path) -> None:
 
 @contextmanager
 def replace_file(path: Path, check: Callable[[Path], None]) -> Iterator[Path]:
-    """Gives a path to write, which takes the place of `path` only if the block succeeds.
+    """Yield a temporary path, which atomically replaces `path` if the block succeeds.
 
-    `check` raises if the file that is there must stay. A symbolic link is written through.
+    `check` raises if the existing file must not be replaced. Symbolic links are followed.
     """
     target = path.resolve()
     check(target)
@@ -131,7 +131,7 @@ def replace_file(path: Path, check: Callable[[Path], None]) -> Iterator[Path]:
         new, blank = temp / "new", temp / "blank"
         yield new
         check(target)
-        # A blank file has the mode that the umask gives, which safetensors ignores.
+        # safetensors ignores the umask, so take the default mode from a new empty file.
         blank.touch()
         copy_permissions(target if target.exists() else blank, new)
         sync(new)

@@ -21,7 +21,7 @@ _LISTS |= dict.fromkeys((Float32, Float16, BFloat16), "float_list")
 
 
 def _get_layout(cls: type) -> dict[str, tuple[TensorForm, str, list[int]]]:
-    """Each field's form, the kind of list that holds it, and its shape with -1 for a name."""
+    """Map each field to its annotation, its feature list type, and its shape (-1 if named)."""
     layout = {}
     for name, form in tensor_fields(cls).items():
         subject = f'The field "{name}" of {cls.__name__}'
@@ -32,7 +32,7 @@ def _get_layout(cls: type) -> dict[str, tuple[TensorForm, str, list[int]]]:
         shape = [axis.size if isinstance(axis.size, int) else -1 for axis in axes or ()]
         if axes is None or shape.count(-1) > 1 or any(axis.variadic for axis in axes):
             raise ShapeError(
-                f"{subject} must have a shape in which at most one size is not a number",
+                f"{subject} must have a shape with at most one variable-length axis",
                 "An Example holds only a flat list for each feature.",
             )
         layout[name] = form, kind, shape
@@ -40,7 +40,7 @@ def _get_layout(cls: type) -> dict[str, tuple[TensorForm, str, list[int]]]:
 
 
 def read_examples(path: PathLike, record: type[T], /) -> Iterator[T]:
-    """Each `Example` in a TFRecord file as a `record`, checked against its dtypes and shapes.
+    """Yield each `Example` in a TFRecord file as a `record` instance, checking dtypes and shapes.
 
     >>> @frozen
     ... class Review:
@@ -98,5 +98,5 @@ def write_examples(
     *,
     compression: Literal["gzip", "zlib"] | None = None,
 ) -> None:
-    """`write_records` for an `Example` of each record."""
+    """Like `write_records`, but write each record as an `Example` with one feature per field."""
     write_records(path, map(_serialize, records), compression=compression)

@@ -1,4 +1,4 @@
-"""Several files that are replaced together and read together, among files that are not ours."""
+"""Atomic replacement and consistent reading of a set of files in a shared folder."""
 
 from __future__ import annotations
 
@@ -14,21 +14,21 @@ from typing import NamedTuple
 from tfdsl.io._drafts import copy_permissions, make_hidden_path, sync
 from tfdsl.io._files import FormatError
 
-# A save in progress can make one look at the files fail, but not so many in the same way.
+# A concurrent save can make an attempt to open the files fail, but not this often with one error.
 _ATTEMPTS = 20
 
 
 class FileSet(NamedTuple):
-    """No call replaces several files at once, so one rename of a folder stands for that.
+    """Files that are replaced together. Renaming one staging folder is the atomic commit.
 
-    The new files wait in a folder `.ready` while the old ones are removed. It is then renamed to
-    `.moving`, and emptied into their place. Old and new are never side by side, a reader looks in
-    those folders first, and the next writer finishes the work of one that was killed.
+    The new files are staged in a `.ready` folder while the old ones are removed. The folder is then
+    renamed to `.moving`, and its files are moved into place. Old and new files never mix, readers
+    check the staging folders first, and the next writer completes an interrupted replacement.
     """
 
     # Writers hold `drafting(target)`. The set is in the folder of `target`.
     target: Path
-    # The relative paths of the members that a folder has. The first is moved in last.
+    # Lists the relative paths of the set's files in a folder. The first is moved into place last.
     members: Callable[[Path], list[str]]
 
     def _files_in(self, folder: Path) -> dict[str, Path]:
@@ -38,16 +38,14 @@ class FileSet(NamedTuple):
         return make_hidden_path(self.target, ".ready"), make_hidden_path(self.target, ".moving")
 
     def installed(self) -> dict[str, Path]:
-        """The members that are in their place."""
         return self._files_in(self.target.parent)
 
     def current(self) -> dict[str, Path]:
-        """Where each member of the newest set is."""
+        """The path of each file of the newest version, whether it is staged or installed."""
         ready, moving = map(self._files_in, self._stages())
         return ready or self.installed() | moving
 
     def replace(self, temp: Path) -> None:
-        """Make the members in `temp` the set, in place of all the old ones."""
         self.finish()
         old, new = self.installed(), self._files_in(temp)
         for name, file in new.items():
@@ -80,7 +78,6 @@ class FileSet(NamedTuple):
 
 
 def names_in(folder: Path) -> list[str]:
-    """What a folder has, if it is there."""
     try:
         return sorted(os.listdir(folder))
     except (FileNotFoundError, NotADirectoryError):
@@ -88,17 +85,17 @@ def names_in(folder: Path) -> list[str]:
 
 
 class Snapshot:
-    """A temporary folder of links to some files as they are now, for TensorFlow to read.
+    """A temporary folder of links to the current version of some files, for TensorFlow to read.
 
-    TensorFlow takes a path for a glob, with no way to escape it, and opens it again for each
-    tensor. The links have plain names, and lead to open descriptors, which outlive a later save.
+    TensorFlow treats a path as a glob, with no escaping, and reopens it for each tensor. The links
+    have plain names and point to open file descriptors, which a later save does not affect.
     """
 
     def __init__(self, locate: Callable[[], Mapping[str, Path]]) -> None:
-        """`locate` gives the file for each link. It is asked until no save comes in between."""
+        """`locate` maps link names to files. It is retried until no concurrent save interferes."""
         self.folder = Path(tempfile.mkdtemp(prefix="tfdsl-"))
         self._open = ExitStack()
-        # It is called when the snapshot is freed, if no one has called it before.
+        # Runs when the snapshot is garbage-collected, unless it was called earlier.
         self.discard = weakref.finalize(self, _discard, self.folder, self._open)
         self.files: Mapping[str, Path] = {}
         failures: list[str] = []
@@ -114,7 +111,7 @@ class Snapshot:
             self.close_files()
 
     def close_files(self) -> None:
-        """The links to them are of no use after this."""
+        """Close the file descriptors, which invalidates the links."""
         self._open.close()
 
     def _pin(self, locate: Callable[[], Mapping[str, Path]]) -> bool:
@@ -135,10 +132,9 @@ class Snapshot:
         return True
 
     def with_real_paths(self, message: str) -> str:
-        """An error of TensorFlow's, which names the links, in terms of the files."""
         for name in sorted(self.files, key=len, reverse=True):
             message = message.replace(str(self.folder / name), str(self.files[name]))
-        # It may name a missing file that belongs with these.
+        # The message may also name a missing file with the same stem.
         for name, file in self.files.items():
             message = message.replace(
                 f"{(self.folder / name).with_suffix('')}.", f"{file.with_suffix('')}."

@@ -1,4 +1,4 @@
-"""What the formats share: paths and errors."""
+"""Path handling and errors that all file formats share."""
 
 from __future__ import annotations
 
@@ -15,18 +15,18 @@ PathLike: TypeAlias = str | os.PathLike[str]
 
 GZIP = b"\x1f\x8b"
 _CHUNK_SIZE = 2**24
-# `Path` turns the two slashes into one. A single letter is a drive.
+# `Path` collapses the "//" of a URL to "/". A one-letter scheme is a Windows drive.
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+):/")
 
 
 class FormatError(ValueError):
-    """A file is corrupt, cut short, or of another kind. The message names it."""
+    """A file is corrupt, truncated or in another format. The message names the file."""
 
     __module__ = "tfdsl.io"
 
 
 def local_path(path: PathLike) -> Path:
-    """The absolute path that a user means. A URL is refused, and `~` is the home folder."""
+    """Return `path` as an absolute path, with `~` expanded. URLs are rejected."""
     text = os.fspath(path) if isinstance(path, os.PathLike) else path
     if not isinstance(text, str):
         raise TypeError(f"A path must be a str or a Path (got {type(path).__name__})")
@@ -43,12 +43,12 @@ def local_path(path: PathLike) -> Path:
 
 
 def is_utf8(text: str) -> bool:
-    """Python gives a name that is not UTF-8 as lone surrogates, which TensorFlow cannot take."""
+    """Python decodes a non-UTF-8 file name to lone surrogates, which TensorFlow rejects."""
     return not re.search("[\ud800-\udfff]", text)
 
 
 def read_up_to(file: IO[bytes], size: int) -> bytes:
-    """`file.read(size)`, which would set aside all of a false `size` before it reads anything."""
+    """Like `file.read(size)`, but in chunks, so that a corrupt `size` is never allocated."""
     chunks = []
     while size and (chunk := file.read(min(size, _CHUNK_SIZE))):
         chunks.append(chunk)
@@ -58,7 +58,7 @@ def read_up_to(file: IO[bytes], size: int) -> bytes:
 
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
-    """For a block in which TensorFlow writes at or beside `path`."""
+    """Wrap a block in which TensorFlow writes at or next to `path`, so that it raises `OSError`."""
     if not is_utf8(os.path.realpath(path)):
         raise OSError(f"Cannot write {str(path)!r}: TensorFlow takes only paths that are UTF-8")
     try:
@@ -68,6 +68,6 @@ def writing(path: Path) -> Iterator[None]:
 
 
 def reason(error: Exception) -> str:
-    """The first line of an error of TensorFlow's, without the name of the op."""
+    """The first line of a TensorFlow error, without the name of the op."""
     text = getattr(error, "message", str(error)).rpartition("}} ")[2]
     return text.partition("[Op:")[0].strip().partition("\n")[0]

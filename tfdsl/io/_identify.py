@@ -1,4 +1,4 @@
-"""Says what a file is, when it is not what a reader or a writer expected."""
+"""File type detection, for error messages about a file in an unexpected format."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-# The last bytes of a table, which a V1 checkpoint and the index of a V2 checkpoint both are.
+# The last bytes of an SSTable, the format of a V1 checkpoint and of a V2 checkpoint's index.
 _TABLE_MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")
 
 
@@ -42,7 +42,7 @@ CHECKPOINT_FILE = FileKind(
 )
 SAFETENSORS_FILE = FileKind("a safetensors file", CHECKPOINT_FILE.advice)
 
-# An offset, and the bytes that are there.
+# Keyed by (offset, magic bytes).
 _BY_CONTENT = {
     (0, b"\x89HDF\r\n\x1a\n"): FileKind(
         "an HDF5 file, as Keras writes (.h5)",
@@ -60,7 +60,7 @@ _BY_CONTENT = {
     **{(0, start): _HTML for start in (b"<!DOCTYPE html", b"<!doctype html", b"<html")},
     **{(0, bytes([0x80, protocol])): _PICKLE for protocol in range(2, 6)},
 }
-# For formats that have no mark of their own. The first ending that fits counts.
+# For formats with no magic bytes. The first matching suffix wins.
 _BY_NAME = {
     ".meta": _META,
     "saved_model.pb": FileKind(
@@ -89,7 +89,7 @@ def is_table(file: Path) -> bool:
 
 
 def is_safetensors(file: Path) -> bool:
-    """It starts with the length of a header, which is a JSON object."""
+    """A safetensors file starts with the length of its header, which is a JSON object."""
     with file.open("rb") as opened:
         start, size = opened.read(10), os.fstat(opened.fileno()).st_size
     return start[8:] in (b'{"', b"{}") and int.from_bytes(start[:8], "little") <= size
@@ -109,7 +109,7 @@ def _identify_zip(file: Path) -> FileKind:
 
 
 def identify(file: Path) -> FileKind | None:
-    """What a file seems to be, if it is of a kind that people keep models or data in."""
+    """Guess a file's format, among those commonly used for models and data."""
     if not file.is_file():
         return None
     if is_safetensors(file):
@@ -126,6 +126,6 @@ def identify(file: Path) -> FileKind | None:
 
 
 def explain(file: Path, otherwise: str, *expected: FileKind) -> str:
-    """Why a reader of the `expected` kinds failed: the file is of another, or else `otherwise`."""
+    """Explain a failed read: name the file's format if it is not `expected`, else `otherwise`."""
     kind = identify(file)
     return otherwise if kind is None or kind in expected else f"it is {kind.name}.\n{kind.advice}"

@@ -1,4 +1,4 @@
-"""Which files make up a TensorFlow checkpoint or a SavedModel, and which one a path means."""
+"""Resolves a path to the files that make up a TensorFlow checkpoint or a SavedModel."""
 
 from __future__ import annotations
 
@@ -15,13 +15,13 @@ from tfdsl.runtime.loading import private
 POINTER = "checkpoint"
 SAFETENSORS = ".safetensors"
 SAVED_MODEL = "saved_model.pb"
-# What a snapshot calls the checkpoint, whatever its name is.
+# The checkpoint's prefix inside a `Snapshot`, whatever its real name.
 PREFIX = "tensors"
 
 V2_SUFFIX = r"\.(index|data-\d{5}-of-\d{5})"
 V1_SUFFIX = r"-\d{5}-of-\d{5}"
 OWN_PREFIX = r"tfdsl-[0-9a-f]{32}"
-# While a save is under way, this file lists the old prefix and the new. One of them is to go.
+# During a save, this file lists the old and new prefixes. The unused one is deleted afterwards.
 JOURNAL = ".tfdsl-replacing"
 
 
@@ -40,7 +40,6 @@ def v1_set(path: Path) -> FileSet:
 
 
 def saved_model_set(path: Path) -> FileSet:
-    """The graph and the weights of the SavedModel in the folder `path`."""
 
     def members(folder: Path) -> list[str]:
         graph = _find_names(folder, r"saved_model\.pb") + _find_names(folder, r"fingerprint\.pb")
@@ -62,7 +61,6 @@ def read_pointer(file: Path) -> Any:
 
 
 def pointer_names(file: Path) -> set[str]:
-    """Each checkpoint that a pointer file names."""
     state = read_pointer(file)
     return {state.model_checkpoint_path, *state.all_model_checkpoint_paths} if state else set()
 
@@ -90,7 +88,7 @@ def _read_error(path: Path, cause: str) -> FormatError:
 
 
 def checkpoint_files(path: Path) -> dict[str, Path]:
-    """The files of the checkpoint that a user means by `path`, under names that start `PREFIX`."""
+    """The files of the checkpoint at `path`, keyed by their names with `PREFIX` as the prefix."""
     if not path.is_dir():
         return _files_at(path.with_name(re.sub(f"{V2_SUFFIX}$", "", path.name)))
     served = {} if is_own_pointer(path / POINTER) else saved_model_set(path).current()
@@ -116,7 +114,7 @@ def checkpoint_files(path: Path) -> dict[str, Path]:
 
 
 def models_in(folder: Path) -> str:
-    """A sentence on the files in a folder that the user may have meant."""
+    """A hint for an error message: the first file of a known format in `folder`, if any."""
     for file in (folder / name for name in names_in(folder)):
         if kind := identify(file):
             return f'.\nIt has "{file.name}", which is {kind.name}. {kind.advice}'
@@ -143,7 +141,7 @@ def _files_at(prefix: Path) -> dict[str, Path]:
 def _check_v2(path: Path, files: dict[str, Path]) -> dict[str, Path]:
     index = files.get(f"{PREFIX}.index")
     if index is None or not is_table(index):
-        cause = "its index is missing, corrupt or cut short"
+        cause = "its index is missing, corrupt or truncated"
         raise _read_error(index or path, explain(index, cause) if index else cause)
     return files
 
@@ -159,8 +157,8 @@ def _check_v1(prefix: Path, files: dict[str, Path]) -> dict[str, Path]:
             )
         files = {PREFIX: files[PREFIX]}
     elif set(files) != {f"{PREFIX}-{i:05}-of-{len(files):05}" for i in range(len(files))}:
-        raise _read_error(prefix, f"its shards are not one whole set: {names}")
+        raise _read_error(prefix, f"its shards are not a complete set: {names}")
     for file in files.values():
         if not (file.is_file() and is_table(file)):
-            raise _read_error(file, explain(file, "it is of another kind, or is cut short"))
+            raise _read_error(file, explain(file, "it is in another format, or is truncated"))
     return files

@@ -1,4 +1,4 @@
-"""Loads checkpoints into the form of a tree, or into variables."""
+"""Loading a checkpoint into a tree or into variables."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ _OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
 
 
 class MismatchError(ValueError):
-    """A checkpoint does not fit a tree. The message lists every entry at fault."""
+    """A checkpoint does not match a tree. The message lists every mismatched entry."""
 
     __module__ = "tfdsl.io"
 
@@ -43,26 +43,26 @@ def _describe_leaf(value: Any) -> str:
 
 
 def _is_size(entry: Entry) -> bool:
-    """Such an int may be a size in the tree's type, as the number of heads is."""
+    """An int in a `@dims` record may be a size in its type, such as the number of heads."""
     return entry.in_sized and type(entry.value) is int
 
 
 def _decode_static(stored: Any, entry: Entry, in_place: bool) -> Any:
-    """The static value for an entry. A `ValueError` says why the stored one cannot be it."""
+    """Decode the stored static value of `entry`, or raise `ValueError` if it does not match."""
     value, like = decode(stored, entry.value), entry.value
-    # A NaN equals itself only as text.
+    # Comparing reprs makes a NaN equal to itself.
     if (in_place or _is_size(entry)) and value != like and repr(value) != repr(like):
         cause = "" if _is_size(entry) else ", and restore assigns only to variables"
-        raise ValueError(f"it holds {describe(stored)}, but the tree {like!r}{cause}")
+        raise ValueError(f"stored as {describe(stored)}, but the tree has {like!r}{cause}")
     return value
 
 
 def _match(
     checkpoint: Checkpoint, found: dict[str, Entry], partial: bool, in_place: bool
 ) -> dict[str, Any]:
-    """Check the tree against the checkpoint, and give the static values that replace its own."""
+    """Check the tree against the checkpoint, and return the stored static values by name."""
     metadata, statics = checkpoint._notes(), {}
-    # The faults that `partial` does not excuse, and those that it does.
+    # `partial=True` ignores the mismatches in `skippable`, but not those in `problems`.
     problems, skippable = list[str](), list[str]()
     for name, entry in found.items():
         if isinstance(entry.value, _STORED):
@@ -70,19 +70,19 @@ def _match(
             if name in checkpoint:
                 stored = f"{checkpoint.dtype(name)} {show(checkpoint.shape(name))}"
                 if stored != wanted:
-                    problems.append(f"{name}: it holds {stored}, but the tree {wanted}")
+                    problems.append(f"{name}: stored as {stored}, but the tree has {wanted}")
             elif name in metadata.static:
                 stored = describe(metadata.static[name])
-                skippable.append(f"{name}: it holds {stored}, but the tree {wanted}")
+                skippable.append(f"{name}: stored as {stored}, but the tree has {wanted}")
             else:
-                skippable.append(f"{name}: missing from it")
+                skippable.append(f"{name}: not in the checkpoint")
         elif name in metadata.static:
             try:
                 statics[name] = _decode_static(metadata.static[name], entry, in_place)
             except ValueError as error:
                 (problems if _is_size(entry) else skippable).append(f"{name}: {error}")
         elif name not in checkpoint and metadata.must_have(entry.value):
-            skippable.append(f"{name}: missing from it")
+            skippable.append(f"{name}: not in the checkpoint")
     tensors = {name for name, entry in found.items() if isinstance(entry.value, _STORED)}
     extra = [name for name in checkpoint if name not in tensors and name != _OBJECT_GRAPH]
     extra += [name for name in metadata.static if name not in found]
@@ -99,18 +99,18 @@ def _match(
 
 
 def _cast_like(array: NDArray[Any], like: NDArray[Any]) -> NDArray[Any]:
-    """A tensor's strings are objects of type bytes, and an array's may be of other sorts."""
+    """Cast to the dtype of `like`. Tensors hold strings as `bytes` objects, but arrays may not."""
     if array.dtype != object:
         return array.astype(like.dtype, copy=False)
     if like.dtype.kind in "UT" or isinstance(next(iter(like.flat), None), str):
         array = np.array([item.decode() for item in array.flat], object).reshape(array.shape)
     fitted = array.astype(like.dtype)
-    # The strings of `like` may be too short to hold these.
+    # The fixed-width string dtype of `like` may be too narrow for the stored strings.
     return fitted if np.array_equal(fitted, array) else array.astype(like.dtype.kind)
 
 
 def _resize_lists(checkpoint: Checkpoint, like: Any) -> Any:
-    """A list of numbers or strings, such as the losses so far, is as long as the stored one."""
+    """Resize each list of numbers or strings, such as a loss history, to its stored length."""
     separator, static = checkpoint._source.separator, checkpoint._notes().static
 
     def resize(path: tuple[str, ...], items: list[Any]) -> list[Any]:
@@ -145,28 +145,26 @@ def _fill(checkpoint: Checkpoint, like: Any, partial: bool, in_place: bool = Fal
 
 
 def load_from(checkpoint: Checkpoint, like: T, partial: bool = False) -> T:
-    """`load` from a checkpoint that is open."""
     leaves, structure = flatten(like)
     if any(isinstance(leaf, State) for leaf in leaves):
-        raise TypeError("td.io.load gives a new tree. To fill a State, use td.io.restore.")
+        raise TypeError("td.io.load returns a new tree. To fill a State, use td.io.restore.")
     refuse_narrow_fields("td.io.load", structure)
     loaded: T = _fill(checkpoint, _resize_lists(checkpoint, like), partial)
     return loaded
 
 
 def load(path: PathLike, /, like: T, *, partial: bool = False) -> T:
-    """A tree like `like`, with the tensors and static values of a checkpoint.
+    """Return a tree with the structure of `like` and the tensors and static values of a checkpoint.
 
-    Nothing in `like` is computed, and it supplies the functions. Each name, dtype and shape must
-    match. With `partial`, what the checkpoint lacks stays as it is, and what the tree lacks is
-    skipped.
+    `like` is never computed, and supplies any functions. Names, dtypes and shapes must match. With
+    `partial`, entries only in `like` are kept, and entries only in the checkpoint are skipped.
     """
     with open_checkpoint(path) as checkpoint:
         return load_from(checkpoint, like, partial)
 
 
 def restore(path: PathLike, variables: object, /, *, partial: bool = False) -> None:
-    """`load` into a `State` or a tree of variables, in the current session.
+    """Load a checkpoint into a `State` or a tree of variables, in the current session.
 
     Static values cannot be assigned, so each must equal the stored one, unless `partial` is set.
 

@@ -1,4 +1,4 @@
-"""A checkpoint's notes: its format version and its static values, as JSON beside the tensors."""
+"""Checkpoint metadata: the format version and static values, stored as JSON with the tensors."""
 
 from __future__ import annotations
 
@@ -19,9 +19,9 @@ from tfdsl.core.opaque import attributes
 from tfdsl.core.trees import TREES, flatten
 
 VERSION = 2
-# The tensor, or in safetensors the item of metadata, that holds them.
+# The name of the string tensor that stores the metadata, or its key in a safetensors header.
 METADATA_KEY = "_tfdsl"
-# Each shard of a V1 checkpoint has one element of this tensor, which is the same within a save.
+# Each V1 shard stores one element of this tensor: an id that all shards of one save share.
 STAMPS = "_tfdsl_stamps"
 
 _SCALARS = (bool, int, float, str)
@@ -29,26 +29,26 @@ _DTYPES = {dtype.name: dtype for dtype in ALL_DTYPES}
 
 
 class Metadata(NamedTuple):
-    # 0 for a file that has no notes.
+    # 0 for a file that has no metadata.
     version: int
-    # Each static value by name, as `encode` gives it.
+    # Each static value by name, as `encode` returns it.
     static: dict[str, Any]
-    # What `td.train.fit` needs to know of its data in order to resume.
+    # What `td.train.fit` needs to know about its data in order to resume.
     training: dict[str, Any] | None = None
 
     def dumps(self) -> str:
         return json.dumps({name: x for name, x in self._asdict().items() if x is not None})
 
     def must_have(self, value: Any) -> bool:
-        """Whether a tree that has this static value would have left it in these notes."""
+        """Whether this format version would have stored `value`, so its absence is an error."""
         if self.version == 0 or not is_static(value) or _is_code(value):
             return False
-        # Version 1 stored no None, enum, path or dtype, so those stay as the tree has them.
+        # Version 1 stored no None, enum, path or dtype, so those keep the tree's values.
         return self.version > 1 or is_scalar(value)
 
 
 def parse_metadata(text: str | None) -> Metadata:
-    """Raises a `ValueError`, a `LookupError` or a `TypeError` if they are corrupt."""
+    """Raise `ValueError`, `LookupError` or `TypeError` if the JSON is corrupt."""
     if text is None:
         return Metadata(0, {})
     metadata = json.loads(text)
@@ -76,20 +76,20 @@ def _is_named(value: Any) -> bool:
 
 
 def _is_code(value: Any) -> bool:
-    """Whether it is part of the program, which `like` supplies."""
+    """Whether `value` is code, which is not stored and is taken from `like` on loading."""
     return not _is_named(value) and (callable(value) or isinstance(value, os.PathLike))
 
 
 def is_static(value: Any) -> bool:
-    """Whether `encode` takes it."""
-    # Their items are bare numbers, with no unit.
+    """Whether `encode` accepts `value`."""
+    # Their `.item()` can be a bare number, which would lose the unit.
     if isinstance(value, np.datetime64 | np.timedelta64):
         return False
     return value is None or _is_named(value) or is_scalar(value) or _is_code(value)
 
 
 def _get_settings(code: Any) -> dict[str, list[Any]]:
-    """The values in each attribute of a callable object, which can be compared but not loaded."""
+    """The static values in each attribute of a callable. Loading can only compare them."""
     if inspect.isroutine(code) or isinstance(code, type):
         return {}
     is_partial = isinstance(code, functools.partial)
@@ -100,13 +100,12 @@ def _get_settings(code: Any) -> dict[str, list[Any]]:
         with suppress(TypeError, ValueError):
             leaves = [x for x in flatten(attribute)[0] if is_static(x) and not _is_code(x)]
             if not name.startswith("__"):
-                # A path is where the program runs, and differs between machines.
+                # Skip paths, which differ between machines.
                 settings[name] = [encode(name, x) for x in leaves if not isinstance(x, PurePath)]
     return settings
 
 
 def encode(name: str, value: Any) -> Any:
-    """A static value as JSON."""
     if not is_static(value):
         raise TypeError(f'Cannot save "{name}", which is a {type(value).__name__}.\n{TREES}')
     if isinstance(value, enum.Enum):
@@ -133,7 +132,7 @@ def describe(stored: Any) -> str:
 
 
 def decode(stored: Any, like: Any) -> Any:
-    """What `encode` was given. `like` supplies its class, and a `ValueError` says if it cannot."""
+    """Invert `encode`, taking the class from `like`. Raise `ValueError` on a mismatch."""
     match stored:
         case None:
             return None
@@ -150,20 +149,21 @@ def decode(stored: Any, like: Any) -> Any:
             return like
         case bool() | int() | float() | str() if like is None or is_scalar(like):
             return _as_numpy(stored, like) if isinstance(like, np.generic) else stored
-    raise ValueError(f"it holds {describe(stored)}, but the tree {like!r}")
+    raise ValueError(f"stored as {describe(stored)}, but the tree has {like!r}")
 
 
 def _compare_settings(stored: dict[str, list[Any]], like: Any) -> None:
     for name, scalars in _get_settings(like).items():
         if repr(stored.get(name, scalars)) != repr(scalars) and stored[name] != scalars:
             raise ValueError(
-                f'it holds a callable with {reprlib.repr(stored[name])} in "{name}", but the tree '
-                f"has {reprlib.repr(scalars)}, and {type(like).__name__} is not a record to fill"
+                f'the stored callable has {reprlib.repr(stored[name])} in "{name}", but the tree '
+                f"has {reprlib.repr(scalars)}. {type(like).__name__} is not a record, "
+                "so its attributes cannot be loaded"
             )
 
 
 def _as_numpy(stored: Any, like: np.generic) -> Any:
-    """`stored` in the type of `like`, if that holds it exactly. `td.function` tells them apart."""
+    """Cast `stored` to the NumPy type of `like` if exact, since `td.function` keys on the type."""
     with suppress(ValueError, OverflowError, TypeError), np.errstate(all="ignore"):
         scalar = np.str_(stored) if isinstance(like, str) else np.array(stored, like.dtype)[()]
         if repr(scalar.item()) == repr(stored):

@@ -1,4 +1,4 @@
-"""What each part of a tree is called in a file. Users store these names: they cannot change."""
+"""The names of a tree's entries in a file. Existing files use them, so they must not change."""
 
 from __future__ import annotations
 
@@ -16,13 +16,13 @@ from tfdsl.effects.variables import State
 from tfdsl.ops.joining import concat
 from tfdsl.shapes.relations import value_of
 
-# The name of a tree that is one tensor.
+# The entry name of a tree that is a single tensor.
 ROOT_NAME = "value"
 
 
 @frozen
 class Partitioned(Generic[D]):
-    """One tensor, held as parts along `axis`. A checkpoint has it under one name, in slices.
+    """A tensor split into `parts` along `axis`. A checkpoint stores it as slices under one name.
 
     >>> td.io.save(folder / "table", td.io.Partitioned([td.zeros(1), td.ones(3)]))
     >>> halves = td.io.load(folder / "table", like=td.io.Partitioned([td.zeros(2)] * 2))
@@ -36,7 +36,7 @@ class Partitioned(Generic[D]):
     axis: int = 0
 
     def _blocks(self) -> tuple[tuple[int, ...], list[tuple[int, ...]]]:
-        """The whole shape, and where each part starts."""
+        """Return the full shape and the offset of each part."""
         shape = tuple(map(value_of, concat(list(self.parts), axis=self.axis)._shape))
         offset, starts = [0] * len(shape), []
         for part in self.parts:
@@ -49,7 +49,7 @@ class Entry(NamedTuple):
     name: str
     # A leaf, a `Partitioned` or a static value.
     value: Any
-    # Whether it is a field of a record that is generic in sizes.
+    # Whether it is a field of a `@dims` record.
     in_sized: bool
 
 
@@ -58,8 +58,8 @@ def _child_names(cls: type, keys: Any, count: int) -> list[str]:
     for key in names:
         if not isinstance(key, str) and re.search(" at 0x[0-9a-fA-F]+>", str(key)):
             raise TypeError(
-                f"The dict key {key} cannot name anything in a file, since its text has an "
-                "address.\nUse a string, a number or an enum."
+                f"The dict key {key} cannot be used as a name in a file, since it prints as a "
+                "memory address.\nUse a string, a number or an enum."
             )
     return list(map(str, names))
 
@@ -72,9 +72,9 @@ def map_entries(
     *,
     resize: Callable[[tuple[str, ...], list[Any]], list[Any]] | None = None,
 ) -> Any:
-    """The tree with `function` applied to each entry. A `State` stands for its variables.
+    """Map `function` over the entries of a tree. A `State` is replaced by its variables.
 
-    `resize` is given the path and the new items of each list, and gives the list.
+    `resize(path, mapped_items)`, if given, builds each list of the result.
     """
     leaves, structure = flatten(tree)
     remaining = iter(leaves)
@@ -100,14 +100,14 @@ def entries(tree: Any, separator: str) -> dict[str, Entry]:
 
     def collect(entry: Entry) -> None:
         if found.setdefault(entry.name, entry) is not entry:
-            raise ValueError(f'Two places in the tree would both have the name "{entry.name}"')
+            raise ValueError(f'Two entries of the tree would both have the name "{entry.name}"')
 
     map_entries(collect, tree, separator)
     return found
 
 
 def refuse_hidden_entries(verb: str, found: Mapping[str, Entry]) -> None:
-    """Raise if an entry is an object with tensors inside, which would have no names."""
+    """Raise if an entry is an object that hides tensors, since those would have no names."""
     advice = "If it is not learned, leave it out of the tree."
     for name, value, _ in found.values():
         if not isinstance(value, Partitioned):

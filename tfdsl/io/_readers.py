@@ -1,4 +1,4 @@
-"""`read_checkpoint`: the tensors of any checkpoint, by name, each read when it is asked for."""
+"""`read_checkpoint`: lazy access by name to the tensors of a checkpoint in any format."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ _DTYPES |= {
 
 
 def slice_spec(shape: Sequence[int], starts: Sequence[int], sizes: Sequence[int]) -> str:
-    """How TensorFlow's ops are told of a `SaveSliceInfoDef`."""
+    """Format a slice as the `shape_and_slices` string of TensorFlow's save and restore ops."""
     info = tensorflow().Variable.SaveSliceInfo("", list(shape), list(starts), list(sizes))
     return str(info.spec) if shape else ""
 
@@ -57,7 +57,7 @@ class _Safetensors:
         self.errors: tuple[type[Exception], ...] = (safetensors.SafetensorError,)
         opener: Any = safetensors.safe_open
         with _wrap_errors(path, self):
-            # A mapped file would be in memory beside its copy, and crash us if it were cut.
+            # A memory map would double the memory used, and crash if the file were truncated.
             self._file = opener(path, "np", backend="pread")
         found = {name: self._file.get_slice(name) for name in self._file.keys()}  # noqa: SIM118
         self.entries = {n: (tuple(x.get_shape()), x.get_dtype()) for n, x in found.items()}
@@ -135,7 +135,7 @@ def _open(path: Path) -> _Safetensors | _TensorFlow:
 
 
 class Checkpoint(Mapping[str, Tensor[Value, Any]]):
-    """The tensors of a checkpoint, by name. `td.io.read_checkpoint` gives one."""
+    """A mapping from names to a checkpoint's tensors, returned by `td.io.read_checkpoint`."""
 
     __module__ = "tfdsl.io"
 
@@ -164,7 +164,7 @@ class Checkpoint(Mapping[str, Tensor[Value, Any]]):
     def slice(
         self, name: str, starts: Sequence[int], sizes: Sequence[int], /
     ) -> Tensor[Value, Any]:
-        """One block of a tensor, however it was sliced when it was saved."""
+        """Read the block of shape `sizes` at offset `starts`, however it was partitioned."""
         shape = self.shape(name)
         if not len(shape) == len(starts) == len(sizes) or not all(
             0 <= start <= start + size <= whole
@@ -180,7 +180,7 @@ class Checkpoint(Mapping[str, Tensor[Value, Any]]):
         try:
             metadata = parse_metadata(text)
         except (ValueError, LookupError, TypeError, RecursionError) as error:
-            raise FormatError(f"The notes in {self._path} are corrupt: {error}") from None
+            raise FormatError(f"The metadata in {self._path} is corrupt: {error}") from None
         if metadata.version > VERSION:
             raise FormatError(f"{self._path} has format version {metadata.version}. Upgrade tfdsl.")
         return metadata
@@ -200,7 +200,7 @@ class Checkpoint(Mapping[str, Tensor[Value, Any]]):
 
 @contextmanager
 def open_checkpoint(path: PathLike) -> Iterator[Checkpoint]:
-    """A checkpoint whose files are closed after the block, and not when the collector next runs."""
+    """Open a checkpoint, and close its files after the block instead of at garbage collection."""
     checkpoint = Checkpoint(path)
     with closing(checkpoint._source):
         yield checkpoint
@@ -209,7 +209,7 @@ def open_checkpoint(path: PathLike) -> Iterator[Checkpoint]:
 def read_checkpoint(path: PathLike, /) -> Checkpoint:
     """Open a `.safetensors` file, a V2 folder or prefix, a SavedModel, or a V1 file or its shards.
 
-    It keeps giving the tensors that were there when it was opened, even after a later save.
+    Tensors are read on demand from the version that was opened, even after a later save.
 
     >>> td.io.save(folder / "model", {"dense": {"w": td.eye(3)}})
     >>> checkpoint = td.io.read_checkpoint(folder / "model")

@@ -1,7 +1,7 @@
 """TFRecord files.
 
-They are read here and not by TensorFlow, whose reader takes a cut inside a header for the end of
-the file, and sets aside memory for any length that a header claims.
+tfdsl parses them itself, because TensorFlow's reader treats a truncated header as the end of the
+file, and allocates whatever length a header claims.
 """
 
 from __future__ import annotations
@@ -88,7 +88,7 @@ def _read_record(file: IO[bytes]) -> bytes | None:
 
 
 def read_records(path: PathLike, /) -> Iterator[bytes]:
-    """Each record of a TFRecord file, as it is needed. It may be compressed with gzip or zlib.
+    """Lazily yield each record of a TFRecord file, which may be compressed with gzip or zlib.
 
     >>> td.io.write_records(folder / "data.tfrecord", [b"first", b"second"])
     >>> list(td.io.read_records(folder / "data.tfrecord"))
@@ -115,7 +115,7 @@ def _iter_records(path: Path) -> Iterator[bytes]:
 
 
 def _is_tfrecord(path: Path) -> bool:
-    """The format has no place to mark who wrote a file."""
+    """Check only the first header: the format cannot record which program wrote a file."""
     with path.open("rb") as stored:
         try:
             header = read_up_to(_decompress(stored), _HEADER.size)
@@ -135,9 +135,9 @@ def write_records(
     *,
     compression: Literal["gzip", "zlib"] | None = None,
 ) -> None:
-    """Write a TFRecord file, whole or not at all. A name that ends in `.gz` implies gzip.
+    """Write a TFRecord file atomically. `compression` defaults to gzip if `path` ends in `.gz`.
 
-    A file of another kind at `path` is not replaced.
+    A file in another format at `path` is not replaced.
     """
     if compression not in ("gzip", "zlib", None):
         raise ValueError(f'compression must be "gzip", "zlib" or None (got {compression!r})')

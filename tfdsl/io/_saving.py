@@ -1,4 +1,4 @@
-"""Turns a tree into what a checkpoint holds, or refuses it."""
+"""Validation of a tree, and its conversion to a checkpoint's tensors and metadata."""
 
 from __future__ import annotations
 
@@ -25,10 +25,10 @@ _UNSUPPORTED = {"a V1 checkpoint": (BFloat16, UInt32, UInt64), "safetensors": (S
 
 def _check_entry(name: str, value: Any, fmt: str) -> None:
     if name in (METADATA_KEY, STAMPS) or (name, fmt) == ("__metadata__", "safetensors"):
-        raise ValueError(f'The name "{name}" is kept for a checkpoint\'s own notes')
+        raise ValueError(f'The name "{name}" is reserved for checkpoint metadata')
     # TensorFlow's keys for slices start with a zero byte.
     if not is_utf8(name) or name.startswith("\0"):
-        raise ValueError(f"Cannot save {name!r}: a name must be UTF-8, and not start with a zero")
+        raise ValueError(f"Cannot save {name!r}: a name must be UTF-8, and not start with NUL")
     is_objects = isinstance(value, np.ndarray) and value.dtype == object
     if is_objects and {type(item) for item in value.flat} not in (set(), {str}, {bytes}):
         raise TypeError(
@@ -37,7 +37,7 @@ def _check_entry(name: str, value: Any, fmt: str) -> None:
 
 
 def _collect(tree: Any, fmt: str) -> tuple[list[Piece], Metadata]:
-    """The tensors, all from one run, and the notes."""
+    """Compute the tensors of `tree` in a single run, and return them with the metadata."""
     found, pieces, statics = entries(tree, _SEPARATORS[fmt]), [], {}
     refuse_hidden_entries("save", found)
     for name, value, _ in found.values():
@@ -65,24 +65,24 @@ def _get_format(path: Path) -> str:
 
 
 def check_save(path: Path, tree: object) -> None:
-    """Raise now what `save` would raise later, short of a full disk."""
+    """Raise now what `save` would raise later, except for a full disk."""
     _collect(tree, _get_format(path))
     check_target(path, _get_format(path) == "safetensors")
 
 
 def save_checkpoint(path: Path, tree: object, training: dict[str, Any] | None = None) -> None:
-    """`save`, with the notes of a training run."""
+    """Like `save`, but also store the `training` metadata that `fit` needs in order to resume."""
     pieces, metadata = _collect(tree, _get_format(path))
     write = write_safetensors if _get_format(path) == "safetensors" else write_v2
     write(path, pieces, metadata._replace(training=training))
 
 
 def save(path: PathLike, tree: object, /) -> None:
-    """Save a tree, a `State` or variables. A kill or a failure leaves the old or the new one whole.
+    """Save a tree, a `State` or variables atomically: a crash leaves the old or the new version.
 
-    A path that ends in `.safetensors` is a file of that format. Any other is the folder of a
-    TensorFlow V2 checkpoint. What could not be loaded again is refused, and so is replacing a
-    checkpoint that tfdsl did not write.
+    A path that ends in `.safetensors` is written as a safetensors file, and any other as a folder
+    with a TensorFlow V2 checkpoint. It is an error to save a value that could not be loaded back,
+    or to replace a checkpoint that tfdsl did not write.
 
     >>> td.io.save(folder / "run", {"w": td.ones(2), "epoch": 3})
     >>> td.io.load(folder / "run", like={"w": td.zeros(2), "epoch": 0})
@@ -92,10 +92,10 @@ def save(path: PathLike, tree: object, /) -> None:
 
 
 def save_v1(path: PathLike, tree: object, /, *, shards: int = 1) -> None:
-    """`save` as V1 `SavedTensorSlices`, for older readers.
+    """Like `save`, but write V1 `SavedTensorSlices`, for older readers.
 
-    With several `shards`, tensors and their parts are dealt among `path-00000-of-00002` and so on.
-    They replace all the files of the last save to `path`, however many it had.
+    With several `shards`, tensors and their parts are spread over `path-00000-of-00002` and so on.
+    The new files replace all those of the previous save to `path`, whatever its number of shards.
     """
     target = local_path(path)
     pieces, metadata = _collect(tree, "a V1 checkpoint")

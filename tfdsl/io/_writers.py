@@ -1,4 +1,4 @@
-"""Puts a checkpoint of each format on disk, in place of the last one and of nothing else."""
+"""A writer for each checkpoint format. Each replaces the previous checkpoint and no other file."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ from tfdsl.io._readers import open_checkpoint, slice_spec
 from tfdsl.runtime.loading import private, tensorflow
 from tfdsl.runtime.run import on_device
 
-# TensorFlow adds the last part while it writes.
+# TensorFlow appends ".tempstate<n>" while it writes.
 _OWN_V2_FILE = re.compile(rf"({OWN_PREFIX}){V2_SUFFIX}(\.tempstate\d+)?")
 
 
@@ -53,7 +53,6 @@ def _inputs(pieces: list[Piece], meta: Metadata | None, specs: str, tensors: str
 
 
 def _has_metadata(file: Path) -> bool:
-    """Whether tfdsl wrote it."""
     try:
         with open_checkpoint(file) as checkpoint:
             return checkpoint._source.metadata() is not None
@@ -72,11 +71,11 @@ def _check_v2(folder: Path) -> None:
             f"Cannot save to {folder}: it is a file, and a checkpoint is a folder.\n"
             f'Choose another path. For a single file, end it in "{SAFETENSORS}".'
         )
-    check_replaceable(folder / POINTER, "the pointer to a checkpoint of tfdsl's", is_own_pointer)
+    check_replaceable(folder / POINTER, "the pointer file of a tfdsl checkpoint", is_own_pointer)
 
 
 def check_target(path: Path, safetensors: bool) -> None:
-    """Raise if `write_safetensors`, or else `write_v2`, could not write to `path`."""
+    """Raise if `path` cannot be written as safetensors or, if that is false, as a V2 checkpoint."""
     target = path.resolve()
     (_check_safetensors if safetensors else _check_v2)(target)
     with drafting(target if safetensors else target / POINTER):
@@ -95,7 +94,7 @@ def write_safetensors(path: Path, pieces: list[Piece], metadata: Metadata) -> No
 
 
 def write_v2(path: Path, pieces: list[Piece], metadata: Metadata) -> None:
-    """The files get a new name, and the pointer is replaced last."""
+    """Write under a fresh prefix, then commit by replacing the pointer file."""
     folder, name = path.resolve(), f"tfdsl-{uuid.uuid4().hex}"
     pointer, inputs = folder / POINTER, _inputs(pieces, metadata, "shape_and_slices", "tensors")
     state = private("CheckpointState")(
@@ -103,7 +102,7 @@ def write_v2(path: Path, pieces: list[Piece], metadata: Metadata) -> None:
     )
     _check_v2(folder)
     with writing(path), drafting(pointer) as temp:
-        # First, so that what a killed writer left does not fill the disk.
+        # Clean up first, so that files left by a killed writer do not fill the disk.
         _remove_unused(folder)
         try:
             tensorflow().raw_ops.SaveV2(prefix=str(temp / name), **inputs)
@@ -127,7 +126,7 @@ def write_v2(path: Path, pieces: list[Piece], metadata: Metadata) -> None:
 
 
 def _remove_unused(folder: Path) -> None:
-    """Only what a save has replaced or left unfinished. Other files may have been copied here."""
+    """Remove only what a save replaced or left unfinished. Users may have copied other files in."""
     unused = journal_names(folder) - pointer_names(folder / POINTER)
     for name in names_in(folder):
         if (own := _OWN_V2_FILE.fullmatch(name)) and (own[1] in unused or own[3]):
@@ -146,7 +145,7 @@ def _check_v1_path(path: Path) -> None:
 
 
 def _check_v1_owner(path: Path, old: dict[str, Path], new: list[str]) -> None:
-    """A V1 file with no notes may be an earlier tfdsl's, so only its namesake replaces it."""
+    """A V1 file with no metadata may be an older tfdsl's, so a same-named file may replace it."""
     pointed = {Path(name).name.split("-?????")[0] for name in pointer_names(path.parent / POINTER)}
     is_savers = path.name in pointed or Path(f"{path}.meta").exists()
     for name, file in old.items():
@@ -155,13 +154,13 @@ def _check_v1_owner(path: Path, old: dict[str, Path], new: list[str]) -> None:
             first = path.with_name(f"{path.name}-00000{name[-9:]}") if is_shard else file
             if not (first.exists() and _has_metadata(first)):
                 raise FileExistsError(
-                    f"Cannot save V1 to {path}: it would replace {file}, and nothing shows that "
-                    "tfdsl wrote that.\nChoose another path, or remove that checkpoint."
+                    f"Cannot save V1 to {path}: it would replace {file}, which may not have been "
+                    "written by tfdsl.\nChoose another path, or remove that checkpoint."
                 )
 
 
 def write_v1(path: Path, pieces: list[Piece], metadata: Metadata, shards: int) -> None:
-    """The first shard has the notes. If there are several, each has the number of this save."""
+    """Store the metadata in the first shard. If there are several, stamp each with a save id."""
     stamp = from_host([uuid.uuid4().int >> 65], Int64)
 
     def write(file: Path, shard: int) -> None:
@@ -171,7 +170,7 @@ def write_v1(path: Path, pieces: list[Piece], metadata: Metadata, shards: int) -
         )
         tensorflow().raw_ops.SaveSlices(filename=str(file), **inputs)
 
-    # A link has two names, and either may be read.
+    # A symbolic link can be read by its own name or its target's, so check both.
     _check_v1_path(path)
     _check_v1_path(path := path.resolve())
     files = v1_set(path)
@@ -184,7 +183,7 @@ def write_v1(path: Path, pieces: list[Piece], metadata: Metadata, shards: int) -
         _check_v1_owner(path, files.installed(), names)
         (new := temp / "new").mkdir()
         for shard, name in enumerate(names):
-            # TensorFlow makes the name longer while it writes.
+            # Use a short name, because TensorFlow appends a suffix while it writes.
             write(temp / "shard", shard)
             (temp / "shard").rename(new / name)
         files.replace(new)
