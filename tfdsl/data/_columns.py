@@ -1,4 +1,4 @@
-"""Finds the columns of a data set, and refuses any that would be left behind or misplaced."""
+"""Finds the columns of a dataset, and rejects any that would be left unbatched or mismatched."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from tfdsl.shapes.text import listing
 
 
 def count_rows(examples: Any) -> int:
-    """The length that all the leaves have. No static value may look like one more column."""
+    """Return the leaves' common length. Raise if a static value looks like another column."""
     leaves, structure = flatten(examples)
     named = list(zip(paths(structure, "examples"), leaves, strict=True))
     for path, leaf in named:
@@ -38,7 +38,7 @@ def count_rows(examples: Any) -> int:
         found = listing(
             f'{shape[0] if shape else "a scalar"} in "{path}"' for path, shape in shapes.items()
         )
-        raise ShapeError(f"The arrays of a data set must be equally long (got {found})")
+        raise ShapeError(f"The arrays of a data set must have the same length (got {found})")
     length: int = next(iter(shapes.values()))[0]
     for path, value in _find_candidates(examples, structure, "examples"):
         if length and _is_column(value, length):
@@ -55,14 +55,14 @@ def _advice(column: Any) -> str:
     if is_array(first):
         return "Stack it with td.stack. If its items are columns, hold them in a tuple."
     if isinstance(first, Mapping) or field_names(type(first)):
-        return "Make a column of each of its items' fields, with td.asarray."
+        return "Build one column for each field of its items, with td.asarray."
     if isinstance(first, PathLike):
-        return "Convert its items with str, and then it with td.asarray."
+        return "Convert each item with str, and then the column with td.asarray."
     return "Convert it with td.asarray."
 
 
 def _find_candidates(tree: Any, structure: Structure, path: str) -> Iterator[tuple[str, Any]]:
-    """Each part of a tree that could be taken for a column, the outer ones first."""
+    """Yield each subtree that might be meant as a column, outermost first."""
     if not any(map(is_array, flatten(tree)[0])) or _is_list_of_rows(tree):
         yield path, tree
     if structure is not None:
@@ -75,7 +75,7 @@ def _find_candidates(tree: Any, structure: Structure, path: str) -> Iterator[tup
 
 
 def _is_list_of_rows(tree: Any) -> bool:
-    """A pair is far more often an input and its target."""
+    """Whether it is a list of 3 or more like arrays. A pair is usually an input and its target."""
     is_arrays = type(tree) is list and len(tree) > 2 and all(map(is_array, tree))
     return is_arrays and len({(x.shape, str(x.dtype)) for x in tree}) == 1
 
@@ -89,7 +89,7 @@ def _is_column(value: Any, length: int) -> bool:
 
 
 def _label_parts(item: Any, names: list[str], label: str | None) -> list[tuple[str | None, Any]]:
-    """The tensors of an item that count, each with the field that it names, if it names one."""
+    """Pair each relevant tensor of `item` with the record field that its key names, or None."""
     fields = field_names(type(item))
     if isinstance(item, Mapping):
         parts = list(item.items())
@@ -104,14 +104,14 @@ def _label_parts(item: Any, names: list[str], label: str | None) -> list[tuple[s
     found = [
         pair for key, x in parts for pair in _label_parts(x, names, key if key in names else label)
     ]
-    # Keys have no order, so one that names no field counts only where it is alone.
+    # Dict keys are unordered, so a key that names no field is used only if it is the only key.
     if isinstance(item, Mapping) and len(item) > 1:
         return [(name, x) for name, x in found if name is not None]
     return found
 
 
 def fields_of(item: Any, names: list[str]) -> dict[str, Any]:
-    """The part of an item of a `tf.data.Dataset` for each field: by name, or else in order."""
+    """Match the parts of a `tf.data.Dataset` element to `names`: by name, or else by position."""
     labelled = list(_label_parts(item, names, None))
     named = {name: x for name, x in labelled if name is not None}
     unnamed = [x for name, x in labelled if name is None]

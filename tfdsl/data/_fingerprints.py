@@ -1,4 +1,4 @@
-"""Tells whether two passes over data saw the same examples, however they were batched."""
+"""Checksums that tell whether two epochs saw the same examples, however they were batched."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from tfdsl.core.trees import flatten, paths
 from tfdsl.runtime.loading import tensorflow
 from tfdsl.runtime.run import on_device
 
-# For each column, by its path, an array whose rows stand for the examples.
+# Maps each column's path to an array with one row (a hash, or the raw data) for each example.
 Fingerprints: TypeAlias = dict[str, NDArray[Any]]
 
 
@@ -34,7 +34,7 @@ def hash_rows(examples: Any) -> Fingerprints:
 
 
 def view_rows(examples: Any) -> Fingerprints:
-    """The data itself, for a batch that is seen once. A hash takes as long as a small step."""
+    """Use the raw data for a batch that is read once: hashing costs as much as a small step."""
     columns = _get_columns(examples).items()
     return {path: _hash(x) if x.dtype is String else host_view(x) for path, x in columns}
 

@@ -1,4 +1,4 @@
-"""The IDX format, in which MNIST and its kin come."""
+"""The IDX format, used by MNIST and similar datasets."""
 
 from __future__ import annotations
 
@@ -24,25 +24,23 @@ _TYPES = {0x08: "u1", 0x09: "i1", 0x0B: "i2", 0x0C: "i4", 0x0D: "f4", 0x0E: "f8"
 def _parse(file: IO[bytes]) -> Any:
     magic = file.read(4)
     if len(magic) < 4 or magic[:2] != b"\0\0" or magic[2] not in _TYPES:
-        raise ValueError(
-            f"it starts with {magic!r}, which no IDX file does" if magic else "it is empty"
-        )
+        raise ValueError(f"it has the invalid magic number {magic!r}" if magic else "it is empty")
     header, stored = file.read(4 * magic[3]), np.dtype(f">{_TYPES[magic[2]]}")
     if len(header) < 4 * magic[3]:
-        raise ValueError("it is cut short, inside its header")
+        raise ValueError("its header is truncated")
     shape = tuple(np.frombuffer(header, ">u4").tolist())
     size = math.prod(shape) * stored.itemsize
     content = read_up_to(file, size + 1)
     if len(content) != size:
-        found = f"it is cut short after {len(content)}" if len(content) < size else "it has more"
-        raise ValueError(f"its header promises {size} bytes for the shape {shape}, but {found}")
+        found = f"it ends after {len(content)}" if len(content) < size else "it has more"
+        raise ValueError(f"its header declares {size} bytes for the shape {shape}, but {found}")
     return (
         np.frombuffer(content, stored).astype(stored.newbyteorder("="), copy=False).reshape(shape)
     )
 
 
 def read_idx(path: PathLike, shape: str, dtype: type[D], /) -> Of[D]:
-    """The tensor in an IDX file, gzipped or not, which must have this shape and dtype.
+    """Read an IDX file, gzipped or not, and check it against the shape string `shape` and `dtype`.
 
     >>> _ = (folder / "labels").write_bytes(bytes([0, 0, 8, 1, 0, 0, 0, 2, 7, 9]))
     >>> td.data.read_idx(folder / "labels", "n", td.UInt8).numpy()

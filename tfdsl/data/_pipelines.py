@@ -1,6 +1,6 @@
-"""What the stages of a `tf.data.Dataset` say about the order of its examples.
+"""Whether a `tf.data.Dataset` yields its examples in a fixed order, judging by its stages.
 
-This reads private attributes of TensorFlow's data sets. A stage that is not known has no order.
+This reads private attributes of TensorFlow's datasets. An unknown stage is assumed to be unordered.
 """
 
 from __future__ import annotations
@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-# Each gives one element for each of its input's, whatever its function draws.
+# A map yields one element for each input element, in order, even if its function is random.
 _MAPS = {"Map", "ParallelMap"}
 _ORDERED = _MAPS | {
     *("Tensor", "TensorSlice", "Range", "TextLine", "TFRecord", "FixedLengthRecord"),
@@ -30,7 +30,7 @@ def _kind(stage: Any) -> str:
 
 
 def _may_be_random(function: Any) -> bool:
-    """Whether it is random, or holds a data set that may be."""
+    """Whether the function has a random op, or captures a dataset that might have one."""
     if any(x.dtype.name == "variant" for x in function.function.captured_inputs):
         return True
     graph = function.function.graph.as_graph_def()
@@ -39,7 +39,7 @@ def _may_be_random(function: Any) -> bool:
 
 
 def has_fixed_order(dataset: Any) -> bool:
-    """Whether each pass gives the same examples in one order, however they are augmented."""
+    """Whether every pass yields the same examples in the same order, ignoring augmentation."""
     return dataset.options().deterministic is not False and all(
         _kind(stage) in _ORDERED
         and getattr(stage, "_deterministic", None) != "false"
@@ -49,7 +49,7 @@ def has_fixed_order(dataset: Any) -> bool:
 
 
 def skip_pass(dataset: Any) -> None:
-    """A shuffle takes its next seed when it is iterated, so this moves on as a whole pass does."""
+    """Advance each shuffle's seed as a full pass would. Creating an iterator is enough for that."""
     for stage in _walk_stages(dataset):
         if _kind(stage) == "Shuffle":
             iter(stage)

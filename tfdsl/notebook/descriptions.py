@@ -1,4 +1,4 @@
-"""`describe`: one account of a tensor or a tree, as text and as HTML."""
+"""`describe`: a summary of a tensor or a tree, as text and as HTML."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from tfdsl.shapes.text import show
 
 
 class Description:
-    """A terminal shows its text, and a notebook its HTML."""
+    """A summary that displays as text in a terminal and as HTML in a notebook."""
 
     def __init__(self, tree: Any) -> None:
         self._tree = tree
@@ -52,7 +52,7 @@ class Description:
         try:
             return card(self._heading(), *self._render_body())
         except MissingExtraError as error:
-            # A traceback in place of each tensor would make the notebook useless.
+            # Fall back to text: a traceback for every tensor would make the notebook useless.
             heading, _, text = repr(self).partition("\n")
             return card(heading, _preformatted(text), caption(str(error)))
 
@@ -70,9 +70,9 @@ def _preformatted(text: str) -> Markup:
 
 
 def describe(tree: object, /) -> Description:
-    """An expression's graph, a value's statistics or a model's layers, to print or to display.
+    """Summarize an expression's graph, a value's statistics or a model's layers, as text or HTML.
 
-    It runs nothing. In a notebook, tensors and records are displayed in this way already.
+    Nothing is computed. In a notebook, tensors and records display this way by default.
 
     >>> td.describe(td.nn.relu(td.placeholder("b 3", td.Float32) @ td.ones((3, 2))))
     Tensor[Build, Float32] "b 2"

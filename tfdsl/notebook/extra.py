@@ -9,7 +9,7 @@ class MissingExtraError(ModuleNotFoundError):
 
 
 def import_extra(module: str, purpose: str) -> Any:
-    """Importing by name also keeps mypy from reading the library for each program it checks."""
+    """Import by name, which also keeps mypy from analysing the library on every check."""
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:

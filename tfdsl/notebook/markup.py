@@ -1,4 +1,4 @@
-"""HTML that reads well on any background: all colours are the text's own, or translucent."""
+"""HTML helpers. All colours are inherited or translucent, so they work in light and dark themes."""
 
 from html import escape
 
@@ -8,11 +8,11 @@ MAX_NAME = 60
 
 
 class Markup(str):
-    """HTML that is safe already. Any other string is text."""
+    """HTML that is already escaped. Any other string is treated as text and escaped."""
 
 
 def tag(name: str, /, *children: str, **attributes: object) -> Markup:
-    """An element. Text is escaped, in attributes too, and `_` in a name stands for `-`."""
+    """Build an element, escaping text and attribute values. `_` in a keyword becomes `-`."""
     attrs = "".join(f' {k.replace("_", "-")}="{escape(str(v))}"' for k, v in attributes.items())
     inside = "".join(c if isinstance(c, Markup) else escape(c) for c in children)
     return Markup(f"<{name}{attrs}>" if name == "img" else f"<{name}{attrs}>{inside}</{name}>")
@@ -25,7 +25,7 @@ def card(heading: str, *parts: str) -> Markup:
         *parts,
         style=f"{MONOSPACE};border:1px solid {LINE};border-radius:6px;padding:8px 10px;"
         "display:inline-block;max-width:100%;box-sizing:border-box;overflow:auto",
-        # Else Jupyter would hand whatever is between two dollars to MathJax.
+        # Otherwise Jupyter would render any text between two dollar signs with MathJax.
         **{"class": "tfdsl tex2jax_ignore mathjax_ignore"},
     )
 

@@ -1,4 +1,4 @@
-"""A tree as a table: its layers, their tensors' shapes, and how many numbers each holds."""
+"""A tree as a table: its layers, their tensors' shapes, and their element counts."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ class Row(NamedTuple):
     name: str
     label: str
     shape: str
-    # The number of elements in and under it. None if it is static or not known.
+    # The number of elements in this subtree, or None for a static value or an unknown shape.
     size: int | None
     is_leaf: bool
 
@@ -67,12 +67,12 @@ class Table:
             f"{top.label}: {'at least ' * unknown}{top.size or 0:,} element{'s' * (top.size != 1)} "
             f"in {count:,} tensor{'s' * (count != 1)}"
         )
-        # A large model keeps as many levels as fit.
+        # For a large model, show only as many nesting levels as fit in `MAX_ROWS`.
         depths = np.bincount([row.depth for row in rows], minlength=1)
         deepest = max(sum(total <= MAX_ROWS for total in accumulate(depths)) - 1, 0)
         self._rows = [row for row in rows if row.depth <= deepest][:MAX_ROWS]
         left = len(rows) - len(self._rows)
-        self.omitted = f"{left:,} more rows. Describe a part to see its own." if left else ""
+        self.omitted = f"{left:,} more rows. Describe a subtree to see its rows." if left else ""
 
     def _cells(self) -> list[tuple[str, ...]]:
         return [

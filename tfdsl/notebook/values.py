@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from tfdsl.notebook.extra import import_extra
 from tfdsl.notebook.markup import Markup, caption, clipped, tag
 
-# Statistics of more elements than this are those of an even sample.
+# Statistics of a larger array are computed on an evenly strided sample.
 MAX_SAMPLE = 2**22
 MAX_SIDE = 256
 MAX_IMAGES = 8
@@ -38,7 +38,7 @@ def _to_real(array: NDArray[Any]) -> NDArray[np.float64]:
 
 
 def statistics(array: NDArray[Any]) -> str:
-    """Those of the finite elements, and a count of the others."""
+    """Summarize the finite elements, and count the NaNs and infinities."""
     if array.size < 2 or array.dtype == object:
         return ""
     step = math.ceil(array.size / MAX_SAMPLE)
@@ -65,14 +65,14 @@ def _render_png(pixels: NDArray[Any], max_pixels: int) -> Markup:
     return tag(
         "img",
         src="data:image/png;base64," + base64.b64encode(file.getvalue()).decode(),
-        alt="the values as a picture",
+        alt="the values as an image",
         style=f"width:{max(width * zoom, 12)}px;height:{max(height * zoom, 12)}px;"
         "image-rendering:pixelated;margin:6px 6px 0 0;display:inline-block",
     )
 
 
 def render_images(array: NDArray[Any]) -> list[Markup]:
-    """The last two axes as a heat map, or the last three as an image if they could be one."""
+    """Draw the last two axes as a heat map, or the last three as an image if they look like one."""
     if array.size < 2 or array.dtype == object:
         return []
     is_image = array.ndim > 2 and array.shape[-1] in (1, 3, 4) and min(array.shape[-3:-1]) >= 8
