@@ -1,4 +1,4 @@
-"""`axis=` arguments, and the rank that an op needs."""
+"""Validation of `axis=` arguments and of ranks."""
 
 import operator
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ Axes: TypeAlias = int | Sequence[int] | None
 
 
 def one_axis(op: str, shape: Shape, axis: int, *, new: int = 0) -> int:
-    """`axis` counted from the left. `new` is how many axes the op adds, as `stack` adds one."""
+    """Return `axis` as an index from 0. `new` is how many axes the op adds (1 in `stack`)."""
     rank = len(shape) + new
     if isinstance(axis, bool) or not hasattr(axis, "__index__"):
         raise TypeError(f"The axis of {op} must be an integer (got {axis!r})")
@@ -25,7 +25,7 @@ def one_axis(op: str, shape: Shape, axis: int, *, new: int = 0) -> int:
 
 
 def many_axes(op: str, shape: Shape, axis: Axes, *, new: int = 0) -> tuple[int, ...]:
-    """Distinct axes counted from the left, in the order given. None means all of them."""
+    """Return distinct non-negative axes, in the order given. None means all axes."""
     if axis is None:
         return tuple(range(len(shape)))
     given = axis if isinstance(axis, Sequence) else (axis,)
@@ -36,7 +36,7 @@ def many_axes(op: str, shape: Shape, axis: Axes, *, new: int = 0) -> tuple[int, 
 
 
 def replace_axis(shape: Shape, axis: int, sizes: Shape) -> Shape:
-    """`shape` with `sizes`, of which there may be any number, in place of one axis."""
+    """Replace one axis of `shape` with zero or more `sizes`."""
     return (*shape[:axis], *sizes, *shape[axis + 1 :])
 
 

@@ -1,4 +1,4 @@
-"""Unification: solves the names in one call's shape strings from the shapes that it is given."""
+"""Unification: solves for the names in a call's shape strings, given the actual shapes."""
 
 from __future__ import annotations
 
@@ -25,13 +25,13 @@ from tfdsl.shapes.text import axes_count, listing, show
 
 
 class Subject(NamedTuple):
-    """What is being matched, as messages name it: `Argument "x"` and ` of "step"`."""
+    """How error messages name the value being matched: `Argument "x"` and ` of "step"`."""
 
     name: str
     owner: str = ""
 
     def within(self, step: str) -> Subject:
-        """The same for a field or an item, with `step` such as `.w` or `[0]`."""
+        """Return the subject for a field or an item, with `step` such as `.w` or `[0]`."""
         if self.name.endswith('"'):
             return Subject(f'{self.name[:-1]}{step}"', self.owner)
         return Subject(f'{self.name} at "{step}"', self.owner)
@@ -44,7 +44,7 @@ class _Match(NamedTuple):
     subject: Subject
     pattern: Pattern
     shape: Shape
-    # True for an integer and its `Annotated[Size, "n"]`.
+    # True when an integer is matched against `Annotated[Size, "n"]`.
     scalar: bool
 
 
@@ -54,7 +54,7 @@ def pack_variable(axis: Axis) -> Symbol:
 
 
 def align(pattern: Pattern, shape: Shape) -> list[tuple[Axis, Shape]] | None:
-    """Each word of `pattern` with the sizes that it covers, or None if the rank is wrong."""
+    """Pair each axis of `pattern` with the sizes that it covers. Return None on a rank mismatch."""
     spare = len(shape) - sum(not axis.variadic for axis in pattern.axes)
     if spare < 0 or (spare and not any(axis.variadic for axis in pattern.axes)):
         return None
@@ -67,12 +67,12 @@ def align(pattern: Pattern, shape: Shape) -> list[tuple[Axis, Shape]] | None:
 
 
 class Binding:
-    """The sizes that the names of one call stand for. `match` each shape, then `finish`."""
+    """The sizes bound to the names of one call. Call `match` for each shape, then `finish`."""
 
     def __init__(self, outer: Binding | None = None) -> None:
         self.sizes: dict[Symbol, Dim] = dict(outer.sizes) if outer else {}
         self.packs: dict[Symbol, Shape] = dict(outer.packs) if outer else {}
-        # Arithmetic such as `h*k` that was given a size, though its names never were.
+        # Sizes bound to expressions such as `h*k` whose individual names are still unbound.
         self._compounds: dict[Dim, Dim] = dict(outer._compounds) if outer else {}
         self._origins: dict[Symbol, Subject] = {}
         self._deferred: list[tuple[_Match, Axis, Shape]] = []
@@ -91,11 +91,11 @@ class Binding:
                 self._deferred.append((match, axis, sizes))
 
     def credit(self, subject: Subject) -> None:
-        """Have messages say that the sizes known so far came from `subject`."""
+        """Attribute all sizes bound so far to `subject` in error messages."""
         self._origins = dict.fromkeys(self.sizes, subject)
 
     def finish(self) -> None:
-        """Match what had to wait: arithmetic on names that came later, and then each `#name`."""
+        """Match the deferred axes: expressions whose names were bound later, then each `#name`."""
         deferred, self._deferred = self._deferred, []
         plain = self._retry([item for item in deferred if not item[1].stretches])
         flexible = [item for item in deferred if item[1].stretches]
@@ -130,7 +130,7 @@ class Binding:
                 raise self._error(match, f"{show(sizes)} does not broadcast to {show(known)}")
 
     def _unify(self, match: _Match, axis: Axis, sizes: Shape) -> bool:
-        """Bind or compare one word. False means that too few of its names are known yet."""
+        """Bind or check one axis. Return False if too few of its names are bound yet."""
         assert axis.size is not None
         if axis.variadic:
             name = pack_variable(axis)
@@ -213,7 +213,7 @@ class Binding:
         return None
 
     def size_of(self, word: Dim, new: Callable[[Symbol], Dim]) -> Dim:
-        """What `word` comes to. `new` supplies, once, each name that has no size yet."""
+        """Evaluate `word`. `new` is called once for each unbound name, to supply its size."""
         size = substitute(word, self.sizes)
         if size in self._compounds:
             return self._compounds[size]
@@ -228,7 +228,7 @@ class Binding:
         new: Callable[[Symbol], Dim],
         new_pack: Callable[[Symbol | None], Shape | None] = lambda name: None,
     ) -> Shape | None:
-        """The shape that `pattern` comes to, or None if its rank is unknown."""
+        """Evaluate `pattern` to a shape, or return None if its rank is unknown."""
         shape: list[Dim] = []
         for axis in pattern.axes:
             if axis.variadic:

@@ -1,4 +1,4 @@
-"""Broadcasting: only a literal 1 or a `#name` stretches, and no axis appears by accident."""
+"""Strict broadcasting: only a literal 1 or a `#name` expands, and no axis appears by accident."""
 
 from collections import Counter
 from itertools import combinations, islice
@@ -8,18 +8,18 @@ from tfdsl.shapes.relations import better, has_value, same
 from tfdsl.shapes.sizes import Dim, Expr, Shape, is_loose, symbols_of, unknown_size
 from tfdsl.shapes.text import show, show_all
 
-# As many as 8 axes have.
+# The most ways to place a shape among 8 axes (8 choose 4).
 _MAX_PLACEMENTS = 70
 
 
 def full_size(dim: Dim) -> Dim:
-    """`n` for `#n`, and any other size as it is."""
+    """Return `n` for `#n`, and any other size unchanged."""
     symbol = dim.symbol if isinstance(dim, Expr) else None
     return dim if symbol is None or symbol.broadcasts_to is None else symbol.broadcasts_to
 
 
 def _may_be_one(dim: Dim) -> bool:
-    """Whether only the plugin's ignorance hides that `dim` is a literal 1."""
+    """Whether `dim` is a size that the plugin could not infer, and so might be a literal 1."""
     return isinstance(dim, Expr) and any(
         s.loose and not s.awaited and s.value is None and not (s.unlike or s.of_field)
         for s in dim.symbols
@@ -37,7 +37,7 @@ def _broadcast_size(a: Dim, b: Dim) -> Dim | None:
     if same(left, right):
         return a if left != a and right != b else better(left, right)
     for one, other in ((a, b), (b, a)):
-        # An unannotated size that is 1 in this call stretches, as it would outside a trace.
+        # An unannotated size that is 1 in this call broadcasts, as it would outside a trace.
         if is_loose(one) and has_value(one) and same(one, 1):
             return other
     return None
@@ -64,7 +64,7 @@ def broadcast(doing: str, *shapes: Shape) -> Shape:
 
 
 def broadcast_pair(a: Shape, b: Shape) -> Shape:
-    """Broadcast two shapes. The error gives only the reason, for the caller to introduce."""
+    """Broadcast two shapes. An error states only the reason, and the caller adds the context."""
     high, low = (a, b) if len(a) >= len(b) else (b, a)
     extra = len(high) - len(low)
     sizes = []
@@ -90,7 +90,7 @@ def _advice(high: Shape, low: Shape) -> str | None:
         if Counter(high) == Counter(low):
             return "The axes are in a different order. Is a transpose missing?"
         return None
-    # A mask "b t" fits scores "b t t" twice, and only the user knows whether it is of the keys.
+    # A "b t" mask fits "b t t" scores in two ways, and only the user knows which axis is meant.
     options: dict[Shape, str] = {}
     for positions in islice(combinations(range(len(high)), len(low)), _MAX_PLACEMENTS):
         if all(size in (high[i], 1) for i, size in zip(positions, low, strict=True)):
@@ -110,7 +110,7 @@ def _advice(high: Shape, low: Shape) -> str | None:
 
 
 def check_broadcasts_to(doing: str, shape: Shape, target: Shape) -> None:
-    """Require that `shape` stretches to `target`. `doing` completes "Cannot ..." and names both."""
+    """Raise unless `shape` broadcasts to `target`. `doing` follows "Cannot" and names both."""
     if len(shape) > len(target):
         raise ShapeError(f"Cannot {doing}: {show(shape)} has more axes than {show(target)}")
     for axis in range(-len(shape), 0):

@@ -26,7 +26,7 @@ _ADVICE = {
 
 
 class Axis(NamedTuple):
-    """One word of a shape string. `size` is None for `_` and `...`."""
+    """One axis of a shape string. `size` is None for `_` and `...`."""
 
     size: Dim | None
     variadic: bool = False
@@ -47,7 +47,7 @@ class Pattern(NamedTuple):
         return _variables(self.axes)
 
     def renamed(self, names: Mapping[Symbol, Dim]) -> Pattern:
-        """The pattern of a record's field, in the names of whoever applied the record."""
+        """Rewrite a record field's pattern with the sizes that the record's annotation supplies."""
         axes = [
             axis if axis.size is None else axis._replace(size=substitute(axis.size, names))
             for axis in self.axes
@@ -101,7 +101,7 @@ def _unprintable(words: list[str]) -> bool:
 
 
 def parse_size(text: str) -> Pattern:
-    """The string of an `Annotated[Size, ...]`: exactly one plain axis."""
+    """Parse the string of an `Annotated[Size, ...]`: exactly one plain axis."""
     pattern = parse(text)
     if len(pattern.axes) != 1 or pattern.axes[0].variadic or pattern.axes[0].stretches:
         raise ShapeError(f'A Size takes one size, such as "n" or "2*n" (got {pattern})')
@@ -110,7 +110,7 @@ def parse_size(text: str) -> Pattern:
 
 @lru_cache(maxsize=4096)
 def parse_names(text: str) -> tuple[Symbol, ...]:
-    """The string of a `@td.dims`: distinct plain names."""
+    """Parse the string of a `@td.dims`: distinct plain names."""
     pattern = parse(text)
     if not all(word.isidentifier() and word[0] != "_" for word in pattern.text.split()):
         raise ShapeError(f'dims takes plain names, such as "i o" (got {pattern})')
@@ -120,7 +120,7 @@ def parse_names(text: str) -> tuple[Symbol, ...]:
 
 
 def parse_arguments(text: str, record: str, names: tuple[Symbol, ...]) -> Pattern:
-    """The string that applies a record: one plain size or `_` for each of its `names`."""
+    """Parse the string of an `Annotated[Record, ...]`: one plain size or `_` for each name."""
     pattern = parse(text)
     if len(pattern.axes) != len(names) or any(a.variadic or a.stretches for a in pattern.axes):
         raise ShapeError(
@@ -160,7 +160,7 @@ def _parse_axis(word: str) -> Axis:
 
 
 class _Arithmetic:
-    """Recursive descent over `+ - * //` and brackets. Python's parser would refuse `in`."""
+    """Recursive descent over `+ - * //` and brackets. `ast` would reject names such as `in`."""
 
     def __init__(self, text: str) -> None:
         self._tokens = _TOKEN.findall(text)[::-1]

@@ -1,4 +1,4 @@
-"""Decides what holds of sizes whenever their divisions are exact, by trying large primes."""
+"""Tests identities between sizes by substituting large primes, assuming exact divisions."""
 
 import operator
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ from functools import cache
 
 from tfdsl.shapes.sizes import Dim, Symbol, evaluate, floors_of, symbols_of
 
-# Larger than any literal size that is likely to meet them.
+# Larger than any literal size that a symbol is likely to be compared with.
 _FIRST_CANDIDATE = 1_000_003
 
 
@@ -24,10 +24,10 @@ def _primes_for(dims: Sequence[Dim]) -> dict[Symbol, int]:
 
 
 def generic_values(dims: Sequence[Dim]) -> list[int]:
-    """Values for `dims` with no factor in common but those that their divisions call for."""
+    """Pick values for `dims` that share no factors except those that make their divisions exact."""
     values = _primes_for(dims)
     floors = floors_of(dims)
-    # Numbers first: a name that divides others must have its final value before it scales them.
+    # Constant divisors go first: a symbolic divisor needs its final value before it scales others.
     for floor in sorted(floors, key=lambda floor: not isinstance(floor.denominator, int)):
         factor = abs(evaluate(floor.denominator, values.__getitem__, _divide)) or 1
         for symbol in symbols_of([floor.numerator]):
@@ -41,7 +41,7 @@ def _divide(numerator: int, denominator: int) -> int:
 
 
 def equal_when_exact(a: Dim, b: Dim) -> bool:
-    """True of `h` and `2*(h//2)`, and of `(h+1)//2` and `h//2`."""
+    """Whether `a == b` given exact divisions: `h` and `2*(h//2)`, or `(h+1)//2` and `h//2`."""
     if not floors_of((a, b)):
         return False
     left, right = generic_values((a, b))

@@ -1,4 +1,4 @@
-"""The rule of `reshape`: it only splits and merges neighbouring axes."""
+"""The shape rule of `reshape`, which only splits and merges neighbouring axes."""
 
 import operator
 from itertools import accumulate
@@ -11,7 +11,7 @@ from tfdsl.shapes.text import show
 
 
 def reshaped(old: Shape, wanted: Shape) -> Shape:
-    """The new shape, with any -1 worked out."""
+    """Check the reshape, and return the new shape with any -1 inferred."""
     doing = f"Cannot reshape {show(old)} to {show(wanted)}"
     new = _infer_size(doing, old, wanted)
     if not same(product(old), product(new)):
@@ -39,14 +39,14 @@ def _infer_size(doing: str, old: Shape, wanted: Shape) -> Shape:
         return wanted
     total, part = product(old), product(known)
     if part == 0:
-        raise ShapeError(f"{doing}: -1 could be any size beside a size of 0")
+        raise ShapeError(f"{doing}: -1 is ambiguous when another size is 0")
     if isinstance(total, int) and isinstance(part, int) and total % part:
         raise ShapeError(f"{doing}: {total} elements do not divide by {part}")
     return tuple(total // part if dim == -1 else dim for dim in wanted)
 
 
 def _running_products(shape: Shape, values: list[int]) -> list[tuple[Dim, int]]:
-    """All but the last, which is the element count."""
+    """Return the prefix products of `shape`, except the last, which is the element count."""
     sizes = accumulate(shape[:-1], operator.mul)
     return list(zip(sizes, accumulate(values[:-1], operator.mul), strict=True))
 
@@ -65,7 +65,7 @@ def _remainders(a: Dim, b: Dim) -> tuple[Dim, ...]:
 
 
 def _count_advice(old: Shape, wanted: Shape) -> str | None:
-    """For `(-1, n)`, where n is not the number of elements in one example."""
+    """A hint for `(-1, n)`, where n is not the number of elements in one example."""
     have, want = product(old[1:]), product(wanted[1:])
     if wanted[0] != -1 or not isinstance(have, int) or not isinstance(want, int):
         return None
@@ -86,7 +86,7 @@ def _advice(old: Shape, new: Shape) -> str:
 
 
 def _merge_order(parts: Shape, merged: Shape) -> tuple[int, ...] | None:
-    """An order of `parts` in which neighbours multiply to `merged`, if there is a plain one."""
+    """Find a permutation of `parts` whose adjacent axes merge into `merged`, by greedy search."""
     unused, order = list(range(len(parts))), []
     for size in merged:
         rest: Dim = size

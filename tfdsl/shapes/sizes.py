@@ -1,6 +1,6 @@
 """Symbolic sizes: polynomials over names and floor divisions, kept in one normal form.
 
-`==` here compares structure. What users get from `x.shape` is the wrapper in `symbolic.py`.
+`==` here compares structure. `x.shape` returns the wrapper defined in `symbolic.py`.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ _serials = itertools.count()
 
 
 class PackSlot(NamedTuple):
-    """The place of one axis in a `*name`."""
+    """The position of one axis within a `*name`."""
 
     name: str
     position: int
@@ -33,11 +33,11 @@ class PackSlot(NamedTuple):
 
 @define(eq=False)
 class Assumptions:
-    """What one trace took for granted. The trace serves any call for which the guards hold."""
+    """The assumptions of one trace. The trace is valid for any call for which the guards hold."""
 
     guards: dict[Any, bool] = field(factory=dict)
     equalities: dict[Symbol, Dim] = field(factory=dict)
-    # Every symbolic float in the order made, and those of them whose value was used.
+    # All symbolic floats in creation order, and those whose concrete value was used.
     floats: list[Any] = field(factory=list)
     pinned: list[Any] = field(factory=list)
     closed: bool = False
@@ -48,24 +48,24 @@ class Symbol:
     """One unknown size. Two symbols are the same size only if they are the same object."""
 
     name: str
-    # A loose size has no name that the user chose, so it may turn out to equal anything.
+    # A loose size has no user-given name, so it may unify with any other size.
     loose: bool = False
-    # A variable stands in a shape string, and unification replaces it.
+    # A variable is a name in a shape string, and unification replaces it.
     variable: bool = False
-    # In a trace: the size in the call being traced, and where to note what is assumed of it.
+    # In a trace: the concrete size in the traced call, and where assumptions about it are recorded.
     value: int | None = None
     trace: Assumptions | None = None
-    # An awaited size gets its value in a run: from a feed, or from the axis that `source` names.
+    # An awaited size is known only at run time: from a feed, or from the axis that `source` names.
     awaited: bool = False
     source: Any = None
     pack: PackSlot | None = None
     # For `#n`: the size that it equals unless it is 1.
     broadcasts_to: Dim | None = None
-    # For a size that changes round a loop: the sizes that it has moved on from.
+    # For a size that changes between loop iterations: its earlier values, which it must not equal.
     unlike: tuple[Dim, ...] = ()
-    # A name in a record's fields that is none of its `dims`. It is loose, but never stretches.
+    # A name in a record's fields that is not in its `dims`. It is loose, but never broadcasts.
     of_field: bool = False
-    # Whether each replica of a strategy has only a part of it.
+    # Whether the axis is sharded across the replicas of a strategy.
     split: bool = False
     key: tuple[str, tuple[int, ...]] = field(init=False)
     size: Expr = field(init=False)
@@ -83,7 +83,7 @@ class Symbol:
 
 
 class Floor:
-    """A division that does not come out even in the normal form."""
+    """A floor division that the normal form cannot simplify away."""
 
     __slots__ = ("denominator", "key", "numerator", "symbols")
 
@@ -114,7 +114,7 @@ Terms: TypeAlias = tuple[tuple[Monomial, int], ...]
 
 
 class Expr:
-    """A size that is not a plain integer. Arithmetic gives an `int` whenever it can."""
+    """A size that is not a plain integer. Arithmetic returns an `int` whenever it can."""
 
     __slots__ = ("_hash", "symbol", "symbols", "terms")
 
@@ -127,12 +127,12 @@ class Expr:
                 found += (atom,) if isinstance(atom, Symbol) else atom.symbols
         self.symbols: tuple[Symbol, ...] = tuple(dict.fromkeys(found))
         only = self.atom
-        # The name that this is, if it is nothing more.
+        # Set if the expression is just one symbol.
         self.symbol = only if isinstance(only, Symbol) else None
 
     @property
     def atom(self) -> Atom | None:
-        """The name or division that this is, if it is nothing more."""
+        """The single symbol or division that makes up the whole expression, or None."""
         monomial, coefficient = self.terms[0]
         return monomial[0] if len(self.terms) == len(monomial) == coefficient == 1 else None
 
@@ -347,7 +347,7 @@ def product(dims: Iterable[Dim]) -> Dim:
 
 
 def magnitude(dim: Dim) -> Dim:
-    """A polynomial that is at least as large as any number met in computing `dim`."""
+    """A polynomial that is at least as large as any intermediate value in computing `dim`."""
     return sum(
         abs(coefficient)
         * product(a.size if isinstance(a, Symbol) else magnitude(a.numerator) for a in monomial)
@@ -356,7 +356,7 @@ def magnitude(dim: Dim) -> Dim:
 
 
 def bound_of(dim: Dim) -> int:
-    """The most that `magnitude` can be, since no axis has over `MAX_AXIS` elements."""
+    """An upper bound on `magnitude(dim)`, given that no axis has over `MAX_AXIS` elements."""
     return int(evaluate(magnitude(dim), lambda symbol: MAX_AXIS))
 
 
@@ -365,12 +365,12 @@ def is_loose(dim: Dim) -> bool:
 
 
 def unknown_size() -> Expr:
-    """A size that nothing is known of."""
+    """Create a fresh anonymous size, which may unify with any other."""
     return Symbol("_", loose=True).size
 
 
 def new_pack(name: str, length: int, **traits: Any) -> tuple[Symbol, ...]:
-    """One symbol for each axis of a `*name`, which is how rules never meet a variadic."""
+    """Expand a `*name` to one symbol per axis, so that shape rules never see a variadic axis."""
     label = name.lstrip("*")
     return tuple(
         Symbol(f"{label}[{i}]", pack=PackSlot(name, i, length), **traits) for i in range(length)

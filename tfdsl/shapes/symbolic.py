@@ -1,4 +1,4 @@
-"""The size that users hold: what `x.shape` gives for an axis that is not a plain integer."""
+"""The user-facing symbolic size: what `x.shape` holds for an axis that is not a plain integer."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ Size = TypeAliasType("Size", int)
 _T = TypeVar("_T")
 _Text = TypeVar("_Text")
 Shaped = TypeAliasType("Shaped", _T, type_params=(_T, _Text))
-"""How the plugin keeps a shape string in mypy's types and caches. To mypy it is just `_T`."""
+"""The alias that stores a shape string in mypy's types and caches. It means `_T`."""
 
 ShapeLike: TypeAlias = int | Sequence[int]
 
@@ -74,7 +74,7 @@ class SymbolicSize:
     def __init__(self, dim: Expr) -> None:
         self.dim = dim
 
-    # `isinstance(size, int)` consults this. A subclass would let `range` read the value unseen.
+    # `isinstance(size, int)` consults this. Subclassing int would let `range` skip the guard.
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         return int if has_value(self.dim) else SymbolicSize
@@ -172,7 +172,7 @@ class SymbolicSize:
 
 
 def public_size(dim: Dim) -> int:
-    """A size as users hold it. To type checkers it is an `int` either way."""
+    """Wrap a size for users. To type checkers it is an `int` either way."""
     return dim if isinstance(dim, int) else SymbolicSize(dim)  # type: ignore[return-value]
 
 
@@ -186,7 +186,7 @@ def is_integer(value: object) -> bool:
 
 
 def as_dim(value: SupportsIndex | Dim, what: str) -> Dim:
-    """An integer or a symbolic size from the user, of either sign."""
+    """Convert a user's integer or symbolic size, of either sign. `what` names it in errors."""
     dim = None if isinstance(value, bool) else _dim_or_none(value)
     if dim is None:
         raise TypeError(f"{what} must be an integer (got {value!r})")
@@ -201,7 +201,7 @@ def as_size(value: SupportsIndex | Dim, what: str) -> Dim:
 
 
 def as_dims(value: ShapeLike | Shape, what: str) -> Shape:
-    """One integer or a sequence of them, as a tuple."""
+    """Convert an integer or a sequence of integers to a tuple. `what` names it in errors."""
     if isinstance(value, str) or not (is_integer(value) or isinstance(value, Sequence)):
         raise TypeError(f"{what} must be a tuple of integers (got {value!r})")
     items = value if isinstance(value, Sequence) else (value,)

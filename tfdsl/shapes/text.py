@@ -1,4 +1,4 @@
-"""Shapes and counts as messages spell them."""
+"""Formatting of shapes and counts for error messages."""
 
 from collections.abc import Iterable
 
@@ -25,7 +25,7 @@ def _format_size(dim: Dim) -> str:
 
 
 def show(shape: Shape) -> str:
-    """A shape as a quoted shape string."""
+    """Format a shape as a quoted shape string."""
     if shape is UNRANKED:
         return '"..."'
     words = []
@@ -37,7 +37,7 @@ def show(shape: Shape) -> str:
 
 
 def listing(items: Iterable[object]) -> str:
-    """`a, b and c`."""
+    """Join items as `a, b and c`."""
     *first, last = map(str, items)
     return f"{', '.join(first)} and {last}" if first else last
 

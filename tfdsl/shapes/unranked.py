@@ -1,4 +1,4 @@
-"""The shape of a raw op's result, when TensorFlow cannot tell even its rank."""
+"""The shape of a raw op's result, when TensorFlow cannot infer even its rank."""
 
 from typing import Any, NoReturn
 
@@ -7,7 +7,7 @@ from tfdsl.shapes.sizes import Dim, Shape
 
 
 class _Unranked(tuple[Dim, ...]):
-    """No rule needs to know of it, since any look at its axes raises."""
+    """Any access to its axes raises, so shape rules need no special case for it."""
 
     def _raise(self, *args: Any) -> NoReturn:
         raise ShapeError(
