@@ -1,4 +1,4 @@
-"""Writes in a hidden folder first, so that a file is replaced whole or not at all."""
+"""Atomic file replacement: write into a hidden temporary folder, then rename."""
 
 from __future__ import annotations
 
@@ -14,21 +14,21 @@ from pathlib import Path
 
 from tfdsl.io._identify import identify
 
-_LEFTOVER = re.compile(r"\.tfdsl-[0-9a-f]{32}\.(part|lock)")
+_TEMP_NAME = re.compile(r"\.tfdsl-[0-9a-f]{32}\.(part|lock)")
 
 
-def hidden_beside(target: Path, suffix: str) -> Path:
-    """A path for the work on `target`. Its name is short however long the target's is."""
+def make_hidden_path(target: Path, suffix: str) -> Path:
+    """Return a hidden path next to `target`. The name is hashed, so its length is fixed."""
     digest = hashlib.sha256(os.fsencode(target.name)).hexdigest()[:32]
     return target.with_name(f".tfdsl-{digest}{suffix}")
 
 
 def is_leftover(name: str) -> bool:
-    return bool(_LEFTOVER.fullmatch(name))
+    return bool(_TEMP_NAME.fullmatch(name))
 
 
 def sync(path: Path) -> None:
-    """Have a file, or a folder's list of files, survive a loss of power."""
+    """Flush a file, or a folder's entries, to disk so that it survives a power failure."""
     if os.name == "posix":
         descriptor = os.open(path, os.O_RDONLY)
         try:
@@ -38,13 +38,13 @@ def sync(path: Path) -> None:
 
 
 @contextmanager
-def _locked(path: Path, *, wait: bool) -> Iterator[None]:
-    """Hold a lock whose file is removed afterwards. The system releases it if we are killed."""
+def _hold_lock(path: Path, *, wait: bool) -> Iterator[None]:
+    """Hold a file lock and then remove its file. The OS releases it if the process is killed."""
     import filelock
 
     while True:
         with path.open("ab") as file, filelock.FileLock(path, timeout=-1 if wait else 0):
-            # The last holder may have removed the file that we were waiting for.
+            # The previous holder may have unlinked the file while we waited; if so, retry.
             if os.fstat(file.fileno()).st_nlink:
                 try:
                     yield
@@ -54,44 +54,44 @@ def _locked(path: Path, *, wait: bool) -> Iterator[None]:
                 return
 
 
-def _remove_draft(draft: Path) -> None:
-    if draft.is_dir():
-        shutil.rmtree(draft)
+def _remove_temp(temp: Path) -> None:
+    if temp.is_dir():
+        shutil.rmtree(temp)
     else:
-        draft.unlink(missing_ok=True)
+        temp.unlink(missing_ok=True)
 
 
-def _remove_abandoned_drafts(own: Path) -> None:
-    """A draft whose lock is free was left by a writer that was killed."""
+def _remove_stale_temps(own: Path) -> None:
+    """Remove the temporary folders whose lock is free, since their writer was killed."""
     for stem in {name.rpartition(".")[0] for name in filter(is_leftover, os.listdir(own.parent))}:
         if stem != own.stem:
-            # It is in use, which gives a `TimeoutError`, or is another user's.
-            with suppress(OSError), _locked(own.with_name(f"{stem}.lock"), wait=False):
-                _remove_draft(own.with_name(f"{stem}.part"))
+            # Skip a folder that is in use (`TimeoutError`) or belongs to another user.
+            with suppress(OSError), _hold_lock(own.with_name(f"{stem}.lock"), wait=False):
+                _remove_temp(own.with_name(f"{stem}.part"))
 
 
 @contextmanager
 def drafting(target: Path) -> Iterator[Path]:
-    """Gives an empty private folder beside `target`. Other writers of `target` wait for the block.
+    """Yield an empty temporary folder next to `target`, and lock out other writers of `target`.
 
-    It is a folder because TensorFlow and safetensors put temporary files beside what they write.
+    A folder is needed because TensorFlow and safetensors put temporary files next to their output.
     """
-    draft = hidden_beside(target, ".part")
+    temp = make_hidden_path(target, ".part")
     with ExitStack() as stack:
         try:
             target.parent.mkdir(parents=True, exist_ok=True)
-            stack.enter_context(_locked(draft.with_suffix(".lock"), wait=True))
-            _remove_draft(draft)
-            _remove_abandoned_drafts(draft)
-            draft.mkdir(0o700)
+            stack.enter_context(_hold_lock(temp.with_suffix(".lock"), wait=True))
+            _remove_temp(temp)
+            _remove_stale_temps(temp)
+            temp.mkdir(0o700)
         except OSError as error:
             raise OSError(error.errno, f"Cannot write {target}: {error.strerror}") from None
-        stack.callback(shutil.rmtree, draft, ignore_errors=True)
-        yield draft
+        stack.callback(shutil.rmtree, temp, ignore_errors=True)
+        yield temp
 
 
 def check_replaceable(file: Path, kind: str, is_ours: Callable[[Path], bool]) -> None:
-    """Raise unless `file` is absent, is empty, or `is_ours`. `kind` says what that would be."""
+    """Raise unless `file` is absent, empty or `is_ours`. `kind` names our files in the error."""
     if not file.exists():
         return
     if file.is_dir():
@@ -107,7 +107,7 @@ def check_replaceable(file: Path, kind: str, is_ours: Callable[[Path], bool]) ->
 
 
 def copy_permissions(old: Path, new: Path) -> None:
-    """Give `new` the mode of `old`, if that exists, and its owner and group where we may."""
+    """Give `new` the mode of `old`, if that exists, and its owner and group if permitted."""
     if not old.exists():
         return
     status = old.stat()
@@ -120,18 +120,18 @@ def copy_permissions(old: Path, new: Path) -> None:
 
 
 @contextmanager
-def replacing(path: Path, check: Callable[[Path], None]) -> Iterator[Path]:
-    """Gives a path to write, which takes the place of `path` only if the block succeeds.
+def replace_file(path: Path, check: Callable[[Path], None]) -> Iterator[Path]:
+    """Yield a temporary path, which atomically replaces `path` if the block succeeds.
 
-    `check` raises if the file that is there must stay. A symbolic link is written through.
+    `check` raises if the existing file must not be replaced. Symbolic links are followed.
     """
     target = path.resolve()
     check(target)
-    with drafting(target) as draft:
-        new, blank = draft / "new", draft / "blank"
+    with drafting(target) as temp:
+        new, blank = temp / "new", temp / "blank"
         yield new
         check(target)
-        # A blank file has the mode that the umask gives, which safetensors ignores.
+        # safetensors ignores the umask, so take the default mode from a new empty file.
         blank.touch()
         copy_permissions(target if target.exists() else blank, new)
         sync(new)

@@ -20,8 +20,8 @@ _LISTS: dict[Any, str] = {Integer: "int64_list", Bool: "int64_list", String: "by
 _LISTS |= dict.fromkeys((Float32, Float16, BFloat16), "float_list")
 
 
-def _layout(cls: type) -> dict[str, tuple[TensorForm, str, list[int]]]:
-    """Each field's form, the kind of list that holds it, and its shape with -1 for a name."""
+def _get_layout(cls: type) -> dict[str, tuple[TensorForm, str, list[int]]]:
+    """Map each field to its annotation, its feature list type, and its shape (-1 if named)."""
     layout = {}
     for name, form in tensor_fields(cls).items():
         subject = f'The field "{name}" of {cls.__name__}'
@@ -32,7 +32,7 @@ def _layout(cls: type) -> dict[str, tuple[TensorForm, str, list[int]]]:
         shape = [axis.size if isinstance(axis.size, int) else -1 for axis in axes or ()]
         if axes is None or shape.count(-1) > 1 or any(axis.variadic for axis in axes):
             raise ShapeError(
-                f"{subject} must have a shape in which at most one size is not a number",
+                f"{subject} must have a shape with at most one variable-length axis",
                 "An Example holds only a flat list for each feature.",
             )
         layout[name] = form, kind, shape
@@ -40,7 +40,7 @@ def _layout(cls: type) -> dict[str, tuple[TensorForm, str, list[int]]]:
 
 
 def read_examples(path: PathLike, record: type[T], /) -> Iterator[T]:
-    """Each `Example` in a TFRecord file as a `record`, checked against its dtypes and shapes.
+    """Yield each `Example` in a TFRecord file as a `record` instance, checking dtypes and shapes.
 
     >>> @frozen
     ... class Review:
@@ -52,33 +52,33 @@ def read_examples(path: PathLike, record: type[T], /) -> Iterator[T]:
     """
     from google.protobuf.message import DecodeError
 
-    layout = _layout(record)
+    layout = _get_layout(record)
     for number, content in enumerate(read_records(path)):
-        place, fields = f"{path}: record {number}", {}
+        location, fields = f"{path}: record {number}", {}
         try:
             features = tensorflow().train.Example.FromString(content).features.feature
         except DecodeError:
-            raise FormatError(f"{place} is not an Example") from None
+            raise FormatError(f"{location} is not an Example") from None
         for name, (form, kind, shape) in layout.items():
             if name not in features:
-                raise FormatError(f'{place} has no feature "{name}". It has {sorted(features)}.')
+                raise FormatError(f'{location} has no feature "{name}". It has {sorted(features)}.')
             if (found := features[name].WhichOneof("kind")) not in (kind, None):
-                raise FormatError(f'{place}: "{name}" must be a {kind} (got a {found})')
+                raise FormatError(f'{location}: "{name}" must be a {kind} (got a {found})')
             values = list(getattr(features[name], kind).value)
             try:
                 if form.dtype is Bool and set(values) <= {0, 1}:
                     values = list(map(bool, values))
                 fields[name] = from_host(to_array(values, form.dtype)[0].reshape(shape), form.dtype)
             except (RuleError, ValueError) as error:
-                raise FormatError(f'{place}: "{name}" must be {form.pattern}: {error}') from None
+                raise FormatError(f'{location}: "{name}" must be {form.pattern}: {error}') from None
         try:
             yield checked_record(record, fields)
         except RuleError as error:
-            raise FormatError(f"{place}: {error}") from None
+            raise FormatError(f"{location}: {error}") from None
 
 
-def _serialized(record: Any) -> bytes:
-    example, layout = tensorflow().train.Example(), _layout(type(record))
+def _serialize(record: Any) -> bytes:
+    example, layout = tensorflow().train.Example(), _get_layout(type(record))
     computed = run(record)
     fields = run({name: getattr(computed, name) for name in layout})
     checked_record(type(record), fields)
@@ -98,5 +98,5 @@ def write_examples(
     *,
     compression: Literal["gzip", "zlib"] | None = None,
 ) -> None:
-    """`write_records` for an `Example` of each record."""
-    write_records(path, map(_serialized, records), compression=compression)
+    """Like `write_records`, but write each record as an `Example` with one feature per field."""
+    write_records(path, map(_serialize, records), compression=compression)

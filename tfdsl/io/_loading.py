@@ -1,4 +1,4 @@
-"""Loads checkpoints into the form of a tree, or into variables."""
+"""Loading a checkpoint into a tree or into variables."""
 
 from __future__ import annotations
 
@@ -14,8 +14,8 @@ from tfdsl.core.records import refuse_narrow_fields
 from tfdsl.core.trees import LEAF_TYPES, flatten
 from tfdsl.effects.variables import State, assign, need_variable
 from tfdsl.io._files import PathLike
+from tfdsl.io._metadata import decode, describe, is_scalar
 from tfdsl.io._naming import Entry, Partitioned, entries, map_entries, refuse_hidden_entries
-from tfdsl.io._notes import decode, describe, is_scalar
 from tfdsl.io._readers import Checkpoint, open_checkpoint
 from tfdsl.runtime.run import run
 from tfdsl.shapes.text import show
@@ -26,16 +26,16 @@ PARTIAL_ADVICE = "\nTo load only what both have, pass partial=True."
 
 _STORED = (*LEAF_TYPES, Partitioned)
 # What `tf.train.Checkpoint` adds to describe its Python objects.
-_BOOKKEEPING = "_CHECKPOINTABLE_OBJECT_GRAPH"
+_OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
 
 
 class MismatchError(ValueError):
-    """A checkpoint does not fit a tree. The message lists every entry at fault."""
+    """A checkpoint does not match a tree. The message lists every mismatched entry."""
 
     __module__ = "tfdsl.io"
 
 
-def _description(value: Any) -> str:
+def _describe_leaf(value: Any) -> str:
     if isinstance(value, Partitioned):
         return f"{value.parts[0].dtype} {show(value._blocks()[0])}"
     dtype = from_numpy(value.dtype) if isinstance(value, np.ndarray) else value.dtype
@@ -43,48 +43,49 @@ def _description(value: Any) -> str:
 
 
 def _is_size(entry: Entry) -> bool:
-    """Such an int may be a size in the tree's type, as the number of heads is."""
+    """An int in a `@dims` record may be a size in its type, such as the number of heads."""
     return entry.in_sized and type(entry.value) is int
 
 
-def _static(stored: Any, entry: Entry, fixed: bool) -> Any:
-    """The static value for an entry. A `ValueError` says why the stored one cannot be it."""
+def _decode_static(stored: Any, entry: Entry, in_place: bool) -> Any:
+    """Decode the stored static value of `entry`, or raise `ValueError` if it does not match."""
     value, like = decode(stored, entry.value), entry.value
-    # A NaN equals itself only as text.
-    if (fixed or _is_size(entry)) and value != like and repr(value) != repr(like):
+    # Comparing reprs makes a NaN equal to itself.
+    if (in_place or _is_size(entry)) and value != like and repr(value) != repr(like):
         cause = "" if _is_size(entry) else ", and restore assigns only to variables"
-        raise ValueError(f"it holds {describe(stored)}, but the tree {like!r}{cause}")
+        raise ValueError(f"stored as {describe(stored)}, but the tree has {like!r}{cause}")
     return value
 
 
 def _match(
-    checkpoint: Checkpoint, found: dict[str, Entry], partial: bool, fixed: bool
+    checkpoint: Checkpoint, found: dict[str, Entry], partial: bool, in_place: bool
 ) -> dict[str, Any]:
-    """Check the tree against the checkpoint, and give the static values that replace its own."""
-    notes, statics = checkpoint._notes(), {}
-    # The faults that `partial` does not excuse, and those that it does.
+    """Check the tree against the checkpoint, and return the stored static values by name."""
+    metadata, statics = checkpoint._notes(), {}
+    # `partial=True` ignores the mismatches in `skippable`, but not those in `problems`.
     problems, skippable = list[str](), list[str]()
     for name, entry in found.items():
         if isinstance(entry.value, _STORED):
-            wanted = _description(entry.value)
+            wanted = _describe_leaf(entry.value)
             if name in checkpoint:
-                held = f"{checkpoint.dtype(name)} {show(checkpoint.shape(name))}"
-                problems += [f"{name}: it holds {held}, but the tree {wanted}"] * (held != wanted)
-            elif name in notes.static:
-                held = describe(notes.static[name])
-                skippable.append(f"{name}: it holds {held}, but the tree {wanted}")
+                stored = f"{checkpoint.dtype(name)} {show(checkpoint.shape(name))}"
+                if stored != wanted:
+                    problems.append(f"{name}: stored as {stored}, but the tree has {wanted}")
+            elif name in metadata.static:
+                stored = describe(metadata.static[name])
+                skippable.append(f"{name}: stored as {stored}, but the tree has {wanted}")
             else:
-                skippable.append(f"{name}: missing from it")
-        elif name in notes.static:
+                skippable.append(f"{name}: not in the checkpoint")
+        elif name in metadata.static:
             try:
-                statics[name] = _static(notes.static[name], entry, fixed)
+                statics[name] = _decode_static(metadata.static[name], entry, in_place)
             except ValueError as error:
                 (problems if _is_size(entry) else skippable).append(f"{name}: {error}")
-        elif name not in checkpoint and notes.must_have(entry.value):
-            skippable.append(f"{name}: missing from it")
+        elif name not in checkpoint and metadata.must_have(entry.value):
+            skippable.append(f"{name}: not in the checkpoint")
     tensors = {name for name, entry in found.items() if isinstance(entry.value, _STORED)}
-    extra = [name for name in checkpoint if name not in tensors and name != _BOOKKEEPING]
-    extra += [name for name in notes.static if name not in found]
+    extra = [name for name in checkpoint if name not in tensors and name != _OBJECT_GRAPH]
+    extra += [name for name in metadata.static if name not in found]
     skippable += [f"{name}: not in the tree" for name in extra]
     shares_nothing = bool(tensors) and tensors.isdisjoint(checkpoint)
     if not partial or shares_nothing:
@@ -97,19 +98,19 @@ def _match(
     return statics
 
 
-def _like_array(array: NDArray[Any], like: NDArray[Any]) -> NDArray[Any]:
-    """A tensor's strings are objects of type bytes, and an array's may be of other sorts."""
+def _cast_like(array: NDArray[Any], like: NDArray[Any]) -> NDArray[Any]:
+    """Cast to the dtype of `like`. Tensors hold strings as `bytes` objects, but arrays may not."""
     if array.dtype != object:
         return array.astype(like.dtype, copy=False)
     if like.dtype.kind in "UT" or isinstance(next(iter(like.flat), None), str):
         array = np.array([item.decode() for item in array.flat], object).reshape(array.shape)
     fitted = array.astype(like.dtype)
-    # The strings of `like` may be too short to hold these.
+    # The fixed-width string dtype of `like` may be too narrow for the stored strings.
     return fitted if np.array_equal(fitted, array) else array.astype(like.dtype.kind)
 
 
-def _with_stored_lengths(checkpoint: Checkpoint, like: Any) -> Any:
-    """A list of numbers or strings, such as the losses so far, is as long as the stored one."""
+def _resize_lists(checkpoint: Checkpoint, like: Any) -> Any:
+    """Resize each list of numbers or strings, such as a loss history, to its stored length."""
     separator, static = checkpoint._source.separator, checkpoint._notes().static
 
     def resize(path: tuple[str, ...], items: list[Any]) -> list[Any]:
@@ -122,11 +123,11 @@ def _with_stored_lengths(checkpoint: Checkpoint, like: Any) -> Any:
     return map_entries(lambda entry: entry.value, like, separator, resize=resize)
 
 
-def _fill(checkpoint: Checkpoint, like: Any, partial: bool, fixed: bool = False) -> Any:
+def _fill(checkpoint: Checkpoint, like: Any, partial: bool, in_place: bool = False) -> Any:
     separator = checkpoint._source.separator
     found = entries(like, separator)
     refuse_hidden_entries("load", found)
-    statics = _match(checkpoint, found, partial, fixed)
+    statics = _match(checkpoint, found, partial, in_place)
 
     def read(entry: Entry) -> Any:
         name, value, _ = entry
@@ -138,34 +139,32 @@ def _fill(checkpoint: Checkpoint, like: Any, partial: bool, fixed: bool = False)
             blocks = zip(value._blocks()[1], value.parts, strict=True)
             return evolve(value, parts=[checkpoint.slice(name, at, x.shape) for at, x in blocks])
         x = checkpoint[name]
-        return _like_array(x.numpy(), value) if isinstance(value, np.ndarray) else x
+        return _cast_like(x.numpy(), value) if isinstance(value, np.ndarray) else x
 
     return map_entries(read, like, separator)
 
 
 def load_from(checkpoint: Checkpoint, like: T, partial: bool = False) -> T:
-    """`load` from a checkpoint that is open."""
-    atoms, structure = flatten(like)
-    if any(isinstance(atom, State) for atom in atoms):
-        raise TypeError("td.io.load gives a new tree. To fill a State, use td.io.restore.")
+    leaves, structure = flatten(like)
+    if any(isinstance(leaf, State) for leaf in leaves):
+        raise TypeError("td.io.load returns a new tree. To fill a State, use td.io.restore.")
     refuse_narrow_fields("td.io.load", structure)
-    loaded: T = _fill(checkpoint, _with_stored_lengths(checkpoint, like), partial)
+    loaded: T = _fill(checkpoint, _resize_lists(checkpoint, like), partial)
     return loaded
 
 
 def load(path: PathLike, /, like: T, *, partial: bool = False) -> T:
-    """A tree like `like`, with the tensors and static values of a checkpoint.
+    """Return a tree with the structure of `like` and the tensors and static values of a checkpoint.
 
-    Nothing in `like` is computed, and it supplies the functions. Each name, dtype and shape must
-    match. With `partial`, what the checkpoint lacks stays as it is, and what the tree lacks is
-    skipped.
+    `like` is never computed, and supplies any functions. Names, dtypes and shapes must match. With
+    `partial`, entries only in `like` are kept, and entries only in the checkpoint are skipped.
     """
     with open_checkpoint(path) as checkpoint:
         return load_from(checkpoint, like, partial)
 
 
 def restore(path: PathLike, variables: object, /, *, partial: bool = False) -> None:
-    """`load` into a `State` or a tree of variables, in the current session.
+    """Load a checkpoint into a `State` or a tree of variables, in the current session.
 
     Static values cannot be assigned, so each must equal the stored one, unless `partial` is set.
 
@@ -176,12 +175,12 @@ def restore(path: PathLike, variables: object, /, *, partial: bool = False) -> N
     array([1., 1.], dtype=float32)
     """
     tree = map_entries(lambda entry: entry.value, variables, "/")
-    atoms = flatten(tree)[0]
+    leaves = flatten(tree)[0]
     refs = {
         i: need_variable("td.io.restore", x)
-        for i, x in enumerate(atoms)
+        for i, x in enumerate(leaves)
         if isinstance(x, LEAF_TYPES)
     }
     with open_checkpoint(path) as checkpoint:
-        values = flatten(_fill(checkpoint, tree, partial, fixed=True))[0]
+        values = flatten(_fill(checkpoint, tree, partial, in_place=True))[0]
     run([assign(ref, values[i]) for i, ref in refs.items() if values[i] is not ref])  # type: ignore[arg-type]

@@ -1,4 +1,4 @@
-"""Attention, rotary positions, and a cache of keys and values for decoding."""
+"""Attention, rotary position embeddings, and a key-value cache for decoding."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from tfdsl.core.dtypes import (
 from tfdsl.core.records import dims
 from tfdsl.core.signatures import checked
 from tfdsl.core.tensor import F32, I32, Mask, Of
-from tfdsl.nn._dense import Compute, Dense, like
+from tfdsl.nn._dense import Compute, Dense, cast_like
 from tfdsl.ops.activations import softmax
 from tfdsl.ops.conversion import astype
 from tfdsl.ops.creation import zeros
@@ -39,7 +39,7 @@ def attention(
 ) -> Annotated[Of[Compute], "b heads t v"]:
     """`softmax(queries @ keys.mT / sqrt(k)) @ values`, over the keys where `mask` is true.
 
-    A query that may see no key gets the mean of the values, and not NaN.
+    A query for which every key is masked gets the mean of the values, rather than NaN.
     """
     scores = queries * (1 / math.sqrt(queries.shape[-1])) @ keys.mT
     if mask is not None:
@@ -51,33 +51,33 @@ def attention(
 def rotary(
     x: Annotated[Of[Compute], "*batch t k"], positions: Annotated[I32, "t"], base: float = 10000.0
 ) -> Annotated[Of[Compute], "*batch t k"]:
-    """Turn each pair `(x[i], x[i + k//2])` by the angle `position * base ** (-2*i / k)`.
+    """Rotate each pair `(x[i], x[i + k//2])` by the angle `position * base ** (-2*i / k)`.
 
     >>> td.nn.rotary(td.asarray([[1.0, 0.0]]), td.asarray([1])).numpy().round(2)
     array([[0.54, 0.84]], dtype=float32)
     """
     first, second = split(x, 2, axis=-1)
-    rates = base ** (astype(arange(first.shape[-1]), Float32) / -first.shape[-1])
-    angles = astype(positions, Float32)[:, None] * rates[None]
-    c, s = like(cos(angles), x), like(sin(angles), x)
+    frequencies = base ** (astype(arange(first.shape[-1]), Float32) / -first.shape[-1])
+    angles = astype(positions, Float32)[:, None] * frequencies[None]
+    c, s = cast_like(cos(angles), x), cast_like(sin(angles), x)
     return concat([first * c - second * s, second * c + first * s], axis=-1)
 
 
 @dims("b heads s k")
 @frozen
 class KVCache:
-    """Room for the keys and values of `s` tokens. Its shape is fixed, so decoding compiles once."""
+    """The keys and values of up to `s` tokens. The shape is fixed, so decoding compiles once."""
 
     keys: Annotated[F32, "b heads s k"]
     values: Annotated[F32, "b heads s k"]
     length: Annotated[I32, ""]
-    """How many tokens it holds."""
+    """The number of tokens stored so far."""
 
 
 @dims("d heads k")
 @frozen
 class MultiHeadAttention:
-    """Attention among vectors of size `d`, with `heads` heads of size `k`.
+    """Attention over vectors of size `d`, with `heads` heads of size `k`.
 
     >>> layer = td.nn.MultiHeadAttention.init(td.random.key(0), 32, 4, 8, causal=True)
     >>> y, cache = layer.decode(td.ones((2, 5, 32)), layer.empty_cache(2, 100))
@@ -91,9 +91,9 @@ class MultiHeadAttention:
     out: Annotated[Dense, "heads*k d"]
     heads: Annotated[Size, "heads"]
     causal: bool = False
-    """Whether a token sees only itself and those before it."""
+    """Whether each token attends only to itself and earlier tokens."""
     rotary_base: float | None = None
-    """If it is set, self-attention applies `rotary` to queries and keys."""
+    """If set, self-attention applies `rotary` with this base to the queries and keys."""
 
     @staticmethod
     def init(
@@ -128,7 +128,7 @@ class MultiHeadAttention:
     def __call__(
         self, x: Annotated[Of[Compute], "b t d"], mask: Annotated[Mask, "#b #t t"] | None = None
     ) -> Annotated[Of[Compute], "b t d"]:
-        """Self-attention. To hide padding, pass `is_token[:, None]`."""
+        """Attend from `x` to `x` where `mask` is true. To hide padding, use `is_token[:, None]`."""
         positions = arange(x.shape[1])
         queries, keys = self._split(self.query(x), positions), self._split(self.key(x), positions)
         if self.causal:
@@ -143,15 +143,16 @@ class MultiHeadAttention:
         context: Annotated[Of[Compute], "b s d"],
         mask: Annotated[Mask, "#b #t s"] | None = None,
     ) -> Annotated[Of[Compute], "b t d"]:
-        """Attention from `x` to `context`. It is neither causal nor rotary."""
+        """Attend from `x` to `context` where `mask` is true, with no causal mask or `rotary`."""
         keys, values = self._split(self.key(context)), self._split(self.value(context))
         return self._merge(attention(self._split(self.query(x)), keys, values, mask))
 
     def empty_cache(
         self, b: Annotated[Size, "b"], s: Annotated[Size, "s"]
     ) -> Annotated[KVCache, "b heads s k"]:
-        room = zeros((b, self.heads, s, self.key.kernel.shape[1] // self.heads))
-        return KVCache(room, room, zeros((), Int32))
+        """Create a cache for `b` sequences of up to `s` tokens."""
+        empty = zeros((b, self.heads, s, self.key.kernel.shape[1] // self.heads))
+        return KVCache(empty, empty, zeros((), Int32))
 
     @checked
     def decode(
@@ -160,15 +161,15 @@ class MultiHeadAttention:
         cache: Annotated[KVCache, "b heads s k"],
         mask: Annotated[Mask, "#b #t s"] | None = None,
     ) -> tuple[Annotated[Of[Compute], "b t d"], Annotated[KVCache, "b heads s k"]]:
-        """Self-attention for tokens that follow those in `cache`. A full cache fails the run."""
+        """Self-attend for the tokens after those in `cache`. Overflowing it is a `RunError`."""
         t, s = x.shape[1], cache.keys.shape[2]
         start = check(cache.length, cache.length + t <= s, "the KVCache is full")
-        positions, corner = start + arange(t), (0, 0, start, 0)
+        positions, offsets = start + arange(t), (0, 0, start, 0)
         new_keys, new_values = self._split(self.key(x), positions), self._split(self.value(x))
-        keys = dynamic_update_slice(cache.keys, astype(new_keys, Float32), corner)
-        values = dynamic_update_slice(cache.values, astype(new_values, Float32), corner)
+        keys = dynamic_update_slice(cache.keys, astype(new_keys, Float32), offsets)
+        values = dynamic_update_slice(cache.values, astype(new_values, Float32), offsets)
         last = positions if self.causal else positions[-1:]
         seen = arange(s)[None, None] <= last[None, :, None]
         queries, seen = self._split(self.query(x), positions), seen if mask is None else mask & seen
-        y = attention(queries, like(keys, x), like(values, x), seen)
+        y = attention(queries, cast_like(keys, x), cast_like(values, x), seen)
         return self._merge(y), KVCache(keys, values, start + t)

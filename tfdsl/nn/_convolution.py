@@ -1,4 +1,4 @@
-"""Convolution layers. Their sizes are the channels, then the kernel's size, stride and padding."""
+"""Convolution layers. Channels are the last axis."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from attrs import frozen
 from tfdsl.core.records import dims
 from tfdsl.core.signatures import checked
 from tfdsl.core.tensor import F32, Of
-from tfdsl.nn._dense import Compute, Initializer, like
+from tfdsl.nn._dense import Compute, Initializer, cast_like
 from tfdsl.ops import convolution
 from tfdsl.ops.creation import zeros
 from tfdsl.random import Key
@@ -20,7 +20,7 @@ from tfdsl.shapes.symbolic import Size
 @dims("i o k s p")
 @frozen
 class Conv1d:
-    """`Conv2d` for sequences "n t i"."""
+    """A convolution over sequences of shape "n t i". The arguments are those of `Conv2d`."""
 
     kernel: Annotated[F32, "k i o"]
     bias: Annotated[F32, "o"] | None
@@ -46,14 +46,17 @@ class Conv1d:
     def __call__(
         self, x: Annotated[Of[Compute], "n t i"]
     ) -> Annotated[Of[Compute], "n (t+2*p-k)//s+1 o"]:
-        y = convolution.conv1d(x, like(self.kernel, x), self.stride, self.padding)
-        return y if self.bias is None else y + like(self.bias, x)
+        y = convolution.conv1d(x, cast_like(self.kernel, x), self.stride, self.padding)
+        return y if self.bias is None else y + cast_like(self.bias, x)
 
 
 @dims("i o k s p")
 @frozen
 class Conv2d:
-    """A square kernel over images. `Annotated[Conv2d, "3 16 5 1 2"]` keeps their height and width.
+    """A convolution over images, from `i` to `o` channels, with a `k` by `k` kernel.
+
+    `padding` zeros are added on each side, so `Annotated[Conv2d, "3 16 5 1 2"]` (stride 1, padding
+    2) preserves height and width. `bias` and `initializer` are as for `Dense`.
 
     >>> td.nn.Conv2d.init(td.random.key(0), 3, 16, 5, padding=2)(td.ones((8, 28, 28, 3))).shape
     (8, 28, 28, 16)
@@ -83,14 +86,14 @@ class Conv2d:
     def __call__(
         self, x: Annotated[Of[Compute], "n h w i"]
     ) -> Annotated[Of[Compute], "n (h+2*p-k)//s+1 (w+2*p-k)//s+1 o"]:
-        y = convolution.conv2d(x, like(self.kernel, x), self.stride, self.padding)
-        return y if self.bias is None else y + like(self.bias, x)
+        y = convolution.conv2d(x, cast_like(self.kernel, x), self.stride, self.padding)
+        return y if self.bias is None else y + cast_like(self.bias, x)
 
 
 @dims("i o k s p")
 @frozen
 class Conv3d:
-    """`Conv2d` for volumes "n d h w i"."""
+    """A convolution over volumes of shape "n d h w i". The arguments are those of `Conv2d`."""
 
     kernel: Annotated[F32, "k k k i o"]
     bias: Annotated[F32, "o"] | None
@@ -116,14 +119,14 @@ class Conv3d:
     def __call__(
         self, x: Annotated[Of[Compute], "n d h w i"]
     ) -> Annotated[Of[Compute], "n (d+2*p-k)//s+1 (h+2*p-k)//s+1 (w+2*p-k)//s+1 o"]:
-        y = convolution.conv3d(x, like(self.kernel, x), self.stride, self.padding)
-        return y if self.bias is None else y + like(self.bias, x)
+        y = convolution.conv3d(x, cast_like(self.kernel, x), self.stride, self.padding)
+        return y if self.bias is None else y + cast_like(self.bias, x)
 
 
 @dims("c k s p")
 @frozen
 class DepthwiseConv2d:
-    """`Conv2d` with one kernel for each channel alone."""
+    """Like `Conv2d`, but convolves each of the `c` channels separately, with its own kernel."""
 
     kernel: Annotated[F32, "k k c 1"]
     bias: Annotated[F32, "c"] | None
@@ -148,14 +151,14 @@ class DepthwiseConv2d:
     def __call__(
         self, x: Annotated[Of[Compute], "n h w c"]
     ) -> Annotated[Of[Compute], "n (h+2*p-k)//s+1 (w+2*p-k)//s+1 c"]:
-        y = convolution.depthwise_conv2d(x, like(self.kernel, x), self.stride, self.padding)
-        return y if self.bias is None else y + like(self.bias, x)
+        y = convolution.depthwise_conv2d(x, cast_like(self.kernel, x), self.stride, self.padding)
+        return y if self.bias is None else y + cast_like(self.bias, x)
 
 
 @dims("i o k s p")
 @frozen
 class ConvTranspose2d:
-    """Undoes the change of size of a `Conv2d`. With "i o 4 2 1" it doubles the height and width."""
+    """A transposed `Conv2d`, for upsampling. "i o 4 2 1" doubles the height and width."""
 
     kernel: Annotated[F32, "k k i o"]
     bias: Annotated[F32, "o"] | None
@@ -181,5 +184,5 @@ class ConvTranspose2d:
     def __call__(
         self, x: Annotated[Of[Compute], "n h w i"]
     ) -> Annotated[Of[Compute], "n (h-1)*s+k-2*p (w-1)*s+k-2*p o"]:
-        y = convolution.conv_transpose2d(x, like(self.kernel, x), self.stride, self.padding)
-        return y if self.bias is None else y + like(self.bias, x)
+        y = convolution.conv_transpose2d(x, cast_like(self.kernel, x), self.stride, self.padding)
+        return y if self.bias is None else y + cast_like(self.bias, x)

@@ -1,4 +1,4 @@
-"""Normalization over channels, which are the last axis. It is always computed in `Float32`."""
+"""Normalization layers. Channels are the last axis, and the computation is in `Float32`."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from tfdsl.core.dtypes import (
 from tfdsl.core.records import dims
 from tfdsl.core.signatures import checked
 from tfdsl.core.tensor import F32, Of
-from tfdsl.nn._dense import Compute, like
+from tfdsl.nn._dense import Compute, cast_like
 from tfdsl.ops.conversion import astype
 from tfdsl.ops.creation import ones, zeros
 from tfdsl.ops.manipulation import reshape
@@ -23,14 +23,16 @@ from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.symbolic import Size
 
 
-def _wide(x: Annotated[Of[Compute], "*shape"]) -> Annotated[F32, "*shape"]:
+def _upcast(x: Annotated[Of[Compute], "*shape"]) -> Annotated[F32, "*shape"]:
     return x if x.dtype is Float32 else astype(x, Float32)  # type: ignore[return-value]
 
 
 @dims("d")
 @frozen
 class LayerNorm:
-    """Gives each vector mean 0 and variance 1, and then a learned gain and bias.
+    """Normalize each vector of size `d` to mean 0 and variance 1, then apply `gain` and `bias`.
+
+    Here and in the other normalization layers, `eps` is added to the variance before the root.
 
     >>> td.nn.LayerNorm.init(2)(td.asarray([1.0, 5.0])).numpy().round(3)
     array([-1.,  1.], dtype=float32)
@@ -46,15 +48,15 @@ class LayerNorm:
 
     @checked
     def __call__(self, x: Annotated[Of[Compute], "*batch d"]) -> Annotated[Of[Compute], "*batch d"]:
-        centred = _wide(x) - mean(_wide(x), axis=-1, keepdims=True)
+        centred = _upcast(x) - mean(_upcast(x), axis=-1, keepdims=True)
         scale = rsqrt(mean(centred * centred, axis=-1, keepdims=True) + self.eps)
-        return like(centred * scale * self.gain + self.bias, x)
+        return cast_like(centred * scale * self.gain + self.bias, x)
 
 
 @dims("d")
 @frozen
 class RMSNorm:
-    """Gives each vector a mean square of 1, and then a learned gain."""
+    """Divide each vector of size `d` by `sqrt(mean(x**2) + eps)`, then multiply by `gain`."""
 
     gain: Annotated[F32, "d"]
     eps: float = 1e-6
@@ -65,15 +67,15 @@ class RMSNorm:
 
     @checked
     def __call__(self, x: Annotated[Of[Compute], "*batch d"]) -> Annotated[Of[Compute], "*batch d"]:
-        wide = _wide(x)
-        scale = rsqrt(mean(wide * wide, axis=-1, keepdims=True) + self.eps)
-        return like(wide * scale * self.gain, x)
+        x32 = _upcast(x)
+        scale = rsqrt(mean(x32 * x32, axis=-1, keepdims=True) + self.eps)
+        return cast_like(x32 * scale * self.gain, x)
 
 
 @dims("c")
 @frozen
 class GroupNorm:
-    """`LayerNorm` for each example's groups of neighbouring channels, over all of its places."""
+    """Normalize each of `groups` runs of the `c` channels, per example and over all positions."""
 
     gain: Annotated[F32, "c"]
     bias: Annotated[F32, "c"]
@@ -90,19 +92,19 @@ class GroupNorm:
 
     @checked
     def __call__(
-        self, x: Annotated[Of[Compute], "n *places c"]
-    ) -> Annotated[Of[Compute], "n *places c"]:
-        grouped = reshape(_wide(x), (*x.shape[:-1], self.groups, x.shape[-1] // self.groups))
+        self, x: Annotated[Of[Compute], "n *spatial c"]
+    ) -> Annotated[Of[Compute], "n *spatial c"]:
+        grouped = reshape(_upcast(x), (*x.shape[:-1], self.groups, x.shape[-1] // self.groups))
         axes = (*range(1, x.ndim - 1), -1)
         centred = grouped - mean(grouped, axis=axes, keepdims=True)
         scale = rsqrt(mean(centred * centred, axis=axes, keepdims=True) + self.eps)
-        return like(reshape(centred * scale, x.shape) * self.gain + self.bias, x)
+        return cast_like(reshape(centred * scale, x.shape) * self.gain + self.bias, x)
 
 
 @dims("c")
 @frozen
 class BatchStats:
-    """The running mean and variance of a `BatchNorm`. Keep them apart from the parameters."""
+    """The running mean and variance of a `BatchNorm`. Keep them out of the parameter tree."""
 
     mean: Annotated[F32, "c"]
     variance: Annotated[F32, "c"]
@@ -115,7 +117,7 @@ class BatchStats:
 @dims("c")
 @frozen
 class BatchNorm:
-    """Normalizes each channel: by the batch while training, and by its `BatchStats` otherwise.
+    """Normalize each of `c` channels by the batch's statistics if `training`, else by `stats`.
 
     >>> norm, stats = td.nn.BatchNorm.init(1), td.nn.BatchStats.init(1)
     >>> y, stats = norm(td.asarray([[1.0], [3.0]]), stats, training=True)
@@ -126,7 +128,7 @@ class BatchNorm:
     gain: Annotated[F32, "c"]
     bias: Annotated[F32, "c"]
     decay: float = 0.9
-    """The share of the old statistics that each step keeps."""
+    """The fraction of the running statistics that each training step keeps."""
     eps: float = 1e-5
 
     @staticmethod
@@ -138,19 +140,19 @@ class BatchNorm:
     @checked
     def __call__(
         self,
-        x: Annotated[Of[Compute], "n *places c"],
+        x: Annotated[Of[Compute], "n *spatial c"],
         stats: Annotated[BatchStats, "c"],
         *,
         training: bool,
-    ) -> tuple[Annotated[Of[Compute], "n *places c"], Annotated[BatchStats, "c"]]:
-        wide, used = _wide(x), stats
+    ) -> tuple[Annotated[Of[Compute], "n *spatial c"], Annotated[BatchStats, "c"]]:
+        x32, used = _upcast(x), stats
         if training:
             axes = tuple(range(x.ndim - 1))
-            centre = mean(wide, axis=axes)
-            used = BatchStats(centre, mean((wide - centre) * (wide - centre), axis=axes))
+            centre = mean(x32, axis=axes)
+            used = BatchStats(centre, mean((x32 - centre) * (x32 - centre), axis=axes))
             stats = BatchStats(
                 self.decay * stats.mean + (1 - self.decay) * stop_gradient(used.mean),
                 self.decay * stats.variance + (1 - self.decay) * stop_gradient(used.variance),
             )
         scale = rsqrt(used.variance + self.eps) * self.gain
-        return like((wide - used.mean) * scale + self.bias, x), stats
+        return cast_like((x32 - used.mean) * scale + self.bias, x), stats

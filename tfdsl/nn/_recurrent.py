@@ -10,7 +10,7 @@ from tfdsl import random
 from tfdsl.core.records import dims
 from tfdsl.core.signatures import checked
 from tfdsl.core.tensor import F32, Of
-from tfdsl.nn._dense import Compute, Dense, like
+from tfdsl.nn._dense import Compute, Dense, cast_like
 from tfdsl.ops.activations import sigmoid
 from tfdsl.ops.creation import ones, zeros
 from tfdsl.ops.joining import concat, split
@@ -25,7 +25,7 @@ from tfdsl.transforms.scan import scan
 @dims("i h")
 @frozen
 class LSTM:
-    """Long short-term memory. Its gates are in the order input, forget, candidate, output.
+    """An LSTM with `i` input features and `h` units. Gate order: input, forget, candidate, output.
 
     >>> outputs, (hidden, memory) = td.nn.LSTM.init(td.random.key(0), 3, 8)(td.ones((2, 5, 3)))
     >>> outputs.shape, memory.shape
@@ -51,13 +51,13 @@ class LSTM:
         Annotated[Of[Compute], "b t h"],
         tuple[Annotated[Of[Compute], "b h"], Annotated[Of[Compute], "b h"]],
     ]:
-        """Each step's output, and the last `(hidden, memory)`. The state starts as zeros."""
-        recurrent = like(self.recurrent, x)
+        """Return each step's output and the final `(hidden, memory)`. `state` defaults to zeros."""
+        recurrent = cast_like(self.recurrent, x)
 
         def step(
-            state: tuple[Of[Compute], Of[Compute]], given: Of[Compute]
+            state: tuple[Of[Compute], Of[Compute]], projected: Of[Compute]
         ) -> tuple[tuple[Of[Compute], Of[Compute]], Of[Compute]]:
-            i, f, g, o = split(given + state[0] @ recurrent, 4, axis=1)
+            i, f, g, o = split(projected + state[0] @ recurrent, 4, axis=1)
             memory = sigmoid(f) * state[1] + sigmoid(i) * tanh(g)
             hidden = sigmoid(o) * tanh(memory)
             return (hidden, memory), hidden
@@ -70,7 +70,10 @@ class LSTM:
 @dims("i h")
 @frozen
 class GRU:
-    """A gated recurrent unit, reset after its product. Its gates are update, reset, candidate."""
+    """A GRU with `i` input features and `h` units. Gate order: update, reset, candidate.
+
+    The reset gate is applied after the recurrent matmul, as with Keras's `reset_after=True`.
+    """
 
     input: Annotated[Dense, "i 3*h"]
     recurrent: Annotated[Dense, "h 3*h"]
@@ -86,10 +89,10 @@ class GRU:
     def __call__(
         self, x: Annotated[Of[Compute], "b t i"], state: Annotated[Of[Compute], "b h"] | None = None
     ) -> tuple[Annotated[Of[Compute], "b t h"], Annotated[Of[Compute], "b h"]]:
-        """Each step's output, and the last one. The state starts as zeros."""
+        """Return each step's output and the final hidden state. `state` defaults to zeros."""
 
-        def step(hidden: Of[Compute], given: Of[Compute]) -> tuple[Of[Compute], Of[Compute]]:
-            update, reset, candidate = split(given, 3, axis=1)
+        def step(hidden: Of[Compute], projected: Of[Compute]) -> tuple[Of[Compute], Of[Compute]]:
+            update, reset, candidate = split(projected, 3, axis=1)
             to_update, to_reset, to_candidate = split(self.recurrent(hidden), 3, axis=1)
             new = tanh(candidate + sigmoid(reset + to_reset) * to_candidate)
             hidden = new + sigmoid(update + to_update) * (hidden - new)

@@ -1,4 +1,4 @@
-"""`describe`: one account of a tensor or a tree, as text and as HTML."""
+"""`describe`: a summary of a tensor or a tree, as text and as HTML."""
 
 from __future__ import annotations
 
@@ -14,13 +14,13 @@ from tfdsl.core.trees import TREES, flatten
 from tfdsl.effects.variables import State
 from tfdsl.notebook import expressions, values
 from tfdsl.notebook.extra import MissingExtraError
-from tfdsl.notebook.markup import Markup, aside, card, clipped, tag
+from tfdsl.notebook.markup import Markup, caption, card, clipped, tag
 from tfdsl.notebook.models import Table
 from tfdsl.shapes.text import show
 
 
 class Description:
-    """A terminal shows its text, and a notebook its HTML."""
+    """A summary that displays as text in a terminal and as HTML in a notebook."""
 
     def __init__(self, tree: Any) -> None:
         self._tree = tree
@@ -48,20 +48,20 @@ class Description:
     def _repr_html_(self) -> str:
         if not isinstance(self._tree, Tensor):
             table = Table(self._tree)
-            return card(table.heading, table.markup(), aside(table.omitted))
+            return card(table.heading, table.markup(), caption(table.omitted))
         try:
-            return card(self._heading(), *self._drawing())
+            return card(self._heading(), *self._render_body())
         except MissingExtraError as error:
-            # A traceback in place of each tensor would make the notebook useless.
+            # Fall back to text: a traceback for every tensor would make the notebook useless.
             heading, _, text = repr(self).partition("\n")
-            return card(heading, _preformatted(text), aside(str(error)))
+            return card(heading, _preformatted(text), caption(str(error)))
 
-    def _drawing(self) -> list[Markup]:
+    def _render_body(self) -> list[Markup]:
         if (array := self._array()) is not None:
             text = _preformatted(values.preview(array))
-            return [text, aside(values.statistics(array)), *values.pictures(array)]
+            return [text, caption(values.statistics(array)), *values.render_images(array)]
         found = expressions.excerpt(self._tree)
-        return [expressions.picture(found), aside(found.omitted)]
+        return [expressions.picture(found), caption(found.omitted)]
 
 
 def _preformatted(text: str) -> Markup:
@@ -70,9 +70,9 @@ def _preformatted(text: str) -> Markup:
 
 
 def describe(tree: object, /) -> Description:
-    """An expression's graph, a value's statistics or a model's layers, to print or to display.
+    """Summarize an expression's graph, a value's statistics or a model's layers, as text or HTML.
 
-    It runs nothing. In a notebook, tensors and records are displayed in this way already.
+    Nothing is computed. In a notebook, tensors and records display this way by default.
 
     >>> td.describe(td.nn.relu(td.placeholder("b 3", td.Float32) @ td.ones((3, 2))))
     Tensor[Build, Float32] "b 2"

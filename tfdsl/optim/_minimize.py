@@ -17,11 +17,11 @@ from tfdsl.optim._optimizer import Optimizer, map_floats
 T = TypeVar("T")
 
 
-def _parameters(caller: str, optimizer: Optimizer, variables: Any) -> Any:
+def _get_params(caller: str, optimizer: Optimizer, variables: Any) -> Any:
     if not isinstance(optimizer, Optimizer):
         raise TypeError(f"The first argument of {caller} must be an Optimizer (got {optimizer!r})")
     tree = variables.read() if isinstance(variables, State) else variables
-    leaves = [atom for atom in flatten(tree)[0] if isinstance(atom, (*LEAF_TYPES, State))]
+    leaves = [x for x in flatten(tree)[0] if isinstance(x, (*LEAF_TYPES, State))]
     if not leaves:
         raise TypeError(f"{caller} takes a State or a tree of variables (got {variables!r})")
     if len({need_variable(caller, leaf)._node for leaf in leaves}) < len(leaves):
@@ -32,17 +32,17 @@ def _parameters(caller: str, optimizer: Optimizer, variables: Any) -> Any:
 def apply_gradients(
     optimizer: Optimizer, grads: Any, variables: Any, /, *, state: State[Any] | None = None
 ) -> ControlNode:
-    """An effect that takes one step with `grads`, for a `State` or a tree of variables.
+    """Return an effect that updates `variables`, a `State` or a tree of variables, with `grads`.
 
-    The optimizer's state is kept in new variables, or in `state`, which is then yours to save:
-    `td.variables(optimizer.init(params))`.
+    The optimizer's state is kept in new variables. To be able to save it, create it yourself and
+    pass `state=td.variables(optimizer.init(params))`.
 
     >>> w = td.variable(td.asarray(4.0))
     >>> td.run(td.optim.apply_gradients(td.optim.sgd(0.5), td.asarray(2.0), w))
     >>> float(w)
     3.0
     """
-    params = _parameters("apply_gradients", optimizer, variables)
+    params = _get_params("apply_gradients", optimizer, variables)
     if state is None and context.scopes:
         raise RuntimeError(
             f"The optimizer's state cannot be made while {context.scopes[-1].name} is being "
@@ -74,7 +74,7 @@ def minimize(
     *,
     state: State[Any] | None = None,
 ) -> ControlNode:
-    """`apply_gradients` with the gradients of the sum of `loss`. Build it once, and run it often.
+    """`apply_gradients` with the gradients of `sum(loss)`. Build the effect once and reuse it.
 
     >>> w = td.variable(td.asarray(0.0))
     >>> step = td.optim.minimize(td.optim.sgd(0.25), (w - 3) ** 2, w)
@@ -83,5 +83,5 @@ def minimize(
     >>> round(float(w), 3)
     3.0
     """
-    params = _parameters("minimize", optimizer, variables)
+    params = _get_params("minimize", optimizer, variables)
     return apply_gradients(optimizer, gradients(loss, params), params, state=state)

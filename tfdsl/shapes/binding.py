@@ -1,11 +1,11 @@
-"""Unification: solves the names in one call's shape strings from the shapes that it is given."""
+"""Unification: solves for the names in a call's shape strings, given the actual shapes."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from typing import NamedTuple
 
-from tfdsl.shapes.broadcasting import broadcast_pair, full_size, stretches_to
+from tfdsl.shapes.broadcasting import broadcast_pair, broadcasts_to, full_size
 from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.grammar import Axis, Pattern
 from tfdsl.shapes.relations import at_most, better, same, same_shape
@@ -25,13 +25,13 @@ from tfdsl.shapes.text import axes_count, listing, show
 
 
 class Subject(NamedTuple):
-    """What is being matched, as messages name it: `Argument "x"` and ` of "step"`."""
+    """How error messages name the value being matched: `Argument "x"` and ` of "step"`."""
 
     name: str
     owner: str = ""
 
     def within(self, step: str) -> Subject:
-        """The same for a field or an item, with `step` such as `.w` or `[0]`."""
+        """Return the subject for a field or an item, with `step` such as `.w` or `[0]`."""
         if self.name.endswith('"'):
             return Subject(f'{self.name[:-1]}{step}"', self.owner)
         return Subject(f'{self.name} at "{step}"', self.owner)
@@ -44,7 +44,7 @@ class _Match(NamedTuple):
     subject: Subject
     pattern: Pattern
     shape: Shape
-    # True for an integer and its `Annotated[Size, "n"]`.
+    # True when an integer is matched against `Annotated[Size, "n"]`.
     scalar: bool
 
 
@@ -54,7 +54,7 @@ def pack_variable(axis: Axis) -> Symbol:
 
 
 def align(pattern: Pattern, shape: Shape) -> list[tuple[Axis, Shape]] | None:
-    """Each word of `pattern` with the sizes that it covers, or None if the rank is wrong."""
+    """Pair each axis of `pattern` with the sizes that it covers. Return None on a rank mismatch."""
     spare = len(shape) - sum(not axis.variadic for axis in pattern.axes)
     if spare < 0 or (spare and not any(axis.variadic for axis in pattern.axes)):
         return None
@@ -67,15 +67,15 @@ def align(pattern: Pattern, shape: Shape) -> list[tuple[Axis, Shape]] | None:
 
 
 class Binding:
-    """The sizes that the names of one call stand for. `match` each shape, then `finish`."""
+    """The sizes bound to the names of one call. Call `match` for each shape, then `finish`."""
 
     def __init__(self, outer: Binding | None = None) -> None:
         self.sizes: dict[Symbol, Dim] = dict(outer.sizes) if outer else {}
         self.packs: dict[Symbol, Shape] = dict(outer.packs) if outer else {}
-        # Arithmetic such as `h*k` that was given a size, though its names never were.
-        self._wholes: dict[Dim, Dim] = dict(outer._wholes) if outer else {}
+        # Sizes bound to expressions such as `h*k` whose individual names are still unbound.
+        self._compounds: dict[Dim, Dim] = dict(outer._compounds) if outer else {}
         self._origins: dict[Symbol, Subject] = {}
-        self._waiting: list[tuple[_Match, Axis, Shape]] = []
+        self._deferred: list[tuple[_Match, Axis, Shape]] = []
 
     def match(
         self, pattern: Pattern, shape: Shape, subject: Subject, *, scalar: bool = False
@@ -88,25 +88,25 @@ class Binding:
             raise self._error(match, f"it needs {least}{axes_count(fixed)}")
         for axis, sizes in pairs:
             if axis.size is not None and (axis.stretches or not self._unify(match, axis, sizes)):
-                self._waiting.append((match, axis, sizes))
+                self._deferred.append((match, axis, sizes))
 
     def credit(self, subject: Subject) -> None:
-        """Have messages say that the sizes known so far came from `subject`."""
+        """Attribute all sizes bound so far to `subject` in error messages."""
         self._origins = dict.fromkeys(self.sizes, subject)
 
     def finish(self) -> None:
-        """Match what had to wait: arithmetic on names that came later, and then each `#name`."""
-        waiting, self._waiting = self._waiting, []
-        plain = self._retry([item for item in waiting if not item[1].stretches])
-        stretchy = [item for item in waiting if item[1].stretches]
-        self._stretch_packs([item for item in stretchy if item[1].variadic])
-        full = [(m, a, (full_size(s[0]),)) for m, a, s in stretchy if not a.variadic and s != (1,)]
+        """Match the deferred axes: expressions whose names were bound later, then each `#name`."""
+        deferred, self._deferred = self._deferred, []
+        plain = self._retry([item for item in deferred if not item[1].stretches])
+        flexible = [item for item in deferred if item[1].stretches]
+        self._broadcast_packs([item for item in flexible if item[1].variadic])
+        full = [(m, a, (full_size(s[0]),)) for m, a, s in flexible if not a.variadic and s != (1,)]
         for match, axis, (size,) in self._retry(plain + full):
             assert axis.size is not None
-            expected = self._wholes.setdefault(substitute(axis.size, self.sizes), size)
+            expected = self._compounds.setdefault(substitute(axis.size, self.sizes), size)
             if not same(expected, size):
                 raise self._error(match, f"{axis.size} is {expected} elsewhere, not {size}")
-        for _, axis, _ in stretchy:
+        for _, axis, _ in flexible:
             if isinstance(axis.size, Expr) and axis.size.symbol and not axis.variadic:
                 self.sizes.setdefault(axis.size.symbol, 1)
 
@@ -115,12 +115,12 @@ class Binding:
             items = left
         return items
 
-    def _stretch_packs(self, items: list[tuple[_Match, Axis, Shape]]) -> None:
+    def _broadcast_packs(self, items: list[tuple[_Match, Axis, Shape]]) -> None:
         fixed = set(self.packs)
         for match, axis, sizes in items:
             name = pack_variable(axis)
             known = self.packs.setdefault(name, sizes)
-            fits = len(sizes) <= len(known) and all(map(stretches_to, sizes[::-1], known[::-1]))
+            fits = len(sizes) <= len(known) and all(map(broadcasts_to, sizes[::-1], known[::-1]))
             if name not in fixed:
                 try:
                     self.packs[name], fits = broadcast_pair(known, sizes), True
@@ -130,7 +130,7 @@ class Binding:
                 raise self._error(match, f"{show(sizes)} does not broadcast to {show(known)}")
 
     def _unify(self, match: _Match, axis: Axis, sizes: Shape) -> bool:
-        """Bind or compare one word. False means that too few of its names are known yet."""
+        """Bind or check one axis. Return False if too few of its names are bound yet."""
         assert axis.size is not None
         if axis.variadic:
             name = pack_variable(axis)
@@ -200,10 +200,10 @@ class Binding:
         if words != given and sorted(words) == sorted(given):
             return "The axes are in a different order. Is a transpose missing?"
         gaps = [i for i in range(len(words)) if [*words[:i], *words[i + 1 :]] == given]
-        if stretchy := [i for i in gaps if match.pattern.axes[i].stretches]:
+        if flexible := [i for i in gaps if match.pattern.axes[i].stretches]:
             options = (
                 f"[{':, ' * i}None] to share it along {match.pattern.axes[i].size}"
-                for i in stretchy
+                for i in flexible
             )
             return f"Index it with {', or '.join(options)}."
         if gaps[:1] == [0]:
@@ -213,10 +213,10 @@ class Binding:
         return None
 
     def size_of(self, word: Dim, new: Callable[[Symbol], Dim]) -> Dim:
-        """What `word` comes to. `new` supplies, once, each name that has no size yet."""
+        """Evaluate `word`. `new` is called once for each unbound name, to supply its size."""
         size = substitute(word, self.sizes)
-        if size in self._wholes:
-            return self._wholes[size]
+        if size in self._compounds:
+            return self._compounds[size]
         for name in symbols_of([size]):
             if name.variable:
                 self.sizes[name] = new(name)
@@ -228,7 +228,7 @@ class Binding:
         new: Callable[[Symbol], Dim],
         new_pack: Callable[[Symbol | None], Shape | None] = lambda name: None,
     ) -> Shape | None:
-        """The shape that `pattern` comes to, or None if its rank is unknown."""
+        """Evaluate `pattern` to a shape, or return None if its rank is unknown."""
         shape: list[Dim] = []
         for axis in pattern.axes:
             if axis.variadic:
@@ -240,9 +240,9 @@ class Binding:
                     self.packs[name] = sizes
             else:
                 sizes = (unknown_size() if axis.size is None else self.size_of(axis.size, new),)
-            shape += map(self._stretchy, sizes) if axis.stretches else sizes
+            shape += map(self._mark_broadcastable, sizes) if axis.stretches else sizes
         return tuple(shape)
 
     @staticmethod
-    def _stretchy(size: Dim) -> Dim:
-        return size if size == 1 else Symbol(f"#{size}", stretches_to=size).size
+    def _mark_broadcastable(size: Dim) -> Dim:
+        return size if size == 1 else Symbol(f"#{size}", broadcasts_to=size).size

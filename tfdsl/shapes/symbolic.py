@@ -1,4 +1,4 @@
-"""The size that users hold: what `x.shape` gives for an axis that is not a plain integer."""
+"""The user-facing symbolic size: what `x.shape` holds for an axis that is not a plain integer."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ Size = TypeAliasType("Size", int)
 _T = TypeVar("_T")
 _Text = TypeVar("_Text")
 Shaped = TypeAliasType("Shaped", _T, type_params=(_T, _Text))
-"""How the plugin keeps a shape string in mypy's types and caches. To mypy it is just `_T`."""
+"""The alias that stores a shape string in mypy's types and caches. It means `_T`."""
 
 ShapeLike: TypeAlias = int | Sequence[int]
 
@@ -47,7 +47,7 @@ def _arithmetic(function: Callable[[Any, Any], Any], *, symbolic: bool) -> Any:
     return method
 
 
-def _both_ways(function: Callable[[Any, Any], Any], *, symbolic: bool = True) -> tuple[Any, Any]:
+def _binary_pair(function: Callable[[Any, Any], Any], *, symbolic: bool = True) -> tuple[Any, Any]:
     return (
         _arithmetic(function, symbolic=symbolic),
         _arithmetic(lambda a, b: function(b, a), symbolic=symbolic),
@@ -74,23 +74,23 @@ class SymbolicSize:
     def __init__(self, dim: Expr) -> None:
         self.dim = dim
 
-    # `isinstance(size, int)` consults this. A subclass would let `range` read the value unseen.
+    # `isinstance(size, int)` consults this. Subclassing int would let `range` skip the guard.
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         return int if has_value(self.dim) else SymbolicSize
 
-    __add__, __radd__ = _both_ways(operator.add)
-    __sub__, __rsub__ = _both_ways(operator.sub)
-    __mul__, __rmul__ = _both_ways(operator.mul)
-    __floordiv__, __rfloordiv__ = _both_ways(operator.floordiv)
-    __mod__, __rmod__ = _both_ways(operator.mod)
-    __truediv__, __rtruediv__ = _both_ways(operator.truediv, symbolic=False)
-    __lshift__, __rlshift__ = _both_ways(operator.lshift, symbolic=False)
-    __rshift__, __rrshift__ = _both_ways(operator.rshift, symbolic=False)
-    __and__, __rand__ = _both_ways(operator.and_, symbolic=False)
-    __or__, __ror__ = _both_ways(operator.or_, symbolic=False)
-    __xor__, __rxor__ = _both_ways(operator.xor, symbolic=False)
-    _power, __rpow__ = _both_ways(operator.pow, symbolic=False)
+    __add__, __radd__ = _binary_pair(operator.add)
+    __sub__, __rsub__ = _binary_pair(operator.sub)
+    __mul__, __rmul__ = _binary_pair(operator.mul)
+    __floordiv__, __rfloordiv__ = _binary_pair(operator.floordiv)
+    __mod__, __rmod__ = _binary_pair(operator.mod)
+    __truediv__, __rtruediv__ = _binary_pair(operator.truediv, symbolic=False)
+    __lshift__, __rlshift__ = _binary_pair(operator.lshift, symbolic=False)
+    __rshift__, __rrshift__ = _binary_pair(operator.rshift, symbolic=False)
+    __and__, __rand__ = _binary_pair(operator.and_, symbolic=False)
+    __or__, __ror__ = _binary_pair(operator.or_, symbolic=False)
+    __xor__, __rxor__ = _binary_pair(operator.xor, symbolic=False)
+    _power, __rpow__ = _binary_pair(operator.pow, symbolic=False)
     __ge__ = _ordering(operator.ge, lambda a, b: a - b)
     __gt__ = _ordering(operator.gt, lambda a, b: a - b - 1)
     __le__ = _ordering(operator.le, lambda a, b: b - a)
@@ -172,7 +172,7 @@ class SymbolicSize:
 
 
 def public_size(dim: Dim) -> int:
-    """A size as users hold it. To type checkers it is an `int` either way."""
+    """Wrap a size for users. To type checkers it is an `int` either way."""
     return dim if isinstance(dim, int) else SymbolicSize(dim)  # type: ignore[return-value]
 
 
@@ -186,7 +186,7 @@ def is_integer(value: object) -> bool:
 
 
 def as_dim(value: SupportsIndex | Dim, what: str) -> Dim:
-    """An integer or a symbolic size from the user, of either sign."""
+    """Convert a user's integer or symbolic size, of either sign. `what` names it in errors."""
     dim = None if isinstance(value, bool) else _dim_or_none(value)
     if dim is None:
         raise TypeError(f"{what} must be an integer (got {value!r})")
@@ -201,7 +201,7 @@ def as_size(value: SupportsIndex | Dim, what: str) -> Dim:
 
 
 def as_dims(value: ShapeLike | Shape, what: str) -> Shape:
-    """One integer or a sequence of them, as a tuple."""
+    """Convert an integer or a sequence of integers to a tuple. `what` names it in errors."""
     if isinstance(value, str) or not (is_integer(value) or isinstance(value, Sequence)):
         raise TypeError(f"{what} must be a tuple of integers (got {value!r})")
     items = value if isinstance(value, Sequence) else (value,)

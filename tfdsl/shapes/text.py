@@ -1,4 +1,4 @@
-"""Shapes and counts as messages spell them."""
+"""Formatting of shapes and counts for error messages."""
 
 from collections.abc import Iterable
 
@@ -20,24 +20,24 @@ def _whole_pack(shape: Shape) -> PackSlot | None:
     return first if [_slot(dim) for dim in shape[: first.length]] == expected else None
 
 
-def _word(dim: Dim) -> str:
+def _format_size(dim: Dim) -> str:
     return "_" if any(symbol.name == "_" for symbol in symbols_of([dim])) else str(dim)
 
 
 def show(shape: Shape) -> str:
-    """A shape as a quoted shape string."""
+    """Format a shape as a quoted shape string."""
     if shape is UNRANKED:
         return '"..."'
     words = []
     while shape:
         pack = _whole_pack(shape)
-        words.append(pack.name if pack else _word(shape[0]))
+        words.append(pack.name if pack else _format_size(shape[0]))
         shape = shape[pack.length if pack else 1 :]
     return f'"{" ".join(words)}"'
 
 
 def listing(items: Iterable[object]) -> str:
-    """`a, b and c`."""
+    """Join items as `a, b and c`."""
     *first, last = map(str, items)
     return f"{', '.join(first)} and {last}" if first else last
 

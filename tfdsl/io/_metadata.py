@@ -1,4 +1,4 @@
-"""A checkpoint's notes: its format version and its static values, as JSON beside the tensors."""
+"""Checkpoint metadata: the format version and static values, stored as JSON with the tensors."""
 
 from __future__ import annotations
 
@@ -19,50 +19,50 @@ from tfdsl.core.opaque import attributes
 from tfdsl.core.trees import TREES, flatten
 
 VERSION = 2
-# The tensor, or in safetensors the item of metadata, that holds them.
-NOTES = "_tfdsl"
-# Each shard of a V1 checkpoint has one element of this tensor, which is the same within a save.
+# The name of the string tensor that stores the metadata, or its key in a safetensors header.
+METADATA_KEY = "_tfdsl"
+# Each V1 shard stores one element of this tensor: an id that all shards of one save share.
 STAMPS = "_tfdsl_stamps"
 
 _SCALARS = (bool, int, float, str)
 _DTYPES = {dtype.name: dtype for dtype in ALL_DTYPES}
 
 
-class Notes(NamedTuple):
-    # 0 for a file that has no notes.
+class Metadata(NamedTuple):
+    # 0 for a file that has no metadata.
     version: int
-    # Each static value by name, as `encode` gives it.
+    # Each static value by name, as `encode` returns it.
     static: dict[str, Any]
-    # What `td.train.fit` needs to know of its data in order to resume.
+    # What `td.train.fit` needs to know about its data in order to resume.
     training: dict[str, Any] | None = None
 
     def dumps(self) -> str:
         return json.dumps({name: x for name, x in self._asdict().items() if x is not None})
 
     def must_have(self, value: Any) -> bool:
-        """Whether a tree that has this static value would have left it in these notes."""
+        """Whether this format version would have stored `value`, so its absence is an error."""
         if self.version == 0 or not is_static(value) or _is_code(value):
             return False
-        # Version 1 stored no None, enum, path or dtype, so those stay as the tree has them.
+        # Version 1 stored no None, enum, path or dtype, so those keep the tree's values.
         return self.version > 1 or is_scalar(value)
 
 
-def parse_notes(text: str | None) -> Notes:
-    """Raises a `ValueError`, a `LookupError` or a `TypeError` if they are corrupt."""
+def parse_metadata(text: str | None) -> Metadata:
+    """Raise `ValueError`, `LookupError` or `TypeError` if the JSON is corrupt."""
     if text is None:
-        return Notes(0, {})
-    notes = json.loads(text)
-    if (version := int(notes["version"])) > VERSION:
-        return Notes(version, {})
-    return Notes(version, dict(notes["static"]), notes.get("training"))
+        return Metadata(0, {})
+    metadata = json.loads(text)
+    if (version := int(metadata["version"])) > VERSION:
+        return Metadata(version, {})
+    return Metadata(version, dict(metadata["static"]), metadata.get("training"))
 
 
-def _item(value: Any) -> Any:
+def _to_python(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
 def is_scalar(value: Any) -> bool:
-    return type(_item(value)) in _SCALARS
+    return type(_to_python(value)) in _SCALARS
 
 
 def _dtype_name(value: Any) -> str | None:
@@ -76,37 +76,36 @@ def _is_named(value: Any) -> bool:
 
 
 def _is_code(value: Any) -> bool:
-    """Whether it is part of the program, which `like` supplies."""
+    """Whether `value` is code, which is not stored and is taken from `like` on loading."""
     return not _is_named(value) and (callable(value) or isinstance(value, os.PathLike))
 
 
 def is_static(value: Any) -> bool:
-    """Whether `encode` takes it."""
-    # Their items are bare numbers, with no unit.
+    """Whether `encode` accepts `value`."""
+    # Their `.item()` can be a bare number, which would lose the unit.
     if isinstance(value, np.datetime64 | np.timedelta64):
         return False
     return value is None or _is_named(value) or is_scalar(value) or _is_code(value)
 
 
-def _settings(code: Any) -> dict[str, list[Any]]:
-    """The values in each attribute of a callable object, which can be compared but not loaded."""
+def _get_settings(code: Any) -> dict[str, list[Any]]:
+    """The static values in each attribute of a callable. Loading can only compare them."""
     if inspect.isroutine(code) or isinstance(code, type):
         return {}
     is_partial = isinstance(code, functools.partial)
     found = {"args": code.args, **code.keywords} if is_partial else attributes(code)
     settings = {}
-    for name, held in found.items():
+    for name, attribute in found.items():
         # An attribute may look like a tree and not be one.
         with suppress(TypeError, ValueError):
-            atoms = [x for x in flatten(held)[0] if is_static(x) and not _is_code(x)]
+            leaves = [x for x in flatten(attribute)[0] if is_static(x) and not _is_code(x)]
             if not name.startswith("__"):
-                # A path is where the program runs, and differs between machines.
-                settings[name] = [encode(name, x) for x in atoms if not isinstance(x, PurePath)]
+                # Skip paths, which differ between machines.
+                settings[name] = [encode(name, x) for x in leaves if not isinstance(x, PurePath)]
     return settings
 
 
 def encode(name: str, value: Any) -> Any:
-    """A static value as JSON."""
     if not is_static(value):
         raise TypeError(f'Cannot save "{name}", which is a {type(value).__name__}.\n{TREES}')
     if isinstance(value, enum.Enum):
@@ -116,7 +115,7 @@ def encode(name: str, value: Any) -> Any:
         return {"path": value.as_posix()}
     if dtype := _dtype_name(value):
         return {"dtype": dtype}
-    return {"code": _settings(value)} if _is_code(value) else _item(value)
+    return {"code": _get_settings(value)} if _is_code(value) else _to_python(value)
 
 
 def describe(stored: Any) -> str:
@@ -133,7 +132,7 @@ def describe(stored: Any) -> str:
 
 
 def decode(stored: Any, like: Any) -> Any:
-    """What `encode` was given. `like` supplies its class, and a `ValueError` says if it cannot."""
+    """Invert `encode`, taking the class from `like`. Raise `ValueError` on a mismatch."""
     match stored:
         case None:
             return None
@@ -150,20 +149,21 @@ def decode(stored: Any, like: Any) -> Any:
             return like
         case bool() | int() | float() | str() if like is None or is_scalar(like):
             return _as_numpy(stored, like) if isinstance(like, np.generic) else stored
-    raise ValueError(f"it holds {describe(stored)}, but the tree {like!r}")
+    raise ValueError(f"stored as {describe(stored)}, but the tree has {like!r}")
 
 
 def _compare_settings(stored: dict[str, list[Any]], like: Any) -> None:
-    for name, scalars in _settings(like).items():
+    for name, scalars in _get_settings(like).items():
         if repr(stored.get(name, scalars)) != repr(scalars) and stored[name] != scalars:
             raise ValueError(
-                f'it holds a callable with {reprlib.repr(stored[name])} in "{name}", but the tree '
-                f"has {reprlib.repr(scalars)}, and {type(like).__name__} is not a record to fill"
+                f'the stored callable has {reprlib.repr(stored[name])} in "{name}", but the tree '
+                f"has {reprlib.repr(scalars)}. {type(like).__name__} is not a record, "
+                "so its attributes cannot be loaded"
             )
 
 
 def _as_numpy(stored: Any, like: np.generic) -> Any:
-    """`stored` in the type of `like`, if that holds it exactly. `td.function` tells them apart."""
+    """Cast `stored` to the NumPy type of `like` if exact, since `td.function` keys on the type."""
     with suppress(ValueError, OverflowError, TypeError), np.errstate(all="ignore"):
         scalar = np.str_(stored) if isinstance(like, str) else np.array(stored, like.dtype)[()]
         if repr(scalar.item()) == repr(stored):
