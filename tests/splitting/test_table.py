@@ -13,7 +13,7 @@ from tests.ops.table import CASES, FAMILIES, SIZES
 from tfdsl.core.signatures import Signature
 from tfdsl.core.trees import flatten
 from tfdsl.runtime.calls import Call
-from tfdsl.runtime.replicas import Distribution
+from tfdsl.runtime.options import Distribution
 from tfdsl.runtime.traces import Trace
 
 

@@ -61,7 +61,7 @@ def _match(
     checkpoint: Checkpoint, found: dict[str, Entry], partial: bool, in_place: bool
 ) -> dict[str, Any]:
     """Check the tree against the checkpoint, and return the stored static values by name."""
-    metadata, statics = checkpoint._notes(), {}
+    metadata, statics = checkpoint._metadata(), {}
     # `partial=True` ignores the mismatches in `skippable`, but not those in `problems`.
     problems, skippable = list[str](), list[str]()
     for name, entry in found.items():
@@ -111,7 +111,7 @@ def _cast_like(array: NDArray[Any], like: NDArray[Any]) -> NDArray[Any]:
 
 def _resize_lists(checkpoint: Checkpoint, like: Any) -> Any:
     """Resize each list of numbers or strings, such as a loss history, to its stored length."""
-    separator, static = checkpoint._source.separator, checkpoint._notes().static
+    separator, static = checkpoint._source.separator, checkpoint._metadata().static
 
     def resize(path: tuple[str, ...], items: list[Any]) -> list[Any]:
         names = (separator.join((*path, str(i))) for i in itertools.count())

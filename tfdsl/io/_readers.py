@@ -174,7 +174,7 @@ class Checkpoint(Mapping[str, Tensor[Value, Any]]):
         with _wrap_errors(self._path, self._source):
             return self._source.read(name, self.dtype(name), (tuple(starts), tuple(sizes)))
 
-    def _notes(self) -> Metadata:
+    def _metadata(self) -> Metadata:
         with _wrap_errors(self._path, self._source):
             text = self._source.metadata()
         try:

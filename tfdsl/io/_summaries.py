@@ -114,13 +114,6 @@ class EventWriter:
         graph: Any = tree if is_graph else export_graph(tree)
         self._emit({"graph_def": graph.SerializeToString()})
 
-    def _write_numbers(self, rows: dict[int, dict[str, float]]) -> None:
-        def event(step: int, row: dict[str, float]) -> dict[str, Any]:
-            values = [{"tag": tag, "simple_value": value} for tag, value in row.items()]
-            return {"step": step, "summary": {"value": values}}
-
-        self._emit(*map(event, rows, rows.values()))
-
     def close(self) -> None:
         with self._lock, writing(self.path):
             file, self._file = self._file, None
@@ -132,3 +125,14 @@ class EventWriter:
 
     def __exit__(self, *details: object) -> None:
         self.close()
+
+
+def log_numbers(writer: EventWriter, rows: dict[int, dict[str, float]]) -> None:
+    """Write the scalars of several steps at once, with no graph."""
+    summaries = [[{"tag": k, "simple_value": x} for k, x in row.items()] for row in rows.values()]
+    writer._emit(
+        *(
+            {"step": step, "summary": {"value": values}}
+            for step, values in zip(rows, summaries, strict=True)
+        )
+    )

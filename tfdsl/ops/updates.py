@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any, Generic
 
-from tfdsl.core.axis_rules import INDEPENDENT, AxisRule, ShardedCall
+from tfdsl.core.axis_rules import INDEPENDENT, UNBATCHED, AxisRule, ShardedCall
 from tfdsl.core.boundary import wrap_methods
 from tfdsl.core.build import apply, build_node, operands
 from tfdsl.core.dtypes import D, DType, Family, Numeric, NumericT, Real, RealT
-from tfdsl.core.nodes import Op
+from tfdsl.core.nodes import Op, define_op
 from tfdsl.core.tensor import AnyTensor, Built, Index, Of, Operand
 from tfdsl.ops.creation import zeros_like
 from tfdsl.ops.indexing import (
@@ -174,6 +174,17 @@ def _updated(how: str, family: Family, x: AnyTensor, index: Any, value: Any) -> 
     check_broadcasts_to(f"update {show(target)} with {show(value._shape)}", value._shape, target)
     unique = not any(index._shape for index in selection.indices)
     return scattered(op, how, x, places, value, whole, unique=unique)
+
+
+@define_op("set_row", axes=UNBATCHED, xla=True)
+def _set_row(tf: Any, table: Any, number: Any, row: Any) -> Any:
+    padded = tf.pad(row, [[0, table.shape[1] - row.shape[0]]])
+    return tf.tensor_scatter_nd_update(table, number[None, None], padded[None])
+
+
+def set_row(table: AnyTensor, number: AnyTensor, row: AnyTensor) -> Built[Any]:
+    """`table.at[number].set(row)`, padded with zeros, for a `number` known to be in range."""
+    return apply(_set_row, (table, number, row), table._shape, table._dtype)
 
 
 class Update(Generic[D]):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Hashable, Sequence
-from typing import Any, Generic, Literal, TypeAlias, TypeVar, get_args
+from typing import Any, Generic, TypeVar
 
 from tfdsl.context import context
 from tfdsl.core.forks import fork_safe_lock
@@ -12,8 +12,7 @@ from tfdsl.core.graph import Graph
 from tfdsl.runtime.kernels import Kernel, Variant
 from tfdsl.runtime.lowering import Way
 from tfdsl.runtime.nans import HUNTING
-
-Backend: TypeAlias = Literal["auto", "graph", "xla"]
+from tfdsl.runtime.options import Backend
 
 MAX_GRAPHS = 128
 # A full batch and a short last one get their own kernels. Any more share a general one.
@@ -24,12 +23,6 @@ MAX_RIVALS = 8
 
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
-
-
-def check_backend(backend: Backend) -> Backend:
-    if backend not in get_args(Backend):
-        raise ValueError(f'backend must be "auto", "graph" or "xla" (got {backend!r})')
-    return backend
 
 
 class Recent(Generic[K, V]):

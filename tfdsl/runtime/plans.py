@@ -18,11 +18,12 @@ from tfdsl.core.resources import Stateful, is_handle
 from tfdsl.core.shortcuts import flattener, unflattener
 from tfdsl.core.tensor import Tensor
 from tfdsl.runtime import choosing
-from tfdsl.runtime.cache import Backend, KernelCache
+from tfdsl.runtime.cache import KernelCache
 from tfdsl.runtime.calls import Call, atom_key
 from tfdsl.runtime.choosing import is_portable, winner
 from tfdsl.runtime.engines import Local
 from tfdsl.runtime.kernels import Constant, Kernel, Variant, device_scalar
+from tfdsl.runtime.options import Backend
 from tfdsl.runtime.run import compute, on_device
 from tfdsl.runtime.stores import Store, current_store
 from tfdsl.runtime.traces import Sizes, Trace

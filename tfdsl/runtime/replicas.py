@@ -3,35 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from attrs import evolve, frozen
 
 from tfdsl.core.graph import Graph
 from tfdsl.core.trees import replace_at
-from tfdsl.runtime.loading import give_own_keys, tensorflow
+from tfdsl.runtime.loading import give_own_keys
 from tfdsl.runtime.lowering import Lowering, Target
 from tfdsl.splitting.split import summed
 from tfdsl.transforms.grad import GRADIENT
-
-
-class Distribution(NamedTuple):
-    """What `td.function` was asked for."""
-
-    strategy: Any
-    # The name of the size to split.
-    size: str
-
-
-def check_strategy(strategy: Any, backend: str) -> None:
-    known = tensorflow().distribute
-    if not isinstance(strategy, known.MirroredStrategy | known.MultiWorkerMirroredStrategy):
-        raise TypeError(
-            "strategy must be a tf.distribute.MirroredStrategy or MultiWorkerMirroredStrategy "
-            f"(got {type(strategy).__name__})"
-        )
-    if backend == "xla":
-        raise ValueError('A strategy runs on the graph, so backend must be "auto" or "graph"')
 
 
 class _Replica(Lowering):

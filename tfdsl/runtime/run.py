@@ -25,10 +25,11 @@ from tfdsl.core.tensor import AnyTensor, Tensor, evaluated, host_copy
 from tfdsl.core.traversal import toposort
 from tfdsl.core.trees import TREES, flatten, replace_at, unflatten
 from tfdsl.ops.selection import STOP_GRADIENT
-from tfdsl.runtime.cache import Backend, KernelCache, check_backend
+from tfdsl.runtime.cache import KernelCache
 from tfdsl.runtime.feeds import Feed, bind_sizes, describe, pairs_of
 from tfdsl.runtime.kernels import Variant, device_scalar
 from tfdsl.runtime.loading import device_array
+from tfdsl.runtime.options import Backend, check_backend
 from tfdsl.runtime.stores import current_store
 from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.relations import value_of

@@ -13,10 +13,10 @@ from tfdsl.core.dtypes import D
 from tfdsl.core.effects import ControlNode
 from tfdsl.core.kinds import Kind, Value
 from tfdsl.core.tensor import Tensor
-from tfdsl.runtime.cache import Backend
 from tfdsl.runtime.engines import Local, Remote
 from tfdsl.runtime.errors import RunError
 from tfdsl.runtime.feeds import Feed
+from tfdsl.runtime.options import Backend
 from tfdsl.runtime.run import run
 from tfdsl.runtime.stores import Store, entering, is_producer
 

@@ -24,7 +24,8 @@ from tfdsl.core.trees import classes, flatten, unflatten
 from tfdsl.effects.aggregation import check_variables
 from tfdsl.runtime.calls import Call, is_variable, normal_atom
 from tfdsl.runtime.guards.recorder import recording
-from tfdsl.runtime.replicas import Distribution, Replicas
+from tfdsl.runtime.options import Distribution
+from tfdsl.runtime.replicas import Replicas
 from tfdsl.runtime.run import compute, measure_sizes, refuse_unfed
 from tfdsl.shapes.binding import align, pack_variable
 from tfdsl.shapes.errors import ShapeError

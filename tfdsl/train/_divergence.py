@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from tfdsl.data._batches import Block
-from tfdsl.train._finite import FiniteCheck
+from tfdsl.data._cursor import Block
 from tfdsl.train._history import History
+from tfdsl.tree._finite import FiniteCheck
 
 
 class DivergedError(FloatingPointError):

@@ -11,11 +11,9 @@ import numpy as np
 from tfdsl import io, random
 from tfdsl.core.trees import flatten, refuse_hidden_weights
 from tfdsl.data import Batches
-from tfdsl.io._files import PathLike, local_path
-from tfdsl.io._layouts import has_checkpoint
+from tfdsl.io._training import PathLike, has_checkpoint, local_path
 from tfdsl.random import Key
-from tfdsl.runtime.cache import Backend
-from tfdsl.runtime.replicas import check_strategy
+from tfdsl.runtime.options import Backend, check_strategy
 from tfdsl.runtime.run import run
 from tfdsl.train._caching import ByIdentity
 from tfdsl.train._history import EVALUATION, History
@@ -88,16 +86,17 @@ def fit(
     if path is not None and has_checkpoint(path):
         training.resume(path, epochs)
     training.start()
-    if path is not None and training.epoch < epochs:
+    if path is not None and training.cursor.epoch < epochs:
         training.check_save(path)
     every, track = checkpoint_every or 2**62, checkpoint_every is not None
     progress &= is_chief(strategy)
-    total = None if batches._count is None else epochs * batches._count
+    per_epoch = training.cursor.batches_per_epoch
+    total = None if per_epoch is None else epochs * per_epoch
     shown: dict[str, float] = {}
     with tqdm(total=total, initial=training.step, unit="step", disable=not progress) as bar:
-        while training.epoch < epochs:
-            bar.set_description(f"Epoch {training.epoch + 1}/{epochs}", refresh=False)
-            for block, first in training.start_epoch():
+        while training.cursor.epoch < epochs:
+            bar.set_description(f"Epoch {training.cursor.epoch + 1}/{epochs}", refresh=False)
+            for block, first in training.cursor.start_epoch():
                 while first < block.steps:
                     before = training.step
                     limit = min(block.steps - first, every - before % every)

@@ -2,54 +2,30 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Annotated, Any
 
 from tfdsl import random, tree
-from tfdsl.core.axis_rules import UNBATCHED
-from tfdsl.core.build import apply, from_host
 from tfdsl.core.dtypes import Float64, Int32
-from tfdsl.core.nodes import define_op
 from tfdsl.core.signatures import checked
-from tfdsl.core.tensor import AnyTensor, host_view
-from tfdsl.data._batches import batch_of
+from tfdsl.core.tensor import AnyTensor
+from tfdsl.data._cursor import batch_of, batch_reader
 from tfdsl.ops.conversion import astype
 from tfdsl.ops.creation import zeros
+from tfdsl.ops.inputs import asarray
 from tfdsl.ops.joining import stack, unstack
+from tfdsl.ops.updates import set_row
 from tfdsl.random import Key
-from tfdsl.runtime.cache import Backend
-from tfdsl.runtime.function import function
-from tfdsl.runtime.passes import optimize_loop_input
-from tfdsl.runtime.passes.loops import LoopInput
+from tfdsl.runtime.function import assigns_variables, function
+from tfdsl.runtime.options import Backend
 from tfdsl.runtime.run import run
 from tfdsl.train._caching import ByIdentity
 from tfdsl.train._steps import scalars
-from tfdsl.transforms.bodies import Leaves
-from tfdsl.transforms.while_loop import next_carry, while_loop
+from tfdsl.transforms.while_loop import check_same_carry, while_loop
 
 MAX_STEPS = 1024
 MAX_METRICS = 32
-
-
-@define_op("record", axes=UNBATCHED, xla=True)
-def _record(tf: Any, table: Any, number: Any, row: Any) -> Any:
-    padded = tf.pad(row, [[0, MAX_METRICS - row.shape[0]]])
-    return tf.tensor_scatter_nd_update(table, number[None, None], padded[None])
-
-
-def _batches(examples: Any, rows: AnyTensor, first: AnyTensor) -> Callable[[AnyTensor], Any]:
-    """From the number of a step in this call to its batch."""
-    count, size = rows.shape
-    elements = size * sum(math.prod(x.shape[1:]) for x in tree.leaves(examples))
-    given = LoopInput(
-        lambda i: batch_of(examples, rows, first + i),
-        count - 1 - first,
-        min(count, MAX_STEPS),
-        elements,
-    )
-    return optimize_loop_input(given).read
 
 
 def _one(step: Callable[..., Any], state: Any, batch: Any, key: Key) -> tuple[Any, list[str], Any]:
@@ -60,7 +36,7 @@ def _one(step: Callable[..., Any], state: Any, batch: Any, key: Key) -> tuple[An
     if len(metrics) > MAX_METRICS:
         raise ValueError(f"A step may have at most {MAX_METRICS} metrics (got {len(metrics)})")
     values = [astype(x, Float64) for x in metrics.values()]
-    next_carry("td.train.fit", Leaves("td.train.fit", "state", state), result[0])
+    check_same_carry("td.train.fit", "state", state, result[0])
     return result[0], list(metrics), stack(values) if values else zeros(0, Float64)
 
 
@@ -82,12 +58,12 @@ def _split_steps(step: Callable[..., Any], backend: Backend, strategy: Any) -> C
 
     split.__name__ = getattr(step, "__name__", "step")
     compiled = function(split, backend=backend, strategy=strategy, split="batch")
-    blank = from_host(0)
+    blank = asarray(0)
 
     def steps(
         state: Any, examples: Any, rows: AnyTensor | None, key: Key, counts: AnyTensor
     ) -> Any:
-        done, first, _ = map(from_host, host_view(counts))
+        done, first, _ = map(asarray, counts.numpy())
         batch = run(batch_of(examples, rows, first))
         return compiled(
             state, tree.map(lambda _: blank, batch), *tree.leaves(batch), key=key, done=done
@@ -98,8 +74,7 @@ def _split_steps(step: Callable[..., Any], backend: Backend, strategy: Any) -> C
 
 def refuse_assignments(steps: Any) -> None:
     """Raise if the steps that were just taken changed a variable, which no checkpoint holds."""
-    plan = steps._dispatcher.latest_plan
-    if any(s.op.assigns for s in plan.trace.capture.graph.all_steps()):
+    if assigns_variables(steps):
         raise TypeError(
             "The step assigns to a variable, which the checkpoint would not hold.\n"
             "Keep that value in the state, and return the new one."
@@ -125,12 +100,12 @@ def compiled_steps(given: ByIdentity, backend: Backend, strategy: Any) -> Callab
         if rows is None:
             after, names, row = _one(strict, state, examples, random.fold_in(key, done))
             return after, names, row[None]
-        names, batch_at = [], _batches(examples, rows, first)
+        names, batch_at = [], batch_reader(examples, rows, first, MAX_STEPS)
 
         def body(carry: tuple[AnyTensor, Any, AnyTensor]) -> tuple[AnyTensor, Any, AnyTensor]:
             i, state, table = carry
             after, names[:], row = _one(strict, state, batch_at(i), random.fold_in(key, done + i))
-            return i + 1, after, apply(_record, (table, i, row), table._shape, Float64)
+            return i + 1, after, set_row(table, i, row)
 
         start = zeros((), Int32), state, zeros((MAX_STEPS, MAX_METRICS), Float64)
         _, after, table = while_loop(lambda c: c[0] < count, body, start, max_steps=MAX_STEPS)

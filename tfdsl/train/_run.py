@@ -3,37 +3,24 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from tfdsl import io
-from tfdsl.core.build import from_host
-from tfdsl.core.tensor import host_view
-from tfdsl.data._batches import Batches, Block, batch_of
-from tfdsl.data._fingerprints import RunningDigest
-from tfdsl.io._loading import PARTIAL_ADVICE, load_from
-from tfdsl.io._readers import open_checkpoint
-from tfdsl.io._saving import check_save, save_checkpoint
+from tfdsl.data import Batches
+from tfdsl.data._cursor import Block, Cursor, batch_of
+from tfdsl.io import EventWriter
+from tfdsl.io._training import check_save, load_run, log_numbers, save_checkpoint
+from tfdsl.ops.inputs import asarray
 from tfdsl.random import Key
 from tfdsl.runtime.run import run
 from tfdsl.train._divergence import Replay, Steps
-from tfdsl.train._finite import FiniteCheck
 from tfdsl.train._history import EVALUATION, History
 from tfdsl.train._loops import MAX_STEPS, refuse_assignments
-from tfdsl.train._resuming import (
-    RESTART,
-    DataNotes,
-    Remainder,
-    check_finished,
-    describe_data,
-    resume_epoch,
-    resume_version_1,
-    whole_epoch,
-)
 from tfdsl.train._workers import is_chief, need_agreement
+from tfdsl.tree._finite import FiniteCheck
 
 S = TypeVar("S")
 
@@ -50,17 +37,14 @@ class Run(Generic[S]):
         state: S,
         batches: Batches[Any],
         key: Key,
-        log: io.EventWriter | None,
+        log: EventWriter | None,
         strategy: Any,
     ) -> None:
         self.state, self.key, self.history = state, key, History()
-        # The steps taken in all, the epochs finished, and the batches taken of the next one.
-        self.step = self.epoch = self.batch = 0
+        self.step, self.cursor = 0, Cursor(batches)
         self._steps, self._log = steps, log if is_chief(strategy) else None
-        self._batches, self._strategy = batches, strategy
+        self._strategy, self._finite = strategy, FiniteCheck(state)
         self._pace, self._top_pace = 1, MAX_STEPS if strategy is None else 1
-        self._finite, self._digest = FiniteCheck(state), RunningDigest()
-        self._resumed: Remainder | None = None
         self._is_saved, self._traces_checked = False, 0
 
     def start(self) -> None:
@@ -71,18 +55,12 @@ class Run(Generic[S]):
         )
         self._checked = time.perf_counter()
         if self._strategy is not None:
-            block = next(self._batches._blocks(self.epoch))
-            start = run([self._tree(None), batch_of(block.examples, block.rows, from_host(0))])
+            block = self.cursor.first_block()
+            start = run([self._tree(None), batch_of(block.examples, block.rows, asarray(0))])
             need_agreement(self._strategy, "their state, key, position or first batch", start)
 
-    def start_epoch(self) -> Iterator[tuple[Block, int]]:
-        """The blocks that remain of this epoch, each with its first batch that does."""
-        blocks, self.batch, self._digest = self._resumed or whole_epoch(self._batches, self.epoch)
-        self._resumed = None
-        return blocks
-
     def _take(self, state: S, steps: Steps) -> Any:
-        counts = from_host(np.array([steps.done, steps.first, steps.count], np.int32))
+        counts = asarray(np.array([steps.done, steps.first, steps.count], np.int32))
         return self._steps(state, steps.block.examples, steps.block.rows, self.key, counts)
 
     def advance(self, block: Block, first: int, limit: int, *, track: bool) -> dict[str, Any]:
@@ -91,10 +69,10 @@ class Run(Generic[S]):
         With `track`, the examples are noted, so that the run can be saved inside this epoch.
         """
         count, start = min(self._pace, limit), time.perf_counter()
-        steps = Steps(block, first, count, self.step, self.epoch)
+        steps = Steps(block, first, count, self.step, self.cursor.epoch)
         traces = getattr(self._steps, "trace_count", 0)
         state, names, table = self._take(self.state, steps)
-        found = dict(zip(names, host_view(table)[:count].T, strict=False))
+        found = dict(zip(names, table.numpy()[:count].T, strict=False))
         now = time.perf_counter()
         self._pace = max(1, min(int(count * _CALL_TIME / (now - start)), self._top_pace))
         if getattr(self._steps, "trace_count", 0) > traces:
@@ -112,10 +90,9 @@ class Run(Generic[S]):
             raise self._replay.diverged(self.step + good + 1, what, self.history)
         if self._log is not None:
             rows = ({name: values[i] for name, values in found.items()} for i in range(count))
-            self._log._write_numbers(dict(enumerate(rows, self.step + 1)))
-        if track:
-            self._digest.add(self._batches._fingerprints_of(block, first, count))
-        self.state, self.step, self.batch = state, self.step + count, self.batch + count
+            log_numbers(self._log, dict(enumerate(rows, self.step + 1)))
+        self.cursor.advance(block, first, count, track=track)
+        self.state, self.step = state, self.step + count
         # Workers must replay together or not at all, so they cannot go by their clocks.
         if self._strategy is not None or now - self._checked > _CHECK_TIME:
             self.finite_state()
@@ -132,11 +109,11 @@ class Run(Generic[S]):
         for name, value in found.items():
             self.history._add(name, self.step, [value])
         if self._log is not None and found:
-            self._log._write_numbers({self.step: found})
-        self.epoch, self.batch, self._digest = self.epoch + 1, 0, RunningDigest()
+            log_numbers(self._log, {self.step: found})
+        self.cursor.finish_epoch()
 
     def _tree(self, history: Any) -> dict[str, Any]:
-        position = np.array([self.step, self.epoch, self.batch], np.int64)
+        position = np.array([self.step, self.cursor.epoch, self.cursor.batch], np.int64)
         return {"state": self.state, "key": self.key, "position": position, "history": history}
 
     def check_save(self, path: Path) -> None:
@@ -149,38 +126,22 @@ class Run(Generic[S]):
         self.finite_state()
         if is_chief(self._strategy):
             tree = self._tree({name: self.history._table(name) for name in self.history})
-            save_checkpoint(path, tree, describe_data(self._batches, self._digest)._asdict())
+            save_checkpoint(path, tree, self.cursor.describe())
 
     def resume(self, path: Path, epochs: int) -> None:
-        with open_checkpoint(path) as stored:
-            # Whichever separator the format has, it is one character.
-            names = [name for name in stored if name.startswith("history")]
-            history = {name[len("history/") :]: np.empty(stored.shape(name)) for name in names}
-            try:
-                loaded, training = load_from(stored, self._tree(history)), stored._notes().training
-            except io.MismatchError as error:
-                problems = str(error).removesuffix(PARTIAL_ADVICE)
-                raise io.MismatchError(f"{problems}\n{RESTART}") from None
+        loaded, metadata = load_run(path, self._tree)
         self.state, self.key = loaded["state"], loaded["key"]
-        self.step, self.epoch, self.batch = loaded["position"].tolist()
+        self.step, self.cursor.epoch, self.cursor.batch = loaded["position"].tolist()
         self.history._points = {name: [table] for name, table in loaded["history"].items()}
         if fault := self._finite.fault(run(self.state)):
             raise ValueError(
                 f"Cannot resume from {path}: it has {fault}, so that run had diverged.\n"
                 "Choose a new checkpoint. td.io.load can still read this one."
             )
-        if (self.epoch, self.batch) > (epochs, 0):
+        if (self.cursor.epoch, self.cursor.batch) > (epochs, 0):
             raise ValueError(
                 f"Cannot resume from {path}: it has gone past the {epochs} epochs that are asked "
-                f"for, into epoch {self.epoch + bool(self.batch)}.\nRaise epochs, which counts "
-                "from the start of the run, or choose a new checkpoint."
+                f"for, into epoch {self.cursor.epoch + bool(self.cursor.batch)}.\nRaise epochs, "
+                "which counts from the start of the run, or choose a new checkpoint."
             )
-        notes = None if training is None else DataNotes(**training)
-        if self.batch:
-            self._resumed = (
-                resume_version_1(path, self._batches, (self.step, self.epoch, self.batch))
-                if notes is None
-                else resume_epoch(path, self._batches, self.epoch, notes)
-            )
-        elif notes is not None and self.epoch == epochs:
-            check_finished(path, self._batches, epochs, notes)
+        self.cursor.verify(path, self.step, metadata, epochs)

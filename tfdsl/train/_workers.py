@@ -8,8 +8,8 @@ from typing import Annotated, Any
 import numpy as np
 
 from tfdsl import tree
-from tfdsl.core.build import from_host
-from tfdsl.core.tensor import I64, host_view
+from tfdsl.core.tensor import I64
+from tfdsl.ops.inputs import asarray
 from tfdsl.ops.reductions import max, min
 from tfdsl.runtime.function import function
 
@@ -28,10 +28,10 @@ def need_agreement(strategy: Any, what: str, data: Any) -> None:
     if strategy is None or strategy.cluster_resolver is None:
         return
     digest = 0
-    for x in map(host_view, tree.leaves(data)):
+    for x in map(np.asarray, tree.leaves(data)):
         digest = zlib.crc32(repr(x.tolist()).encode() if x.dtype == object else x.tobytes(), digest)
     # Each replica takes its row of this from its own worker.
-    digests = from_host(np.full(strategy.num_replicas_in_sync, digest, np.int64))
+    digests = asarray(np.full(strategy.num_replicas_in_sync, digest, np.int64))
     if not function(_is_uniform, strategy=strategy, split="n")(digests):
         raise ValueError(
             f"The workers of td.train.fit differ in {what}.\n"

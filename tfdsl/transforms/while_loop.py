@@ -94,6 +94,10 @@ def next_carry(caller: str, carry: Leaves, tree: Any) -> list[AnyTensor]:
     return after
 
 
+def check_same_carry(caller: str, name: str, before: Any, after: Any) -> None:
+    next_carry(caller, Leaves(caller, name, before), after)
+
+
 # The first three widen a carry of `Value` or `Build` tensors to `Kind`.
 @overload
 def while_loop(

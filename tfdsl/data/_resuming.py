@@ -11,14 +11,11 @@ import numpy as np
 
 from tfdsl.data._batches import Batches, Block
 from tfdsl.data._fingerprints import RunningDigest, hash_rows
+from tfdsl.io._training import RESTART
 from tfdsl.shapes.text import listing
 
 # A column tells the examples apart if this share of its values are distinct.
 _DISTINCT = 0.99
-RESTART = (
-    'To go on from its state in another way, pass td.io.load(path, like={"state": state}, '
-    'partial=True)["state"] to fit, with a new checkpoint.'
-)
 
 
 class DataNotes(NamedTuple):

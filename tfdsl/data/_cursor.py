@@ -1,0 +1,86 @@
+"""What a training loop needs of `Batches`: a position that it can save, and batches by number."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from tfdsl import tree
+from tfdsl.core.tensor import AnyTensor
+from tfdsl.data._batches import Batches, Block, batch_of
+from tfdsl.data._fingerprints import RunningDigest
+from tfdsl.data._resuming import (
+    DataNotes,
+    Remainder,
+    check_finished,
+    describe_data,
+    resume_epoch,
+    resume_version_1,
+    whole_epoch,
+)
+from tfdsl.runtime.passes import optimize_loop_input
+from tfdsl.runtime.passes.loops import LoopInput
+
+__all__ = ["Block", "Cursor", "batch_of", "batch_reader"]
+
+
+def batch_reader(
+    examples: Any, rows: AnyTensor, first: AnyTensor, max_steps: int
+) -> Callable[[AnyTensor], Any]:
+    """A function for a traced loop, from an iteration's number to a block's batch after `first`."""
+    count, size = rows.shape
+    elements = size * sum(math.prod(x.shape[1:]) for x in tree.leaves(examples))
+    given = LoopInput(
+        lambda i: batch_of(examples, rows, first + i),
+        count - 1 - first,
+        min(count, max_steps),
+        elements,
+    )
+    return optimize_loop_input(given).read
+
+
+class Cursor:
+    """The epochs that are finished, and the batches that are taken of the next one."""
+
+    def __init__(self, batches: Batches[Any]) -> None:
+        self.epoch = self.batch = 0
+        # None if only a pass over the data can tell.
+        self.batches_per_epoch = batches._count
+        self._batches, self._digest = batches, RunningDigest()
+        self._resumed: Remainder | None = None
+
+    def first_block(self) -> Block:
+        return next(self._batches._blocks(self.epoch))
+
+    def start_epoch(self) -> Iterator[tuple[Block, int]]:
+        """The blocks that remain of this epoch, each with its first remaining batch."""
+        blocks, self.batch, self._digest = self._resumed or whole_epoch(self._batches, self.epoch)
+        self._resumed = None
+        return blocks
+
+    def advance(self, block: Block, first: int, count: int, *, track: bool) -> None:
+        """With `track`, the examples are hashed, so that the position can be saved mid-epoch."""
+        if track:
+            self._digest.add(self._batches._fingerprints_of(block, first, count))
+        self.batch += count
+
+    def finish_epoch(self) -> None:
+        self.epoch, self.batch, self._digest = self.epoch + 1, 0, RunningDigest()
+
+    def describe(self) -> dict[str, Any]:
+        """What a checkpoint must store for `verify`."""
+        return describe_data(self._batches, self._digest)._asdict()
+
+    def verify(self, path: Path, step: int, stored: dict[str, Any] | None, epochs: int) -> None:
+        """Skip to a position that was read from `path`, or raise if the data has changed."""
+        notes = None if stored is None else DataNotes(**stored)
+        if self.batch:
+            self._resumed = (
+                resume_version_1(path, self._batches, (step, self.epoch, self.batch))
+                if notes is None
+                else resume_epoch(path, self._batches, self.epoch, notes)
+            )
+        elif notes is not None and self.epoch == epochs:
+            check_finished(path, self._batches, epochs, notes)
