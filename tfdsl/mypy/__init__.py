@@ -22,6 +22,7 @@ from mypy.plugin import (
 from mypy.types import Type
 
 from tfdsl.mypy import spelling, wrappers
+from tfdsl.mypy.fullnames import DIMS_DECORATOR
 from tfdsl.mypy.internals import MARKER_METHOD, PRI_MED, Mypy
 from tfdsl.mypy.modules import Modules, fingerprint, mentions_raw
 
@@ -34,7 +35,7 @@ class _Plugin(Plugin):
             options.allow_redefinition = True
         self._mypy = Mypy(options)
         self._spelling = spelling.Spelling(self._mypy, self.lookup_fully_qualified)
-        self._checked = Modules(self._mypy)
+        self._checked = Modules(self._mypy, self.lookup_fully_qualified)
 
     def report_config_data(self, ctx: ReportConfigContext) -> str:
         return fingerprint()
@@ -46,7 +47,7 @@ class _Plugin(Plugin):
         return self._spelling.hook(fullname)
 
     def get_class_decorator_hook(self, fullname: str) -> Callable[[ClassDefContext], None] | None:
-        return spelling.record_dims if fullname == spelling.DIMS_DECORATOR else None
+        return spelling.record_dims if fullname == DIMS_DECORATOR else None
 
     def get_function_hook(self, fullname: str) -> Callable[[FunctionContext], Type] | None:
         self._mypy.notice_checker()

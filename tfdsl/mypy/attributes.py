@@ -4,16 +4,13 @@ from __future__ import annotations
 
 import operator
 
-from attrs import evolve
-
 from tfdsl.mypy.calls import member, replace_fields
-from tfdsl.mypy.effect_models import queue_method, state_method
 from tfdsl.mypy.frame import Frame
+from tfdsl.mypy.fullnames import QUEUE, TENSOR
 from tfdsl.mypy.joining import join, join_all
-from tfdsl.mypy.models import modelled
+from tfdsl.mypy.models import method_model, modelled
 from tfdsl.mypy.rules import operate
 from tfdsl.mypy.sequences import entry, table_values
-from tfdsl.mypy.training_models import graph_method
 from tfdsl.mypy.values import (
     ANY_DTYPE,
     UNKNOWN,
@@ -42,10 +39,8 @@ def attribute(frame: Frame, value: Value, name: str) -> Value:
     if isinstance(value, Record) and name == "_replace":
         return modelled(lambda frame, **changes: replace_fields(frame, value, **changes))
     if isinstance(value, Channel):
-        return queue_method(value, name)
-    if isinstance(value, Record) and (
-        method := state_method(value, name) or graph_method(value, name)
-    ):
+        return method_model(QUEUE, name, value) or UNKNOWN
+    if isinstance(value, Record) and (method := method_model(value.info.fullname, name, value)):
         return method
     if isinstance(value, Record | Class):
         return member(frame, value, name)
@@ -69,9 +64,7 @@ def _of_array(frame: Frame, array: Array, name: str) -> Value:
         return array.dtype or ANY_DTYPE
     if name in ("T", "mT"):
         return operate(frame, operator.attrgetter(name), array)
-    if name == "numpy":
-        return modelled(lambda frame: evolve(array, host=True))
-    return Updater(array) if name == "at" else UNKNOWN
+    return Updater(array) if name == "at" else method_model(TENSOR, name, array) or UNKNOWN
 
 
 def _open_shape(array: Array) -> Many:

@@ -6,10 +6,9 @@ from mypy import nodes
 from mypy.types import Instance, TupleType, Type, UnionType, get_proper_type
 
 from tfdsl.mypy.findings import UNUSED_EFFECT, Finding
-from tfdsl.mypy.forms import COMPILED
 from tfdsl.mypy.frame import Frame
+from tfdsl.mypy.fullnames import COMPILED, CONTROL_NODE, RUN, SESSION
 
-_CONTROL_NODE = "tfdsl.core.effects.ControlNode"
 _FINDING = Finding(
     UNUSED_EFFECT,
     "This effect is discarded, so it will never happen",
@@ -27,8 +26,8 @@ def _has_effect(typ: Type | None) -> bool:
         return False
     if proper.type.fullname in ("builtins.list", "builtins.tuple"):
         item = get_proper_type(proper.args[0])
-        return isinstance(item, Instance) and item.type.fullname == _CONTROL_NODE
-    return proper.type.fullname == _CONTROL_NODE
+        return isinstance(item, Instance) and item.type.fullname == CONTROL_NODE
+    return proper.type.fullname == CONTROL_NODE
 
 
 def _hands_over(frame: Frame, callee: nodes.Expression) -> bool:
@@ -36,13 +35,13 @@ def _hands_over(frame: Frame, callee: nodes.Expression) -> bool:
     typ = get_proper_type(frame.target.types.get(callee))
     if isinstance(typ, Instance) and typ.type.fullname == COMPILED:
         return True
-    if isinstance(callee, nodes.RefExpr) and callee.fullname == "tfdsl.runtime.run.run":
+    if isinstance(callee, nodes.RefExpr) and callee.fullname == RUN:
         return True
     if not isinstance(callee, nodes.MemberExpr):
         return False
     owner = get_proper_type(frame.target.types.get(callee.expr))
     return isinstance(owner, Instance) and (
-        owner.type.has_base("tfdsl.runtime.sessions.Session")
+        owner.type.has_base(SESSION)
         or owner.type.fullname.startswith(("builtins.", "collections."))
     )
 

@@ -18,6 +18,7 @@ from mypy.nodes import (
     ReturnStmt,
 )
 
+from tfdsl.mypy.fullnames import LIST_OF
 from tfdsl.mypy.internals import Checked
 from tfdsl.shapes.errors import DTypeError, RuleError, SuspectError
 
@@ -104,7 +105,7 @@ class Findings:
 
 
 def _items(argument: Context) -> Iterable[object]:
-    if isinstance(argument, CallExpr) and getattr(argument.callee, "name", None) == "ListOf":
+    if isinstance(argument, CallExpr) and getattr(argument.callee, "fullname", None) == LIST_OF:
         return argument.args
     return getattr(argument, "items", ())
 

@@ -25,18 +25,14 @@ from mypy.types import (
     get_proper_type,
 )
 
-from tfdsl.core.dtypes import ALL_DTYPES, AnyDType
+from tfdsl.core.dtypes import AnyDType
+from tfdsl.mypy.fullnames import COMPILED, DTYPE_BASE, DTYPES, LIST_OF, QUEUE, TENSOR
 from tfdsl.mypy.internals import expand_alias
-from tfdsl.mypy.spelling import LIBRARY, NDARRAY, TENSOR, dims_of, is_size, members_of, shape_text
+from tfdsl.mypy.spelling import LIBRARY, NDARRAY, dims_of, is_size, members_of, shape_text
 from tfdsl.mypy.values import ANY_BOOL, ANY_DTYPE, ANY_FLOAT, UNKNOWN, Channel, Class, Value
 from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.grammar import Pattern, parse, parse_arguments, parse_size
 from tfdsl.shapes.sizes import Symbol
-
-DTYPES = {f"tfdsl.core.dtypes.{dtype.__name__}": dtype for dtype in ALL_DTYPES}
-COMPILED = "tfdsl.runtime.function.Compiled"
-QUEUE = "tfdsl.effects.queues.Queue"
-LIST_OF = "tfdsl.core.listof.ListOf"
 
 # A recursive alias is followed this many levels into a value.
 _MAX_UNFOLDINGS = 4
@@ -183,7 +179,7 @@ def _has_shapes(typ: Type, seen: set[object]) -> bool:
 
 
 def class_value(info: TypeInfo) -> Value:
-    if info.fullname.startswith("tfdsl.core.dtypes."):
+    if info.has_base(DTYPE_BASE):
         return DTYPES.get(info.fullname, ANY_DTYPE)
     # What a queue holds is in its type, and not in its constructor's arguments.
     return UNKNOWN if info.fullname == QUEUE else Class(info)

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from functools import reduce
 
 from attrs import define, field
-from mypy.nodes import Context, Expression, FuncDef, MypyFile, SymbolNode
+from mypy.nodes import Context, Expression, FuncDef, MypyFile, SymbolNode, SymbolTableNode
 from mypy.types import Type
 
 from tfdsl.mypy.findings import Findings
@@ -80,6 +80,7 @@ class Target:
     types: Mapping[Expression, Type]
     # Expressions hold calls and calls hold lambdas, so this is handed down and not imported.
     evaluate: Callable[[Frame, Expression], Value]
+    lookup: Callable[[str], SymbolTableNode | None]
     # Those read so far in this module.
     signatures: dict[SymbolNode, Value]
     # The full names of the definitions that its verdict depends on.

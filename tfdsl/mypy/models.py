@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable
 from typing import TypeVar
 
 from tfdsl.mypy.frame import Frame
+from tfdsl.mypy.fullnames import fullname
 from tfdsl.mypy.trees import map_leaves
 from tfdsl.mypy.values import UNKNOWN, Arguments, Array, Function, Items, Value, present
 from tfdsl.shapes.sizes import Shape
 
 F = TypeVar("F", bound=Callable[..., Value])
+
+# The model of each function, method or class, by its fullname.
+MODELS: dict[str, Function] = {}
 
 
 def modelled(behaviour: Callable[..., Value]) -> Function:
@@ -30,13 +35,56 @@ def modelled(behaviour: Callable[..., Value]) -> Function:
     return Function(call, pure=True)
 
 
-class Models(dict[str, Function]):
-    def of(self, *fullnames: str) -> Callable[[F], F]:
-        def register(behaviour: F) -> F:
-            self.update(dict.fromkeys(fullnames, modelled(behaviour)))
-            return behaviour
+def model(*targets: Callable[..., object] | str) -> Callable[[F], F]:
+    """Register the decorated function as the model of each target.
 
-        return register
+    A target in tfdsl is the object itself, and calls are bound with its real signature. The model
+    takes the frame and then, by name, only the parameters that it needs (`*args` as one tuple).
+    A target in another library is its fullname in the stubs, and the model spells out its
+    signature, since many builtins have none at run time.
+    """
+
+    def register(behaviour: F) -> F:
+        for target in targets:
+            if isinstance(target, str):
+                MODELS[target] = modelled(behaviour)
+            else:
+                MODELS[fullname(target)] = _with_signature_of(target, behaviour)
+        return behaviour
+
+    return register
+
+
+def _with_signature_of(target: Callable[..., object], behaviour: Callable[..., Value]) -> Function:
+    signature = inspect.signature(target)
+    _, *names = inspect.signature(behaviour).parameters
+    if missing := [name for name in names if name not in signature.parameters]:
+        raise TypeError(f"The model of {fullname(target)} has parameters that it lacks: {missing}")
+
+    def call(frame: Frame, arguments: Arguments) -> Value:
+        try:
+            bound = signature.bind(*arguments.positional, **arguments.keywords)
+        except TypeError:
+            # mypy reports the wrong arguments.
+            return UNKNOWN
+        bound.apply_defaults()
+        wanted = {name: bound.arguments[name] for name in names}
+        return UNKNOWN if arguments.more else behaviour(frame, **wanted)
+
+    return Function(call, pure=True)
+
+
+def method_model(owner: str, name: str, receiver: Value) -> Function | None:
+    """Return the model of a method of the class `owner`, bound to `receiver`, if there is one."""
+    method = MODELS.get(f"{owner}.{name}")
+    if method is None:
+        return None
+    return Function(
+        lambda frame, args: method.call(
+            frame, args._replace(positional=(receiver, *args.positional))
+        ),
+        pure=True,
+    )
 
 
 def known_shape(frame: Frame, value: Value) -> Shape | None:

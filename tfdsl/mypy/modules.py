@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import hashlib
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cache
 from pathlib import Path
 
 from attrs import evolve
-from mypy.nodes import Decorator, FuncDef, MypyFile, SymbolNode
+from mypy.nodes import Decorator, FuncDef, MypyFile, SymbolNode, SymbolTableNode
 from mypy.types import Instance, TupleType, Type, get_proper_type
 
+import tfdsl as td
 from tfdsl.mypy.expressions import evaluate
 from tfdsl.mypy.findings import UNKNOWN_SHAPE
 from tfdsl.mypy.forms import patterns_in, read
 from tfdsl.mypy.frame import MAX_STEPS, Frame, OutOfStepsError, Target
+from tfdsl.mypy.fullnames import fullname
 from tfdsl.mypy.functions import check_function
 from tfdsl.mypy.internals import Checked, Mypy, has_body
 from tfdsl.mypy.reveal import describe
@@ -28,7 +30,7 @@ from tfdsl.mypy.values import UNKNOWN, Array, Value, is_mutable
 @cache
 def fingerprint() -> str:
     """mypy's cache knows when the plugin's own file changes, but not when a rule does."""
-    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
+    sources = sorted(Path(td.__file__).parent.rglob("*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
 
 
@@ -82,8 +84,9 @@ class _Globals:
 
 
 class Modules:
-    def __init__(self, mypy: Mypy) -> None:
+    def __init__(self, mypy: Mypy, lookup: Callable[[str], SymbolTableNode | None]) -> None:
         self._mypy = mypy
+        self._lookup = lookup
         # Only the daemon comes back to a module, to recheck part of it.
         self._globals: dict[str, _Globals] = {}
 
@@ -103,8 +106,20 @@ class Modules:
             due = set(only)
             nodes = [node for node in nodes if node in due]
         signatures: dict[SymbolNode, Value] = {}
-        targets = {node: Target(node, module.types, evaluate, signatures) for node in nodes}
+        targets = {
+            node: Target(node, module.types, evaluate, self._lookup, signatures) for node in nodes
+        }
         if _uses_tfdsl(module, functions):
+            # The models import td.data, td.io and td.train, which a cached run never needs.
+            from tfdsl.mypy import (  # noqa: F401
+                effect_models,
+                op_models,
+                python_models,
+                tfdsl_models,
+                training_models,
+                transform_models,
+            )
+
             _excuse_op_bodies(module, tree)
             known = self._globals.get(tree.fullname) or _Globals(tree)
             for target in targets.values():
@@ -121,13 +136,14 @@ class Modules:
 
 def _excuse_op_bodies(module: Checked, tree: MypyFile) -> None:
     """A function under `pure_op`, `build_op` or an importer of `td.io` needs no body."""
+    importers = td.io.from_tensorflow, td.io.import_function, td.io.import_saved_model
+    decorators = set(map(fullname, (td.pure_op, td.build_op, *importers)))
     pending = list(tree.defs) if module.has_error("empty-body") else []
     while pending:
         for statement in walk([pending.pop()]):
             pending += [inner for f in functions_in(statement) for inner in f.body.body]
             for call in statement.decorators if isinstance(statement, Decorator) else ():
-                name = getattr(getattr(call, "callee", None), "fullname", "")
-                if name.startswith(("tfdsl.registry.defining.", "tfdsl.io.")):
+                if getattr(getattr(call, "callee", None), "fullname", "") in decorators:
                     module.withdraw(statement.func.line, ["empty-body"])  # type: ignore[attr-defined]
 
 

@@ -9,7 +9,7 @@ import tfdsl
 from tfdsl.mypy.calls import call, invoke, replace_fields
 from tfdsl.mypy.frame import Frame
 from tfdsl.mypy.joining import join, length_of
-from tfdsl.mypy.models import Models
+from tfdsl.mypy.models import model
 from tfdsl.mypy.operators import binary
 from tfdsl.mypy.rules import operate
 from tfdsl.mypy.sequences import chain, item_at, iterate, listed, typical
@@ -31,10 +31,7 @@ from tfdsl.mypy.values import (
 )
 from tfdsl.shapes.sizes import Dim, unknown_size
 
-MODELS = Models()
-model = MODELS.of
-
-model("attr.evolve", "attrs.evolve", "dataclasses.replace", "copy.replace")(replace_fields)
+model("attr.evolve", "dataclasses.replace", "copy.replace")(replace_fields)
 
 
 @model("builtins.range")
@@ -176,7 +173,7 @@ def _prod(frame: Frame, iterable: Value, /, *, start: Value = 1) -> Value:
     return _fold(frame, lambda a, b: binary(frame, "*", a, b), iterable, start)
 
 
-@model("functools.reduce", "_functools.reduce")
+@model("functools.reduce")
 def _reduce(frame: Frame, function: Value, iterable: Value, /, *initial: Value) -> Value:
     return _fold(frame, lambda a, b: invoke(frame, function, a, b), iterable, *initial[:1])
 

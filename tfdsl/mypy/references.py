@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import math
-from functools import cache
 
 from attrs import evolve
 from mypy.nodes import Expression, RefExpr, TypeAlias, TypeInfo, Var
 from mypy.types import Instance, get_proper_type
 
-from tfdsl.mypy import effect_models, python_models, tfdsl_models, training_models, transform_models
 from tfdsl.mypy.forms import ArrayForm, ChoiceForm, RecordForm, class_value, read
 from tfdsl.mypy.frame import Frame
 from tfdsl.mypy.instances import fill_dims, instantiate
 from tfdsl.mypy.matching import fits
-from tfdsl.mypy.rules import public_ops, rule
+from tfdsl.mypy.models import MODELS
 from tfdsl.mypy.signatures import constant, declared
 from tfdsl.mypy.values import UNKNOWN, Array, Choice, Names, Record, Value
 
@@ -28,25 +26,16 @@ _CONSTANTS = {
 }
 
 
-@cache
-def _known() -> dict[str, Value]:
-    ops = {name: rule(op) for name, op in public_ops().items()}
-    known: dict[str, Value] = _CONSTANTS | ops
-    for module in (python_models, tfdsl_models, transform_models, effect_models, training_models):
-        known |= module.MODELS
-    return known
-
-
 def reference(frame: Frame, expression: RefExpr) -> Value:
     node = expression.node
     if node is None:
         return UNKNOWN
     if node in frame.state.values:
         return frame.state.values[node]
-    if node.fullname in _known():
-        return _known()[node.fullname]
-    if node.fullname == training_models.BATCHES:
-        return training_models.batches(declared(frame, node))
+    if node.fullname in MODELS:
+        return MODELS[node.fullname]
+    if node.fullname in _CONSTANTS:
+        return _CONSTANTS[node.fullname]
     frame.target.reads.add(node.fullname)
     is_known, value = frame.outer(node)
     if is_known:

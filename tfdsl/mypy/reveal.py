@@ -15,7 +15,7 @@ from tfdsl.mypy.values import Array, Items, Many, Record, Value, options_of
 from tfdsl.shapes.sizes import Expr, is_loose
 from tfdsl.shapes.text import show
 
-_MODULES = re.compile(r"\btfdsl(\.[a-z_]+)+\.(?=[A-Z])")
+_MODULES = re.compile(r"\btfdsl(\.[a-z0-9_]+)+\.(?=[A-Z])")
 
 
 def describe(value: Value, typ: Type, plain: Callable[[Type], str]) -> str:

@@ -19,6 +19,7 @@ from tfdsl.core.kinds import Value as ValueKind
 from tfdsl.core.nodes import PARAMETER, Node
 from tfdsl.core.tensor import Tensor, new_tensor
 from tfdsl.mypy.frame import Frame
+from tfdsl.mypy.fullnames import KEY
 from tfdsl.mypy.joining import join_all
 from tfdsl.mypy.matching import is_leading, leading_axes
 from tfdsl.mypy.values import (
@@ -41,8 +42,6 @@ from tfdsl.shapes.errors import DTypeError, RuleError, SuspectError, UndecidedEr
 from tfdsl.shapes.relations import static_checking, take_conditions
 from tfdsl.shapes.sizes import Expr, unknown_size
 from tfdsl.shapes.symbolic import public_size
-
-KEY = "tfdsl.random._keys.Key"
 
 # An open shape is tried with up to this many more axes, and before an error, with the second.
 _RANKS, _ALL_RANKS = 4, 12
@@ -263,16 +262,3 @@ def rule(op: Callable[..., Any]) -> Function:
 
 def operate(frame: Frame, op: Callable[..., Any], *operands: Value) -> Value:
     return apply_rule(frame, op, Arguments(operands))
-
-
-@cache
-def public_ops() -> dict[str, Callable[..., Any]]:
-    """Every public function that is its own rule, by the name that mypy knows it by."""
-    spaces = (tfdsl, tfdsl.nn, tfdsl.random, tfdsl.linalg, tfdsl.fft)
-    exported = [getattr(space, name) for space in spaces for name in space.__all__]
-    homes = ("tfdsl.ops.", "tfdsl.random.", "tfdsl.linalg", "tfdsl.fft")
-    return {
-        f"{op.__module__}.{op.__name__}": op
-        for op in exported
-        if type(op) is type(rule) and op.__module__.startswith(homes)
-    }

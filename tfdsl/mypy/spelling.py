@@ -48,25 +48,20 @@ from mypy.types import (
 )
 
 from tfdsl.core.comments import is_surely_shape, misplaced_shape, parses
-from tfdsl.core.dtypes import ALL_DTYPES
 from tfdsl.core.forms import DIMS
 from tfdsl.mypy.findings import SHAPE
+from tfdsl.mypy.fullnames import DTYPES, SHAPED, SIZE, TENSOR
 from tfdsl.mypy.internals import Mypy, expand_alias
 from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.grammar import parse, parse_arguments, parse_names, parse_size
 from tfdsl.shapes.sizes import Symbol
 
-DIMS_DECORATOR = "tfdsl.core.records.dims"
 NDARRAY = "numpy.ndarray"
-SHAPED = "tfdsl.shapes.symbolic.Shaped"
-SIZE = "tfdsl.shapes.symbolic.Size"
-TENSOR = "tfdsl.core.tensor.Tensor"
-
 LIBRARY = ("builtins.", "typing.", "collections.", "_collections_abc.")
 
 _SCALARS = {f"builtins.{name}" for name in ("bool", "int", "float", "complex", "str", "bytes")}
 _RECORD_MAKERS = {"dataclasses.dataclass", "attrs.define", "attrs.frozen", "attrs.mutable"}
-_DTYPE_NAMES = {dtype.__name__ for dtype in ALL_DTYPES}
+_DTYPE_NAMES = {dtype.__name__: name for name, dtype in DTYPES.items()}
 
 
 def shape_text(typ: TypeAliasType) -> str | None:
@@ -249,7 +244,7 @@ class Spelling:
             and isinstance(tensor, Instance)
             and tensor.type.fullname == TENSOR
         ):
-            dtype = self._lookup(f"tfdsl.core.dtypes.{spelled}")
+            dtype = self._lookup(_DTYPE_NAMES[spelled])
             assert dtype is not None and isinstance(dtype.node, TypeInfo)
             base = tensor.copy_modified(args=[tensor.args[0], Instance(dtype.node, [])])
         literal = LiteralType(text, ctx.api.named_type("builtins.str", []))

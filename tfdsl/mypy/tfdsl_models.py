@@ -6,19 +6,18 @@ from collections.abc import Mapping
 
 from attrs import evolve
 
-import tfdsl
+import tfdsl as td
 from tfdsl.mypy.calls import invoke
 from tfdsl.mypy.declaring import declare
 from tfdsl.mypy.forms import ArrayForm
 from tfdsl.mypy.frame import Frame
 from tfdsl.mypy.matching import Matcher, exact_pattern
-from tfdsl.mypy.models import Models, as_pair, known_shape, modelled
+from tfdsl.mypy.models import as_pair, known_shape, model, modelled
 from tfdsl.mypy.rules import apply_rule, operate
 from tfdsl.mypy.sequences import iterate, listed
 from tfdsl.mypy.trees import map_leaves
 from tfdsl.mypy.values import (
     MAX_ITEMS,
-    NO_ITEMS,
     UNKNOWN,
     Arguments,
     Array,
@@ -34,22 +33,24 @@ from tfdsl.shapes.binding import Binding, Subject
 from tfdsl.shapes.grammar import parse
 from tfdsl.shapes.sizes import Dim, Symbol, substitute, symbols_of
 
-MODELS = Models()
-model = MODELS.of
+
+@model(td.function)
+def _function(frame: Frame, f: Value) -> Value:
+    return modelled(_function) if f is None else f
 
 
-@model("tfdsl.runtime.function.function", "tfdsl.core.signatures.checked")
-def _transparent(frame: Frame, f: Value = None, /, *, backend: Value = None) -> Value:
-    return modelled(_transparent) if f is None else f
+@model(td.checked)
+def _checked(frame: Frame, function: Value) -> Value:
+    return function
 
 
-@model("tfdsl.core.listof.ListOf")
-def _list_of(frame: Frame, /, *members: Value) -> Value:
+@model(td.ListOf)
+def _list_of(frame: Frame, members: tuple[Value, ...]) -> Value:
     return Items(members)
 
 
-@model("tfdsl.ops.inputs.ensure_shape")
-def ensure_shape(frame: Frame, x: Value, shape: Value, /) -> Value:
+@model(td.ensure_shape)
+def ensure_shape(frame: Frame, x: Value, shape: Value) -> Value:
     x = x if isinstance(x := present(x), Array) else Array(open=True)
     sizes = None if isinstance(shape, str) else listed(iterate(frame, shape))
     if isinstance(shape, str):
@@ -63,35 +64,35 @@ def ensure_shape(frame: Frame, x: Value, shape: Value, /) -> Value:
     )
 
 
-@model("tfdsl.ops.joining.unstack")
-def _unstack(frame: Frame, x: Value, /, *, axis: Value = 0) -> Value:
+@model(td.unstack)
+def _unstack(frame: Frame, x: Value, axis: Value) -> Value:
     shape = known_shape(frame, x)
     if shape is None or type(axis) is not int:
         return UNKNOWN
     count = shape[one_axis("unstack", shape, axis)]
     if isinstance(count, int) and count <= MAX_ITEMS:
-        return apply_rule(frame, tfdsl.unstack, Arguments((x,), {"axis": axis}))
+        return apply_rule(frame, td.unstack, Arguments((x,), {"axis": axis}))
     return many(evolve(present(x), shape=replace_axis(shape, axis % len(shape), ())), count)
 
 
-@model("tfdsl.ops.joining.split")
-def _split(frame: Frame, x: Value, parts: Value, /, *, axis: Value = 0) -> Value:
-    shape = known_shape(frame, x)
+@model(td.split)
+def _split(frame: Frame, x: Value, sections_or_sizes: Value, axis: Value) -> Value:
+    shape, parts = known_shape(frame, x), sections_or_sizes
     if not is_dim(parts) or (isinstance(parts, int) and parts <= MAX_ITEMS):
-        return apply_rule(frame, tfdsl.split, Arguments((x, parts), {"axis": axis}))
+        return apply_rule(frame, td.split, Arguments((x, parts), {"axis": axis}))
     if shape is None or type(axis) is not int:
         return UNKNOWN
     axis = one_axis("split", shape, axis)
     return many(evolve(present(x), shape=replace_axis(shape, axis, (shape[axis] // parts,))), parts)
 
 
-@model("tfdsl.random._keys.split")
-def _split_key(frame: Frame, /, key: Value, num: Value = 2) -> Value:
+@model(td.random.split)
+def _split_key(frame: Frame, key: Value, num: Value) -> Value:
     return many(key, num) if is_dim(num) else UNKNOWN
 
 
-@model("tfdsl.tree._trees.map")
-def _tree_map(frame: Frame, function: Value, tree: Value, /, *rest: Value) -> Value:
+@model(td.tree.map)
+def _tree_map(frame: Frame, function: Value, tree: Value, rest: tuple[Value, ...]) -> Value:
     def visit(place: str, leaf: Array, *others: Value) -> Value:
         result = invoke(frame, function, leaf, *others)
         return Array(open=True, host=leaf.host) if result is UNKNOWN else result
@@ -99,10 +100,10 @@ def _tree_map(frame: Frame, function: Value, tree: Value, /, *rest: Value) -> Va
     return map_leaves(visit, "tree", tree, *rest)
 
 
-@model("tfdsl.runtime.feeds.feed")
-def _feed(frame: Frame, x: Value, data: Value, /) -> Value:
+@model(td.feed)
+def _feed(frame: Frame, x: Value, data: Value) -> Value:
     if isinstance(data, Items | int | float):
-        data = operate(frame, tfdsl.asarray, data)
+        data = operate(frame, td.asarray, data)
     elif isinstance(x, Array) and isinstance(data, Array) and x.dtype and data.dtype:
         check_fed_dtype("The feed", x.dtype, data.dtype)
     feed = Items((x, data))
@@ -126,8 +127,8 @@ def _fed_sizes(frame: Frame, feeds: list[Value]) -> Mapping[Symbol, Dim]:
     return {s: binding.sizes[v] for s, v in variables.items() if v in binding.sizes}
 
 
-@model("tfdsl.runtime.run.run")
-def run(frame: Frame, tree: Value, /, feeds: Value = NO_ITEMS, *, backend: Value = None) -> Value:
+@model(td.run, td.Session.run)
+def _run(frame: Frame, tree: Value, feeds: Value) -> Value:
     sizes = dict(_fed_sizes(frame, list(listed(iterate(frame, feeds)) or ())))
 
     def visit(place: str, leaf: Array) -> Array:

@@ -6,10 +6,11 @@ from collections.abc import Callable
 
 from attrs import evolve
 
+import tfdsl as td
 from tfdsl.mypy.calls import call, invoke
 from tfdsl.mypy.frame import Frame
 from tfdsl.mypy.joining import join
-from tfdsl.mypy.models import Models, as_pair, compare_leaves, known_shape, modelled
+from tfdsl.mypy.models import as_pair, compare_leaves, known_shape, model, modelled
 from tfdsl.mypy.trees import leaves, map_leaves
 from tfdsl.mypy.values import (
     UNKNOWN,
@@ -22,17 +23,21 @@ from tfdsl.mypy.values import (
 )
 from tfdsl.shapes.axes import replace_axis
 from tfdsl.shapes.sizes import Dim, unknown_size
-from tfdsl.transforms import rules
 from tfdsl.transforms.grad import check_scalar_result
-
-MODELS = Models()
-model = MODELS.of
+from tfdsl.transforms.rules import (
+    Mapped,
+    branch_result,
+    check_carry,
+    check_cotangent,
+    check_predicate,
+    mapped_size,
+)
 
 
 def _derivative(
     caller: str, assemble: Callable[[Value, Value, bool], Value]
 ) -> Callable[..., Value]:
-    def transform(frame: Frame, f: Value, /, *, has_aux: Value = False) -> Value:
+    def transform(frame: Frame, f: Value, has_aux: Value) -> Value:
         def derivative(frame: Frame, arguments: Arguments) -> Value:
             result = call(frame, f, arguments)
             shape = known_shape(frame, as_pair(result)[0] if has_aux else result)
@@ -45,24 +50,18 @@ def _derivative(
     return transform
 
 
-model("tfdsl.transforms.grad.grad")(
-    _derivative("td.grad", lambda y, x, aux: Items((x, as_pair(y)[1])) if aux else x)
-)
+model(td.grad)(_derivative("td.grad", lambda y, x, aux: Items((x, as_pair(y)[1])) if aux else x))
 
 
-model("tfdsl.transforms.grad.value_and_grad")(
-    _derivative("td.value_and_grad", lambda y, x, aux: Items((y, x)))
-)
+model(td.value_and_grad)(_derivative("td.value_and_grad", lambda y, x, aux: Items((y, x))))
 
 
 def _check_cotangent(frame: Frame, caller: str, place: str, value: Value, gradient: Value) -> None:
-    compare_leaves(
-        frame, lambda *leaf: rules.check_cotangent(caller, *leaf), place, value, gradient
-    )
+    compare_leaves(frame, lambda *leaf: check_cotangent(caller, *leaf), place, value, gradient)
 
 
-@model("tfdsl.transforms.pullbacks.vjp")
-def _vjp(frame: Frame, f: Value, x: Value, /) -> Value:
+@model(td.vjp)
+def _vjp(frame: Frame, f: Value, x: Value) -> Value:
     y = invoke(frame, f, x)
 
     def pullback(frame: Frame, gradient: Value, /) -> Value:
@@ -72,8 +71,8 @@ def _vjp(frame: Frame, f: Value, x: Value, /) -> Value:
     return Items((y, modelled(pullback)))
 
 
-@model("tfdsl.transforms.pullbacks.custom_gradient")
-def _custom_gradient(frame: Frame, f: Value, /) -> Value:
+@model(td.custom_gradient)
+def _custom_gradient(frame: Frame, f: Value) -> Value:
     def forward(frame: Frame, arguments: Arguments) -> Value:
         y, pullback = as_pair(call(frame, f, arguments))
         x = (*arguments.positional, UNKNOWN)[0]
@@ -85,12 +84,12 @@ def _custom_gradient(frame: Frame, f: Value, /) -> Value:
 
 def _mapped_size(frame: Frame, caller: str, trees: list[tuple[str, Value, int]]) -> Dim:
     found = [
-        rules.Mapped(place, frame.state.shape(leaf.shape), axis)
+        Mapped(place, frame.state.shape(leaf.shape), axis)
         for root, tree, axis in trees
         for place, leaf in leaves(root, tree)
         if not leaf.open
     ]
-    return rules.mapped_size(caller, found) if found else unknown_size()
+    return mapped_size(caller, found) if found else unknown_size()
 
 
 def _slices(tree: Value, axis: int) -> Value:
@@ -108,8 +107,8 @@ def _stacked(tree: Value, size: Dim) -> Value:
     )
 
 
-@model("tfdsl.transforms.vmap.vmap")
-def _vmap(frame: Frame, f: Value, /, in_axes: Value = 0) -> Value:
+@model(td.vmap)
+def _vmap(frame: Frame, f: Value, in_axes: Value) -> Value:
     def mapped(frame: Frame, arguments: Arguments) -> Value:
         given = arguments.positional
         axes = in_axes.items if isinstance(in_axes, Items) else (in_axes,) * len(given)
@@ -127,42 +126,33 @@ def _vmap(frame: Frame, f: Value, /, in_axes: Value = 0) -> Value:
 
 
 def _check_carry(frame: Frame, caller: str, before: Value, after: Value) -> None:
-    compare_leaves(frame, lambda *leaf: rules.check_carry(caller, *leaf), "carry", before, after)
+    compare_leaves(frame, lambda *leaf: check_carry(caller, *leaf), "carry", before, after)
 
 
 def _check_predicate(frame: Frame, caller: str, value: Value) -> None:
-    rules.check_predicate(caller, known_shape(frame, value) or ())
+    check_predicate(caller, known_shape(frame, value) or ())
 
 
-@model("tfdsl.transforms.scan.scan")
-def _scan(
-    frame: Frame,
-    f: Value,
-    init: Value,
-    xs: Value,
-    /,
-    *,
-    length: Value = None,
-    reverse: Value = False,
-) -> Value:
+@model(td.scan)
+def _scan(frame: Frame, f: Value, init: Value, xs: Value, length: Value) -> Value:
     size = _mapped_size(frame, "td.scan", [("xs", xs, 0)])
     carry, ys = as_pair(invoke(frame, f, init, _slices(xs, 0)))
     _check_carry(frame, "td.scan", init, carry)
     return Items((init, _stacked(ys, length if is_dim(length) else size)))
 
 
-@model("tfdsl.transforms.while_loop.while_loop")
-def _while_loop(
-    frame: Frame, cond: Value, body: Value, init: Value, /, *, max_steps: Value = None
-) -> Value:
+@model(td.while_loop)
+def _while_loop(frame: Frame, cond: Value, body: Value, init: Value) -> Value:
     _check_predicate(frame, "td.while_loop", invoke(frame, cond, init))
     _check_carry(frame, "td.while_loop", init, invoke(frame, body, init))
     return init
 
 
-@model("tfdsl.transforms.cond.cond")
-def _cond(frame: Frame, pred: Value, if_true: Value, if_false: Value, /, *operands: Value) -> Value:
+@model(td.cond)
+def _cond(
+    frame: Frame, pred: Value, if_true: Value, if_false: Value, operands: tuple[Value, ...]
+) -> Value:
     _check_predicate(frame, "td.cond", pred)
     first, second = invoke(frame, if_true, *operands), invoke(frame, if_false, *operands)
-    compare_leaves(frame, rules.branch_result, "result", first, second)
+    compare_leaves(frame, branch_result, "result", first, second)
     return second if first is UNKNOWN else first if second is UNKNOWN else join(first, second)

@@ -22,9 +22,11 @@ from mypy.types import (
     get_proper_type,
 )
 
-from tfdsl.mypy.forms import COMPILED, QUEUE, read
+import tfdsl as td
+from tfdsl.mypy.forms import read
+from tfdsl.mypy.fullnames import COMPILED, QUEUE, TENSOR, fullname
 from tfdsl.mypy.internals import expand_alias
-from tfdsl.mypy.spelling import TENSOR, classes_in, shape_text
+from tfdsl.mypy.spelling import classes_in, shape_text
 
 Context = FunctionContext | MethodContext
 
@@ -147,11 +149,11 @@ def _queue(ctx: Context) -> Type:
 
 HOOKS: dict[str, Callable[[Context], Type]] = {
     QUEUE: _queue,
-    "tfdsl.core.signatures.checked": _unchanged,
-    "tfdsl.runtime.function.function": _unchanged,
-    "tfdsl.runtime.function._Decorator.__call__": _unchanged,
-    "tfdsl.transforms.grad.grad": _hook(_gradient),
-    "tfdsl.transforms.grad.value_and_grad": _hook(lambda x, y, default: _pair(default, y, x)),
-    "tfdsl.transforms.pullbacks.custom_gradient": _hook(lambda x, y, default: _item(y, 0, default)),
-    "tfdsl.transforms.vmap.vmap": _vmap,
+    fullname(td.checked): _unchanged,
+    fullname(td.function): _unchanged,
+    fullname(type(td.function()).__call__): _unchanged,
+    fullname(td.grad): _hook(_gradient),
+    fullname(td.value_and_grad): _hook(lambda x, y, default: _pair(default, y, x)),
+    fullname(td.custom_gradient): _hook(lambda x, y, default: _item(y, 0, default)),
+    fullname(td.vmap): _vmap,
 }
