@@ -65,7 +65,7 @@ def _unpacked(frame: Frame, target: TupleExpr | ListExpr, value: Value) -> list[
     length = length_of(sequence)
     if isinstance(length, int) and (length != count if star is None else length < count - 1):
         if isinstance(sequence, Items) and sequence.is_shape:
-            what = f"the shape {show(sequence.items)}, which has {axes_count(length)},"
+            what = f"the shape {show(sequence.sizes)}, which has {axes_count(length)},"
         else:
             what = "1 value" if length == 1 else f"{length} values"
         raise ShapeError(f"Cannot unpack {what} into {count} names")

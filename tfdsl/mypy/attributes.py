@@ -72,8 +72,9 @@ def _open_shape(array: Array) -> Many:
 
     def at(index: Dim) -> Dim:
         back = rank - index
-        known = isinstance(back, int) and 0 < back <= len(array.shape)
-        return array.shape[-back] if known else unknown_size()  # type: ignore[index]
+        if isinstance(back, int) and 0 < back <= len(array.shape):
+            return array.shape[-back]
+        return unknown_size()
 
     return Many(at, rank, counts=True)
 

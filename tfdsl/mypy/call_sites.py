@@ -49,8 +49,9 @@ def _cast(frame: Frame, e: nodes.CallExpr, cast: nodes.CastExpr) -> Value:
     if parts is not None:
         form = with_shape(cast.type, parts[2])
     if not patterns_in(form):
-        is_tensor = isinstance(value, Array) and isinstance(form, ArrayForm)
-        return evolve(value, dtype=None) if is_tensor else UNKNOWN
+        if isinstance(value, Array) and isinstance(form, ArrayForm):
+            return evolve(value, dtype=None)
+        return UNKNOWN
     frame.findings.mistaken.add((e.line, "redundant-cast"))
     if isinstance(value, Array) and value.origin is not None:
         frame.findings.ensure(value.origin)

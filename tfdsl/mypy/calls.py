@@ -80,7 +80,7 @@ def member(frame: Frame, owner: Record | Class, name: str, start: TypeInfo | Non
     if isinstance(node, TypeInfo):
         return Class(node)
     function = declared(frame, node)
-    if function is UNKNOWN:
+    if not isinstance(function, Declared):
         return UNKNOWN
     assert isinstance(node, FuncDef | Decorator | OverloadedFuncDef)
     traits = node.func if isinstance(node, Decorator) else node
@@ -97,11 +97,12 @@ def _match_arguments(
 ) -> Names:
     owner, outer = f' of "{function.name}"', function.outer
     receiver: Value = present(arguments.positional[0]) if arguments.positional else None
-    if function.is_method and isinstance(receiver, Record):
-        outer = shared_names(frame, receiver, Subject('Argument "self"', owner))
+    record = receiver if function.is_method and isinstance(receiver, Record) else None
+    if record is not None:
+        outer = shared_names(frame, record, Subject('Argument "self"', owner))
     matcher = Matcher(frame, outer, alike=function.keeps_shapes)
-    if outer is not function.outer:
-        matcher.names.binding.credit(Subject(f"this {receiver.info.name}"))
+    if record is not None:
+        matcher.names.binding.credit(Subject(f"this {record.info.name}"))
     for parameter, name, value in pair(form, arguments, 1 - len(function.bound)):
         label = f"Argument {name}" if name.isdigit() else f'Argument "{name}"'
         # The record's own fields have just been matched.
@@ -185,8 +186,7 @@ def construct(frame: Frame, info: TypeInfo, arguments: Arguments) -> Value:
 def replace_fields(frame: Frame, record: Value, /, **changes: Value) -> Value:
     """`attrs.evolve` and its kin, which call the constructor again."""
     record = present(record)
-    names = field_names(record.info) if isinstance(record, Record) else None
-    if names is None:
+    if not isinstance(record, Record) or (names := field_names(record.info)) is None:
         return UNKNOWN
     old = {name.lstrip("_"): field_of(record, name) for name in names}
     return construct(frame, record.info, Arguments((), old | changes))

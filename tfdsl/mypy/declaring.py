@@ -51,7 +51,7 @@ def declare(frame: Frame, form: Form, value: Value, subject: Subject) -> Value:
 
 def _sharper(form: Form, given: Value, stated: Value) -> Value:
     actual = present(given)
-    if isinstance(form, ArrayForm) and isinstance(actual, Array):
+    if isinstance(form, ArrayForm) and isinstance(actual, Array) and isinstance(stated, Array):
         stated = evolve(stated, dtype=actual.dtype or stated.dtype)
         if actual.open or len(actual.shape) != len(stated.shape) or stated.open:
             return stated if actual.open else evolve(actual, blurred=False, origin=None)

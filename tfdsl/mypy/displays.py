@@ -90,8 +90,9 @@ def generator(frame: Frame, e: nodes.GeneratorExpr) -> Value:
 
 def comprehension(frame: Frame, e: nodes.ListComprehension | nodes.SetComprehension) -> Value:
     items = frame.evaluate(e.generator)
-    is_list = isinstance(e, nodes.ListComprehension) and isinstance(items, Items | Many)
-    return evolve(items, mutable=True) if is_list else UNKNOWN
+    if isinstance(e, nodes.ListComprehension) and isinstance(items, Items | Many):
+        return evolve(items, mutable=True)
+    return UNKNOWN
 
 
 def dict_comprehension(frame: Frame, e: nodes.DictionaryComprehension) -> Value:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from attrs import evolve, frozen
 from mypy.nodes import ArgKind, TypeInfo
@@ -96,7 +96,7 @@ class CallableForm:
 
 @frozen
 class VariableForm:
-    key: Any
+    key: tuple[str, str]
     bound: Form
 
 
@@ -148,7 +148,12 @@ def read(typ: Type | None, *, declared: bool = True, depth: int = 0) -> Form:
     if isinstance(typ, NoneType):
         return FixedForm(None)
     if isinstance(typ, LiteralType):
-        return ANY if typ.is_enum_literal() else FixedForm(typ.value)
+        value = typ.value
+        return (
+            FixedForm(value)
+            if isinstance(value, int | float | str) and not typ.is_enum_literal()
+            else ANY
+        )
     if isinstance(typ, TypeVarType):
         has_shapes = declared and _has_shapes(typ.upper_bound, set())
         bound = read(typ.upper_bound, declared=has_shapes, depth=depth)

@@ -20,7 +20,7 @@ from tfdsl.mypy.forms import (
     walk,
 )
 from tfdsl.mypy.frame import Frame, State, Target
-from tfdsl.mypy.instances import fill_dims, instantiate
+from tfdsl.mypy.instances import fill_dims, instantiate, instantiate_record
 from tfdsl.mypy.internals import has_body
 from tfdsl.mypy.matching import Matcher, Promise
 from tfdsl.mypy.scopes import Scope, functions_in
@@ -122,7 +122,7 @@ def _receiver(function: FuncDef, form: CallableForm, names: Names) -> Value:
         return Class(function.info)
     first = form.parameters[0].form
     if isinstance(first, RecordForm) and first.pattern is not None:
-        record = instantiate(first, names)
+        record = instantiate_record(first, names)
     else:
         record = Record(function.info, Names(exact_ints=True))
         if function.name == "__init__":

@@ -40,7 +40,7 @@ def instantiate(form: Form, names: Names, label: str = "_") -> Value:
                 return Symbol(label, loose=not names.exact_ints or label == "_").size
             return _sizes(form.pattern, names)[0]
         case RecordForm():
-            return _record(form, names)
+            return instantiate_record(form, names)
         case TupleForm():
             labels = [label if label == "_" else f"{label}[{i}]" for i in range(len(form.items))]
             return Items(tuple(map(instantiate, form.items, [names] * len(labels), labels)))
@@ -100,7 +100,7 @@ def type_keys(info: TypeInfo) -> list[tuple[str, str]]:
     return [(variable.id.namespace, variable.name) for variable in info.defn.type_vars]
 
 
-def _record(form: RecordForm, names: Names) -> Record:
+def instantiate_record(form: RecordForm, names: Names) -> Record:
     dims, own = dims_of(form.info), Names(exact_ints=names.exact_ints)
     if form.pattern is not None:
         own.binding.sizes = dict(zip(dims, _sizes(form.pattern, names), strict=True))

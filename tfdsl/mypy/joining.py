@@ -76,19 +76,19 @@ class Join:
     def _alike(self, a: Value, b: Value) -> Value:
         if a is b or isinstance(a, Class):
             return a
-        if is_dim(a):
+        if is_dim(a) and is_dim(b):
             return self.size(a, b)
-        if isinstance(a, Array):
+        if isinstance(a, Array) and isinstance(b, Array):
             return self._arrays(a, b)
-        if isinstance(a, Items | Many):
+        if isinstance(a, Items | Many) and isinstance(b, Items | Many):
             return self._sequences(a, b)
-        if isinstance(a, Table):
+        if isinstance(a, Table) and isinstance(b, Table):
             return self._tables(a, b)
-        if isinstance(a, Record):
+        if isinstance(a, Record) and isinstance(b, Record):
             return self._records(a, b)
         if type(a) is type(b) and isinstance(a, float | bool | str | slice) and a == b:
             return a
-        return _sort(a) if isinstance(_sort(a), Unknown) else UNKNOWN
+        return sort if isinstance(sort := _sort(a), Unknown) else UNKNOWN
 
     def _arrays(self, a: Array, b: Array) -> Array:
         rank = min(len(a.shape), len(b.shape))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeGuard
 
 from tfdsl.mypy.calls import invoke, member
 from tfdsl.mypy.frame import Frame
@@ -53,7 +53,7 @@ def _is_tensor(value: Value) -> bool:
     return isinstance(value, Array) and not value.host
 
 
-def _is_number(value: Value) -> bool:
+def _is_number(value: Value) -> TypeGuard[Dim | float | Unknown]:
     return is_dim(value) or isinstance(value, float) or value is ANY_FLOAT
 
 
@@ -127,7 +127,7 @@ def unary(frame: Frame, symbol: str, value: Value) -> Value:
         return operate(frame, _function(_UNARY[symbol]), value)
     if symbol == "~" or not _is_number(value):
         return UNKNOWN
-    return -value if symbol == "-" and value is not ANY_FLOAT else value
+    return -value if symbol == "-" and not isinstance(value, Unknown) else value
 
 
 def truth(value: Value) -> tuple[bool | None, Guard]:

@@ -25,6 +25,7 @@ from tfdsl.mypy.values import (
     Many,
     Table,
     Value,
+    all_dims,
     is_dim,
     many,
     present,
@@ -36,7 +37,7 @@ model("attr.evolve", "dataclasses.replace", "copy.replace")(replace_fields)
 
 @model("builtins.range")
 def _range(frame: Frame, /, *bounds: Value) -> Value:
-    if not 1 <= len(bounds) <= 3 or not all(map(is_dim, bounds)):
+    if not 1 <= len(bounds) <= 3 or not all_dims(bounds):
         return UNKNOWN
     start, stop, step = (*((0,) if len(bounds) == 1 else ()), *bounds, 1)[:3]
     if step == 0:
@@ -71,7 +72,7 @@ def _zipped(parts: list[Items | Many]) -> Items | Many:
 
 
 @model("builtins.zip")
-def _zip(frame: Frame, /, *iterables: Value, strict: Value = False) -> Value:
+def _zip(frame: Frame, /, *iterables: Value, strict: Value = False) -> Items | Many:
     parts = [iterate(frame, iterable) for iterable in iterables]
     exact = [len(part.items) for part in parts if isinstance(part, Items)]
     if strict is True and exact:
@@ -141,11 +142,14 @@ def _next(frame: Frame, iterator: Value, /, *default: Value) -> Value:
 
 @model("builtins.map")
 def _map(frame: Frame, function: Value, /, *iterables: Value, strict: Value = False) -> Value:
+    def apply(row: Value) -> Value:
+        return invoke(frame, function, *row.items) if isinstance(row, Items) else UNKNOWN
+
     rows = _zip(frame, *iterables)
     items = listed(rows, 8)
     if items is None:
-        return many(invoke(frame, function, *typical(rows).items), length_of(rows))
-    return Items(tuple(invoke(frame, function, *row.items) for row in items))
+        return many(apply(typical(rows)), length_of(rows))
+    return Items(tuple(map(apply, items)))
 
 
 def _fold(
@@ -209,7 +213,7 @@ def _int(frame: Frame, value: Value, /) -> Value:
 
 @model("builtins.float")
 def _float(frame: Frame, value: Value, /) -> Value:
-    if value in ("inf", "-inf", "nan") or isinstance(value, float):
+    if isinstance(value, float) or (isinstance(value, str) and value in ("inf", "-inf", "nan")):
         return float(value)
     return ANY_FLOAT
 

@@ -190,7 +190,9 @@ class _Use:
             # Other than a `RuleError`, this is about a type, which is for mypy to report.
             return error
 
-    def _outcomes(self, opens: list[Array], top: int) -> dict[tuple[int, ...], list[Any]]:
+    def _outcomes(
+        self, opens: list[Array], top: int
+    ) -> dict[tuple[int, ...], list[Value | Exception]]:
         seconds = (False, True) if self._survey.scalars else (False,)
         return {
             ranks: [self._outcome(_Trial(dict(zip(opens, ranks, strict=True)), s)) for s in seconds]

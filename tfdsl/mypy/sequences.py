@@ -114,10 +114,13 @@ def subscript(frame: Frame, value: Value, index: Value) -> Value:
         return UNKNOWN
     sequence = iterate(frame, value)
     length = length_of(sequence)
-    is_fixed = type(index) is int and isinstance(length, int) and not sequence.mutable
-    if is_fixed and not -length <= index < length:
+    if (
+        type(index) is int
+        and type(length) is int
+        and not (sequence.mutable or -length <= index < length)
+    ):
         if isinstance(sequence, Items) and sequence.is_shape:
-            has = f"the shape {show(sequence.items)}: it has {axes_count(len(sequence.items))}"
+            has = f"the shape {show(sequence.sizes)}: it has {axes_count(len(sequence.items))}"
             raise ShapeError(f"Cannot take the size of axis {index} of {has}")
         raise ShapeError(f"Cannot take item {index} of a tuple of length {length}")
     if not isinstance(index, slice):
@@ -148,8 +151,8 @@ def stored(container: Value, key: Value, value: Value) -> Value:
         return Table({}, value if empty else join(table_values(container), value), complete=False)
     if not (isinstance(container, Items | Many) and is_dim(key)):
         return UNKNOWN
-    if isinstance(container, Items) and key in range(-len(container.items), len(container.items)):
-        items = list(container.items)
+    items = list(container.items) if isinstance(container, Items) else []
+    if isinstance(key, int) and -len(items) <= key < len(items):
         items[key] = value
         return Items(tuple(items), mutable=True)
     return many(join(typical(container), value), length_of(container), mutable=True)

@@ -240,12 +240,12 @@ def _with_fresh_names(end: State, starts: list[State]) -> State:
     """A size that changes round a loop becomes a fresh name, which is not the one it began as."""
     end = end.copy()
     for variable, value in end.values.items():
-        arrays = [state.values.get(variable) for state in starts[:2]]
-        if all(isinstance(a, Array) and not a.open for a in (value, *arrays)):
-            sizes = zip(value.shape, *(a.shape for a in arrays if a), strict=False)
-            shape = tuple(_fresh(*each) for each in sizes)
-            if shape != value.shape:
-                end.values[variable] = evolve(value, shape=shape)
+        found = [value, *(state.values.get(variable) for state in starts[:2])]
+        arrays = [array for array in found if isinstance(array, Array) and not array.open]
+        if len(arrays) == len(found):
+            shape = tuple(map(_fresh, *(array.shape for array in arrays)))
+            if shape != arrays[0].shape:
+                end.values[variable] = evolve(arrays[0], shape=shape)
     return end
 
 

@@ -23,6 +23,7 @@ from tfdsl.mypy.values import (
     Array,
     Items,
     Value,
+    all_dims,
     is_dim,
     many,
     present,
@@ -55,8 +56,8 @@ def ensure_shape(frame: Frame, x: Value, shape: Value) -> Value:
     sizes = None if isinstance(shape, str) else listed(iterate(frame, shape))
     if isinstance(shape, str):
         pattern = parse(shape)
-    elif sizes is not None and all(map(is_dim, sizes)):
-        pattern = exact_pattern(frame.state.shape(sizes))
+    elif sizes is not None and all_dims(sizes):
+        pattern = exact_pattern(frame.state.shape(tuple(sizes)))
     else:
         return x
     return declare(
@@ -66,24 +67,24 @@ def ensure_shape(frame: Frame, x: Value, shape: Value) -> Value:
 
 @model(td.unstack)
 def _unstack(frame: Frame, x: Value, axis: Value) -> Value:
-    shape = known_shape(frame, x)
-    if shape is None or type(axis) is not int:
+    array, shape = present(x), known_shape(frame, x)
+    if not isinstance(array, Array) or shape is None or type(axis) is not int:
         return UNKNOWN
     count = shape[one_axis("unstack", shape, axis)]
     if isinstance(count, int) and count <= MAX_ITEMS:
         return apply_rule(frame, td.unstack, Arguments((x,), {"axis": axis}))
-    return many(evolve(present(x), shape=replace_axis(shape, axis % len(shape), ())), count)
+    return many(evolve(array, shape=replace_axis(shape, axis % len(shape), ())), count)
 
 
 @model(td.split)
 def _split(frame: Frame, x: Value, sections_or_sizes: Value, axis: Value) -> Value:
-    shape, parts = known_shape(frame, x), sections_or_sizes
+    array, shape, parts = present(x), known_shape(frame, x), sections_or_sizes
     if not is_dim(parts) or (isinstance(parts, int) and parts <= MAX_ITEMS):
         return apply_rule(frame, td.split, Arguments((x, parts), {"axis": axis}))
-    if shape is None or type(axis) is not int:
+    if not isinstance(array, Array) or shape is None or type(axis) is not int:
         return UNKNOWN
     axis = one_axis("split", shape, axis)
-    return many(evolve(present(x), shape=replace_axis(shape, axis, (shape[axis] // parts,))), parts)
+    return many(evolve(array, shape=replace_axis(shape, axis, (shape[axis] // parts,))), parts)
 
 
 @model(td.random.split)

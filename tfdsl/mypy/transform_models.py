@@ -35,7 +35,7 @@ from tfdsl.transforms.rules import (
 
 
 def _derivative(
-    caller: str, assemble: Callable[[Value, Value, bool], Value]
+    caller: str, assemble: Callable[[Value, Value, Value], Value]
 ) -> Callable[..., Value]:
     def transform(frame: Frame, f: Value, has_aux: Value) -> Value:
         def derivative(frame: Frame, arguments: Arguments) -> Value:
@@ -109,20 +109,20 @@ def _stacked(tree: Value, size: Dim) -> Value:
 
 @model(td.vmap)
 def _vmap(frame: Frame, f: Value, in_axes: Value) -> Value:
-    def mapped(frame: Frame, arguments: Arguments) -> Value:
+    def vectorized(frame: Frame, arguments: Arguments) -> Value:
         given = arguments.positional
         axes = in_axes.items if isinstance(in_axes, Items) else (in_axes,) * len(given)
         if arguments.more or len(axes) != len(given):
             return UNKNOWN
         if not all(axis is None or type(axis) is int for axis in axes):
             return UNKNOWN
-        pairs = list(zip(given, axes, strict=True))
-        trees = [(f"args[{i}]", *pair) for i, pair in enumerate(pairs) if pair[1] is not None]
+        mapped = {i: axis for i, axis in enumerate(axes) if isinstance(axis, int)}
+        trees = [(f"args[{i}]", given[i], axis) for i, axis in mapped.items()]
         size = _mapped_size(frame, "td.vmap", trees)
-        inner = tuple(tree if axis is None else _slices(tree, axis) for tree, axis in pairs)
+        inner = tuple(_slices(x, mapped[i]) if i in mapped else x for i, x in enumerate(given))
         return _stacked(call(frame, f, Arguments(inner, arguments.keywords)), size)
 
-    return Function(mapped, pure=True)
+    return Function(vectorized, pure=True)
 
 
 def _check_carry(frame: Frame, caller: str, before: Value, after: Value) -> None:

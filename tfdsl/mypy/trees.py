@@ -57,9 +57,10 @@ def _child(tree: Value, key: int | str | None) -> Value:
     return tree.item if isinstance(tree, Many) else UNKNOWN
 
 
-def _kept(old: Value, new: Value) -> Value:
-    alike = isinstance(new, Array) and (new.shape, new.open) == (old.shape, old.open)
-    return old if alike and new.dtype is old.dtype and new.host == old.host else new
+def _kept(old: Array, new: Value) -> Value:
+    if not isinstance(new, Array) or (new.shape, new.open) != (old.shape, old.open):
+        return new
+    return old if new.dtype is old.dtype and new.host == old.host else new
 
 
 def _map(
@@ -86,8 +87,7 @@ def _map(
     if isinstance(tree, Table):
         entries = {key: child(key, f"[{key!r}]") for key in tree.entries}
         return Table(entries, tree.rest if tree.complete else child(None, "[...]"), tree.complete)
-    names = field_names(tree.info) if isinstance(tree, Record) else None
-    if names is None:
+    if not isinstance(tree, Record) or (names := field_names(tree.info)) is None:
         return tree
     if tree.info in within and not tree.fields:
         # A recursive record has no end.

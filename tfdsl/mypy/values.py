@@ -5,9 +5,10 @@ A constant stands for itself, and a symbolic integer is a `Dim`. The classes her
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from enum import Enum
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from types import EllipsisType
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeGuard
 
 from attrs import define, field, frozen
 from mypy.nodes import Context, TypeInfo
@@ -19,8 +20,6 @@ from tfdsl.shapes.sizes import Dim, Expr, Shape, Symbol, unknown_size
 if TYPE_CHECKING:
     from tfdsl.mypy.forms import CallableForm, Form
     from tfdsl.mypy.frame import Frame
-
-Value: TypeAlias = Any
 
 # A sequence longer than this is followed by a typical item.
 MAX_ITEMS = 64
@@ -66,6 +65,10 @@ class Items:
     is_shape: bool = False
     # If it is a named tuple that an op returned.
     fields: tuple[str, ...] = ()
+
+    @property
+    def sizes(self) -> Shape:
+        return tuple(filter(is_dim, self.items))
 
 
 @frozen(eq=False)
@@ -116,7 +119,7 @@ class Names:
     is_new: Callable[[Symbol], bool] = lambda name: False
     # How many axes to give a `*name` that has none yet. None leaves the rank open.
     pack_rank: int | None = None
-    types: dict[Any, Value] = field(factory=dict)
+    types: dict[tuple[str, str], Value] = field(factory=dict)
     # Whether a plain `int` is a size of its own.
     exact_ints: bool = False
     # Whether it is reading a record's field.
@@ -195,11 +198,35 @@ class Guard:
     if_false: tuple[tuple[Dim, Dim], ...] = ()
 
 
-def is_dim(value: Value) -> bool:
+Constant: TypeAlias = int | float | complex | str | bytes | slice | EllipsisType | AnyDType | None
+Value: TypeAlias = (
+    Constant
+    | Expr
+    | Unknown
+    | Array
+    | Items
+    | Many
+    | Table
+    | Choice
+    | Record
+    | Function
+    | Declared
+    | Updater
+    | Channel
+    | Class
+    | Guard
+)
+
+
+def is_dim(value: Value) -> TypeGuard[Dim]:
     return type(value) is int or type(value) is Expr
 
 
-def is_mutable(value: Value) -> bool:
+def all_dims(values: Sequence[Value]) -> TypeGuard[Sequence[Dim]]:
+    return all(map(is_dim, values))
+
+
+def is_mutable(value: Value) -> TypeGuard[Table | Items | Many]:
     return isinstance(value, Table) or (isinstance(value, Items | Many) and value.mutable)
 
 
