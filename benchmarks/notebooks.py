@@ -9,7 +9,7 @@ import numpy as np
 
 import tfdsl as td
 from benchmarks.overheads import chain, seconds
-from tfdsl.mypy.notebooks import read_cells
+from tfdsl.mypy.frontends.notebooks import read_cells
 from tfdsl.notebook.extension import Checker
 
 TOUR = Path(__file__).parents[1] / "examples" / "tour.ipynb"

@@ -13,7 +13,7 @@ def main() -> int:
             print(USAGE)
             return 0
         case ["check", *arguments] if arguments:
-            from tfdsl.mypy.command import check
+            from tfdsl.mypy.frontends.command import check
 
             return check(arguments)
     print(USAGE, file=sys.stderr)

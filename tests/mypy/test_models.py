@@ -1,7 +1,5 @@
 """The models of library functions stay attached to the functions that they describe."""
 
-import importlib
-import pkgutil
 import re
 import subprocess
 import sys
@@ -12,15 +10,12 @@ from mypy.modulefinder import BuildSource
 from mypy.options import Options
 
 import tfdsl as td
-import tfdsl.mypy
+import tfdsl.mypy.models  # Registers the models.
 from tests.mypy.programs import ROOT, expected, mypy
 from tests.ops.table import CASES
-from tfdsl.mypy import fullnames
-from tfdsl.mypy.models import MODELS, model
-from tfdsl.mypy.wrappers import HOOKS
-
-for module in pkgutil.walk_packages(tfdsl.mypy.__path__, "tfdsl.mypy."):
-    importlib.import_module(module.name)
+from tfdsl.mypy.adapter import fullnames
+from tfdsl.mypy.semantics.registry import MODELS, model
+from tfdsl.mypy.semantics.type_hooks import HOOKS
 
 STRATEGY = """
 from typing import Annotated
@@ -94,5 +89,5 @@ def test_a_function_with_a_strategy_is_checked(tmp_path, cache):
 
 
 def test_the_models_do_not_import_tensorflow():
-    code = "import sys, tfdsl.mypy.training_models; sys.exit('tensorflow' in sys.modules)"
+    code = "import sys, tfdsl.mypy.models; sys.exit('tensorflow' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], cwd=ROOT, check=True)

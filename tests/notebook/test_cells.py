@@ -2,7 +2,7 @@
 
 import pytest
 
-from tfdsl.mypy.history import History, forgetting, read_cell
+from tfdsl.mypy.frontends.history import History, forgetting, read_cell
 from tfdsl.notebook.extension import Checker
 
 HEAD = "from typing import Annotated\nfrom attrs import frozen\nimport tfdsl as td"

@@ -21,10 +21,11 @@ from mypy.plugin import (
 )
 from mypy.types import Type
 
-from tfdsl.mypy import spelling, wrappers
-from tfdsl.mypy.fullnames import DIMS_DECORATOR
-from tfdsl.mypy.internals import MARKER_METHOD, PRI_MED, Mypy
-from tfdsl.mypy.modules import Modules, fingerprint, mentions_raw
+from tfdsl.mypy.adapter.annotations import Spelling, record_dims
+from tfdsl.mypy.adapter.fullnames import DIMS_DECORATOR
+from tfdsl.mypy.adapter.internals import MARKER_METHOD, PRI_MED, Mypy
+from tfdsl.mypy.interpreter.modules import Modules, fingerprint, mentions_raw
+from tfdsl.mypy.semantics.type_hooks import HOOKS
 
 
 class _Plugin(Plugin):
@@ -34,7 +35,7 @@ class _Plugin(Plugin):
         if options.local_partial_types and not options.allow_redefinition_old:
             options.allow_redefinition = True
         self._mypy = Mypy(options)
-        self._spelling = spelling.Spelling(self._mypy, self.lookup_fully_qualified)
+        self._spelling = Spelling(self._mypy, self.lookup_fully_qualified)
         self._checked = Modules(self._mypy, self.lookup_fully_qualified)
 
     def report_config_data(self, ctx: ReportConfigContext) -> str:
@@ -47,15 +48,15 @@ class _Plugin(Plugin):
         return self._spelling.hook(fullname)
 
     def get_class_decorator_hook(self, fullname: str) -> Callable[[ClassDefContext], None] | None:
-        return spelling.record_dims if fullname == DIMS_DECORATOR else None
+        return record_dims if fullname == DIMS_DECORATOR else None
 
     def get_function_hook(self, fullname: str) -> Callable[[FunctionContext], Type] | None:
         self._mypy.notice_checker()
-        return wrappers.HOOKS.get(fullname)
+        return HOOKS.get(fullname)
 
     def get_method_hook(self, fullname: str) -> Callable[[MethodContext], Type] | None:
         self._mypy.notice_checker()
-        return self._recheck if fullname == MARKER_METHOD else wrappers.HOOKS.get(fullname)
+        return self._recheck if fullname == MARKER_METHOD else HOOKS.get(fullname)
 
     def get_attribute_hook(self, fullname: str) -> None:
         self._mypy.notice_checker()

@@ -26,7 +26,7 @@ class Checker:
     def __init__(self) -> None:
         self._process = subprocess.Popen(
             # `-P` keeps a file of the user's, such as random.py, from standing in for a library.
-            [sys.executable, "-P", "-m", "tfdsl.mypy.cells"],
+            [sys.executable, "-P", "-m", "tfdsl.mypy.frontends.cells"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,

@@ -1,0 +1,312 @@
+"""Keeps shape strings in mypy's types, which would otherwise drop them.
+
+`Annotated[F32, "b n"]` becomes `Shaped[F32, Literal["b n"]]`, an alias of plain `F32`. mypy caches
+it and notices when it changes, but judges it as it judges `F32`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+from mypy.nodes import (
+    MDEF,
+    AssignmentStmt,
+    CallExpr,
+    Expression,
+    FuncDef,
+    ImportAll,
+    ImportFrom,
+    IndexExpr,
+    ListExpr,
+    MemberExpr,
+    MypyFile,
+    NameExpr,
+    OpExpr,
+    ReturnStmt,
+    Statement,
+    StrExpr,
+    SymbolTableNode,
+    TupleExpr,
+    TypeAlias,
+    TypeAliasStmt,
+    TypeInfo,
+    Var,
+    get_member_expr_fullname,
+)
+from mypy.plugin import AnalyzeTypeContext, ClassDefContext
+from mypy.types import (
+    ANNOTATED_TYPE_NAMES,
+    Instance,
+    LiteralType,
+    RawExpressionType,
+    TupleType,
+    Type,
+    TypeAliasType,
+    TypeVarType,
+    UnionType,
+    get_proper_type,
+)
+
+from tfdsl.core.comments import is_surely_shape, misplaced_shape, parses
+from tfdsl.core.forms import DIMS
+from tfdsl.mypy.adapter.findings import SHAPE
+from tfdsl.mypy.adapter.fullnames import DTYPES, SHAPED, SIZE, TENSOR
+from tfdsl.mypy.adapter.internals import Mypy, expand_alias
+from tfdsl.shapes.errors import ShapeError
+from tfdsl.shapes.grammar import parse, parse_arguments, parse_names, parse_size
+from tfdsl.shapes.sizes import Symbol
+
+NDARRAY = "numpy.ndarray"
+LIBRARY = ("builtins.", "typing.", "collections.", "_collections_abc.")
+
+_SCALARS = {f"builtins.{name}" for name in ("bool", "int", "float", "complex", "str", "bytes")}
+_RECORD_MAKERS = {"dataclasses.dataclass", "attrs.define", "attrs.frozen", "attrs.mutable"}
+_DTYPE_NAMES = {dtype.__name__: name for name, dtype in DTYPES.items()}
+
+
+def shape_text(typ: TypeAliasType) -> str | None:
+    """The string in a `Shaped`."""
+    if typ.alias is None or typ.alias.fullname != SHAPED:
+        return None
+    literal = get_proper_type(typ.args[1])
+    return str(literal.value) if isinstance(literal, LiteralType) else None
+
+
+def is_size(typ: Type) -> bool:
+    seen = set()
+    while isinstance(typ, TypeAliasType) and typ.alias is not None and typ not in seen:
+        if typ.alias.fullname == SIZE:
+            return True
+        seen.add(typ)
+        typ = expand_alias(typ)
+    return False
+
+
+def members_of(typ: Type, within: tuple[Type, ...] = ()) -> Iterator[Type]:
+    """Those of a union, through any aliases. Any other type is its own."""
+    proper: object = typ
+    if isinstance(proper, UnionType):
+        for item in proper.items:
+            yield from members_of(item, within)
+    elif isinstance(typ, TypeAliasType) and typ.alias and typ not in within and not is_size(typ):
+        yield from members_of(expand_alias(typ), (*within, typ))
+    else:
+        yield typ
+
+
+def imports_tfdsl(tree: MypyFile) -> bool:
+    for node in tree.imports:
+        names = [node.id] if isinstance(node, ImportFrom | ImportAll) else dict(node.ids)  # type: ignore[attr-defined]
+        if any(name.partition(".")[0] == "tfdsl" for name in names):
+            return True
+    return False
+
+
+def dims_of(info: TypeInfo) -> tuple[Symbol, ...]:
+    symbol = info.get(DIMS)
+    literal = symbol and get_proper_type(symbol.type)
+    return parse_names(str(literal.value)) if isinstance(literal, LiteralType) else ()
+
+
+def record_dims(ctx: ClassDefContext) -> None:
+    """Store `@td.dims` as a class variable, as at run time. The daemon notices those change."""
+    text = ctx.reason.args[0] if isinstance(ctx.reason, CallExpr) and ctx.reason.args else None
+    if not isinstance(text, StrExpr):
+        return
+    try:
+        parse_names(text.value)
+    except ShapeError as error:
+        ctx.api.fail(error.message, ctx.reason, code=SHAPE)
+        return
+    info = ctx.cls.info
+    variable = Var(DIMS, LiteralType(text.value, ctx.api.named_type("builtins.str")))
+    variable.info, variable._fullname, variable.is_classvar = info, f"{info.fullname}.{DIMS}", True
+    info.names[DIMS] = SymbolTableNode(MDEF, variable, plugin_generated=True)
+
+
+def _awaits_dims(info: TypeInfo) -> bool:
+    """Whether the class is still being read, and its `@td.dims` is yet to be stored."""
+    calls = (item.callee for item in info.defn.decorators if isinstance(item, CallExpr))
+    return DIMS not in info.names and any(getattr(c, "name", None) == "dims" for c in calls)
+
+
+def _string(typ: Type) -> str | None:
+    if isinstance(typ, RawExpressionType):
+        return typ.literal_value if isinstance(typ.literal_value, str) else None
+    text: str | None = getattr(typ, "original_str_expr", None)
+    return text
+
+
+def classes_in(typ: Type, within: tuple[Type, ...] = ()) -> Iterator[TypeInfo]:
+    # Not every type here is proper yet: `NotRequired[...]` is not, nor is an invalid alias.
+    proper: object = typ
+    if isinstance(typ, TypeAliasType) and typ not in within:
+        yield from classes_in(expand_alias(typ), (*within, typ))
+    elif isinstance(proper, UnionType):
+        for item in proper.items:
+            yield from classes_in(item, within)
+    elif isinstance(proper, TypeVarType):
+        yield from classes_in(proper.upper_bound, within)
+    elif isinstance(proper, Instance) and proper.type.is_newtype and proper.type.bases:
+        yield from classes_in(proper.type.bases[0], within)
+    elif isinstance(proper, Instance | TupleType):
+        yield (proper if isinstance(proper, Instance) else proper.partial_fallback).type
+
+
+def annotated_parts(expression: Expression) -> tuple[str, Expression, str] | None:
+    """The spelled name, the type and the string of what may be an `Annotated[T, "..."]`."""
+    if isinstance(expression, IndexExpr) and isinstance(expression.index, TupleExpr):
+        base, items = expression.base, expression.index.items
+        texts = [item.value for item in items[1:] if isinstance(item, StrExpr)]
+        name = base.name if isinstance(base, NameExpr) else None
+        name = get_member_expr_fullname(base) if isinstance(base, MemberExpr) else name
+        if name and texts:
+            return name, items[0], texts[-1]
+    return None
+
+
+class Spelling:
+    def __init__(self, mypy: Mypy, lookup: Callable[[str], SymbolTableNode | None]) -> None:
+        self._mypy = mypy
+        self._lookup = lookup
+        self._statement: Statement | None = None
+        # mypy strips `Annotated` from an alias before any hook runs. These are the places, in
+        # the statement being read, of the types that it was stripped from.
+        self._stripped: dict[tuple[int, int], tuple[str, str]] = {}
+
+    def hook(self, fullname: str) -> Callable[[AnalyzeTypeContext], Type] | None:
+        """mypy asks this for every name in every annotation, so the usual way out is short."""
+        mypy = self._mypy
+        if mypy.delegating:
+            mypy.delegating = False
+            return None
+        if fullname in ANNOTATED_TYPE_NAMES:
+            return self._annotated
+        if mypy.reading is None:
+            # Every module starts with this one, for `__name__`.
+            return mypy.default_analysis if fullname == "builtins.str" else None
+        statement = mypy.reading.statement
+        if statement is not self._statement:
+            self._statement, self._stripped = statement, {}
+            aliased = None if type(statement) is FuncDef else _aliased(statement)
+            if isinstance(aliased, IndexExpr | OpExpr) and self._lookup(SHAPED) is not None:
+                self._find_stripped(aliased, None)
+        if self._stripped:
+            symbol = self._lookup(fullname)
+            if symbol is None or not isinstance(symbol.node, Var):
+                return self._restored
+        return None
+
+    def _find_stripped(self, expression: Expression | None, shape: tuple[str, str] | None) -> None:
+        parts = None if expression is None else annotated_parts(expression)
+        if expression is not None and parts is not None:
+            symbol = self._mypy.resolve(parts[0], expression)
+            if symbol is not None and symbol.fullname in ANNOTATED_TYPE_NAMES:
+                return self._find_stripped(parts[1], shape or (parts[0], parts[2]))
+        if isinstance(expression, OpExpr):
+            self._find_stripped(expression.left, shape)
+            self._find_stripped(expression.right, shape)
+        elif isinstance(expression, IndexExpr):
+            self._find_stripped(expression.base, shape)
+            self._find_stripped(expression.index, None)
+        elif isinstance(expression, TupleExpr | ListExpr):
+            for item in expression.items:
+                self._find_stripped(item, None)
+        elif isinstance(expression, NameExpr | MemberExpr) and shape is not None:
+            self._stripped[expression.line, expression.column] = shape
+        return None
+
+    def _annotated(self, ctx: AnalyzeTypeContext) -> Type:
+        base = self._mypy.default_analysis(ctx)
+        texts = [text for text in map(_string, ctx.type.args[1:]) if text is not None]
+        return self._shaped(ctx, base, ctx.type.name, texts[-1]) if texts else base
+
+    def _restored(self, ctx: AnalyzeTypeContext) -> Type:
+        shape = self._stripped.get((ctx.type.line, ctx.type.column))
+        base = self._mypy.default_analysis(ctx)
+        return base if shape is None else self._shaped(ctx, base, *shape)
+
+    def _shaped(self, ctx: AnalyzeTypeContext, base: Type, spelled: str, text: str) -> Type:
+        symbol = self._lookup(SHAPED)
+        if symbol is None or not isinstance(symbol.node, TypeAlias):
+            return base
+        # To type checkers, jaxtyping's `Float32` and the rest are other names for `Annotated`.
+        spelled = spelled.rpartition(".")[2]
+        try:
+            if not self._takes_shape(ctx, base, spelled, text):
+                return base
+        except ShapeError as error:
+            ctx.api.fail(error.message, ctx.context, code=SHAPE)
+            return base
+        tensor = get_proper_type(base)
+        if (
+            spelled in _DTYPE_NAMES
+            and isinstance(tensor, Instance)
+            and tensor.type.fullname == TENSOR
+        ):
+            dtype = self._lookup(_DTYPE_NAMES[spelled])
+            assert dtype is not None and isinstance(dtype.node, TypeInfo)
+            base = tensor.copy_modified(args=[tensor.args[0], Instance(dtype.node, [])])
+        literal = LiteralType(text, ctx.api.named_type("builtins.str", []))
+        return TypeAliasType(symbol.node, [base, literal], ctx.type.line, ctx.type.column)
+
+    def _takes_shape(self, ctx: AnalyzeTypeContext, base: Type, spelled: str, text: str) -> bool:
+        """Whether `text` is a shape string, and not a comment. A malformed one raises."""
+        if any(map(is_size, members_of(base))):
+            return bool(parse_size(text))
+        is_ours, has_array = imports_tfdsl(self._mypy.module), False
+        for info in classes_in(base):
+            if info.fullname == TENSOR:
+                return bool(parse(text))
+            if info.fullname == NDARRAY:
+                has_array = True
+                continue
+            self._mypy.reread_on_change(ctx, f"{info.fullname}.{DIMS}")
+            if _awaits_dims(info):
+                return parses(text)
+            if dims_of(info):
+                return bool(parse_arguments(text, info.name, dims_of(info)))
+        if not is_ours or not parses(text):
+            return False
+        if spelled != "Annotated":
+            return has_array
+        if not is_surely_shape(text):
+            return False
+        if has_array or any(isinstance(member, TypeVarType) for member in members_of(base)):
+            return True
+        _refuse_misplaced(base, text)
+        return False
+
+
+def _refuse_misplaced(base: Type, text: str) -> None:
+    """As the builder does, for the types that can be told apart before their classes are read."""
+    infos = list(classes_in(base))
+    for info in infos:
+        if (
+            info.fullname.startswith(LIBRARY)
+            and info.type_vars
+            and info.has_base("typing.Iterable")
+        ):
+            raise misplaced_shape(info.name, text, "container")
+        is_record = info.is_named_tuple or any(
+            getattr(d.callee if isinstance(d, CallExpr) else d, "fullname", "") in _RECORD_MAKERS
+            for d in info.defn.decorators
+        )
+        if is_record:
+            raise misplaced_shape(info.name, text, "record")
+    if infos and all(info.fullname in _SCALARS for info in infos) and len(parse(text).axes) > 1:
+        raise misplaced_shape(infos[0].name, text, "other")
+
+
+def _aliased(statement: Statement | None) -> Expression | None:
+    """What a statement may define an alias of, or apply type arguments in."""
+    if isinstance(statement, TypeAliasStmt):
+        body = statement.value.body.body[-1]
+        return body.expr if isinstance(body, ReturnStmt) else None
+    if not isinstance(statement, AssignmentStmt):
+        return None
+    value = statement.rvalue
+    if isinstance(value, CallExpr) and getattr(value.callee, "name", None) == "TypeAliasType":
+        return value.args[1] if len(value.args) > 1 else None
+    # As in `queue = td.Queue[Annotated[F32, "n"]]()`.
+    return value.callee if isinstance(value, CallExpr) else value

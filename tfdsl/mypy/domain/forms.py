@@ -1,0 +1,298 @@
+"""Reads mypy's types into the few forms that say something of tensors and sizes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple, TypeAlias
+
+from attrs import evolve, frozen
+from mypy.nodes import ArgKind, TypeInfo
+from mypy.types import (
+    CallableType,
+    Instance,
+    LiteralType,
+    NoneType,
+    Parameters,
+    ProperType,
+    TupleType,
+    Type,
+    TypeAliasType,
+    TypedDictType,
+    TypeType,
+    TypeVarType,
+    UnionType,
+    UnpackType,
+    get_proper_type,
+)
+
+from tfdsl.core.dtypes import AnyDType
+from tfdsl.mypy.adapter.annotations import (
+    LIBRARY,
+    NDARRAY,
+    dims_of,
+    is_size,
+    members_of,
+    shape_text,
+)
+from tfdsl.mypy.adapter.fullnames import COMPILED, DTYPE_BASE, DTYPES, LIST_OF, QUEUE, TENSOR
+from tfdsl.mypy.adapter.internals import expand_alias
+from tfdsl.mypy.domain.values import ANY_BOOL, ANY_DTYPE, ANY_FLOAT, UNKNOWN, Channel, Class, Value
+from tfdsl.shapes.errors import ShapeError
+from tfdsl.shapes.grammar import Pattern, parse, parse_arguments, parse_size
+from tfdsl.shapes.sizes import Symbol
+
+# A recursive alias is followed this many levels into a value.
+_MAX_UNFOLDINGS = 4
+_SCALARS = {"builtins.bool": ANY_BOOL, "builtins.float": ANY_FLOAT, "numpy.float64": ANY_FLOAT}
+
+
+@frozen
+class ArrayForm:
+    dtype: AnyDType | None
+    pattern: Pattern | None = None
+    host: bool = False
+
+
+@frozen
+class SizeForm:
+    """An integer. It has a pattern if it is an `Annotated[Size, "n"]`."""
+
+    pattern: Pattern | None = None
+
+
+@frozen
+class RecordForm:
+    info: TypeInfo
+    arguments: tuple[Form, ...] = ()
+    pattern: Pattern | None = None
+
+
+@frozen
+class TupleForm:
+    items: tuple[Form, ...]
+
+
+@frozen
+class ManyForm:
+    item: Form
+    mutable: bool = False
+
+
+@frozen
+class TableForm:
+    entries: Mapping[str, Form]
+    rest: Form
+
+
+@frozen
+class ChoiceForm:
+    members: tuple[Form, ...]
+
+
+class Parameter(NamedTuple):
+    name: str | None
+    kind: ArgKind
+    form: Form
+
+
+@frozen
+class CallableForm:
+    parameters: tuple[Parameter, ...]
+    result: Form
+
+
+@frozen
+class VariableForm:
+    key: tuple[str, str]
+    bound: Form
+
+
+@frozen
+class FixedForm:
+    """A type whose values all look alike to the plugin."""
+
+    value: Value
+
+
+Form: TypeAlias = (
+    ArrayForm
+    | SizeForm
+    | RecordForm
+    | TupleForm
+    | ManyForm
+    | TableForm
+    | ChoiceForm
+    | CallableForm
+    | VariableForm
+    | FixedForm
+)
+ANY = FixedForm(UNKNOWN)
+
+
+def read(typ: Type | None, *, declared: bool = True, depth: int = 0) -> Form:
+    """The form of a type. In one that mypy inferred, any shape string has lost its meaning."""
+    while isinstance(typ, TypeAliasType):
+        text = shape_text(typ) if declared else None
+        if text is not None:
+            return with_shape(typ.args[0], text, depth)
+        if typ.is_recursive:
+            if not declared or depth >= _MAX_UNFOLDINGS or not _has_shapes(typ, set()):
+                return ANY
+            depth += 1
+        typ = expand_alias(typ)
+    assert typ is None or isinstance(typ, ProperType)
+    if isinstance(typ, Instance):
+        return _instance(typ, declared, depth)
+    if isinstance(typ, TupleType):
+        fallback = typ.partial_fallback
+        if fallback.type.is_named_tuple:
+            return _instance(fallback, declared, depth)
+        if any(isinstance(item, UnpackType) for item in typ.items):
+            return ANY
+        return TupleForm(tuple(read(item, declared=declared, depth=depth) for item in typ.items))
+    if isinstance(typ, UnionType):
+        return ChoiceForm(tuple(read(item, declared=declared, depth=depth) for item in typ.items))
+    if isinstance(typ, NoneType):
+        return FixedForm(None)
+    if isinstance(typ, LiteralType):
+        value = typ.value
+        return (
+            FixedForm(value)
+            if isinstance(value, int | float | str) and not typ.is_enum_literal()
+            else ANY
+        )
+    if isinstance(typ, TypeVarType):
+        has_shapes = declared and _has_shapes(typ.upper_bound, set())
+        bound = read(typ.upper_bound, declared=has_shapes, depth=depth)
+        return VariableForm((typ.id.namespace, typ.name), bound)
+    if isinstance(typ, TypedDictType):
+        return TableForm(
+            {k: read(t, declared=declared, depth=depth) for k, t in typ.items.items()}, ANY
+        )
+    if isinstance(typ, TypeType):
+        item = read(typ.item, declared=False, depth=depth)
+        item = item.bound if isinstance(item, VariableForm) else item
+        return FixedForm(class_value(item.info)) if isinstance(item, RecordForm) else ANY
+    if isinstance(typ, CallableType) and declared and not typ.is_type_obj():
+        return signature(typ, typ.ret_type, depth)
+    return ANY
+
+
+def _has_shapes(typ: Type, seen: set[object]) -> bool:
+    if isinstance(typ, TypeAliasType) and typ.alias is not None:
+        if shape_text(typ) is not None:
+            return True
+        inner = [*typ.args, *([] if typ.alias in seen else [typ.alias.target])]
+        seen.add(typ.alias)
+    else:
+        parts = getattr(typ, "args", None) or getattr(typ, "items", ())
+        inner = list(parts.values() if isinstance(parts, dict) else parts)
+    return any(_has_shapes(part, seen) for part in inner)
+
+
+def class_value(info: TypeInfo) -> Value:
+    if info.has_base(DTYPE_BASE):
+        return DTYPES.get(info.fullname, ANY_DTYPE)
+    # What a queue holds is in its type, and not in its constructor's arguments.
+    return UNKNOWN if info.fullname == QUEUE else Class(info)
+
+
+def signature(typ: CallableType | Parameters, result: Type, depth: int = 0) -> CallableForm:
+    forms = (read(argument, depth=depth) for argument in typ.arg_types)
+    parameters = map(Parameter, typ.arg_names, typ.arg_kinds, forms)
+    return CallableForm(tuple(parameters), read(result, depth=depth))
+
+
+def _instance(typ: Instance, declared: bool, depth: int) -> Form:
+    info, name = typ.type, typ.type.fullname
+    if info.is_newtype and info.bases:
+        return read(info.bases[0], declared=declared, depth=depth)
+    if name == TENSOR:
+        dtype = get_proper_type(typ.args[1])
+        return ArrayForm(DTYPES.get(dtype.type.fullname) if isinstance(dtype, Instance) else None)
+    if name == NDARRAY:
+        return ArrayForm(None, host=True)
+    if typ.last_known_value is not None:
+        return read(typ.last_known_value)
+    if name == "builtins.int":
+        return SizeForm()
+    if name in _SCALARS:
+        return FixedForm(_SCALARS[name])
+    if name == QUEUE:
+        # A queue's members never change, so they hold even in a type that mypy inferred.
+        is_fixed = not any(isinstance(member, UnpackType) for member in typ.args)
+        members = (read(member, depth=depth) for member in typ.args)
+        return FixedForm(Channel(tuple(members))) if is_fixed else ANY
+    if name == COMPILED:
+        given = get_proper_type(typ.args[0])
+        return (
+            signature(given, typ.args[1], depth)
+            if declared and isinstance(given, Parameters)
+            else ANY
+        )
+    arguments = tuple(read(argument, declared=declared, depth=depth) for argument in typ.args)
+    if not name.startswith(LIBRARY):
+        return ANY if name == LIST_OF else RecordForm(info, arguments)
+    if info.has_base("typing.Mapping"):
+        return TableForm({}, arguments[1]) if len(arguments) == 2 else ANY
+    # The one type argument of `enumerate` is not its item.
+    is_iterable = info.has_base("typing.Iterable") and name != "builtins.enumerate"
+    if is_iterable and (len(arguments) == 1 or name == "typing.Generator"):
+        return ManyForm(arguments[0], info.has_base("typing.MutableSequence"))
+    return ANY
+
+
+def with_shape(base: Type, text: str, depth: int = 0) -> Form:
+    """The form of `Annotated[base, text]`. A malformed string was reported where it stands."""
+    try:
+        if not any(map(is_size, members := list(members_of(base)))):
+            return _apply(read(base, depth=depth), text)
+        size = SizeForm(parse_size(text))
+        forms = tuple(size if is_size(member) else read(member, depth=depth) for member in members)
+        return ChoiceForm(forms) if len(forms) > 1 else size
+    except ShapeError:
+        return read(base, depth=depth)
+
+
+def _apply(form: Form, text: str) -> Form:
+    if isinstance(form, ArrayForm):
+        return evolve(form, pattern=parse(text))
+    if isinstance(form, RecordForm) and dims_of(form.info):
+        return evolve(form, pattern=parse_arguments(text, form.info.name, dims_of(form.info)))
+    if isinstance(form, ChoiceForm):
+        return ChoiceForm(tuple(_apply(member, text) for member in form.members))
+    if isinstance(form, VariableForm) and (shaped := _apply(form.bound, text)) != form.bound:
+        return shaped
+    return form
+
+
+def walk(form: Form, *, callables: bool = True) -> Iterator[Form]:
+    """`form` and the forms in it."""
+    yield form
+    inner: tuple[Form, ...] = ()
+    match form:
+        case RecordForm(arguments=inner) | TupleForm(items=inner) | ChoiceForm(members=inner):
+            pass
+        case VariableForm():
+            inner = (form.bound,)
+        case ManyForm():
+            inner = (form.item,)
+        case TableForm():
+            inner = (*form.entries.values(), form.rest)
+        case CallableForm() if callables:
+            inner = (*(parameter.form for parameter in form.parameters), form.result)
+    for part in inner:
+        yield from walk(part, callables=callables)
+
+
+def patterns_in(form: Form, *, callables: bool = True) -> list[Pattern]:
+    found = (getattr(part, "pattern", None) for part in walk(form, callables=callables))
+    return [pattern for pattern in found if pattern is not None]
+
+
+def names_in(form: Form, *, callables: bool = True) -> set[Symbol]:
+    return {name for p in patterns_in(form, callables=callables) for name in p.variables}
+
+
+def input_names(form: CallableForm) -> set[Symbol]:
+    return {name for parameter in form.parameters for name in names_in(parameter.form)}

@@ -1,0 +1,184 @@
+"""The value that a variable has where two paths meet."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from functools import reduce
+
+from attrs import evolve
+
+from tfdsl.mypy.domain.values import (
+    ANY_BOOL,
+    ANY_DTYPE,
+    ANY_FLOAT,
+    UNKNOWN,
+    Array,
+    Choice,
+    Class,
+    Guard,
+    Items,
+    Many,
+    Names,
+    Record,
+    Table,
+    Unknown,
+    Value,
+    is_dim,
+    many,
+    options_of,
+)
+from tfdsl.shapes.sizes import Dim, Expr, Symbol, is_loose, substitute, unknown_size
+
+MAX_OPTIONS = 8
+
+
+class Join:
+    """Gives `a` itself if `b` adds nothing to it, which is how a loop is seen to have settled."""
+
+    def __init__(
+        self,
+        equal_in_a: Mapping[Symbol, Dim] = {},
+        equal_in_b: Mapping[Symbol, Dim] = {},
+        *,
+        rounds: bool = False,
+    ) -> None:
+        """Between the `rounds` of a loop a size may change, and nothing has been lost by that."""
+        self._rounds = rounds
+        self._equal_in_a = equal_in_a
+        self._equal_in_b = equal_in_b
+
+    def size(self, a: Dim, b: Dim) -> Dim:
+        if a == b or substitute(a - b, self._equal_in_b) == 0:
+            return a
+        if substitute(a - b, self._equal_in_a) == 0:
+            return b
+        symbol = a.symbol if isinstance(a, Expr) else None
+        return a if symbol and symbol.loose and not symbol.unlike else unknown_size()
+
+    def __call__(self, a: Value, b: Value) -> Value:
+        if a is b or a is UNKNOWN:
+            return a
+        if b is UNKNOWN:
+            return b
+        options = list(options_of(a))
+        for option in options_of(b):
+            place = next((i for i, o in enumerate(options) if _sort(o) == _sort(option)), None)
+            if place is None:
+                options.append(option)
+            else:
+                options[place] = self._alike(options[place], option)
+        if len(options) > MAX_OPTIONS or any(option is UNKNOWN for option in options):
+            return UNKNOWN
+        if _identical(options, options_of(a)):
+            return a
+        return options[0] if len(options) == 1 else Choice(tuple(options))
+
+    def _alike(self, a: Value, b: Value) -> Value:
+        if a is b or isinstance(a, Class):
+            return a
+        if is_dim(a) and is_dim(b):
+            return self.size(a, b)
+        if isinstance(a, Array) and isinstance(b, Array):
+            return self._arrays(a, b)
+        if isinstance(a, Items | Many) and isinstance(b, Items | Many):
+            return self._sequences(a, b)
+        if isinstance(a, Table) and isinstance(b, Table):
+            return self._tables(a, b)
+        if isinstance(a, Record) and isinstance(b, Record):
+            return self._records(a, b)
+        if type(a) is type(b) and isinstance(a, float | bool | str | slice) and a == b:
+            return a
+        return sort if isinstance(sort := _sort(a), Unknown) else UNKNOWN
+
+    def _arrays(self, a: Array, b: Array) -> Array:
+        rank = min(len(a.shape), len(b.shape))
+        pairs = list(zip(a.shape[::-1], b.shape[::-1], strict=False))[::-1]
+        shape = tuple(self.size(*pair) for pair in pairs)
+        is_open = a.open or b.open or rank < max(len(a.shape), len(b.shape))
+        dtype = a.dtype if a.dtype is b.dtype else None
+        if (shape, is_open, dtype) == (a.shape, a.open, a.dtype):
+            return a
+        disagree = is_open > (a.open or b.open) or any(
+            is_loose(size) and not (is_loose(m) or is_loose(n) or self._rounds)
+            for size, (m, n) in zip(shape, pairs, strict=True)
+        )
+        blurred = a.blurred or b.blurred or disagree
+        return Array(shape, dtype, is_open, a.host, blurred, a.origin or b.origin)
+
+    def _sequences(self, a: Items | Many, b: Items | Many) -> Value:
+        if isinstance(a, Items) and isinstance(b, Items) and len(a.items) == len(b.items):
+            items = tuple(map(self, a.items, b.items))
+            return a if _identical(items, a.items) else evolve(a, items=items)
+        members = [*_members(a), *_members(b)]
+        item, length = reduce(self, members), self.size(length_of(a), length_of(b))
+        if isinstance(a, Many) and not a.counts and item is members[0] and length == a.length:
+            return a
+        return many(item, length, mutable=a.mutable or b.mutable)
+
+    def _tables(self, a: Table, b: Table) -> Table:
+        entries = {key: self(v, b.entries[key]) for key, v in a.entries.items() if key in b.entries}
+        others = [t.rest for t in (a, b) if not t.complete]
+        others += [v for t in (a, b) for key, v in t.entries.items() if key not in entries]
+        rest = reduce(self, others) if others else a.rest
+        settled = rest is a.rest and a.complete != bool(others)
+        if settled and _identical(entries.values(), a.entries.values()):
+            return a
+        return Table(entries, rest, not others)
+
+    def _records(self, a: Record, b: Record) -> Record:
+        sizes, others = a.names.binding.sizes, b.names.binding.sizes
+        names = Names()
+        names.binding.sizes = {n: self.size(s, others[n]) for n, s in sizes.items() if n in others}
+        types = a.names.types
+        names.types = {v: self(t, b.names.types.get(v, UNKNOWN)) for v, t in types.items()}
+        reshaped = a.reshaped or b.reshaped
+        # A field that is left out is read afresh from its annotation, unless that no longer holds.
+        fields = {
+            name: self(value, b.fields.get(name, UNKNOWN))
+            for name, value in a.fields.items()
+            if name in b.fields or reshaped
+        }
+        settled = (
+            reshaped == a.reshaped
+            and all(names.binding.sizes.get(n) == s or is_loose(s) for n, s in sizes.items())
+            and _identical(names.types.values(), types.values())
+            and _identical(fields.values(), a.fields.values())
+        )
+        return a if settled else Record(a.info, names, fields, reshaped)
+
+
+join = Join()
+
+
+def join_all(values: Iterable[Value]) -> Value:
+    values = list(values)
+    return reduce(join, values) if values else UNKNOWN
+
+
+def length_of(sequence: Items | Many) -> Dim:
+    return len(sequence.items) if isinstance(sequence, Items) else sequence.length
+
+
+def _members(sequence: Items | Many) -> tuple[Value, ...]:
+    return sequence.items if isinstance(sequence, Items) else (sequence.item,)
+
+
+def _identical(a: Iterable[Value], b: Iterable[Value]) -> bool:
+    return list(map(id, a)) == list(map(id, b))
+
+
+def _sort(value: Value) -> object:
+    """Values of one sort have a common form."""
+    if is_dim(value):
+        return int
+    if isinstance(value, bool | Guard) or value is ANY_BOOL:
+        return ANY_BOOL
+    if isinstance(value, float) or value is ANY_FLOAT:
+        return ANY_FLOAT
+    if isinstance(value, type) or value is ANY_DTYPE:
+        return ANY_DTYPE
+    if isinstance(value, Record | Class):
+        return type(value), value.info
+    if isinstance(value, Array):
+        return Array, value.host
+    return Many if isinstance(value, Items) else type(value)

@@ -1,0 +1,1 @@
+"""The `tfdsl check` command, and the checking of notebooks and of their cells."""

@@ -1,0 +1,149 @@
+"""The cells that a kernel has run, and the few of them that a new one depends on."""
+
+from __future__ import annotations
+
+import ast
+import symtable
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tfdsl.mypy.frontends.libraries import without_libraries
+from tfdsl.mypy.frontends.notebooks import as_python
+
+
+class Cell(NamedTuple):
+    source: str
+    # The globals that it reads as it runs, and that its functions read whenever they are called.
+    reads: frozenset[str]
+    reads_later: frozenset[str]
+    # The globals that it may bind, that it surely binds, and that it may change in place.
+    changes: frozenset[str]
+    binds: frozenset[str]
+    mutates: frozenset[str] = frozenset()
+    imports: frozenset[str] = frozenset()
+
+
+def _globals_in(table: symtable.SymbolTable) -> Iterator[symtable.Symbol]:
+    for child in table.get_children():
+        yield from (symbol for symbol in child.get_symbols() if symbol.is_global())
+        yield from _globals_in(child)
+
+
+def _bound(statement: ast.stmt) -> Iterator[str]:
+    match statement:
+        case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
+            yield statement.name
+        case ast.Import() | ast.ImportFrom():
+            yield from (alias.asname or alias.name for alias in statement.names)
+        case ast.Assign() | ast.AnnAssign(value=ast.expr()):
+            targets = statement.targets if isinstance(statement, ast.Assign) else [statement.target]
+            names = (node for target in targets for node in ast.walk(target))
+            yield from (
+                n.id for n in names if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)
+            )
+
+
+def _read(statement: ast.stmt) -> Iterator[str]:
+    for node in ast.walk(statement):
+        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
+            yield node.id
+        elif isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
+            yield node.target.id
+
+
+def _mutated(tree: ast.Module) -> Iterator[str]:
+    """A name may change through an item, an attribute, a method, or a function that it is given."""
+    for node in ast.walk(tree):
+        places: list[ast.expr] = []
+        if isinstance(node, ast.Subscript | ast.Attribute) and not isinstance(node.ctx, ast.Load):
+            places = [node.value]
+        elif isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
+            places = [node.func.value]
+        elif isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
+            places = node.value.args
+        for place in places:
+            while isinstance(place, ast.Subscript | ast.Attribute):
+                place = place.value
+            if isinstance(place, ast.Name):
+                yield place.id
+
+
+def read_cell(text: str) -> Cell | None:
+    """None if it is not Python."""
+    try:
+        source = without_libraries(as_python(text))
+        tree, table = ast.parse(source), symtable.symtable(source, "cell", "exec")
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return None
+    inner = list(_globals_in(table))
+    written = {
+        s.get_name() for s in (*table.get_symbols(), *inner) if s.is_assigned() or s.is_imported()
+    }
+    later = {symbol.get_name() for symbol in inner}
+    reads, binds = set[str](), set[str]()
+    for statement in tree.body:
+        reads |= set(_read(statement)) - binds
+        binds.update(_bound(statement))
+    # Not the locals of its functions.
+    reads &= later | set(table.get_identifiers())
+    imports = {
+        alias.name
+        for node in ast.walk(tree)
+        if isinstance(node, ast.Import)
+        for alias in node.names
+    }
+    imports |= {
+        n.module
+        for n in ast.walk(tree)
+        if isinstance(n, ast.ImportFrom) and n.module and not n.level
+    }
+    sets = reads, later, written | binds, binds - {"*"}, set(_mutated(tree)), imports
+    return Cell(source, *map(frozenset, sets))
+
+
+def forgetting(names: frozenset[str]) -> Cell:
+    """A cell after which nothing is known of these names."""
+    names = frozenset(filter(str.isidentifier, names))
+    source = "\n".join(f"{name}: _Any = _unknown" for name in sorted(names))
+    return Cell(source, frozenset(), frozenset(), names, names)
+
+
+def _only_imports(cell: Cell) -> Cell:
+    statements = ast.parse(cell.source).body
+    kept = read_cell(
+        "\n".join(ast.unparse(s) for s in statements if isinstance(s, ast.Import | ast.ImportFrom))
+    )
+    assert kept is not None
+    return kept
+
+
+class History:
+    def __init__(self) -> None:
+        self._cells: list[Cell] = []
+        self._imported: frozenset[str] = frozenset()
+
+    def add(self, cell: Cell, *, is_whole: bool) -> None:
+        imports = _only_imports(cell)
+        self._imported = (self._imported - cell.changes) | imports.changes
+        # `td.run(x)` does not change `td`.
+        mutated = cell.mutates - self._imported
+        if is_whole:
+            self._cells.append(cell._replace(changes=cell.changes | mutated))
+        else:
+            # There is no telling which names it had bound or changed when it failed.
+            self._cells += [imports, forgetting((cell.changes | mutated) - self._imported)]
+
+    def before(self, cell: Cell, live: Cell) -> list[Cell]:
+        """The cells that give `cell` the names that it uses, in the order in which they ran."""
+        lasting = cell.reads_later
+        while True:
+            needed, found = {"*", *cell.reads, *lasting}, []
+            for earlier in reversed([*self._cells, live]):
+                if earlier.changes & needed:
+                    found.append(earlier)
+                    needed = (needed - earlier.binds) | earlier.reads | earlier.reads_later
+            # A function sees what its globals are when it is called, which may be bound after it.
+            more = lasting.union(*(each.reads_later for each in found))
+            if more == lasting:
+                return found[::-1]
+            lasting = more

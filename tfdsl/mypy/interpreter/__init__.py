@@ -1,0 +1,1 @@
+"""The abstract interpreter, which walks the syntax tree of each checked module."""

@@ -1,0 +1,106 @@
+"""Gives variables their values, and checks those that are annotated."""
+
+from __future__ import annotations
+
+from attrs import evolve
+from mypy.nodes import (
+    Expression,
+    IndexExpr,
+    ListExpr,
+    MemberExpr,
+    NameExpr,
+    StarExpr,
+    TupleExpr,
+    Var,
+)
+
+from tfdsl.mypy.domain.forms import patterns_in, read
+from tfdsl.mypy.domain.instances import field_variable, is_annotated
+from tfdsl.mypy.domain.joins import length_of
+from tfdsl.mypy.domain.values import UNKNOWN, Items, Record, Table, Value, is_mutable, many, present
+from tfdsl.mypy.semantics.calls import finish
+from tfdsl.mypy.semantics.declarations import declare
+from tfdsl.mypy.semantics.frame import Frame
+from tfdsl.mypy.semantics.matching import Matcher
+from tfdsl.mypy.semantics.sequences import item_at, iterate, stored, typical
+from tfdsl.shapes.binding import Subject
+from tfdsl.shapes.errors import ShapeError
+from tfdsl.shapes.sizes import Expr
+from tfdsl.shapes.text import axes_count, show
+
+
+def assign(frame: Frame, target: Expression, value: Value) -> None:
+    if isinstance(target, NameExpr) and isinstance(target.node, Var):
+        frame.state.values[target.node] = _held(frame, target.node, value)
+    elif isinstance(target, TupleExpr | ListExpr):
+        for part, item in zip(target.items, _unpacked(frame, target, value), strict=True):
+            assign(frame, part.expr if isinstance(part, StarExpr) else part, item)
+    elif isinstance(target, MemberExpr):
+        owner = present(frame.evaluate(target.expr))
+        if isinstance(owner, Record):
+            _check_field(frame, owner, target.name, value)
+    elif isinstance(target, IndexExpr):
+        container, key = present(frame.evaluate(target.base)), frame.evaluate(target.index)
+        if is_mutable(container) and isinstance(target.base, NameExpr):
+            assign(frame, target.base, stored(container, key, value))
+        else:
+            forget(frame, target.base)
+
+
+def _held(frame: Frame, variable: Var, value: Value) -> Value:
+    # A parameter may be rebound to any shape, as in `x = relu(x @ w)`.
+    if not variable.is_inferred and not variable.is_argument:
+        form = read(variable.type)
+        if patterns_in(form):
+            value = declare(frame, form, value, Subject(f'The variable "{variable.name}"'))
+    symbol = value.symbol if isinstance(value, Expr) else None
+    if symbol is not None and symbol.name == "_":
+        symbol.name = variable.name
+    return UNKNOWN if variable in frame.volatile() else value
+
+
+def _unpacked(frame: Frame, target: TupleExpr | ListExpr, value: Value) -> list[Value]:
+    sequence, count = iterate(frame, value), len(target.items)
+    star = next((i for i, part in enumerate(target.items) if isinstance(part, StarExpr)), None)
+    length = length_of(sequence)
+    if isinstance(length, int) and (length != count if star is None else length < count - 1):
+        if isinstance(sequence, Items) and sequence.is_shape:
+            what = f"the shape {show(sequence.sizes)}, which has {axes_count(length)},"
+        else:
+            what = "1 value" if length == 1 else f"{length} values"
+        raise ShapeError(f"Cannot unpack {what} into {count} names")
+    if star is None:
+        # From the end, since that is the part of an open shape that is known.
+        return [item_at(sequence, i - count) for i in range(count)]
+    after = count - star - 1
+    if isinstance(sequence, Items):
+        middle: Value = Items(sequence.items[star : len(sequence.items) - after], mutable=True)
+    else:
+        middle = many(typical(sequence), mutable=True)
+    first, last = range(star), range(-after, 0)
+    return [*(item_at(sequence, i) for i in first), middle, *(item_at(sequence, i) for i in last)]
+
+
+def _check_field(frame: Frame, record: Record, name: str, value: Value) -> None:
+    variable = field_variable(record.info, name)
+    if variable is not None and is_annotated(variable) and not record.reshaped:
+        matcher = Matcher(frame, record.names)
+        subject = Subject(f'The field "{name}"', f' of "{record.info.name}"')
+        matcher.match(read(variable.type), value, subject)
+        finish(frame, matcher)
+
+
+def forget(frame: Frame, expression: Expression, *, items: bool = True) -> None:
+    """A list or a dict may have been changed out of sight: its length, and perhaps its items."""
+    while isinstance(expression, IndexExpr):
+        expression = expression.base
+    node = expression.node if isinstance(expression, NameExpr) else None
+    value: Value = present(frame.state.values.get(node)) if node else None
+    if node is None or not is_mutable(value):
+        return
+    if items:
+        frame.state.values[node] = UNKNOWN
+    elif isinstance(value, Table):
+        frame.state.values[node] = evolve(value, complete=False)
+    else:
+        frame.state.values[node] = many(typical(value), mutable=True)

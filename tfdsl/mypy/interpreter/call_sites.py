@@ -1,0 +1,108 @@
+"""A call as it is written: its arguments, and what it may do to the lists among them."""
+
+from __future__ import annotations
+
+from attrs import evolve
+from mypy import nodes
+from mypy.nodes import ArgKind, NameExpr
+
+from tfdsl.mypy.adapter.annotations import annotated_parts
+from tfdsl.mypy.domain.forms import ArrayForm, ManyForm, patterns_in, read, with_shape
+from tfdsl.mypy.domain.values import (
+    UNKNOWN,
+    Arguments,
+    Array,
+    Class,
+    Declared,
+    Function,
+    Items,
+    Table,
+    Value,
+    is_mutable,
+    present,
+)
+from tfdsl.mypy.interpreter.assignments import assign, forget
+from tfdsl.mypy.semantics.attributes import attribute
+from tfdsl.mypy.semantics.calls import call
+from tfdsl.mypy.semantics.declarations import declare
+from tfdsl.mypy.semantics.frame import Frame
+from tfdsl.mypy.semantics.sequences import MUTATORS, iterate, listed, mutated, typical
+from tfdsl.shapes.binding import Subject
+
+
+def _cast(frame: Frame, e: nodes.CallExpr, cast: nodes.CastExpr) -> Value:
+    value = frame.evaluate(cast.expr)
+    parts = annotated_parts(e.args[0])
+    form = read(cast.type)
+    if parts is not None:
+        form = with_shape(cast.type, parts[2])
+    if not patterns_in(form):
+        if isinstance(value, Array) and isinstance(form, ArrayForm):
+            return evolve(value, dtype=None)
+        return UNKNOWN
+    frame.findings.mistaken.add((e.line, "redundant-cast"))
+    if isinstance(value, Array) and value.origin is not None:
+        frame.findings.ensure(value.origin)
+    return declare(frame, form, UNKNOWN, Subject(""))
+
+
+def _arguments(frame: Frame, e: nodes.CallExpr) -> Arguments:
+    positional: list[Value] = []
+    keywords: dict[str, Value] = {}
+    more: list[Value] = []
+    followed = True
+    for argument, kind, name in zip(e.args, e.arg_kinds, e.arg_names, strict=True):
+        value = frame.evaluate(argument)
+        if kind == ArgKind.ARG_STAR2:
+            if isinstance(value, Table):
+                keywords |= value.entries
+            followed &= isinstance(value, Table) and value.complete
+        elif name is not None:
+            keywords[name] = value
+        else:
+            sequence = iterate(frame, value) if kind == ArgKind.ARG_STAR else Items((value,))
+            items = listed(sequence)
+            if items is None or more:
+                more = [UNKNOWN if more else typical(sequence)]
+            else:
+                positional += items
+    # An op would take its defaults for the keywords that are out of sight.
+    return Arguments(tuple(positional), keywords, tuple(more) if followed else (*more, UNKNOWN)[:1])
+
+
+def call_site(frame: Frame, e: nodes.CallExpr) -> Value:
+    if isinstance(e.analyzed, nodes.CastExpr):
+        return _cast(frame, e, e.analyzed)
+    if e.analyzed is not None:
+        return frame.evaluate(e.analyzed)
+    if (
+        isinstance(e.callee, nodes.MemberExpr)
+        and e.callee.name in MUTATORS
+        and e.callee.kind is None
+    ):
+        owner = frame.evaluate(e.callee.expr)
+        if is_mutable(present(owner)):
+            given = [frame.evaluate(argument) for argument in e.args]
+            plain = all(kind == ArgKind.ARG_POS for kind in e.arg_kinds)
+            changed, result = mutated(frame, present(owner), e.callee.name if plain else "", given)
+            if isinstance(e.callee.expr, NameExpr):
+                assign(frame, e.callee.expr, changed)
+            else:
+                forget(frame, e.callee.expr)
+            return result
+        callee = attribute(frame, owner, e.callee.name)
+    else:
+        callee = frame.evaluate(e.callee)
+    arguments = _arguments(frame, e)
+    if not _leaves_arguments_alone(callee):
+        for argument, kind in zip(e.args, e.arg_kinds, strict=True):
+            if isinstance(argument, NameExpr) and not kind.is_star():
+                forget(frame, argument, items=not isinstance(callee, Declared))
+    return call(frame, callee, arguments)
+
+
+def _leaves_arguments_alone(callee: Value) -> bool:
+    if isinstance(callee, Declared):
+        forms = (parameter.form for form in callee.forms for parameter in form.parameters)
+        return not any(isinstance(form, ManyForm) and form.mutable for form in forms)
+    return isinstance(callee, Class) or (isinstance(callee, Function) and callee.pure)

@@ -1,0 +1,170 @@
+"""Follows a module that mypy has checked: first its own statements, then each function."""
+
+from __future__ import annotations
+
+import hashlib
+import importlib
+import re
+from collections.abc import Callable, Iterable
+from functools import cache
+from pathlib import Path
+
+from attrs import evolve
+from mypy.nodes import Decorator, FuncDef, MypyFile, SymbolNode, SymbolTableNode
+from mypy.types import Instance, TupleType, Type, get_proper_type
+
+import tfdsl as td
+from tfdsl.mypy.adapter.annotations import dims_of, imports_tfdsl
+from tfdsl.mypy.adapter.findings import UNKNOWN_SHAPE
+from tfdsl.mypy.adapter.fullnames import fullname
+from tfdsl.mypy.adapter.internals import Checked, Mypy, has_body
+from tfdsl.mypy.domain.forms import patterns_in, read
+from tfdsl.mypy.domain.values import UNKNOWN, Array, Value, is_mutable
+from tfdsl.mypy.interpreter.expressions import evaluate
+from tfdsl.mypy.interpreter.functions import check_function
+from tfdsl.mypy.interpreter.reveal import describe
+from tfdsl.mypy.interpreter.scopes import Scope, functions_in, walk
+from tfdsl.mypy.interpreter.statements import Statements
+from tfdsl.mypy.semantics.frame import MAX_STEPS, Frame, OutOfStepsError, Target
+
+
+@cache
+def fingerprint() -> str:
+    """mypy's cache knows when the plugin's own file changes, but not when a rule does."""
+    sources = sorted(Path(td.__file__).parent.rglob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+
+
+def mentions_raw(tree: MypyFile) -> bool:
+    """Whether a module may use `td.raw`. Its stub is large, so no other is made to load it."""
+    if tree.fullname.partition(".")[0] == "tfdsl" or not imports_tfdsl(tree):
+        return False
+    path = Path(tree.path)
+    return not path.is_file() or re.search(rb"\.\s*raw\b", path.read_bytes()) is not None
+
+
+def _is_ours(typ: Type) -> bool:
+    proper = get_proper_type(typ)
+    proper = proper.partial_fallback if isinstance(proper, TupleType) else proper
+    if isinstance(proper, Instance):
+        return proper.type.fullname.startswith("tfdsl.") or bool(dims_of(proper.type))
+    return False
+
+
+def _is_generated(function: FuncDef) -> bool:
+    """Whether a plugin made this method, as attrs' makes several for each class. It has no body."""
+    symbol = function.info.names.get(function.name) if function.info else None
+    return symbol is not None and symbol.plugin_generated and not has_body(function)
+
+
+def _uses_tfdsl(module: Checked, functions: list[FuncDef]) -> bool:
+    return (
+        imports_tfdsl(module.tree)
+        or any(patterns_in(read(function.type)) for function in functions)
+        or any(map(_is_ours, set(module.types.values())))
+    )
+
+
+class _Globals:
+    """What a module's functions can rely on of its variables."""
+
+    def __init__(self, tree: MypyFile) -> None:
+        self.scope = Scope(tree.defs)
+        self.frame: Frame | None = None
+
+    def lookup(self, target: Target, variable: SymbolNode) -> tuple[bool, Value]:
+        value = self.frame.state.values.get(variable, UNKNOWN) if self.frame else UNKNOWN
+        if self.frame is None or value is UNKNOWN or variable in self.scope.volatile:
+            return False, UNKNOWN
+        target.reads |= self.frame.target.reads
+        if not self.scope.is_constant(variable, mutable=is_mutable(value)):
+            return False, UNKNOWN
+        return True, evolve(value, origin=None) if isinstance(
+            value, Array
+        ) and not value.lost else value
+
+
+class Modules:
+    def __init__(self, mypy: Mypy, lookup: Callable[[str], SymbolTableNode | None]) -> None:
+        self._mypy = mypy
+        self._lookup = lookup
+        # Only the daemon comes back to a module, to recheck part of it.
+        self._globals: dict[str, _Globals] = {}
+
+    def check(self, tree: MypyFile, only: Iterable[FuncDef | MypyFile] | None = None) -> set[str]:
+        """Report on a module, or on part of it. Returns the modules that the verdict rests on."""
+        module = self._mypy.take_checked(tree)
+        # The ops are their own rules, and work on shapes that no annotation could state.
+        if module is None or tree.fullname.partition(".")[0] == "tfdsl":
+            return set()
+        defined = dict.fromkeys(f for s in walk(tree.defs) for f in functions_in(s))
+        functions = [function for function in defined if not _is_generated(function)]
+        nodes: list[FuncDef | MypyFile] = [tree, *functions]
+        if only is None:
+            self._mypy.forget_markers(tree.fullname)
+            self._globals.pop(tree.fullname, None)
+        else:
+            due = set(only)
+            nodes = [node for node in nodes if node in due]
+        signatures: dict[SymbolNode, Value] = {}
+        targets = {
+            node: Target(node, module.types, evaluate, self._lookup, signatures) for node in nodes
+        }
+        if _uses_tfdsl(module, functions):
+            # The models import td.data, td.io and td.train, which a cached run never needs.
+            importlib.import_module("tfdsl.mypy.models")
+            _excuse_op_bodies(module, tree)
+            known = self._globals.get(tree.fullname) or _Globals(tree)
+            for target in targets.values():
+                with module.reporting(target.node):
+                    _check(module, target, known)
+            if self._mypy.is_daemon:
+                self._globals[tree.fullname] = known
+                if only is None:
+                    module.recount_ignores()
+        self._mypy.watch(tree, {node: target.reads for node, target in targets.items()})
+        names = {name for target in targets.values() for name in target.reads}
+        return {name.rsplit(".", depth)[0] for name in names for depth in (1, 2)}
+
+
+def _excuse_op_bodies(module: Checked, tree: MypyFile) -> None:
+    """A function under `pure_op`, `build_op` or an importer of `td.io` needs no body."""
+    importers = td.io.from_tensorflow, td.io.import_function, td.io.import_saved_model
+    decorators = set(map(fullname, (td.pure_op, td.build_op, *importers)))
+    pending = list(tree.defs) if module.has_error("empty-body") else []
+    while pending:
+        for statement in walk([pending.pop()]):
+            pending += [inner for f in functions_in(statement) for inner in f.body.body]
+            for call in statement.decorators if isinstance(statement, Decorator) else ():
+                if getattr(getattr(call, "callee", None), "fullname", "") in decorators:
+                    module.withdraw(statement.func.line, ["empty-body"])  # type: ignore[attr-defined]
+
+
+def _check(module: Checked, target: Target, known: _Globals) -> None:
+    node = target.node
+    try:
+        if isinstance(node, MypyFile):
+            frame = Frame(target, volatile=lambda: known.scope.volatile)
+            known.frame = None
+            state = Statements(frame, lambda frame, definition: None).block(node.defs, frame.state)
+            frame.state, known.frame = state or frame.state, frame
+        else:
+            around = known.frame.state.names if known.frame else Frame(target).state.names
+            frame, _ = check_function(target, node, lambda v: known.lookup(target, v), around)
+    except OutOfStepsError:
+        message = f"Shapes here are not checked, since following them takes over {MAX_STEPS} steps"
+        module.report(
+            node, UNKNOWN_SHAPE, message, ["Move an inner loop to a function of its own."]
+        )
+        return
+    except Exception as error:
+        # One function that trips the plugin must not cost the user the rest of mypy's verdict.
+        if module.options.show_traceback:
+            raise
+        module.note(node, f"Shapes here are not checked, because of a bug in tfdsl: {error!r}")
+        return
+    frame.findings.report(module)
+    for expression, value in frame.revealed.items():
+        for note in module.revealed(expression) if expression in module.types else ():
+            text = describe(value, module.types[expression], module.type_text)
+            note.message = f'Revealed type is "{text}"'

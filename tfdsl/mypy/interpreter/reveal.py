@@ -1,0 +1,61 @@
+"""Puts shapes into `reveal_type`, and the names that users write in place of tfdsl's modules."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+
+from mypy.types import Instance, TupleType, Type, UnionType, get_proper_type
+
+from tfdsl.mypy.adapter.annotations import dims_of
+from tfdsl.mypy.domain.forms import read
+from tfdsl.mypy.domain.values import Array, Items, Many, Record, Value, options_of
+from tfdsl.mypy.semantics.matching import fits, leading_axes
+from tfdsl.mypy.semantics.sequences import typical
+from tfdsl.shapes.sizes import Expr, is_loose
+from tfdsl.shapes.text import show
+
+_MODULES = re.compile(r"\btfdsl(\.[a-z0-9_]+)+\.(?=[A-Z])")
+
+
+def describe(value: Value, typ: Type, plain: Callable[[Type], str]) -> str:
+    """`typ` as `plain` prints it, with what is known of `value` as its annotations."""
+    return _MODULES.sub("", _describe(value, typ, plain))
+
+
+def _describe(value: Value, typ: Type, plain: Callable[[Type], str]) -> str:
+    proper, text = get_proper_type(typ), plain(typ)
+    if isinstance(proper, UnionType):
+        parts = []
+        for item in proper.items:
+            matches = [option for option in options_of(value) if fits(read(item), option)]
+            parts.append(_describe(matches[0], item, plain) if matches else plain(item))
+        return " | ".join(dict.fromkeys(parts))
+    if isinstance(value, Array) and (value.shape or not value.open):
+        text = f"Tensor[Kind, {value.dtype or 'Any'}]" if text == "Any" and not value.host else text
+        return _annotated(text, show((*leading_axes(value.open), *value.shape)))
+    if isinstance(value, Record) and dims_of(value.info) and not value.reshaped:
+        sizes = tuple(value.names.binding.sizes.get(name, 0) for name in dims_of(value.info))
+        return text if all(map(is_loose, sizes)) else _annotated(text, show(sizes))
+    if isinstance(value, Expr | int) and text == "int" and not is_loose(value):
+        return _annotated("Size", show((value,)))
+    if not isinstance(value, Items | Many):
+        return text
+    if isinstance(proper, TupleType) and isinstance(value, Items):
+        types, name = proper.items, proper.partial_fallback.type.name
+    elif isinstance(proper, Instance) and len(proper.args) == 1:
+        types, name = list(proper.args), proper.type.name
+        if name != "tuple" or not isinstance(value, Items) or not value.items:
+            rest = ", ..." * (name == "tuple")
+            return f"{name}[{_describe(typical(value), types[0], plain)}{rest}]"
+        types *= len(value.items)
+    else:
+        return text
+    if not types or len(types) != len(value.items):
+        return text
+    pairs = zip(value.items, types, strict=True)
+    return f"{name}[{', '.join(_describe(item, t, plain) for item, t in pairs)}]"
+
+
+def _annotated(text: str, shape: str) -> str:
+    return f"Annotated[{text}, '{shape[1:-1]}']"

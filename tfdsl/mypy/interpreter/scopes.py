@@ -1,0 +1,130 @@
+"""Where a scope assigns and changes its variables. That decides which a closure can rely on."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+
+from mypy import nodes
+from mypy.nodes import Block, Expression, FuncDef, NameExpr, Statement, SymbolNode
+
+from tfdsl.mypy.adapter.internals import expressions_in
+from tfdsl.mypy.semantics.sequences import MUTATORS
+
+
+def _blocks(s: Statement) -> list[Block | None]:
+    if isinstance(s, nodes.IfStmt):
+        return [*s.body, s.else_body]
+    if isinstance(s, nodes.ForStmt | nodes.WhileStmt):
+        return [s.body, s.else_body]
+    if isinstance(s, nodes.TryStmt):
+        return [s.body, *s.handlers, s.else_body, s.finally_body]
+    if isinstance(s, nodes.MatchStmt):
+        return list(s.bodies)
+    return [s.body] if isinstance(s, nodes.WithStmt) else []
+
+
+def walk(body: Iterable[Statement]) -> Iterator[Statement]:
+    """The statements of one scope, at any depth."""
+    for statement in body:
+        yield statement
+        for block in _blocks(statement):
+            if block is not None and not block.is_unreachable:
+                yield from walk(block.body)
+
+
+def functions_in(s: Statement) -> Iterator[FuncDef]:
+    """The functions that a statement defines: itself, its overloads, or its methods."""
+    if isinstance(s, FuncDef):
+        yield s
+    elif isinstance(s, nodes.Decorator):
+        yield s.func
+    elif isinstance(s, nodes.OverloadedFuncDef):
+        for item in [*s.items, *([s.impl] if s.impl else [])]:
+            yield from functions_in(item)
+    elif isinstance(s, nodes.ClassDef):
+        for statement in walk(s.defs.body):
+            yield from functions_in(statement)
+
+
+def _targets(s: Statement) -> list[Expression | None]:
+    if isinstance(s, nodes.AssignmentStmt):
+        return [] if isinstance(s.rvalue, nodes.TempNode) else list(s.lvalues)
+    if isinstance(s, nodes.OperatorAssignmentStmt):
+        return [s.lvalue]
+    if isinstance(s, nodes.ForStmt):
+        return [s.index]
+    if isinstance(s, nodes.DelStmt):
+        return [s.expr]
+    return list(s.target) if isinstance(s, nodes.WithStmt) else []
+
+
+def _variables(target: Expression | None) -> Iterator[SymbolNode]:
+    if isinstance(target, NameExpr) and target.node is not None:
+        yield target.node
+    elif isinstance(target, nodes.TupleExpr | nodes.ListExpr):
+        for item in target.items:
+            yield from _variables(item)
+    elif isinstance(target, nodes.StarExpr):
+        yield from _variables(target.expr)
+    elif isinstance(target, nodes.IndexExpr):
+        yield from _variables(target.base)
+
+
+def assignments(body: Iterable[Statement]) -> dict[SymbolNode, list[Statement]]:
+    found = defaultdict(list)
+    for statement in walk(body):
+        for target in _targets(statement):
+            for variable in _variables(target):
+                found[variable].append(statement)
+    return dict(found)
+
+
+class Scope:
+    def __init__(self, body: list[Statement]) -> None:
+        self._body = body
+
+    @cached_property
+    def _assigned(self) -> dict[SymbolNode, list[Statement]]:
+        return assignments(self._body)
+
+    @cached_property
+    def _changed(self) -> dict[SymbolNode, int]:
+        """The last line on which a method changes each list or dict."""
+        return {
+            variable: e.line
+            for statement in self._body
+            for e in expressions_in(statement)
+            if isinstance(e, nodes.MemberExpr) and e.name in MUTATORS
+            for variable in _variables(e.expr)
+        }
+
+    @cached_property
+    def volatile(self) -> set[SymbolNode]:
+        """The variables that a function defined here assigns, and so may change at any call."""
+        found: set[SymbolNode] = set()
+        pending = [f for statement in walk(self._body) for f in functions_in(statement)]
+        while pending:
+            statements = list(walk(pending.pop().body.body))
+            pending += [f for statement in statements for f in functions_in(statement)]
+            outer = (s for s in statements if isinstance(s, nodes.GlobalDecl | nodes.NonlocalDecl))
+            names = {name for statement in outer for name in statement.names}
+            if names:
+                found |= {
+                    variable for variable in assignments(statements) if variable.name in names
+                }
+        return found
+
+    def is_final_after(self, variable: SymbolNode, line: int, *, mutable: bool) -> bool:
+        last = max((s.line for s in self._assigned.get(variable, ())), default=0)
+        return last < line and not (mutable and self._changed.get(variable, 0) >= line)
+
+    @cached_property
+    def _in_loops(self) -> set[SymbolNode]:
+        loops = (s for s in walk(self._body) if isinstance(s, nodes.ForStmt | nodes.WhileStmt))
+        return set(assignments(loops))
+
+    def is_constant(self, variable: SymbolNode, *, mutable: bool) -> bool:
+        once = len(self._assigned.get(variable, ())) <= 1 and variable not in self._in_loops
+        return once and not (mutable and variable in self._changed)

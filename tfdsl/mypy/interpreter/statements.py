@@ -1,0 +1,257 @@
+"""Follows statements, down each branch and round each loop."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from attrs import define, evolve, field
+from mypy import nodes
+from mypy.nodes import Block, Expression, Statement
+from mypy.types import UninhabitedType, get_proper_type
+
+from tfdsl.mypy.domain.joins import length_of
+from tfdsl.mypy.domain.values import UNKNOWN, Array, Items, Value, is_mutable
+from tfdsl.mypy.interpreter.assignments import assign, forget
+from tfdsl.mypy.interpreter.scopes import assignments
+from tfdsl.mypy.interpreter.unused_effects import check_discarded
+from tfdsl.mypy.semantics.frame import Frame, State, merge
+from tfdsl.mypy.semantics.operators import binary, truth
+from tfdsl.mypy.semantics.sequences import MAX_UNROLLED, item_at, iterate, listed
+from tfdsl.shapes.sizes import Dim, Symbol, is_loose
+
+# A loop that has not settled after this many rounds leaves what it assigns unknown.
+_MAX_ROUNDS = 6
+
+
+@define
+class _Exits:
+    breaks: list[State] = field(factory=list)
+    continues: list[State] = field(factory=list)
+
+
+class Statements:
+    """Each method takes the state before a statement. It returns the one after, or None."""
+
+    def __init__(self, frame: Frame, define: Callable[[Frame, Statement], None]) -> None:
+        self._frame = frame
+        self._define = define
+        self._loops: list[_Exits] = []
+
+    def block(self, body: Block | list[Statement] | None, state: State | None) -> State | None:
+        if isinstance(body, Block):
+            if body.is_unreachable:
+                return None
+            body = body.body
+        for statement in body or ():
+            if state is None:
+                break
+            frame = self._frame
+            frame.state, frame.origin = state, None
+            with frame.at(statement):
+                state = self._statement(statement, state)
+                continue
+            state = self._without(statement, frame.state)
+        return state
+
+    def _value(self, expression: Expression) -> Value:
+        frame = self._frame
+        value = frame.evaluate(expression)
+        while frame.uncalled:
+            frame.uncalled.popitem()[1]()
+        return value
+
+    def _assign(self, target: Expression, value: Value) -> None:
+        assign(self._frame, target, value)
+
+    def _statement(self, s: Statement, state: State) -> State | None:
+        frame = self._frame
+        if isinstance(s, nodes.AssignmentStmt):
+            if not s.is_alias_def and not isinstance(s.rvalue, nodes.TempNode):
+                value = self._value(s.rvalue)
+                # Two names for one list would have to change together.
+                if is_mutable(value) and (
+                    len(s.lvalues) > 1 or isinstance(s.rvalue, nodes.NameExpr)
+                ):
+                    forget(frame, s.rvalue)
+                    value = UNKNOWN
+                for target in s.lvalues:
+                    self._assign(target, value)
+        elif isinstance(s, nodes.ExpressionStmt):
+            self._value(s.expr)
+            check_discarded(frame, s.expr)
+            never = get_proper_type(frame.target.types.get(s.expr))
+            if isinstance(never, UninhabitedType) and not never.ambiguous:
+                return None
+        elif isinstance(s, nodes.ReturnStmt):
+            if s.expr is not None:
+                value = self._value(s.expr)
+                with frame.at(s):
+                    frame.check_result(frame, value)
+                # To mypy, `x / d ** 0.5` is `Any`.
+                if isinstance(value, Array) and not value.lost and not value.host:
+                    frame.findings.mistaken.add((s.line, "no-any-return"))
+            return None
+        elif isinstance(s, nodes.OperatorAssignmentStmt):
+            left, right = self._value(s.lvalue), self._value(s.rvalue)
+            self._assign(s.lvalue, binary(frame, s.op, left, right))
+        elif isinstance(s, nodes.IfStmt):
+            return self._if(s)
+        elif isinstance(s, nodes.ForStmt):
+            return self._for(s)
+        elif isinstance(s, nodes.WhileStmt):
+            return self._loop(s, lambda index: self._split(s.expr), counts=False)
+        elif isinstance(s, nodes.AssertStmt):
+            return self._split(s.expr)[0]
+        elif isinstance(s, nodes.BreakStmt | nodes.ContinueStmt):
+            exits = self._loops[-1]
+            (exits.breaks if isinstance(s, nodes.BreakStmt) else exits.continues).append(state)
+            return None
+        elif isinstance(s, nodes.RaiseStmt):
+            if s.expr is not None:
+                self._value(s.expr)
+            return None
+        elif isinstance(s, nodes.WithStmt):
+            for manager, name in zip(s.expr, s.target, strict=True):
+                self._value(manager)
+                if name is not None:
+                    self._assign(name, UNKNOWN)
+            return self.block(s.body, frame.state)
+        elif isinstance(s, nodes.TryStmt):
+            return self._try(s, state)
+        elif isinstance(s, nodes.MatchStmt):
+            self._value(s.subject)
+            before = frame.state
+            return merge(*(self.block(body, before.copy()) for body in s.bodies), before)
+        elif isinstance(s, nodes.DelStmt):
+            forget(frame, s.expr)
+        elif isinstance(
+            s, nodes.FuncDef | nodes.Decorator | nodes.OverloadedFuncDef | nodes.ClassDef
+        ):
+            self._define(frame, s)
+        return frame.state
+
+    def _without(self, statement: Statement, state: State) -> State:
+        """`state`, with nothing known of what `statement` assigns."""
+        state = state.copy()
+        state.values |= dict.fromkeys(assignments([statement]), UNKNOWN)
+        return state
+
+    def _split(self, condition: Expression) -> tuple[State | None, State | None]:
+        answer, guard = truth(self._value(condition))
+        state = self._frame.state
+        return (
+            None if answer is False else state.assuming(guard.if_true),
+            None if answer is True else state.assuming(guard.if_false),
+        )
+
+    def _if(self, s: nodes.IfStmt) -> State | None:
+        ends: list[State | None] = []
+        rest: State | None = self._frame.state
+        for condition, body in zip(s.expr, s.body, strict=True):
+            if rest is not None:
+                self._frame.state = rest
+                taken, rest = self._split(condition)
+                ends.append(self.block(body, taken))
+        return merge(*ends, self.block(s.else_body, rest))
+
+    def _try(self, s: nodes.TryStmt, before: State) -> State | None:
+        after = self.block(s.body, before.copy())
+        # An exception may come at any point, and between those states anything may have held.
+        caught = merge(before, after) or before
+        reassigned = [v for v, places in assignments(s.body.body).items() if len(places) > 1]
+        caught = evolve(caught, values=caught.values | dict.fromkeys(reassigned, UNKNOWN))
+        ends = [self.block(handler, caught.copy()) for handler in s.handlers]
+        end = merge(self.block(s.else_body, after), *ends)
+        return self.block(s.finally_body, end)
+
+    def _for(self, s: nodes.ForStmt) -> State | None:
+        frame = self._frame
+        sequence = iterate(frame, self._value(s.expr))
+        items = listed(sequence, MAX_UNROLLED if len(self._loops) < 2 else 2)
+        length = length_of(sequence)
+
+        def begin(index: Dim) -> tuple[State | None, State | None]:
+            before = frame.state.copy()
+            self._assign(s.index, item_at(sequence, index))
+            goes_on = isinstance(length - index, int) or (index == 0 and isinstance(length, int))
+            return frame.state, None if goes_on else before
+
+        if items is None:
+            return self._loop(s, begin, counts=isinstance(sequence, Items) or sequence.counts)
+        state: State | None = frame.state
+        breaks: list[State] = []
+        for item in items:
+            if state is not None:
+                frame.state = state
+                self._assign(s.index, item)
+                state = self._round(s.body, frame.state, breaks)
+        return merge(self.block(s.else_body, state), *breaks)
+
+    def _round(self, body: Block, state: State | None, breaks: list[State]) -> State | None:
+        self._loops.append(exits := _Exits(breaks))
+        try:
+            return merge(self.block(body, state), *exits.continues)
+        finally:
+            self._loops.pop()
+
+    def _loop(
+        self,
+        s: nodes.ForStmt | nodes.WhileStmt,
+        begin: Callable[[Dim], tuple[State | None, State | None]],
+        *,
+        counts: bool,
+    ) -> State | None:
+        """Follow the first two rounds as they are, and then all later ones as one.
+
+        `begin` gives the state in which a round starts, and that in which the loop ends instead.
+        """
+        frame = self._frame
+        later = Symbol("i", loose=True).size + 2
+        state: State | None = frame.state
+        starts: list[State] = []
+        ends: list[State | None] = []
+        breaks: list[State] = []
+        for number in range(_MAX_ROUNDS + 1):
+            if state is None:
+                break
+            if number == _MAX_ROUNDS:
+                state = self._without(s, state)
+            starts.append(state)
+            frame.state = state.copy()
+            entered, left = begin(number if number < 2 else later)
+            ends.append(left)
+            after = self._round(s.body, entered, breaks)
+            widened = merge(state, after, rounds=True) if after else None
+            if widened and _settled(state, widened) and (number >= 2 or not counts):
+                ends.append(after if isinstance(s, nodes.ForStmt) else None)
+                break
+            state = after if number == 0 else widened
+        end = merge(*ends, rounds=True)
+        if end is not None and len(starts) > 2:
+            end = _with_fresh_names(end, starts)
+        return merge(self.block(s.else_body, end), *breaks)
+
+
+def _settled(before: State, after: State) -> bool:
+    return all(after.values[variable] is value for variable, value in before.values.items())
+
+
+def _with_fresh_names(end: State, starts: list[State]) -> State:
+    """A size that changes round a loop becomes a fresh name, which is not the one it began as."""
+    end = end.copy()
+    for variable, value in end.values.items():
+        found = [value, *(state.values.get(variable) for state in starts[:2])]
+        arrays = [array for array in found if isinstance(array, Array) and not array.open]
+        if len(arrays) == len(found):
+            shape = tuple(map(_fresh, *(array.shape for array in arrays)))
+            if shape != arrays[0].shape:
+                end.values[variable] = evolve(arrays[0], shape=shape)
+    return end
+
+
+def _fresh(size: Dim, first: Dim, second: Dim) -> Dim:
+    if first == second or not is_loose(size):
+        return size
+    unlike = () if is_loose(first) or is_loose(second) else (first,)
+    name = f"{first}_after" if not isinstance(first, int) and first.symbol else "after_loop"
+    return Symbol(name, loose=True, unlike=unlike).size

@@ -1,0 +1,59 @@
+"""Finds the statements that build an effect and then drop it."""
+
+from __future__ import annotations
+
+from mypy import nodes
+from mypy.types import Instance, TupleType, Type, UnionType, get_proper_type
+
+from tfdsl.mypy.adapter.findings import UNUSED_EFFECT, Finding
+from tfdsl.mypy.adapter.fullnames import COMPILED, CONTROL_NODE, RUN, SESSION
+from tfdsl.mypy.semantics.frame import Frame
+
+_FINDING = Finding(
+    UNUSED_EFFECT,
+    "This effect is discarded, so it will never happen",
+    ("Pass it to td.run, return it, or render something under td.control_dependencies on it.",),
+)
+
+
+def _has_effect(typ: Type | None) -> bool:
+    proper = get_proper_type(typ)
+    if isinstance(proper, TupleType | UnionType):
+        return any(
+            isinstance(get_proper_type(t), Instance) and _has_effect(t) for t in proper.items
+        )
+    if not isinstance(proper, Instance):
+        return False
+    if proper.type.fullname in ("builtins.list", "builtins.tuple"):
+        item = get_proper_type(proper.args[0])
+        return isinstance(item, Instance) and item.type.fullname == CONTROL_NODE
+    return proper.type.fullname == CONTROL_NODE
+
+
+def _hands_over(frame: Frame, callee: nodes.Expression) -> bool:
+    """Whether the result is an effect that is done already, or that was built elsewhere."""
+    typ = get_proper_type(frame.target.types.get(callee))
+    if isinstance(typ, Instance) and typ.type.fullname == COMPILED:
+        return True
+    if isinstance(callee, nodes.RefExpr) and callee.fullname == RUN:
+        return True
+    if not isinstance(callee, nodes.MemberExpr):
+        return False
+    owner = get_proper_type(frame.target.types.get(callee.expr))
+    return isinstance(owner, Instance) and (
+        owner.type.has_base(SESSION)
+        or owner.type.fullname.startswith(("builtins.", "collections."))
+    )
+
+
+def check_discarded(frame: Frame, expression: nodes.Expression) -> None:
+    call = expression
+    if isinstance(call, nodes.ListComprehension):
+        call = call.generator.left_expr
+    if (
+        isinstance(call, nodes.CallExpr)
+        and call.analyzed is None
+        and _has_effect(frame.target.types.get(expression))
+        and not _hands_over(frame, call.callee)
+    ):
+        frame.findings.errors.setdefault(expression, _FINDING)

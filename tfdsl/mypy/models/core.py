@@ -1,0 +1,141 @@
+"""What tfdsl's functions of trees, feeds and counts do with shapes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from attrs import evolve
+
+import tfdsl as td
+from tfdsl.mypy.domain.forms import ArrayForm
+from tfdsl.mypy.domain.trees import map_leaves
+from tfdsl.mypy.domain.values import (
+    MAX_ITEMS,
+    UNKNOWN,
+    Arguments,
+    Array,
+    Items,
+    Value,
+    all_dims,
+    is_dim,
+    many,
+    present,
+)
+from tfdsl.mypy.semantics.calls import invoke
+from tfdsl.mypy.semantics.declarations import declare
+from tfdsl.mypy.semantics.frame import Frame
+from tfdsl.mypy.semantics.matching import Matcher, exact_pattern
+from tfdsl.mypy.semantics.registry import as_pair, known_shape, model, modelled
+from tfdsl.mypy.semantics.rules import apply_rule, operate
+from tfdsl.mypy.semantics.sequences import iterate, listed
+from tfdsl.runtime.feeds import check_fed_dtype
+from tfdsl.shapes.axes import one_axis, replace_axis
+from tfdsl.shapes.binding import Binding, Subject
+from tfdsl.shapes.grammar import parse
+from tfdsl.shapes.sizes import Dim, Symbol, substitute, symbols_of
+
+
+@model(td.function)
+def _function(frame: Frame, f: Value) -> Value:
+    return modelled(_function) if f is None else f
+
+
+@model(td.checked)
+def _checked(frame: Frame, function: Value) -> Value:
+    return function
+
+
+@model(td.ListOf)
+def _list_of(frame: Frame, members: tuple[Value, ...]) -> Value:
+    return Items(members)
+
+
+@model(td.ensure_shape)
+def ensure_shape(frame: Frame, x: Value, shape: Value) -> Value:
+    x = x if isinstance(x := present(x), Array) else Array(open=True)
+    sizes = None if isinstance(shape, str) else listed(iterate(frame, shape))
+    if isinstance(shape, str):
+        pattern = parse(shape)
+    elif sizes is not None and all_dims(sizes):
+        pattern = exact_pattern(frame.state.shape(tuple(sizes)))
+    else:
+        return x
+    return declare(
+        frame, ArrayForm(None, pattern), x, Subject("The argument", ' of "ensure_shape"')
+    )
+
+
+@model(td.unstack)
+def _unstack(frame: Frame, x: Value, axis: Value) -> Value:
+    array, shape = present(x), known_shape(frame, x)
+    if not isinstance(array, Array) or shape is None or type(axis) is not int:
+        return UNKNOWN
+    count = shape[one_axis("unstack", shape, axis)]
+    if isinstance(count, int) and count <= MAX_ITEMS:
+        return apply_rule(frame, td.unstack, Arguments((x,), {"axis": axis}))
+    return many(evolve(array, shape=replace_axis(shape, axis % len(shape), ())), count)
+
+
+@model(td.split)
+def _split(frame: Frame, x: Value, sections_or_sizes: Value, axis: Value) -> Value:
+    array, shape, parts = present(x), known_shape(frame, x), sections_or_sizes
+    if not is_dim(parts) or (isinstance(parts, int) and parts <= MAX_ITEMS):
+        return apply_rule(frame, td.split, Arguments((x, parts), {"axis": axis}))
+    if not isinstance(array, Array) or shape is None or type(axis) is not int:
+        return UNKNOWN
+    axis = one_axis("split", shape, axis)
+    return many(evolve(array, shape=replace_axis(shape, axis, (shape[axis] // parts,))), parts)
+
+
+@model(td.random.split)
+def _split_key(frame: Frame, key: Value, num: Value) -> Value:
+    return many(key, num) if is_dim(num) else UNKNOWN
+
+
+@model(td.tree.map)
+def _tree_map(frame: Frame, function: Value, tree: Value, rest: tuple[Value, ...]) -> Value:
+    def visit(place: str, leaf: Array, *others: Value) -> Value:
+        result = invoke(frame, function, leaf, *others)
+        return Array(open=True, host=leaf.host) if result is UNKNOWN else result
+
+    return map_leaves(visit, "tree", tree, *rest)
+
+
+@model(td.feed)
+def _feed(frame: Frame, x: Value, data: Value) -> Value:
+    if isinstance(data, Items | int | float):
+        data = operate(frame, td.asarray, data)
+    elif isinstance(x, Array) and isinstance(data, Array) and x.dtype and data.dtype:
+        check_fed_dtype("The feed", x.dtype, data.dtype)
+    feed = Items((x, data))
+    _fed_sizes(frame, [feed])
+    return feed
+
+
+def _fed_sizes(frame: Frame, feeds: list[Value]) -> Mapping[Symbol, Dim]:
+    """What the names of placeholders come to. All the feeds of a run share them."""
+    pairs = [(known_shape(frame, x), data) for x, data in map(as_pair, feeds)]
+    fed = symbols_of(size for shape, _ in pairs for size in shape or ())
+    variables = {symbol: Symbol(symbol.name, variable=True) for symbol in fed if symbol.awaited}
+    renaming = {symbol: variable.size for symbol, variable in variables.items()}
+    matcher = Matcher(frame)
+    for shape, data in pairs:
+        if shape is not None and isinstance(data, Array):
+            pattern = exact_pattern(shape).renamed(renaming)
+            matcher.array(pattern, data, Subject(f"The feed for the placeholder {pattern}"))
+    binding: Binding = matcher.names.binding
+    binding.finish()
+    return {s: binding.sizes[v] for s, v in variables.items() if v in binding.sizes}
+
+
+@model(td.run, td.Session.run)
+def _run(frame: Frame, tree: Value, feeds: Value) -> Value:
+    sizes = dict(_fed_sizes(frame, list(listed(iterate(frame, feeds)) or ())))
+
+    def visit(place: str, leaf: Array) -> Array:
+        for symbol in symbols_of(leaf.shape):
+            if symbol.awaited and symbol not in sizes:
+                sizes[symbol] = Symbol(symbol.name, loose=True).size
+        return evolve(leaf, shape=tuple(substitute(size, sizes) for size in leaf.shape), host=False)
+
+    return map_leaves(visit, "tree", tree)

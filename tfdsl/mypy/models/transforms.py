@@ -1,0 +1,150 @@
+"""What derivatives, `vmap` and control flow do with shapes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from attrs import evolve
+
+import tfdsl as td
+from tfdsl.mypy.domain.joins import join
+from tfdsl.mypy.domain.trees import leaves, map_leaves
+from tfdsl.mypy.domain.values import UNKNOWN, Arguments, Array, Function, Items, Value, is_dim
+from tfdsl.mypy.semantics.calls import call, invoke
+from tfdsl.mypy.semantics.frame import Frame
+from tfdsl.mypy.semantics.registry import as_pair, compare_leaves, known_shape, model, modelled
+from tfdsl.shapes.axes import replace_axis
+from tfdsl.shapes.sizes import Dim, unknown_size
+from tfdsl.transforms.grad import check_scalar_result
+from tfdsl.transforms.rules import (
+    Mapped,
+    branch_result,
+    check_carry,
+    check_cotangent,
+    check_predicate,
+    mapped_size,
+)
+
+
+def _derivative(
+    caller: str, assemble: Callable[[Value, Value, Value], Value]
+) -> Callable[..., Value]:
+    def transform(frame: Frame, f: Value, has_aux: Value) -> Value:
+        def derivative(frame: Frame, arguments: Arguments) -> Value:
+            result = call(frame, f, arguments)
+            shape = known_shape(frame, as_pair(result)[0] if has_aux else result)
+            if shape is not None:
+                check_scalar_result(caller, shape)
+            return assemble(result, (*arguments.positional, UNKNOWN)[0], has_aux)
+
+        return Function(derivative, pure=True) if isinstance(has_aux, bool) else UNKNOWN
+
+    return transform
+
+
+model(td.grad)(_derivative("td.grad", lambda y, x, aux: Items((x, as_pair(y)[1])) if aux else x))
+
+
+model(td.value_and_grad)(_derivative("td.value_and_grad", lambda y, x, aux: Items((y, x))))
+
+
+def _check_cotangent(frame: Frame, caller: str, place: str, value: Value, gradient: Value) -> None:
+    compare_leaves(frame, lambda *leaf: check_cotangent(caller, *leaf), place, value, gradient)
+
+
+@model(td.vjp)
+def _vjp(frame: Frame, f: Value, x: Value) -> Value:
+    y = invoke(frame, f, x)
+
+    def pullback(frame: Frame, gradient: Value, /) -> Value:
+        _check_cotangent(frame, "td.vjp", "y", y, gradient)
+        return x
+
+    return Items((y, modelled(pullback)))
+
+
+@model(td.custom_gradient)
+def _custom_gradient(frame: Frame, f: Value) -> Value:
+    def forward(frame: Frame, arguments: Arguments) -> Value:
+        y, pullback = as_pair(call(frame, f, arguments))
+        x = (*arguments.positional, UNKNOWN)[0]
+        _check_cotangent(frame, "td.custom_gradient", "x", x, invoke(frame, pullback, y))
+        return y
+
+    return Function(forward, pure=True)
+
+
+def _mapped_size(frame: Frame, caller: str, trees: list[tuple[str, Value, int]]) -> Dim:
+    found = [
+        Mapped(place, frame.state.shape(leaf.shape), axis)
+        for root, tree, axis in trees
+        for place, leaf in leaves(root, tree)
+        if not leaf.open
+    ]
+    return mapped_size(caller, found) if found else unknown_size()
+
+
+def _slices(tree: Value, axis: int) -> Value:
+    def visit(place: str, leaf: Array) -> Array:
+        if leaf.open:
+            return Array((), leaf.dtype, open=True, origin=leaf.origin)
+        return evolve(leaf, shape=replace_axis(leaf.shape, axis % len(leaf.shape), ()), host=False)
+
+    return map_leaves(visit, "", tree)
+
+
+def _stacked(tree: Value, size: Dim) -> Value:
+    return map_leaves(
+        lambda place, leaf: leaf if leaf.open else evolve(leaf, shape=(size, *leaf.shape)), "", tree
+    )
+
+
+@model(td.vmap)
+def _vmap(frame: Frame, f: Value, in_axes: Value) -> Value:
+    def vectorized(frame: Frame, arguments: Arguments) -> Value:
+        given = arguments.positional
+        axes = in_axes.items if isinstance(in_axes, Items) else (in_axes,) * len(given)
+        if arguments.more or len(axes) != len(given):
+            return UNKNOWN
+        if not all(axis is None or type(axis) is int for axis in axes):
+            return UNKNOWN
+        mapped = {i: axis for i, axis in enumerate(axes) if isinstance(axis, int)}
+        trees = [(f"args[{i}]", given[i], axis) for i, axis in mapped.items()]
+        size = _mapped_size(frame, "td.vmap", trees)
+        inner = tuple(_slices(x, mapped[i]) if i in mapped else x for i, x in enumerate(given))
+        return _stacked(call(frame, f, Arguments(inner, arguments.keywords)), size)
+
+    return Function(vectorized, pure=True)
+
+
+def _check_carry(frame: Frame, caller: str, before: Value, after: Value) -> None:
+    compare_leaves(frame, lambda *leaf: check_carry(caller, *leaf), "carry", before, after)
+
+
+def _check_predicate(frame: Frame, caller: str, value: Value) -> None:
+    check_predicate(caller, known_shape(frame, value) or ())
+
+
+@model(td.scan)
+def _scan(frame: Frame, f: Value, init: Value, xs: Value, length: Value) -> Value:
+    size = _mapped_size(frame, "td.scan", [("xs", xs, 0)])
+    carry, ys = as_pair(invoke(frame, f, init, _slices(xs, 0)))
+    _check_carry(frame, "td.scan", init, carry)
+    return Items((init, _stacked(ys, length if is_dim(length) else size)))
+
+
+@model(td.while_loop)
+def _while_loop(frame: Frame, cond: Value, body: Value, init: Value) -> Value:
+    _check_predicate(frame, "td.while_loop", invoke(frame, cond, init))
+    _check_carry(frame, "td.while_loop", init, invoke(frame, body, init))
+    return init
+
+
+@model(td.cond)
+def _cond(
+    frame: Frame, pred: Value, if_true: Value, if_false: Value, operands: tuple[Value, ...]
+) -> Value:
+    _check_predicate(frame, "td.cond", pred)
+    first, second = invoke(frame, if_true, *operands), invoke(frame, if_false, *operands)
+    compare_leaves(frame, branch_result, "result", first, second)
+    return second if first is UNKNOWN else first if second is UNKNOWN else join(first, second)

@@ -1,0 +1,1 @@
+"""The abstract semantics: what calls, operators and ops do to abstract values."""

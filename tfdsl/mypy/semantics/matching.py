@@ -1,0 +1,263 @@
+"""Checks stand-in values against forms, with the solver that `td.checked` uses."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from tfdsl.core.forms import DIMS
+from tfdsl.core.matching import Names as Inside
+from tfdsl.mypy.adapter.annotations import dims_of
+from tfdsl.mypy.domain.forms import (
+    ArrayForm,
+    CallableForm,
+    ChoiceForm,
+    FixedForm,
+    Form,
+    ManyForm,
+    RecordForm,
+    SizeForm,
+    TableForm,
+    TupleForm,
+    VariableForm,
+    patterns_in,
+)
+from tfdsl.mypy.domain.instances import (
+    after_variadic,
+    field_names,
+    field_of,
+    field_variable,
+    fill_dims,
+    type_keys,
+    variable_form,
+)
+from tfdsl.mypy.domain.joins import join
+from tfdsl.mypy.domain.trees import map_leaves
+from tfdsl.mypy.domain.values import (
+    ANY_BOOL,
+    UNKNOWN,
+    Array,
+    Guard,
+    Items,
+    Many,
+    Names,
+    Record,
+    Table,
+    Value,
+    is_dim,
+    options_of,
+)
+from tfdsl.mypy.semantics.frame import Frame
+from tfdsl.shapes.binding import Binding, Subject
+from tfdsl.shapes.errors import DTypeError, ShapeError
+from tfdsl.shapes.grammar import Axis, Pattern
+from tfdsl.shapes.sizes import Dim, Shape, new_pack, symbols_of
+from tfdsl.shapes.text import show
+
+_OUTSIDE = Inside()
+
+
+class Promise(NamedTuple):
+    """A value that must act as a `Callable` or a protocol says, once the names have sizes."""
+
+    form: CallableForm | RecordForm
+    value: Value
+    subject: Subject
+
+
+def fits(form: Form, value: Value) -> bool:
+    """Whether `value` may be of this member of a union, shapes aside."""
+    match form:
+        case ArrayForm():
+            return isinstance(value, Array) and (
+                value.host == form.host
+                and (None in (form.dtype, value.dtype) or form.dtype is value.dtype)
+            )
+        case SizeForm():
+            return is_dim(value) or isinstance(value, bool | Guard) or value is ANY_BOOL
+        case ChoiceForm():
+            return any(fits(member, value) for member in form.members)
+        case RecordForm():
+            if form.info.is_protocol:
+                return value is not None
+            return isinstance(value, Record) and (
+                value.info.has_base(form.info.fullname) or form.info.has_base(value.info.fullname)
+            )
+        case TupleForm() | ManyForm():
+            return isinstance(value, Items | Many | Record | Table | str)
+        case TableForm():
+            return isinstance(value, Table)
+        case FixedForm() if form.value is not UNKNOWN:
+            return (value is None) == (form.value is None) and not isinstance(value, Array | Record)
+    return True
+
+
+def leading_axes(count: int) -> Shape:
+    """Stand-ins for the axes that an open shape leaves out. They print as `...`."""
+    return tuple(axis.size for axis in new_pack("...", count, loose=True))
+
+
+def is_leading(size: Dim) -> bool:
+    return any(
+        symbol.pack is not None and symbol.pack.name == "..." for symbol in symbols_of([size])
+    )
+
+
+def exact_pattern(shape: Shape) -> Pattern:
+    return Pattern(tuple(map(Axis, shape)), show(shape)[1:-1])
+
+
+class Matcher:
+    def __init__(self, frame: Frame, outer: Names | None = None, *, alike: bool = False) -> None:
+        """With `alike`, all the values of one type variable must have the same shapes."""
+        self._frame = frame
+        self._alike = alike
+        self.names = Names(Binding(outer.binding), types=dict(outer.types)) if outer else Names()
+        self.promises: list[Promise] = []
+        binding, state = self.names.binding, frame.state
+        if state.equal:
+            binding.sizes = {name: state.size(size) for name, size in binding.sizes.items()}
+            binding.packs = {name: state.shape(sizes) for name, sizes in binding.packs.items()}
+
+    def match(self, form: Form, value: Value, subject: Subject, inside: Inside = _OUTSIDE) -> None:
+        if isinstance(form, VariableForm):
+            return self._variable(form, value, subject, inside)
+        for option in options_of(value):
+            if option is not None and option is not UNKNOWN:
+                self._one(form, option, subject, inside)
+        return None
+
+    def _one(self, form: Form, value: Value, subject: Subject, inside: Inside) -> None:
+        match form:
+            case ArrayForm() if isinstance(value, Array):
+                if form.dtype and value.dtype and form.dtype is not value.dtype and not value.host:
+                    raise DTypeError(
+                        f"{subject} must have dtype {form.dtype} (got {value.dtype})",
+                        f"Dtypes are never promoted. Use td.astype(x, td.{form.dtype}).",
+                    )
+                if form.pattern is not None:
+                    self.array(inside.translate(form.pattern), value, subject)
+            case SizeForm() if form.pattern is not None and is_dim(value):
+                size = (self._frame.state.size(value),)
+                self.names.binding.match(inside.translate(form.pattern), size, subject, scalar=True)
+            case RecordForm() if form.info.is_protocol:
+                self.promises.append(Promise(form, value, subject))
+            case RecordForm() if isinstance(value, Record) and value.info.has_base(
+                form.info.fullname
+            ):
+                self._record(form, value, subject, inside)
+            case TupleForm() if isinstance(value, Many):
+                for i, item in enumerate(form.items):
+                    self.match(item, value.at(i), subject.within(f"[{i}]"), inside)
+            case TupleForm() if isinstance(value, Items) and len(value.items) == len(form.items):
+                for i, item in enumerate(form.items):
+                    self.match(item, value.items[i], subject.within(f"[{i}]"), inside)
+            case ManyForm() if isinstance(value, Items | Many):
+                for i, item in enumerate(value.items if isinstance(value, Items) else [value.item]):
+                    self.match(form.item, item, subject.within(f"[{i}]"), inside)
+            case TableForm() if isinstance(value, Table):
+                for key, item in value.entries.items():
+                    entry = form.entries.get(key, form.rest)
+                    self.match(entry, item, subject.within(f"[{key!r}]"), inside)
+                if not value.complete:
+                    self.match(form.rest, value.rest, subject.within("[...]"), inside)
+            case ChoiceForm():
+                self._choice(form, value, subject, inside)
+            case CallableForm() if inside.sizes is None:
+                self.promises.append(Promise(form, value, subject))
+
+    def array(self, pattern: Pattern, value: Array, subject: Subject) -> None:
+        shape = self._frame.state.shape(value.shape)
+        if value.open:
+            tail = after_variadic(pattern)
+            is_variadic = len(tail.axes) < len(pattern.axes)
+            if is_variadic:
+                pattern = Pattern((Axis(None, variadic=True), *tail.axes), pattern.text)
+            shape = (*leading_axes(max(is_variadic, len(tail.axes) - len(shape))), *shape)
+        self.names.binding.match(pattern, shape, subject)
+
+    def _trial(self) -> Matcher:
+        return Matcher(self._frame, self.names, alike=self._alike)
+
+    def _choice(self, form: ChoiceForm, value: Value, subject: Subject, inside: Inside) -> None:
+        members = [member for member in form.members if fits(member, value)]
+        passed = []
+        for member in members if len(members) > 1 else ():
+            try:
+                self._trial().match(member, value, subject, inside)
+                passed.append(member)
+            except ShapeError:
+                continue
+        # If several pass, none of them is sure to be the one that gives the names their sizes.
+        if members and len(passed) < 2:
+            self.match((passed or members)[0], value, subject, inside)
+
+    def _record(self, form: RecordForm, record: Record, subject: Subject, inside: Inside) -> None:
+        dims = dims_of(form.info)
+        self._frame.target.reads.add(f"{form.info.fullname}.{DIMS}")
+        pattern = None if form.pattern is None else inside.translate(form.pattern)
+        applied = zip(dims, pattern.axes, strict=True) if pattern else ()
+        sizes = {name: axis.size for name, axis in applied if axis.size is not None}
+        arguments = dict(zip(type_keys(form.info), form.arguments, strict=False))
+        inner = Inside(sizes, {key: (argument, inside) for key, argument in arguments.items()})  # type: ignore[misc]
+        if record.reshaped:
+            return self.fields(record, subject, inner)
+        for key, argument in arguments.items():
+            self.match(argument, record.names.types.get(key, UNKNOWN), subject, inside)
+        if pattern is not None and dims == dims_of(record.info):
+            given = Array(tuple(record.names.binding.sizes.get(name, 0) for name in dims))
+            before = self._trial()
+            try:
+                self.array(pattern, given, subject)
+            except ShapeError:
+                # The builder would name the field that is at fault.
+                before.fields(record, subject, inner)
+                raise
+        elif pattern is not None:
+            self.fields(record, subject, inner)
+        return None
+
+    def fields(self, record: Record, subject: Subject, inside: Inside = _OUTSIDE) -> None:
+        for name in field_names(record.info) or ():
+            variable = field_variable(record.info, name)
+            if variable is not None:
+                self._frame.target.reads.add(variable.fullname)
+                value = field_of(record, name)
+                self.match(variable_form(variable), value, subject.within(f".{name}"), inside)
+
+    def _variable(self, form: VariableForm, value: Value, subject: Subject, inside: Inside) -> None:
+        if form.key in inside.types:
+            inner, outer = inside.types[form.key]
+            return self.match(inner, value, subject, outer)  # type: ignore[arg-type]
+        if patterns_in(form.bound):
+            self.match(form.bound, value, subject, inside)
+        types = self.names.types
+        known = types.setdefault(form.key, value)
+        if not self._alike:
+            types[form.key] = join(known, value)
+        elif known is UNKNOWN:
+            types[form.key] = value
+        elif known is not value:
+            map_leaves(lambda *at: self._like(subject, *at), "", known, value)
+        return None
+
+    def _like(self, subject: Subject, step: str, leaf: Array, other: Value) -> Array:
+        if isinstance(other, Array) and not leaf.open:
+            shape = self._frame.state.shape(leaf.shape)
+            self.array(exact_pattern(shape), other, subject.within(step))
+        return leaf
+
+
+def shared_names(frame: Frame, record: Record, subject: Subject) -> Names:
+    """What a record's methods know: its `dims` and its type arguments."""
+    names = record.names
+    frame.target.reads.add(f"{record.info.fullname}.{DIMS}")
+    if record.reshaped and dims_of(record.info):
+        matcher = Matcher(frame)
+        matcher.fields(record, subject)
+        matcher.names.binding.finish()
+        names = matcher.names
+    shared = Names(types=names.types)
+    known = names.binding.sizes
+    shared.binding.sizes = {name: known[name] for name in dims_of(record.info) if name in known}
+    fill_dims(record.info, shared)
+    return shared

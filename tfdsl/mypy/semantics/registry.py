@@ -1,0 +1,112 @@
+"""Functions that the plugin knows by what they do, and not by their signatures."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from typing import TypeVar
+
+from tfdsl.mypy.adapter.fullnames import fullname
+from tfdsl.mypy.domain.trees import map_leaves
+from tfdsl.mypy.domain.values import UNKNOWN, Arguments, Array, Function, Items, Value, present
+from tfdsl.mypy.semantics.frame import Frame
+from tfdsl.shapes.sizes import Shape
+
+F = TypeVar("F", bound=Callable[..., Value])
+
+# The model of each function, method or class, by its fullname.
+MODELS: dict[str, Function] = {}
+
+
+def modelled(behaviour: Callable[..., Value]) -> Function:
+    """`behaviour` takes the frame, and then the function's own arguments as stand-in values."""
+
+    def call(frame: Frame, arguments: Arguments) -> Value:
+        if arguments.more:
+            return UNKNOWN
+        try:
+            return behaviour(frame, *arguments.positional, **arguments.keywords)
+        except TypeError as error:
+            # With no frame of its own in the traceback, the call had the wrong arguments.
+            if error.__traceback__ is None or error.__traceback__.tb_next is not None:
+                raise
+            return UNKNOWN
+
+    return Function(call, pure=True)
+
+
+def model(*targets: Callable[..., object] | str) -> Callable[[F], F]:
+    """Register the decorated function as the model of each target.
+
+    A target in tfdsl is the object itself, and calls are bound with its real signature. The model
+    takes the frame and then, by name, only the parameters that it needs (`*args` as one tuple).
+    A target in another library is its fullname in the stubs, and the model spells out its
+    signature, since many builtins have none at run time.
+    """
+
+    def register(behaviour: F) -> F:
+        for target in targets:
+            if isinstance(target, str):
+                MODELS[target] = modelled(behaviour)
+            else:
+                MODELS[fullname(target)] = _with_signature_of(target, behaviour)
+        return behaviour
+
+    return register
+
+
+def _with_signature_of(target: Callable[..., object], behaviour: Callable[..., Value]) -> Function:
+    signature = inspect.signature(target)
+    _, *names = inspect.signature(behaviour).parameters
+    if missing := [name for name in names if name not in signature.parameters]:
+        raise TypeError(f"The model of {fullname(target)} has parameters that it lacks: {missing}")
+
+    def call(frame: Frame, arguments: Arguments) -> Value:
+        try:
+            bound = signature.bind(*arguments.positional, **arguments.keywords)
+        except TypeError:
+            # mypy reports the wrong arguments.
+            return UNKNOWN
+        bound.apply_defaults()
+        wanted = {name: bound.arguments[name] for name in names}
+        return UNKNOWN if arguments.more else behaviour(frame, **wanted)
+
+    return Function(call, pure=True)
+
+
+def method_model(owner: str, name: str, receiver: Value) -> Function | None:
+    """Return the model of a method of the class `owner`, bound to `receiver`, if there is one."""
+    method = MODELS.get(f"{owner}.{name}")
+    if method is None:
+        return None
+    return Function(
+        lambda frame, args: method.call(
+            frame, args._replace(positional=(receiver, *args.positional))
+        ),
+        pure=True,
+    )
+
+
+def known_shape(frame: Frame, value: Value) -> Shape | None:
+    value = present(value)
+    return frame.state.shape(value.shape) if isinstance(value, Array) and not value.open else None
+
+
+def as_pair(value: Value) -> tuple[Value, Value]:
+    if isinstance(value, Items) and len(value.items) == 2:
+        return value.items[0], value.items[1]
+    return UNKNOWN, UNKNOWN
+
+
+def compare_leaves(
+    frame: Frame, check: Callable[[str, Shape, Shape], object], place: str, a: Value, b: Value
+) -> None:
+    """Apply `check` to each pair of leaves whose shapes are known."""
+
+    def visit(place: str, leaf: Array, other: Value) -> Array:
+        first, second = known_shape(frame, leaf), known_shape(frame, other)
+        if first is not None and second is not None:
+            check(place, first, second)
+        return leaf
+
+    map_leaves(visit, place, a, b)

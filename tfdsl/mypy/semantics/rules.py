@@ -1,0 +1,266 @@
+"""Calls an op itself on stand-in tensors, so that the plugin and the builder share one rule.
+
+Where something about an argument is unknown, the op is tried on several stand-ins. The result
+is what they all agree on, and there is an error only if every one of them fails.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache
+from typing import Any, NamedTuple
+
+from attrs import evolve
+
+import tfdsl
+from tfdsl.core.dtypes import AnyDType, Bool, Complex64, Float32, Int32, as_dtype
+from tfdsl.core.kinds import Value as ValueKind
+from tfdsl.core.nodes import PARAMETER, Node
+from tfdsl.core.tensor import Tensor, new_tensor
+from tfdsl.mypy.adapter.fullnames import KEY
+from tfdsl.mypy.domain.joins import join_all
+from tfdsl.mypy.domain.values import (
+    ANY_BOOL,
+    ANY_DTYPE,
+    ANY_FLOAT,
+    UNKNOWN,
+    Arguments,
+    Array,
+    Choice,
+    Function,
+    Guard,
+    Items,
+    Many,
+    Record,
+    Value,
+    present,
+)
+from tfdsl.mypy.semantics.frame import Frame
+from tfdsl.mypy.semantics.matching import is_leading, leading_axes
+from tfdsl.shapes.errors import DTypeError, RuleError, SuspectError, UndecidedError
+from tfdsl.shapes.relations import static_checking, take_conditions
+from tfdsl.shapes.sizes import Expr, unknown_size
+from tfdsl.shapes.symbolic import public_size
+
+# An open shape is tried with up to this many more axes, and before an error, with the second.
+_RANKS, _ALL_RANKS = 4, 12
+_MAX_GUESSES = 32
+_USUAL_DTYPES: tuple[AnyDType, ...] = (Float32, Int32, Bool, Complex64)
+_CONSTANTS = (int, float, complex, str, bytes, type, type(None), type(...))
+
+
+class _UnfollowableError(Exception):
+    pass
+
+
+_AnyFloat = type("float", (float,), {"__repr__": lambda self: "operand"})
+
+
+class _Trial(NamedTuple):
+    # How many axes to put before each open shape.
+    ranks: Mapping[Array, int] = {}
+    # Which of two stand-ins to use for each unknown float or bool.
+    second: bool = False
+    # How many items to give a list of unknown length.
+    copies: int = 1
+
+
+class _StandIns:
+    """Makes the real arguments for one trial, and notes what it had to make up."""
+
+    def __init__(self, frame: Frame, trial: _Trial, guesses: tuple[AnyDType, ...] = ()) -> None:
+        self._state = frame.state
+        self._trial = trial
+        self._guesses = guesses
+        self.guessed = 0
+        self.scalars = 0
+        self.dtypes: list[AnyDType] = []
+        self.arrays: list[Array] = []
+        self.lists: list[Many] = []
+
+    def _dtype(self, dtype: AnyDType | None) -> AnyDType:
+        if dtype is not None:
+            self.dtypes.append(dtype)
+            return dtype
+        self.guessed += 1
+        return self._guesses[self.guessed - 1] if self.guessed <= len(self._guesses) else Float32
+
+    def real(self, value: Value) -> Any:
+        value = present(value)
+        if isinstance(value, Array):
+            self.arrays.append(value)
+            lead = leading_axes(self._trial.ranks.get(value, 0))
+            shape = (*lead, *self._state.shape(value.shape))
+            return new_tensor(Node(PARAMETER), shape, self._dtype(value.dtype), ValueKind)
+        if isinstance(value, Expr):
+            return public_size(self._state.size(value))
+        if isinstance(value, type) or value is ANY_DTYPE:
+            return self._dtype(None if value is ANY_DTYPE else as_dtype(value))
+        if isinstance(value, _CONSTANTS):
+            return value
+        if isinstance(value, Items):
+            return (list if value.mutable else tuple)(map(self.real, value.items))
+        if isinstance(value, slice):
+            return slice(*map(self.real, (value.start, value.stop, value.step)))
+        if isinstance(value, Many) and isinstance(value.item, Array):
+            self.lists.append(value)
+            return [self.real(value.item)] * self._trial.copies
+        if isinstance(value, Record) and value.info.fullname == KEY:
+            return _key()
+        self.scalars += 1
+        if value is ANY_BOOL or isinstance(value, Guard):
+            return self._trial.second
+        if value is ANY_FLOAT:
+            # No two agree, nor do their ratios, since `arange` has a size that depends on them.
+            return _AnyFloat(7.5 / self.scalars**2 if self._trial.second else self.scalars / 4)
+        raise _UnfollowableError
+
+    def arguments(self, arguments: Arguments) -> tuple[list[Any], dict[str, Any]]:
+        positional = list(map(self.real, arguments.positional))
+        return positional, {name: self.real(item) for name, item in arguments.keywords.items()}
+
+
+@cache
+def _key() -> Any:
+    return tfdsl.random.key(0)
+
+
+def _abstract(result: Any, *, guessed: bool) -> Value:
+    if isinstance(result, Tensor):
+        shape = tuple(unknown_size() if is_leading(size) else size for size in result._shape)
+        return Array(shape, None if guessed else result._dtype)
+    if isinstance(result, tuple | list):
+        items = tuple(_abstract(item, guessed=guessed) for item in result)
+        return Items(items, isinstance(result, list), fields=getattr(result, "_fields", ()))
+    return UNKNOWN
+
+
+class _Use:
+    """One use of an op."""
+
+    def __init__(self, frame: Frame, op: Callable[..., Any], arguments: Arguments) -> None:
+        self._frame, self._op, self._arguments = frame, op, arguments
+        self._survey = _StandIns(frame, _Trial())
+        self._plain = self._survey.arguments(arguments)
+        self._suspicions: list[SuspectError | None] = []
+
+    def _guesses(self) -> Iterator[tuple[AnyDType, ...]]:
+        candidates = list(dict.fromkeys([*self._survey.dtypes, *_USUAL_DTYPES]))
+        count = self._survey.guessed
+        yield from ((dtype,) * count for dtype in candidates)
+        yield from itertools.islice(itertools.product(candidates, repeat=count), _MAX_GUESSES)
+
+    def _call(self, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        try:
+            with static_checking():
+                result = self._op(*args, **kwargs)
+            self._suspicions.append(None)
+        except SuspectError as error:
+            result = self._op(*args, **kwargs)
+            take_conditions()
+            self._suspicions.append(error)
+        return result
+
+    def _try(self, trial: _Trial) -> Value:
+        if not self._survey.guessed:
+            plain = trial == _Trial()
+            real = (
+                self._plain if plain else _StandIns(self._frame, trial).arguments(self._arguments)
+            )
+            return _abstract(self._call(*real), guessed=False)
+        for guesses in self._guesses():
+            try:
+                real = _StandIns(self._frame, trial, guesses).arguments(self._arguments)
+                return _abstract(self._call(*real), guessed=True)
+            except DTypeError:
+                continue
+        raise _UnfollowableError
+
+    def _outcome(self, trial: _Trial) -> Value | Exception:
+        """The result of a trial, or what it raised."""
+        try:
+            result = self._try(trial)
+            if self._survey.lists:
+                return _extrapolate(result, self._try(trial._replace(copies=2)), self._survey.lists)
+            return result
+        except UndecidedError:
+            raise _UnfollowableError from None
+        except (ArithmeticError, LookupError, TypeError, ValueError) as error:
+            # Other than a `RuleError`, this is about a type, which is for mypy to report.
+            return error
+
+    def _outcomes(
+        self, opens: list[Array], top: int
+    ) -> dict[tuple[int, ...], list[Value | Exception]]:
+        seconds = (False, True) if self._survey.scalars else (False,)
+        return {
+            ranks: [self._outcome(_Trial(dict(zip(opens, ranks, strict=True)), s)) for s in seconds]
+            for ranks in itertools.product(range(top + 1), repeat=len(opens))
+        }
+
+    def result(self) -> Value:
+        arrays = self._survey.arrays
+        opens = [array for array in dict.fromkeys(arrays) if array.open]
+        if len(opens) > 2 or sum(not array.shape for array in opens) > 1:
+            return UNKNOWN
+        usual = max([_RANKS, *(len(array.shape) + 1 for array in arrays)])
+        for top in (usual, max(usual, _ALL_RANKS))[: 1 + bool(opens)]:
+            outcomes = self._outcomes(opens, top)
+            passed = {
+                ranks: join_all(results)
+                for ranks, found in outcomes.items()
+                if (results := [item for item in found if not isinstance(item, Exception)])
+            }
+            if passed:
+                self._note_suspicion()
+                return _agreed(passed, top)
+        error = outcomes[(2,) * len(opens)][0]
+        if isinstance(error, RuleError):
+            raise error
+        return UNKNOWN
+
+    def _note_suspicion(self) -> None:
+        first = self._suspicions[0]
+        if first is not None and None not in self._suspicions:
+            self._frame.findings.fail(self._frame.place, first)
+        else:
+            self._frame.findings.clear(self._frame.place)
+
+
+def _extrapolate(one: Value, two: Value, lists: list[Many]) -> Value:
+    """What `stack` or `concat` gives for a whole list, from what it gives for one item and two."""
+    if len(lists) > 1 or not (isinstance(one, Array) and isinstance(two, Array)):
+        return UNKNOWN
+    pairs = zip(one.shape, two.shape, strict=True)
+    return evolve(one, shape=tuple(a + (b - a) * (lists[0].length - 1) for a, b in pairs))
+
+
+def _agreed(passed: dict[tuple[int, ...], Value], top: int) -> Value:
+    """What passed at the highest rank alone may go any way at ranks that were not tried."""
+    if all(top in ranks for ranks in passed):
+        return UNKNOWN
+    result = join_all(passed.values())
+    return evolve(result, blurred=False) if isinstance(result, Array) else result
+
+
+def apply_rule(frame: Frame, op: Callable[..., Any], arguments: Arguments) -> Value:
+    for i, value in enumerate(map(present, arguments.positional)):
+        if isinstance(value, Choice):
+            before, after = arguments.positional[:i], arguments.positional[i + 1 :]
+            return join_all(
+                apply_rule(frame, op, arguments._replace(positional=(*before, option, *after)))
+                for option in value.options
+            )
+    try:
+        return UNKNOWN if arguments.more else _Use(frame, op, arguments).result()
+    except _UnfollowableError:
+        return UNKNOWN
+
+
+def rule(op: Callable[..., Any]) -> Function:
+    return Function(lambda frame, arguments: apply_rule(frame, op, arguments), pure=True)
+
+
+def operate(frame: Frame, op: Callable[..., Any], *operands: Value) -> Value:
+    return apply_rule(frame, op, Arguments(operands))
