@@ -2,7 +2,7 @@
 
 import pytest
 
-from tfdsl.mypy.frontends.history import History, forgetting, read_cell
+from tfdsl.mypy.frontends.history import History, read_cell, unknown_cell
 from tfdsl.notebook.extension import Checker
 
 HEAD = "from typing import Annotated\nfrom attrs import frozen\nimport tfdsl as td"
@@ -85,7 +85,7 @@ def test_a_long_session_costs_only_the_cells_that_are_needed():
     history = History()
     for text in ["import tfdsl as td", "a = 1", *["b = td.ones(a)\ntd.run(b)"] * 500, "c = 2"]:
         history.add(read_cell(text), is_whole=True)
-    needed = history.before(read_cell("b"), forgetting(frozenset()))
+    needed = history.dependencies(read_cell("b"), unknown_cell(frozenset()))
     assert [cell.source for cell in needed] == [
         "import tfdsl as td",
         "a = 1",

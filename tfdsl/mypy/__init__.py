@@ -21,10 +21,10 @@ from mypy.plugin import (
 )
 from mypy.types import Type
 
-from tfdsl.mypy.adapter.annotations import Spelling, record_dims
+from tfdsl.mypy.adapter.annotations import AnnotationReader, record_dims
 from tfdsl.mypy.adapter.fullnames import DIMS_DECORATOR
-from tfdsl.mypy.adapter.internals import MARKER_METHOD, PRI_MED, Mypy
-from tfdsl.mypy.interpreter.modules import Modules, fingerprint, mentions_raw
+from tfdsl.mypy.adapter.internals import MARKER_METHOD, PRI_MED, MypyAdapter
+from tfdsl.mypy.interpreter.modules import ModuleChecker, fingerprint, mentions_raw
 from tfdsl.mypy.semantics.type_hooks import HOOKS
 
 
@@ -34,9 +34,9 @@ class _Plugin(Plugin):
         # `x = relu(x @ w)` changes the kind of `x`.
         if options.local_partial_types and not options.allow_redefinition_old:
             options.allow_redefinition = True
-        self._mypy = Mypy(options)
-        self._spelling = Spelling(self._mypy, self.lookup_fully_qualified)
-        self._checked = Modules(self._mypy, self.lookup_fully_qualified)
+        self._mypy = MypyAdapter(options)
+        self._annotations = AnnotationReader(self._mypy, self.lookup_fully_qualified)
+        self._checker = ModuleChecker(self._mypy, self.lookup_fully_qualified)
 
     def report_config_data(self, ctx: ReportConfigContext) -> str:
         return fingerprint()
@@ -45,30 +45,30 @@ class _Plugin(Plugin):
         return [(PRI_MED, "tfdsl.raw", -1)] if mentions_raw(file) else []
 
     def get_type_analyze_hook(self, fullname: str) -> Callable[[AnalyzeTypeContext], Type] | None:
-        return self._spelling.hook(fullname)
+        return self._annotations.hook(fullname)
 
     def get_class_decorator_hook(self, fullname: str) -> Callable[[ClassDefContext], None] | None:
         return record_dims if fullname == DIMS_DECORATOR else None
 
     def get_function_hook(self, fullname: str) -> Callable[[FunctionContext], Type] | None:
-        self._mypy.notice_checker()
+        self._mypy.capture_checker()
         return HOOKS.get(fullname)
 
     def get_method_hook(self, fullname: str) -> Callable[[MethodContext], Type] | None:
-        self._mypy.notice_checker()
+        self._mypy.capture_checker()
         return self._recheck if fullname == MARKER_METHOD else HOOKS.get(fullname)
 
     def get_attribute_hook(self, fullname: str) -> None:
-        self._mypy.notice_checker()
+        self._mypy.capture_checker()
 
     def _recheck(self, ctx: MethodContext) -> Type:
         if due := self._mypy.rechecked(ctx.context):
-            self._checked.check(*due)
+            self._checker.check(*due)
         return ctx.default_return_type
 
     def get_additional_indirect_deps(self, file: MypyFile) -> set[str]:
         """mypy asks this once it has checked a module, and before it prints the errors."""
-        return self._checked.check(file)
+        return self._checker.check(file)
 
 
 def plugin(version: str) -> type[Plugin]:

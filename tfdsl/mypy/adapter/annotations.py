@@ -51,7 +51,7 @@ from tfdsl.core.comments import is_surely_shape, misplaced_shape, parses
 from tfdsl.core.forms import DIMS
 from tfdsl.mypy.adapter.findings import SHAPE
 from tfdsl.mypy.adapter.fullnames import DTYPES, SHAPED, SIZE, TENSOR
-from tfdsl.mypy.adapter.internals import Mypy, expand_alias
+from tfdsl.mypy.adapter.internals import MypyAdapter, expand_alias
 from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.grammar import parse, parse_arguments, parse_names, parse_size
 from tfdsl.shapes.sizes import Symbol
@@ -60,7 +60,7 @@ NDARRAY = "numpy.ndarray"
 LIBRARY = ("builtins.", "typing.", "collections.", "_collections_abc.")
 
 _SCALARS = {f"builtins.{name}" for name in ("bool", "int", "float", "complex", "str", "bytes")}
-_RECORD_MAKERS = {"dataclasses.dataclass", "attrs.define", "attrs.frozen", "attrs.mutable"}
+_RECORD_DECORATORS = {"dataclasses.dataclass", "attrs.define", "attrs.frozen", "attrs.mutable"}
 _DTYPE_NAMES = {dtype.__name__: name for name, dtype in DTYPES.items()}
 
 
@@ -82,14 +82,14 @@ def is_size(typ: Type) -> bool:
     return False
 
 
-def members_of(typ: Type, within: tuple[Type, ...] = ()) -> Iterator[Type]:
+def union_members(typ: Type, within: tuple[Type, ...] = ()) -> Iterator[Type]:
     """Those of a union, through any aliases. Any other type is its own."""
     proper: object = typ
     if isinstance(proper, UnionType):
         for item in proper.items:
-            yield from members_of(item, within)
+            yield from union_members(item, within)
     elif isinstance(typ, TypeAliasType) and typ.alias and typ not in within and not is_size(typ):
-        yield from members_of(expand_alias(typ), (*within, typ))
+        yield from union_members(expand_alias(typ), (*within, typ))
     else:
         yield typ
 
@@ -130,7 +130,7 @@ def _awaits_dims(info: TypeInfo) -> bool:
     return DIMS not in info.names and any(getattr(c, "name", None) == "dims" for c in calls)
 
 
-def _string(typ: Type) -> str | None:
+def _string_value(typ: Type) -> str | None:
     if isinstance(typ, RawExpressionType):
         return typ.literal_value if isinstance(typ.literal_value, str) else None
     text: str | None = getattr(typ, "original_str_expr", None)
@@ -165,8 +165,8 @@ def annotated_parts(expression: Expression) -> tuple[str, Expression, str] | Non
     return None
 
 
-class Spelling:
-    def __init__(self, mypy: Mypy, lookup: Callable[[str], SymbolTableNode | None]) -> None:
+class AnnotationReader:
+    def __init__(self, mypy: MypyAdapter, lookup: Callable[[str], SymbolTableNode | None]) -> None:
         self._mypy = mypy
         self._lookup = lookup
         self._statement: Statement | None = None
@@ -181,20 +181,20 @@ class Spelling:
             mypy.delegating = False
             return None
         if fullname in ANNOTATED_TYPE_NAMES:
-            return self._annotated
-        if mypy.reading is None:
+            return self._analyze_annotated
+        if mypy.analyzer is None:
             # Every module starts with this one, for `__name__`.
             return mypy.default_analysis if fullname == "builtins.str" else None
-        statement = mypy.reading.statement
+        statement = mypy.analyzer.statement
         if statement is not self._statement:
             self._statement, self._stripped = statement, {}
-            aliased = None if type(statement) is FuncDef else _aliased(statement)
+            aliased = None if type(statement) is FuncDef else _alias_target(statement)
             if isinstance(aliased, IndexExpr | OpExpr) and self._lookup(SHAPED) is not None:
                 self._find_stripped(aliased, None)
         if self._stripped:
             symbol = self._lookup(fullname)
             if symbol is None or not isinstance(symbol.node, Var):
-                return self._restored
+                return self._analyze_stripped
         return None
 
     def _find_stripped(self, expression: Expression | None, shape: tuple[str, str] | None) -> None:
@@ -216,45 +216,47 @@ class Spelling:
             self._stripped[expression.line, expression.column] = shape
         return None
 
-    def _annotated(self, ctx: AnalyzeTypeContext) -> Type:
+    def _analyze_annotated(self, ctx: AnalyzeTypeContext) -> Type:
         base = self._mypy.default_analysis(ctx)
-        texts = [text for text in map(_string, ctx.type.args[1:]) if text is not None]
-        return self._shaped(ctx, base, ctx.type.name, texts[-1]) if texts else base
+        texts = [text for text in map(_string_value, ctx.type.args[1:]) if text is not None]
+        return self._attach_shape(ctx, base, ctx.type.name, texts[-1]) if texts else base
 
-    def _restored(self, ctx: AnalyzeTypeContext) -> Type:
+    def _analyze_stripped(self, ctx: AnalyzeTypeContext) -> Type:
         shape = self._stripped.get((ctx.type.line, ctx.type.column))
         base = self._mypy.default_analysis(ctx)
-        return base if shape is None else self._shaped(ctx, base, *shape)
+        return base if shape is None else self._attach_shape(ctx, base, *shape)
 
-    def _shaped(self, ctx: AnalyzeTypeContext, base: Type, spelled: str, text: str) -> Type:
+    def _attach_shape(self, ctx: AnalyzeTypeContext, base: Type, written: str, text: str) -> Type:
         symbol = self._lookup(SHAPED)
         if symbol is None or not isinstance(symbol.node, TypeAlias):
             return base
         # To type checkers, jaxtyping's `Float32` and the rest are other names for `Annotated`.
-        spelled = spelled.rpartition(".")[2]
+        written = written.rpartition(".")[2]
         try:
-            if not self._takes_shape(ctx, base, spelled, text):
+            if not self._is_shape_string(ctx, base, written, text):
                 return base
         except ShapeError as error:
             ctx.api.fail(error.message, ctx.context, code=SHAPE)
             return base
         tensor = get_proper_type(base)
         if (
-            spelled in _DTYPE_NAMES
+            written in _DTYPE_NAMES
             and isinstance(tensor, Instance)
             and tensor.type.fullname == TENSOR
         ):
-            dtype = self._lookup(_DTYPE_NAMES[spelled])
+            dtype = self._lookup(_DTYPE_NAMES[written])
             assert dtype is not None and isinstance(dtype.node, TypeInfo)
             base = tensor.copy_modified(args=[tensor.args[0], Instance(dtype.node, [])])
         literal = LiteralType(text, ctx.api.named_type("builtins.str", []))
         return TypeAliasType(symbol.node, [base, literal], ctx.type.line, ctx.type.column)
 
-    def _takes_shape(self, ctx: AnalyzeTypeContext, base: Type, spelled: str, text: str) -> bool:
+    def _is_shape_string(
+        self, ctx: AnalyzeTypeContext, base: Type, written: str, text: str
+    ) -> bool:
         """Whether `text` is a shape string, and not a comment. A malformed one raises."""
-        if any(map(is_size, members_of(base))):
+        if any(map(is_size, union_members(base))):
             return bool(parse_size(text))
-        is_ours, has_array = imports_tfdsl(self._mypy.module), False
+        uses_tfdsl, has_array = imports_tfdsl(self._mypy.module), False
         for info in classes_in(base):
             if info.fullname == TENSOR:
                 return bool(parse(text))
@@ -266,19 +268,19 @@ class Spelling:
                 return parses(text)
             if dims_of(info):
                 return bool(parse_arguments(text, info.name, dims_of(info)))
-        if not is_ours or not parses(text):
+        if not uses_tfdsl or not parses(text):
             return False
-        if spelled != "Annotated":
+        if written != "Annotated":
             return has_array
         if not is_surely_shape(text):
             return False
-        if has_array or any(isinstance(member, TypeVarType) for member in members_of(base)):
+        if has_array or any(isinstance(member, TypeVarType) for member in union_members(base)):
             return True
-        _refuse_misplaced(base, text)
+        _reject_misplaced(base, text)
         return False
 
 
-def _refuse_misplaced(base: Type, text: str) -> None:
+def _reject_misplaced(base: Type, text: str) -> None:
     """As the builder does, for the types that can be told apart before their classes are read."""
     infos = list(classes_in(base))
     for info in infos:
@@ -289,7 +291,8 @@ def _refuse_misplaced(base: Type, text: str) -> None:
         ):
             raise misplaced_shape(info.name, text, "container")
         is_record = info.is_named_tuple or any(
-            getattr(d.callee if isinstance(d, CallExpr) else d, "fullname", "") in _RECORD_MAKERS
+            getattr(d.callee if isinstance(d, CallExpr) else d, "fullname", "")
+            in _RECORD_DECORATORS
             for d in info.defn.decorators
         )
         if is_record:
@@ -298,7 +301,7 @@ def _refuse_misplaced(base: Type, text: str) -> None:
         raise misplaced_shape(infos[0].name, text, "other")
 
 
-def _aliased(statement: Statement | None) -> Expression | None:
+def _alias_target(statement: Statement | None) -> Expression | None:
     """What a statement may define an alias of, or apply type arguments in."""
     if isinstance(statement, TypeAliasStmt):
         body = statement.value.body.body[-1]

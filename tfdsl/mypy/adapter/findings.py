@@ -19,7 +19,7 @@ from mypy.nodes import (
 )
 
 from tfdsl.mypy.adapter.fullnames import LIST_OF
-from tfdsl.mypy.adapter.internals import Checked
+from tfdsl.mypy.adapter.internals import CheckedModule
 from tfdsl.shapes.errors import DTypeError, RuleError, SuspectError
 
 SHAPE = ErrorCode("shape", "Check the shapes of tensors", "tfdsl")
@@ -32,9 +32,9 @@ UNKNOWN_SHAPE = ErrorCode(
 # What mypy calls an argument of the wrong type.
 _WRONG_TYPE = {"arg-type", "call-arg", "call-overload", "list-item", "misc", "operator", "type-var"}
 _WRONG_TYPE |= {"assignment", "index", "return-value", "typeddict-item"}
-_FOLLOW_ON = {"no-any-return", "var-annotated"}
+_CASCADING = {"no-any-return", "var-annotated"}
 
-_NAMESAKES = re.compile(r"sizes (\w+) and \1 differ|both named (\w+)")
+_SAME_NAME = re.compile(r"sizes (\w+) and \1 differ|both named (\w+)")
 
 
 class Finding(NamedTuple):
@@ -51,15 +51,15 @@ class Findings:
         # What is suspect once in a loop, as a softmax over the first token is, may be fine later.
         self._suspects: dict[Context, Finding] = {}
         self._cleared: set[Context] = set()
-        self._lost: dict[Context, str] = {}
+        self._losses: dict[Context, str] = {}
         self._ensured: set[Context] = set()
         # Errors of mypy's, by line and code, that come only of its not seeing shapes.
-        self.mistaken: set[tuple[int, str]] = set()
+        self.false_positives: set[tuple[int, str]] = set()
 
-    def fail(self, place: Context, error: RuleError) -> None:
+    def fail(self, context: Context, error: RuleError) -> None:
         code = DTYPE if isinstance(error, DTypeError) else SHAPE
         hint = error.hint
-        if match := _NAMESAKES.search(error.message):
+        if match := _SAME_NAME.search(error.message):
             hint = (
                 "One name has two sizes here. An int is the size in a shape string only if it is "
                 f'an Annotated[Size, "{match[1] or match[2]}"], and a name that only a result has '
@@ -67,41 +67,41 @@ class Findings:
             )
         finding = Finding(code, error.message, (hint,) if hint else ())
         found = self._suspects if isinstance(error, SuspectError) else self.errors
-        found.setdefault(place, finding)
+        found.setdefault(context, finding)
 
-    def clear(self, place: Context) -> None:
-        self._cleared.add(place)
+    def clear(self, context: Context) -> None:
+        self._cleared.add(context)
 
-    def lose(self, place: Context, message: str) -> None:
-        self._lost.setdefault(place, message)
+    def record_loss(self, context: Context, message: str) -> None:
+        self._losses.setdefault(context, message)
 
-    def ensure(self, place: Context) -> None:
+    def ensure(self, context: Context) -> None:
         """The shape that was lost at `place` is declared later, by `ensure_shape` or the like."""
-        self._ensured.add(place)
+        self._ensured.add(context)
 
     def merge(self, other: Findings, *, errors: bool = True) -> None:
         if errors:
             self.errors = other.errors | self.errors
         self._suspects = other._suspects | self._suspects
-        self._lost = other._lost | self._lost
+        self._losses = other._losses | self._losses
         self._cleared |= other._cleared
         self._ensured |= other._ensured
-        self.mistaken |= other.mistaken
+        self.false_positives |= other.false_positives
 
-    def report(self, module: Checked) -> None:
-        for line, code in self.mistaken:
-            module.withdraw(line, [code])
+    def report(self, module: CheckedModule) -> None:
+        for line, code in self.false_positives:
+            module.remove_errors(line, [code])
         suspects = {at: found for at, found in self._suspects.items() if at not in self._cleared}
-        for place, finding in (suspects | self.errors).items():
-            if _takes_over(module, place, finding):
-                module.report(place, *finding)
+        for context, finding in (suspects | self.errors).items():
+            if _resolve_overlap(module, context, finding):
+                module.report(context, *finding)
         # After an error, shapes are unknown because of it.
-        for place, message in {} if self.errors else self._lost.items():
-            if place not in self._ensured and not any(
-                m.is_error for m in module.messages(place.line)
+        for context, message in {} if self.errors else self._losses.items():
+            if context not in self._ensured and not any(
+                m.is_error for m in module.messages(context.line)
             ):
                 hint = "Annotate where it comes from, or declare its shape with td.ensure_shape."
-                module.report(place, UNKNOWN_SHAPE, message, [hint])
+                module.report(context, UNKNOWN_SHAPE, message, [hint])
 
 
 def _items(argument: Context) -> Iterable[object]:
@@ -110,39 +110,39 @@ def _items(argument: Context) -> Iterable[object]:
     return getattr(argument, "items", ())
 
 
-def _parts(place: Context) -> list[Context]:
+def _argument_contexts(context: Context) -> list[Context]:
     """The places at which mypy would report a wrong argument of `place`."""
-    if isinstance(place, CallExpr):
-        items = [item for argument in place.args for item in _items(argument)]
-        return [place, *place.args, *(item for item in items if isinstance(item, Context))]
-    if isinstance(place, OpExpr):
-        return [place, place.right]
-    if isinstance(place, ComparisonExpr):
-        return [place, *place.operands]
-    if isinstance(place, IndexExpr):
-        return [place, place.index]
-    if isinstance(place, AssignmentStmt | OperatorAssignmentStmt):
-        return [place, *_parts(place.rvalue)]
-    if isinstance(place, ReturnStmt) and place.expr:
-        return [place, *_parts(place.expr)]
-    return [place]
+    if isinstance(context, CallExpr):
+        items = [item for argument in context.args for item in _items(argument)]
+        return [context, *context.args, *(item for item in items if isinstance(item, Context))]
+    if isinstance(context, OpExpr):
+        return [context, context.right]
+    if isinstance(context, ComparisonExpr):
+        return [context, *context.operands]
+    if isinstance(context, IndexExpr):
+        return [context, context.index]
+    if isinstance(context, AssignmentStmt | OperatorAssignmentStmt):
+        return [context, *_argument_contexts(context.rvalue)]
+    if isinstance(context, ReturnStmt) and context.expr:
+        return [context, *_argument_contexts(context.expr)]
+    return [context]
 
 
-def _takes_over(module: Checked, place: Context, finding: Finding) -> bool:
+def _resolve_overlap(module: CheckedModule, context: Context, finding: Finding) -> bool:
     """Whether to report a finding. One mistake gives one error, so mypy's or ours must go."""
-    spots = {(part.line, part.column) for part in _parts(place)}
-    lines = {line for line, _ in spots}
-    if finding.code is DTYPE and any(module.is_excused(line, _WRONG_TYPE) for line in lines):
+    positions = {(part.line, part.column) for part in _argument_contexts(context)}
+    lines = {line for line, _ in positions}
+    if finding.code is DTYPE and any(module.is_ignored(line, _WRONG_TYPE) for line in lines):
         return False
-    rivals = [
+    overlapping = [
         message
         for line in lines
         for message in module.messages(line)
-        if message.is_error and message.code in _WRONG_TYPE and (line, message.column) in spots
+        if message.is_error and message.code in _WRONG_TYPE and (line, message.column) in positions
     ]
     if finding.code is not DTYPE:
-        return not rivals
+        return not overlapping
     # A rule names the dtypes and the fix. mypy would name type variables and overloads.
-    for message in rivals:
-        module.withdraw(message.line, _WRONG_TYPE | _FOLLOW_ON)
+    for message in overlapping:
+        module.remove_errors(message.line, _WRONG_TYPE | _CASCADING)
     return True

@@ -62,20 +62,20 @@ class Message(NamedTuple):
     is_error: bool
 
 
-class Reading(Protocol):
+class Analyzer(Protocol):
     # The one whose annotations are being read.
     statement: Statement | None
 
 
-class Mypy:
+class MypyAdapter:
     """One run of mypy, or one daemon."""
 
     def __init__(self, options: Options) -> None:
         self._options = options
-        self._analyzer: Any = None
+        self._semanal: Any = None
         self._checkers: dict[str, Any] = {}
         # None until mypy has begun to read annotations.
-        self.reading: Reading | None = None
+        self.analyzer: Analyzer | None = None
         # Whether the next request for a hook comes from `default_analysis`, and must get none.
         self.delegating = False
         # The daemon rechecks single functions and tells no plugin. So each one gets a marker, `~0`,
@@ -92,18 +92,18 @@ class Mypy:
         """What the type would have been with no hook of ours."""
         api: Any = ctx.api
         if hasattr(api.api, "statement"):
-            self.reading = self._analyzer = api.api
+            self.analyzer = self._semanal = api.api
         self.delegating = True
         result: Type = api.visit_unbound_type_nonoptional(ctx.type, False)
         return result
 
     @property
     def module(self) -> MypyFile:
-        module: MypyFile = self._analyzer.cur_mod_node
+        module: MypyFile = self._semanal.cur_mod_node
         return module
 
-    def resolve(self, name: str, place: Context) -> SymbolTableNode | None:
-        found: SymbolTableNode | None = self._analyzer.lookup_qualified(name, place, True)
+    def resolve(self, name: str, context: Context) -> SymbolTableNode | None:
+        found: SymbolTableNode | None = self._semanal.lookup_qualified(name, context, True)
         return found
 
     @staticmethod
@@ -111,21 +111,21 @@ class Mypy:
         api: Any = ctx.api
         api.aliases_used.add(fullname)
 
-    def notice_checker(self) -> None:
+    def capture_checker(self) -> None:
         checker: Any = checker_state.type_checker
         if checker is not None:
             self._checkers[checker.tree.fullname] = checker
 
-    def take_checked(self, tree: MypyFile) -> Checked | None:
+    def take_checked(self, tree: MypyFile) -> CheckedModule | None:
         """A module that mypy has just checked, unless its errors are to be ignored."""
         checker = self._checkers.pop(tree.fullname, None)
-        errors = self._analyzer.errors
+        errors = self._semanal.errors
         if tree.is_stub or tree.path in errors.ignored_files:
             return None
         # With no call, operator or attribute in it, a module never shows its checker to a plugin.
         if checker is None or checker.tree is not tree:
-            return Checked(tree, {}, errors, self._options.clone_for_module(tree.fullname))
-        return Checked(tree, checker._type_maps[0], errors, checker.options)
+            return CheckedModule(tree, {}, errors, self._options.clone_for_module(tree.fullname))
+        return CheckedModule(tree, checker._type_maps[0], errors, checker.options)
 
     def watch(self, tree: MypyFile, targets: Mapping[FuncDef | MypyFile, set[str]]) -> None:
         """Have the daemon recheck each target when any of these names changes, and tell us."""
@@ -158,7 +158,7 @@ class Mypy:
         return None
 
 
-class Checked:
+class CheckedModule:
     """A module that mypy has checked: the types that it inferred, and its messages."""
 
     def __init__(
@@ -182,12 +182,12 @@ class Checked:
     def has_error(self, code: str) -> bool:
         return any(m.code == code for line in self._by_line for m in self.messages(line))
 
-    def is_excused(self, line: int, codes: Collection[str]) -> bool:
+    def is_ignored(self, line: int, codes: Collection[str]) -> bool:
         """Whether a `type: ignore` has silenced an error of mypy's with one of these codes."""
         used = self._errors.used_ignored_lines[self.tree.path].get(line, ())
         return any(code in codes for code in used)
 
-    def withdraw(self, line: int, codes: Collection[str]) -> None:
+    def remove_errors(self, line: int, codes: Collection[str]) -> None:
         """Remove mypy's errors with these codes from a line, and the notes that go with them."""
         infos = self._by_line.get(line, [])
         gone = [
@@ -203,10 +203,10 @@ class Checked:
     def type_text(self, typ: Type) -> str:
         return typ.accept(TypeStrVisitor(options=self.options))
 
-    def revealed(self, place: Context) -> Iterator[Any]:
+    def revealed(self, context: Context) -> Iterator[Any]:
         """mypy's notes for a `reveal_type`. Their `message` may be changed."""
-        for info in self._by_line.get(place.line, ()):
-            if info.column == place.column and info.message.startswith("Revealed type is"):
+        for info in self._by_line.get(context.line, ()):
+            if info.column == context.column and info.message.startswith("Revealed type is"):
                 yield info
 
     @contextmanager
@@ -224,19 +224,27 @@ class Checked:
                 stack.enter_context(scope.function_scope(target))
             yield
 
-    def report(self, place: Context, code: ErrorCode, message: str, notes: Collection[str]) -> None:
-        is_block = isinstance(place, FuncDef | MypyFile | ForStmt)
-        last = place.line if is_block else place.end_line or place.line
-        lines = range(place.line, last + 1)
-        where = {"origin_span": lines, "end_line": last, "end_column": place.end_column}
-        error = self._errors.report(place.line, place.column, message, code, **where)
+    def report(
+        self, context: Context, code: ErrorCode, message: str, notes: Collection[str]
+    ) -> None:
+        is_block = isinstance(context, FuncDef | MypyFile | ForStmt)
+        last = context.line if is_block else context.end_line or context.line
+        lines = range(context.line, last + 1)
+        where = {"origin_span": lines, "end_line": last, "end_column": context.end_column}
+        error = self._errors.report(context.line, context.column, message, code, **where)
         for note in notes:
             self._errors.report(
-                place.line, place.column, note, code, severity="note", parent_error=error, **where
+                context.line,
+                context.column,
+                note,
+                code,
+                severity="note",
+                parent_error=error,
+                **where,
             )
 
-    def note(self, place: Context, message: str) -> None:
-        self._errors.report(place.line, place.column, message, severity="note")
+    def note(self, context: Context, message: str) -> None:
+        self._errors.report(context.line, context.column, message, severity="note")
 
     def recount_ignores(self) -> None:
         """After an edit, the daemon looks for unused `type: ignore`s before we have used ours."""
@@ -244,7 +252,7 @@ class Checked:
         lines = [n for n, infos in self._by_line.items() if any(i.code is unused for i in infos)]
         if lines:
             for line in lines:
-                self.withdraw(line, [unused.code])
+                self.remove_errors(line, [unused.code])
             with self.reporting(self.tree):
                 self._errors.generate_unused_ignore_errors(self.tree.path)
 

@@ -31,12 +31,20 @@ from tfdsl.mypy.adapter.annotations import (
     NDARRAY,
     dims_of,
     is_size,
-    members_of,
     shape_text,
+    union_members,
 )
 from tfdsl.mypy.adapter.fullnames import COMPILED, DTYPE_BASE, DTYPES, LIST_OF, QUEUE, TENSOR
 from tfdsl.mypy.adapter.internals import expand_alias
-from tfdsl.mypy.domain.values import ANY_BOOL, ANY_DTYPE, ANY_FLOAT, UNKNOWN, Channel, Class, Value
+from tfdsl.mypy.domain.values import (
+    ANY_BOOL,
+    ANY_DTYPE,
+    ANY_FLOAT,
+    UNKNOWN,
+    ClassValue,
+    QueueValue,
+    Value,
+)
 from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.grammar import Pattern, parse, parse_arguments, parse_size
 from tfdsl.shapes.sizes import Symbol
@@ -73,19 +81,19 @@ class TupleForm:
 
 
 @frozen
-class ManyForm:
+class IterableForm:
     item: Form
     mutable: bool = False
 
 
 @frozen
-class TableForm:
+class DictForm:
     entries: Mapping[str, Form]
     rest: Form
 
 
 @frozen
-class ChoiceForm:
+class UnionForm:
     members: tuple[Form, ...]
 
 
@@ -102,13 +110,13 @@ class CallableForm:
 
 
 @frozen
-class VariableForm:
+class TypeVarForm:
     key: tuple[str, str]
     bound: Form
 
 
 @frozen
-class FixedForm:
+class ConstantForm:
     """A type whose values all look alike to the plugin."""
 
     value: Value
@@ -119,17 +127,17 @@ Form: TypeAlias = (
     | SizeForm
     | RecordForm
     | TupleForm
-    | ManyForm
-    | TableForm
-    | ChoiceForm
+    | IterableForm
+    | DictForm
+    | UnionForm
     | CallableForm
-    | VariableForm
-    | FixedForm
+    | TypeVarForm
+    | ConstantForm
 )
-ANY = FixedForm(UNKNOWN)
+ANY = ConstantForm(UNKNOWN)
 
 
-def read(typ: Type | None, *, declared: bool = True, depth: int = 0) -> Form:
+def read_type(typ: Type | None, *, declared: bool = True, depth: int = 0) -> Form:
     """The form of a type. In one that mypy inferred, any shape string has lost its meaning."""
     while isinstance(typ, TypeAliasType):
         text = shape_text(typ) if declared else None
@@ -149,30 +157,34 @@ def read(typ: Type | None, *, declared: bool = True, depth: int = 0) -> Form:
             return _instance(fallback, declared, depth)
         if any(isinstance(item, UnpackType) for item in typ.items):
             return ANY
-        return TupleForm(tuple(read(item, declared=declared, depth=depth) for item in typ.items))
+        return TupleForm(
+            tuple(read_type(item, declared=declared, depth=depth) for item in typ.items)
+        )
     if isinstance(typ, UnionType):
-        return ChoiceForm(tuple(read(item, declared=declared, depth=depth) for item in typ.items))
+        return UnionForm(
+            tuple(read_type(item, declared=declared, depth=depth) for item in typ.items)
+        )
     if isinstance(typ, NoneType):
-        return FixedForm(None)
+        return ConstantForm(None)
     if isinstance(typ, LiteralType):
         value = typ.value
         return (
-            FixedForm(value)
+            ConstantForm(value)
             if isinstance(value, int | float | str) and not typ.is_enum_literal()
             else ANY
         )
     if isinstance(typ, TypeVarType):
         has_shapes = declared and _has_shapes(typ.upper_bound, set())
-        bound = read(typ.upper_bound, declared=has_shapes, depth=depth)
-        return VariableForm((typ.id.namespace, typ.name), bound)
+        bound = read_type(typ.upper_bound, declared=has_shapes, depth=depth)
+        return TypeVarForm((typ.id.namespace, typ.name), bound)
     if isinstance(typ, TypedDictType):
-        return TableForm(
-            {k: read(t, declared=declared, depth=depth) for k, t in typ.items.items()}, ANY
+        return DictForm(
+            {k: read_type(t, declared=declared, depth=depth) for k, t in typ.items.items()}, ANY
         )
     if isinstance(typ, TypeType):
-        item = read(typ.item, declared=False, depth=depth)
-        item = item.bound if isinstance(item, VariableForm) else item
-        return FixedForm(class_value(item.info)) if isinstance(item, RecordForm) else ANY
+        item = read_type(typ.item, declared=False, depth=depth)
+        item = item.bound if isinstance(item, TypeVarForm) else item
+        return ConstantForm(class_value(item.info)) if isinstance(item, RecordForm) else ANY
     if isinstance(typ, CallableType) and declared and not typ.is_type_obj():
         return signature(typ, typ.ret_type, depth)
     return ANY
@@ -194,35 +206,35 @@ def class_value(info: TypeInfo) -> Value:
     if info.has_base(DTYPE_BASE):
         return DTYPES.get(info.fullname, ANY_DTYPE)
     # What a queue holds is in its type, and not in its constructor's arguments.
-    return UNKNOWN if info.fullname == QUEUE else Class(info)
+    return UNKNOWN if info.fullname == QUEUE else ClassValue(info)
 
 
 def signature(typ: CallableType | Parameters, result: Type, depth: int = 0) -> CallableForm:
-    forms = (read(argument, depth=depth) for argument in typ.arg_types)
+    forms = (read_type(argument, depth=depth) for argument in typ.arg_types)
     parameters = map(Parameter, typ.arg_names, typ.arg_kinds, forms)
-    return CallableForm(tuple(parameters), read(result, depth=depth))
+    return CallableForm(tuple(parameters), read_type(result, depth=depth))
 
 
 def _instance(typ: Instance, declared: bool, depth: int) -> Form:
     info, name = typ.type, typ.type.fullname
     if info.is_newtype and info.bases:
-        return read(info.bases[0], declared=declared, depth=depth)
+        return read_type(info.bases[0], declared=declared, depth=depth)
     if name == TENSOR:
         dtype = get_proper_type(typ.args[1])
         return ArrayForm(DTYPES.get(dtype.type.fullname) if isinstance(dtype, Instance) else None)
     if name == NDARRAY:
         return ArrayForm(None, host=True)
     if typ.last_known_value is not None:
-        return read(typ.last_known_value)
+        return read_type(typ.last_known_value)
     if name == "builtins.int":
         return SizeForm()
     if name in _SCALARS:
-        return FixedForm(_SCALARS[name])
+        return ConstantForm(_SCALARS[name])
     if name == QUEUE:
         # A queue's members never change, so they hold even in a type that mypy inferred.
         is_fixed = not any(isinstance(member, UnpackType) for member in typ.args)
-        members = (read(member, depth=depth) for member in typ.args)
-        return FixedForm(Channel(tuple(members))) if is_fixed else ANY
+        members = (read_type(member, depth=depth) for member in typ.args)
+        return ConstantForm(QueueValue(tuple(members))) if is_fixed else ANY
     if name == COMPILED:
         given = get_proper_type(typ.args[0])
         return (
@@ -230,28 +242,30 @@ def _instance(typ: Instance, declared: bool, depth: int) -> Form:
             if declared and isinstance(given, Parameters)
             else ANY
         )
-    arguments = tuple(read(argument, declared=declared, depth=depth) for argument in typ.args)
+    arguments = tuple(read_type(argument, declared=declared, depth=depth) for argument in typ.args)
     if not name.startswith(LIBRARY):
         return ANY if name == LIST_OF else RecordForm(info, arguments)
     if info.has_base("typing.Mapping"):
-        return TableForm({}, arguments[1]) if len(arguments) == 2 else ANY
+        return DictForm({}, arguments[1]) if len(arguments) == 2 else ANY
     # The one type argument of `enumerate` is not its item.
     is_iterable = info.has_base("typing.Iterable") and name != "builtins.enumerate"
     if is_iterable and (len(arguments) == 1 or name == "typing.Generator"):
-        return ManyForm(arguments[0], info.has_base("typing.MutableSequence"))
+        return IterableForm(arguments[0], info.has_base("typing.MutableSequence"))
     return ANY
 
 
 def with_shape(base: Type, text: str, depth: int = 0) -> Form:
     """The form of `Annotated[base, text]`. A malformed string was reported where it stands."""
     try:
-        if not any(map(is_size, members := list(members_of(base)))):
-            return _apply(read(base, depth=depth), text)
+        if not any(map(is_size, members := list(union_members(base)))):
+            return _apply(read_type(base, depth=depth), text)
         size = SizeForm(parse_size(text))
-        forms = tuple(size if is_size(member) else read(member, depth=depth) for member in members)
-        return ChoiceForm(forms) if len(forms) > 1 else size
+        forms = tuple(
+            size if is_size(member) else read_type(member, depth=depth) for member in members
+        )
+        return UnionForm(forms) if len(forms) > 1 else size
     except ShapeError:
-        return read(base, depth=depth)
+        return read_type(base, depth=depth)
 
 
 def _apply(form: Form, text: str) -> Form:
@@ -259,9 +273,9 @@ def _apply(form: Form, text: str) -> Form:
         return evolve(form, pattern=parse(text))
     if isinstance(form, RecordForm) and dims_of(form.info):
         return evolve(form, pattern=parse_arguments(text, form.info.name, dims_of(form.info)))
-    if isinstance(form, ChoiceForm):
-        return ChoiceForm(tuple(_apply(member, text) for member in form.members))
-    if isinstance(form, VariableForm) and (shaped := _apply(form.bound, text)) != form.bound:
+    if isinstance(form, UnionForm):
+        return UnionForm(tuple(_apply(member, text) for member in form.members))
+    if isinstance(form, TypeVarForm) and (shaped := _apply(form.bound, text)) != form.bound:
         return shaped
     return form
 
@@ -271,13 +285,13 @@ def walk(form: Form, *, callables: bool = True) -> Iterator[Form]:
     yield form
     inner: tuple[Form, ...] = ()
     match form:
-        case RecordForm(arguments=inner) | TupleForm(items=inner) | ChoiceForm(members=inner):
+        case RecordForm(arguments=inner) | TupleForm(items=inner) | UnionForm(members=inner):
             pass
-        case VariableForm():
+        case TypeVarForm():
             inner = (form.bound,)
-        case ManyForm():
+        case IterableForm():
             inner = (form.item,)
-        case TableForm():
+        case DictForm():
             inner = (*form.entries.values(), form.rest)
         case CallableForm() if callables:
             inner = (*(parameter.form for parameter in form.parameters), form.result)

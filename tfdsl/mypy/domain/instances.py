@@ -9,39 +9,39 @@ from tfdsl.mypy.adapter.annotations import dims_of
 from tfdsl.mypy.domain.forms import (
     ArrayForm,
     CallableForm,
-    ChoiceForm,
-    FixedForm,
+    ConstantForm,
+    DictForm,
     Form,
-    ManyForm,
+    IterableForm,
     RecordForm,
     SizeForm,
-    TableForm,
     TupleForm,
-    VariableForm,
+    TypeVarForm,
+    UnionForm,
     patterns_in,
-    read,
+    read_type,
 )
 from tfdsl.mypy.domain.joins import join_all
 from tfdsl.mypy.domain.values import (
     UNKNOWN,
     Array,
-    Declared,
-    Items,
-    Names,
+    DictValue,
+    FixedSeq,
+    NameEnv,
     Record,
-    Table,
+    TypedFunction,
     Value,
-    many,
+    uniform_seq,
 )
 from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.grammar import Pattern
 from tfdsl.shapes.sizes import Dim, Shape, Symbol, new_pack, unknown_size
 
 
-def instantiate(form: Form, names: Names, label: str = "_") -> Value:
+def instantiate(form: Form, names: NameEnv, label: str = "_") -> Value:
     """`label` names the size, if the value is a plain `int`."""
     match form:
-        case FixedForm():
+        case ConstantForm():
             return form.value
         case ArrayForm():
             return _array(form, names)
@@ -53,25 +53,25 @@ def instantiate(form: Form, names: Names, label: str = "_") -> Value:
             return instantiate_record(form, names)
         case TupleForm():
             labels = [label if label == "_" else f"{label}[{i}]" for i in range(len(form.items))]
-            return Items(tuple(map(instantiate, form.items, [names] * len(labels), labels)))
-        case ManyForm():
-            return many(instantiate(form.item, names), mutable=form.mutable)
-        case TableForm():
+            return FixedSeq(tuple(map(instantiate, form.items, [names] * len(labels), labels)))
+        case IterableForm():
+            return uniform_seq(instantiate(form.item, names), mutable=form.mutable)
+        case DictForm():
             entries = {key: instantiate(item, names) for key, item in form.entries.items()}
-            return Table(entries, instantiate(form.rest, names), complete=False)
-        case ChoiceForm():
+            return DictValue(entries, instantiate(form.rest, names), complete=False)
+        case UnionForm():
             return join_all(instantiate(member, names) for member in form.members)
         case CallableForm():
-            return Declared(
-                label if label != "_" else "the function", (form,), names, makes_sizes=False
+            return TypedFunction(
+                label if label != "_" else "the function", (form,), names, fresh_sizes=False
             )
-        case VariableForm():
+        case TypeVarForm():
             known = names.types.get(form.key, UNKNOWN)
-            inner = names if patterns_in(form.bound) else Names()
+            inner = names if patterns_in(form.bound) else NameEnv()
             return instantiate(form.bound, inner) if known is UNKNOWN else known
 
 
-def _shape(pattern: Pattern, names: Names) -> Shape | None:
+def _shape(pattern: Pattern, names: NameEnv) -> Shape | None:
     def new_size(name: Symbol) -> Dim:
         return Symbol(name.name, loose=not names.is_new(name), of_field=names.in_field).size
 
@@ -88,7 +88,7 @@ def _shape(pattern: Pattern, names: Names) -> Shape | None:
         return None
 
 
-def _sizes(pattern: Pattern, names: Names) -> Shape:
+def _sizes(pattern: Pattern, names: NameEnv) -> Shape:
     return _shape(pattern, names) or tuple(unknown_size() for _ in pattern.axes)
 
 
@@ -97,7 +97,7 @@ def after_variadic(pattern: Pattern) -> Pattern:
     return Pattern(pattern.axes[start:], pattern.text)
 
 
-def _array(form: ArrayForm, names: Names) -> Array:
+def _array(form: ArrayForm, names: NameEnv) -> Array:
     if form.pattern is None:
         return Array((), form.dtype, open=True, host=form.host)
     shape = _shape(form.pattern, names)
@@ -110,8 +110,8 @@ def type_keys(info: TypeInfo) -> list[tuple[str, str]]:
     return [(variable.id.namespace, variable.name) for variable in info.defn.type_vars]
 
 
-def instantiate_record(form: RecordForm, names: Names) -> Record:
-    dims, own = dims_of(form.info), Names(exact_ints=names.exact_ints)
+def instantiate_record(form: RecordForm, names: NameEnv) -> Record:
+    dims, own = dims_of(form.info), NameEnv(exact_ints=names.exact_ints)
     if form.pattern is not None:
         own.binding.sizes = dict(zip(dims, _sizes(form.pattern, names), strict=True))
     arguments = (instantiate(argument, names) for argument in form.arguments)
@@ -120,7 +120,7 @@ def instantiate_record(form: RecordForm, names: Names) -> Record:
     return Record(form.info, own, lost=bool(dims) and form.pattern is None)
 
 
-def fill_dims(info: TypeInfo, names: Names, *, loose: bool = True) -> None:
+def fill_dims(info: TypeInfo, names: NameEnv, *, loose: bool = True) -> None:
     for name in dims_of(info):
         if name not in names.binding.sizes:
             names.binding.sizes[name] = Symbol(name.name, loose=loose).size
@@ -150,10 +150,10 @@ def is_annotated(variable: Var) -> bool:
 def variable_form(variable: Var) -> Form:
     """A function's shapes hold wherever it is stored. Other inferred shapes mean nothing."""
     if variable.final_value is not None:
-        return FixedForm(variable.final_value)
-    form = read(variable.type)
+        return ConstantForm(variable.final_value)
+    form = read_type(variable.type)
     if not is_annotated(variable) and not isinstance(form, CallableForm):
-        return read(variable.type, declared=False)
+        return read_type(variable.type, declared=False)
     return form
 
 

@@ -13,19 +13,19 @@ from tfdsl.mypy.domain.values import (
     ANY_FLOAT,
     UNKNOWN,
     Array,
-    Choice,
-    Class,
-    Guard,
-    Items,
-    Many,
-    Names,
+    ClassValue,
+    DictValue,
+    FixedSeq,
+    NameEnv,
+    Predicate,
     Record,
-    Table,
+    SymbolicSeq,
+    UnionValue,
     Unknown,
     Value,
     is_dim,
-    many,
     options_of,
+    uniform_seq,
 )
 from tfdsl.shapes.sizes import Dim, Expr, Symbol, is_loose, substitute, unknown_size
 
@@ -40,10 +40,10 @@ class Join:
         equal_in_a: Mapping[Symbol, Dim] = {},
         equal_in_b: Mapping[Symbol, Dim] = {},
         *,
-        rounds: bool = False,
+        in_loop: bool = False,
     ) -> None:
         """Between the `rounds` of a loop a size may change, and nothing has been lost by that."""
-        self._rounds = rounds
+        self._in_loop = in_loop
         self._equal_in_a = equal_in_a
         self._equal_in_b = equal_in_b
 
@@ -62,33 +62,35 @@ class Join:
             return b
         options = list(options_of(a))
         for option in options_of(b):
-            place = next((i for i, o in enumerate(options) if _sort(o) == _sort(option)), None)
-            if place is None:
+            index = next(
+                (i for i, o in enumerate(options) if _category(o) == _category(option)), None
+            )
+            if index is None:
                 options.append(option)
             else:
-                options[place] = self._alike(options[place], option)
+                options[index] = self._same_category(options[index], option)
         if len(options) > MAX_OPTIONS or any(option is UNKNOWN for option in options):
             return UNKNOWN
         if _identical(options, options_of(a)):
             return a
-        return options[0] if len(options) == 1 else Choice(tuple(options))
+        return options[0] if len(options) == 1 else UnionValue(tuple(options))
 
-    def _alike(self, a: Value, b: Value) -> Value:
-        if a is b or isinstance(a, Class):
+    def _same_category(self, a: Value, b: Value) -> Value:
+        if a is b or isinstance(a, ClassValue):
             return a
         if is_dim(a) and is_dim(b):
             return self.size(a, b)
         if isinstance(a, Array) and isinstance(b, Array):
             return self._arrays(a, b)
-        if isinstance(a, Items | Many) and isinstance(b, Items | Many):
+        if isinstance(a, FixedSeq | SymbolicSeq) and isinstance(b, FixedSeq | SymbolicSeq):
             return self._sequences(a, b)
-        if isinstance(a, Table) and isinstance(b, Table):
-            return self._tables(a, b)
+        if isinstance(a, DictValue) and isinstance(b, DictValue):
+            return self._dicts(a, b)
         if isinstance(a, Record) and isinstance(b, Record):
             return self._records(a, b)
         if type(a) is type(b) and isinstance(a, float | bool | str | slice) and a == b:
             return a
-        return sort if isinstance(sort := _sort(a), Unknown) else UNKNOWN
+        return category if isinstance(category := _category(a), Unknown) else UNKNOWN
 
     def _arrays(self, a: Array, b: Array) -> Array:
         rank = min(len(a.shape), len(b.shape))
@@ -99,35 +101,40 @@ class Join:
         if (shape, is_open, dtype) == (a.shape, a.open, a.dtype):
             return a
         disagree = is_open > (a.open or b.open) or any(
-            is_loose(size) and not (is_loose(m) or is_loose(n) or self._rounds)
+            is_loose(size) and not (is_loose(m) or is_loose(n) or self._in_loop)
             for size, (m, n) in zip(shape, pairs, strict=True)
         )
-        blurred = a.blurred or b.blurred or disagree
-        return Array(shape, dtype, is_open, a.host, blurred, a.origin or b.origin)
+        widened = a.widened or b.widened or disagree
+        return Array(shape, dtype, is_open, a.host, widened, a.origin or b.origin)
 
-    def _sequences(self, a: Items | Many, b: Items | Many) -> Value:
-        if isinstance(a, Items) and isinstance(b, Items) and len(a.items) == len(b.items):
+    def _sequences(self, a: FixedSeq | SymbolicSeq, b: FixedSeq | SymbolicSeq) -> Value:
+        if isinstance(a, FixedSeq) and isinstance(b, FixedSeq) and len(a.items) == len(b.items):
             items = tuple(map(self, a.items, b.items))
             return a if _identical(items, a.items) else evolve(a, items=items)
         members = [*_members(a), *_members(b)]
         item, length = reduce(self, members), self.size(length_of(a), length_of(b))
-        if isinstance(a, Many) and not a.counts and item is members[0] and length == a.length:
+        if (
+            isinstance(a, SymbolicSeq)
+            and not a.indexed
+            and item is members[0]
+            and length == a.length
+        ):
             return a
-        return many(item, length, mutable=a.mutable or b.mutable)
+        return uniform_seq(item, length, mutable=a.mutable or b.mutable)
 
-    def _tables(self, a: Table, b: Table) -> Table:
+    def _dicts(self, a: DictValue, b: DictValue) -> DictValue:
         entries = {key: self(v, b.entries[key]) for key, v in a.entries.items() if key in b.entries}
         others = [t.rest for t in (a, b) if not t.complete]
         others += [v for t in (a, b) for key, v in t.entries.items() if key not in entries]
         rest = reduce(self, others) if others else a.rest
-        settled = rest is a.rest and a.complete != bool(others)
-        if settled and _identical(entries.values(), a.entries.values()):
+        unchanged = rest is a.rest and a.complete != bool(others)
+        if unchanged and _identical(entries.values(), a.entries.values()):
             return a
-        return Table(entries, rest, not others)
+        return DictValue(entries, rest, not others)
 
     def _records(self, a: Record, b: Record) -> Record:
         sizes, others = a.names.binding.sizes, b.names.binding.sizes
-        names = Names()
+        names = NameEnv()
         names.binding.sizes = {n: self.size(s, others[n]) for n, s in sizes.items() if n in others}
         types = a.names.types
         names.types = {v: self(t, b.names.types.get(v, UNKNOWN)) for v, t in types.items()}
@@ -138,13 +145,13 @@ class Join:
             for name, value in a.fields.items()
             if name in b.fields or reshaped
         }
-        settled = (
+        unchanged = (
             reshaped == a.reshaped
             and all(names.binding.sizes.get(n) == s or is_loose(s) for n, s in sizes.items())
             and _identical(names.types.values(), types.values())
             and _identical(fields.values(), a.fields.values())
         )
-        return a if settled else Record(a.info, names, fields, reshaped)
+        return a if unchanged else Record(a.info, names, fields, reshaped)
 
 
 join = Join()
@@ -155,30 +162,30 @@ def join_all(values: Iterable[Value]) -> Value:
     return reduce(join, values) if values else UNKNOWN
 
 
-def length_of(sequence: Items | Many) -> Dim:
-    return len(sequence.items) if isinstance(sequence, Items) else sequence.length
+def length_of(sequence: FixedSeq | SymbolicSeq) -> Dim:
+    return len(sequence.items) if isinstance(sequence, FixedSeq) else sequence.length
 
 
-def _members(sequence: Items | Many) -> tuple[Value, ...]:
-    return sequence.items if isinstance(sequence, Items) else (sequence.item,)
+def _members(sequence: FixedSeq | SymbolicSeq) -> tuple[Value, ...]:
+    return sequence.items if isinstance(sequence, FixedSeq) else (sequence.item,)
 
 
 def _identical(a: Iterable[Value], b: Iterable[Value]) -> bool:
     return list(map(id, a)) == list(map(id, b))
 
 
-def _sort(value: Value) -> object:
+def _category(value: Value) -> object:
     """Values of one sort have a common form."""
     if is_dim(value):
         return int
-    if isinstance(value, bool | Guard) or value is ANY_BOOL:
+    if isinstance(value, bool | Predicate) or value is ANY_BOOL:
         return ANY_BOOL
     if isinstance(value, float) or value is ANY_FLOAT:
         return ANY_FLOAT
     if isinstance(value, type) or value is ANY_DTYPE:
         return ANY_DTYPE
-    if isinstance(value, Record | Class):
+    if isinstance(value, Record | ClassValue):
         return type(value), value.info
     if isinstance(value, Array):
         return Array, value.host
-    return Many if isinstance(value, Items) else type(value)
+    return SymbolicSeq if isinstance(value, FixedSeq) else type(value)

@@ -13,34 +13,34 @@ from tfdsl.mypy.domain.joins import join_all
 from tfdsl.mypy.domain.values import (
     UNKNOWN,
     Array,
-    Choice,
-    Items,
-    Many,
-    Names,
+    DictValue,
+    FixedSeq,
+    NameEnv,
     Record,
-    Table,
+    SymbolicSeq,
+    UnionValue,
     Value,
-    many,
-    present,
+    non_none,
+    uniform_seq,
 )
 
 # Given where a leaf is, the leaf, and what is in the same place in the other trees.
 Visit: TypeAlias = Callable[..., Value]
 
 
-def map_leaves(visit: Visit, place: str, tree: Value, *others: Value) -> Value:
+def map_leaves(visit: Visit, path: str, tree: Value, *others: Value) -> Value:
     """A tree of what `visit` returns. Any part whose shapes it keeps is returned as it was."""
-    return _map(visit, place, tree, others, ())
+    return _map(visit, path, tree, others, ())
 
 
-def leaves(place: str, tree: Value) -> list[tuple[str, Array]]:
+def leaves(path: str, tree: Value) -> list[tuple[str, Array]]:
     found: list[tuple[str, Array]] = []
 
-    def visit(place: str, leaf: Array) -> Array:
-        found.append((place, leaf))
+    def visit(path: str, leaf: Array) -> Array:
+        found.append((path, leaf))
         return leaf
 
-    map_leaves(visit, place, tree)
+    map_leaves(visit, path, tree)
     return found
 
 
@@ -48,56 +48,60 @@ def _child(tree: Value, key: int | str | None) -> Value:
     """With no key, a typical child."""
     if isinstance(tree, Record) and isinstance(key, str):
         return field_of(tree, key)
-    if isinstance(tree, Table):
+    if isinstance(tree, DictValue):
         return tree.entries.get(key, UNKNOWN if tree.complete else tree.rest)
-    if isinstance(tree, Items):
+    if isinstance(tree, FixedSeq):
         if isinstance(key, int) and key < len(tree.items):
             return tree.items[key]
         return join_all(tree.items) if key is None else UNKNOWN
-    return tree.item if isinstance(tree, Many) else UNKNOWN
+    return tree.item if isinstance(tree, SymbolicSeq) else UNKNOWN
 
 
-def _kept(old: Array, new: Value) -> Value:
+def _reuse_if_same(old: Array, new: Value) -> Value:
     if not isinstance(new, Array) or (new.shape, new.open) != (old.shape, old.open):
         return new
     return old if new.dtype is old.dtype and new.host == old.host else new
 
 
 def _map(
-    visit: Visit, place: str, tree: Value, others: Sequence[Value], within: tuple[TypeInfo, ...]
+    visit: Visit, path: str, tree: Value, others: Sequence[Value], enclosing: tuple[TypeInfo, ...]
 ) -> Value:
-    others = [present(other) for other in others]
+    others = [non_none(other) for other in others]
 
-    def child(key: int | str | None, step: str, inside: tuple[TypeInfo, ...] = within) -> Value:
+    def child(
+        key: int | str | None, step: str, ancestors: tuple[TypeInfo, ...] = enclosing
+    ) -> Value:
         return _map(
-            visit, place + step, _child(tree, key), [_child(o, key) for o in others], inside
+            visit, path + step, _child(tree, key), [_child(o, key) for o in others], ancestors
         )
 
     if isinstance(tree, Array):
-        return _kept(tree, visit(place, tree, *others))
-    if isinstance(tree, Choice):
-        options = [_map(visit, place, option, others, within) for option in tree.options]
+        return _reuse_if_same(tree, visit(path, tree, *others))
+    if isinstance(tree, UnionValue):
+        options = [_map(visit, path, option, others, enclosing) for option in tree.options]
         return tree if _same(options, tree.options) else join_all(options)
-    if isinstance(tree, Items):
+    if isinstance(tree, FixedSeq):
         items = tuple(child(i, f"[{i}]") for i in range(len(tree.items)))
         return tree if _same(items, tree.items) else evolve(tree, items=items)
-    if isinstance(tree, Many) and not tree.counts:
+    if isinstance(tree, SymbolicSeq) and not tree.indexed:
         item = child(None, "[0]")
-        return tree if item is tree.item else many(item, tree.length, mutable=tree.mutable)
-    if isinstance(tree, Table):
+        return tree if item is tree.item else uniform_seq(item, tree.length, mutable=tree.mutable)
+    if isinstance(tree, DictValue):
         entries = {key: child(key, f"[{key!r}]") for key in tree.entries}
-        return Table(entries, tree.rest if tree.complete else child(None, "[...]"), tree.complete)
+        return DictValue(
+            entries, tree.rest if tree.complete else child(None, "[...]"), tree.complete
+        )
     if not isinstance(tree, Record) or (names := field_names(tree.info)) is None:
         return tree
-    if tree.info in within and not tree.fields:
+    if tree.info in enclosing and not tree.fields:
         # A recursive record has no end.
         return UNKNOWN
     # A field that is not frozen is read afresh each time, so it is read just once here.
     tree, original = evolve(tree, fields={name: field_of(tree, name) for name in names}), tree
-    fields = {name: child(name, f".{name}", (*within, tree.info)) for name in names}
+    fields = {name: child(name, f".{name}", (*enclosing, tree.info)) for name in names}
     if _same(list(fields.values()), list(tree.fields.values())):
         return original
-    return Record(tree.info, Names(), fields, reshaped=True)
+    return Record(tree.info, NameEnv(), fields, reshaped=True)
 
 
 def _same(a: Sequence[Value], b: Sequence[Value]) -> bool:

@@ -47,17 +47,17 @@ class Array:
     open: bool = False
     host: bool = False
     # Whether branches disagreed about it.
-    blurred: bool = False
+    widened: bool = False
     # The expression at which its shape, or that of something it was made from, was lost.
     origin: Context | None = None
 
     @property
     def lost(self) -> bool:
-        return self.blurred or (self.open and not self.shape)
+        return self.widened or (self.open and not self.shape)
 
 
 @frozen(eq=False)
-class Items:
+class FixedSeq:
     """A tuple, or a list, of known length."""
 
     items: tuple[Value, ...]
@@ -72,26 +72,26 @@ class Items:
 
 
 @frozen(eq=False)
-class Many:
+class SymbolicSeq:
     """Any other iterable. `at` gives the item at an index, which may be symbolic."""
 
     at: Callable[[Dim], Value]
     length: Dim
     mutable: bool = False
     # Whether the items depend on the index, as those of `range` do.
-    counts: bool = False
+    indexed: bool = False
 
     @property
     def item(self) -> Value:
-        return self.at(unknown_size()) if self.counts else self.at(0)
+        return self.at(unknown_size()) if self.indexed else self.at(0)
 
 
-def many(item: Value, length: Dim | None = None, *, mutable: bool = False) -> Many:
-    return Many(lambda _: item, unknown_size() if length is None else length, mutable)
+def uniform_seq(item: Value, length: Dim | None = None, *, mutable: bool = False) -> SymbolicSeq:
+    return SymbolicSeq(lambda _: item, unknown_size() if length is None else length, mutable)
 
 
 @frozen(eq=False)
-class Table:
+class DictValue:
     """A dict. `rest` is the value at any key not listed, and there is none if it is `complete`."""
 
     entries: Mapping[Any, Value]
@@ -99,19 +99,19 @@ class Table:
     complete: bool = True
 
 
-NO_ITEMS = Items(())
-NO_ENTRIES = Table({})
+NO_ITEMS = FixedSeq(())
+NO_ENTRIES = DictValue({})
 
 
 @frozen(eq=False)
-class Choice:
+class UnionValue:
     """One of several values that have no common form, as a tensor and None have none."""
 
     options: tuple[Value, ...]
 
 
 @define(eq=False)
-class Names:
+class NameEnv:
     """What the size names and type variables of one signature or one record stand for."""
 
     binding: Binding = field(factory=Binding)
@@ -131,7 +131,7 @@ class Record:
     """An instance of a class. A field that is not in `fields` is read from its annotation."""
 
     info: TypeInfo
-    names: Names = field(factory=Names)
+    names: NameEnv = field(factory=NameEnv)
     fields: dict[str, Value] = field(factory=dict)
     # Whether its fields have left their annotations, as under `vmap`. Then `names` says nothing.
     reshaped: bool = False
@@ -154,24 +154,24 @@ class Function:
 
 
 @frozen(eq=False)
-class Declared:
+class TypedFunction:
     """A function that is known by its signature, or by those of its overloads."""
 
     name: str
     forms: tuple[CallableForm, ...]
     # The names that it shares with the signature, record or function that it stands in.
-    outer: Names | None = None
+    outer: NameEnv | None = None
     # Whether its first argument is a record whose `dims` it shares, and the record if it is bound.
     is_method: bool = False
     bound: tuple[Value, ...] = ()
     # Whether a name that only its result has is a new size. If not, that size is unknown.
-    makes_sizes: bool = True
+    fresh_sizes: bool = True
     # Whether all values of one type variable have the same shapes, as in tfdsl's own functions.
     keeps_shapes: bool = False
 
 
 @frozen(eq=False)
-class Updater:
+class AtIndexer:
     """`x.at`, or with an index, `x.at[i]`."""
 
     array: Array
@@ -179,19 +179,19 @@ class Updater:
 
 
 @frozen
-class Channel:
+class QueueValue:
     """A `td.Queue`. The names in its members belong to one item."""
 
     members: tuple[Form, ...]
 
 
 @frozen(eq=False)
-class Class:
+class ClassValue:
     info: TypeInfo
 
 
 @frozen(eq=False)
-class Guard:
+class Predicate:
     """A bool that tells, when true or when false, which sizes are equal."""
 
     if_true: tuple[tuple[Dim, Dim], ...] = ()
@@ -204,17 +204,17 @@ Value: TypeAlias = (
     | Expr
     | Unknown
     | Array
-    | Items
-    | Many
-    | Table
-    | Choice
+    | FixedSeq
+    | SymbolicSeq
+    | DictValue
+    | UnionValue
     | Record
     | Function
-    | Declared
-    | Updater
-    | Channel
-    | Class
-    | Guard
+    | TypedFunction
+    | AtIndexer
+    | QueueValue
+    | ClassValue
+    | Predicate
 )
 
 
@@ -226,17 +226,19 @@ def all_dims(values: Sequence[Value]) -> TypeGuard[Sequence[Dim]]:
     return all(map(is_dim, values))
 
 
-def is_mutable(value: Value) -> TypeGuard[Table | Items | Many]:
-    return isinstance(value, Table) or (isinstance(value, Items | Many) and value.mutable)
+def is_mutable(value: Value) -> TypeGuard[DictValue | FixedSeq | SymbolicSeq]:
+    return isinstance(value, DictValue) or (
+        isinstance(value, FixedSeq | SymbolicSeq) and value.mutable
+    )
 
 
 def options_of(value: Value) -> tuple[Value, ...]:
-    return value.options if isinstance(value, Choice) else (value,)
+    return value.options if isinstance(value, UnionValue) else (value,)
 
 
-def present(value: Value) -> Value:
+def non_none(value: Value) -> Value:
     """`value` where it cannot be None. mypy has made sure of that."""
-    if not isinstance(value, Choice):
+    if not isinstance(value, UnionValue):
         return value
     rest = tuple(option for option in value.options if option is not None)
-    return rest[0] if len(rest) == 1 else Choice(rest)
+    return rest[0] if len(rest) == 1 else UnionValue(rest)

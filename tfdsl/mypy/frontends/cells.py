@@ -22,7 +22,7 @@ _CODES = ("shape", "dtype", "unused-effect")
 _SETTINGS = "[mypy]\nplugins = tfdsl.mypy\nignore_missing_imports = True\n"
 
 
-def _live(tensors: dict[str, Any]) -> Cell:
+def _live_tensors_cell(tensors: dict[str, Any]) -> Cell:
     lines = ["import typing as _typing, tfdsl as _td"]
     for name, (kind, dtype, shape) in tensors.items():
         kind = kind if kind in ("Ref", "Value") else "Kind"
@@ -35,7 +35,7 @@ def _live(tensors: dict[str, Any]) -> Cell:
     return Cell("\n".join(lines), frozenset(), frozenset(), names, names)
 
 
-class Cells:
+class CellChecker:
     def __init__(self, folder: Path) -> None:
         self._module, self._imports = folder / "__notebook0__.py", folder / "__imports__.py"
         self._settings = folder / "mypy.ini"
@@ -65,7 +65,7 @@ class Cells:
         for text in ("", "import tfdsl as td\ntd.ones(1) + 1"):
             self.check(text, {})
 
-    def ran(self, text: str, *, is_whole: bool) -> None:
+    def add_to_history(self, text: str, *, is_whole: bool) -> None:
         if (cell := read_cell(text)) is not None:
             self._history.add(cell, is_whole=is_whole)
 
@@ -75,16 +75,16 @@ class Cells:
             return []
         self._modules |= cell.imports
         used = cell.reads | cell.reads_later
-        live = _live({name: tensors[name] for name in sorted(used & tensors.keys())})
-        sources = [each.source for each in (*self._history.before(cell, live), cell)]
+        live = _live_tensors_cell({name: tensors[name] for name in sorted(used & tensors.keys())})
+        sources = [each.source for each in (*self._history.dependencies(cell, live), cell)]
         notebook = Notebook(list(enumerate(sources, 1)))
         found, is_wanted = [], False
         for message in self._messages(notebook.source):
             if match := _MESSAGE.fullmatch(message):
-                number, line, said = notebook.place(int(match[1]), match[2])
+                number, line, content = notebook.locate(int(match[1]), match[2])
                 if match[3] == "error":
                     is_wanted = number == len(sources) and match[4] in _CODES
-                found += [(line, said)] if is_wanted and number == len(sources) else []
+                found += [(line, content)] if is_wanted and number == len(sources) else []
         return found
 
 
@@ -93,12 +93,12 @@ def serve() -> None:
     # By default this signal would leave the folder behind.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     with tempfile.TemporaryDirectory() as folder, redirect_stdout(sys.stderr):
-        cells = Cells(Path(folder))
+        cells = CellChecker(Path(folder))
         cells.warm_up()
         for line in sys.stdin:
             request, answer = json.loads(line), None
             if "ran" in request:
-                cells.ran(request["ran"], is_whole=request["whole"])
+                cells.add_to_history(request["ran"], is_whole=request["whole"])
             else:
                 answer = cells.check(request["check"], request["tensors"])
             print(json.dumps(answer), file=answers, flush=True)

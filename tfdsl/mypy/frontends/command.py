@@ -63,7 +63,7 @@ def check(arguments: list[str]) -> int:
         if not match:
             return message
         path, notebook = notebooks[int(match[1])]
-        cell, line, text = notebook.place(int(match[2]), match[3])
+        cell, line, text = notebook.locate(int(match[2]), match[3])
         return f"{path}:cell {cell}:{line}: {text}"
 
     with tempfile.TemporaryDirectory() as folder:

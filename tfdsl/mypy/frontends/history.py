@@ -29,7 +29,7 @@ def _globals_in(table: symtable.SymbolTable) -> Iterator[symtable.Symbol]:
         yield from _globals_in(child)
 
 
-def _bound(statement: ast.stmt) -> Iterator[str]:
+def _bound_names(statement: ast.stmt) -> Iterator[str]:
     match statement:
         case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
             yield statement.name
@@ -43,7 +43,7 @@ def _bound(statement: ast.stmt) -> Iterator[str]:
             )
 
 
-def _read(statement: ast.stmt) -> Iterator[str]:
+def _read_names(statement: ast.stmt) -> Iterator[str]:
     for node in ast.walk(statement):
         if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
             yield node.id
@@ -51,21 +51,21 @@ def _read(statement: ast.stmt) -> Iterator[str]:
             yield node.target.id
 
 
-def _mutated(tree: ast.Module) -> Iterator[str]:
+def _mutated_names(tree: ast.Module) -> Iterator[str]:
     """A name may change through an item, an attribute, a method, or a function that it is given."""
     for node in ast.walk(tree):
-        places: list[ast.expr] = []
+        targets: list[ast.expr] = []
         if isinstance(node, ast.Subscript | ast.Attribute) and not isinstance(node.ctx, ast.Load):
-            places = [node.value]
+            targets = [node.value]
         elif isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
-            places = [node.func.value]
+            targets = [node.func.value]
         elif isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
-            places = node.value.args
-        for place in places:
-            while isinstance(place, ast.Subscript | ast.Attribute):
-                place = place.value
-            if isinstance(place, ast.Name):
-                yield place.id
+            targets = node.value.args
+        for target in targets:
+            while isinstance(target, ast.Subscript | ast.Attribute):
+                target = target.value
+            if isinstance(target, ast.Name):
+                yield target.id
 
 
 def read_cell(text: str) -> Cell | None:
@@ -82,8 +82,8 @@ def read_cell(text: str) -> Cell | None:
     later = {symbol.get_name() for symbol in inner}
     reads, binds = set[str](), set[str]()
     for statement in tree.body:
-        reads |= set(_read(statement)) - binds
-        binds.update(_bound(statement))
+        reads |= set(_read_names(statement)) - binds
+        binds.update(_bound_names(statement))
     # Not the locals of its functions.
     reads &= later | set(table.get_identifiers())
     imports = {
@@ -97,11 +97,11 @@ def read_cell(text: str) -> Cell | None:
         for n in ast.walk(tree)
         if isinstance(n, ast.ImportFrom) and n.module and not n.level
     }
-    sets = reads, later, written | binds, binds - {"*"}, set(_mutated(tree)), imports
+    sets = reads, later, written | binds, binds - {"*"}, set(_mutated_names(tree)), imports
     return Cell(source, *map(frozenset, sets))
 
 
-def forgetting(names: frozenset[str]) -> Cell:
+def unknown_cell(names: frozenset[str]) -> Cell:
     """A cell after which nothing is known of these names."""
     names = frozenset(filter(str.isidentifier, names))
     source = "\n".join(f"{name}: _Any = _unknown" for name in sorted(names))
@@ -131,19 +131,19 @@ class History:
             self._cells.append(cell._replace(changes=cell.changes | mutated))
         else:
             # There is no telling which names it had bound or changed when it failed.
-            self._cells += [imports, forgetting((cell.changes | mutated) - self._imported)]
+            self._cells += [imports, unknown_cell((cell.changes | mutated) - self._imported)]
 
-    def before(self, cell: Cell, live: Cell) -> list[Cell]:
+    def dependencies(self, cell: Cell, live: Cell) -> list[Cell]:
         """The cells that give `cell` the names that it uses, in the order in which they ran."""
-        lasting = cell.reads_later
+        deferred = cell.reads_later
         while True:
-            needed, found = {"*", *cell.reads, *lasting}, []
+            needed, found = {"*", *cell.reads, *deferred}, []
             for earlier in reversed([*self._cells, live]):
                 if earlier.changes & needed:
                     found.append(earlier)
                     needed = (needed - earlier.binds) | earlier.reads | earlier.reads_later
             # A function sees what its globals are when it is called, which may be bound after it.
-            more = lasting.union(*(each.reads_later for each in found))
-            if more == lasting:
+            more = deferred.union(*(each.reads_later for each in found))
+            if more == deferred:
                 return found[::-1]
-            lasting = more
+            deferred = more

@@ -11,7 +11,7 @@ _NEEDED = {"attr", "attrs", "jaxtyping", "numpy", "tfdsl", "typing_extensions"}
 
 
 @cache
-def _unread() -> set[str]:
+def _skipped_packages() -> set[str]:
     """Every installed package but those that shapes are written with, and those built on tfdsl."""
     return {
         package
@@ -22,17 +22,17 @@ def _unread() -> set[str]:
     } - _NEEDED
 
 
-def _stand_in(statement: ast.Import | ast.ImportFrom) -> str | None:
+def _stub_import(statement: ast.Import | ast.ImportFrom) -> str | None:
     """The same names, imported from a module that does not exist, and so of unknown type."""
     if isinstance(statement, ast.ImportFrom):
-        is_unread = (statement.module or "").partition(".")[0] in _unread()
+        is_skipped = (statement.module or "").partition(".")[0] in _skipped_packages()
         names = ", ".join(map(ast.unparse, statement.names))
-        return f"from _unread import {names}" if is_unread else None
+        return f"from _unread import {names}" if is_skipped else None
     tops = [alias.name.partition(".")[0] for alias in statement.names]
-    if _unread().isdisjoint(tops):
+    if _skipped_packages().isdisjoint(tops):
         return None
     return "import " + ", ".join(
-        f"_unread as {alias.asname or top}" if top in _unread() else ast.unparse(alias)
+        f"_unread as {alias.asname or top}" if top in _skipped_packages() else ast.unparse(alias)
         for alias, top in zip(statement.names, tops, strict=True)
     )
 
@@ -42,7 +42,7 @@ def without_libraries(source: str) -> str:
     lines = source.encode().split(b"\n")
     imports = [n for n in ast.walk(ast.parse(source)) if isinstance(n, ast.Import | ast.ImportFrom)]
     for node in sorted(imports, key=lambda node: (node.lineno, node.col_offset), reverse=True):
-        if text := _stand_in(node):
+        if text := _stub_import(node):
             first, last = node.lineno - 1, (node.end_lineno or node.lineno) - 1
             line = (
                 lines[first][: node.col_offset] + text.encode() + lines[last][node.end_col_offset :]

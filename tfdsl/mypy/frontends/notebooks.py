@@ -87,24 +87,24 @@ def _uses(node: ast.AST, names: set[str]) -> Iterator[tuple[int, int, str]]:
         yield from _uses(child, names - hidden)
 
 
-def _renamed(cell: str, tree: ast.Module, suffixes: dict[str, str]) -> str:
+def _rename(cell: str, tree: ast.Module, suffixes: dict[str, str]) -> str:
     lines = [line.encode() for line in cell.split("\n")]
-    places = list(_uses(tree, set(suffixes)))
+    positions = list(_uses(tree, set(suffixes)))
     for s in tree.body:
         if (
             isinstance(s, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef)
             and s.name in suffixes
         ):
             keyword = re.match(rb"(async\s+)?(def|class)\s+", lines[s.lineno - 1])
-            places += [(s.lineno, keyword.end(), s.name)] if keyword else []
-    for number, column, name in sorted(places, reverse=True):
+            positions += [(s.lineno, keyword.end(), s.name)] if keyword else []
+    for number, column, name in sorted(positions, reverse=True):
         line, end = lines[number - 1], column + len(name.encode())
         if line[column:end] == name.encode():
             lines[number - 1] = line[:end] + suffixes[name].encode() + line[end:]
     return b"\n".join(lines).decode()
 
 
-def _distinct(cells: list[str]) -> list[str]:
+def _rename_redefinitions(cells: list[str]) -> list[str]:
     """Give each definition a name of its own, if a later cell defines that name again."""
     try:
         trees = [ast.parse(cell) for cell in cells]
@@ -118,7 +118,7 @@ def _distinct(cells: list[str]) -> list[str]:
         for name in _definitions(tree):
             later[name] -= 1
             suffixes[name] = f"{_EARLIER}{later[name]}" if later[name] else ""
-        result.append(_renamed(cell, tree, {n: suffix for n, suffix in suffixes.items() if suffix}))
+        result.append(_rename(cell, tree, {n: suffix for n, suffix in suffixes.items() if suffix}))
     return result
 
 
@@ -126,16 +126,16 @@ class Notebook:
     def __init__(self, numbered: list[tuple[int, str]]) -> None:
         lines = list(_PRELUDE)
         # For each line of the module: its cell, and its line there.
-        self._places = [(1, 1)] * len(lines)
-        cells = _distinct([cell for _, cell in numbered])
+        self._positions = [(1, 1)] * len(lines)
+        cells = _rename_redefinitions([cell for _, cell in numbered])
         for (number, _), cell in zip(numbered, cells, strict=True):
             for index, line in enumerate(cell.split("\n"), 1):
                 # It is legal at the top of any cell, and mypy has no need of it.
                 lines.append("" if line.startswith("from __future__ import annotations") else line)
-                self._places.append((number, index))
+                self._positions.append((number, index))
         self.source = "\n".join(lines) + "\n"
 
-    def place(self, line: int, text: str) -> tuple[int, int, str]:
+    def locate(self, line: int, text: str) -> tuple[int, int, str]:
         """A message about a line of `source`, as one about a cell and a line of that."""
-        cell, line = self._places[min(line, len(self._places)) - 1]
+        cell, line = self._positions[min(line, len(self._positions)) - 1]
         return cell, line, re.sub(rf"{_EARLIER}\d+|__notebook\d+__\.", "", text)

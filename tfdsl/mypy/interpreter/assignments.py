@@ -14,15 +14,24 @@ from mypy.nodes import (
     Var,
 )
 
-from tfdsl.mypy.domain.forms import patterns_in, read
+from tfdsl.mypy.domain.forms import patterns_in, read_type
 from tfdsl.mypy.domain.instances import field_variable, is_annotated
 from tfdsl.mypy.domain.joins import length_of
-from tfdsl.mypy.domain.values import UNKNOWN, Items, Record, Table, Value, is_mutable, many, present
-from tfdsl.mypy.semantics.calls import finish
+from tfdsl.mypy.domain.values import (
+    UNKNOWN,
+    DictValue,
+    FixedSeq,
+    Record,
+    Value,
+    is_mutable,
+    non_none,
+    uniform_seq,
+)
+from tfdsl.mypy.semantics.calls import finish_match
 from tfdsl.mypy.semantics.declarations import declare
 from tfdsl.mypy.semantics.frame import Frame
 from tfdsl.mypy.semantics.matching import Matcher
-from tfdsl.mypy.semantics.sequences import item_at, iterate, stored, typical
+from tfdsl.mypy.semantics.sequences import item_at, iterate, set_item, summary_item
 from tfdsl.shapes.binding import Subject
 from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.sizes import Expr
@@ -31,26 +40,26 @@ from tfdsl.shapes.text import axes_count, show
 
 def assign(frame: Frame, target: Expression, value: Value) -> None:
     if isinstance(target, NameExpr) and isinstance(target.node, Var):
-        frame.state.values[target.node] = _held(frame, target.node, value)
+        frame.state.values[target.node] = _check_variable(frame, target.node, value)
     elif isinstance(target, TupleExpr | ListExpr):
-        for part, item in zip(target.items, _unpacked(frame, target, value), strict=True):
+        for part, item in zip(target.items, _unpack(frame, target, value), strict=True):
             assign(frame, part.expr if isinstance(part, StarExpr) else part, item)
     elif isinstance(target, MemberExpr):
-        owner = present(frame.evaluate(target.expr))
+        owner = non_none(frame.evaluate(target.expr))
         if isinstance(owner, Record):
             _check_field(frame, owner, target.name, value)
     elif isinstance(target, IndexExpr):
-        container, key = present(frame.evaluate(target.base)), frame.evaluate(target.index)
+        container, key = non_none(frame.evaluate(target.base)), frame.evaluate(target.index)
         if is_mutable(container) and isinstance(target.base, NameExpr):
-            assign(frame, target.base, stored(container, key, value))
+            assign(frame, target.base, set_item(container, key, value))
         else:
-            forget(frame, target.base)
+            invalidate(frame, target.base)
 
 
-def _held(frame: Frame, variable: Var, value: Value) -> Value:
+def _check_variable(frame: Frame, variable: Var, value: Value) -> Value:
     # A parameter may be rebound to any shape, as in `x = relu(x @ w)`.
     if not variable.is_inferred and not variable.is_argument:
-        form = read(variable.type)
+        form = read_type(variable.type)
         if patterns_in(form):
             value = declare(frame, form, value, Subject(f'The variable "{variable.name}"'))
     symbol = value.symbol if isinstance(value, Expr) else None
@@ -59,12 +68,12 @@ def _held(frame: Frame, variable: Var, value: Value) -> Value:
     return UNKNOWN if variable in frame.volatile() else value
 
 
-def _unpacked(frame: Frame, target: TupleExpr | ListExpr, value: Value) -> list[Value]:
+def _unpack(frame: Frame, target: TupleExpr | ListExpr, value: Value) -> list[Value]:
     sequence, count = iterate(frame, value), len(target.items)
     star = next((i for i, part in enumerate(target.items) if isinstance(part, StarExpr)), None)
     length = length_of(sequence)
     if isinstance(length, int) and (length != count if star is None else length < count - 1):
-        if isinstance(sequence, Items) and sequence.is_shape:
+        if isinstance(sequence, FixedSeq) and sequence.is_shape:
             what = f"the shape {show(sequence.sizes)}, which has {axes_count(length)},"
         else:
             what = "1 value" if length == 1 else f"{length} values"
@@ -73,10 +82,10 @@ def _unpacked(frame: Frame, target: TupleExpr | ListExpr, value: Value) -> list[
         # From the end, since that is the part of an open shape that is known.
         return [item_at(sequence, i - count) for i in range(count)]
     after = count - star - 1
-    if isinstance(sequence, Items):
-        middle: Value = Items(sequence.items[star : len(sequence.items) - after], mutable=True)
+    if isinstance(sequence, FixedSeq):
+        middle: Value = FixedSeq(sequence.items[star : len(sequence.items) - after], mutable=True)
     else:
-        middle = many(typical(sequence), mutable=True)
+        middle = uniform_seq(summary_item(sequence), mutable=True)
     first, last = range(star), range(-after, 0)
     return [*(item_at(sequence, i) for i in first), middle, *(item_at(sequence, i) for i in last)]
 
@@ -86,21 +95,21 @@ def _check_field(frame: Frame, record: Record, name: str, value: Value) -> None:
     if variable is not None and is_annotated(variable) and not record.reshaped:
         matcher = Matcher(frame, record.names)
         subject = Subject(f'The field "{name}"', f' of "{record.info.name}"')
-        matcher.match(read(variable.type), value, subject)
-        finish(frame, matcher)
+        matcher.match(read_type(variable.type), value, subject)
+        finish_match(frame, matcher)
 
 
-def forget(frame: Frame, expression: Expression, *, items: bool = True) -> None:
+def invalidate(frame: Frame, expression: Expression, *, items: bool = True) -> None:
     """A list or a dict may have been changed out of sight: its length, and perhaps its items."""
     while isinstance(expression, IndexExpr):
         expression = expression.base
     node = expression.node if isinstance(expression, NameExpr) else None
-    value: Value = present(frame.state.values.get(node)) if node else None
+    value: Value = non_none(frame.state.values.get(node)) if node else None
     if node is None or not is_mutable(value):
         return
     if items:
         frame.state.values[node] = UNKNOWN
-    elif isinstance(value, Table):
+    elif isinstance(value, DictValue):
         frame.state.values[node] = evolve(value, complete=False)
     else:
-        frame.state.values[node] = many(typical(value), mutable=True)
+        frame.state.values[node] = uniform_seq(summary_item(value), mutable=True)

@@ -7,40 +7,46 @@ from mypy import nodes
 from mypy.nodes import ArgKind, NameExpr
 
 from tfdsl.mypy.adapter.annotations import annotated_parts
-from tfdsl.mypy.domain.forms import ArrayForm, ManyForm, patterns_in, read, with_shape
+from tfdsl.mypy.domain.forms import ArrayForm, IterableForm, patterns_in, read_type, with_shape
 from tfdsl.mypy.domain.values import (
     UNKNOWN,
     Arguments,
     Array,
-    Class,
-    Declared,
+    ClassValue,
+    DictValue,
+    FixedSeq,
     Function,
-    Items,
-    Table,
+    TypedFunction,
     Value,
     is_mutable,
-    present,
+    non_none,
 )
-from tfdsl.mypy.interpreter.assignments import assign, forget
+from tfdsl.mypy.interpreter.assignments import assign, invalidate
 from tfdsl.mypy.semantics.attributes import attribute
 from tfdsl.mypy.semantics.calls import call
 from tfdsl.mypy.semantics.declarations import declare
 from tfdsl.mypy.semantics.frame import Frame
-from tfdsl.mypy.semantics.sequences import MUTATORS, iterate, listed, mutated, typical
+from tfdsl.mypy.semantics.sequences import (
+    MUTATORS,
+    apply_mutator,
+    iterate,
+    known_items,
+    summary_item,
+)
 from tfdsl.shapes.binding import Subject
 
 
 def _cast(frame: Frame, e: nodes.CallExpr, cast: nodes.CastExpr) -> Value:
     value = frame.evaluate(cast.expr)
     parts = annotated_parts(e.args[0])
-    form = read(cast.type)
+    form = read_type(cast.type)
     if parts is not None:
         form = with_shape(cast.type, parts[2])
     if not patterns_in(form):
         if isinstance(value, Array) and isinstance(form, ArrayForm):
             return evolve(value, dtype=None)
         return UNKNOWN
-    frame.findings.mistaken.add((e.line, "redundant-cast"))
+    frame.findings.false_positives.add((e.line, "redundant-cast"))
     if isinstance(value, Array) and value.origin is not None:
         frame.findings.ensure(value.origin)
     return declare(frame, form, UNKNOWN, Subject(""))
@@ -50,24 +56,26 @@ def _arguments(frame: Frame, e: nodes.CallExpr) -> Arguments:
     positional: list[Value] = []
     keywords: dict[str, Value] = {}
     more: list[Value] = []
-    followed = True
+    is_complete = True
     for argument, kind, name in zip(e.args, e.arg_kinds, e.arg_names, strict=True):
         value = frame.evaluate(argument)
         if kind == ArgKind.ARG_STAR2:
-            if isinstance(value, Table):
+            if isinstance(value, DictValue):
                 keywords |= value.entries
-            followed &= isinstance(value, Table) and value.complete
+            is_complete &= isinstance(value, DictValue) and value.complete
         elif name is not None:
             keywords[name] = value
         else:
-            sequence = iterate(frame, value) if kind == ArgKind.ARG_STAR else Items((value,))
-            items = listed(sequence)
+            sequence = iterate(frame, value) if kind == ArgKind.ARG_STAR else FixedSeq((value,))
+            items = known_items(sequence)
             if items is None or more:
-                more = [UNKNOWN if more else typical(sequence)]
+                more = [UNKNOWN if more else summary_item(sequence)]
             else:
                 positional += items
     # An op would take its defaults for the keywords that are out of sight.
-    return Arguments(tuple(positional), keywords, tuple(more) if followed else (*more, UNKNOWN)[:1])
+    return Arguments(
+        tuple(positional), keywords, tuple(more) if is_complete else (*more, UNKNOWN)[:1]
+    )
 
 
 def call_site(frame: Frame, e: nodes.CallExpr) -> Value:
@@ -81,28 +89,30 @@ def call_site(frame: Frame, e: nodes.CallExpr) -> Value:
         and e.callee.kind is None
     ):
         owner = frame.evaluate(e.callee.expr)
-        if is_mutable(present(owner)):
+        if is_mutable(non_none(owner)):
             given = [frame.evaluate(argument) for argument in e.args]
             plain = all(kind == ArgKind.ARG_POS for kind in e.arg_kinds)
-            changed, result = mutated(frame, present(owner), e.callee.name if plain else "", given)
+            changed, result = apply_mutator(
+                frame, non_none(owner), e.callee.name if plain else "", given
+            )
             if isinstance(e.callee.expr, NameExpr):
                 assign(frame, e.callee.expr, changed)
             else:
-                forget(frame, e.callee.expr)
+                invalidate(frame, e.callee.expr)
             return result
         callee = attribute(frame, owner, e.callee.name)
     else:
         callee = frame.evaluate(e.callee)
     arguments = _arguments(frame, e)
-    if not _leaves_arguments_alone(callee):
+    if not _never_mutates(callee):
         for argument, kind in zip(e.args, e.arg_kinds, strict=True):
             if isinstance(argument, NameExpr) and not kind.is_star():
-                forget(frame, argument, items=not isinstance(callee, Declared))
+                invalidate(frame, argument, items=not isinstance(callee, TypedFunction))
     return call(frame, callee, arguments)
 
 
-def _leaves_arguments_alone(callee: Value) -> bool:
-    if isinstance(callee, Declared):
+def _never_mutates(callee: Value) -> bool:
+    if isinstance(callee, TypedFunction):
         forms = (parameter.form for form in callee.forms for parameter in form.parameters)
-        return not any(isinstance(form, ManyForm) and form.mutable for form in forms)
-    return isinstance(callee, Class) or (isinstance(callee, Function) and callee.pure)
+        return not any(isinstance(form, IterableForm) and form.mutable for form in forms)
+    return isinstance(callee, ClassValue) or (isinstance(callee, Function) and callee.pure)

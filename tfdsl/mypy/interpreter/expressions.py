@@ -10,16 +10,25 @@ from mypy import nodes
 from mypy.nodes import Expression, NameExpr
 
 from tfdsl.mypy.domain.joins import Join, join
-from tfdsl.mypy.domain.values import UNKNOWN, Array, Class, Guard, Record, Value, many, present
+from tfdsl.mypy.domain.values import (
+    UNKNOWN,
+    Array,
+    ClassValue,
+    Predicate,
+    Record,
+    Value,
+    non_none,
+    uniform_seq,
+)
 from tfdsl.mypy.interpreter import containers
 from tfdsl.mypy.interpreter.assignments import assign
 from tfdsl.mypy.interpreter.call_sites import call_site
 from tfdsl.mypy.interpreter.lambdas import lambda_function
-from tfdsl.mypy.interpreter.references import reference, refined
+from tfdsl.mypy.interpreter.references import reference, refine_by_type
 from tfdsl.mypy.semantics.attributes import attribute
 from tfdsl.mypy.semantics.calls import member
 from tfdsl.mypy.semantics.frame import Frame, merge
-from tfdsl.mypy.semantics.operators import all_of, binary, compare, truth, unary
+from tfdsl.mypy.semantics.operators import binary, compare, conjunction, truth, unary
 from tfdsl.mypy.semantics.sequences import subscript
 from tfdsl.shapes.errors import RuleError, UndecidedError
 from tfdsl.shapes.sizes import unknown_size
@@ -27,19 +36,19 @@ from tfdsl.shapes.sizes import unknown_size
 
 def evaluate(frame: Frame, expression: Expression) -> Value:
     frame.step()
-    follow = _FOLLOWERS.get(type(expression))
-    place, origin = frame.place, frame.origin
-    frame.place, frame.origin = expression, None
+    evaluator = _EVALUATORS.get(type(expression))
+    context, origin = frame.context, frame.origin
+    frame.context, frame.origin = expression, None
     try:
-        value = UNKNOWN if follow is None else follow(frame, expression)
+        value = UNKNOWN if evaluator is None else evaluator(frame, expression)
     except UndecidedError:
         value = UNKNOWN
     except RuleError as error:
         frame.findings.fail(expression, error)
         value = UNKNOWN
-    value = _note_loss(frame, expression, refined(frame, expression, value))
-    passed_on = value.origin if isinstance(value, Array) else frame.origin
-    frame.place, frame.origin = place, origin or passed_on
+    value = _note_loss(frame, expression, refine_by_type(frame, expression, value))
+    propagated = value.origin if isinstance(value, Array) else frame.origin
+    frame.context, frame.origin = context, origin or propagated
     return value
 
 
@@ -48,40 +57,42 @@ def _note_loss(frame: Frame, expression: Expression, value: Value) -> Value:
     what = f'"{expression.name}"' if isinstance(expression, NameExpr) else "this expression"
     if isinstance(value, Record) and value.lost:
         value.lost = False
-        frame.findings.lose(expression, f"The sizes of {what}, a {value.info.name}, are unknown")
+        frame.findings.record_loss(
+            expression, f"The sizes of {what}, a {value.info.name}, are unknown"
+        )
     elif isinstance(value, Array) and value.lost and value.origin is None and not value.host:
         if frame.origin is None:
-            frame.findings.lose(expression, f"The shape of {what} is unknown")
+            frame.findings.record_loss(expression, f"The shape of {what} is unknown")
         value = evolve(value, origin=frame.origin or expression)
         if isinstance(expression, NameExpr) and expression.node in frame.state.values:
-            held = frame.state.values[expression.node]
-            if held is UNKNOWN or isinstance(held, Array):
+            current = frame.state.values[expression.node]
+            if current is UNKNOWN or isinstance(current, Array):
                 frame.state.values[expression.node] = value
     return value
 
 
-_FOLLOWERS: dict[type, Callable[[Frame, Any], Value]] = {NameExpr: reference}
+_EVALUATORS: dict[type, Callable[[Frame, Any], Value]] = {NameExpr: reference}
 
 
-def follows(*kinds: type) -> Callable[[Callable[[Frame, Any], Value]], None]:
-    return lambda follower: _FOLLOWERS.update(dict.fromkeys(kinds, follower))
+def evaluates(*kinds: type) -> Callable[[Callable[[Frame, Any], Value]], None]:
+    return lambda evaluator: _EVALUATORS.update(dict.fromkeys(kinds, evaluator))
 
 
-follows(nodes.IntExpr, nodes.FloatExpr, nodes.ComplexExpr, nodes.StrExpr)(lambda _, e: e.value)
-follows(nodes.TupleExpr, nodes.ListExpr, nodes.SetExpr)(containers.display)
-follows(nodes.DictExpr)(containers.dict_display)
-follows(nodes.GeneratorExpr)(containers.generator)
-follows(nodes.ListComprehension, nodes.SetComprehension)(containers.comprehension)
-follows(nodes.DictionaryComprehension)(containers.dict_comprehension)
-follows(nodes.LambdaExpr)(lambda_function)
-follows(nodes.CallExpr)(call_site)
-follows(nodes.BytesExpr)(lambda frame, e: b"")
-follows(nodes.EllipsisExpr)(lambda frame, e: ...)
-follows(nodes.AssertTypeExpr)(lambda frame, e: evaluate(frame, e.expr))
-follows(nodes.UnaryExpr)(lambda frame, e: unary(frame, e.op, evaluate(frame, e.expr)))
+evaluates(nodes.IntExpr, nodes.FloatExpr, nodes.ComplexExpr, nodes.StrExpr)(lambda _, e: e.value)
+evaluates(nodes.TupleExpr, nodes.ListExpr, nodes.SetExpr)(containers.display)
+evaluates(nodes.DictExpr)(containers.dict_display)
+evaluates(nodes.GeneratorExpr)(containers.generator)
+evaluates(nodes.ListComprehension, nodes.SetComprehension)(containers.comprehension)
+evaluates(nodes.DictionaryComprehension)(containers.dict_comprehension)
+evaluates(nodes.LambdaExpr)(lambda_function)
+evaluates(nodes.CallExpr)(call_site)
+evaluates(nodes.BytesExpr)(lambda frame, e: b"")
+evaluates(nodes.EllipsisExpr)(lambda frame, e: ...)
+evaluates(nodes.AssertTypeExpr)(lambda frame, e: evaluate(frame, e.expr))
+evaluates(nodes.UnaryExpr)(lambda frame, e: unary(frame, e.op, evaluate(frame, e.expr)))
 
 
-@follows(nodes.MemberExpr)
+@evaluates(nodes.MemberExpr)
 def _member(frame: Frame, e: nodes.MemberExpr) -> Value:
     if e.node is not None and e.kind is not None and not _is_class(e.expr):
         return reference(frame, e)
@@ -92,7 +103,7 @@ def _is_class(e: Expression) -> bool:
     return isinstance(e, nodes.RefExpr) and not isinstance(e.node, nodes.MypyFile)
 
 
-@follows(nodes.SuperExpr)
+@evaluates(nodes.SuperExpr)
 def _super(frame: Frame, e: nodes.SuperExpr) -> Value:
     if e.info is None or e.call.args or frame.function is None or not frame.function.arguments:
         return UNKNOWN
@@ -100,60 +111,60 @@ def _super(frame: Frame, e: nodes.SuperExpr) -> Value:
     start = next((base for base in e.info.mro[1:] if e.name in base.names), None)
     return (
         member(frame, owner, e.name, start)
-        if start and isinstance(owner, Record | Class)
+        if start and isinstance(owner, Record | ClassValue)
         else UNKNOWN
     )
 
 
-@follows(nodes.IndexExpr)
+@evaluates(nodes.IndexExpr)
 def _index(frame: Frame, e: nodes.IndexExpr) -> Value:
     base = evaluate(frame, e.base)
     return base if e.analyzed is not None else subscript(frame, base, evaluate(frame, e.index))
 
 
-@follows(nodes.SliceExpr)
+@evaluates(nodes.SliceExpr)
 def _slice(frame: Frame, e: nodes.SliceExpr) -> Value:
     parts = (e.begin_index, e.end_index, e.stride)
     bounds = [None if part is None else evaluate(frame, part) for part in parts]
     # One that may be None gives neither size for sure.
-    return slice(*(bound if bound is present(bound) else unknown_size() for bound in bounds))
+    return slice(*(bound if bound is non_none(bound) else unknown_size() for bound in bounds))
 
 
-@follows(nodes.OpExpr)
+@evaluates(nodes.OpExpr)
 def _operator(frame: Frame, e: nodes.OpExpr) -> Value:
     if e.analyzed is not None:
         return UNKNOWN
     left = evaluate(frame, e.left)
     if e.op not in ("and", "or"):
         return binary(frame, e.op, left, evaluate(frame, e.right))
-    answer, guard = truth(left)
+    answer, predicate = truth(left)
     if answer is not None:
         return evaluate(frame, e.right) if answer == (e.op == "and") else left
     before = frame.state
-    frame.state = before.assuming(guard.if_true if e.op == "and" else guard.if_false)
+    frame.state = before.assuming(predicate.if_true if e.op == "and" else predicate.if_false)
     right = evaluate(frame, e.right)
     frame.state = merge(before, frame.state) or before
-    if not (isinstance(left, Guard) or isinstance(right, Guard)):
-        return join(present(left) if e.op == "or" else left, right)
+    if not (isinstance(left, Predicate) or isinstance(right, Predicate)):
+        return join(non_none(left) if e.op == "or" else left, right)
     if e.op == "and":
-        return all_of([left, right])
-    return unary(frame, "not", all_of([unary(frame, "not", value) for value in (left, right)]))
+        return conjunction([left, right])
+    return unary(frame, "not", conjunction([unary(frame, "not", value) for value in (left, right)]))
 
 
-@follows(nodes.ComparisonExpr)
+@evaluates(nodes.ComparisonExpr)
 def _comparison(frame: Frame, e: nodes.ComparisonExpr) -> Value:
     values = [evaluate(frame, operand) for operand in e.operands]
     results = [compare(frame, *each) for each in zip(e.operators, values, values[1:], strict=False)]
-    return results[0] if len(results) == 1 else all_of(results)
+    return results[0] if len(results) == 1 else conjunction(results)
 
 
-@follows(nodes.ConditionalExpr)
+@evaluates(nodes.ConditionalExpr)
 def _conditional(frame: Frame, e: nodes.ConditionalExpr) -> Value:
-    answer, guard = truth(evaluate(frame, e.cond))
+    answer, predicate = truth(evaluate(frame, e.cond))
     if answer is not None:
         return evaluate(frame, e.if_expr if answer else e.else_expr)
     before, values, states = frame.state, [], []
-    for branch, pairs in ((e.if_expr, guard.if_true), (e.else_expr, guard.if_false)):
+    for branch, pairs in ((e.if_expr, predicate.if_true), (e.else_expr, predicate.if_false)):
         frame.state = before.assuming(pairs)
         values.append(evaluate(frame, branch))
         states.append(frame.state)
@@ -161,24 +172,24 @@ def _conditional(frame: Frame, e: nodes.ConditionalExpr) -> Value:
     return Join(states[0].equal, states[1].equal)(*values)
 
 
-@follows(nodes.AssignmentExpr)
+@evaluates(nodes.AssignmentExpr)
 def _walrus(frame: Frame, e: nodes.AssignmentExpr) -> Value:
     value = evaluate(frame, e.value)
     assign(frame, e.target, value)
     return value
 
 
-@follows(nodes.YieldExpr, nodes.YieldFromExpr)
+@evaluates(nodes.YieldExpr, nodes.YieldFromExpr)
 def _yield(frame: Frame, e: nodes.YieldExpr | nodes.YieldFromExpr) -> Value:
     value = None if e.expr is None else evaluate(frame, e.expr)
-    frame.check_result(frame, value if isinstance(e, nodes.YieldFromExpr) else many(value))
+    frame.check_result(frame, value if isinstance(e, nodes.YieldFromExpr) else uniform_seq(value))
     return UNKNOWN
 
 
-follows(nodes.AwaitExpr)(lambda frame, e: (evaluate(frame, e.expr), UNKNOWN)[1])
+evaluates(nodes.AwaitExpr)(lambda frame, e: (evaluate(frame, e.expr), UNKNOWN)[1])
 
 
-@follows(nodes.RevealExpr)
+@evaluates(nodes.RevealExpr)
 def _reveal(frame: Frame, e: nodes.RevealExpr) -> Value:
     if e.expr is None:
         return None

@@ -23,20 +23,20 @@ from tfdsl.mypy.domain.forms import (
 from tfdsl.mypy.domain.instances import fill_dims, instantiate, instantiate_record
 from tfdsl.mypy.domain.values import (
     UNKNOWN,
-    Class,
-    Declared,
-    Names,
+    ClassValue,
+    DictValue,
+    NameEnv,
     Record,
-    Table,
+    TypedFunction,
     Value,
     is_mutable,
-    many,
+    uniform_seq,
 )
 from tfdsl.mypy.interpreter.scopes import Scope, functions_in
-from tfdsl.mypy.interpreter.statements import Statements
-from tfdsl.mypy.semantics.calls import finish, invoke, keep_promise, member
+from tfdsl.mypy.interpreter.statements import Interpreter
+from tfdsl.mypy.semantics.calls import check_obligation, finish_match, invoke, member
 from tfdsl.mypy.semantics.frame import Frame, State, Target
-from tfdsl.mypy.semantics.matching import Matcher, Promise
+from tfdsl.mypy.semantics.matching import Matcher, Obligation
 from tfdsl.mypy.semantics.signatures import without_self
 from tfdsl.shapes.binding import Binding, Subject
 from tfdsl.shapes.sizes import Symbol
@@ -45,7 +45,7 @@ Outer = Callable[[SymbolNode], tuple[bool, Value]]
 
 
 def check_function(
-    target: Target, function: FuncDef, outer: Outer, around: Binding
+    target: Target, function: FuncDef, outer: Outer, enclosing: Binding
 ) -> tuple[Frame, Binding]:
     """What following a function finds, and the names that it shares with the scope `around` it.
 
@@ -56,17 +56,17 @@ def check_function(
         return Frame(target), Binding()
     form = signature(function.type, function.type.ret_type)
     inputs = input_names(form)
-    overlap = (inputs | names_in(form.result)) & {*around.sizes, *around.packs}
+    overlap = (inputs | names_in(form.result)) & {*enclosing.sizes, *enclosing.packs}
     attempts = []
     for shared in dict.fromkeys(map(frozenset, (overlap - inputs, overlap, ()))):
         binding = Binding()
-        binding.sizes = {name: size for name, size in around.sizes.items() if name in shared}
-        binding.packs = {name: sizes for name, sizes in around.packs.items() if name in shared}
-        frame = _follow(target, function, form, outer, binding, 2)
+        binding.sizes = {name: size for name, size in enclosing.sizes.items() if name in shared}
+        binding.packs = {name: sizes for name, sizes in enclosing.packs.items() if name in shared}
+        frame = _interpret(target, function, form, outer, binding, 2)
         if any(name.name.startswith("*") for name in inputs - shared):
             # `*batch` is followed at two ranks, since one could pass by luck.
             frame.findings.merge(
-                _follow(target, function, form, outer, binding, 1).findings,
+                _interpret(target, function, form, outer, binding, 1).findings,
                 errors=not frame.findings.errors,
             )
         if not frame.findings.errors:
@@ -75,10 +75,10 @@ def check_function(
     return next((frame, binding) for shares_all, frame, binding in attempts if shares_all)
 
 
-def _follow(
+def _interpret(
     target: Target, function: FuncDef, form: CallableForm, outer: Outer, shared: Binding, rank: int
 ) -> Frame:
-    names = Names(Binding(shared), lambda name: True, rank, exact_ints=True)
+    names = NameEnv(Binding(shared), lambda name: True, rank, exact_ints=True)
     scope = Scope(function.body.body)
     frame = Frame(target, outer, function, volatile=lambda: scope.volatile)
     receiver = _receiver(function, form, names)
@@ -98,7 +98,11 @@ def _follow(
             value = receiver
         elif kind.is_star():
             item = instantiate(parameter, names)
-            value = many(item) if kind == ArgKind.ARG_STAR else Table({}, item, complete=False)
+            value = (
+                uniform_seq(item)
+                if kind == ArgKind.ARG_STAR
+                else DictValue({}, item, complete=False)
+            )
         else:
             value = instantiate(parameter, names, variable.name)
         frame.state.values[variable] = value
@@ -108,23 +112,23 @@ def _follow(
     if isinstance(receiver, Record):
         _check_override(frame, function, receiver)
     if has_body(function):
-        Statements(frame, lambda frame, s: define(frame, s, scope)).block(
+        Interpreter(frame, lambda frame, s: define(frame, s, scope)).block(
             function.body, frame.state
         )
     return frame
 
 
-def _receiver(function: FuncDef, form: CallableForm, names: Names) -> Value:
+def _receiver(function: FuncDef, form: CallableForm, names: NameEnv) -> Value:
     """`self` or `cls`. The `dims` of `self` become names of the method."""
     if not function.info or function.is_static or not form.parameters:
         return None
     if function.is_class or function.name == "__new__":
-        return Class(function.info)
+        return ClassValue(function.info)
     first = form.parameters[0].form
     if isinstance(first, RecordForm) and first.pattern is not None:
         record = instantiate_record(first, names)
     else:
-        record = Record(function.info, Names(exact_ints=True))
+        record = Record(function.info, NameEnv(exact_ints=True))
         if function.name == "__init__":
             # It decides the sizes that its parameters do not.
             decided = (name for name in dims_of(function.info) if name not in input_names(form))
@@ -137,11 +141,11 @@ def _receiver(function: FuncDef, form: CallableForm, names: Names) -> Value:
     return record
 
 
-def _check_result(frame: Frame, result: Form, names: Names, value: Value) -> None:
+def _check_result(frame: Frame, result: Form, names: NameEnv, value: Value) -> None:
     assert frame.function is not None
-    matcher = Matcher(frame, Names(names.binding))
+    matcher = Matcher(frame, NameEnv(names.binding))
     matcher.match(result, value, Subject("The result", f' of "{frame.function.name}"'))
-    finish(frame, matcher)
+    finish_match(frame, matcher)
 
 
 def _check_defaults(frame: Frame, function: FuncDef, form: CallableForm) -> None:
@@ -151,22 +155,22 @@ def _check_defaults(frame: Frame, function: FuncDef, form: CallableForm) -> None
                 matcher = Matcher(frame)
                 subject = Subject(f'The default for "{argument.variable.name}"')
                 matcher.match(parameter.form, frame.evaluate(argument.initializer), subject)
-                finish(frame, matcher)
+                finish_match(frame, matcher)
 
 
 def _check_override(frame: Frame, function: FuncDef, record: Record) -> None:
     if function.name in ("__init__", "__attrs_init__") or function.is_property:
         return
     base = next((info for info in function.info.mro[1:] if function.name in info.names), None)
-    promised = base and member(frame, Class(base), function.name)
-    if base and isinstance(promised, Declared) and len(promised.forms) == 1:
+    inherited = base and member(frame, ClassValue(base), function.name)
+    if base and isinstance(inherited, TypedFunction) and len(inherited.forms) == 1:
         shared = Binding()
         sizes = record.names.binding.sizes
         shared.sizes = {name: sizes[name] for name in dims_of(base) if name in sizes}
-        subject = Subject(f'This override of "{promised.name}"')
+        subject = Subject(f'This override of "{inherited.name}"')
         method = member(frame, record, function.name)
         with frame.at(function):
-            keep_promise(frame, Promise(without_self(promised), method, subject), shared)
+            check_obligation(frame, Obligation(without_self(inherited), method, subject), shared)
 
 
 def define(frame: Frame, statement: Statement, scope: Scope) -> None:
@@ -186,15 +190,15 @@ def define(frame: Frame, statement: Statement, scope: Scope) -> None:
         frame.revealed |= inner.revealed
         if isinstance(statement, FuncDef | Decorator) and isinstance(function.type, CallableType):
             form = signature(function.type, function.type.ret_type)
-            value: Value = Declared(function.name, (form,), Names(shared))
-            frame.state.values[statement] = decorated(frame, statement, value)
+            value: Value = TypedFunction(function.name, (form,), NameEnv(shared))
+            frame.state.values[statement] = apply_decorators(frame, statement, value)
 
 
-def decorated(frame: Frame, statement: FuncDef | Decorator, value: Value) -> Value:
+def apply_decorators(frame: Frame, statement: FuncDef | Decorator, value: Value) -> Value:
     """A local function with its decorators applied. Any but tfdsl's may do anything to shapes."""
     for expression in reversed(statement.decorators) if isinstance(statement, Decorator) else ():
         decorator = frame.evaluate(expression)
-        if isinstance(decorator, Declared):
+        if isinstance(decorator, TypedFunction):
             decorator = evolve(decorator, keeps_shapes=False)
         value = invoke(frame, decorator, value)
     return value

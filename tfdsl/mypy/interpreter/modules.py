@@ -17,14 +17,14 @@ import tfdsl as td
 from tfdsl.mypy.adapter.annotations import dims_of, imports_tfdsl
 from tfdsl.mypy.adapter.findings import UNKNOWN_SHAPE
 from tfdsl.mypy.adapter.fullnames import fullname
-from tfdsl.mypy.adapter.internals import Checked, Mypy, has_body
-from tfdsl.mypy.domain.forms import patterns_in, read
+from tfdsl.mypy.adapter.internals import CheckedModule, MypyAdapter, has_body
+from tfdsl.mypy.domain.forms import patterns_in, read_type
 from tfdsl.mypy.domain.values import UNKNOWN, Array, Value, is_mutable
 from tfdsl.mypy.interpreter.expressions import evaluate
 from tfdsl.mypy.interpreter.functions import check_function
 from tfdsl.mypy.interpreter.reveal import describe
 from tfdsl.mypy.interpreter.scopes import Scope, functions_in, walk
-from tfdsl.mypy.interpreter.statements import Statements
+from tfdsl.mypy.interpreter.statements import Interpreter
 from tfdsl.mypy.semantics.frame import MAX_STEPS, Frame, OutOfStepsError, Target
 
 
@@ -43,7 +43,7 @@ def mentions_raw(tree: MypyFile) -> bool:
     return not path.is_file() or re.search(rb"\.\s*raw\b", path.read_bytes()) is not None
 
 
-def _is_ours(typ: Type) -> bool:
+def _is_tfdsl_type(typ: Type) -> bool:
     proper = get_proper_type(typ)
     proper = proper.partial_fallback if isinstance(proper, TupleType) else proper
     if isinstance(proper, Instance):
@@ -57,11 +57,11 @@ def _is_generated(function: FuncDef) -> bool:
     return symbol is not None and symbol.plugin_generated and not has_body(function)
 
 
-def _uses_tfdsl(module: Checked, functions: list[FuncDef]) -> bool:
+def _uses_tfdsl(module: CheckedModule, functions: list[FuncDef]) -> bool:
     return (
         imports_tfdsl(module.tree)
-        or any(patterns_in(read(function.type)) for function in functions)
-        or any(map(_is_ours, set(module.types.values())))
+        or any(patterns_in(read_type(function.type)) for function in functions)
+        or any(map(_is_tfdsl_type, set(module.types.values())))
     )
 
 
@@ -84,8 +84,8 @@ class _Globals:
         ) and not value.lost else value
 
 
-class Modules:
-    def __init__(self, mypy: Mypy, lookup: Callable[[str], SymbolTableNode | None]) -> None:
+class ModuleChecker:
+    def __init__(self, mypy: MypyAdapter, lookup: Callable[[str], SymbolTableNode | None]) -> None:
         self._mypy = mypy
         self._lookup = lookup
         # Only the daemon comes back to a module, to recheck part of it.
@@ -113,7 +113,7 @@ class Modules:
         if _uses_tfdsl(module, functions):
             # The models import td.data, td.io and td.train, which a cached run never needs.
             importlib.import_module("tfdsl.mypy.models")
-            _excuse_op_bodies(module, tree)
+            _allow_empty_bodies(module, tree)
             known = self._globals.get(tree.fullname) or _Globals(tree)
             for target in targets.values():
                 with module.reporting(target.node):
@@ -127,7 +127,7 @@ class Modules:
         return {name.rsplit(".", depth)[0] for name in names for depth in (1, 2)}
 
 
-def _excuse_op_bodies(module: Checked, tree: MypyFile) -> None:
+def _allow_empty_bodies(module: CheckedModule, tree: MypyFile) -> None:
     """A function under `pure_op`, `build_op` or an importer of `td.io` needs no body."""
     importers = td.io.from_tensorflow, td.io.import_function, td.io.import_saved_model
     decorators = set(map(fullname, (td.pure_op, td.build_op, *importers)))
@@ -137,20 +137,20 @@ def _excuse_op_bodies(module: Checked, tree: MypyFile) -> None:
             pending += [inner for f in functions_in(statement) for inner in f.body.body]
             for call in statement.decorators if isinstance(statement, Decorator) else ():
                 if getattr(getattr(call, "callee", None), "fullname", "") in decorators:
-                    module.withdraw(statement.func.line, ["empty-body"])  # type: ignore[attr-defined]
+                    module.remove_errors(statement.func.line, ["empty-body"])  # type: ignore[attr-defined]
 
 
-def _check(module: Checked, target: Target, known: _Globals) -> None:
+def _check(module: CheckedModule, target: Target, known: _Globals) -> None:
     node = target.node
     try:
         if isinstance(node, MypyFile):
             frame = Frame(target, volatile=lambda: known.scope.volatile)
             known.frame = None
-            state = Statements(frame, lambda frame, definition: None).block(node.defs, frame.state)
+            state = Interpreter(frame, lambda frame, definition: None).block(node.defs, frame.state)
             frame.state, known.frame = state or frame.state, frame
         else:
-            around = known.frame.state.names if known.frame else Frame(target).state.names
-            frame, _ = check_function(target, node, lambda v: known.lookup(target, v), around)
+            enclosing = known.frame.state.names if known.frame else Frame(target).state.names
+            frame, _ = check_function(target, node, lambda v: known.lookup(target, v), enclosing)
     except OutOfStepsError:
         message = f"Shapes here are not checked, since following them takes over {MAX_STEPS} steps"
         module.report(

@@ -8,13 +8,13 @@ from attrs import evolve
 from mypy.nodes import Expression, RefExpr, TypeAlias, TypeInfo, Var
 from mypy.types import Instance, get_proper_type
 
-from tfdsl.mypy.domain.forms import ArrayForm, ChoiceForm, RecordForm, class_value, read
+from tfdsl.mypy.domain.forms import ArrayForm, RecordForm, UnionForm, class_value, read_type
 from tfdsl.mypy.domain.instances import fill_dims, instantiate
-from tfdsl.mypy.domain.values import UNKNOWN, Array, Choice, Names, Record, Value
+from tfdsl.mypy.domain.values import UNKNOWN, Array, NameEnv, Record, UnionValue, Value
 from tfdsl.mypy.semantics.frame import Frame
-from tfdsl.mypy.semantics.matching import fits
+from tfdsl.mypy.semantics.matching import may_match
 from tfdsl.mypy.semantics.registry import MODELS
-from tfdsl.mypy.semantics.signatures import constant, declared
+from tfdsl.mypy.semantics.signatures import constant, typed_function
 
 _CONSTANTS = {
     "builtins.None": None,
@@ -45,27 +45,27 @@ def reference(frame: Frame, expression: RefExpr) -> Value:
     if isinstance(node, TypeAlias):
         target = get_proper_type(node.target)
         node = target.type if isinstance(target, Instance) else None
-    return class_value(node) if isinstance(node, TypeInfo) else declared(frame, node)
+    return class_value(node) if isinstance(node, TypeInfo) else typed_function(frame, node)
 
 
-def refined(frame: Frame, expression: Expression, value: Value) -> Value:
+def refine_by_type(frame: Frame, expression: Expression, value: Value) -> Value:
     if not (
         value is UNKNOWN
-        or isinstance(value, Choice | Record)
+        or isinstance(value, UnionValue | Record)
         or (isinstance(value, Array) and value.dtype is None)
     ):
         return value
     typ = frame.target.types.get(expression)
     if typ is None:
         return value
-    form = read(typ, declared=False)
+    form = read_type(typ, declared=False)
     if value is UNKNOWN:
-        return instantiate(form, Names())
-    if isinstance(value, Choice):
-        members = form.members if isinstance(form, ChoiceForm) else (form,)
-        kept = [option for option in value.options if any(fits(m, option) for m in members)]
+        return instantiate(form, NameEnv())
+    if isinstance(value, UnionValue):
+        members = form.members if isinstance(form, UnionForm) else (form,)
+        kept = [option for option in value.options if any(may_match(m, option) for m in members)]
         if len(kept) != 1:
-            return Choice(tuple(kept)) if kept else value
+            return UnionValue(tuple(kept)) if kept else value
         (value,) = kept
     if isinstance(value, Array) and isinstance(form, ArrayForm) and form.dtype is not value.dtype:
         return evolve(value, dtype=form.dtype or value.dtype)

@@ -8,10 +8,10 @@ from collections.abc import Callable
 from mypy.types import Instance, TupleType, Type, UnionType, get_proper_type
 
 from tfdsl.mypy.adapter.annotations import dims_of
-from tfdsl.mypy.domain.forms import read
-from tfdsl.mypy.domain.values import Array, Items, Many, Record, Value, options_of
-from tfdsl.mypy.semantics.matching import fits, leading_axes
-from tfdsl.mypy.semantics.sequences import typical
+from tfdsl.mypy.domain.forms import read_type
+from tfdsl.mypy.domain.values import Array, FixedSeq, Record, SymbolicSeq, Value, options_of
+from tfdsl.mypy.semantics.matching import leading_axes, may_match
+from tfdsl.mypy.semantics.sequences import summary_item
 from tfdsl.shapes.sizes import Expr, is_loose
 from tfdsl.shapes.text import show
 
@@ -28,26 +28,26 @@ def _describe(value: Value, typ: Type, plain: Callable[[Type], str]) -> str:
     if isinstance(proper, UnionType):
         parts = []
         for item in proper.items:
-            matches = [option for option in options_of(value) if fits(read(item), option)]
+            matches = [option for option in options_of(value) if may_match(read_type(item), option)]
             parts.append(_describe(matches[0], item, plain) if matches else plain(item))
         return " | ".join(dict.fromkeys(parts))
     if isinstance(value, Array) and (value.shape or not value.open):
         text = f"Tensor[Kind, {value.dtype or 'Any'}]" if text == "Any" and not value.host else text
-        return _annotated(text, show((*leading_axes(value.open), *value.shape)))
+        return _annotate(text, show((*leading_axes(value.open), *value.shape)))
     if isinstance(value, Record) and dims_of(value.info) and not value.reshaped:
         sizes = tuple(value.names.binding.sizes.get(name, 0) for name in dims_of(value.info))
-        return text if all(map(is_loose, sizes)) else _annotated(text, show(sizes))
+        return text if all(map(is_loose, sizes)) else _annotate(text, show(sizes))
     if isinstance(value, Expr | int) and text == "int" and not is_loose(value):
-        return _annotated("Size", show((value,)))
-    if not isinstance(value, Items | Many):
+        return _annotate("Size", show((value,)))
+    if not isinstance(value, FixedSeq | SymbolicSeq):
         return text
-    if isinstance(proper, TupleType) and isinstance(value, Items):
+    if isinstance(proper, TupleType) and isinstance(value, FixedSeq):
         types, name = proper.items, proper.partial_fallback.type.name
     elif isinstance(proper, Instance) and len(proper.args) == 1:
         types, name = list(proper.args), proper.type.name
-        if name != "tuple" or not isinstance(value, Items) or not value.items:
+        if name != "tuple" or not isinstance(value, FixedSeq) or not value.items:
             rest = ", ..." * (name == "tuple")
-            return f"{name}[{_describe(typical(value), types[0], plain)}{rest}]"
+            return f"{name}[{_describe(summary_item(value), types[0], plain)}{rest}]"
         types *= len(value.items)
     else:
         return text
@@ -57,5 +57,5 @@ def _describe(value: Value, typ: Type, plain: Callable[[Type], str]) -> str:
     return f"{name}[{', '.join(_describe(item, t, plain) for item, t in pairs)}]"
 
 
-def _annotated(text: str, shape: str) -> str:
+def _annotate(text: str, shape: str) -> str:
     return f"Annotated[{text}, '{shape[1:-1]}']"

@@ -10,17 +10,17 @@ from mypy.nodes import Block, Expression, Statement
 from mypy.types import UninhabitedType, get_proper_type
 
 from tfdsl.mypy.domain.joins import length_of
-from tfdsl.mypy.domain.values import UNKNOWN, Array, Items, Value, is_mutable
-from tfdsl.mypy.interpreter.assignments import assign, forget
+from tfdsl.mypy.domain.values import UNKNOWN, Array, FixedSeq, Value, is_mutable
+from tfdsl.mypy.interpreter.assignments import assign, invalidate
 from tfdsl.mypy.interpreter.scopes import assignments
 from tfdsl.mypy.interpreter.unused_effects import check_discarded
 from tfdsl.mypy.semantics.frame import Frame, State, merge
 from tfdsl.mypy.semantics.operators import binary, truth
-from tfdsl.mypy.semantics.sequences import MAX_UNROLLED, item_at, iterate, listed
+from tfdsl.mypy.semantics.sequences import MAX_UNROLLED, item_at, iterate, known_items
 from tfdsl.shapes.sizes import Dim, Symbol, is_loose
 
 # A loop that has not settled after this many rounds leaves what it assigns unknown.
-_MAX_ROUNDS = 6
+_MAX_ITERATIONS = 6
 
 
 @define
@@ -29,7 +29,7 @@ class _Exits:
     continues: list[State] = field(factory=list)
 
 
-class Statements:
+class Interpreter:
     """Each method takes the state before a statement. It returns the one after, or None."""
 
     def __init__(self, frame: Frame, define: Callable[[Frame, Statement], None]) -> None:
@@ -50,7 +50,7 @@ class Statements:
             with frame.at(statement):
                 state = self._statement(statement, state)
                 continue
-            state = self._without(statement, frame.state)
+            state = self._havoc(statement, frame.state)
         return state
 
     def _value(self, expression: Expression) -> Value:
@@ -72,7 +72,7 @@ class Statements:
                 if is_mutable(value) and (
                     len(s.lvalues) > 1 or isinstance(s.rvalue, nodes.NameExpr)
                 ):
-                    forget(frame, s.rvalue)
+                    invalidate(frame, s.rvalue)
                     value = UNKNOWN
                 for target in s.lvalues:
                     self._assign(target, value)
@@ -89,7 +89,7 @@ class Statements:
                     frame.check_result(frame, value)
                 # To mypy, `x / d ** 0.5` is `Any`.
                 if isinstance(value, Array) and not value.lost and not value.host:
-                    frame.findings.mistaken.add((s.line, "no-any-return"))
+                    frame.findings.false_positives.add((s.line, "no-any-return"))
             return None
         elif isinstance(s, nodes.OperatorAssignmentStmt):
             left, right = self._value(s.lvalue), self._value(s.rvalue)
@@ -99,7 +99,7 @@ class Statements:
         elif isinstance(s, nodes.ForStmt):
             return self._for(s)
         elif isinstance(s, nodes.WhileStmt):
-            return self._loop(s, lambda index: self._split(s.expr), counts=False)
+            return self._loop(s, lambda index: self._split(s.expr), indexed=False)
         elif isinstance(s, nodes.AssertStmt):
             return self._split(s.expr)[0]
         elif isinstance(s, nodes.BreakStmt | nodes.ContinueStmt):
@@ -123,25 +123,25 @@ class Statements:
             before = frame.state
             return merge(*(self.block(body, before.copy()) for body in s.bodies), before)
         elif isinstance(s, nodes.DelStmt):
-            forget(frame, s.expr)
+            invalidate(frame, s.expr)
         elif isinstance(
             s, nodes.FuncDef | nodes.Decorator | nodes.OverloadedFuncDef | nodes.ClassDef
         ):
             self._define(frame, s)
         return frame.state
 
-    def _without(self, statement: Statement, state: State) -> State:
+    def _havoc(self, statement: Statement, state: State) -> State:
         """`state`, with nothing known of what `statement` assigns."""
         state = state.copy()
         state.values |= dict.fromkeys(assignments([statement]), UNKNOWN)
         return state
 
     def _split(self, condition: Expression) -> tuple[State | None, State | None]:
-        answer, guard = truth(self._value(condition))
+        answer, predicate = truth(self._value(condition))
         state = self._frame.state
         return (
-            None if answer is False else state.assuming(guard.if_true),
-            None if answer is True else state.assuming(guard.if_false),
+            None if answer is False else state.assuming(predicate.if_true),
+            None if answer is True else state.assuming(predicate.if_false),
         )
 
     def _if(self, s: nodes.IfStmt) -> State | None:
@@ -158,7 +158,9 @@ class Statements:
         after = self.block(s.body, before.copy())
         # An exception may come at any point, and between those states anything may have held.
         caught = merge(before, after) or before
-        reassigned = [v for v, places in assignments(s.body.body).items() if len(places) > 1]
+        reassigned = [
+            v for v, statements in assignments(s.body.body).items() if len(statements) > 1
+        ]
         caught = evolve(caught, values=caught.values | dict.fromkeys(reassigned, UNKNOWN))
         ends = [self.block(handler, caught.copy()) for handler in s.handlers]
         end = merge(self.block(s.else_body, after), *ends)
@@ -167,27 +169,27 @@ class Statements:
     def _for(self, s: nodes.ForStmt) -> State | None:
         frame = self._frame
         sequence = iterate(frame, self._value(s.expr))
-        items = listed(sequence, MAX_UNROLLED if len(self._loops) < 2 else 2)
+        items = known_items(sequence, MAX_UNROLLED if len(self._loops) < 2 else 2)
         length = length_of(sequence)
 
         def begin(index: Dim) -> tuple[State | None, State | None]:
             before = frame.state.copy()
             self._assign(s.index, item_at(sequence, index))
-            goes_on = isinstance(length - index, int) or (index == 0 and isinstance(length, int))
-            return frame.state, None if goes_on else before
+            continues = isinstance(length - index, int) or (index == 0 and isinstance(length, int))
+            return frame.state, None if continues else before
 
         if items is None:
-            return self._loop(s, begin, counts=isinstance(sequence, Items) or sequence.counts)
+            return self._loop(s, begin, indexed=isinstance(sequence, FixedSeq) or sequence.indexed)
         state: State | None = frame.state
         breaks: list[State] = []
         for item in items:
             if state is not None:
                 frame.state = state
                 self._assign(s.index, item)
-                state = self._round(s.body, frame.state, breaks)
+                state = self._iteration(s.body, frame.state, breaks)
         return merge(self.block(s.else_body, state), *breaks)
 
-    def _round(self, body: Block, state: State | None, breaks: list[State]) -> State | None:
+    def _iteration(self, body: Block, state: State | None, breaks: list[State]) -> State | None:
         self._loops.append(exits := _Exits(breaks))
         try:
             return merge(self.block(body, state), *exits.continues)
@@ -199,7 +201,7 @@ class Statements:
         s: nodes.ForStmt | nodes.WhileStmt,
         begin: Callable[[Dim], tuple[State | None, State | None]],
         *,
-        counts: bool,
+        indexed: bool,
     ) -> State | None:
         """Follow the first two rounds as they are, and then all later ones as one.
 
@@ -211,28 +213,28 @@ class Statements:
         starts: list[State] = []
         ends: list[State | None] = []
         breaks: list[State] = []
-        for number in range(_MAX_ROUNDS + 1):
+        for number in range(_MAX_ITERATIONS + 1):
             if state is None:
                 break
-            if number == _MAX_ROUNDS:
-                state = self._without(s, state)
+            if number == _MAX_ITERATIONS:
+                state = self._havoc(s, state)
             starts.append(state)
             frame.state = state.copy()
             entered, left = begin(number if number < 2 else later)
             ends.append(left)
-            after = self._round(s.body, entered, breaks)
-            widened = merge(state, after, rounds=True) if after else None
-            if widened and _settled(state, widened) and (number >= 2 or not counts):
+            after = self._iteration(s.body, entered, breaks)
+            widened = merge(state, after, in_loop=True) if after else None
+            if widened and _is_fixpoint(state, widened) and (number >= 2 or not indexed):
                 ends.append(after if isinstance(s, nodes.ForStmt) else None)
                 break
             state = after if number == 0 else widened
-        end = merge(*ends, rounds=True)
+        end = merge(*ends, in_loop=True)
         if end is not None and len(starts) > 2:
             end = _with_fresh_names(end, starts)
         return merge(self.block(s.else_body, end), *breaks)
 
 
-def _settled(before: State, after: State) -> bool:
+def _is_fixpoint(before: State, after: State) -> bool:
     return all(after.values[variable] is value for variable, value in before.values.items())
 
 

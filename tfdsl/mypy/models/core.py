@@ -14,20 +14,20 @@ from tfdsl.mypy.domain.values import (
     UNKNOWN,
     Arguments,
     Array,
-    Items,
+    FixedSeq,
     Value,
     all_dims,
     is_dim,
-    many,
-    present,
+    non_none,
+    uniform_seq,
 )
 from tfdsl.mypy.semantics.calls import invoke
 from tfdsl.mypy.semantics.declarations import declare
 from tfdsl.mypy.semantics.frame import Frame
 from tfdsl.mypy.semantics.matching import Matcher, exact_pattern
-from tfdsl.mypy.semantics.registry import as_pair, known_shape, model, modelled
-from tfdsl.mypy.semantics.rules import apply_rule, operate
-from tfdsl.mypy.semantics.sequences import iterate, listed
+from tfdsl.mypy.semantics.registry import as_function, as_pair, known_shape, model
+from tfdsl.mypy.semantics.rules import apply_op, apply_rule
+from tfdsl.mypy.semantics.sequences import iterate, known_items
 from tfdsl.runtime.feeds import check_fed_dtype
 from tfdsl.shapes.axes import one_axis, replace_axis
 from tfdsl.shapes.binding import Binding, Subject
@@ -37,7 +37,7 @@ from tfdsl.shapes.sizes import Dim, Symbol, substitute, symbols_of
 
 @model(td.function)
 def _function(frame: Frame, f: Value) -> Value:
-    return modelled(_function) if f is None else f
+    return as_function(_function) if f is None else f
 
 
 @model(td.checked)
@@ -47,13 +47,13 @@ def _checked(frame: Frame, function: Value) -> Value:
 
 @model(td.ListOf)
 def _list_of(frame: Frame, members: tuple[Value, ...]) -> Value:
-    return Items(members)
+    return FixedSeq(members)
 
 
 @model(td.ensure_shape)
 def ensure_shape(frame: Frame, x: Value, shape: Value) -> Value:
-    x = x if isinstance(x := present(x), Array) else Array(open=True)
-    sizes = None if isinstance(shape, str) else listed(iterate(frame, shape))
+    x = x if isinstance(x := non_none(x), Array) else Array(open=True)
+    sizes = None if isinstance(shape, str) else known_items(iterate(frame, shape))
     if isinstance(shape, str):
         pattern = parse(shape)
     elif sizes is not None and all_dims(sizes):
@@ -67,34 +67,36 @@ def ensure_shape(frame: Frame, x: Value, shape: Value) -> Value:
 
 @model(td.unstack)
 def _unstack(frame: Frame, x: Value, axis: Value) -> Value:
-    array, shape = present(x), known_shape(frame, x)
+    array, shape = non_none(x), known_shape(frame, x)
     if not isinstance(array, Array) or shape is None or type(axis) is not int:
         return UNKNOWN
     count = shape[one_axis("unstack", shape, axis)]
     if isinstance(count, int) and count <= MAX_ITEMS:
         return apply_rule(frame, td.unstack, Arguments((x,), {"axis": axis}))
-    return many(evolve(array, shape=replace_axis(shape, axis % len(shape), ())), count)
+    return uniform_seq(evolve(array, shape=replace_axis(shape, axis % len(shape), ())), count)
 
 
 @model(td.split)
 def _split(frame: Frame, x: Value, sections_or_sizes: Value, axis: Value) -> Value:
-    array, shape, parts = present(x), known_shape(frame, x), sections_or_sizes
+    array, shape, parts = non_none(x), known_shape(frame, x), sections_or_sizes
     if not is_dim(parts) or (isinstance(parts, int) and parts <= MAX_ITEMS):
         return apply_rule(frame, td.split, Arguments((x, parts), {"axis": axis}))
     if not isinstance(array, Array) or shape is None or type(axis) is not int:
         return UNKNOWN
     axis = one_axis("split", shape, axis)
-    return many(evolve(array, shape=replace_axis(shape, axis, (shape[axis] // parts,))), parts)
+    return uniform_seq(
+        evolve(array, shape=replace_axis(shape, axis, (shape[axis] // parts,))), parts
+    )
 
 
 @model(td.random.split)
 def _split_key(frame: Frame, key: Value, num: Value) -> Value:
-    return many(key, num) if is_dim(num) else UNKNOWN
+    return uniform_seq(key, num) if is_dim(num) else UNKNOWN
 
 
 @model(td.tree.map)
 def _tree_map(frame: Frame, function: Value, tree: Value, rest: tuple[Value, ...]) -> Value:
-    def visit(place: str, leaf: Array, *others: Value) -> Value:
+    def visit(path: str, leaf: Array, *others: Value) -> Value:
         result = invoke(frame, function, leaf, *others)
         return Array(open=True, host=leaf.host) if result is UNKNOWN else result
 
@@ -103,11 +105,11 @@ def _tree_map(frame: Frame, function: Value, tree: Value, rest: tuple[Value, ...
 
 @model(td.feed)
 def _feed(frame: Frame, x: Value, data: Value) -> Value:
-    if isinstance(data, Items | int | float):
-        data = operate(frame, td.asarray, data)
+    if isinstance(data, FixedSeq | int | float):
+        data = apply_op(frame, td.asarray, data)
     elif isinstance(x, Array) and isinstance(data, Array) and x.dtype and data.dtype:
         check_fed_dtype("The feed", x.dtype, data.dtype)
-    feed = Items((x, data))
+    feed = FixedSeq((x, data))
     _fed_sizes(frame, [feed])
     return feed
 
@@ -130,9 +132,9 @@ def _fed_sizes(frame: Frame, feeds: list[Value]) -> Mapping[Symbol, Dim]:
 
 @model(td.run, td.Session.run)
 def _run(frame: Frame, tree: Value, feeds: Value) -> Value:
-    sizes = dict(_fed_sizes(frame, list(listed(iterate(frame, feeds)) or ())))
+    sizes = dict(_fed_sizes(frame, list(known_items(iterate(frame, feeds)) or ())))
 
-    def visit(place: str, leaf: Array) -> Array:
+    def visit(path: str, leaf: Array) -> Array:
         for symbol in symbols_of(leaf.shape):
             if symbol.awaited and symbol not in sizes:
                 sizes[symbol] = Symbol(symbol.name, loose=True).size

@@ -14,40 +14,40 @@ from tfdsl.mypy.domain.trees import map_leaves
 from tfdsl.mypy.domain.values import (
     UNKNOWN,
     Array,
-    Channel,
-    Choice,
-    Items,
-    Names,
+    FixedSeq,
+    NameEnv,
+    QueueValue,
     Record,
+    UnionValue,
     Value,
-    present,
+    non_none,
 )
 from tfdsl.mypy.semantics.frame import Frame
 from tfdsl.mypy.semantics.matching import Matcher
 from tfdsl.mypy.semantics.registry import compare_leaves, known_shape, model
-from tfdsl.mypy.semantics.rules import operate
+from tfdsl.mypy.semantics.rules import apply_op
 from tfdsl.shapes.sizes import Shape
 
 
 @model(td.render, td.expr, td.value)
-def _same(frame: Frame, x: Value) -> Value:
-    x = present(x)
-    return evolve(x, host=False) if isinstance(x, Array) else operate(frame, td.asarray, x)
+def _identity(frame: Frame, x: Value) -> Value:
+    x = non_none(x)
+    return evolve(x, host=False) if isinstance(x, Array) else apply_op(frame, td.asarray, x)
 
 
 @model(td.variable)
 def _variable(frame: Frame, initial: Value) -> Value:
-    return _same(frame, initial)
+    return _identity(frame, initial)
 
 
 @model(td.initial_value)
 def _initial_value(frame: Frame, ref: Value) -> Value:
-    return Choice((ref, None)) if isinstance(ref, Array) else UNKNOWN
+    return UnionValue((ref, None)) if isinstance(ref, Array) else UNKNOWN
 
 
 @model(td.uninitialized_variable)
 def _uninitialized(frame: Frame, shape: Value, dtype: Value) -> Value:
-    return operate(frame, td.zeros, shape, dtype)
+    return apply_op(frame, td.zeros, shape, dtype)
 
 
 def _assignment(frame: Frame, op: str, ref: Value, new: Value) -> Value:
@@ -57,7 +57,7 @@ def _assignment(frame: Frame, op: str, ref: Value, new: Value) -> Value:
     if old is not None and given is not None:
         check_assignment(new_value_of(op), old, given)
     elif isinstance(ref, Array) and isinstance(new, int | float):
-        operate(frame, lambda *both: operands(op, both), ref, new)
+        apply_op(frame, lambda *both: operands(op, both), ref, new)
     return UNKNOWN
 
 
@@ -67,7 +67,7 @@ model(td.assign_add)(lambda frame, ref, amount: _assignment(frame, "assign_add",
 
 def _tree_of(value: Value) -> Value:
     """Return the tree that a `td.State` holds, or any other value as it is."""
-    value = present(value)
+    value = non_none(value)
     if isinstance(value, Record) and value.info.fullname == STATE:
         return value.names.types.get(type_keys(value.info)[0], UNKNOWN)
     return value
@@ -80,8 +80,8 @@ def _gradients(frame: Frame, xs: Value) -> Value:
 
 @model(td.optim.apply_gradients)
 def _apply_gradients(frame: Frame, grads: Value, variables: Value) -> Value:
-    def check(place: str, old: Shape, new: Shape) -> None:
-        check_assignment(f'The grads for "{place}"', old, new)
+    def check(path: str, old: Shape, new: Shape) -> None:
+        check_assignment(f'The grads for "{path}"', old, new)
 
     compare_leaves(frame, check, "params", _tree_of(variables), grads)
     return UNKNOWN
@@ -89,8 +89,8 @@ def _apply_gradients(frame: Frame, grads: Value, variables: Value) -> Value:
 
 @model(td.State.assign)
 def _assign_state(frame: Frame, self: Record, tree: Value) -> Value:
-    def check(place: str, old: Shape, new: Shape) -> None:
-        check_assignment(new_value_of("assign", place), old, new)
+    def check(path: str, old: Shape, new: Shape) -> None:
+        check_assignment(new_value_of("assign", path), old, new)
 
     compare_leaves(frame, check, "state", _tree_of(self), tree)
     return UNKNOWN
@@ -98,12 +98,12 @@ def _assign_state(frame: Frame, self: Record, tree: Value) -> Value:
 
 @model(td.State.read)
 def _read_state(frame: Frame, self: Record) -> Value:
-    return map_leaves(lambda place, leaf: evolve(leaf, host=False), "state", _tree_of(self))
+    return map_leaves(lambda path, leaf: evolve(leaf, host=False), "state", _tree_of(self))
 
 
 @model(td.Queue.enqueue)
-def _enqueue(frame: Frame, self: Channel, item: Value) -> Value:
-    if isinstance(item := present(item), Items) and len(item.items) == len(self.members):
+def _enqueue(frame: Frame, self: QueueValue, item: Value) -> Value:
+    if isinstance(item := non_none(item), FixedSeq) and len(item.items) == len(self.members):
         matcher = Matcher(frame)
         for i, (form, member) in enumerate(zip(self.members, item.items, strict=True)):
             matcher.match(form, member, member_subject(i))
@@ -112,9 +112,9 @@ def _enqueue(frame: Frame, self: Channel, item: Value) -> Value:
 
 
 @model(td.Queue.dequeue)
-def _dequeue(frame: Frame, self: Channel) -> Value:
-    names = Names()
-    return Items(tuple(instantiate(form, names) for form in self.members))
+def _dequeue(frame: Frame, self: QueueValue) -> Value:
+    names = NameEnv()
+    return FixedSeq(tuple(instantiate(form, names) for form in self.members))
 
 
 model(td.Queue.size)(lambda frame: Array((), td.Int32))

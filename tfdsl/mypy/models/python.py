@@ -14,22 +14,22 @@ from tfdsl.mypy.domain.values import (
     UNKNOWN,
     Arguments,
     Array,
+    DictValue,
+    FixedSeq,
     Function,
-    Items,
-    Many,
-    Table,
+    SymbolicSeq,
     Value,
     all_dims,
     is_dim,
-    many,
-    present,
+    non_none,
+    uniform_seq,
 )
 from tfdsl.mypy.semantics.calls import call, invoke, replace_fields
 from tfdsl.mypy.semantics.frame import Frame
 from tfdsl.mypy.semantics.operators import binary
 from tfdsl.mypy.semantics.registry import model
-from tfdsl.mypy.semantics.rules import operate
-from tfdsl.mypy.semantics.sequences import chain, item_at, iterate, listed, typical
+from tfdsl.mypy.semantics.rules import apply_op
+from tfdsl.mypy.semantics.sequences import chain, item_at, iterate, known_items, summary_item
 from tfdsl.shapes.sizes import Dim, unknown_size
 
 model("attr.evolve", "dataclasses.replace", "copy.replace")(replace_fields)
@@ -46,64 +46,71 @@ def _range(frame: Frame, /, *bounds: Value) -> Value:
     span, stride = (start - stop, -step) if backwards else (stop - start, step)
     length = (span - 1) // stride + 1
     length = max(length, 0) if isinstance(length, int) else length
-    return Many(lambda i: start + step * i, length, counts=True)
+    return SymbolicSeq(lambda i: start + step * i, length, indexed=True)
 
 
 @model("builtins.len")
 def _len(frame: Frame, value: Value, /) -> Value:
-    value = present(value)
-    sized = isinstance(value, Items | Many | Array | Table)
+    value = non_none(value)
+    sized = isinstance(value, FixedSeq | SymbolicSeq | Array | DictValue)
     return length_of(iterate(frame, value)) if sized else UNKNOWN
 
 
-def _zipped(parts: list[Items | Many]) -> Items | Many:
+def _zip_sequences(parts: list[FixedSeq | SymbolicSeq]) -> FixedSeq | SymbolicSeq:
     lengths = [length_of(part) for part in parts]
     length: Dim = unknown_size()
     if all(isinstance(n, int) for n in lengths):
         length = min(n for n in lengths if isinstance(n, int))
     elif len(set(lengths)) == 1:
         length = lengths[0]
-    counts = any(isinstance(part, Items) or part.counts for part in parts)
-    zipped = Many(lambda i: Items(tuple(item_at(part, i) for part in parts)), length, counts=counts)
-    items = listed(zipped) if any(isinstance(part, Items) for part in parts) else None
+    indexed = any(isinstance(part, FixedSeq) or part.indexed for part in parts)
+    zipped = SymbolicSeq(
+        lambda i: FixedSeq(tuple(item_at(part, i) for part in parts)), length, indexed=indexed
+    )
+    items = known_items(zipped) if any(isinstance(part, FixedSeq) for part in parts) else None
     if items is not None:
-        return Items(items)
-    return zipped if counts else many(zipped.item, length)
+        return FixedSeq(items)
+    return zipped if indexed else uniform_seq(zipped.item, length)
 
 
 @model("builtins.zip")
-def _zip(frame: Frame, /, *iterables: Value, strict: Value = False) -> Items | Many:
+def _zip(frame: Frame, /, *iterables: Value, strict: Value = False) -> FixedSeq | SymbolicSeq:
     parts = [iterate(frame, iterable) for iterable in iterables]
-    exact = [len(part.items) for part in parts if isinstance(part, Items)]
+    exact = [len(part.items) for part in parts if isinstance(part, FixedSeq)]
     if strict is True and exact:
         parts = [
-            p if isinstance(p, Items) else Many(p.at, exact[0], counts=p.counts) for p in parts
+            p if isinstance(p, FixedSeq) else SymbolicSeq(p.at, exact[0], indexed=p.indexed)
+            for p in parts
         ]
-    return _zipped(parts) if parts else NO_ITEMS
+    return _zip_sequences(parts) if parts else NO_ITEMS
 
 
 @model("builtins.enumerate")
 def _enumerate(frame: Frame, /, iterable: Value, start: Value = 0) -> Value:
     sequence, first = iterate(frame, iterable), start if is_dim(start) else unknown_size()
-    return _zipped([Many(lambda i: first + i, length_of(sequence), counts=True), sequence])
+    return _zip_sequences(
+        [SymbolicSeq(lambda i: first + i, length_of(sequence), indexed=True), sequence]
+    )
 
 
 @model("builtins.reversed")
 def _reversed(frame: Frame, iterable: Value, /) -> Value:
     sequence = iterate(frame, iterable)
-    if isinstance(sequence, Items):
-        return Items(sequence.items[::-1])
+    if isinstance(sequence, FixedSeq):
+        return FixedSeq(sequence.items[::-1])
     length = sequence.length
-    return Many(lambda i: sequence.at(length - 1 - i), length, counts=sequence.counts)
+    return SymbolicSeq(lambda i: sequence.at(length - 1 - i), length, indexed=sequence.indexed)
 
 
 @model("itertools.pairwise")
 def _pairwise(frame: Frame, iterable: Value, /) -> Value:
     sequence = iterate(frame, iterable)
-    items = listed(sequence)
+    items = known_items(sequence)
     if items is None:
-        return many(Items((typical(sequence), typical(sequence))), length_of(sequence) - 1)
-    return Items(tuple(map(Items, itertools.pairwise(items))))
+        return uniform_seq(
+            FixedSeq((summary_item(sequence), summary_item(sequence))), length_of(sequence) - 1
+        )
+    return FixedSeq(tuple(map(FixedSeq, itertools.pairwise(items))))
 
 
 @model("builtins.tuple")
@@ -123,48 +130,48 @@ def _chain(frame: Frame, /, *iterables: Value) -> Value:
 
 @model("builtins.dict")
 def _dict(frame: Frame, start: Value = NO_ENTRIES, /, **entries: Value) -> Value:
-    if not isinstance(start, Table):
+    if not isinstance(start, DictValue):
         return UNKNOWN
-    return Table({**start.entries, **entries}, start.rest, start.complete)
+    return DictValue({**start.entries, **entries}, start.rest, start.complete)
 
 
 @model("builtins.iter", "builtins.sorted", "itertools.cycle", "itertools.islice", "tqdm.std.tqdm")
 def _some_items(frame: Frame, iterable: Value, /, *args: Value, **kwargs: Value) -> Value:
     sequence = iterate(frame, iterable)
-    return UNKNOWN if typical(sequence) is UNKNOWN else many(typical(sequence))
+    return UNKNOWN if summary_item(sequence) is UNKNOWN else uniform_seq(summary_item(sequence))
 
 
 @model("builtins.next")
 def _next(frame: Frame, iterator: Value, /, *default: Value) -> Value:
-    item = typical(iterate(frame, iterator))
+    item = summary_item(iterate(frame, iterator))
     return join(item, default[0]) if default else item
 
 
 @model("builtins.map")
 def _map(frame: Frame, function: Value, /, *iterables: Value, strict: Value = False) -> Value:
     def apply(row: Value) -> Value:
-        return invoke(frame, function, *row.items) if isinstance(row, Items) else UNKNOWN
+        return invoke(frame, function, *row.items) if isinstance(row, FixedSeq) else UNKNOWN
 
     rows = _zip(frame, *iterables)
-    items = listed(rows, 8)
+    items = known_items(rows, 8)
     if items is None:
-        return many(apply(typical(rows)), length_of(rows))
-    return Items(tuple(map(apply, items)))
+        return uniform_seq(apply(summary_item(rows)), length_of(rows))
+    return FixedSeq(tuple(map(apply, items)))
 
 
 def _fold(
     frame: Frame, combine: Callable[[Value, Value], Value], iterable: Value, *start: Value
 ) -> Value:
     sequence = iterate(frame, iterable)
-    items = listed(sequence)
+    items = known_items(sequence)
     if items is not None:
         total, *rest = (*start, *items) or (UNKNOWN,)
         for item in rest:
             total = combine(total, item)
         return total
     # mypy will have the empty case in its type, where that matters.
-    total = combine(start[0], typical(sequence)) if start else typical(sequence)
-    return join(total, combine(total, typical(sequence)))
+    total = combine(start[0], summary_item(sequence)) if start else summary_item(sequence)
+    return join(total, combine(total, summary_item(sequence)))
 
 
 @model("builtins.sum")
@@ -183,7 +190,7 @@ def _reduce(frame: Frame, function: Value, iterable: Value, /, *initial: Value) 
 
 
 def _extreme(choose: Callable[..., int]) -> Callable[..., Value]:
-    def behaviour(frame: Frame, /, *values: Value) -> Value:
+    def impl(frame: Frame, /, *values: Value) -> Value:
         if len(values) > 1 and all(type(value) is int for value in values):
             return choose(values)
         return (
@@ -192,7 +199,7 @@ def _extreme(choose: Callable[..., int]) -> Callable[..., Value]:
             else UNKNOWN
         )
 
-    return behaviour
+    return impl
 
 
 model("builtins.min")(_extreme(min))
@@ -202,7 +209,7 @@ model("builtins.max")(_extreme(max))
 @model("builtins.abs")
 def _abs(frame: Frame, value: Value, /) -> Value:
     if isinstance(value, Array) and not value.host:
-        return operate(frame, tfdsl.abs, value)
+        return apply_op(frame, tfdsl.abs, value)
     return abs(value) if isinstance(value, int | float) else UNKNOWN
 
 

@@ -7,13 +7,13 @@ from attrs import evolve
 import tfdsl as td
 from tfdsl.mypy.adapter.fullnames import fullname
 from tfdsl.mypy.domain.trees import map_leaves
-from tfdsl.mypy.domain.values import UNKNOWN, Array, Items, Value, is_dim
+from tfdsl.mypy.domain.values import UNKNOWN, Array, FixedSeq, Value, is_dim
 from tfdsl.mypy.models.core import ensure_shape
 from tfdsl.mypy.semantics.calls import invoke
 from tfdsl.mypy.semantics.frame import Frame
-from tfdsl.mypy.semantics.registry import as_pair, compare_leaves, known_shape, model, modelled
-from tfdsl.mypy.semantics.sequences import iterate, typical
-from tfdsl.mypy.semantics.signatures import declared
+from tfdsl.mypy.semantics.registry import as_function, as_pair, compare_leaves, known_shape, model
+from tfdsl.mypy.semantics.sequences import iterate, summary_item
+from tfdsl.mypy.semantics.signatures import typed_function
 from tfdsl.shapes.sizes import unknown_size
 from tfdsl.transforms.grad import check_scalar_result
 from tfdsl.transforms.rules import check_carry
@@ -26,13 +26,13 @@ def _batches(frame: Frame, examples: Value, size: Value, drop_last: Value) -> Va
     """By its signature alone, a batch would be as long as the data set."""
     rows = size if drop_last is True and is_dim(size) else unknown_size()
 
-    def visit(place: str, leaf: Array) -> Array:
+    def visit(path: str, leaf: Array) -> Array:
         if leaf.open or not leaf.shape:
             return Array((), leaf.dtype, open=True, origin=leaf.origin)
         return evolve(leaf, shape=(rows, *leaf.shape[1:]), host=False)
 
     symbol = frame.target.lookup(_BATCHES)
-    batches = declared(frame, symbol.node if symbol else None)
+    batches = typed_function(frame, symbol.node if symbol else None)
     return invoke(frame, batches, map_leaves(visit, "examples", examples), size)
 
 
@@ -45,22 +45,22 @@ def _read_tensor(frame: Frame, shape: Value) -> Value:
 def _descent(frame: Frame, loss: Value) -> Value:
     def step(frame: Frame, state: Value, batch: Value, key: Value, /) -> Value:
         result = invoke(frame, loss, as_pair(state)[0], batch, key)
-        shape = known_shape(frame, as_pair(result)[0] if isinstance(result, Items) else result)
+        shape = known_shape(frame, as_pair(result)[0] if isinstance(result, FixedSeq) else result)
         check_scalar_result("td.train.descent", shape or ())
-        return Items((state, UNKNOWN))
+        return FixedSeq((state, UNKNOWN))
 
-    return modelled(step)
+    return as_function(step)
 
 
 @model(td.train.fit)
 def _fit(frame: Frame, step: Value, state: Value, batches: Value, evaluate: Value) -> Value:
-    after = as_pair(invoke(frame, step, state, typical(iterate(frame, batches)), UNKNOWN))[0]
+    after = as_pair(invoke(frame, step, state, summary_item(iterate(frame, batches)), UNKNOWN))[0]
     compare_leaves(frame, lambda *leaf: check_carry("td.train.fit", *leaf), "state", state, after)
     invoke(frame, evaluate, state)
-    return Items((state, UNKNOWN))
+    return FixedSeq((state, UNKNOWN))
 
 
 @model(td.train.evaluate)
 def _evaluate(frame: Frame, metrics: Value, model: Value, batches: Value) -> Value:
-    invoke(frame, metrics, model, typical(iterate(frame, batches)))
+    invoke(frame, metrics, model, summary_item(iterate(frame, batches)))
     return UNKNOWN

@@ -9,10 +9,10 @@ from attrs import evolve
 import tfdsl as td
 from tfdsl.mypy.domain.joins import join
 from tfdsl.mypy.domain.trees import leaves, map_leaves
-from tfdsl.mypy.domain.values import UNKNOWN, Arguments, Array, Function, Items, Value, is_dim
+from tfdsl.mypy.domain.values import UNKNOWN, Arguments, Array, FixedSeq, Function, Value, is_dim
 from tfdsl.mypy.semantics.calls import call, invoke
 from tfdsl.mypy.semantics.frame import Frame
-from tfdsl.mypy.semantics.registry import as_pair, compare_leaves, known_shape, model, modelled
+from tfdsl.mypy.semantics.registry import as_function, as_pair, compare_leaves, known_shape, model
 from tfdsl.shapes.axes import replace_axis
 from tfdsl.shapes.sizes import Dim, unknown_size
 from tfdsl.transforms.grad import check_scalar_result
@@ -42,14 +42,14 @@ def _derivative(
     return transform
 
 
-model(td.grad)(_derivative("td.grad", lambda y, x, aux: Items((x, as_pair(y)[1])) if aux else x))
+model(td.grad)(_derivative("td.grad", lambda y, x, aux: FixedSeq((x, as_pair(y)[1])) if aux else x))
 
 
-model(td.value_and_grad)(_derivative("td.value_and_grad", lambda y, x, aux: Items((y, x))))
+model(td.value_and_grad)(_derivative("td.value_and_grad", lambda y, x, aux: FixedSeq((y, x))))
 
 
-def _check_cotangent(frame: Frame, caller: str, place: str, value: Value, gradient: Value) -> None:
-    compare_leaves(frame, lambda *leaf: check_cotangent(caller, *leaf), place, value, gradient)
+def _check_cotangent(frame: Frame, caller: str, path: str, value: Value, gradient: Value) -> None:
+    compare_leaves(frame, lambda *leaf: check_cotangent(caller, *leaf), path, value, gradient)
 
 
 @model(td.vjp)
@@ -60,7 +60,7 @@ def _vjp(frame: Frame, f: Value, x: Value) -> Value:
         _check_cotangent(frame, "td.vjp", "y", y, gradient)
         return x
 
-    return Items((y, modelled(pullback)))
+    return FixedSeq((y, as_function(pullback)))
 
 
 @model(td.custom_gradient)
@@ -76,16 +76,16 @@ def _custom_gradient(frame: Frame, f: Value) -> Value:
 
 def _mapped_size(frame: Frame, caller: str, trees: list[tuple[str, Value, int]]) -> Dim:
     found = [
-        Mapped(place, frame.state.shape(leaf.shape), axis)
+        Mapped(path, frame.state.shape(leaf.shape), axis)
         for root, tree, axis in trees
-        for place, leaf in leaves(root, tree)
+        for path, leaf in leaves(root, tree)
         if not leaf.open
     ]
     return mapped_size(caller, found) if found else unknown_size()
 
 
-def _slices(tree: Value, axis: int) -> Value:
-    def visit(place: str, leaf: Array) -> Array:
+def _drop_axis(tree: Value, axis: int) -> Value:
+    def visit(path: str, leaf: Array) -> Array:
         if leaf.open:
             return Array((), leaf.dtype, open=True, origin=leaf.origin)
         return evolve(leaf, shape=replace_axis(leaf.shape, axis % len(leaf.shape), ()), host=False)
@@ -93,9 +93,9 @@ def _slices(tree: Value, axis: int) -> Value:
     return map_leaves(visit, "", tree)
 
 
-def _stacked(tree: Value, size: Dim) -> Value:
+def _add_axis(tree: Value, size: Dim) -> Value:
     return map_leaves(
-        lambda place, leaf: leaf if leaf.open else evolve(leaf, shape=(size, *leaf.shape)), "", tree
+        lambda path, leaf: leaf if leaf.open else evolve(leaf, shape=(size, *leaf.shape)), "", tree
     )
 
 
@@ -103,7 +103,7 @@ def _stacked(tree: Value, size: Dim) -> Value:
 def _vmap(frame: Frame, f: Value, in_axes: Value) -> Value:
     def vectorized(frame: Frame, arguments: Arguments) -> Value:
         given = arguments.positional
-        axes = in_axes.items if isinstance(in_axes, Items) else (in_axes,) * len(given)
+        axes = in_axes.items if isinstance(in_axes, FixedSeq) else (in_axes,) * len(given)
         if arguments.more or len(axes) != len(given):
             return UNKNOWN
         if not all(axis is None or type(axis) is int for axis in axes):
@@ -111,8 +111,8 @@ def _vmap(frame: Frame, f: Value, in_axes: Value) -> Value:
         mapped = {i: axis for i, axis in enumerate(axes) if isinstance(axis, int)}
         trees = [(f"args[{i}]", given[i], axis) for i, axis in mapped.items()]
         size = _mapped_size(frame, "td.vmap", trees)
-        inner = tuple(_slices(x, mapped[i]) if i in mapped else x for i, x in enumerate(given))
-        return _stacked(call(frame, f, Arguments(inner, arguments.keywords)), size)
+        inner = tuple(_drop_axis(x, mapped[i]) if i in mapped else x for i, x in enumerate(given))
+        return _add_axis(call(frame, f, Arguments(inner, arguments.keywords)), size)
 
     return Function(vectorized, pure=True)
 
@@ -128,9 +128,9 @@ def _check_predicate(frame: Frame, caller: str, value: Value) -> None:
 @model(td.scan)
 def _scan(frame: Frame, f: Value, init: Value, xs: Value, length: Value) -> Value:
     size = _mapped_size(frame, "td.scan", [("xs", xs, 0)])
-    carry, ys = as_pair(invoke(frame, f, init, _slices(xs, 0)))
+    carry, ys = as_pair(invoke(frame, f, init, _drop_axis(xs, 0)))
     _check_carry(frame, "td.scan", init, carry)
-    return Items((init, _stacked(ys, length if is_dim(length) else size)))
+    return FixedSeq((init, _add_axis(ys, length if is_dim(length) else size)))
 
 
 @model(td.while_loop)

@@ -10,52 +10,52 @@ from tfdsl.mypy.domain.values import (
     ANY_DTYPE,
     UNKNOWN,
     Array,
-    Channel,
-    Choice,
-    Class,
-    Items,
-    Many,
+    AtIndexer,
+    ClassValue,
+    DictValue,
+    FixedSeq,
+    QueueValue,
     Record,
-    Table,
-    Updater,
+    SymbolicSeq,
+    UnionValue,
     Value,
-    many,
-    present,
+    non_none,
+    uniform_seq,
 )
 from tfdsl.mypy.semantics.calls import member, replace_fields
 from tfdsl.mypy.semantics.frame import Frame
-from tfdsl.mypy.semantics.registry import method_model, modelled
-from tfdsl.mypy.semantics.rules import operate
-from tfdsl.mypy.semantics.sequences import entry, table_values
+from tfdsl.mypy.semantics.registry import as_function, method_model
+from tfdsl.mypy.semantics.rules import apply_op
+from tfdsl.mypy.semantics.sequences import dict_values, get_entry
 from tfdsl.shapes.sizes import Dim, product, unknown_size
 
 
 def attribute(frame: Frame, value: Value, name: str) -> Value:
-    value = present(value)
-    if isinstance(value, Choice):
+    value = non_none(value)
+    if isinstance(value, UnionValue):
         return join_all(attribute(frame, option, name) for option in value.options)
     if isinstance(value, Array):
-        return _of_array(frame, value, name)
+        return _array_attribute(frame, value, name)
     if isinstance(value, Record) and name == "_replace":
-        return modelled(lambda frame, **changes: replace_fields(frame, value, **changes))
-    if isinstance(value, Channel):
+        return as_function(lambda frame, **changes: replace_fields(frame, value, **changes))
+    if isinstance(value, QueueValue):
         return method_model(QUEUE, name, value) or UNKNOWN
     if isinstance(value, Record) and (method := method_model(value.info.fullname, name, value)):
         return method
-    if isinstance(value, Record | Class):
+    if isinstance(value, Record | ClassValue):
         return member(frame, value, name)
-    if isinstance(value, Updater) and value.index:
-        return modelled(lambda frame, new: _update(frame, value, name, new))
-    if isinstance(value, Items) and name in value.fields:
+    if isinstance(value, AtIndexer) and value.index:
+        return as_function(lambda frame, new: _update(frame, value, name, new))
+    if isinstance(value, FixedSeq) and name in value.fields:
         return value.items[value.fields.index(name)]
-    if isinstance(value, Items | Many | Table) and name == "copy":
-        return modelled(lambda frame: value)
-    return _of_table(value, name) if isinstance(value, Table) else UNKNOWN
+    if isinstance(value, FixedSeq | SymbolicSeq | DictValue) and name == "copy":
+        return as_function(lambda frame: value)
+    return _dict_attribute(value, name) if isinstance(value, DictValue) else UNKNOWN
 
 
-def _of_array(frame: Frame, array: Array, name: str) -> Value:
+def _array_attribute(frame: Frame, array: Array, name: str) -> Value:
     if name == "shape":
-        return _open_shape(array) if array.open else Items(array.shape, is_shape=True)
+        return _open_shape(array) if array.open else FixedSeq(array.shape, is_shape=True)
     if name in ("ndim", "size") and not array.open:
         return len(array.shape) if name == "ndim" else product(array.shape)
     if array.host:
@@ -63,11 +63,11 @@ def _of_array(frame: Frame, array: Array, name: str) -> Value:
     if name == "dtype":
         return array.dtype or ANY_DTYPE
     if name in ("T", "mT"):
-        return operate(frame, operator.attrgetter(name), array)
-    return Updater(array) if name == "at" else method_model(TENSOR, name, array) or UNKNOWN
+        return apply_op(frame, operator.attrgetter(name), array)
+    return AtIndexer(array) if name == "at" else method_model(TENSOR, name, array) or UNKNOWN
 
 
-def _open_shape(array: Array) -> Many:
+def _open_shape(array: Array) -> SymbolicSeq:
     rank = unknown_size()
 
     def at(index: Dim) -> Dim:
@@ -76,25 +76,27 @@ def _open_shape(array: Array) -> Many:
             return array.shape[-back]
         return unknown_size()
 
-    return Many(at, rank, counts=True)
+    return SymbolicSeq(at, rank, indexed=True)
 
 
-def _update(frame: Frame, updater: Updater, name: str, new: Value) -> Value:
-    result = operate(
+def _update(frame: Frame, updater: AtIndexer, name: str, new: Value) -> Value:
+    result = apply_op(
         frame, lambda x, i, v: getattr(x.at[i], name)(v), updater.array, *updater.index, new
     )
     # Whatever is put in, the shape stays.
     return result if isinstance(result, Array) and not result.open else updater.array
 
 
-def _of_table(table: Table, name: str) -> Value:
+def _dict_attribute(mapping: DictValue, name: str) -> Value:
     if name == "get":
-        return modelled(lambda frame, key, default=None: join(entry(table, key), default))
+        return as_function(lambda frame, key, default=None: join(get_entry(mapping, key), default))
     if name == "values":
-        values = Items(tuple(table.entries.values()))
-        return modelled(lambda frame: values if table.complete else many(table_values(table)))
+        values = FixedSeq(tuple(mapping.entries.values()))
+        return as_function(
+            lambda frame: values if mapping.complete else uniform_seq(dict_values(mapping))
+        )
     if name == "items":
-        pairs = Items(tuple(map(Items, table.entries.items())))
-        typical = many(Items((UNKNOWN, table_values(table))))
-        return modelled(lambda frame: pairs if table.complete else typical)
+        pairs = FixedSeq(tuple(map(FixedSeq, mapping.entries.items())))
+        summary_item = uniform_seq(FixedSeq((UNKNOWN, dict_values(mapping))))
+        return as_function(lambda frame: pairs if mapping.complete else summary_item)
     return UNKNOWN

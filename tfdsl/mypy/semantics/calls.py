@@ -9,12 +9,12 @@ from mypy.types import CallableType, get_proper_type
 from tfdsl.mypy.adapter.annotations import dims_of
 from tfdsl.mypy.domain.forms import (
     CallableForm,
-    ChoiceForm,
-    ManyForm,
+    IterableForm,
     SizeForm,
+    UnionForm,
     input_names,
     patterns_in,
-    read,
+    read_type,
     signature,
 )
 from tfdsl.mypy.domain.instances import (
@@ -29,18 +29,24 @@ from tfdsl.mypy.domain.values import (
     UNKNOWN,
     Arguments,
     Array,
-    Choice,
-    Class,
-    Declared,
+    ClassValue,
     Function,
-    Names,
+    NameEnv,
     Record,
+    TypedFunction,
+    UnionValue,
     Value,
-    present,
+    non_none,
 )
 from tfdsl.mypy.semantics.frame import Frame
-from tfdsl.mypy.semantics.matching import Matcher, Promise, shared_names
-from tfdsl.mypy.semantics.signatures import constant, declared, may_take, pair, without_self
+from tfdsl.mypy.semantics.matching import Matcher, Obligation, shared_names
+from tfdsl.mypy.semantics.signatures import (
+    constant,
+    map_arguments,
+    may_accept,
+    typed_function,
+    without_self,
+)
 from tfdsl.shapes.binding import Binding, Subject
 from tfdsl.shapes.errors import RuleError, ShapeError, UndecidedError
 from tfdsl.shapes.sizes import Symbol, symbols_of
@@ -48,16 +54,16 @@ from tfdsl.shapes.sizes import Symbol, symbols_of
 
 def call(frame: Frame, callee: Value, arguments: Arguments) -> Value:
     frame.step()
-    callee = present(callee)
+    callee = non_none(callee)
     if isinstance(callee, Function):
         return callee.call(frame, arguments)
-    if isinstance(callee, Declared):
-        return _call_declared(frame, callee, arguments)
-    if isinstance(callee, Class):
+    if isinstance(callee, TypedFunction):
+        return _call_typed(frame, callee, arguments)
+    if isinstance(callee, ClassValue):
         return construct(frame, callee.info, arguments)
     if isinstance(callee, Record):
         return call(frame, member(frame, callee, "__call__"), arguments)
-    if isinstance(callee, Choice):
+    if isinstance(callee, UnionValue):
         return join_all(call(frame, option, arguments) for option in callee.options)
     return UNKNOWN
 
@@ -66,7 +72,9 @@ def invoke(frame: Frame, callee: Value, *positional: Value) -> Value:
     return call(frame, callee, Arguments(positional))
 
 
-def member(frame: Frame, owner: Record | Class, name: str, start: TypeInfo | None = None) -> Value:
+def member(
+    frame: Frame, owner: Record | ClassValue, name: str, start: TypeInfo | None = None
+) -> Value:
     """An attribute of an instance or a class. `start` is the class to look in, for `super()`."""
     symbol = (start or owner.info).get(name)
     node = symbol.node if symbol else None
@@ -78,67 +86,69 @@ def member(frame: Frame, owner: Record | Class, name: str, start: TypeInfo | Non
             return field_of(owner, name)
         return constant(frame, node)
     if isinstance(node, TypeInfo):
-        return Class(node)
-    function = declared(frame, node)
-    if not isinstance(function, Declared):
+        return ClassValue(node)
+    function = typed_function(frame, node)
+    if not isinstance(function, TypedFunction):
         return UNKNOWN
     assert isinstance(node, FuncDef | Decorator | OverloadedFuncDef)
     traits = node.func if isinstance(node, Decorator) else node
     if traits.is_class:
-        return evolve(function, bound=(Class(owner.info),))
-    if traits.is_static or isinstance(owner, Class):
+        return evolve(function, bound=(ClassValue(owner.info),))
+    if traits.is_static or isinstance(owner, ClassValue):
         return function
     bound = evolve(function, bound=(owner,))
     return invoke(frame, bound) if traits.is_property else bound
 
 
 def _match_arguments(
-    frame: Frame, function: Declared, form: CallableForm, arguments: Arguments
-) -> Names:
+    frame: Frame, function: TypedFunction, form: CallableForm, arguments: Arguments
+) -> NameEnv:
     owner, outer = f' of "{function.name}"', function.outer
-    receiver: Value = present(arguments.positional[0]) if arguments.positional else None
+    receiver: Value = non_none(arguments.positional[0]) if arguments.positional else None
     record = receiver if function.is_method and isinstance(receiver, Record) else None
     if record is not None:
         outer = shared_names(frame, record, Subject('Argument "self"', owner))
-    matcher = Matcher(frame, outer, alike=function.keeps_shapes)
+    matcher = Matcher(frame, outer, same_shapes=function.keeps_shapes)
     if record is not None:
         matcher.names.binding.credit(Subject(f"this {record.info.name}"))
-    for parameter, name, value in pair(form, arguments, 1 - len(function.bound)):
+    for parameter, name, value in map_arguments(form, arguments, 1 - len(function.bound)):
         label = f"Argument {name}" if name.isdigit() else f'Argument "{name}"'
         # The record's own fields have just been matched.
         if not (function.is_method and value is receiver and not patterns_in(parameter.form)):
             matcher.match(parameter.form, value, Subject(label, owner))
-    finish(frame, matcher)
+    finish_match(frame, matcher)
     return matcher.names
 
 
-def _call_declared(frame: Frame, function: Declared, arguments: Arguments) -> Value:
+def _call_typed(frame: Frame, function: TypedFunction, arguments: Arguments) -> Value:
     arguments = arguments._replace(positional=(*function.bound, *arguments.positional))
     # tfdsl's own overloads only widen kinds, and the last one is the general case.
     if len(function.forms) == 1 or function.keeps_shapes:
         return _result(frame, function, function.forms[-1], arguments)
     # mypy does not say which overload it chose, so the result is what the likely ones agree on.
     forms = function.forms if any(map(patterns_in, function.forms)) else ()
-    likely = [form for form in forms if may_take(form, arguments)]
+    likely = [form for form in forms if may_accept(form, arguments)]
     if len(likely) == 1:
         return _result(frame, function, likely[0], arguments)
     results = []
     for form in likely:
         try:
-            with frame.aside():
+            with frame.isolated():
                 results.append(_result(frame, function, form, arguments))
         except RuleError:
             continue
     return join_all(results)
 
 
-def _result(frame: Frame, function: Declared, form: CallableForm, arguments: Arguments) -> Value:
+def _result(
+    frame: Frame, function: TypedFunction, form: CallableForm, arguments: Arguments
+) -> Value:
     names = _match_arguments(frame, function, form, arguments)
 
     def is_new(name: Symbol) -> bool:
         # `def init(i: int) -> Annotated[F32, "i"]` hardly means a size unlike any other.
         ints = [p.name for p in form.parameters if p.form == SizeForm()]
-        return function.makes_sizes and name not in input_names(form) and name.name not in ints
+        return function.fresh_sizes and name not in input_names(form) and name.name not in ints
 
     # The user's `T -> T` keeps the type, but may change the shapes, as stacking does.
     if not function.keeps_shapes:
@@ -148,7 +158,7 @@ def _result(frame: Frame, function: Declared, form: CallableForm, arguments: Arg
     return instantiate(form.result, names)
 
 
-def _is_class_variable(function: Declared, key: tuple[str, str]) -> bool:
+def _is_class_variable(function: TypedFunction, key: tuple[str, str]) -> bool:
     return function.is_method and key[1] != "Self" and not key[0].endswith(function.name)
 
 
@@ -161,55 +171,59 @@ def construct(frame: Frame, info: TypeInfo, arguments: Arguments) -> Value:
     frame.target.reads.add(node.fullname)
     form = signature(typ, typ.ret_type)
     form = evolve(form, parameters=form.parameters[1:])
-    names = _match_arguments(frame, Declared(info.name, (form,)), form, arguments)
+    names = _match_arguments(frame, TypedFunction(info.name, (form,)), form, arguments)
     generated = symbol.plugin_generated or info.is_named_tuple
     if not generated and not dims_of(info):
-        names = Names(types=names.types)
+        names = NameEnv(types=names.types)
     fill_dims(info, names)
     record = Record(info, names)
     if generated and not any(map(info.get, ("__attrs_post_init__", "__post_init__"))):
         for parameter in form.parameters:
             # One that is left out is likely None, and then has no shapes to hold it to.
-            if parameter.kind.is_optional() and isinstance(parameter.form, ChoiceForm | ManyForm):
+            if parameter.kind.is_optional() and isinstance(
+                parameter.form, UnionForm | IterableForm
+            ):
                 record.fields[parameter.name or ""] = UNKNOWN
-        for parameter, name, value in pair(form, arguments):
+        for parameter, name, value in map_arguments(form, arguments):
             variable = field_variable(info, name)
             # A converter gives the parameter a type of its own.
-            stays = variable and variable.is_property and parameter.form == read(variable.type)
-            vague = value is UNKNOWN or (isinstance(value, Array) and value.open)
+            is_stored = (
+                variable and variable.is_property and parameter.form == read_type(variable.type)
+            )
+            is_unknown = value is UNKNOWN or (isinstance(value, Array) and value.open)
             record.fields.pop(name, None)
-            if stays and not vague:
+            if is_stored and not is_unknown:
                 record.fields[name] = value
     return record
 
 
 def replace_fields(frame: Frame, record: Value, /, **changes: Value) -> Value:
     """`attrs.evolve` and its kin, which call the constructor again."""
-    record = present(record)
+    record = non_none(record)
     if not isinstance(record, Record) or (names := field_names(record.info)) is None:
         return UNKNOWN
     old = {name.lstrip("_"): field_of(record, name) for name in names}
     return construct(frame, record.info, Arguments((), old | changes))
 
 
-def finish(frame: Frame, matcher: Matcher) -> None:
+def finish_match(frame: Frame, matcher: Matcher) -> None:
     """Complete a match: solve for the names, then hold each function to what is asked of it."""
     matcher.names.binding.finish()
-    for promise in matcher.promises:
-        form, value, subject = promise
+    for obligation in matcher.obligations:
+        form, value, subject = obligation
         if isinstance(form, CallableForm):
-            keep_promise(frame, promise, matcher.names.binding)
+            check_obligation(frame, obligation, matcher.names.binding)
             continue
         for name in form.info.protocol_members:
-            wanted = member(frame, Class(form.info), name)
+            wanted = member(frame, ClassValue(form.info), name)
             if (
-                isinstance(wanted, Declared)
+                isinstance(wanted, TypedFunction)
                 and wanted.is_method
                 and not _is_property(form.info, name)
             ):
                 found = member(frame, value, name) if isinstance(value, Record) else UNKNOWN
                 found = value if name == "__call__" else found
-                keep_promise(frame, Promise(without_self(wanted), found, subject), Binding())
+                check_obligation(frame, Obligation(without_self(wanted), found, subject), Binding())
 
 
 def _is_property(info: TypeInfo, name: str) -> bool:
@@ -217,20 +231,20 @@ def _is_property(info: TypeInfo, name: str) -> bool:
     return bool(getattr(node.func if isinstance(node, Decorator) else node, "is_property", False))
 
 
-def keep_promise(frame: Frame, promise: Promise, binding: Binding) -> None:
+def check_obligation(frame: Frame, obligation: Obligation, binding: Binding) -> None:
     """Call a function as its holder may. A name that only its result has gets its size from it."""
-    form, value, subject = promise
+    form, value, subject = obligation
     assert isinstance(form, CallableForm)
     if not patterns_in(form):
         return
     required = [p for p in form.parameters if p.kind.is_required()]
     # A layer of one width is a fair `"b i" -> "b o"`, so it has a second try at unknown sizes.
     for exact in (True, False):
-        names = Names(Binding(binding), lambda _, exact=exact: exact, 2 if exact else None)  # type: ignore[misc]
+        names = NameEnv(Binding(binding), lambda _, exact=exact: exact, 2 if exact else None)  # type: ignore[misc]
         positional = tuple(instantiate(p.form, names) for p in required if p.kind.is_positional())
         keywords = {p.name or "": instantiate(p.form, names) for p in required if p.kind.is_named()}
         try:
-            with frame.aside() as found:
+            with frame.isolated() as found:
                 result = call(frame, value, Arguments(positional, keywords))
         except UndecidedError:
             return
@@ -244,8 +258,8 @@ def keep_promise(frame: Frame, promise: Promise, binding: Binding) -> None:
     matcher = Matcher(frame, names)
     label = subject.name[0].lower() + subject.name[1:]
     matcher.match(form.result, result, Subject(f"The result of {label}", subject.owner))
-    finish(frame, matcher)
-    made_up = {*symbols_of(names.binding.sizes.values())} - {*symbols_of(binding.sizes.values())}
+    finish_match(frame, matcher)
+    invented = {*symbols_of(names.binding.sizes.values())} - {*symbols_of(binding.sizes.values())}
     for name, size in matcher.names.binding.sizes.items():
-        if name not in names.binding.sizes and made_up.isdisjoint(symbols_of([size])):
+        if name not in names.binding.sizes and invented.isdisjoint(symbols_of([size])):
             binding.sizes[name] = size

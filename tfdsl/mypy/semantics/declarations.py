@@ -6,8 +6,17 @@ from attrs import evolve
 
 from tfdsl.mypy.domain.forms import ArrayForm, Form, RecordForm, SizeForm, names_in
 from tfdsl.mypy.domain.instances import instantiate
-from tfdsl.mypy.domain.values import UNKNOWN, Array, Items, Many, Names, Record, Value, present
-from tfdsl.mypy.semantics.calls import finish
+from tfdsl.mypy.domain.values import (
+    UNKNOWN,
+    Array,
+    FixedSeq,
+    NameEnv,
+    Record,
+    SymbolicSeq,
+    Value,
+    non_none,
+)
+from tfdsl.mypy.semantics.calls import finish_match
 from tfdsl.mypy.semantics.frame import Frame
 from tfdsl.mypy.semantics.matching import Matcher
 from tfdsl.shapes.binding import Binding, Subject
@@ -19,22 +28,22 @@ def declare(frame: Frame, form: Form, value: Value, subject: Subject) -> Value:
     """Check `value` against `form`, whose names are the function's or else new sizes."""
     known = Binding(frame.state.names)
     # Reached again, in a loop, it names afresh.
-    for name in frame.introduced.get(frame.place, ()):
+    for name in frame.introduced.get(frame.context, ()):
         known.sizes.pop(name, None)
         known.packs.pop(name, None)
     new = [
         name for name in names_in(form, callables=False) if name not in known.sizes | known.packs
     ]
-    frame.introduced[frame.place] = new
+    frame.introduced[frame.context] = new
     if isinstance(value, Array) and value.origin is not None:
         frame.findings.ensure(value.origin)
-    matcher = Matcher(frame, Names(known))
+    matcher = Matcher(frame, NameEnv(known))
     try:
         matcher.match(form, value, subject)
-        finish(frame, matcher)
+        finish_match(frame, matcher)
     except RuleError as error:
         if not isinstance(error, UndecidedError):
-            frame.findings.fail(frame.place, error)
+            frame.findings.fail(frame.context, error)
         return UNKNOWN
     known = Binding(known)
     for name in new:
@@ -46,23 +55,23 @@ def declare(frame: Frame, form: Form, value: Value, subject: Subject) -> Value:
         elif not name.name.startswith("*"):
             known.sizes[name] = frame.new_sizes.setdefault(name, Symbol(name.name).size)
     frame.state.names = known
-    return _sharper(form, value, instantiate(form, Names(Binding(known))))
+    return _more_precise(form, value, instantiate(form, NameEnv(Binding(known))))
 
 
-def _sharper(form: Form, given: Value, stated: Value) -> Value:
-    actual = present(given)
+def _more_precise(form: Form, given: Value, stated: Value) -> Value:
+    actual = non_none(given)
     if isinstance(form, ArrayForm) and isinstance(actual, Array) and isinstance(stated, Array):
         stated = evolve(stated, dtype=actual.dtype or stated.dtype)
         if actual.open or len(actual.shape) != len(stated.shape) or stated.open:
-            return stated if actual.open else evolve(actual, blurred=False, origin=None)
+            return stated if actual.open else evolve(actual, widened=False, origin=None)
         pairs = zip(actual.shape, stated.shape, strict=True)
         return evolve(stated, shape=tuple(a if is_loose(b) else b for a, b in pairs))
     if isinstance(form, SizeForm | RecordForm) and form.pattern is not None:
         return stated
     if given is UNKNOWN or (isinstance(actual, Array) and actual.open):
         return stated
-    if isinstance(actual, Many) and isinstance(stated, Many):
+    if isinstance(actual, SymbolicSeq) and isinstance(stated, SymbolicSeq):
         return evolve(stated, length=actual.length)
-    if isinstance(actual, Items) and isinstance(stated, Items):
+    if isinstance(actual, FixedSeq) and isinstance(stated, FixedSeq):
         return stated
     return stated if isinstance(actual, Record) and actual.lost else given

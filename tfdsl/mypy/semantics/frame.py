@@ -52,8 +52,8 @@ class State:
         return tuple(map(self.size, shape)) if self.equal else shape
 
 
-def _merge_two(a: State, b: State, rounds: bool) -> State:
-    join = Join(a.equal, b.equal, rounds=rounds)
+def _merge_two(a: State, b: State, in_loop: bool) -> State:
+    join = Join(a.equal, b.equal, in_loop=in_loop)
     values = b.values | a.values
     for variable, value in b.values.items():
         if values[variable] is not value:
@@ -66,10 +66,10 @@ def _merge_two(a: State, b: State, rounds: bool) -> State:
     return State(values, {s: dim for s, dim in a.equal.items() if b.equal.get(s) == dim}, names)
 
 
-def merge(*states: State | None, rounds: bool = False) -> State | None:
+def merge(*states: State | None, in_loop: bool = False) -> State | None:
     """Where paths meet. None stands for a path that does not get there."""
     reached = [state for state in states if state is not None]
-    return reduce(lambda a, b: _merge_two(a, b, rounds), reached) if reached else None
+    return reduce(lambda a, b: _merge_two(a, b, in_loop), reached) if reached else None
 
 
 @define(eq=False)
@@ -104,7 +104,7 @@ class Frame:
     findings: Findings = field(factory=Findings)
     revealed: dict[Expression, Value] = field(factory=dict)
     # The innermost expression or statement being followed.
-    place: Context = field(factory=Context)
+    context: Context = field(factory=Context)
     # Where the shape of one of that expression's operands was lost.
     origin: Context | None = None
     # The names that each `ensure_shape` or annotation introduced, and the new size of each name.
@@ -122,20 +122,20 @@ class Frame:
             raise OutOfStepsError
 
     @contextmanager
-    def at(self, place: Context) -> Iterator[None]:
+    def at(self, context: Context) -> Iterator[None]:
         """Report a rule's error at `place`, and go on after the block."""
-        before, self.place = self.place, place
+        before, self.context = self.context, context
         try:
             yield
         except UndecidedError:
             pass
         except RuleError as error:
-            self.findings.fail(place, error)
+            self.findings.fail(context, error)
         finally:
-            self.place = before
+            self.context = before
 
     @contextmanager
-    def aside(self) -> Iterator[Findings]:
+    def isolated(self) -> Iterator[Findings]:
         """Keep what is found in the block apart, for the caller to use or drop."""
         kept, self.findings = self.findings, Findings()
         try:

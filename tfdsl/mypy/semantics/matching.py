@@ -5,20 +5,20 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from tfdsl.core.forms import DIMS
-from tfdsl.core.matching import Names as Inside
+from tfdsl.core.matching import Names as RecordScope
 from tfdsl.mypy.adapter.annotations import dims_of
 from tfdsl.mypy.domain.forms import (
     ArrayForm,
     CallableForm,
-    ChoiceForm,
-    FixedForm,
+    ConstantForm,
+    DictForm,
     Form,
-    ManyForm,
+    IterableForm,
     RecordForm,
     SizeForm,
-    TableForm,
     TupleForm,
-    VariableForm,
+    TypeVarForm,
+    UnionForm,
     patterns_in,
 )
 from tfdsl.mypy.domain.instances import (
@@ -36,12 +36,12 @@ from tfdsl.mypy.domain.values import (
     ANY_BOOL,
     UNKNOWN,
     Array,
-    Guard,
-    Items,
-    Many,
-    Names,
+    DictValue,
+    FixedSeq,
+    NameEnv,
+    Predicate,
     Record,
-    Table,
+    SymbolicSeq,
     Value,
     is_dim,
     options_of,
@@ -53,10 +53,10 @@ from tfdsl.shapes.grammar import Axis, Pattern
 from tfdsl.shapes.sizes import Dim, Shape, new_pack, symbols_of
 from tfdsl.shapes.text import show
 
-_OUTSIDE = Inside()
+_OUTSIDE = RecordScope()
 
 
-class Promise(NamedTuple):
+class Obligation(NamedTuple):
     """A value that must act as a `Callable` or a protocol says, once the names have sizes."""
 
     form: CallableForm | RecordForm
@@ -64,7 +64,7 @@ class Promise(NamedTuple):
     subject: Subject
 
 
-def fits(form: Form, value: Value) -> bool:
+def may_match(form: Form, value: Value) -> bool:
     """Whether `value` may be of this member of a union, shapes aside."""
     match form:
         case ArrayForm():
@@ -73,20 +73,20 @@ def fits(form: Form, value: Value) -> bool:
                 and (None in (form.dtype, value.dtype) or form.dtype is value.dtype)
             )
         case SizeForm():
-            return is_dim(value) or isinstance(value, bool | Guard) or value is ANY_BOOL
-        case ChoiceForm():
-            return any(fits(member, value) for member in form.members)
+            return is_dim(value) or isinstance(value, bool | Predicate) or value is ANY_BOOL
+        case UnionForm():
+            return any(may_match(member, value) for member in form.members)
         case RecordForm():
             if form.info.is_protocol:
                 return value is not None
             return isinstance(value, Record) and (
                 value.info.has_base(form.info.fullname) or form.info.has_base(value.info.fullname)
             )
-        case TupleForm() | ManyForm():
-            return isinstance(value, Items | Many | Record | Table | str)
-        case TableForm():
-            return isinstance(value, Table)
-        case FixedForm() if form.value is not UNKNOWN:
+        case TupleForm() | IterableForm():
+            return isinstance(value, FixedSeq | SymbolicSeq | Record | DictValue | str)
+        case DictForm():
+            return isinstance(value, DictValue)
+        case ConstantForm() if form.value is not UNKNOWN:
             return (value is None) == (form.value is None) and not isinstance(value, Array | Record)
     return True
 
@@ -96,7 +96,7 @@ def leading_axes(count: int) -> Shape:
     return tuple(axis.size for axis in new_pack("...", count, loose=True))
 
 
-def is_leading(size: Dim) -> bool:
+def has_leading_axis(size: Dim) -> bool:
     return any(
         symbol.pack is not None and symbol.pack.name == "..." for symbol in symbols_of([size])
     )
@@ -107,26 +107,32 @@ def exact_pattern(shape: Shape) -> Pattern:
 
 
 class Matcher:
-    def __init__(self, frame: Frame, outer: Names | None = None, *, alike: bool = False) -> None:
+    def __init__(
+        self, frame: Frame, outer: NameEnv | None = None, *, same_shapes: bool = False
+    ) -> None:
         """With `alike`, all the values of one type variable must have the same shapes."""
         self._frame = frame
-        self._alike = alike
-        self.names = Names(Binding(outer.binding), types=dict(outer.types)) if outer else Names()
-        self.promises: list[Promise] = []
+        self._same_shapes = same_shapes
+        self.names = (
+            NameEnv(Binding(outer.binding), types=dict(outer.types)) if outer else NameEnv()
+        )
+        self.obligations: list[Obligation] = []
         binding, state = self.names.binding, frame.state
         if state.equal:
             binding.sizes = {name: state.size(size) for name, size in binding.sizes.items()}
             binding.packs = {name: state.shape(sizes) for name, sizes in binding.packs.items()}
 
-    def match(self, form: Form, value: Value, subject: Subject, inside: Inside = _OUTSIDE) -> None:
-        if isinstance(form, VariableForm):
-            return self._variable(form, value, subject, inside)
+    def match(
+        self, form: Form, value: Value, subject: Subject, scope: RecordScope = _OUTSIDE
+    ) -> None:
+        if isinstance(form, TypeVarForm):
+            return self._variable(form, value, subject, scope)
         for option in options_of(value):
             if option is not None and option is not UNKNOWN:
-                self._one(form, option, subject, inside)
+                self._match_option(form, option, subject, scope)
         return None
 
-    def _one(self, form: Form, value: Value, subject: Subject, inside: Inside) -> None:
+    def _match_option(self, form: Form, value: Value, subject: Subject, scope: RecordScope) -> None:
         match form:
             case ArrayForm() if isinstance(value, Array):
                 if form.dtype and value.dtype and form.dtype is not value.dtype and not value.host:
@@ -135,35 +141,37 @@ class Matcher:
                         f"Dtypes are never promoted. Use td.astype(x, td.{form.dtype}).",
                     )
                 if form.pattern is not None:
-                    self.array(inside.translate(form.pattern), value, subject)
+                    self.array(scope.translate(form.pattern), value, subject)
             case SizeForm() if form.pattern is not None and is_dim(value):
                 size = (self._frame.state.size(value),)
-                self.names.binding.match(inside.translate(form.pattern), size, subject, scalar=True)
+                self.names.binding.match(scope.translate(form.pattern), size, subject, scalar=True)
             case RecordForm() if form.info.is_protocol:
-                self.promises.append(Promise(form, value, subject))
+                self.obligations.append(Obligation(form, value, subject))
             case RecordForm() if isinstance(value, Record) and value.info.has_base(
                 form.info.fullname
             ):
-                self._record(form, value, subject, inside)
-            case TupleForm() if isinstance(value, Many):
+                self._record(form, value, subject, scope)
+            case TupleForm() if isinstance(value, SymbolicSeq):
                 for i, item in enumerate(form.items):
-                    self.match(item, value.at(i), subject.within(f"[{i}]"), inside)
-            case TupleForm() if isinstance(value, Items) and len(value.items) == len(form.items):
+                    self.match(item, value.at(i), subject.within(f"[{i}]"), scope)
+            case TupleForm() if isinstance(value, FixedSeq) and len(value.items) == len(form.items):
                 for i, item in enumerate(form.items):
-                    self.match(item, value.items[i], subject.within(f"[{i}]"), inside)
-            case ManyForm() if isinstance(value, Items | Many):
-                for i, item in enumerate(value.items if isinstance(value, Items) else [value.item]):
-                    self.match(form.item, item, subject.within(f"[{i}]"), inside)
-            case TableForm() if isinstance(value, Table):
+                    self.match(item, value.items[i], subject.within(f"[{i}]"), scope)
+            case IterableForm() if isinstance(value, FixedSeq | SymbolicSeq):
+                for i, item in enumerate(
+                    value.items if isinstance(value, FixedSeq) else [value.item]
+                ):
+                    self.match(form.item, item, subject.within(f"[{i}]"), scope)
+            case DictForm() if isinstance(value, DictValue):
                 for key, item in value.entries.items():
                     entry = form.entries.get(key, form.rest)
-                    self.match(entry, item, subject.within(f"[{key!r}]"), inside)
+                    self.match(entry, item, subject.within(f"[{key!r}]"), scope)
                 if not value.complete:
-                    self.match(form.rest, value.rest, subject.within("[...]"), inside)
-            case ChoiceForm():
-                self._choice(form, value, subject, inside)
-            case CallableForm() if inside.sizes is None:
-                self.promises.append(Promise(form, value, subject))
+                    self.match(form.rest, value.rest, subject.within("[...]"), scope)
+            case UnionForm():
+                self._union(form, value, subject, scope)
+            case CallableForm() if scope.sizes is None:
+                self.obligations.append(Obligation(form, value, subject))
 
     def array(self, pattern: Pattern, value: Array, subject: Subject) -> None:
         shape = self._frame.state.shape(value.shape)
@@ -176,33 +184,35 @@ class Matcher:
         self.names.binding.match(pattern, shape, subject)
 
     def _trial(self) -> Matcher:
-        return Matcher(self._frame, self.names, alike=self._alike)
+        return Matcher(self._frame, self.names, same_shapes=self._same_shapes)
 
-    def _choice(self, form: ChoiceForm, value: Value, subject: Subject, inside: Inside) -> None:
-        members = [member for member in form.members if fits(member, value)]
+    def _union(self, form: UnionForm, value: Value, subject: Subject, scope: RecordScope) -> None:
+        members = [member for member in form.members if may_match(member, value)]
         passed = []
         for member in members if len(members) > 1 else ():
             try:
-                self._trial().match(member, value, subject, inside)
+                self._trial().match(member, value, subject, scope)
                 passed.append(member)
             except ShapeError:
                 continue
         # If several pass, none of them is sure to be the one that gives the names their sizes.
         if members and len(passed) < 2:
-            self.match((passed or members)[0], value, subject, inside)
+            self.match((passed or members)[0], value, subject, scope)
 
-    def _record(self, form: RecordForm, record: Record, subject: Subject, inside: Inside) -> None:
+    def _record(
+        self, form: RecordForm, record: Record, subject: Subject, scope: RecordScope
+    ) -> None:
         dims = dims_of(form.info)
         self._frame.target.reads.add(f"{form.info.fullname}.{DIMS}")
-        pattern = None if form.pattern is None else inside.translate(form.pattern)
+        pattern = None if form.pattern is None else scope.translate(form.pattern)
         applied = zip(dims, pattern.axes, strict=True) if pattern else ()
         sizes = {name: axis.size for name, axis in applied if axis.size is not None}
         arguments = dict(zip(type_keys(form.info), form.arguments, strict=False))
-        inner = Inside(sizes, {key: (argument, inside) for key, argument in arguments.items()})  # type: ignore[misc]
+        inner = RecordScope(sizes, {key: (argument, scope) for key, argument in arguments.items()})  # type: ignore[misc]
         if record.reshaped:
             return self.fields(record, subject, inner)
         for key, argument in arguments.items():
-            self.match(argument, record.names.types.get(key, UNKNOWN), subject, inside)
+            self.match(argument, record.names.types.get(key, UNKNOWN), subject, scope)
         if pattern is not None and dims == dims_of(record.info):
             given = Array(tuple(record.names.binding.sizes.get(name, 0) for name in dims))
             before = self._trial()
@@ -216,38 +226,40 @@ class Matcher:
             self.fields(record, subject, inner)
         return None
 
-    def fields(self, record: Record, subject: Subject, inside: Inside = _OUTSIDE) -> None:
+    def fields(self, record: Record, subject: Subject, scope: RecordScope = _OUTSIDE) -> None:
         for name in field_names(record.info) or ():
             variable = field_variable(record.info, name)
             if variable is not None:
                 self._frame.target.reads.add(variable.fullname)
                 value = field_of(record, name)
-                self.match(variable_form(variable), value, subject.within(f".{name}"), inside)
+                self.match(variable_form(variable), value, subject.within(f".{name}"), scope)
 
-    def _variable(self, form: VariableForm, value: Value, subject: Subject, inside: Inside) -> None:
-        if form.key in inside.types:
-            inner, outer = inside.types[form.key]
+    def _variable(
+        self, form: TypeVarForm, value: Value, subject: Subject, scope: RecordScope
+    ) -> None:
+        if form.key in scope.types:
+            inner, outer = scope.types[form.key]
             return self.match(inner, value, subject, outer)  # type: ignore[arg-type]
         if patterns_in(form.bound):
-            self.match(form.bound, value, subject, inside)
+            self.match(form.bound, value, subject, scope)
         types = self.names.types
         known = types.setdefault(form.key, value)
-        if not self._alike:
+        if not self._same_shapes:
             types[form.key] = join(known, value)
         elif known is UNKNOWN:
             types[form.key] = value
         elif known is not value:
-            map_leaves(lambda *at: self._like(subject, *at), "", known, value)
+            map_leaves(lambda *at: self._match_leaf(subject, *at), "", known, value)
         return None
 
-    def _like(self, subject: Subject, step: str, leaf: Array, other: Value) -> Array:
+    def _match_leaf(self, subject: Subject, step: str, leaf: Array, other: Value) -> Array:
         if isinstance(other, Array) and not leaf.open:
             shape = self._frame.state.shape(leaf.shape)
             self.array(exact_pattern(shape), other, subject.within(step))
         return leaf
 
 
-def shared_names(frame: Frame, record: Record, subject: Subject) -> Names:
+def shared_names(frame: Frame, record: Record, subject: Subject) -> NameEnv:
     """What a record's methods know: its `dims` and its type arguments."""
     names = record.names
     frame.target.reads.add(f"{record.info.fullname}.{DIMS}")
@@ -256,7 +268,7 @@ def shared_names(frame: Frame, record: Record, subject: Subject) -> Names:
         matcher.fields(record, subject)
         matcher.names.binding.finish()
         names = matcher.names
-    shared = Names(types=names.types)
+    shared = NameEnv(types=names.types)
     known = names.binding.sizes
     shared.binding.sizes = {name: known[name] for name in dims_of(record.info) if name in known}
     fill_dims(record.info, shared)

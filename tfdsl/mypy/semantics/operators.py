@@ -12,22 +12,22 @@ from tfdsl.mypy.domain.values import (
     ANY_FLOAT,
     UNKNOWN,
     Array,
-    Choice,
-    Guard,
-    Items,
-    Many,
+    DictValue,
+    FixedSeq,
+    Predicate,
     Record,
-    Table,
+    SymbolicSeq,
+    UnionValue,
     Unknown,
     Value,
     is_dim,
+    non_none,
     options_of,
-    present,
 )
 from tfdsl.mypy.semantics.calls import invoke, member
 from tfdsl.mypy.semantics.frame import Frame
-from tfdsl.mypy.semantics.rules import operate
-from tfdsl.mypy.semantics.sequences import chain, repeated
+from tfdsl.mypy.semantics.rules import apply_op
+from tfdsl.mypy.semantics.sequences import chain, repeat
 from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.relations import sign_of
 from tfdsl.shapes.sizes import MAX_DEGREE, Dim, product, unknown_size
@@ -60,14 +60,14 @@ def _is_number(value: Value) -> TypeGuard[Dim | float | Unknown]:
 def _on_tensors(frame: Frame, name: str, a: Value, b: Value) -> Value:
     # What mypy knows only as `Any` may be a tensor of any shape.
     operands = [Array(open=True) if value is UNKNOWN else value for value in (a, b)]
-    return operate(frame, _function(name), *operands)
+    return apply_op(frame, _function(name), *operands)
 
 
 def binary(frame: Frame, symbol: str, a: Value, b: Value) -> Value:
     if symbol == "divmod":
-        return Items((binary(frame, "//", a, b), binary(frame, "%", a, b)))
-    a, b, name = present(a), present(b), _BINARY[symbol]
-    if isinstance(a, Choice) or isinstance(b, Choice):
+        return FixedSeq((binary(frame, "//", a, b), binary(frame, "%", a, b)))
+    a, b, name = non_none(a), non_none(b), _BINARY[symbol]
+    if isinstance(a, UnionValue) or isinstance(b, UnionValue):
         return join_all(binary(frame, symbol, x, y) for x in options_of(a) for y in options_of(b))
     if isinstance(a, Record) and a.info.get(f"__{name}__") and not _is_numpy(a):
         return invoke(frame, member(frame, a, f"__{name}__"), b)
@@ -75,13 +75,17 @@ def binary(frame: Frame, symbol: str, a: Value, b: Value) -> Value:
         return _on_tensors(frame, name, _scalar(a), _scalar(b))
     if _is_number(a) and _is_number(b):
         return _on_numbers(symbol, a, b)
-    if symbol == "+" and isinstance(a, Items | Many) and isinstance(b, Items | Many):
+    if (
+        symbol == "+"
+        and isinstance(a, FixedSeq | SymbolicSeq)
+        and isinstance(b, FixedSeq | SymbolicSeq)
+    ):
         return chain([a, b], mutable=a.mutable)
     for sequence, count in ((a, b), (b, a)):
-        if symbol == "*" and isinstance(sequence, Items | Many) and is_dim(count):
-            return repeated(sequence, count)
-    if symbol == "|" and isinstance(a, Table) and isinstance(b, Table) and b.complete:
-        return Table({**a.entries, **b.entries}, a.rest, a.complete)
+        if symbol == "*" and isinstance(sequence, FixedSeq | SymbolicSeq) and is_dim(count):
+            return repeat(sequence, count)
+    if symbol == "|" and isinstance(a, DictValue) and isinstance(b, DictValue) and b.complete:
+        return DictValue({**a.entries, **b.entries}, a.rest, a.complete)
     if symbol == "*" and isinstance(a, str) and type(b) is int and len(a) * b <= _MAX_TEXT:
         return a * b
     return (
@@ -120,48 +124,50 @@ def _on_numbers(symbol: str, a: Value, b: Value) -> Value:
 
 def unary(frame: Frame, symbol: str, value: Value) -> Value:
     if symbol == "not":
-        answer, guard = truth(value)
-        return Guard(guard.if_false, guard.if_true) if answer is None else not answer
-    value = present(value)
+        answer, predicate = truth(value)
+        return Predicate(predicate.if_false, predicate.if_true) if answer is None else not answer
+    value = non_none(value)
     if _is_tensor(value):
-        return operate(frame, _function(_UNARY[symbol]), value)
+        return apply_op(frame, _function(_UNARY[symbol]), value)
     if symbol == "~" or not _is_number(value):
         return UNKNOWN
     return -value if symbol == "-" and not isinstance(value, Unknown) else value
 
 
-def truth(value: Value) -> tuple[bool | None, Guard]:
+def truth(value: Value) -> tuple[bool | None, Predicate]:
     """Whether a value is true, if that is known, and what either answer would show."""
-    if isinstance(value, Guard):
+    if isinstance(value, Predicate):
         return None, value
     if value is None or isinstance(value, int | float | str):
-        return bool(value), Guard()
+        return bool(value), Predicate()
     if is_dim(value):
-        return None if sign_of(value - 1) != 1 else True, Guard(if_false=((value, 0),))
-    return bool(value.items) if isinstance(value, Items) else None, Guard()
+        return None if sign_of(value - 1) != 1 else True, Predicate(if_false=((value, 0),))
+    return bool(value.items) if isinstance(value, FixedSeq) else None, Predicate()
 
 
 def compare(frame: Frame, symbol: str, a: Value, b: Value) -> Value:
     if symbol in ("is not", "not in"):
         return unary(frame, "not", compare(frame, "is" if symbol == "is not" else "in", a, b))
     if symbol == "is":
-        if b is None and not isinstance(a, Unknown | Choice):
+        if b is None and not isinstance(a, Unknown | UnionValue):
             return a is None
         return a is b if isinstance(a, bool) and isinstance(b, bool) else ANY_BOOL
     if symbol == "in":
         return ANY_BOOL
-    if _is_tensor(present(a)) or _is_tensor(present(b)):
+    if _is_tensor(non_none(a)) or _is_tensor(non_none(b)):
         if None in (a, b):
             return ANY_BOOL
-        return _on_tensors(frame, _COMPARISONS[symbol], _scalar(present(a)), _scalar(present(b)))
+        return _on_tensors(frame, _COMPARISONS[symbol], _scalar(non_none(a)), _scalar(non_none(b)))
     if symbol == "!=" and (equal := compare(frame, "==", a, b)) is not UNKNOWN:
         return unary(frame, "not", equal)
     if is_dim(a) and is_dim(b):
         return _compare_sizes(symbol, frame.state.size(a), frame.state.size(b))
-    if symbol == "==" and isinstance(a, Items) and isinstance(b, Items):
+    if symbol == "==" and isinstance(a, FixedSeq) and isinstance(b, FixedSeq):
         if len(a.items) != len(b.items):
             return False
-        return all_of([compare(frame, "==", *pair) for pair in zip(a.items, b.items, strict=True)])
+        return conjunction(
+            [compare(frame, "==", *pair) for pair in zip(a.items, b.items, strict=True)]
+        )
     if symbol == "==" and isinstance(a, str) and isinstance(b, str):
         return a == b
     return UNKNOWN
@@ -171,16 +177,20 @@ def _compare_sizes(symbol: str, a: Dim, b: Dim) -> Value:
     if symbol == "==":
         if a == b or sign_of(a - b - 1) == 1 or sign_of(b - a - 1) == 1:
             return a == b
-        return Guard(if_true=((a, b),))
+        return Predicate(if_true=((a, b),))
     slack = {">=": a - b, ">": a - b - 1, "<=": b - a, "<": b - a - 1}[symbol]
     return True if sign_of(slack) == 1 else False if sign_of(-slack - 1) == 1 else ANY_BOOL
 
 
-def all_of(values: list[Value]) -> Value:
+def conjunction(values: list[Value]) -> Value:
     answers = [truth(value) for value in values]
     if any(answer is False for answer, _ in answers):
         return False
-    guards = [guard for answer, guard in answers if answer is None]
-    if len(guards) == 1:
-        return guards[0]
-    return Guard(tuple(pair for guard in guards for pair in guard.if_true)) if guards else True
+    predicates = [predicate for answer, predicate in answers if answer is None]
+    if len(predicates) == 1:
+        return predicates[0]
+    return (
+        Predicate(tuple(pair for predicate in predicates for pair in predicate.if_true))
+        if predicates
+        else True
+    )

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from tfdsl.mypy.adapter.fullnames import fullname
 from tfdsl.mypy.domain.trees import map_leaves
-from tfdsl.mypy.domain.values import UNKNOWN, Arguments, Array, Function, Items, Value, present
+from tfdsl.mypy.domain.values import UNKNOWN, Arguments, Array, FixedSeq, Function, Value, non_none
 from tfdsl.mypy.semantics.frame import Frame
 from tfdsl.shapes.sizes import Shape
 
@@ -18,14 +18,14 @@ F = TypeVar("F", bound=Callable[..., Value])
 MODELS: dict[str, Function] = {}
 
 
-def modelled(behaviour: Callable[..., Value]) -> Function:
+def as_function(impl: Callable[..., Value]) -> Function:
     """`behaviour` takes the frame, and then the function's own arguments as stand-in values."""
 
     def call(frame: Frame, arguments: Arguments) -> Value:
         if arguments.more:
             return UNKNOWN
         try:
-            return behaviour(frame, *arguments.positional, **arguments.keywords)
+            return impl(frame, *arguments.positional, **arguments.keywords)
         except TypeError as error:
             # With no frame of its own in the traceback, the call had the wrong arguments.
             if error.__traceback__ is None or error.__traceback__.tb_next is not None:
@@ -44,20 +44,20 @@ def model(*targets: Callable[..., object] | str) -> Callable[[F], F]:
     signature, since many builtins have none at run time.
     """
 
-    def register(behaviour: F) -> F:
+    def register(impl: F) -> F:
         for target in targets:
             if isinstance(target, str):
-                MODELS[target] = modelled(behaviour)
+                MODELS[target] = as_function(impl)
             else:
-                MODELS[fullname(target)] = _with_signature_of(target, behaviour)
-        return behaviour
+                MODELS[fullname(target)] = _with_signature_of(target, impl)
+        return impl
 
     return register
 
 
-def _with_signature_of(target: Callable[..., object], behaviour: Callable[..., Value]) -> Function:
+def _with_signature_of(target: Callable[..., object], impl: Callable[..., Value]) -> Function:
     signature = inspect.signature(target)
-    _, *names = inspect.signature(behaviour).parameters
+    _, *names = inspect.signature(impl).parameters
     if missing := [name for name in names if name not in signature.parameters]:
         raise TypeError(f"The model of {fullname(target)} has parameters that it lacks: {missing}")
 
@@ -69,7 +69,7 @@ def _with_signature_of(target: Callable[..., object], behaviour: Callable[..., V
             return UNKNOWN
         bound.apply_defaults()
         wanted = {name: bound.arguments[name] for name in names}
-        return UNKNOWN if arguments.more else behaviour(frame, **wanted)
+        return UNKNOWN if arguments.more else impl(frame, **wanted)
 
     return Function(call, pure=True)
 
@@ -88,25 +88,25 @@ def method_model(owner: str, name: str, receiver: Value) -> Function | None:
 
 
 def known_shape(frame: Frame, value: Value) -> Shape | None:
-    value = present(value)
+    value = non_none(value)
     return frame.state.shape(value.shape) if isinstance(value, Array) and not value.open else None
 
 
 def as_pair(value: Value) -> tuple[Value, Value]:
-    if isinstance(value, Items) and len(value.items) == 2:
+    if isinstance(value, FixedSeq) and len(value.items) == 2:
         return value.items[0], value.items[1]
     return UNKNOWN, UNKNOWN
 
 
 def compare_leaves(
-    frame: Frame, check: Callable[[str, Shape, Shape], object], place: str, a: Value, b: Value
+    frame: Frame, check: Callable[[str, Shape, Shape], object], path: str, a: Value, b: Value
 ) -> None:
     """Apply `check` to each pair of leaves whose shapes are known."""
 
-    def visit(place: str, leaf: Array, other: Value) -> Array:
+    def visit(path: str, leaf: Array, other: Value) -> Array:
         first, second = known_shape(frame, leaf), known_shape(frame, other)
         if first is not None and second is not None:
-            check(place, first, second)
+            check(path, first, second)
         return leaf
 
-    map_leaves(visit, place, a, b)
+    map_leaves(visit, path, a, b)

@@ -27,17 +27,17 @@ from tfdsl.mypy.domain.values import (
     UNKNOWN,
     Arguments,
     Array,
-    Choice,
+    FixedSeq,
     Function,
-    Guard,
-    Items,
-    Many,
+    Predicate,
     Record,
+    SymbolicSeq,
+    UnionValue,
     Value,
-    present,
+    non_none,
 )
 from tfdsl.mypy.semantics.frame import Frame
-from tfdsl.mypy.semantics.matching import is_leading, leading_axes
+from tfdsl.mypy.semantics.matching import has_leading_axis, leading_axes
 from tfdsl.shapes.errors import DTypeError, RuleError, SuspectError, UndecidedError
 from tfdsl.shapes.relations import static_checking, take_conditions
 from tfdsl.shapes.sizes import Expr, unknown_size
@@ -50,7 +50,7 @@ _USUAL_DTYPES: tuple[AnyDType, ...] = (Float32, Int32, Bool, Complex64)
 _CONSTANTS = (int, float, complex, str, bytes, type, type(None), type(...))
 
 
-class _UnfollowableError(Exception):
+class _TooAbstractError(Exception):
     pass
 
 
@@ -66,7 +66,7 @@ class _Trial(NamedTuple):
     copies: int = 1
 
 
-class _StandIns:
+class _Concretizer:
     """Makes the real arguments for one trial, and notes what it had to make up."""
 
     def __init__(self, frame: Frame, trial: _Trial, guesses: tuple[AnyDType, ...] = ()) -> None:
@@ -77,7 +77,7 @@ class _StandIns:
         self.scalars = 0
         self.dtypes: list[AnyDType] = []
         self.arrays: list[Array] = []
-        self.lists: list[Many] = []
+        self.lists: list[SymbolicSeq] = []
 
     def _dtype(self, dtype: AnyDType | None) -> AnyDType:
         if dtype is not None:
@@ -86,8 +86,8 @@ class _StandIns:
         self.guessed += 1
         return self._guesses[self.guessed - 1] if self.guessed <= len(self._guesses) else Float32
 
-    def real(self, value: Value) -> Any:
-        value = present(value)
+    def concretize(self, value: Value) -> Any:
+        value = non_none(value)
         if isinstance(value, Array):
             self.arrays.append(value)
             lead = leading_axes(self._trial.ranks.get(value, 0))
@@ -99,26 +99,28 @@ class _StandIns:
             return self._dtype(None if value is ANY_DTYPE else as_dtype(value))
         if isinstance(value, _CONSTANTS):
             return value
-        if isinstance(value, Items):
-            return (list if value.mutable else tuple)(map(self.real, value.items))
+        if isinstance(value, FixedSeq):
+            return (list if value.mutable else tuple)(map(self.concretize, value.items))
         if isinstance(value, slice):
-            return slice(*map(self.real, (value.start, value.stop, value.step)))
-        if isinstance(value, Many) and isinstance(value.item, Array):
+            return slice(*map(self.concretize, (value.start, value.stop, value.step)))
+        if isinstance(value, SymbolicSeq) and isinstance(value.item, Array):
             self.lists.append(value)
-            return [self.real(value.item)] * self._trial.copies
+            return [self.concretize(value.item)] * self._trial.copies
         if isinstance(value, Record) and value.info.fullname == KEY:
             return _key()
         self.scalars += 1
-        if value is ANY_BOOL or isinstance(value, Guard):
+        if value is ANY_BOOL or isinstance(value, Predicate):
             return self._trial.second
         if value is ANY_FLOAT:
             # No two agree, nor do their ratios, since `arange` has a size that depends on them.
             return _AnyFloat(7.5 / self.scalars**2 if self._trial.second else self.scalars / 4)
-        raise _UnfollowableError
+        raise _TooAbstractError
 
     def arguments(self, arguments: Arguments) -> tuple[list[Any], dict[str, Any]]:
-        positional = list(map(self.real, arguments.positional))
-        return positional, {name: self.real(item) for name, item in arguments.keywords.items()}
+        positional = list(map(self.concretize, arguments.positional))
+        return positional, {
+            name: self.concretize(item) for name, item in arguments.keywords.items()
+        }
 
 
 @cache
@@ -128,22 +130,22 @@ def _key() -> Any:
 
 def _abstract(result: Any, *, guessed: bool) -> Value:
     if isinstance(result, Tensor):
-        shape = tuple(unknown_size() if is_leading(size) else size for size in result._shape)
+        shape = tuple(unknown_size() if has_leading_axis(size) else size for size in result._shape)
         return Array(shape, None if guessed else result._dtype)
     if isinstance(result, tuple | list):
         items = tuple(_abstract(item, guessed=guessed) for item in result)
-        return Items(items, isinstance(result, list), fields=getattr(result, "_fields", ()))
+        return FixedSeq(items, isinstance(result, list), fields=getattr(result, "_fields", ()))
     return UNKNOWN
 
 
-class _Use:
+class _OpCall:
     """One use of an op."""
 
     def __init__(self, frame: Frame, op: Callable[..., Any], arguments: Arguments) -> None:
         self._frame, self._op, self._arguments = frame, op, arguments
-        self._survey = _StandIns(frame, _Trial())
+        self._survey = _Concretizer(frame, _Trial())
         self._plain = self._survey.arguments(arguments)
-        self._suspicions: list[SuspectError | None] = []
+        self._suspects: list[SuspectError | None] = []
 
     def _guesses(self) -> Iterator[tuple[AnyDType, ...]]:
         candidates = list(dict.fromkeys([*self._survey.dtypes, *_USUAL_DTYPES]))
@@ -155,27 +157,29 @@ class _Use:
         try:
             with static_checking():
                 result = self._op(*args, **kwargs)
-            self._suspicions.append(None)
+            self._suspects.append(None)
         except SuspectError as error:
             result = self._op(*args, **kwargs)
             take_conditions()
-            self._suspicions.append(error)
+            self._suspects.append(error)
         return result
 
     def _try(self, trial: _Trial) -> Value:
         if not self._survey.guessed:
             plain = trial == _Trial()
-            real = (
-                self._plain if plain else _StandIns(self._frame, trial).arguments(self._arguments)
+            concretize = (
+                self._plain
+                if plain
+                else _Concretizer(self._frame, trial).arguments(self._arguments)
             )
-            return _abstract(self._call(*real), guessed=False)
+            return _abstract(self._call(*concretize), guessed=False)
         for guesses in self._guesses():
             try:
-                real = _StandIns(self._frame, trial, guesses).arguments(self._arguments)
-                return _abstract(self._call(*real), guessed=True)
+                concretize = _Concretizer(self._frame, trial, guesses).arguments(self._arguments)
+                return _abstract(self._call(*concretize), guessed=True)
             except DTypeError:
                 continue
-        raise _UnfollowableError
+        raise _TooAbstractError
 
     def _outcome(self, trial: _Trial) -> Value | Exception:
         """The result of a trial, or what it raised."""
@@ -185,7 +189,7 @@ class _Use:
                 return _extrapolate(result, self._try(trial._replace(copies=2)), self._survey.lists)
             return result
         except UndecidedError:
-            raise _UnfollowableError from None
+            raise _TooAbstractError from None
         except (ArithmeticError, LookupError, TypeError, ValueError) as error:
             # Other than a `RuleError`, this is about a type, which is for mypy to report.
             return error
@@ -213,22 +217,22 @@ class _Use:
                 if (results := [item for item in found if not isinstance(item, Exception)])
             }
             if passed:
-                self._note_suspicion()
-                return _agreed(passed, top)
+                self._report_suspect()
+                return _join_ranks(passed, top)
         error = outcomes[(2,) * len(opens)][0]
         if isinstance(error, RuleError):
             raise error
         return UNKNOWN
 
-    def _note_suspicion(self) -> None:
-        first = self._suspicions[0]
-        if first is not None and None not in self._suspicions:
-            self._frame.findings.fail(self._frame.place, first)
+    def _report_suspect(self) -> None:
+        first = self._suspects[0]
+        if first is not None and None not in self._suspects:
+            self._frame.findings.fail(self._frame.context, first)
         else:
-            self._frame.findings.clear(self._frame.place)
+            self._frame.findings.clear(self._frame.context)
 
 
-def _extrapolate(one: Value, two: Value, lists: list[Many]) -> Value:
+def _extrapolate(one: Value, two: Value, lists: list[SymbolicSeq]) -> Value:
     """What `stack` or `concat` gives for a whole list, from what it gives for one item and two."""
     if len(lists) > 1 or not (isinstance(one, Array) and isinstance(two, Array)):
         return UNKNOWN
@@ -236,25 +240,25 @@ def _extrapolate(one: Value, two: Value, lists: list[Many]) -> Value:
     return evolve(one, shape=tuple(a + (b - a) * (lists[0].length - 1) for a, b in pairs))
 
 
-def _agreed(passed: dict[tuple[int, ...], Value], top: int) -> Value:
+def _join_ranks(passed: dict[tuple[int, ...], Value], top: int) -> Value:
     """What passed at the highest rank alone may go any way at ranks that were not tried."""
     if all(top in ranks for ranks in passed):
         return UNKNOWN
     result = join_all(passed.values())
-    return evolve(result, blurred=False) if isinstance(result, Array) else result
+    return evolve(result, widened=False) if isinstance(result, Array) else result
 
 
 def apply_rule(frame: Frame, op: Callable[..., Any], arguments: Arguments) -> Value:
-    for i, value in enumerate(map(present, arguments.positional)):
-        if isinstance(value, Choice):
+    for i, value in enumerate(map(non_none, arguments.positional)):
+        if isinstance(value, UnionValue):
             before, after = arguments.positional[:i], arguments.positional[i + 1 :]
             return join_all(
                 apply_rule(frame, op, arguments._replace(positional=(*before, option, *after)))
                 for option in value.options
             )
     try:
-        return UNKNOWN if arguments.more else _Use(frame, op, arguments).result()
-    except _UnfollowableError:
+        return UNKNOWN if arguments.more else _OpCall(frame, op, arguments).result()
+    except _TooAbstractError:
         return UNKNOWN
 
 
@@ -262,5 +266,5 @@ def rule(op: Callable[..., Any]) -> Function:
     return Function(lambda frame, arguments: apply_rule(frame, op, arguments), pure=True)
 
 
-def operate(frame: Frame, op: Callable[..., Any], *operands: Value) -> Value:
+def apply_op(frame: Frame, op: Callable[..., Any], *operands: Value) -> Value:
     return apply_rule(frame, op, Arguments(operands))

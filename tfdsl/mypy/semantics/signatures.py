@@ -8,28 +8,36 @@ from attrs import evolve
 from mypy.nodes import Decorator, FuncDef, OverloadedFuncDef, SymbolNode, Var
 from mypy.types import Overloaded, get_proper_type
 
-from tfdsl.mypy.domain.forms import CallableForm, Parameter, read
+from tfdsl.mypy.domain.forms import CallableForm, Parameter, read_type
 from tfdsl.mypy.domain.instances import instantiate, variable_form
-from tfdsl.mypy.domain.values import UNKNOWN, Arguments, Declared, Names, Unknown, Value, options_of
+from tfdsl.mypy.domain.values import (
+    UNKNOWN,
+    Arguments,
+    NameEnv,
+    TypedFunction,
+    Unknown,
+    Value,
+    options_of,
+)
 from tfdsl.mypy.semantics.frame import Frame
-from tfdsl.mypy.semantics.matching import fits
+from tfdsl.mypy.semantics.matching import may_match
 from tfdsl.mypy.semantics.type_hooks import decorated_type
 
 
-def declared(frame: Frame, node: SymbolNode | None) -> Value:
+def typed_function(frame: Frame, node: SymbolNode | None) -> Value:
     """A function as its callers see it."""
     if not isinstance(node, FuncDef | Decorator | OverloadedFuncDef):
         return UNKNOWN
     known = frame.target.signatures
     if node not in known:
         is_settable = isinstance(node, OverloadedFuncDef) and node.is_property
-        known[node] = _declared(node.items[0] if is_settable else node)  # type: ignore[union-attr]
+        known[node] = _typed_function(node.items[0] if is_settable else node)  # type: ignore[union-attr]
     return known[node]
 
 
-def _declared(node: FuncDef | Decorator | OverloadedFuncDef) -> Value:
+def _typed_function(node: FuncDef | Decorator | OverloadedFuncDef) -> Value:
     typ = get_proper_type(decorated_type(node) if isinstance(node, Decorator) else node.type)
-    forms = [read(item) for item in (typ.items if isinstance(typ, Overloaded) else [typ])]
+    forms = [read_type(item) for item in (typ.items if isinstance(typ, Overloaded) else [typ])]
     function = node.func if isinstance(node, Decorator) else node
     info = function.info or None
     name = node.name if info is None else f"{info.name}.{node.name}"
@@ -39,11 +47,11 @@ def _declared(node: FuncDef | Decorator | OverloadedFuncDef) -> Value:
     callables = tuple(form for form in forms if isinstance(form, CallableForm))
     if len(callables) < len(forms):
         return UNKNOWN
-    return Declared(
+    return TypedFunction(
         name,
         callables,
         is_method=info is not None and not function.is_static and not function.is_class,
-        makes_sizes=not is_abstract,
+        fresh_sizes=not is_abstract,
         keeps_shapes=node.fullname.startswith("tfdsl."),
     )
 
@@ -52,12 +60,12 @@ def constant(frame: Frame, variable: Var) -> Value:
     """A variable whose assignments are out of sight."""
     known = frame.target.constants
     if variable not in known:
-        value = instantiate(variable_form(variable), Names(), variable.name)
-        known[variable] = evolve(value, outer=None) if isinstance(value, Declared) else value
+        value = instantiate(variable_form(variable), NameEnv(), variable.name)
+        known[variable] = evolve(value, outer=None) if isinstance(value, TypedFunction) else value
     return known[variable]
 
 
-def pair(
+def map_arguments(
     form: CallableForm, arguments: Arguments, first: int = 1
 ) -> Iterator[tuple[Parameter, str, Value]]:
     """Each argument with its parameter, and its name in messages. mypy has checked the counts."""
@@ -77,16 +85,16 @@ def pair(
             yield from ((parameter, name, value) for value in arguments.more)
 
 
-def may_take(form: CallableForm, arguments: Arguments) -> bool:
-    pairs = [(parameter, value) for parameter, _, value in pair(form, arguments)]
+def may_accept(form: CallableForm, arguments: Arguments) -> bool:
+    pairs = [(parameter, value) for parameter, _, value in map_arguments(form, arguments)]
     missing = sum(p.kind.is_required() for p in form.parameters) > len(pairs)
     if missing or len(pairs) < len(arguments.positional) + len(arguments.keywords):
         return False
     return all(
-        isinstance(value, Unknown) or any(fits(p.form, option) for option in options_of(value))
+        isinstance(value, Unknown) or any(may_match(p.form, option) for option in options_of(value))
         for p, value in pairs
     )
 
 
-def without_self(method: Declared) -> CallableForm:
+def without_self(method: TypedFunction) -> CallableForm:
     return evolve(method.forms[0], parameters=method.forms[0].parameters[1:])

@@ -26,7 +26,7 @@ import tfdsl as td
 from tfdsl.mypy.adapter.annotations import classes_in, shape_text
 from tfdsl.mypy.adapter.fullnames import COMPILED, QUEUE, TENSOR, fullname
 from tfdsl.mypy.adapter.internals import expand_alias
-from tfdsl.mypy.domain.forms import read
+from tfdsl.mypy.domain.forms import read_type
 
 Context = FunctionContext | MethodContext
 
@@ -81,7 +81,7 @@ def _gradient(x: Type, y: Type, default: Type) -> Type:
     return _pair(default, x, _item(y, 1, _item(default, 1, default))) if has_aux else x
 
 
-class _Mapping(TypeTranslator):
+class _PrependAxis(TypeTranslator):
     """Puts an axis in front of each tensor's shape, and drops every other shape."""
 
     def __init__(self, axis: str | None) -> None:
@@ -93,7 +93,7 @@ class _Mapping(TypeTranslator):
         text = shape_text(t)
         if text is None:
             return t if t.is_recursive else expand_alias(t).accept(self)
-        base, literal = t.args[0].accept(_Mapping(None)), get_proper_type(t.args[1])
+        base, literal = t.args[0].accept(_PrependAxis(None)), get_proper_type(t.args[1])
         assert isinstance(literal, LiteralType)
         is_tensor = [info.fullname for info in classes_in(base)] == [TENSOR]
         # A string that does not parse says nothing, except that the old one no longer holds.
@@ -111,13 +111,13 @@ def _vmap(ctx: Context) -> Type:
         return signature
     # Which arguments have the new axis is known only if it is all of them.
     is_plain = not any(ctx.args[1:]) and all(kind.is_positional() for kind in signature.arg_kinds)
-    return signature.accept(_Mapping("mapped" if is_plain else None))
+    return signature.accept(_PrependAxis("mapped" if is_plain else None))
 
 
 def _outline(typ: CallableType) -> tuple[object, set[str]]:
     """A signature without its shapes, and its shape strings."""
-    typ.accept(strings := _Mapping(None))
-    parts = [read(part, declared=False) for part in (*typ.arg_types, typ.ret_type)]
+    typ.accept(strings := _PrependAxis(None))
+    parts = [read_type(part, declared=False) for part in (*typ.arg_types, typ.ret_type)]
     return (typ.arg_kinds, parts), strings.found
 
 
