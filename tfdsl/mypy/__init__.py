@@ -1,8 +1,8 @@
-"""The mypy plugin: `plugins = ["tfdsl.mypy"]`.
+"""The mypy plugin's entry point, which only dispatches: `plugins = ["tfdsl.mypy"]`.
 
-It works in two steps. As mypy reads annotations, `spelling` keeps their shape strings in the
-types, where they change none of mypy's verdicts. Once mypy has checked a module, `modules` follows
-its code on stand-in values, and calls the same rules as the builder.
+As mypy analyzes annotations, `AnnotationReader` stores their shape strings in the types, without
+changing mypy's verdicts. Once mypy has checked a module, `ModuleChecker` interprets its code on
+abstract values, and calls the same shape rules as the builder.
 """
 
 from __future__ import annotations
@@ -67,7 +67,7 @@ class _Plugin(Plugin):
         return ctx.default_return_type
 
     def get_additional_indirect_deps(self, file: MypyFile) -> set[str]:
-        """mypy asks this once it has checked a module, and before it prints the errors."""
+        """Check shapes. mypy calls this after it checks a module and before it prints errors."""
         return self._checker.check(file)
 
 

@@ -1,7 +1,7 @@
-"""Keeps shape strings in mypy's types, which would otherwise drop them.
+"""Preserves shape strings in mypy's types, which would otherwise drop them.
 
 `Annotated[F32, "b n"]` becomes `Shaped[F32, Literal["b n"]]`, an alias of plain `F32`. mypy caches
-it and notices when it changes, but judges it as it judges `F32`.
+the alias and notices when it changes, but type-checks it as `F32`.
 """
 
 from __future__ import annotations
@@ -65,7 +65,7 @@ _DTYPE_NAMES = {dtype.__name__: name for name, dtype in DTYPES.items()}
 
 
 def shape_text(typ: TypeAliasType) -> str | None:
-    """The string in a `Shaped`."""
+    """Return the shape string of a `Shaped` alias, or None for any other alias."""
     if typ.alias is None or typ.alias.fullname != SHAPED:
         return None
     literal = get_proper_type(typ.args[1])
@@ -83,7 +83,7 @@ def is_size(typ: Type) -> bool:
 
 
 def union_members(typ: Type, within: tuple[Type, ...] = ()) -> Iterator[Type]:
-    """Those of a union, through any aliases. Any other type is its own."""
+    """Yield the members of a union, expanding aliases. Any other type yields itself."""
     proper: object = typ
     if isinstance(proper, UnionType):
         for item in proper.items:
@@ -109,7 +109,7 @@ def dims_of(info: TypeInfo) -> tuple[Symbol, ...]:
 
 
 def record_dims(ctx: ClassDefContext) -> None:
-    """Store `@td.dims` as a class variable, as at run time. The daemon notices those change."""
+    """Store `@td.dims` as a class variable, as at run time, so that the daemon sees changes."""
     text = ctx.reason.args[0] if isinstance(ctx.reason, CallExpr) and ctx.reason.args else None
     if not isinstance(text, StrExpr):
         return
@@ -125,7 +125,7 @@ def record_dims(ctx: ClassDefContext) -> None:
 
 
 def _awaits_dims(info: TypeInfo) -> bool:
-    """Whether the class is still being read, and its `@td.dims` is yet to be stored."""
+    """Whether the class is still being analyzed, and its `@td.dims` is not stored yet."""
     calls = (item.callee for item in info.defn.decorators if isinstance(item, CallExpr))
     return DIMS not in info.names and any(getattr(c, "name", None) == "dims" for c in calls)
 
@@ -138,7 +138,7 @@ def _string_value(typ: Type) -> str | None:
 
 
 def classes_in(typ: Type, within: tuple[Type, ...] = ()) -> Iterator[TypeInfo]:
-    # Not every type here is proper yet: `NotRequired[...]` is not, nor is an invalid alias.
+    # Types may not be proper yet, such as `NotRequired[...]` or an invalid alias.
     proper: object = typ
     if isinstance(typ, TypeAliasType) and typ not in within:
         yield from classes_in(expand_alias(typ), (*within, typ))
@@ -154,7 +154,7 @@ def classes_in(typ: Type, within: tuple[Type, ...] = ()) -> Iterator[TypeInfo]:
 
 
 def annotated_parts(expression: Expression) -> tuple[str, Expression, str] | None:
-    """The spelled name, the type and the string of what may be an `Annotated[T, "..."]`."""
+    """Return the written name, type and string of what may be an `Annotated[T, "..."]`."""
     if isinstance(expression, IndexExpr) and isinstance(expression.index, TupleExpr):
         base, items = expression.base, expression.index.items
         texts = [item.value for item in items[1:] if isinstance(item, StrExpr)]
@@ -170,12 +170,12 @@ class AnnotationReader:
         self._mypy = mypy
         self._lookup = lookup
         self._statement: Statement | None = None
-        # mypy strips `Annotated` from an alias before any hook runs. These are the places, in
-        # the statement being read, of the types that it was stripped from.
+        # mypy strips `Annotated` from an alias before any hook runs. This maps the line and column
+        # of each stripped type in the current statement to its annotation.
         self._stripped: dict[tuple[int, int], tuple[str, str]] = {}
 
     def hook(self, fullname: str) -> Callable[[AnalyzeTypeContext], Type] | None:
-        """mypy asks this for every name in every annotation, so the usual way out is short."""
+        """Return the hook for a type name. mypy asks for every name, so this must be fast."""
         mypy = self._mypy
         if mypy.delegating:
             mypy.delegating = False
@@ -183,7 +183,7 @@ class AnnotationReader:
         if fullname in ANNOTATED_TYPE_NAMES:
             return self._analyze_annotated
         if mypy.analyzer is None:
-            # Every module starts with this one, for `__name__`.
+            # mypy analyzes `str` first in every module, for `__name__`.
             return mypy.default_analysis if fullname == "builtins.str" else None
         statement = mypy.analyzer.statement
         if statement is not self._statement:
@@ -230,7 +230,7 @@ class AnnotationReader:
         symbol = self._lookup(SHAPED)
         if symbol is None or not isinstance(symbol.node, TypeAlias):
             return base
-        # To type checkers, jaxtyping's `Float32` and the rest are other names for `Annotated`.
+        # To type checkers, jaxtyping's `Float32` and its siblings are aliases of `Annotated`.
         written = written.rpartition(".")[2]
         try:
             if not self._is_shape_string(ctx, base, written, text):
@@ -253,7 +253,7 @@ class AnnotationReader:
     def _is_shape_string(
         self, ctx: AnalyzeTypeContext, base: Type, written: str, text: str
     ) -> bool:
-        """Whether `text` is a shape string, and not a comment. A malformed one raises."""
+        """Whether `text` is a shape string and not a comment. Raise if it is malformed."""
         if any(map(is_size, union_members(base))):
             return bool(parse_size(text))
         uses_tfdsl, has_array = imports_tfdsl(self._mypy.module), False
@@ -281,7 +281,7 @@ class AnnotationReader:
 
 
 def _reject_misplaced(base: Type, text: str) -> None:
-    """As the builder does, for the types that can be told apart before their classes are read."""
+    """Raise the builder's error, for types recognizable before their classes are analyzed."""
     infos = list(classes_in(base))
     for info in infos:
         if (
@@ -302,7 +302,7 @@ def _reject_misplaced(base: Type, text: str) -> None:
 
 
 def _alias_target(statement: Statement | None) -> Expression | None:
-    """What a statement may define an alias of, or apply type arguments in."""
+    """Return the expression that a statement may alias, or may apply type arguments in."""
     if isinstance(statement, TypeAliasStmt):
         body = statement.value.body.body[-1]
         return body.expr if isinstance(body, ReturnStmt) else None

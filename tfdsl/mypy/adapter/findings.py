@@ -1,4 +1,4 @@
-"""What the plugin has to say about one function, and how that joins mypy's own messages."""
+"""Collects the plugin's errors for one function, and merges them with mypy's own messages."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ UNKNOWN_SHAPE = ErrorCode(
     "unknown-shape", "Report where a shape becomes unknown", "tfdsl", default_enabled=False
 )
 
-# What mypy calls an argument of the wrong type.
+# The error codes that mypy uses for an argument of the wrong type.
 _WRONG_TYPE = {"arg-type", "call-arg", "call-overload", "list-item", "misc", "operator", "type-var"}
 _WRONG_TYPE |= {"assignment", "index", "return-value", "typeddict-item"}
 _CASCADING = {"no-any-return", "var-annotated"}
@@ -44,16 +44,16 @@ class Finding(NamedTuple):
 
 
 class Findings:
-    """One place gets one error, however often the code there is followed."""
+    """At most one error for each node, however often the node is interpreted."""
 
     def __init__(self) -> None:
         self.errors: dict[Context, Finding] = {}
-        # What is suspect once in a loop, as a softmax over the first token is, may be fine later.
+        # A suspect op in a loop, such as a softmax over one token, may pass in a later iteration.
         self._suspects: dict[Context, Finding] = {}
         self._cleared: set[Context] = set()
         self._losses: dict[Context, str] = {}
         self._ensured: set[Context] = set()
-        # Errors of mypy's, by line and code, that come only of its not seeing shapes.
+        # The line and code of each mypy error that arises only because mypy cannot see shapes.
         self.false_positives: set[tuple[int, str]] = set()
 
     def fail(self, context: Context, error: RuleError) -> None:
@@ -76,7 +76,7 @@ class Findings:
         self._losses.setdefault(context, message)
 
     def ensure(self, context: Context) -> None:
-        """The shape that was lost at `place` is declared later, by `ensure_shape` or the like."""
+        """Record that the shape lost at `context` is declared later, as by `ensure_shape`."""
         self._ensured.add(context)
 
     def merge(self, other: Findings, *, errors: bool = True) -> None:
@@ -95,7 +95,7 @@ class Findings:
         for context, finding in (suspects | self.errors).items():
             if _resolve_overlap(module, context, finding):
                 module.report(context, *finding)
-        # After an error, shapes are unknown because of it.
+        # Unknown shapes after an error are its consequence, so they are not reported.
         for context, message in {} if self.errors else self._losses.items():
             if context not in self._ensured and not any(
                 m.is_error for m in module.messages(context.line)
@@ -111,7 +111,7 @@ def _items(argument: Context) -> Iterable[object]:
 
 
 def _argument_contexts(context: Context) -> list[Context]:
-    """The places at which mypy would report a wrong argument of `place`."""
+    """Return the nodes at which mypy would report a wrong argument of `context`."""
     if isinstance(context, CallExpr):
         items = [item for argument in context.args for item in _items(argument)]
         return [context, *context.args, *(item for item in items if isinstance(item, Context))]
@@ -129,7 +129,7 @@ def _argument_contexts(context: Context) -> list[Context]:
 
 
 def _resolve_overlap(module: CheckedModule, context: Context, finding: Finding) -> bool:
-    """Whether to report a finding. One mistake gives one error, so mypy's or ours must go."""
+    """Whether to report a finding. If mypy reports the same mistake, only one error is kept."""
     positions = {(part.line, part.column) for part in _argument_contexts(context)}
     lines = {line for line, _ in positions}
     if finding.code is DTYPE and any(module.is_ignored(line, _WRONG_TYPE) for line in lines):
@@ -142,7 +142,7 @@ def _resolve_overlap(module: CheckedModule, context: Context, finding: Finding) 
     ]
     if finding.code is not DTYPE:
         return not overlapping
-    # A rule names the dtypes and the fix. mypy would name type variables and overloads.
+    # Prefer the rule's error, which names dtypes and a fix, to one on type variables and overloads.
     for message in overlapping:
         module.remove_errors(message.line, _WRONG_TYPE | _CASCADING)
     return True

@@ -1,4 +1,4 @@
-"""Every use of mypy beyond its plugin API, its syntax tree and its types."""
+"""Every use of mypy's private API: all but its plugin API, syntax tree and types."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ def expressions_in(node: Node) -> list[Expression]:
 
 
 def expand_alias(typ: TypeAliasType) -> Type:
-    """One step of expansion, so that any alias inside is still there."""
+    """Expand an alias by one step, leaving nested aliases intact."""
     assert typ.alias is not None
     return typ._expand_once() if typ.args or typ.alias.no_args else typ.alias.target
 
@@ -63,23 +63,23 @@ class Message(NamedTuple):
 
 
 class Analyzer(Protocol):
-    # The one whose annotations are being read.
+    # The statement whose annotations are being analyzed.
     statement: Statement | None
 
 
 class MypyAdapter:
-    """One run of mypy, or one daemon."""
+    """Access to the state of one mypy run or one daemon."""
 
     def __init__(self, options: Options) -> None:
         self._options = options
         self._semanal: Any = None
         self._checkers: dict[str, Any] = {}
-        # None until mypy has begun to read annotations.
+        # None until mypy has begun to analyze annotations.
         self.analyzer: Analyzer | None = None
-        # Whether the next request for a hook comes from `default_analysis`, and must get none.
+        # Whether the next hook request comes from `default_analysis`, and must get no hook.
         self.delegating = False
-        # The daemon rechecks single functions and tells no plugin. So each one gets a marker, `~0`,
-        # whose hook queues the `_last` marker to be checked after everything else.
+        # The daemon rechecks single functions without telling plugins. So each function gets a
+        # marker expression, `~0`, whose hook queues `_last` to be checked after everything else.
         self._markers: dict[Context, tuple[str, FuncDef | MypyFile]] = {}
         self._last = UnaryExpr("~", IntExpr(0))
         self._due: dict[FuncDef | MypyFile, None] = {}
@@ -89,7 +89,7 @@ class MypyAdapter:
         return self._options.fine_grained_incremental
 
     def default_analysis(self, ctx: AnalyzeTypeContext) -> Type:
-        """What the type would have been with no hook of ours."""
+        """Analyze the type as mypy would without the plugin's hook."""
         api: Any = ctx.api
         if hasattr(api.api, "statement"):
             self.analyzer = self._semanal = api.api
@@ -117,18 +117,18 @@ class MypyAdapter:
             self._checkers[checker.tree.fullname] = checker
 
     def take_checked(self, tree: MypyFile) -> CheckedModule | None:
-        """A module that mypy has just checked, unless its errors are to be ignored."""
+        """Return a module that mypy has just checked, or None if its errors are ignored."""
         checker = self._checkers.pop(tree.fullname, None)
         errors = self._semanal.errors
         if tree.is_stub or tree.path in errors.ignored_files:
             return None
-        # With no call, operator or attribute in it, a module never shows its checker to a plugin.
+        # No hook sees the checker of a module that has no call, operator or attribute.
         if checker is None or checker.tree is not tree:
             return CheckedModule(tree, {}, errors, self._options.clone_for_module(tree.fullname))
         return CheckedModule(tree, checker._type_maps[0], errors, checker.options)
 
     def watch(self, tree: MypyFile, targets: Mapping[FuncDef | MypyFile, set[str]]) -> None:
-        """Have the daemon recheck each target when any of these names changes, and tell us."""
+        """Make the daemon recheck each target, and reach its marker, when its names change."""
         if not self.is_daemon:
             return
         for target, names in targets.items():
@@ -145,7 +145,7 @@ class MypyAdapter:
         self._markers = {key: at for key, at in self._markers.items() if at[0] != module}
 
     def rechecked(self, marker: Context) -> tuple[MypyFile, list[FuncDef | MypyFile]] | None:
-        """Note that the daemon has reached a marker. At the last one, what it has rechecked."""
+        """Record a marker that the daemon reached. At the last, return the rechecked targets."""
         checker: Any = checker_state.type_checker
         if marker is self._last and checker.pass_num > checker.last_pass:
             due, self._due = list(self._due), {}
@@ -159,7 +159,7 @@ class MypyAdapter:
 
 
 class CheckedModule:
-    """A module that mypy has checked: the types that it inferred, and its messages."""
+    """A module that mypy has checked, with its inferred types and its messages."""
 
     def __init__(
         self, tree: MypyFile, types: Mapping[Expression, Type], errors: Any, options: Options
@@ -183,12 +183,12 @@ class CheckedModule:
         return any(m.code == code for line in self._by_line for m in self.messages(line))
 
     def is_ignored(self, line: int, codes: Collection[str]) -> bool:
-        """Whether a `type: ignore` has silenced an error of mypy's with one of these codes."""
+        """Whether a `type: ignore` has silenced a mypy error with one of these codes."""
         used = self._errors.used_ignored_lines[self.tree.path].get(line, ())
         return any(code in codes for code in used)
 
     def remove_errors(self, line: int, codes: Collection[str]) -> None:
-        """Remove mypy's errors with these codes from a line, and the notes that go with them."""
+        """Remove mypy's errors with these codes from a line, along with their notes."""
         infos = self._by_line.get(line, [])
         gone = [
             i
@@ -204,14 +204,14 @@ class CheckedModule:
         return typ.accept(TypeStrVisitor(options=self.options))
 
     def revealed(self, context: Context) -> Iterator[Any]:
-        """mypy's notes for a `reveal_type`. Their `message` may be changed."""
+        """Yield mypy's notes for a `reveal_type`. The caller may change their `message`."""
         for info in self._by_line.get(context.line, ()):
             if info.column == context.column and info.message.startswith("Revealed type is"):
                 yield info
 
     @contextmanager
     def reporting(self, target: FuncDef | MypyFile) -> Iterator[None]:
-        """The daemon clears the errors of a target before it rechecks it."""
+        """Attribute errors to `target`, so that the daemon clears them before a recheck."""
         errors, scope = self._errors, Scope()
         before = errors.file, errors.target_module, errors.options, errors.scope
         errors.set_file(self.tree.path, self.tree.fullname, self.options, scope)
@@ -247,7 +247,7 @@ class CheckedModule:
         self._errors.report(context.line, context.column, message, severity="note")
 
     def recount_ignores(self) -> None:
-        """After an edit, the daemon looks for unused `type: ignore`s before we have used ours."""
+        """Find unused `type: ignore`s again, since the daemon does so before the plugin runs."""
         unused = errorcodes.UNUSED_IGNORE
         lines = [n for n, infos in self._by_line.items() if any(i.code is unused for i in infos)]
         if lines:
@@ -266,7 +266,7 @@ def paths_in(arguments: list[str]) -> list[str]:
 
 
 def read_arguments(arguments: list[str], *, needs_paths: bool) -> tuple[list[BuildSource], Options]:
-    """With no paths, mypy would take those in its settings."""
+    """Parse mypy's arguments. If paths are optional, ignore those in the config file."""
     has_paths = needs_paths or bool(paths_in(arguments))
     sources, options = main.process_options(
         arguments, require_targets=has_paths, program="tfdsl check"
@@ -279,12 +279,12 @@ def is_excluded(path: Path, options: Options) -> bool:
 
 
 def source(path: Path, folder: Path) -> BuildSource:
-    """A module at `path`, whose imports are found in `folder`."""
+    """Return the build source for a module at `path`, whose imports are found in `folder`."""
     return BuildSource(str(path), path.stem, None, str(folder))
 
 
 def run(sources: list[BuildSource], options: Options, translate: Callable[[str], str]) -> int:
-    """Check `sources`, and print and exit as mypy does."""
+    """Check `sources`, print messages as mypy does, and return mypy's exit status."""
     sys.setrecursionlimit(defaults.RECURSION_LIMIT)
     formatter = util.FancyFormatter(sys.stdout, sys.stderr, options.hide_error_codes)
     messages: list[str] = []
@@ -311,7 +311,7 @@ def run(sources: list[BuildSource], options: Options, translate: Callable[[str],
 
 
 class Daemon:
-    """What `dmypy` runs, in this process."""
+    """The `dmypy` server, run in this process."""
 
     def __init__(self, settings: Path) -> None:
         from mypy import dmypy_server

@@ -1,4 +1,4 @@
-"""Reads mypy's types into the few forms that say something of tensors and sizes."""
+"""Converts mypy's types to forms, which keep only what a type says about tensors and sizes."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.grammar import Pattern, parse, parse_arguments, parse_size
 from tfdsl.shapes.sizes import Symbol
 
-# A recursive alias is followed this many levels into a value.
+# How many times a recursive alias is unfolded.
 _MAX_UNFOLDINGS = 4
 _SCALARS = {"builtins.bool": ANY_BOOL, "builtins.float": ANY_FLOAT, "numpy.float64": ANY_FLOAT}
 
@@ -117,7 +117,7 @@ class TypeVarForm:
 
 @frozen
 class ConstantForm:
-    """A type whose values all look alike to the plugin."""
+    """A type whose instances all have the same abstract value."""
 
     value: Value
 
@@ -138,7 +138,7 @@ ANY = ConstantForm(UNKNOWN)
 
 
 def read_type(typ: Type | None, *, declared: bool = True, depth: int = 0) -> Form:
-    """The form of a type. In one that mypy inferred, any shape string has lost its meaning."""
+    """Return the form of a type. Shape strings are ignored if it is inferred, not `declared`."""
     while isinstance(typ, TypeAliasType):
         text = shape_text(typ) if declared else None
         if text is not None:
@@ -205,7 +205,7 @@ def _has_shapes(typ: Type, seen: set[object]) -> bool:
 def class_value(info: TypeInfo) -> Value:
     if info.has_base(DTYPE_BASE):
         return DTYPES.get(info.fullname, ANY_DTYPE)
-    # What a queue holds is in its type, and not in its constructor's arguments.
+    # A queue's members come from its type arguments, not from its constructor's arguments.
     return UNKNOWN if info.fullname == QUEUE else ClassValue(info)
 
 
@@ -231,7 +231,7 @@ def _instance(typ: Instance, declared: bool, depth: int) -> Form:
     if name in _SCALARS:
         return ConstantForm(_SCALARS[name])
     if name == QUEUE:
-        # A queue's members never change, so they hold even in a type that mypy inferred.
+        # A queue's member types never change, so they hold even in an inferred type.
         is_fixed = not any(isinstance(member, UnpackType) for member in typ.args)
         members = (read_type(member, depth=depth) for member in typ.args)
         return ConstantForm(QueueValue(tuple(members))) if is_fixed else ANY
@@ -247,7 +247,7 @@ def _instance(typ: Instance, declared: bool, depth: int) -> Form:
         return ANY if name == LIST_OF else RecordForm(info, arguments)
     if info.has_base("typing.Mapping"):
         return DictForm({}, arguments[1]) if len(arguments) == 2 else ANY
-    # The one type argument of `enumerate` is not its item.
+    # The type argument of `enumerate` is not its item type.
     is_iterable = info.has_base("typing.Iterable") and name != "builtins.enumerate"
     if is_iterable and (len(arguments) == 1 or name == "typing.Generator"):
         return IterableForm(arguments[0], info.has_base("typing.MutableSequence"))
@@ -255,7 +255,7 @@ def _instance(typ: Instance, declared: bool, depth: int) -> Form:
 
 
 def with_shape(base: Type, text: str, depth: int = 0) -> Form:
-    """The form of `Annotated[base, text]`. A malformed string was reported where it stands."""
+    """Return the form of `Annotated[base, text]`. Malformed strings were reported earlier."""
     try:
         if not any(map(is_size, members := list(union_members(base)))):
             return _apply(read_type(base, depth=depth), text)
@@ -281,7 +281,7 @@ def _apply(form: Form, text: str) -> Form:
 
 
 def walk(form: Form, *, callables: bool = True) -> Iterator[Form]:
-    """`form` and the forms in it."""
+    """Yield `form` and every form nested in it."""
     yield form
     inner: tuple[Form, ...] = ()
     match form:

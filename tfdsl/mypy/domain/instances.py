@@ -1,4 +1,4 @@
-"""Makes the most general value of a form, and reads the fields of records."""
+"""Creates the most general abstract value of a form, and reads the fields of records."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ from tfdsl.shapes.sizes import Dim, Shape, Symbol, new_pack, unknown_size
 
 
 def instantiate(form: Form, names: NameEnv, label: str = "_") -> Value:
-    """`label` names the size, if the value is a plain `int`."""
+    """Return the most general value of `form`. `label` names the size of a plain `int`."""
     match form:
         case ConstantForm():
             return form.value
@@ -84,7 +84,7 @@ def _shape(pattern: Pattern, names: NameEnv) -> Shape | None:
     try:
         return names.binding.shape_of(pattern, new_size, new_axes)
     except ShapeError:
-        # It divides by a size of zero, or has grown past the limits.
+        # The shape divides by a size of zero, or exceeds the limits on size expressions.
         return None
 
 
@@ -127,7 +127,7 @@ def fill_dims(info: TypeInfo, names: NameEnv, *, loose: bool = True) -> None:
 
 
 def field_names(info: TypeInfo) -> list[str] | None:
-    """The fields of an attrs class, a dataclass or a named tuple."""
+    """Return the field names of an attrs class, a dataclass or a named tuple, else None."""
     for base in info.mro:
         for plugin in ("attrs", "dataclass"):
             if "attributes" in base.metadata.get(plugin, ()):
@@ -148,7 +148,7 @@ def is_annotated(variable: Var) -> bool:
 
 
 def variable_form(variable: Var) -> Form:
-    """A function's shapes hold wherever it is stored. Other inferred shapes mean nothing."""
+    """Return a variable's form. Inferred shapes are dropped, except those of a function."""
     if variable.final_value is not None:
         return ConstantForm(variable.final_value)
     form = read_type(variable.type)

@@ -1,4 +1,4 @@
-"""The value that a variable has where two paths meet."""
+"""The join of abstract values: the value of a variable where two control-flow paths meet."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ MAX_OPTIONS = 8
 
 
 class Join:
-    """Gives `a` itself if `b` adds nothing to it, which is how a loop is seen to have settled."""
+    """Joins two values. Returns `a` itself if it covers `b`, which signals a loop's fixpoint."""
 
     def __init__(
         self,
@@ -42,7 +42,7 @@ class Join:
         *,
         in_loop: bool = False,
     ) -> None:
-        """Between the `rounds` of a loop a size may change, and nothing has been lost by that."""
+        """With `in_loop`, a size may change between iterations without counting as lost."""
         self._in_loop = in_loop
         self._equal_in_a = equal_in_a
         self._equal_in_b = equal_in_b
@@ -139,7 +139,7 @@ class Join:
         types = a.names.types
         names.types = {v: self(t, b.names.types.get(v, UNKNOWN)) for v, t in types.items()}
         reshaped = a.reshaped or b.reshaped
-        # A field that is left out is read afresh from its annotation, unless that no longer holds.
+        # An omitted field is read again from its annotation, unless the record is reshaped.
         fields = {
             name: self(value, b.fields.get(name, UNKNOWN))
             for name, value in a.fields.items()
@@ -175,7 +175,7 @@ def _identical(a: Iterable[Value], b: Iterable[Value]) -> bool:
 
 
 def _category(value: Value) -> object:
-    """Values of one sort have a common form."""
+    """Return a key that is equal for values that join without forming a union."""
     if is_dim(value):
         return int
     if isinstance(value, bool | Predicate) or value is ANY_BOOL:

@@ -1,4 +1,4 @@
-"""Walks stand-in values as the runtime walks trees."""
+"""Traverses abstract values as the runtime traverses trees."""
 
 from __future__ import annotations
 
@@ -24,12 +24,12 @@ from tfdsl.mypy.domain.values import (
     uniform_seq,
 )
 
-# Given where a leaf is, the leaf, and what is in the same place in the other trees.
+# Called with a leaf's path, the leaf, and the values at that path in the other trees.
 Visit: TypeAlias = Callable[..., Value]
 
 
 def map_leaves(visit: Visit, path: str, tree: Value, *others: Value) -> Value:
-    """A tree of what `visit` returns. Any part whose shapes it keeps is returned as it was."""
+    """Map `visit` over the leaves. A subtree whose shapes are unchanged keeps its identity."""
     return _map(visit, path, tree, others, ())
 
 
@@ -45,7 +45,7 @@ def leaves(path: str, tree: Value) -> list[tuple[str, Array]]:
 
 
 def _child(tree: Value, key: int | str | None) -> Value:
-    """With no key, a typical child."""
+    """Return the child at `key`, or with no key, a summary of all the children."""
     if isinstance(tree, Record) and isinstance(key, str):
         return field_of(tree, key)
     if isinstance(tree, DictValue):
@@ -94,9 +94,9 @@ def _map(
     if not isinstance(tree, Record) or (names := field_names(tree.info)) is None:
         return tree
     if tree.info in enclosing and not tree.fields:
-        # A recursive record has no end.
+        # A recursive record would be traversed forever.
         return UNKNOWN
-    # A field that is not frozen is read afresh each time, so it is read just once here.
+    # Each read of a mutable field creates a new value, so read every field only once.
     tree, original = evolve(tree, fields={name: field_of(tree, name) for name in names}), tree
     fields = {name: child(name, f".{name}", (*enclosing, tree.info)) for name in names}
     if _same(list(fields.values()), list(tree.fields.values())):

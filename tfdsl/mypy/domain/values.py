@@ -1,6 +1,6 @@
-"""What the plugin knows of a Python value.
+"""Abstract values: what the plugin knows about a Python value.
 
-A constant stands for itself, and a symbolic integer is a `Dim`. The classes here are the rest.
+A constant represents itself, and a symbolic integer is a `Dim`. These classes cover the rest.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from tfdsl.mypy.domain.forms import CallableForm, Form
     from tfdsl.mypy.semantics.frame import Frame
 
-# A sequence longer than this is followed by a typical item.
+# A longer sequence is represented by one summary item.
 MAX_ITEMS = 64
 
 
@@ -46,9 +46,9 @@ class Array:
     dtype: AnyDType | None = None
     open: bool = False
     host: bool = False
-    # Whether branches disagreed about it.
+    # Whether a join lost part of the shape, because branches disagreed.
     widened: bool = False
-    # The expression at which its shape, or that of something it was made from, was lost.
+    # The expression at which this shape, or the shape of one of its inputs, was lost.
     origin: Context | None = None
 
     @property
@@ -58,12 +58,12 @@ class Array:
 
 @frozen(eq=False)
 class FixedSeq:
-    """A tuple, or a list, of known length."""
+    """A tuple or a list whose items are known individually."""
 
     items: tuple[Value, ...]
     mutable: bool = False
     is_shape: bool = False
-    # If it is a named tuple that an op returned.
+    # The field names, if an op returned this as a named tuple.
     fields: tuple[str, ...] = ()
 
     @property
@@ -73,7 +73,7 @@ class FixedSeq:
 
 @frozen(eq=False)
 class SymbolicSeq:
-    """Any other iterable. `at` gives the item at an index, which may be symbolic."""
+    """Any other iterable. `at` returns the item at an index, which may be symbolic."""
 
     at: Callable[[Dim], Value]
     length: Dim
@@ -92,7 +92,7 @@ def uniform_seq(item: Value, length: Dim | None = None, *, mutable: bool = False
 
 @frozen(eq=False)
 class DictValue:
-    """A dict. `rest` is the value at any key not listed, and there is none if it is `complete`."""
+    """A dict. `rest` is the value at any key not in `entries`. A `complete` one has no others."""
 
     entries: Mapping[Any, Value]
     rest: Value = UNKNOWN
@@ -105,24 +105,24 @@ NO_ENTRIES = DictValue({})
 
 @frozen(eq=False)
 class UnionValue:
-    """One of several values that have no common form, as a tensor and None have none."""
+    """One of several values that have no more precise join, such as a tensor or None."""
 
     options: tuple[Value, ...]
 
 
 @define(eq=False)
 class NameEnv:
-    """What the size names and type variables of one signature or one record stand for."""
+    """The bindings of the size names and type variables of one signature or one record."""
 
     binding: Binding = field(factory=Binding)
-    # Whether a name that has no size yet is a size of its own, or just not known.
+    # Whether an unbound name gets a fresh size, distinct from all others, or an unknown one.
     is_new: Callable[[Symbol], bool] = lambda name: False
-    # How many axes to give a `*name` that has none yet. None leaves the rank open.
+    # How many axes to give an unbound `*name`. None leaves the rank unknown.
     pack_rank: int | None = None
     types: dict[tuple[str, str], Value] = field(factory=dict)
-    # Whether a plain `int` is a size of its own.
+    # Whether a plain `int` gets a fresh size, and not an unknown one.
     exact_ints: bool = False
-    # Whether it is reading a record's field.
+    # Whether a record's field is being instantiated.
     in_field: bool = False
 
 
@@ -133,38 +133,38 @@ class Record:
     info: TypeInfo
     names: NameEnv = field(factory=NameEnv)
     fields: dict[str, Value] = field(factory=dict)
-    # Whether its fields have left their annotations, as under `vmap`. Then `names` says nothing.
+    # Whether the fields no longer match their annotations, as under `vmap`. Then `names` is void.
     reshaped: bool = False
-    # Whether it has `dims` that nothing has given sizes, and that is yet to be reported.
+    # Whether its `dims` have unknown sizes, and this has not been reported yet.
     lost: bool = False
 
 
 class Arguments(NamedTuple):
     positional: tuple[Value, ...] = ()
     keywords: Mapping[str, Value] = {}
-    # The typical item of a `*xs` of unknown length, which follows `positional`.
+    # The summary item of a `*xs` of unknown length, which comes after `positional`.
     more: tuple[Value, ...] = ()
 
 
 @frozen(eq=False)
 class Function:
     call: Callable[[Frame, Arguments], Value]
-    # Whether it is known to leave the lists and dicts that it is given alone.
+    # Whether it is known not to mutate the lists and dicts passed to it.
     pure: bool = False
 
 
 @frozen(eq=False)
 class TypedFunction:
-    """A function that is known by its signature, or by those of its overloads."""
+    """A function known only by its signature, or by the signatures of its overloads."""
 
     name: str
     forms: tuple[CallableForm, ...]
-    # The names that it shares with the signature, record or function that it stands in.
+    # The names shared with the enclosing signature, record or function.
     outer: NameEnv | None = None
-    # Whether its first argument is a record whose `dims` it shares, and the record if it is bound.
+    # Whether the first argument is a record whose `dims` are in scope, and that record if bound.
     is_method: bool = False
     bound: tuple[Value, ...] = ()
-    # Whether a name that only its result has is a new size. If not, that size is unknown.
+    # Whether a name that appears only in the result is a fresh size, and not an unknown one.
     fresh_sizes: bool = True
     # Whether all values of one type variable have the same shapes, as in tfdsl's own functions.
     keeps_shapes: bool = False
@@ -172,7 +172,7 @@ class TypedFunction:
 
 @frozen(eq=False)
 class AtIndexer:
-    """`x.at`, or with an index, `x.at[i]`."""
+    """`x.at`, or `x.at[i]` if `index` is set."""
 
     array: Array
     index: tuple[Value, ...] = ()
@@ -180,7 +180,7 @@ class AtIndexer:
 
 @frozen
 class QueueValue:
-    """A `td.Queue`. The names in its members belong to one item."""
+    """A `td.Queue`. The size names in its members are scoped to one item."""
 
     members: tuple[Form, ...]
 
@@ -192,7 +192,7 @@ class ClassValue:
 
 @frozen(eq=False)
 class Predicate:
-    """A bool that tells, when true or when false, which sizes are equal."""
+    """A bool, with the pairs of sizes that are equal if it is true and if it is false."""
 
     if_true: tuple[tuple[Dim, Dim], ...] = ()
     if_false: tuple[tuple[Dim, Dim], ...] = ()
@@ -237,7 +237,7 @@ def options_of(value: Value) -> tuple[Value, ...]:
 
 
 def non_none(value: Value) -> Value:
-    """`value` where it cannot be None. mypy has made sure of that."""
+    """Remove None from a union, where mypy has already checked that the value is not None."""
     if not isinstance(value, UnionValue):
         return value
     rest = tuple(option for option in value.options if option is not None)

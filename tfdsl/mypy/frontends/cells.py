@@ -1,4 +1,4 @@
-"""The process behind `%load_ext tfdsl`. It answers each line of JSON that it reads with one."""
+"""The checker process behind `%load_ext tfdsl`. Requests and replies are lines of JSON."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from tfdsl.mypy.frontends.history import Cell, History, read_cell
 from tfdsl.mypy.frontends.notebooks import Notebook
 
 _MESSAGE = re.compile(r".*__notebook0__\.py:(\d+): ((error|note): .*?(?:  \[([\w-]+)\])?)")
-# A notebook is loosely typed, so mypy's other complaints would be noise.
+# Notebooks are loosely typed, so mypy's other errors would be noise.
 _CODES = ("shape", "dtype", "unused-effect")
 _SETTINGS = "[mypy]\nplugins = tfdsl.mypy\nignore_missing_imports = True\n"
 
@@ -42,7 +42,7 @@ class CellChecker:
         self._settings.write_text(_SETTINGS)
         self._daemon = Daemon(self._settings)
         self._history = History()
-        # The daemon would forget a module that one cell does not use, and read it for the next.
+        # Always imported, or the daemon would drop and reload a module that one cell omits.
         self._modules = {"tfdsl", "attrs"}
         self._edits = 0
 
@@ -51,13 +51,13 @@ class CellChecker:
         imports = "".join(f"import {name}\n" for name in sorted(self._modules))
         for path, text in ((self._module, source), (self._imports, imports)):
             path.write_text(text, encoding="utf-8", errors="backslashreplace")
-            # An edit of the same size within a second would look like none.
+            # mypy would miss an edit that keeps the file's size within the same second.
             os.utime(path, (self._edits, self._edits))
         given = [self._module, self._imports], Path.cwd()
         try:
             return self._daemon.check(*given)
         except Exception:
-            # Some edits trip the daemon's update, and not a check from the start.
+            # Some edits crash the daemon's incremental update, but pass a fresh check.
             self._daemon = Daemon(self._settings)
             return self._daemon.check(*given)
 
@@ -70,7 +70,7 @@ class CellChecker:
             self._history.add(cell, is_whole=is_whole)
 
     def check(self, text: str, tensors: dict[str, Any]) -> list[tuple[int, str]]:
-        """The line and the text of each error in a cell that has not yet run, and its notes."""
+        """Return the line and text of each error and note in a cell that has not run yet."""
         if (cell := read_cell(text)) is None:
             return []
         self._modules |= cell.imports
@@ -90,7 +90,7 @@ class CellChecker:
 
 def serve() -> None:
     answers = sys.stdout
-    # By default this signal would leave the folder behind.
+    # The default handler of SIGTERM would leave the temporary folder behind.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     with tempfile.TemporaryDirectory() as folder, redirect_stdout(sys.stderr):
         cells = CellChecker(Path(folder))

@@ -1,4 +1,4 @@
-"""`tfdsl check`: mypy with the plugin on, over files, folders and notebooks."""
+"""`tfdsl check`: runs mypy with the plugin on files, folders and notebooks."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _IN_NOTEBOOK = re.compile(r".*?__notebook(\d+)__\.py:(\d+)(?::\d+)*: (.*)", re.D
 
 
 def _files(folder: str, suffixes: tuple[str, ...]) -> list[Path]:
-    """Like mypy, this leaves out hidden folders, such as checkpoints, and installed packages."""
+    """List files by suffix. Like mypy, skip hidden folders (checkpoints) and installed packages."""
     found = []
     for root, folders, names in os.walk(folder):
         skipped = ("site-packages", "node_modules", "__pycache__")
@@ -27,7 +27,7 @@ def _files(folder: str, suffixes: tuple[str, ...]) -> list[Path]:
 
 
 def check(arguments: list[str]) -> int:
-    """Exits as mypy does: 0 if all is well, 1 for errors, and 2 if it could not check."""
+    """Return mypy's exit status: 0 for success, 1 for errors, and 2 if it could not check."""
     arguments = list(arguments)
     candidates: dict[Path, bool] = {}
     for path in internals.paths_in(arguments):
@@ -43,7 +43,7 @@ def check(arguments: list[str]) -> int:
     sources, options = internals.read_arguments(arguments, needs_paths=not candidates)
     if _PLUGIN not in options.plugins:
         options.plugins = [*options.plugins, _PLUGIN]
-    # mypy loads no plugin unless it has read some file of settings.
+    # mypy loads plugins only if it has read a config file.
     options.config_file = options.config_file or os.devnull
 
     notebooks = []
@@ -55,7 +55,7 @@ def check(arguments: list[str]) -> int:
             if is_named or not isinstance(error, OtherLanguageError):
                 print(f"{path_}: error: {error}", file=sys.stderr)
                 return 2
-    # It would quote lines that are not quite the notebook's.
+    # `--pretty` would quote the generated module, which differs slightly from the notebook.
     options.pretty &= not notebooks
 
     def translate(message: str) -> str:

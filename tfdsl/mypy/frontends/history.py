@@ -1,4 +1,4 @@
-"""The cells that a kernel has run, and the few of them that a new one depends on."""
+"""Tracks the cells that a kernel has run, and finds those that a new cell depends on."""
 
 from __future__ import annotations
 
@@ -13,10 +13,10 @@ from tfdsl.mypy.frontends.notebooks import as_python
 
 class Cell(NamedTuple):
     source: str
-    # The globals that it reads as it runs, and that its functions read whenever they are called.
+    # The globals that the cell reads when it runs, and that its functions read when called.
     reads: frozenset[str]
     reads_later: frozenset[str]
-    # The globals that it may bind, that it surely binds, and that it may change in place.
+    # The globals that the cell may bind, always binds, and may mutate in place.
     changes: frozenset[str]
     binds: frozenset[str]
     mutates: frozenset[str] = frozenset()
@@ -52,7 +52,7 @@ def _read_names(statement: ast.stmt) -> Iterator[str]:
 
 
 def _mutated_names(tree: ast.Module) -> Iterator[str]:
-    """A name may change through an item, an attribute, a method, or a function that it is given."""
+    """Yield names that may be mutated: by item, attribute or method, or as an argument."""
     for node in ast.walk(tree):
         targets: list[ast.expr] = []
         if isinstance(node, ast.Subscript | ast.Attribute) and not isinstance(node.ctx, ast.Load):
@@ -69,7 +69,7 @@ def _mutated_names(tree: ast.Module) -> Iterator[str]:
 
 
 def read_cell(text: str) -> Cell | None:
-    """None if it is not Python."""
+    """Analyze the names that a cell uses. Return None if it is not valid Python."""
     try:
         source = without_libraries(as_python(text))
         tree, table = ast.parse(source), symtable.symtable(source, "cell", "exec")
@@ -84,7 +84,7 @@ def read_cell(text: str) -> Cell | None:
     for statement in tree.body:
         reads |= set(_read_names(statement)) - binds
         binds.update(_bound_names(statement))
-    # Not the locals of its functions.
+    # Exclude the local variables of the cell's functions.
     reads &= later | set(table.get_identifiers())
     imports = {
         alias.name
@@ -102,7 +102,7 @@ def read_cell(text: str) -> Cell | None:
 
 
 def unknown_cell(names: frozenset[str]) -> Cell:
-    """A cell after which nothing is known of these names."""
+    """Return a cell that makes these names unknown."""
     names = frozenset(filter(str.isidentifier, names))
     source = "\n".join(f"{name}: _Any = _unknown" for name in sorted(names))
     return Cell(source, frozenset(), frozenset(), names, names)
@@ -125,16 +125,16 @@ class History:
     def add(self, cell: Cell, *, is_whole: bool) -> None:
         imports = _only_imports(cell)
         self._imported = (self._imported - cell.changes) | imports.changes
-        # `td.run(x)` does not change `td`.
+        # `td.run(x)` does not mutate `td`.
         mutated = cell.mutates - self._imported
         if is_whole:
             self._cells.append(cell._replace(changes=cell.changes | mutated))
         else:
-            # There is no telling which names it had bound or changed when it failed.
+            # The cell failed, so any name that it binds or mutates is now unknown.
             self._cells += [imports, unknown_cell((cell.changes | mutated) - self._imported)]
 
     def dependencies(self, cell: Cell, live: Cell) -> list[Cell]:
-        """The cells that give `cell` the names that it uses, in the order in which they ran."""
+        """Return the cells that define the names that `cell` uses, in the order they ran."""
         deferred = cell.reads_later
         while True:
             needed, found = {"*", *cell.reads, *deferred}, []
@@ -142,7 +142,7 @@ class History:
                 if earlier.changes & needed:
                     found.append(earlier)
                     needed = (needed - earlier.binds) | earlier.reads | earlier.reads_later
-            # A function sees what its globals are when it is called, which may be bound after it.
+            # A function reads its globals when called, so a later cell may bind them.
             more = deferred.union(*(each.reads_later for each in found))
             if more == deferred:
                 return found[::-1]

@@ -1,4 +1,4 @@
-"""Keeps a cell's check from reading installed libraries, which is slow and gives no shapes."""
+"""Hides installed libraries from a cell's check, since they are slow to read and add no shapes."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ _NEEDED = {"attr", "attrs", "jaxtyping", "numpy", "tfdsl", "typing_extensions"}
 
 @cache
 def _skipped_packages() -> set[str]:
-    """Every installed package but those that shapes are written with, and those built on tfdsl."""
+    """Return the installed packages, except those needed for shapes and those that use tfdsl."""
     return {
         package
         for package, names in metadata.packages_distributions().items()
@@ -23,7 +23,7 @@ def _skipped_packages() -> set[str]:
 
 
 def _stub_import(statement: ast.Import | ast.ImportFrom) -> str | None:
-    """The same names, imported from a module that does not exist, and so of unknown type."""
+    """Rewrite an import to use a nonexistent module, so that its names have unknown types."""
     if isinstance(statement, ast.ImportFrom):
         is_skipped = (statement.module or "").partition(".")[0] in _skipped_packages()
         names = ", ".join(map(ast.unparse, statement.names))
@@ -38,7 +38,7 @@ def _stub_import(statement: ast.Import | ast.ImportFrom) -> str | None:
 
 
 def without_libraries(source: str) -> str:
-    """Each other statement stays on its line."""
+    """Replace the imports of skipped packages, keeping every other statement on its line."""
     lines = source.encode().split(b"\n")
     imports = [n for n in ast.walk(ast.parse(source)) if isinstance(n, ast.Import | ast.ImportFrom)]
     for node in sorted(imports, key=lambda node: (node.lineno, node.col_offset), reverse=True):

@@ -1,4 +1,4 @@
-"""A notebook as one module, read from top to bottom, and its messages back in terms of cells."""
+"""Converts a notebook to one module, in cell order, and maps messages back to cells."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _PRELUDE = [
     '# mypy: disable-error-code="top-level-await, await-not-async"',
     "from typing import Any as _Any; get_ipython: _Any; display: _Any; _unknown: _Any",
 ]
-# These run the Python that follows them, in the notebook's own namespace.
+# These magics run the Python that follows them in the notebook's own namespace.
 _WRAPPING_CELL = re.compile(r"\A(\s*)%%(time|timeit|capture|prun)\b.*")
 _WRAPPING_LINE = re.compile(r"^([ \t]*(?:[\w, ]+=[ \t]*)?)%time[ \t]+", re.MULTILINE)
 _EARLIER = "__earlier"
@@ -30,7 +30,7 @@ class OtherLanguageError(NotebookError):
 
 
 def read_cells(path: Path) -> list[tuple[int, str]]:
-    """Each code cell's number, counting all cells from 1, and its text as Python."""
+    """Return each code cell's number, counting all cells from 1, and its text as Python."""
     try:
         content = json.loads(path.read_bytes())
     except OSError as error:
@@ -52,7 +52,7 @@ def read_cells(path: Path) -> list[tuple[int, str]]:
 
 
 def as_python(cell: str) -> str:
-    """IPython's magics and shell lines as Python, on the lines where they stood."""
+    """Translate IPython's magics and shell lines to Python, keeping line numbers."""
     transformers = import_extra("IPython.core.inputtransformer2", "Checking a notebook")
     cell = "\n".join(re.split(r"\r\n?|\n", cell))
     cell = _WRAPPING_LINE.sub(r"\1", _WRAPPING_CELL.sub(r"\1", cell))
@@ -63,7 +63,7 @@ def as_python(cell: str) -> str:
 
 
 def _definitions(tree: ast.Module) -> set[str]:
-    """The names that mypy would not let a later cell define again."""
+    """Return the names that mypy would not let a later cell redefine."""
     names = set()
     for s in tree.body:
         if isinstance(s, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
@@ -76,7 +76,7 @@ def _definitions(tree: ast.Module) -> set[str]:
 
 
 def _uses(node: ast.AST, names: set[str]) -> Iterator[tuple[int, int, str]]:
-    """Where each of `names` is read or written, unless a parameter hides it."""
+    """Yield each position where one of `names` is used, unless a parameter shadows it."""
     if isinstance(node, ast.Name) and node.id in names:
         yield node.lineno, node.col_offset, node.id
     if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda):
@@ -105,11 +105,11 @@ def _rename(cell: str, tree: ast.Module, suffixes: dict[str, str]) -> str:
 
 
 def _rename_redefinitions(cells: list[str]) -> list[str]:
-    """Give each definition a name of its own, if a later cell defines that name again."""
+    """Give a definition a unique name if a later cell defines the same name."""
     try:
         trees = [ast.parse(cell) for cell in cells]
     except (SyntaxError, ValueError, RecursionError, MemoryError):
-        # mypy will say where.
+        # mypy will report the syntax error.
         return cells
     later = Counter(name for tree in trees for name in _definitions(tree))
     suffixes: dict[str, str] = {}
@@ -125,17 +125,17 @@ def _rename_redefinitions(cells: list[str]) -> list[str]:
 class Notebook:
     def __init__(self, numbered: list[tuple[int, str]]) -> None:
         lines = list(_PRELUDE)
-        # For each line of the module: its cell, and its line there.
+        # For each line of the module: its cell, and its line number in that cell.
         self._positions = [(1, 1)] * len(lines)
         cells = _rename_redefinitions([cell for _, cell in numbered])
         for (number, _), cell in zip(numbered, cells, strict=True):
             for index, line in enumerate(cell.split("\n"), 1):
-                # It is legal at the top of any cell, and mypy has no need of it.
+                # This import is legal at the top of any cell, and mypy does not need it.
                 lines.append("" if line.startswith("from __future__ import annotations") else line)
                 self._positions.append((number, index))
         self.source = "\n".join(lines) + "\n"
 
     def locate(self, line: int, text: str) -> tuple[int, int, str]:
-        """A message about a line of `source`, as one about a cell and a line of that."""
+        """Translate a message about a line of `source` to its cell, its line and its text."""
         cell, line = self._positions[min(line, len(self._positions)) - 1]
         return cell, line, re.sub(rf"{_EARLIER}\d+|__notebook\d+__\.", "", text)

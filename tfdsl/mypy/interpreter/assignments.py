@@ -1,4 +1,4 @@
-"""Gives variables their values, and checks those that are annotated."""
+"""Interprets assignments, and checks those to annotated variables."""
 
 from __future__ import annotations
 
@@ -79,7 +79,7 @@ def _unpack(frame: Frame, target: TupleExpr | ListExpr, value: Value) -> list[Va
             what = "1 value" if length == 1 else f"{length} values"
         raise ShapeError(f"Cannot unpack {what} into {count} names")
     if star is None:
-        # From the end, since that is the part of an open shape that is known.
+        # Index from the end, since the trailing axes of an open shape are the known ones.
         return [item_at(sequence, i - count) for i in range(count)]
     after = count - star - 1
     if isinstance(sequence, FixedSeq):
@@ -100,7 +100,7 @@ def _check_field(frame: Frame, record: Record, name: str, value: Value) -> None:
 
 
 def invalidate(frame: Frame, expression: Expression, *, items: bool = True) -> None:
-    """A list or a dict may have been changed out of sight: its length, and perhaps its items."""
+    """Forget the length, and by default the items, of a list or dict that may have been mutated."""
     while isinstance(expression, IndexExpr):
         expression = expression.base
     node = expression.node if isinstance(expression, NameExpr) else None

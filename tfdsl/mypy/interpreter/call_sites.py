@@ -1,4 +1,4 @@
-"""A call as it is written: its arguments, and what it may do to the lists among them."""
+"""Interprets call expressions: their arguments, and mutations of the lists and dicts passed."""
 
 from __future__ import annotations
 
@@ -72,7 +72,7 @@ def _arguments(frame: Frame, e: nodes.CallExpr) -> Arguments:
                 more = [UNKNOWN if more else summary_item(sequence)]
             else:
                 positional += items
-    # An op would take its defaults for the keywords that are out of sight.
+    # Mark unknown `**kwargs` in `more`, or an op would use its defaults for them.
     return Arguments(
         tuple(positional), keywords, tuple(more) if is_complete else (*more, UNKNOWN)[:1]
     )

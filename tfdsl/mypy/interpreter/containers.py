@@ -1,4 +1,4 @@
-"""Tuples, lists and dicts, written out or as comprehensions."""
+"""Interprets tuple, list and dict displays, and comprehensions."""
 
 from __future__ import annotations
 
@@ -57,7 +57,7 @@ def _dict_value(pairs: Sequence[tuple[Value, Value]]) -> DictValue:
 def _iterations(
     frame: Frame, e: nodes.GeneratorExpr | nodes.DictionaryComprehension, level: int = 0
 ) -> Iterator[Dim | None]:
-    """Bind the variables for each round. Each says how many it stands for, if that is not one."""
+    """Bind each iteration's variables. Yield how many iterations it summarizes, or None for one."""
     if level == len(e.sequences):
         yield None
         return

@@ -1,4 +1,4 @@
-"""Follows expressions."""
+"""Evaluates expressions to abstract values."""
 
 from __future__ import annotations
 
@@ -53,7 +53,7 @@ def evaluate(frame: Frame, expression: Expression) -> Value:
 
 
 def _note_loss(frame: Frame, expression: Expression, value: Value) -> Value:
-    """Report the first expression in a chain whose shape is unknown, and none that follow."""
+    """Report the first expression in a chain whose shape is unknown, but not the later ones."""
     what = f'"{expression.name}"' if isinstance(expression, NameExpr) else "this expression"
     if isinstance(value, Record) and value.lost:
         value.lost = False
@@ -126,7 +126,7 @@ def _index(frame: Frame, e: nodes.IndexExpr) -> Value:
 def _slice(frame: Frame, e: nodes.SliceExpr) -> Value:
     parts = (e.begin_index, e.end_index, e.stride)
     bounds = [None if part is None else evaluate(frame, part) for part in parts]
-    # One that may be None gives neither size for sure.
+    # A bound that may be None gives an unknown size.
     return slice(*(bound if bound is non_none(bound) else unknown_size() for bound in bounds))
 
 

@@ -47,10 +47,10 @@ Outer = Callable[[SymbolNode], tuple[bool, Value]]
 def check_function(
     target: Target, function: FuncDef, outer: Outer, enclosing: Binding
 ) -> tuple[Frame, Binding]:
-    """What following a function finds, and the names that it shares with the scope `around` it.
+    """Interpret a function. Return its frame, and the names shared with the `enclosing` scope.
 
-    A name means one thing or the other, whichever makes the function right. So a closure may use
-    the sizes around it, and a helper may reuse their names.
+    A name is either shared or local, whichever makes the function pass. So a closure may use the
+    enclosing sizes, and a helper may reuse their names.
     """
     if not isinstance(function.type, CallableType):
         return Frame(target), Binding()
@@ -64,7 +64,7 @@ def check_function(
         binding.packs = {name: sizes for name, sizes in enclosing.packs.items() if name in shared}
         frame = _interpret(target, function, form, outer, binding, 2)
         if any(name.name.startswith("*") for name in inputs - shared):
-            # `*batch` is followed at two ranks, since one could pass by luck.
+            # Interpret `*batch` at two ranks, since one rank could pass by chance.
             frame.findings.merge(
                 _interpret(target, function, form, outer, binding, 1).findings,
                 errors=not frame.findings.errors,
@@ -82,7 +82,7 @@ def _interpret(
     scope = Scope(function.body.body)
     frame = Frame(target, outer, function, volatile=lambda: scope.volatile)
     receiver = _receiver(function, form, names)
-    # A name that a `Callable` returns is one size throughout. Its own inputs are free.
+    # A name in a `Callable`'s result is one size throughout. The names of its inputs are free.
     for callable_ in (
         f for p in form.parameters for f in walk(p.form) if isinstance(f, CallableForm)
     ):
@@ -119,7 +119,7 @@ def _interpret(
 
 
 def _receiver(function: FuncDef, form: CallableForm, names: NameEnv) -> Value:
-    """`self` or `cls`. The `dims` of `self` become names of the method."""
+    """Return the value of `self` or `cls`, and bind the `dims` of `self` in `names`."""
     if not function.info or function.is_static or not form.parameters:
         return None
     if function.is_class or function.name == "__new__":
@@ -130,7 +130,7 @@ def _receiver(function: FuncDef, form: CallableForm, names: NameEnv) -> Value:
     else:
         record = Record(function.info, NameEnv(exact_ints=True))
         if function.name == "__init__":
-            # It decides the sizes that its parameters do not.
+            # `__init__` determines the sizes that its parameters do not mention.
             decided = (name for name in dims_of(function.info) if name not in input_names(form))
             record.names.binding.sizes = {
                 name: Symbol(name.name, loose=True).size for name in decided
@@ -195,7 +195,7 @@ def define(frame: Frame, statement: Statement, scope: Scope) -> None:
 
 
 def apply_decorators(frame: Frame, statement: FuncDef | Decorator, value: Value) -> Value:
-    """A local function with its decorators applied. Any but tfdsl's may do anything to shapes."""
+    """Apply a local function's decorators. Those outside tfdsl may change any shape."""
     for expression in reversed(statement.decorators) if isinstance(statement, Decorator) else ():
         decorator = frame.evaluate(expression)
         if isinstance(decorator, TypedFunction):

@@ -1,4 +1,4 @@
-"""A lambda is followed anew at each call, on the arguments that it is given."""
+"""Interprets a lambda's body at each call, with that call's arguments."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ def lambda_function(enclosing: Frame, e: nodes.LambdaExpr) -> Value:
         try:
             if frame.target is enclosing.target:
                 return frame.evaluate(e.expr())
-            # Its lines belong to the module, so an error is the caller's.
+            # The lambda's lines belong to the module's target, so report errors at the caller.
             with frame.isolated() as found:
                 result = frame.evaluate(e.expr())
             for finding in found.errors.values():

@@ -1,4 +1,4 @@
-"""Follows a module that mypy has checked: first its own statements, then each function."""
+"""Interprets a module that mypy has checked: first its top level, then each function."""
 
 from __future__ import annotations
 
@@ -30,13 +30,13 @@ from tfdsl.mypy.semantics.frame import MAX_STEPS, Frame, OutOfStepsError, Target
 
 @cache
 def fingerprint() -> str:
-    """mypy's cache knows when the plugin's own file changes, but not when a rule does."""
+    """Hash tfdsl's source. mypy's cache notices changes to the plugin's file but not to a rule."""
     sources = sorted(Path(td.__file__).parent.rglob("*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
 
 
 def mentions_raw(tree: MypyFile) -> bool:
-    """Whether a module may use `td.raw`. Its stub is large, so no other is made to load it."""
+    """Whether a module may use `td.raw`, whose stub is too large to load for every module."""
     if tree.fullname.partition(".")[0] == "tfdsl" or not imports_tfdsl(tree):
         return False
     path = Path(tree.path)
@@ -52,7 +52,7 @@ def _is_tfdsl_type(typ: Type) -> bool:
 
 
 def _is_generated(function: FuncDef) -> bool:
-    """Whether a plugin made this method, as attrs' makes several for each class. It has no body."""
+    """Whether a plugin generated this bodiless method, as the attrs plugin does for each class."""
     symbol = function.info.names.get(function.name) if function.info else None
     return symbol is not None and symbol.plugin_generated and not has_body(function)
 
@@ -66,7 +66,7 @@ def _uses_tfdsl(module: CheckedModule, functions: list[FuncDef]) -> bool:
 
 
 class _Globals:
-    """What a module's functions can rely on of its variables."""
+    """The module's global variables whose values its functions can rely on."""
 
     def __init__(self, tree: MypyFile) -> None:
         self.scope = Scope(tree.defs)
@@ -88,13 +88,13 @@ class ModuleChecker:
     def __init__(self, mypy: MypyAdapter, lookup: Callable[[str], SymbolTableNode | None]) -> None:
         self._mypy = mypy
         self._lookup = lookup
-        # Only the daemon comes back to a module, to recheck part of it.
+        # Kept only for the daemon, which returns to a module to recheck part of it.
         self._globals: dict[str, _Globals] = {}
 
     def check(self, tree: MypyFile, only: Iterable[FuncDef | MypyFile] | None = None) -> set[str]:
-        """Report on a module, or on part of it. Returns the modules that the verdict rests on."""
+        """Check a module, or `only` some targets. Return the modules that the result depends on."""
         module = self._mypy.take_checked(tree)
-        # The ops are their own rules, and work on shapes that no annotation could state.
+        # Skip tfdsl itself: its ops are rules, and handle shapes that no annotation can state.
         if module is None or tree.fullname.partition(".")[0] == "tfdsl":
             return set()
         defined = dict.fromkeys(f for s in walk(tree.defs) for f in functions_in(s))
@@ -128,7 +128,7 @@ class ModuleChecker:
 
 
 def _allow_empty_bodies(module: CheckedModule, tree: MypyFile) -> None:
-    """A function under `pure_op`, `build_op` or an importer of `td.io` needs no body."""
+    """Drop mypy's `empty-body` error for functions whose decorator supplies the body."""
     importers = td.io.from_tensorflow, td.io.import_function, td.io.import_saved_model
     decorators = set(map(fullname, (td.pure_op, td.build_op, *importers)))
     pending = list(tree.defs) if module.has_error("empty-body") else []
@@ -158,7 +158,7 @@ def _check(module: CheckedModule, target: Target, known: _Globals) -> None:
         )
         return
     except Exception as error:
-        # One function that trips the plugin must not cost the user the rest of mypy's verdict.
+        # A plugin bug in one function must not cost the user the rest of mypy's results.
         if module.options.show_traceback:
             raise
         module.note(node, f"Shapes here are not checked, because of a bug in tfdsl: {error!r}")

@@ -1,4 +1,4 @@
-"""What a name refers to, and what mypy's own type for an expression adds to its value."""
+"""Resolves names to abstract values, and refines values with the types that mypy inferred."""
 
 from __future__ import annotations
 

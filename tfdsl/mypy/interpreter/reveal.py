@@ -1,4 +1,4 @@
-"""Puts shapes into `reveal_type`, and the names that users write in place of tfdsl's modules."""
+"""Formats `reveal_type` output with shapes, and without the paths of tfdsl's modules."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _MODULES = re.compile(r"\btfdsl(\.[a-z0-9_]+)+\.(?=[A-Z])")
 
 
 def describe(value: Value, typ: Type, plain: Callable[[Type], str]) -> str:
-    """`typ` as `plain` prints it, with what is known of `value` as its annotations."""
+    """Format `typ` with `plain`, adding the shapes known from `value` as annotations."""
     return _MODULES.sub("", _describe(value, typ, plain))
 
 

@@ -1,4 +1,4 @@
-"""Where a scope assigns and changes its variables. That decides which a closure can rely on."""
+"""Finds where a scope assigns and mutates variables, to decide which ones a closure can rely on."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ def _blocks(s: Statement) -> list[Block | None]:
 
 
 def walk(body: Iterable[Statement]) -> Iterator[Statement]:
-    """The statements of one scope, at any depth."""
+    """Yield the statements of one scope, including those in nested blocks."""
     for statement in body:
         yield statement
         for block in _blocks(statement):
@@ -35,7 +35,7 @@ def walk(body: Iterable[Statement]) -> Iterator[Statement]:
 
 
 def functions_in(s: Statement) -> Iterator[FuncDef]:
-    """The functions that a statement defines: itself, its overloads, or its methods."""
+    """Yield the functions that a statement defines: itself, its overloads, or its methods."""
     if isinstance(s, FuncDef):
         yield s
     elif isinstance(s, nodes.Decorator):
@@ -91,7 +91,7 @@ class Scope:
 
     @cached_property
     def _changed(self) -> dict[SymbolNode, int]:
-        """The last line on which a method changes each list or dict."""
+        """The last line on which a method call mutates each list or dict."""
         return {
             variable: e.line
             for statement in self._body
@@ -102,7 +102,7 @@ class Scope:
 
     @cached_property
     def volatile(self) -> set[SymbolNode]:
-        """The variables that a function defined here assigns, and so may change at any call."""
+        """The variables that a nested function assigns, which may therefore change at any call."""
         found: set[SymbolNode] = set()
         pending = [f for statement in walk(self._body) for f in functions_in(statement)]
         while pending:

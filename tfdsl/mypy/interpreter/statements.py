@@ -1,4 +1,4 @@
-"""Follows statements, down each branch and round each loop."""
+"""Interprets statements, joining states after branches and iterating loops to a fixpoint."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from tfdsl.mypy.semantics.operators import binary, truth
 from tfdsl.mypy.semantics.sequences import MAX_UNROLLED, item_at, iterate, known_items
 from tfdsl.shapes.sizes import Dim, Symbol, is_loose
 
-# A loop that has not settled after this many rounds leaves what it assigns unknown.
+# If a loop has no fixpoint after this many iterations, the variables that it assigns are unknown.
 _MAX_ITERATIONS = 6
 
 
@@ -30,7 +30,7 @@ class _Exits:
 
 
 class Interpreter:
-    """Each method takes the state before a statement. It returns the one after, or None."""
+    """Maps the state before a statement to the state after it, or to None if unreachable."""
 
     def __init__(self, frame: Frame, define: Callable[[Frame, Statement], None]) -> None:
         self._frame = frame
@@ -68,7 +68,7 @@ class Interpreter:
         if isinstance(s, nodes.AssignmentStmt):
             if not s.is_alias_def and not isinstance(s.rvalue, nodes.TempNode):
                 value = self._value(s.rvalue)
-                # Two names for one list would have to change together.
+                # Aliasing is not tracked, so a list or dict with two names becomes unknown.
                 if is_mutable(value) and (
                     len(s.lvalues) > 1 or isinstance(s.rvalue, nodes.NameExpr)
                 ):
@@ -131,7 +131,7 @@ class Interpreter:
         return frame.state
 
     def _havoc(self, statement: Statement, state: State) -> State:
-        """`state`, with nothing known of what `statement` assigns."""
+        """Return a copy of `state` in which the variables that `statement` assigns are unknown."""
         state = state.copy()
         state.values |= dict.fromkeys(assignments([statement]), UNKNOWN)
         return state
@@ -156,7 +156,7 @@ class Interpreter:
 
     def _try(self, s: nodes.TryStmt, before: State) -> State | None:
         after = self.block(s.body, before.copy())
-        # An exception may come at any point, and between those states anything may have held.
+        # An exception may occur at any point, so intermediate values may reach the handler too.
         caught = merge(before, after) or before
         reassigned = [
             v for v, statements in assignments(s.body.body).items() if len(statements) > 1
@@ -203,9 +203,9 @@ class Interpreter:
         *,
         indexed: bool,
     ) -> State | None:
-        """Follow the first two rounds as they are, and then all later ones as one.
+        """Interpret the first two iterations exactly, and then one that summarizes the rest.
 
-        `begin` gives the state in which a round starts, and that in which the loop ends instead.
+        `begin` returns the state in which an iteration starts, and the state if the loop exits.
         """
         frame = self._frame
         later = Symbol("i", loose=True).size + 2
@@ -239,7 +239,7 @@ def _is_fixpoint(before: State, after: State) -> bool:
 
 
 def _with_fresh_names(end: State, starts: list[State]) -> State:
-    """A size that changes round a loop becomes a fresh name, which is not the one it began as."""
+    """Give each size that the loop changes a fresh name, distinct from its initial size."""
     end = end.copy()
     for variable, value in end.values.items():
         found = [value, *(state.values.get(variable) for state in starts[:2])]

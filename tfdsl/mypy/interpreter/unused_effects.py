@@ -1,4 +1,4 @@
-"""Finds the statements that build an effect and then drop it."""
+"""Finds statements that build an effect and discard it."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ def _has_effect(typ: Type | None) -> bool:
 
 
 def _hands_over(frame: Frame, callee: nodes.Expression) -> bool:
-    """Whether the result is an effect that is done already, or that was built elsewhere."""
+    """Whether the call returns an effect that has already run, or that was built elsewhere."""
     typ = get_proper_type(frame.target.types.get(callee))
     if isinstance(typ, Instance) and typ.type.fullname == COMPILED:
         return True

@@ -1,4 +1,4 @@
-"""What tfdsl's functions of trees, feeds and counts do with shapes."""
+"""Models of `td.function`, `td.run`, feeds, trees, and ops with a variable number of results."""
 
 from __future__ import annotations
 
@@ -115,7 +115,7 @@ def _feed(frame: Frame, x: Value, data: Value) -> Value:
 
 
 def _fed_sizes(frame: Frame, feeds: list[Value]) -> Mapping[Symbol, Dim]:
-    """What the names of placeholders come to. All the feeds of a run share them."""
+    """Solve for the placeholders' size names, which all the feeds of a run share."""
     pairs = [(known_shape(frame, x), data) for x, data in map(as_pair, feeds)]
     fed = symbols_of(size for shape, _ in pairs for size in shape or ())
     variables = {symbol: Symbol(symbol.name, variable=True) for symbol in fed if symbol.awaited}

@@ -1,4 +1,4 @@
-"""What rendering, variables, sessions and queues do with shapes."""
+"""Models of rendering, variables, states and queues."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What Python's own functions do with sizes, tensors and sequences of them."""
+"""Models of builtins and library functions, on sizes, tensors and sequences of them."""
 
 from __future__ import annotations
 
@@ -169,7 +169,7 @@ def _fold(
         for item in rest:
             total = combine(total, item)
         return total
-    # mypy will have the empty case in its type, where that matters.
+    # Ignore the empty sequence: where it matters, mypy's type covers it.
     total = combine(start[0], summary_item(sequence)) if start else summary_item(sequence)
     return join(total, combine(total, summary_item(sequence)))
 
@@ -237,7 +237,7 @@ def _slice(frame: Frame, /, *bounds: Value) -> Value:
 
 @model("numpy.sqrt", "numpy.exp", "numpy.log", "numpy.log2", "numpy.cos", "numpy.sin")
 def _numpy_function(frame: Frame, value: Value, /) -> Value:
-    """Of a Python number, NumPy's stubs say only that the result is `Any`."""
+    """For a Python number, NumPy's stubs give the result only as `Any`."""
     return ANY_FLOAT if is_dim(value) or isinstance(value, float) or value is ANY_FLOAT else UNKNOWN
 
 

@@ -1,4 +1,4 @@
-"""What batches, the training loop and typed readers of files do with shapes."""
+"""Models of batching, the training loop and typed file readers."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _BATCHES = fullname(td.data.batches)
 
 @model(td.data.batches)
 def _batches(frame: Frame, examples: Value, size: Value, drop_last: Value) -> Value:
-    """By its signature alone, a batch would be as long as the data set."""
+    """Set the leading axis, which the signature alone would leave at the dataset's length."""
     rows = size if drop_last is True and is_dim(size) else unknown_size()
 
     def visit(path: str, leaf: Array) -> Array:

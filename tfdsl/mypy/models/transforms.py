@@ -1,4 +1,4 @@
-"""What derivatives, `vmap` and control flow do with shapes."""
+"""Models of differentiation, `vmap` and control flow."""
 
 from __future__ import annotations
 

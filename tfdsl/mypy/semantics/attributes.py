@@ -1,4 +1,4 @@
-"""The attributes of tensors, dicts, records and classes."""
+"""Attribute access on tensors, dicts, records and classes."""
 
 from __future__ import annotations
 
@@ -83,7 +83,7 @@ def _update(frame: Frame, updater: AtIndexer, name: str, new: Value) -> Value:
     result = apply_op(
         frame, lambda x, i, v: getattr(x.at[i], name)(v), updater.array, *updater.index, new
     )
-    # Whatever is put in, the shape stays.
+    # An update keeps the shape, even if the new value is unknown.
     return result if isinstance(result, Array) and not result.open else updater.array
 
 

@@ -1,4 +1,4 @@
-"""Calls: of functions known by their signatures, of classes, and of what stands in for them."""
+"""Calls of abstract values: typed functions, models, classes and callable records."""
 
 from __future__ import annotations
 
@@ -75,7 +75,7 @@ def invoke(frame: Frame, callee: Value, *positional: Value) -> Value:
 def member(
     frame: Frame, owner: Record | ClassValue, name: str, start: TypeInfo | None = None
 ) -> Value:
-    """An attribute of an instance or a class. `start` is the class to look in, for `super()`."""
+    """Return an attribute of an instance or class. For `super()`, lookup begins at `start`."""
     symbol = (start or owner.info).get(name)
     node = symbol.node if symbol else None
     if node is None:
@@ -113,7 +113,7 @@ def _match_arguments(
         matcher.names.binding.credit(Subject(f"this {record.info.name}"))
     for parameter, name, value in map_arguments(form, arguments, 1 - len(function.bound)):
         label = f"Argument {name}" if name.isdigit() else f'Argument "{name}"'
-        # The record's own fields have just been matched.
+        # Skip the receiver, whose fields `shared_names` has just matched.
         if not (function.is_method and value is receiver and not patterns_in(parameter.form)):
             matcher.match(parameter.form, value, Subject(label, owner))
     finish_match(frame, matcher)
@@ -125,7 +125,7 @@ def _call_typed(frame: Frame, function: TypedFunction, arguments: Arguments) -> 
     # tfdsl's own overloads only widen kinds, and the last one is the general case.
     if len(function.forms) == 1 or function.keeps_shapes:
         return _result(frame, function, function.forms[-1], arguments)
-    # mypy does not say which overload it chose, so the result is what the likely ones agree on.
+    # mypy does not expose which overload it chose, so join the results of the likely ones.
     forms = function.forms if any(map(patterns_in, function.forms)) else ()
     likely = [form for form in forms if may_accept(form, arguments)]
     if len(likely) == 1:
@@ -146,11 +146,11 @@ def _result(
     names = _match_arguments(frame, function, form, arguments)
 
     def is_new(name: Symbol) -> bool:
-        # `def init(i: int) -> Annotated[F32, "i"]` hardly means a size unlike any other.
+        # In `def init(i: int) -> Annotated[F32, "i"]`, "i" is not meant as a fresh size.
         ints = [p.name for p in form.parameters if p.form == SizeForm()]
         return function.fresh_sizes and name not in input_names(form) and name.name not in ints
 
-    # The user's `T -> T` keeps the type, but may change the shapes, as stacking does.
+    # A user's `T -> T` keeps the type but may change the shapes, as stacking does.
     if not function.keeps_shapes:
         own = names.types.items()
         names.types = {key: value for key, value in own if _is_class_variable(function, key)}
@@ -179,14 +179,14 @@ def construct(frame: Frame, info: TypeInfo, arguments: Arguments) -> Value:
     record = Record(info, names)
     if generated and not any(map(info.get, ("__attrs_post_init__", "__post_init__"))):
         for parameter in form.parameters:
-            # One that is left out is likely None, and then has no shapes to hold it to.
+            # An omitted argument is probably None, so its annotation's shapes may not apply.
             if parameter.kind.is_optional() and isinstance(
                 parameter.form, UnionForm | IterableForm
             ):
                 record.fields[parameter.name or ""] = UNKNOWN
         for parameter, name, value in map_arguments(form, arguments):
             variable = field_variable(info, name)
-            # A converter gives the parameter a type of its own.
+            # A converter changes the parameter's type, and then the argument is not the field.
             is_stored = (
                 variable and variable.is_property and parameter.form == read_type(variable.type)
             )
@@ -198,7 +198,7 @@ def construct(frame: Frame, info: TypeInfo, arguments: Arguments) -> Value:
 
 
 def replace_fields(frame: Frame, record: Value, /, **changes: Value) -> Value:
-    """`attrs.evolve` and its kin, which call the constructor again."""
+    """Model `attrs.evolve` and its equivalents, which call the constructor again."""
     record = non_none(record)
     if not isinstance(record, Record) or (names := field_names(record.info)) is None:
         return UNKNOWN
@@ -207,7 +207,7 @@ def replace_fields(frame: Frame, record: Value, /, **changes: Value) -> Value:
 
 
 def finish_match(frame: Frame, matcher: Matcher) -> None:
-    """Complete a match: solve for the names, then hold each function to what is asked of it."""
+    """Solve for the size names, then check each callable and protocol that was matched."""
     matcher.names.binding.finish()
     for obligation in matcher.obligations:
         form, value, subject = obligation
@@ -232,13 +232,13 @@ def _is_property(info: TypeInfo, name: str) -> bool:
 
 
 def check_obligation(frame: Frame, obligation: Obligation, binding: Binding) -> None:
-    """Call a function as its holder may. A name that only its result has gets its size from it."""
+    """Call a function as its `Callable` type allows, and bind the names only in its result."""
     form, value, subject = obligation
     assert isinstance(form, CallableForm)
     if not patterns_in(form):
         return
     required = [p for p in form.parameters if p.kind.is_required()]
-    # A layer of one width is a fair `"b i" -> "b o"`, so it has a second try at unknown sizes.
+    # A layer of fixed width is a valid `"b i" -> "b o"`, so retry with unknown sizes.
     for exact in (True, False):
         names = NameEnv(Binding(binding), lambda _, exact=exact: exact, 2 if exact else None)  # type: ignore[misc]
         positional = tuple(instantiate(p.form, names) for p in required if p.kind.is_positional())

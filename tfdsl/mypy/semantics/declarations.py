@@ -1,4 +1,4 @@
-"""Shapes that the user states within a function: by `ensure_shape` or on a variable."""
+"""Shapes declared inside a function, by `ensure_shape` or by a variable's annotation."""
 
 from __future__ import annotations
 
@@ -25,9 +25,9 @@ from tfdsl.shapes.sizes import Symbol, is_loose
 
 
 def declare(frame: Frame, form: Form, value: Value, subject: Subject) -> Value:
-    """Check `value` against `form`, whose names are the function's or else new sizes."""
+    """Check `value` against `form`. A name that the function has not bound is a fresh size."""
     known = Binding(frame.state.names)
-    # Reached again, in a loop, it names afresh.
+    # When a loop reaches this declaration again, the names that it introduced are rebound.
     for name in frame.introduced.get(frame.context, ()):
         known.sizes.pop(name, None)
         known.packs.pop(name, None)

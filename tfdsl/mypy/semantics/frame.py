@@ -1,4 +1,4 @@
-"""One pass over one function, or over a module's own statements, and what is known at a point."""
+"""The interpreter's frame for one function or module top level, and its abstract state."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from tfdsl.shapes.errors import RuleError, UndecidedError
 from tfdsl.shapes.relations import solve_for_name
 from tfdsl.shapes.sizes import Dim, Shape, Symbol, substitute
 
-# How many expressions are followed in one function. Nested loops and lambdas multiply them.
+# The most expressions evaluated for one function. Nested loops and lambdas multiply the count.
 MAX_STEPS = 200_000
 
 
@@ -29,7 +29,7 @@ class OutOfStepsError(Exception):
 @define(eq=False)
 class State:
     values: dict[SymbolNode, Value] = field(factory=dict)
-    # What conditions such as `if t == 1:` have shown.
+    # The equalities learned from conditions such as `if t == 1:`.
     equal: dict[Symbol, Dim] = field(factory=dict)
     # The signature's names, and those that `ensure_shape` and annotated variables have added.
     names: Binding = field(factory=Binding)
@@ -67,25 +67,25 @@ def _merge_two(a: State, b: State, in_loop: bool) -> State:
 
 
 def merge(*states: State | None, in_loop: bool = False) -> State | None:
-    """Where paths meet. None stands for a path that does not get there."""
+    """Join the states where control-flow paths meet. None is an unreachable path."""
     reached = [state for state in states if state is not None]
     return reduce(lambda a, b: _merge_two(a, b, in_loop), reached) if reached else None
 
 
 @define(eq=False)
 class Target:
-    """What the daemon rechecks as one: a function with all that is nested in it, or a module."""
+    """The daemon's unit of rechecking: a function with its nested definitions, or a top level."""
 
     node: FuncDef | MypyFile
     types: Mapping[Expression, Type]
-    # Expressions hold calls and calls hold lambdas, so this is handed down and not imported.
+    # Passed in, since importing it would be circular: expressions contain calls, and vice versa.
     evaluate: Callable[[Frame, Expression], Value]
     lookup: Callable[[str], SymbolTableNode | None]
-    # Those read so far in this module.
+    # A cache of the signatures read so far in this module.
     signatures: dict[SymbolNode, Value]
-    # The full names of the definitions that its verdict depends on.
+    # The fullnames of the definitions that this target's result depends on.
     reads: set[str] = field(factory=set)
-    # The values of variables in other modules and in classes, so that each is one size.
+    # A cache of class variables and other modules' variables, so that each keeps one size.
     constants: dict[SymbolNode, Value] = field(factory=dict)
     steps: int = 0
 
@@ -93,24 +93,24 @@ class Target:
 @define(eq=False)
 class Frame:
     target: Target
-    # Whether a variable of an enclosing scope is known, and its value.
+    # Returns whether a variable of an enclosing scope is known, and its value.
     outer: Callable[[SymbolNode], tuple[bool, Value]] = lambda variable: (False, UNKNOWN)
     function: FuncDef | None = None
-    # Its variables that the functions in it assign, and so nothing can be known of.
+    # Returns the variables that nested functions assign, whose values are always unknown.
     volatile: Callable[[], set[SymbolNode]] = set
-    # It is handed the frame. To hold that would be a cycle, and mypy's collections are costly.
+    # Takes the frame, since capturing it would make a cycle, which is slow to collect in mypy.
     check_result: Callable[[Frame, Value], None] = lambda frame, value: None
     state: State = field(factory=State)
     findings: Findings = field(factory=Findings)
     revealed: dict[Expression, Value] = field(factory=dict)
-    # The innermost expression or statement being followed.
+    # The innermost expression or statement being interpreted.
     context: Context = field(factory=Context)
     # Where the shape of one of that expression's operands was lost.
     origin: Context | None = None
-    # The names that each `ensure_shape` or annotation introduced, and the new size of each name.
+    # The names that each `ensure_shape` or annotation introduced, and each name's fresh size.
     introduced: dict[Context, list[Symbol]] = field(factory=dict)
     new_sizes: dict[Symbol, Dim] = field(factory=dict)
-    # Lambdas that nothing has called yet, each with a way to follow it all the same.
+    # The lambdas not called so far, each with a function that checks it on unknown arguments.
     uncalled: dict[Expression, Callable[[], None]] = field(factory=dict)
 
     def evaluate(self, expression: Expression) -> Value:
@@ -123,7 +123,7 @@ class Frame:
 
     @contextmanager
     def at(self, context: Context) -> Iterator[None]:
-        """Report a rule's error at `place`, and go on after the block."""
+        """Report a rule's error at `context`, and continue after the block."""
         before, self.context = self.context, context
         try:
             yield
@@ -136,7 +136,7 @@ class Frame:
 
     @contextmanager
     def isolated(self) -> Iterator[Findings]:
-        """Keep what is found in the block apart, for the caller to use or drop."""
+        """Collect the block's findings separately, for the caller to merge or discard."""
         kept, self.findings = self.findings, Findings()
         try:
             yield self.findings

@@ -1,4 +1,4 @@
-"""Checks stand-in values against forms, with the solver that `td.checked` uses."""
+"""Matches abstract values against forms, with the solver that `td.checked` uses."""
 
 from __future__ import annotations
 
@@ -57,7 +57,7 @@ _OUTSIDE = RecordScope()
 
 
 class Obligation(NamedTuple):
-    """A value that must act as a `Callable` or a protocol says, once the names have sizes."""
+    """A value to check against a `Callable` or a protocol once the size names are solved."""
 
     form: CallableForm | RecordForm
     value: Value
@@ -65,7 +65,7 @@ class Obligation(NamedTuple):
 
 
 def may_match(form: Form, value: Value) -> bool:
-    """Whether `value` may be of this member of a union, shapes aside."""
+    """Whether `value` may belong to this member of a union, ignoring shapes."""
     match form:
         case ArrayForm():
             return isinstance(value, Array) and (
@@ -92,7 +92,7 @@ def may_match(form: Form, value: Value) -> bool:
 
 
 def leading_axes(count: int) -> Shape:
-    """Stand-ins for the axes that an open shape leaves out. They print as `...`."""
+    """Return unknown sizes for the leading axes of an open shape. They print as `...`."""
     return tuple(axis.size for axis in new_pack("...", count, loose=True))
 
 
@@ -110,7 +110,7 @@ class Matcher:
     def __init__(
         self, frame: Frame, outer: NameEnv | None = None, *, same_shapes: bool = False
     ) -> None:
-        """With `alike`, all the values of one type variable must have the same shapes."""
+        """With `same_shapes`, all the values of one type variable must have the same shapes."""
         self._frame = frame
         self._same_shapes = same_shapes
         self.names = (
@@ -195,7 +195,7 @@ class Matcher:
                 passed.append(member)
             except ShapeError:
                 continue
-        # If several pass, none of them is sure to be the one that gives the names their sizes.
+        # If several members match, it is ambiguous which should bind the names, so none does.
         if members and len(passed) < 2:
             self.match((passed or members)[0], value, subject, scope)
 
@@ -219,7 +219,7 @@ class Matcher:
             try:
                 self.array(pattern, given, subject)
             except ShapeError:
-                # The builder would name the field that is at fault.
+                # Match field by field, so that the error names the field, as the builder's does.
                 before.fields(record, subject, inner)
                 raise
         elif pattern is not None:
@@ -260,7 +260,7 @@ class Matcher:
 
 
 def shared_names(frame: Frame, record: Record, subject: Subject) -> NameEnv:
-    """What a record's methods know: its `dims` and its type arguments."""
+    """Return the bindings that a record's methods see: its `dims` and its type arguments."""
     names = record.names
     frame.target.reads.add(f"{record.info.fullname}.{DIMS}")
     if record.reshaped and dims_of(record.info):

@@ -39,7 +39,7 @@ _BINARY = {
 }
 _COMPARISONS = {"==": "eq", "!=": "ne", "<": "lt", "<=": "le", ">": "gt", ">=": "ge"}
 _UNARY = {"-": "neg", "+": "pos", "~": "invert"}
-# Python would spend as long as it takes on `9**9**9`.
+# Limits on constant folding, which would otherwise hang on `9**9**9`.
 _MAX_BITS = 256
 _MAX_TEXT = 10_000
 
@@ -58,7 +58,7 @@ def _is_number(value: Value) -> TypeGuard[Dim | float | Unknown]:
 
 
 def _on_tensors(frame: Frame, name: str, a: Value, b: Value) -> Value:
-    # What mypy knows only as `Any` may be a tensor of any shape.
+    # A value that mypy knows only as `Any` may be a tensor of any shape.
     operands = [Array(open=True) if value is UNKNOWN else value for value in (a, b)]
     return apply_op(frame, _function(name), *operands)
 
@@ -100,7 +100,7 @@ def _is_numpy(record: Record) -> bool:
 
 
 def _scalar(value: Value) -> Value:
-    """A NumPy scalar takes the dtype of the tensor beside it, as an `int` does."""
+    """Treat a NumPy scalar like an `int`: it takes the dtype of the other operand."""
     return unknown_size() if isinstance(value, Record) and _is_numpy(value) else value
 
 
@@ -135,7 +135,7 @@ def unary(frame: Frame, symbol: str, value: Value) -> Value:
 
 
 def truth(value: Value) -> tuple[bool | None, Predicate]:
-    """Whether a value is true, if that is known, and what either answer would show."""
+    """Return a value's truth, or None if unknown, and the equalities that each outcome implies."""
     if isinstance(value, Predicate):
         return None, value
     if value is None or isinstance(value, int | float | str):

@@ -1,4 +1,4 @@
-"""Functions that the plugin knows by what they do, and not by their signatures."""
+"""The registry of models, which replace a function's signature with code that computes shapes."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ MODELS: dict[str, Function] = {}
 
 
 def as_function(impl: Callable[..., Value]) -> Function:
-    """`behaviour` takes the frame, and then the function's own arguments as stand-in values."""
+    """Wrap `impl`, which takes the frame and then a call's abstract arguments."""
 
     def call(frame: Frame, arguments: Arguments) -> Value:
         if arguments.more:
@@ -27,7 +27,7 @@ def as_function(impl: Callable[..., Value]) -> Function:
         try:
             return impl(frame, *arguments.positional, **arguments.keywords)
         except TypeError as error:
-            # With no frame of its own in the traceback, the call had the wrong arguments.
+            # If `impl` is not in the traceback, the arguments were wrong, and mypy reports that.
             if error.__traceback__ is None or error.__traceback__.tb_next is not None:
                 raise
             return UNKNOWN

@@ -1,7 +1,7 @@
-"""Calls an op itself on stand-in tensors, so that the plugin and the builder share one rule.
+"""Applies an op's shape rule by calling the op on tensors without data, as the builder does.
 
-Where something about an argument is unknown, the op is tried on several stand-ins. The result
-is what they all agree on, and there is an error only if every one of them fails.
+If something about an argument is unknown, the op is tried on several concrete arguments. The
+results are joined, and there is an error only if every trial fails.
 """
 
 from __future__ import annotations
@@ -43,7 +43,7 @@ from tfdsl.shapes.relations import static_checking, take_conditions
 from tfdsl.shapes.sizes import Expr, unknown_size
 from tfdsl.shapes.symbolic import public_size
 
-# An open shape is tried with up to this many more axes, and before an error, with the second.
+# An open shape is tried with up to `_RANKS` more axes, and up to `_ALL_RANKS` before an error.
 _RANKS, _ALL_RANKS = 4, 12
 _MAX_GUESSES = 32
 _USUAL_DTYPES: tuple[AnyDType, ...] = (Float32, Int32, Bool, Complex64)
@@ -60,14 +60,14 @@ _AnyFloat = type("float", (float,), {"__repr__": lambda self: "operand"})
 class _Trial(NamedTuple):
     # How many axes to put before each open shape.
     ranks: Mapping[Array, int] = {}
-    # Which of two stand-ins to use for each unknown float or bool.
+    # Which of two sample values to use for each unknown float or bool.
     second: bool = False
     # How many items to give a list of unknown length.
     copies: int = 1
 
 
 class _Concretizer:
-    """Makes the real arguments for one trial, and notes what it had to make up."""
+    """Builds the concrete arguments for one trial, and records what it had to guess."""
 
     def __init__(self, frame: Frame, trial: _Trial, guesses: tuple[AnyDType, ...] = ()) -> None:
         self._state = frame.state
@@ -112,7 +112,7 @@ class _Concretizer:
         if value is ANY_BOOL or isinstance(value, Predicate):
             return self._trial.second
         if value is ANY_FLOAT:
-            # No two agree, nor do their ratios, since `arange` has a size that depends on them.
+            # The samples and their ratios all differ, since the size of `arange` depends on them.
             return _AnyFloat(7.5 / self.scalars**2 if self._trial.second else self.scalars / 4)
         raise _TooAbstractError
 
@@ -139,7 +139,7 @@ def _abstract(result: Any, *, guessed: bool) -> Value:
 
 
 class _OpCall:
-    """One use of an op."""
+    """One call of an op on abstract arguments."""
 
     def __init__(self, frame: Frame, op: Callable[..., Any], arguments: Arguments) -> None:
         self._frame, self._op, self._arguments = frame, op, arguments
@@ -182,7 +182,7 @@ class _OpCall:
         raise _TooAbstractError
 
     def _outcome(self, trial: _Trial) -> Value | Exception:
-        """The result of a trial, or what it raised."""
+        """Return the result of a trial, or the exception that it raised."""
         try:
             result = self._try(trial)
             if self._survey.lists:
@@ -191,7 +191,7 @@ class _OpCall:
         except UndecidedError:
             raise _TooAbstractError from None
         except (ArithmeticError, LookupError, TypeError, ValueError) as error:
-            # Other than a `RuleError`, this is about a type, which is for mypy to report.
+            # Anything but a `RuleError` is a type error, which mypy reports.
             return error
 
     def _outcomes(
@@ -233,7 +233,7 @@ class _OpCall:
 
 
 def _extrapolate(one: Value, two: Value, lists: list[SymbolicSeq]) -> Value:
-    """What `stack` or `concat` gives for a whole list, from what it gives for one item and two."""
+    """Extrapolate `stack` or `concat` to a whole list, from its results for one item and two."""
     if len(lists) > 1 or not (isinstance(one, Array) and isinstance(two, Array)):
         return UNKNOWN
     pairs = zip(one.shape, two.shape, strict=True)
@@ -241,7 +241,7 @@ def _extrapolate(one: Value, two: Value, lists: list[SymbolicSeq]) -> Value:
 
 
 def _join_ranks(passed: dict[tuple[int, ...], Value], top: int) -> Value:
-    """What passed at the highest rank alone may go any way at ranks that were not tried."""
+    """Join the trials' results. If only the highest rank passed, untried ranks could differ."""
     if all(top in ranks for ranks in passed):
         return UNKNOWN
     result = join_all(passed.values())

@@ -1,4 +1,4 @@
-"""Iterating, indexing and changing tuples, lists, dicts and tensors."""
+"""Iteration, indexing and mutation of tuples, lists, dicts and tensors."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.sizes import Dim, unknown_size
 from tfdsl.shapes.text import axes_count, show
 
-# A loop or a comprehension over a `range` of at most this length is followed step by step.
+# A loop or a comprehension over a `range` of at most this length is unrolled.
 MAX_UNROLLED = 8
 
 MUTATORS = {
@@ -77,7 +77,7 @@ def summary_item(sequence: FixedSeq | SymbolicSeq) -> Value:
 def known_items(
     sequence: FixedSeq | SymbolicSeq, limit: int = MAX_ITEMS
 ) -> tuple[Value, ...] | None:
-    """Each item, if there is a known and small number of them."""
+    """Return the items if their number is known and small, else None."""
     if isinstance(sequence, FixedSeq):
         return sequence.items if len(sequence.items) <= MAX_ITEMS else None
     if isinstance(sequence.length, int) and sequence.length <= limit:
@@ -147,7 +147,7 @@ def dict_values(mapping: DictValue) -> Value:
 
 
 def set_item(container: Value, key: Value, value: Value) -> Value:
-    """`container` after `container[key] = value`."""
+    """Return `container` as it is after `container[key] = value`."""
     if isinstance(container, DictValue):
         if is_key(key):
             return evolve(container, entries={**container.entries, key: value})
@@ -167,7 +167,7 @@ def set_item(container: Value, key: Value, value: Value) -> Value:
 def apply_mutator(
     frame: Frame, container: Value, method: str, arguments: Sequence[Value]
 ) -> tuple[Value, Value]:
-    """A list or a dict after one of its `MUTATORS`, and what that returns."""
+    """Return a list or dict as it is after one of the `MUTATORS`, and the method's result."""
     if not isinstance(container, FixedSeq | SymbolicSeq):
         return UNKNOWN, UNKNOWN
     match method, arguments:

@@ -1,4 +1,4 @@
-"""Functions and variables that are known by their types alone, and which argument goes where."""
+"""Functions and variables known only by their types, and the mapping of arguments to parameters."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ from tfdsl.mypy.semantics.type_hooks import decorated_type
 
 
 def typed_function(frame: Frame, node: SymbolNode | None) -> Value:
-    """A function as its callers see it."""
+    """Return a function's abstract value as its callers see it, from its signature."""
     if not isinstance(node, FuncDef | Decorator | OverloadedFuncDef):
         return UNKNOWN
     known = frame.target.signatures
@@ -57,7 +57,7 @@ def _typed_function(node: FuncDef | Decorator | OverloadedFuncDef) -> Value:
 
 
 def constant(frame: Frame, variable: Var) -> Value:
-    """A variable whose assignments are out of sight."""
+    """Return the value of a variable whose assignments are not visible, from its type."""
     known = frame.target.constants
     if variable not in known:
         value = instantiate(variable_form(variable), NameEnv(), variable.name)
@@ -68,7 +68,7 @@ def constant(frame: Frame, variable: Var) -> Value:
 def map_arguments(
     form: CallableForm, arguments: Arguments, first: int = 1
 ) -> Iterator[tuple[Parameter, str, Value]]:
-    """Each argument with its parameter, and its name in messages. mypy has checked the counts."""
+    """Yield each argument's parameter, display name and value. mypy has checked the counts."""
     positional, keywords = list(arguments.positional), dict(arguments.keywords)
     for number, parameter in enumerate(form.parameters, first):
         name, kind = parameter.name or f"{number}", parameter.kind

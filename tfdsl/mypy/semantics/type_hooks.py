@@ -1,7 +1,7 @@
-"""The types of `td.function(f)`, `td.grad(f)` and the like, with their shapes.
+"""Hooks that keep shapes in the types of `td.function(f)`, `td.grad(f)` and similar calls.
 
-That type is all that is cached of a decorated function, or of `step = td.function(f)`. mypy drops
-shape strings when it solves a type variable, so these hooks put them back.
+That type is all that mypy caches of a decorated function, or of `step = td.function(f)`. mypy drops
+shape strings when it solves a type variable, so these hooks restore them.
 """
 
 from __future__ import annotations
@@ -45,13 +45,13 @@ def _result(typ: Type) -> Type:
 
 
 def _hook(result_of: Callable[[Type, Type, Type], Type]) -> Callable[[Context], Type]:
-    """`result_of` is given the function's first parameter, its result, and mypy's result."""
+    """Make a hook. `result_of` takes the types of f's first parameter, f's result and mypy's."""
 
     def hook(ctx: Context) -> Type:
         default = get_proper_type(ctx.default_return_type)
         given = ctx.arg_types[0][0] if ctx.arg_types and ctx.arg_types[0] else default
         old, new = _signature(given), _signature(default)
-        # A generic function's variables have been solved or renamed, and must stay so.
+        # mypy has solved or renamed a generic function's type variables, and that must be kept.
         if old is None or new is None or old.variables or len(old.arg_types) != len(new.arg_types):
             return default
         result = result_of((*old.arg_types, default)[0], _result(given), _result(default))
@@ -82,7 +82,7 @@ def _gradient(x: Type, y: Type, default: Type) -> Type:
 
 
 class _PrependAxis(TypeTranslator):
-    """Puts an axis in front of each tensor's shape, and drops every other shape."""
+    """Prepends an axis to each tensor's shape string, and drops every other shape string."""
 
     def __init__(self, axis: str | None) -> None:
         super().__init__()
@@ -96,7 +96,7 @@ class _PrependAxis(TypeTranslator):
         base, literal = t.args[0].accept(_PrependAxis(None)), get_proper_type(t.args[1])
         assert isinstance(literal, LiteralType)
         is_tensor = [info.fullname for info in classes_in(base)] == [TENSOR]
-        # A string that does not parse says nothing, except that the old one no longer holds.
+        # "?" does not parse, so it means only that the old shape no longer holds.
         self.found.add(text)
         text = f"{self._axis} {text}" if self._axis and is_tensor else "?"
         return t.copy_modified(args=[base, LiteralType(text, literal.fallback)])
@@ -109,20 +109,20 @@ def _vmap(ctx: Context) -> Type:
     signature = get_proper_type(_unchanged(ctx))
     if not isinstance(signature, CallableType):
         return signature
-    # Which arguments have the new axis is known only if it is all of them.
+    # The mapped arguments are known only when all of them are mapped.
     is_plain = not any(ctx.args[1:]) and all(kind.is_positional() for kind in signature.arg_kinds)
     return signature.accept(_PrependAxis("mapped" if is_plain else None))
 
 
 def _outline(typ: CallableType) -> tuple[object, set[str]]:
-    """A signature without its shapes, and its shape strings."""
+    """Return a signature without its shapes, and its shape strings."""
     typ.accept(strings := _PrependAxis(None))
     parts = [read_type(part, declared=False) for part in (*typ.arg_types, typ.ret_type)]
     return (typ.arg_kinds, parts), strings.found
 
 
 def decorated_type(node: Decorator) -> Type | None:
-    """Any other decorator whose type keeps the signature is taken to keep its shapes."""
+    """Return a decorated function's type. A decorator that keeps the signature keeps its shapes."""
     before, after = node.func.type, get_proper_type(node.var.type)
     if isinstance(before, CallableType) and isinstance(after, CallableType):
         (old, old_strings), (new, new_strings) = _outline(before), _outline(after)
@@ -132,7 +132,7 @@ def decorated_type(node: Decorator) -> Type | None:
 
 
 def _queue(ctx: Context) -> Type:
-    """The members as they were written, in `Queue[...]` or in an alias of that."""
+    """Restore the member types as written in `Queue[...]`, or in an alias of it."""
     default, callee = get_proper_type(ctx.default_return_type), getattr(ctx.context, "callee", None)
     applied, alias = getattr(callee, "analyzed", None), getattr(callee, "node", None)
     written: Sequence[Type] = ()
