@@ -8,31 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
-from mypy.nodes import (
-    MDEF,
-    AssignmentStmt,
-    CallExpr,
-    Expression,
-    FuncDef,
-    ImportAll,
-    ImportFrom,
-    IndexExpr,
-    ListExpr,
-    MemberExpr,
-    MypyFile,
-    NameExpr,
-    OpExpr,
-    ReturnStmt,
-    Statement,
-    StrExpr,
-    SymbolTableNode,
-    TupleExpr,
-    TypeAlias,
-    TypeAliasStmt,
-    TypeInfo,
-    Var,
-    get_member_expr_fullname,
-)
+from mypy import nodes
+from mypy.nodes import CallExpr, Expression, IndexExpr, OpExpr, Statement, SymbolTableNode, TypeInfo
 from mypy.plugin import AnalyzeTypeContext, ClassDefContext
 from mypy.types import (
     ANNOTATED_TYPE_NAMES,
@@ -94,9 +71,9 @@ def union_members(typ: Type, within: tuple[Type, ...] = ()) -> Iterator[Type]:
         yield typ
 
 
-def imports_tfdsl(tree: MypyFile) -> bool:
+def imports_tfdsl(tree: nodes.MypyFile) -> bool:
     for node in tree.imports:
-        names = [node.id] if isinstance(node, ImportFrom | ImportAll) else dict(node.ids)  # type: ignore[attr-defined]
+        names = dict(node.ids) if isinstance(node, nodes.Import) else [getattr(node, "id", "")]
         if any(name.partition(".")[0] == "tfdsl" for name in names):
             return True
     return False
@@ -111,7 +88,7 @@ def dims_of(info: TypeInfo) -> tuple[Symbol, ...]:
 def record_dims(ctx: ClassDefContext) -> None:
     """Store `@td.dims` as a class variable, as at run time, so that the daemon sees changes."""
     text = ctx.reason.args[0] if isinstance(ctx.reason, CallExpr) and ctx.reason.args else None
-    if not isinstance(text, StrExpr):
+    if not isinstance(text, nodes.StrExpr):
         return
     try:
         parse_names(text.value)
@@ -119,9 +96,9 @@ def record_dims(ctx: ClassDefContext) -> None:
         ctx.api.fail(error.message, ctx.reason, code=SHAPE)
         return
     info = ctx.cls.info
-    variable = Var(DIMS, LiteralType(text.value, ctx.api.named_type("builtins.str")))
+    variable = nodes.Var(DIMS, LiteralType(text.value, ctx.api.named_type("builtins.str")))
     variable.info, variable._fullname, variable.is_classvar = info, f"{info.fullname}.{DIMS}", True
-    info.names[DIMS] = SymbolTableNode(MDEF, variable, plugin_generated=True)
+    info.names[DIMS] = SymbolTableNode(nodes.MDEF, variable, plugin_generated=True)
 
 
 def _awaits_dims(info: TypeInfo) -> bool:
@@ -155,11 +132,11 @@ def classes_in(typ: Type, within: tuple[Type, ...] = ()) -> Iterator[TypeInfo]:
 
 def annotated_parts(expression: Expression) -> tuple[str, Expression, str] | None:
     """Return the written name, type and string of what may be an `Annotated[T, "..."]`."""
-    if isinstance(expression, IndexExpr) and isinstance(expression.index, TupleExpr):
+    if isinstance(expression, IndexExpr) and isinstance(expression.index, nodes.TupleExpr):
         base, items = expression.base, expression.index.items
-        texts = [item.value for item in items[1:] if isinstance(item, StrExpr)]
-        name = base.name if isinstance(base, NameExpr) else None
-        name = get_member_expr_fullname(base) if isinstance(base, MemberExpr) else name
+        texts = [item.value for item in items[1:] if isinstance(item, nodes.StrExpr)]
+        name = base.name if isinstance(base, nodes.NameExpr) else None
+        name = nodes.get_member_expr_fullname(base) if isinstance(base, nodes.MemberExpr) else name
         if name and texts:
             return name, items[0], texts[-1]
     return None
@@ -188,12 +165,12 @@ class AnnotationReader:
         statement = mypy.analyzer.statement
         if statement is not self._statement:
             self._statement, self._stripped = statement, {}
-            aliased = None if type(statement) is FuncDef else _alias_target(statement)
+            aliased = None if type(statement) is nodes.FuncDef else _alias_target(statement)
             if isinstance(aliased, IndexExpr | OpExpr) and self._lookup(SHAPED) is not None:
                 self._find_stripped(aliased, None)
         if self._stripped:
             symbol = self._lookup(fullname)
-            if symbol is None or not isinstance(symbol.node, Var):
+            if symbol is None or not isinstance(symbol.node, nodes.Var):
                 return self._analyze_stripped
         return None
 
@@ -209,10 +186,10 @@ class AnnotationReader:
         elif isinstance(expression, IndexExpr):
             self._find_stripped(expression.base, shape)
             self._find_stripped(expression.index, None)
-        elif isinstance(expression, TupleExpr | ListExpr):
+        elif isinstance(expression, nodes.TupleExpr | nodes.ListExpr):
             for item in expression.items:
                 self._find_stripped(item, None)
-        elif isinstance(expression, NameExpr | MemberExpr) and shape is not None:
+        elif isinstance(expression, nodes.NameExpr | nodes.MemberExpr) and shape is not None:
             self._stripped[expression.line, expression.column] = shape
         return None
 
@@ -228,7 +205,7 @@ class AnnotationReader:
 
     def _attach_shape(self, ctx: AnalyzeTypeContext, base: Type, written: str, text: str) -> Type:
         symbol = self._lookup(SHAPED)
-        if symbol is None or not isinstance(symbol.node, TypeAlias):
+        if symbol is None or not isinstance(symbol.node, nodes.TypeAlias):
             return base
         # To type checkers, jaxtyping's `Float32` and its siblings are aliases of `Annotated`.
         written = written.rpartition(".")[2]
@@ -239,13 +216,9 @@ class AnnotationReader:
             ctx.api.fail(error.message, ctx.context, code=SHAPE)
             return base
         tensor = get_proper_type(base)
-        if (
-            written in _DTYPE_NAMES
-            and isinstance(tensor, Instance)
-            and tensor.type.fullname == TENSOR
-        ):
-            dtype = self._lookup(_DTYPE_NAMES[written])
-            assert dtype is not None and isinstance(dtype.node, TypeInfo)
+        dtype = self._lookup(_DTYPE_NAMES[written]) if written in _DTYPE_NAMES else None
+        if dtype and isinstance(tensor, Instance) and tensor.type.fullname == TENSOR:
+            assert isinstance(dtype.node, TypeInfo)
             base = tensor.copy_modified(args=[tensor.args[0], Instance(dtype.node, [])])
         literal = LiteralType(text, ctx.api.named_type("builtins.str", []))
         return TypeAliasType(symbol.node, [base, literal], ctx.type.line, ctx.type.column)
@@ -284,18 +257,13 @@ def _reject_misplaced(base: Type, text: str) -> None:
     """Raise the builder's error, for types recognizable before their classes are analyzed."""
     infos = list(classes_in(base))
     for info in infos:
-        if (
-            info.fullname.startswith(LIBRARY)
-            and info.type_vars
-            and info.has_base("typing.Iterable")
-        ):
+        is_generic = info.fullname.startswith(LIBRARY) and info.type_vars
+        if is_generic and info.has_base("typing.Iterable"):
             raise misplaced_shape(info.name, text, "container")
-        is_record = info.is_named_tuple or any(
-            getattr(d.callee if isinstance(d, CallExpr) else d, "fullname", "")
-            in _RECORD_DECORATORS
-            for d in info.defn.decorators
-        )
-        if is_record:
+        decorators = (d.callee if isinstance(d, CallExpr) else d for d in info.defn.decorators)
+        if info.is_named_tuple or _RECORD_DECORATORS & {
+            getattr(d, "fullname", "") for d in decorators
+        }:
             raise misplaced_shape(info.name, text, "record")
     if infos and all(info.fullname in _SCALARS for info in infos) and len(parse(text).axes) > 1:
         raise misplaced_shape(infos[0].name, text, "other")
@@ -303,10 +271,10 @@ def _reject_misplaced(base: Type, text: str) -> None:
 
 def _alias_target(statement: Statement | None) -> Expression | None:
     """Return the expression that a statement may alias, or may apply type arguments in."""
-    if isinstance(statement, TypeAliasStmt):
+    if isinstance(statement, nodes.TypeAliasStmt):
         body = statement.value.body.body[-1]
-        return body.expr if isinstance(body, ReturnStmt) else None
-    if not isinstance(statement, AssignmentStmt):
+        return body.expr if isinstance(body, nodes.ReturnStmt) else None
+    if not isinstance(statement, nodes.AssignmentStmt):
         return None
     value = statement.rvalue
     if isinstance(value, CallExpr) and getattr(value.callee, "name", None) == "TypeAliasType":

@@ -6,17 +6,9 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from mypy import nodes
 from mypy.errorcodes import ErrorCode
-from mypy.nodes import (
-    AssignmentStmt,
-    CallExpr,
-    ComparisonExpr,
-    Context,
-    IndexExpr,
-    OperatorAssignmentStmt,
-    OpExpr,
-    ReturnStmt,
-)
+from mypy.nodes import CallExpr, Context
 
 from tfdsl.mypy.adapter.fullnames import LIST_OF
 from tfdsl.mypy.adapter.internals import CheckedModule
@@ -97,9 +89,8 @@ class Findings:
                 module.report(context, *finding)
         # Unknown shapes after an error are its consequence, so they are not reported.
         for context, message in {} if self.errors else self._losses.items():
-            if context not in self._ensured and not any(
-                m.is_error for m in module.messages(context.line)
-            ):
+            has_error = any(message.is_error for message in module.messages(context.line))
+            if context not in self._ensured and not has_error:
                 hint = "Annotate where it comes from, or declare its shape with td.ensure_shape."
                 module.report(context, UNKNOWN_SHAPE, message, [hint])
 
@@ -115,15 +106,15 @@ def _argument_contexts(context: Context) -> list[Context]:
     if isinstance(context, CallExpr):
         items = [item for argument in context.args for item in _items(argument)]
         return [context, *context.args, *(item for item in items if isinstance(item, Context))]
-    if isinstance(context, OpExpr):
+    if isinstance(context, nodes.OpExpr):
         return [context, context.right]
-    if isinstance(context, ComparisonExpr):
+    if isinstance(context, nodes.ComparisonExpr):
         return [context, *context.operands]
-    if isinstance(context, IndexExpr):
+    if isinstance(context, nodes.IndexExpr):
         return [context, context.index]
-    if isinstance(context, AssignmentStmt | OperatorAssignmentStmt):
+    if isinstance(context, nodes.AssignmentStmt | nodes.OperatorAssignmentStmt):
         return [context, *_argument_contexts(context.rvalue)]
-    if isinstance(context, ReturnStmt) and context.expr:
+    if isinstance(context, nodes.ReturnStmt) and context.expr:
         return [context, *_argument_contexts(context.expr)]
     return [context]
 
@@ -134,12 +125,8 @@ def _resolve_overlap(module: CheckedModule, context: Context, finding: Finding) 
     lines = {line for line, _ in positions}
     if finding.code is DTYPE and any(module.is_ignored(line, _WRONG_TYPE) for line in lines):
         return False
-    overlapping = [
-        message
-        for line in lines
-        for message in module.messages(line)
-        if message.is_error and message.code in _WRONG_TYPE and (line, message.column) in positions
-    ]
+    errors = (message for line in lines for message in module.messages(line) if message.is_error)
+    overlapping = [e for e in errors if e.code in _WRONG_TYPE and (e.line, e.column) in positions]
     if finding.code is not DTYPE:
         return not overlapping
     # Prefer the rule's error, which names dtypes and a fix, to one on type variables and overloads.

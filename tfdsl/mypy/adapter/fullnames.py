@@ -1,7 +1,5 @@
 """mypy's fullnames for tfdsl's objects, derived from the objects so that they survive a move."""
 
-from __future__ import annotations
-
 import inspect
 import sys
 from typing import Any

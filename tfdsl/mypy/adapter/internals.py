@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import argparse
 import sys
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -174,10 +174,8 @@ class CheckedModule:
 
     def messages(self, line: int) -> list[Message]:
         infos = self._by_line.get(line, ())
-        return [
-            Message(line, i.column, i.code.code if i.code else "", i.severity == "error")
-            for i in infos
-        ]
+        codes = ((i, i.code.code if i.code else "") for i in infos)
+        return [Message(line, i.column, code, i.severity == "error") for i, code in codes]
 
     def has_error(self, code: str) -> bool:
         return any(m.code == code for line in self._by_line for m in self.messages(line))
@@ -190,11 +188,8 @@ class CheckedModule:
     def remove_errors(self, line: int, codes: Collection[str]) -> None:
         """Remove mypy's errors with these codes from a line, along with their notes."""
         infos = self._by_line.get(line, [])
-        gone = [
-            i
-            for i in infos
-            if i.code and i.code.code in codes and not i.message.startswith("Revealed")
-        ]
+        matching = [i for i in infos if i.code and i.code.code in codes]
+        gone = [i for i in matching if not i.message.startswith("Revealed")]
         gone += [i for i in infos if gone and i.code is None]
         for info in gone:
             infos.remove(info)
@@ -231,17 +226,10 @@ class CheckedModule:
         last = context.line if is_block else context.end_line or context.line
         lines = range(context.line, last + 1)
         where = {"origin_span": lines, "end_line": last, "end_column": context.end_column}
-        error = self._errors.report(context.line, context.column, message, code, **where)
+        report = partial(self._errors.report, context.line, context.column, **where)
+        error = report(message, code)
         for note in notes:
-            self._errors.report(
-                context.line,
-                context.column,
-                note,
-                code,
-                severity="note",
-                parent_error=error,
-                **where,
-            )
+            report(note, code, severity="note", parent_error=error)
 
     def note(self, context: Context, message: str) -> None:
         self._errors.report(context.line, context.column, message, severity="note")
@@ -259,10 +247,7 @@ class CheckedModule:
 
 def paths_in(arguments: list[str]) -> list[str]:
     parser, _, _ = main.define_options("tfdsl check")
-    paths: list[str] = getattr(
-        parser.parse_args(arguments, argparse.Namespace()), "special-opts:files"
-    )
-    return paths
+    return list(vars(parser.parse_args(arguments))["special-opts:files"])
 
 
 def read_arguments(arguments: list[str], *, needs_paths: bool) -> tuple[list[BuildSource], Options]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import NamedTuple, TypeAlias
 
 from attrs import evolve, frozen
@@ -149,6 +150,7 @@ def read_type(typ: Type | None, *, declared: bool = True, depth: int = 0) -> For
             depth += 1
         typ = expand_alias(typ)
     assert typ is None or isinstance(typ, ProperType)
+    read = partial(read_type, declared=declared, depth=depth)
     if isinstance(typ, Instance):
         return _instance(typ, declared, depth)
     if isinstance(typ, TupleType):
@@ -157,30 +159,19 @@ def read_type(typ: Type | None, *, declared: bool = True, depth: int = 0) -> For
             return _instance(fallback, declared, depth)
         if any(isinstance(item, UnpackType) for item in typ.items):
             return ANY
-        return TupleForm(
-            tuple(read_type(item, declared=declared, depth=depth) for item in typ.items)
-        )
+        return TupleForm(tuple(map(read, typ.items)))
     if isinstance(typ, UnionType):
-        return UnionForm(
-            tuple(read_type(item, declared=declared, depth=depth) for item in typ.items)
-        )
+        return UnionForm(tuple(map(read, typ.items)))
     if isinstance(typ, NoneType):
         return ConstantForm(None)
-    if isinstance(typ, LiteralType):
-        value = typ.value
-        return (
-            ConstantForm(value)
-            if isinstance(value, int | float | str) and not typ.is_enum_literal()
-            else ANY
-        )
+    if isinstance(typ, LiteralType) and isinstance(typ.value, int | float | str):
+        return ANY if typ.is_enum_literal() else ConstantForm(typ.value)
     if isinstance(typ, TypeVarType):
         has_shapes = declared and _has_shapes(typ.upper_bound, set())
         bound = read_type(typ.upper_bound, declared=has_shapes, depth=depth)
         return TypeVarForm((typ.id.namespace, typ.name), bound)
     if isinstance(typ, TypedDictType):
-        return DictForm(
-            {k: read_type(t, declared=declared, depth=depth) for k, t in typ.items.items()}, ANY
-        )
+        return DictForm({k: read(t) for k, t in typ.items.items()}, ANY)
     if isinstance(typ, TypeType):
         item = read_type(typ.item, declared=False, depth=depth)
         item = item.bound if isinstance(item, TypeVarForm) else item
@@ -237,11 +228,9 @@ def _instance(typ: Instance, declared: bool, depth: int) -> Form:
         return ConstantForm(QueueValue(tuple(members))) if is_fixed else ANY
     if name == COMPILED:
         given = get_proper_type(typ.args[0])
-        return (
-            signature(given, typ.args[1], depth)
-            if declared and isinstance(given, Parameters)
-            else ANY
-        )
+        if declared and isinstance(given, Parameters):
+            return signature(given, typ.args[1], depth)
+        return ANY
     arguments = tuple(read_type(argument, declared=declared, depth=depth) for argument in typ.args)
     if not name.startswith(LIBRARY):
         return ANY if name == LIST_OF else RecordForm(info, arguments)
@@ -260,9 +249,7 @@ def with_shape(base: Type, text: str, depth: int = 0) -> Form:
         if not any(map(is_size, members := list(union_members(base)))):
             return _apply(read_type(base, depth=depth), text)
         size = SizeForm(parse_size(text))
-        forms = tuple(
-            size if is_size(member) else read_type(member, depth=depth) for member in members
-        )
+        forms = tuple(size if is_size(m) else read_type(m, depth=depth) for m in members)
         return UnionForm(forms) if len(forms) > 1 else size
     except ShapeError:
         return read_type(base, depth=depth)

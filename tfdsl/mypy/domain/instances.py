@@ -6,21 +6,8 @@ from attrs import evolve
 from mypy.nodes import TypeInfo, Var
 
 from tfdsl.mypy.adapter.annotations import dims_of
-from tfdsl.mypy.domain.forms import (
-    ArrayForm,
-    CallableForm,
-    ConstantForm,
-    DictForm,
-    Form,
-    IterableForm,
-    RecordForm,
-    SizeForm,
-    TupleForm,
-    TypeVarForm,
-    UnionForm,
-    patterns_in,
-    read_type,
-)
+from tfdsl.mypy.domain import forms
+from tfdsl.mypy.domain.forms import Form, patterns_in, read_type
 from tfdsl.mypy.domain.joins import join_all
 from tfdsl.mypy.domain.values import (
     UNKNOWN,
@@ -41,31 +28,30 @@ from tfdsl.shapes.sizes import Dim, Shape, Symbol, new_pack, unknown_size
 def instantiate(form: Form, names: NameEnv, label: str = "_") -> Value:
     """Return the most general value of `form`. `label` names the size of a plain `int`."""
     match form:
-        case ConstantForm():
+        case forms.ConstantForm():
             return form.value
-        case ArrayForm():
+        case forms.ArrayForm():
             return _array(form, names)
-        case SizeForm():
+        case forms.SizeForm():
             if form.pattern is None:
                 return Symbol(label, loose=not names.exact_ints or label == "_").size
             return _sizes(form.pattern, names)[0]
-        case RecordForm():
+        case forms.RecordForm():
             return instantiate_record(form, names)
-        case TupleForm():
+        case forms.TupleForm():
             labels = [label if label == "_" else f"{label}[{i}]" for i in range(len(form.items))]
             return FixedSeq(tuple(map(instantiate, form.items, [names] * len(labels), labels)))
-        case IterableForm():
+        case forms.IterableForm():
             return uniform_seq(instantiate(form.item, names), mutable=form.mutable)
-        case DictForm():
+        case forms.DictForm():
             entries = {key: instantiate(item, names) for key, item in form.entries.items()}
             return DictValue(entries, instantiate(form.rest, names), complete=False)
-        case UnionForm():
+        case forms.UnionForm():
             return join_all(instantiate(member, names) for member in form.members)
-        case CallableForm():
-            return TypedFunction(
-                label if label != "_" else "the function", (form,), names, fresh_sizes=False
-            )
-        case TypeVarForm():
+        case forms.CallableForm():
+            name = label if label != "_" else "the function"
+            return TypedFunction(name, (form,), names, fresh_sizes=False)
+        case forms.TypeVarForm():
             known = names.types.get(form.key, UNKNOWN)
             inner = names if patterns_in(form.bound) else NameEnv()
             return instantiate(form.bound, inner) if known is UNKNOWN else known
@@ -97,7 +83,7 @@ def after_variadic(pattern: Pattern) -> Pattern:
     return Pattern(pattern.axes[start:], pattern.text)
 
 
-def _array(form: ArrayForm, names: NameEnv) -> Array:
+def _array(form: forms.ArrayForm, names: NameEnv) -> Array:
     if form.pattern is None:
         return Array((), form.dtype, open=True, host=form.host)
     shape = _shape(form.pattern, names)
@@ -110,7 +96,7 @@ def type_keys(info: TypeInfo) -> list[tuple[str, str]]:
     return [(variable.id.namespace, variable.name) for variable in info.defn.type_vars]
 
 
-def instantiate_record(form: RecordForm, names: NameEnv) -> Record:
+def instantiate_record(form: forms.RecordForm, names: NameEnv) -> Record:
     dims, own = dims_of(form.info), NameEnv(exact_ints=names.exact_ints)
     if form.pattern is not None:
         own.binding.sizes = dict(zip(dims, _sizes(form.pattern, names), strict=True))
@@ -150,9 +136,9 @@ def is_annotated(variable: Var) -> bool:
 def variable_form(variable: Var) -> Form:
     """Return a variable's form. Inferred shapes are dropped, except those of a function."""
     if variable.final_value is not None:
-        return ConstantForm(variable.final_value)
+        return forms.ConstantForm(variable.final_value)
     form = read_type(variable.type)
-    if not is_annotated(variable) and not isinstance(form, CallableForm):
+    if not is_annotated(variable) and not isinstance(form, forms.CallableForm):
         return read_type(variable.type, declared=False)
     return form
 

@@ -19,6 +19,7 @@ from tfdsl.mypy.domain.values import (
     NameEnv,
     Predicate,
     Record,
+    Seq,
     SymbolicSeq,
     UnionValue,
     Unknown,
@@ -62,13 +63,12 @@ class Join:
             return b
         options = list(options_of(a))
         for option in options_of(b):
-            index = next(
-                (i for i, o in enumerate(options) if _category(o) == _category(option)), None
-            )
-            if index is None:
-                options.append(option)
-            else:
+            categories = list(map(_category, options))
+            if _category(option) in categories:
+                index = categories.index(_category(option))
                 options[index] = self._same_category(options[index], option)
+            else:
+                options.append(option)
         if len(options) > MAX_OPTIONS or any(option is UNKNOWN for option in options):
             return UNKNOWN
         if _identical(options, options_of(a)):
@@ -82,7 +82,7 @@ class Join:
             return self.size(a, b)
         if isinstance(a, Array) and isinstance(b, Array):
             return self._arrays(a, b)
-        if isinstance(a, FixedSeq | SymbolicSeq) and isinstance(b, FixedSeq | SymbolicSeq):
+        if isinstance(a, Seq) and isinstance(b, Seq):
             return self._sequences(a, b)
         if isinstance(a, DictValue) and isinstance(b, DictValue):
             return self._dicts(a, b)
@@ -107,18 +107,14 @@ class Join:
         widened = a.widened or b.widened or disagree
         return Array(shape, dtype, is_open, a.host, widened, a.origin or b.origin)
 
-    def _sequences(self, a: FixedSeq | SymbolicSeq, b: FixedSeq | SymbolicSeq) -> Value:
+    def _sequences(self, a: Seq, b: Seq) -> Value:
         if isinstance(a, FixedSeq) and isinstance(b, FixedSeq) and len(a.items) == len(b.items):
             items = tuple(map(self, a.items, b.items))
             return a if _identical(items, a.items) else evolve(a, items=items)
-        members = [*_members(a), *_members(b)]
+        members = [*seq_members(a), *seq_members(b)]
         item, length = reduce(self, members), self.size(length_of(a), length_of(b))
-        if (
-            isinstance(a, SymbolicSeq)
-            and not a.indexed
-            and item is members[0]
-            and length == a.length
-        ):
+        unchanged = item is members[0] and length == length_of(a)
+        if unchanged and isinstance(a, SymbolicSeq) and not a.indexed:
             return a
         return uniform_seq(item, length, mutable=a.mutable or b.mutable)
 
@@ -162,11 +158,11 @@ def join_all(values: Iterable[Value]) -> Value:
     return reduce(join, values) if values else UNKNOWN
 
 
-def length_of(sequence: FixedSeq | SymbolicSeq) -> Dim:
+def length_of(sequence: Seq) -> Dim:
     return len(sequence.items) if isinstance(sequence, FixedSeq) else sequence.length
 
 
-def _members(sequence: FixedSeq | SymbolicSeq) -> tuple[Value, ...]:
+def seq_members(sequence: Seq) -> tuple[Value, ...]:
     return sequence.items if isinstance(sequence, FixedSeq) else (sequence.item,)
 
 

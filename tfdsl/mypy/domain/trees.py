@@ -68,12 +68,9 @@ def _map(
 ) -> Value:
     others = [non_none(other) for other in others]
 
-    def child(
-        key: int | str | None, step: str, ancestors: tuple[TypeInfo, ...] = enclosing
-    ) -> Value:
-        return _map(
-            visit, path + step, _child(tree, key), [_child(o, key) for o in others], ancestors
-        )
+    def child(key: int | str | None, step: str, *entered: TypeInfo) -> Value:
+        children = [_child(other, key) for other in others]
+        return _map(visit, path + step, _child(tree, key), children, (*enclosing, *entered))
 
     if isinstance(tree, Array):
         return _reuse_if_same(tree, visit(path, tree, *others))
@@ -88,9 +85,8 @@ def _map(
         return tree if item is tree.item else uniform_seq(item, tree.length, mutable=tree.mutable)
     if isinstance(tree, DictValue):
         entries = {key: child(key, f"[{key!r}]") for key in tree.entries}
-        return DictValue(
-            entries, tree.rest if tree.complete else child(None, "[...]"), tree.complete
-        )
+        rest = tree.rest if tree.complete else child(None, "[...]")
+        return DictValue(entries, rest, tree.complete)
     if not isinstance(tree, Record) or (names := field_names(tree.info)) is None:
         return tree
     if tree.info in enclosing and not tree.fields:
@@ -98,7 +94,7 @@ def _map(
         return UNKNOWN
     # Each read of a mutable field creates a new value, so read every field only once.
     tree, original = evolve(tree, fields={name: field_of(tree, name) for name in names}), tree
-    fields = {name: child(name, f".{name}", (*enclosing, tree.info)) for name in names}
+    fields = {name: child(name, f".{name}", tree.info) for name in names}
     if _same(list(fields.values()), list(tree.fields.values())):
         return original
     return Record(tree.info, NameEnv(), fields, reshaped=True)

@@ -86,6 +86,9 @@ class SymbolicSeq:
         return self.at(unknown_size()) if self.indexed else self.at(0)
 
 
+Seq: TypeAlias = FixedSeq | SymbolicSeq
+
+
 def uniform_seq(item: Value, length: Dim | None = None, *, mutable: bool = False) -> SymbolicSeq:
     return SymbolicSeq(lambda _: item, unknown_size() if length is None else length, mutable)
 
@@ -199,22 +202,10 @@ class Predicate:
 
 
 Constant: TypeAlias = int | float | complex | str | bytes | slice | EllipsisType | AnyDType | None
+_Container: TypeAlias = Seq | DictValue | Record | QueueValue
+_Callee: TypeAlias = Function | TypedFunction | ClassValue
 Value: TypeAlias = (
-    Constant
-    | Expr
-    | Unknown
-    | Array
-    | FixedSeq
-    | SymbolicSeq
-    | DictValue
-    | UnionValue
-    | Record
-    | Function
-    | TypedFunction
-    | AtIndexer
-    | QueueValue
-    | ClassValue
-    | Predicate
+    Constant | Expr | Unknown | Array | AtIndexer | Predicate | UnionValue | _Container | _Callee
 )
 
 
@@ -226,10 +217,8 @@ def all_dims(values: Sequence[Value]) -> TypeGuard[Sequence[Dim]]:
     return all(map(is_dim, values))
 
 
-def is_mutable(value: Value) -> TypeGuard[DictValue | FixedSeq | SymbolicSeq]:
-    return isinstance(value, DictValue) or (
-        isinstance(value, FixedSeq | SymbolicSeq) and value.mutable
-    )
+def is_mutable(value: Value) -> TypeGuard[DictValue | Seq]:
+    return isinstance(value, DictValue) or (isinstance(value, Seq) and value.mutable)
 
 
 def options_of(value: Value) -> tuple[Value, ...]:

@@ -1,7 +1,5 @@
 """The checker process behind `%load_ext tfdsl`. Requests and replies are lines of JSON."""
 
-from __future__ import annotations
-
 import json
 import os
 import re
@@ -26,9 +24,8 @@ def _live_tensors_cell(tensors: dict[str, Any]) -> Cell:
     lines = ["import typing as _typing, tfdsl as _td"]
     for name, (kind, dtype, shape) in tensors.items():
         kind = kind if kind in ("Ref", "Value") else "Kind"
-        hint = (
-            f'_typing.Annotated[_td.Tensor[_td.{kind}, _td.{dtype}], "{" ".join(map(str, shape))}"]'
-        )
+        text = " ".join(map(str, shape))
+        hint = f'_typing.Annotated[_td.Tensor[_td.{kind}, _td.{dtype}], "{text}"]'
         lines.append(f"def _live_{name}() -> {hint}: return _unknown")
         lines.append(f"{name} = _live_{name}()")
     names = frozenset(tensors)

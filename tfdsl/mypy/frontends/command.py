@@ -1,7 +1,5 @@
 """`tfdsl check`: runs mypy with the plugin on files, folders and notebooks."""
 
-from __future__ import annotations
-
 import os
 import re
 import sys

@@ -1,7 +1,5 @@
 """Tracks the cells that a kernel has run, and finds those that a new cell depends on."""
 
-from __future__ import annotations
-
 import ast
 import symtable
 from collections.abc import Iterator
@@ -86,16 +84,10 @@ def read_cell(text: str) -> Cell | None:
         binds.update(_bound_names(statement))
     # Exclude the local variables of the cell's functions.
     reads &= later | set(table.get_identifiers())
-    imports = {
-        alias.name
-        for node in ast.walk(tree)
-        if isinstance(node, ast.Import)
-        for alias in node.names
-    }
+    nodes = list(ast.walk(tree))
+    imports = {alias.name for n in nodes if isinstance(n, ast.Import) for alias in n.names}
     imports |= {
-        n.module
-        for n in ast.walk(tree)
-        if isinstance(n, ast.ImportFrom) and n.module and not n.level
+        n.module for n in nodes if isinstance(n, ast.ImportFrom) and n.module and not n.level
     }
     sets = reads, later, written | binds, binds - {"*"}, set(_mutated_names(tree)), imports
     return Cell(source, *map(frozenset, sets))
@@ -109,10 +101,8 @@ def unknown_cell(names: frozenset[str]) -> Cell:
 
 
 def _only_imports(cell: Cell) -> Cell:
-    statements = ast.parse(cell.source).body
-    kept = read_cell(
-        "\n".join(ast.unparse(s) for s in statements if isinstance(s, ast.Import | ast.ImportFrom))
-    )
+    imports = (s for s in ast.parse(cell.source).body if isinstance(s, ast.Import | ast.ImportFrom))
+    kept = read_cell("\n".join(map(ast.unparse, imports)))
     assert kept is not None
     return kept
 

@@ -1,7 +1,5 @@
 """Hides installed libraries from a cell's check, since they are slow to read and add no shapes."""
 
-from __future__ import annotations
-
 import ast
 import re
 from functools import cache
@@ -44,8 +42,6 @@ def without_libraries(source: str) -> str:
     for node in sorted(imports, key=lambda node: (node.lineno, node.col_offset), reverse=True):
         if text := _stub_import(node):
             first, last = node.lineno - 1, (node.end_lineno or node.lineno) - 1
-            line = (
-                lines[first][: node.col_offset] + text.encode() + lines[last][node.end_col_offset :]
-            )
-            lines[first : last + 1] = [line, *[b""] * (last - first)]
+            before, after = lines[first][: node.col_offset], lines[last][node.end_col_offset :]
+            lines[first : last + 1] = [before + text.encode() + after, *[b""] * (last - first)]
     return b"\n".join(lines).decode()

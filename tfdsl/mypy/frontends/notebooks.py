@@ -1,7 +1,5 @@
 """Converts a notebook to one module, in cell order, and maps messages back to cells."""
 
-from __future__ import annotations
-
 import ast
 import json
 import re
@@ -19,6 +17,7 @@ _PRELUDE = [
 _WRAPPING_CELL = re.compile(r"\A(\s*)%%(time|timeit|capture|prun)\b.*")
 _WRAPPING_LINE = re.compile(r"^([ \t]*(?:[\w, ]+=[ \t]*)?)%time[ \t]+", re.MULTILINE)
 _EARLIER = "__earlier"
+_Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 
 
 class NotebookError(Exception):
@@ -66,7 +65,7 @@ def _definitions(tree: ast.Module) -> set[str]:
     """Return the names that mypy would not let a later cell redefine."""
     names = set()
     for s in tree.body:
-        if isinstance(s, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+        if isinstance(s, _Definition):
             names.add(s.name)
         elif isinstance(s, ast.AnnAssign):
             names.add(ast.unparse(s.target))
@@ -91,10 +90,7 @@ def _rename(cell: str, tree: ast.Module, suffixes: dict[str, str]) -> str:
     lines = [line.encode() for line in cell.split("\n")]
     positions = list(_uses(tree, set(suffixes)))
     for s in tree.body:
-        if (
-            isinstance(s, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef)
-            and s.name in suffixes
-        ):
+        if isinstance(s, _Definition) and s.name in suffixes:
             keyword = re.match(rb"(async\s+)?(def|class)\s+", lines[s.lineno - 1])
             positions += [(s.lineno, keyword.end(), s.name)] if keyword else []
     for number, column, name in sorted(positions, reverse=True):

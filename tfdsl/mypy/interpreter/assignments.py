@@ -3,16 +3,8 @@
 from __future__ import annotations
 
 from attrs import evolve
-from mypy.nodes import (
-    Expression,
-    IndexExpr,
-    ListExpr,
-    MemberExpr,
-    NameExpr,
-    StarExpr,
-    TupleExpr,
-    Var,
-)
+from mypy import nodes
+from mypy.nodes import Expression, ListExpr, NameExpr, StarExpr, TupleExpr, Var
 
 from tfdsl.mypy.domain.forms import patterns_in, read_type
 from tfdsl.mypy.domain.instances import field_variable, is_annotated
@@ -44,11 +36,11 @@ def assign(frame: Frame, target: Expression, value: Value) -> None:
     elif isinstance(target, TupleExpr | ListExpr):
         for part, item in zip(target.items, _unpack(frame, target, value), strict=True):
             assign(frame, part.expr if isinstance(part, StarExpr) else part, item)
-    elif isinstance(target, MemberExpr):
+    elif isinstance(target, nodes.MemberExpr):
         owner = non_none(frame.evaluate(target.expr))
         if isinstance(owner, Record):
             _check_field(frame, owner, target.name, value)
-    elif isinstance(target, IndexExpr):
+    elif isinstance(target, nodes.IndexExpr):
         container, key = non_none(frame.evaluate(target.base)), frame.evaluate(target.index)
         if is_mutable(container) and isinstance(target.base, NameExpr):
             assign(frame, target.base, set_item(container, key, value))
@@ -101,7 +93,7 @@ def _check_field(frame: Frame, record: Record, name: str, value: Value) -> None:
 
 def invalidate(frame: Frame, expression: Expression, *, items: bool = True) -> None:
     """Forget the length, and by default the items, of a list or dict that may have been mutated."""
-    while isinstance(expression, IndexExpr):
+    while isinstance(expression, nodes.IndexExpr):
         expression = expression.base
     node = expression.node if isinstance(expression, NameExpr) else None
     value: Value = non_none(frame.state.values.get(node)) if node else None

@@ -73,9 +73,7 @@ def _arguments(frame: Frame, e: nodes.CallExpr) -> Arguments:
             else:
                 positional += items
     # Mark unknown `**kwargs` in `more`, or an op would use its defaults for them.
-    return Arguments(
-        tuple(positional), keywords, tuple(more) if is_complete else (*more, UNKNOWN)[:1]
-    )
+    return Arguments(tuple(positional), keywords, tuple(more or ([] if is_complete else [UNKNOWN])))
 
 
 def call_site(frame: Frame, e: nodes.CallExpr) -> Value:
@@ -91,10 +89,8 @@ def call_site(frame: Frame, e: nodes.CallExpr) -> Value:
         owner = frame.evaluate(e.callee.expr)
         if is_mutable(non_none(owner)):
             given = [frame.evaluate(argument) for argument in e.args]
-            plain = all(kind == ArgKind.ARG_POS for kind in e.arg_kinds)
-            changed, result = apply_mutator(
-                frame, non_none(owner), e.callee.name if plain else "", given
-            )
+            method = e.callee.name if all(kind == ArgKind.ARG_POS for kind in e.arg_kinds) else ""
+            changed, result = apply_mutator(frame, non_none(owner), method, given)
             if isinstance(e.callee.expr, NameExpr):
                 assign(frame, e.callee.expr, changed)
             else:

@@ -8,7 +8,7 @@ from attrs import evolve
 from mypy import nodes
 
 from tfdsl.mypy.domain.joins import join_all, length_of
-from tfdsl.mypy.domain.values import UNKNOWN, DictValue, FixedSeq, SymbolicSeq, Value, uniform_seq
+from tfdsl.mypy.domain.values import UNKNOWN, DictValue, FixedSeq, Seq, Value, uniform_seq
 from tfdsl.mypy.interpreter.assignments import assign
 from tfdsl.mypy.semantics.frame import Frame
 from tfdsl.mypy.semantics.operators import truth
@@ -74,7 +74,7 @@ def _iterations(
 
 
 def generator(frame: Frame, e: nodes.GeneratorExpr) -> Value:
-    parts: list[FixedSeq | SymbolicSeq] = []
+    parts: list[Seq] = []
     for count in _iterations(frame, e):
         item = frame.evaluate(e.left_expr)
         parts.append(FixedSeq((item,)) if count is None else uniform_seq(item, count))
@@ -83,7 +83,7 @@ def generator(frame: Frame, e: nodes.GeneratorExpr) -> Value:
 
 def comprehension(frame: Frame, e: nodes.ListComprehension | nodes.SetComprehension) -> Value:
     items = frame.evaluate(e.generator)
-    if isinstance(e, nodes.ListComprehension) and isinstance(items, FixedSeq | SymbolicSeq):
+    if isinstance(e, nodes.ListComprehension) and isinstance(items, Seq):
         return evolve(items, mutable=True)
     return UNKNOWN
 

@@ -57,9 +57,8 @@ def _note_loss(frame: Frame, expression: Expression, value: Value) -> Value:
     what = f'"{expression.name}"' if isinstance(expression, NameExpr) else "this expression"
     if isinstance(value, Record) and value.lost:
         value.lost = False
-        frame.findings.record_loss(
-            expression, f"The sizes of {what}, a {value.info.name}, are unknown"
-        )
+        message = f"The sizes of {what}, a {value.info.name}, are unknown"
+        frame.findings.record_loss(expression, message)
     elif isinstance(value, Array) and value.lost and value.origin is None and not value.host:
         if frame.origin is None:
             frame.findings.record_loss(expression, f"The shape of {what} is unknown")
@@ -109,11 +108,9 @@ def _super(frame: Frame, e: nodes.SuperExpr) -> Value:
         return UNKNOWN
     owner = frame.state.values.get(frame.function.arguments[0].variable)
     start = next((base for base in e.info.mro[1:] if e.name in base.names), None)
-    return (
-        member(frame, owner, e.name, start)
-        if start and isinstance(owner, Record | ClassValue)
-        else UNKNOWN
-    )
+    if start and isinstance(owner, Record | ClassValue):
+        return member(frame, owner, e.name, start)
+    return UNKNOWN
 
 
 @evaluates(nodes.IndexExpr)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 from attrs import evolve
 from mypy.nodes import ArgKind, Decorator, FuncDef, Statement, SymbolNode
@@ -83,9 +84,8 @@ def _interpret(
     frame = Frame(target, outer, function, volatile=lambda: scope.volatile)
     receiver = _receiver(function, form, names)
     # A name in a `Callable`'s result is one size throughout. The names of its inputs are free.
-    for callable_ in (
-        f for p in form.parameters for f in walk(p.form) if isinstance(f, CallableForm)
-    ):
+    nested = (part for parameter in form.parameters for part in walk(parameter.form))
+    for callable_ in (part for part in nested if isinstance(part, CallableForm)):
         fixed = (names_in(callable_.result) - input_names(callable_)) | (
             names_in(callable_) & names_in(form.result, callables=False)
         )
@@ -98,11 +98,8 @@ def _interpret(
             value = receiver
         elif kind.is_star():
             item = instantiate(parameter, names)
-            value = (
-                uniform_seq(item)
-                if kind == ArgKind.ARG_STAR
-                else DictValue({}, item, complete=False)
-            )
+            is_args = kind == ArgKind.ARG_STAR
+            value = uniform_seq(item) if is_args else DictValue({}, item, complete=False)
         else:
             value = instantiate(parameter, names, variable.name)
         frame.state.values[variable] = value
@@ -112,9 +109,7 @@ def _interpret(
     if isinstance(receiver, Record):
         _check_override(frame, function, receiver)
     if has_body(function):
-        Interpreter(frame, lambda frame, s: define(frame, s, scope)).block(
-            function.body, frame.state
-        )
+        Interpreter(frame, partial(define, scope=scope)).block(function.body, frame.state)
     return frame
 
 
@@ -132,9 +127,7 @@ def _receiver(function: FuncDef, form: CallableForm, names: NameEnv) -> Value:
         if function.name == "__init__":
             # `__init__` determines the sizes that its parameters do not mention.
             decided = (name for name in dims_of(function.info) if name not in input_names(form))
-            record.names.binding.sizes = {
-                name: Symbol(name.name, loose=True).size for name in decided
-            }
+            record.names.binding.sizes = {n: Symbol(n.name, loose=True).size for n in decided}
         fill_dims(function.info, record.names, loose=False)
     for name in dims_of(record.info):
         names.binding.sizes.setdefault(name, record.names.binding.sizes[name])

@@ -79,9 +79,9 @@ class _Globals:
         target.reads |= self.frame.target.reads
         if not self.scope.is_constant(variable, mutable=is_mutable(value)):
             return False, UNKNOWN
-        return True, evolve(value, origin=None) if isinstance(
-            value, Array
-        ) and not value.lost else value
+        if isinstance(value, Array) and not value.lost:
+            value = evolve(value, origin=None)
+        return True, value
 
 
 class ModuleChecker:
@@ -152,10 +152,9 @@ def _check(module: CheckedModule, target: Target, known: _Globals) -> None:
             enclosing = known.frame.state.names if known.frame else Frame(target).state.names
             frame, _ = check_function(target, node, lambda v: known.lookup(target, v), enclosing)
     except OutOfStepsError:
-        message = f"Shapes here are not checked, since following them takes over {MAX_STEPS} steps"
-        module.report(
-            node, UNKNOWN_SHAPE, message, ["Move an inner loop to a function of its own."]
-        )
+        message = f"Shapes here are not checked, since inferring them takes over {MAX_STEPS} steps"
+        hint = "Move an inner loop to a function of its own."
+        module.report(node, UNKNOWN_SHAPE, message, [hint])
         return
     except Exception as error:
         # A plugin bug in one function must not cost the user the rest of mypy's results.

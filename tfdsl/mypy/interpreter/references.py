@@ -49,11 +49,8 @@ def reference(frame: Frame, expression: RefExpr) -> Value:
 
 
 def refine_by_type(frame: Frame, expression: Expression, value: Value) -> Value:
-    if not (
-        value is UNKNOWN
-        or isinstance(value, UnionValue | Record)
-        or (isinstance(value, Array) and value.dtype is None)
-    ):
+    lacks_dtype = isinstance(value, Array) and value.dtype is None
+    if not (value is UNKNOWN or isinstance(value, UnionValue | Record) or lacks_dtype):
         return value
     typ = frame.target.types.get(expression)
     if typ is None:
@@ -69,11 +66,8 @@ def refine_by_type(frame: Frame, expression: Expression, value: Value) -> Value:
         (value,) = kept
     if isinstance(value, Array) and isinstance(form, ArrayForm) and form.dtype is not value.dtype:
         return evolve(value, dtype=form.dtype or value.dtype)
-    if (
-        isinstance(value, Record)
-        and isinstance(form, RecordForm)
-        and value.info in form.info.mro[1:]
-    ):
+    bases = form.info.mro[1:] if isinstance(form, RecordForm) else []
+    if isinstance(value, Record) and isinstance(form, RecordForm) and value.info in bases:
         # `isinstance` has narrowed it.
         fill_dims(form.info, value.names)
         return evolve(value, info=form.info)

@@ -1,7 +1,5 @@
 """Formats `reveal_type` output with shapes, and without the paths of tfdsl's modules."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable
 
@@ -9,7 +7,7 @@ from mypy.types import Instance, TupleType, Type, UnionType, get_proper_type
 
 from tfdsl.mypy.adapter.annotations import dims_of
 from tfdsl.mypy.domain.forms import read_type
-from tfdsl.mypy.domain.values import Array, FixedSeq, Record, SymbolicSeq, Value, options_of
+from tfdsl.mypy.domain.values import Array, FixedSeq, Record, Seq, Value, options_of
 from tfdsl.mypy.semantics.matching import leading_axes, may_match
 from tfdsl.mypy.semantics.sequences import summary_item
 from tfdsl.shapes.sizes import Expr, is_loose
@@ -39,7 +37,7 @@ def _describe(value: Value, typ: Type, plain: Callable[[Type], str]) -> str:
         return text if all(map(is_loose, sizes)) else _annotate(text, show(sizes))
     if isinstance(value, Expr | int) and text == "int" and not is_loose(value):
         return _annotate("Size", show((value,)))
-    if not isinstance(value, FixedSeq | SymbolicSeq):
+    if not isinstance(value, Seq):
         return text
     if isinstance(proper, TupleType) and isinstance(value, FixedSeq):
         types, name = proper.items, proper.partial_fallback.type.name

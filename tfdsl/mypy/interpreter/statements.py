@@ -60,22 +60,18 @@ class Interpreter:
             frame.uncalled.popitem()[1]()
         return value
 
-    def _assign(self, target: Expression, value: Value) -> None:
-        assign(self._frame, target, value)
-
     def _statement(self, s: Statement, state: State) -> State | None:
         frame = self._frame
         if isinstance(s, nodes.AssignmentStmt):
             if not s.is_alias_def and not isinstance(s.rvalue, nodes.TempNode):
                 value = self._value(s.rvalue)
                 # Aliasing is not tracked, so a list or dict with two names becomes unknown.
-                if is_mutable(value) and (
-                    len(s.lvalues) > 1 or isinstance(s.rvalue, nodes.NameExpr)
-                ):
+                is_aliased = len(s.lvalues) > 1 or isinstance(s.rvalue, nodes.NameExpr)
+                if is_mutable(value) and is_aliased:
                     invalidate(frame, s.rvalue)
                     value = UNKNOWN
                 for target in s.lvalues:
-                    self._assign(target, value)
+                    assign(frame, target, value)
         elif isinstance(s, nodes.ExpressionStmt):
             self._value(s.expr)
             check_discarded(frame, s.expr)
@@ -93,7 +89,7 @@ class Interpreter:
             return None
         elif isinstance(s, nodes.OperatorAssignmentStmt):
             left, right = self._value(s.lvalue), self._value(s.rvalue)
-            self._assign(s.lvalue, binary(frame, s.op, left, right))
+            assign(frame, s.lvalue, binary(frame, s.op, left, right))
         elif isinstance(s, nodes.IfStmt):
             return self._if(s)
         elif isinstance(s, nodes.ForStmt):
@@ -114,7 +110,7 @@ class Interpreter:
             for manager, name in zip(s.expr, s.target, strict=True):
                 self._value(manager)
                 if name is not None:
-                    self._assign(name, UNKNOWN)
+                    assign(frame, name, UNKNOWN)
             return self.block(s.body, frame.state)
         elif isinstance(s, nodes.TryStmt):
             return self._try(s, state)
@@ -124,9 +120,7 @@ class Interpreter:
             return merge(*(self.block(body, before.copy()) for body in s.bodies), before)
         elif isinstance(s, nodes.DelStmt):
             invalidate(frame, s.expr)
-        elif isinstance(
-            s, nodes.FuncDef | nodes.Decorator | nodes.OverloadedFuncDef | nodes.ClassDef
-        ):
+        elif isinstance(s, nodes.FuncBase | nodes.Decorator | nodes.ClassDef):
             self._define(frame, s)
         return frame.state
 
@@ -158,9 +152,7 @@ class Interpreter:
         after = self.block(s.body, before.copy())
         # An exception may occur at any point, so intermediate values may reach the handler too.
         caught = merge(before, after) or before
-        reassigned = [
-            v for v, statements in assignments(s.body.body).items() if len(statements) > 1
-        ]
+        reassigned = [v for v, sites in assignments(s.body.body).items() if len(sites) > 1]
         caught = evolve(caught, values=caught.values | dict.fromkeys(reassigned, UNKNOWN))
         ends = [self.block(handler, caught.copy()) for handler in s.handlers]
         end = merge(self.block(s.else_body, after), *ends)
@@ -174,7 +166,7 @@ class Interpreter:
 
         def begin(index: Dim) -> tuple[State | None, State | None]:
             before = frame.state.copy()
-            self._assign(s.index, item_at(sequence, index))
+            assign(frame, s.index, item_at(sequence, index))
             continues = isinstance(length - index, int) or (index == 0 and isinstance(length, int))
             return frame.state, None if continues else before
 
@@ -185,7 +177,7 @@ class Interpreter:
         for item in items:
             if state is not None:
                 frame.state = state
-                self._assign(s.index, item)
+                assign(frame, s.index, item)
                 state = self._iteration(s.body, frame.state, breaks)
         return merge(self.block(s.else_body, state), *breaks)
 

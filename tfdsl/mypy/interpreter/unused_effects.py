@@ -1,7 +1,5 @@
 """Finds statements that build an effect and discard it."""
 
-from __future__ import annotations
-
 from mypy import nodes
 from mypy.types import Instance, TupleType, Type, UnionType, get_proper_type
 
@@ -19,9 +17,7 @@ _FINDING = Finding(
 def _has_effect(typ: Type | None) -> bool:
     proper = get_proper_type(typ)
     if isinstance(proper, TupleType | UnionType):
-        return any(
-            isinstance(get_proper_type(t), Instance) and _has_effect(t) for t in proper.items
-        )
+        return any(_has_effect(t) for t in proper.items if isinstance(get_proper_type(t), Instance))
     if not isinstance(proper, Instance):
         return False
     if proper.type.fullname in ("builtins.list", "builtins.tuple"):
@@ -30,7 +26,7 @@ def _has_effect(typ: Type | None) -> bool:
     return proper.type.fullname == CONTROL_NODE
 
 
-def _hands_over(frame: Frame, callee: nodes.Expression) -> bool:
+def _is_forwarded(frame: Frame, callee: nodes.Expression) -> bool:
     """Whether the call returns an effect that has already run, or that was built elsewhere."""
     typ = get_proper_type(frame.target.types.get(callee))
     if isinstance(typ, Instance) and typ.type.fullname == COMPILED:
@@ -50,10 +46,7 @@ def check_discarded(frame: Frame, expression: nodes.Expression) -> None:
     call = expression
     if isinstance(call, nodes.ListComprehension):
         call = call.generator.left_expr
-    if (
-        isinstance(call, nodes.CallExpr)
-        and call.analyzed is None
-        and _has_effect(frame.target.types.get(expression))
-        and not _hands_over(frame, call.callee)
-    ):
+    if not isinstance(call, nodes.CallExpr) or call.analyzed is not None:
+        return
+    if _has_effect(frame.target.types.get(expression)) and not _is_forwarded(frame, call.callee):
         frame.findings.errors.setdefault(expression, _FINDING)

@@ -1,7 +1,5 @@
 """Models of `td.function`, `td.run`, feeds, trees, and ops with a variable number of results."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 from attrs import evolve
@@ -60,9 +58,8 @@ def ensure_shape(frame: Frame, x: Value, shape: Value) -> Value:
         pattern = exact_pattern(frame.state.shape(tuple(sizes)))
     else:
         return x
-    return declare(
-        frame, ArrayForm(None, pattern), x, Subject("The argument", ' of "ensure_shape"')
-    )
+    subject = Subject("The argument", ' of "ensure_shape"')
+    return declare(frame, ArrayForm(None, pattern), x, subject)
 
 
 @model(td.unstack)
@@ -84,9 +81,8 @@ def _split(frame: Frame, x: Value, sections_or_sizes: Value, axis: Value) -> Val
     if not isinstance(array, Array) or shape is None or type(axis) is not int:
         return UNKNOWN
     axis = one_axis("split", shape, axis)
-    return uniform_seq(
-        evolve(array, shape=replace_axis(shape, axis, (shape[axis] // parts,))), parts
-    )
+    part = evolve(array, shape=replace_axis(shape, axis, (shape[axis] // parts,)))
+    return uniform_seq(part, parts)
 
 
 @model(td.random.split)

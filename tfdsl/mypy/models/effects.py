@@ -1,7 +1,5 @@
 """Models of rendering, variables, states and queues."""
 
-from __future__ import annotations
-
 from attrs import evolve
 
 import tfdsl as td

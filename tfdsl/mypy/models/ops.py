@@ -1,7 +1,5 @@
 """Registers each exported op as its own model: the plugin calls the op to apply its rule."""
 
-from __future__ import annotations
-
 import inspect
 
 import tfdsl as td

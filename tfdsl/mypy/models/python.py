@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
-import tfdsl
+import tfdsl as td
 from tfdsl.mypy.domain.joins import join, length_of
 from tfdsl.mypy.domain.values import (
     ANY_FLOAT,
@@ -17,6 +18,7 @@ from tfdsl.mypy.domain.values import (
     DictValue,
     FixedSeq,
     Function,
+    Seq,
     SymbolicSeq,
     Value,
     all_dims,
@@ -52,11 +54,11 @@ def _range(frame: Frame, /, *bounds: Value) -> Value:
 @model("builtins.len")
 def _len(frame: Frame, value: Value, /) -> Value:
     value = non_none(value)
-    sized = isinstance(value, FixedSeq | SymbolicSeq | Array | DictValue)
+    sized = isinstance(value, Seq | Array | DictValue)
     return length_of(iterate(frame, value)) if sized else UNKNOWN
 
 
-def _zip_sequences(parts: list[FixedSeq | SymbolicSeq]) -> FixedSeq | SymbolicSeq:
+def _zip_sequences(parts: list[Seq]) -> Seq:
     lengths = [length_of(part) for part in parts]
     length: Dim = unknown_size()
     if all(isinstance(n, int) for n in lengths):
@@ -74,7 +76,7 @@ def _zip_sequences(parts: list[FixedSeq | SymbolicSeq]) -> FixedSeq | SymbolicSe
 
 
 @model("builtins.zip")
-def _zip(frame: Frame, /, *iterables: Value, strict: Value = False) -> FixedSeq | SymbolicSeq:
+def _zip(frame: Frame, /, *iterables: Value, strict: Value = False) -> Seq:
     parts = [iterate(frame, iterable) for iterable in iterables]
     exact = [len(part.items) for part in parts if isinstance(part, FixedSeq)]
     if strict is True and exact:
@@ -88,9 +90,8 @@ def _zip(frame: Frame, /, *iterables: Value, strict: Value = False) -> FixedSeq 
 @model("builtins.enumerate")
 def _enumerate(frame: Frame, /, iterable: Value, start: Value = 0) -> Value:
     sequence, first = iterate(frame, iterable), start if is_dim(start) else unknown_size()
-    return _zip_sequences(
-        [SymbolicSeq(lambda i: first + i, length_of(sequence), indexed=True), sequence]
-    )
+    indices = SymbolicSeq(lambda i: first + i, length_of(sequence), indexed=True)
+    return _zip_sequences([indices, sequence])
 
 
 @model("builtins.reversed")
@@ -107,9 +108,8 @@ def _pairwise(frame: Frame, iterable: Value, /) -> Value:
     sequence = iterate(frame, iterable)
     items = known_items(sequence)
     if items is None:
-        return uniform_seq(
-            FixedSeq((summary_item(sequence), summary_item(sequence))), length_of(sequence) - 1
-        )
+        pair = FixedSeq((summary_item(sequence), summary_item(sequence)))
+        return uniform_seq(pair, length_of(sequence) - 1)
     return FixedSeq(tuple(map(FixedSeq, itertools.pairwise(items))))
 
 
@@ -189,27 +189,21 @@ def _reduce(frame: Frame, function: Value, iterable: Value, /, *initial: Value) 
     return _fold(frame, lambda a, b: invoke(frame, function, a, b), iterable, *initial[:1])
 
 
-def _extreme(choose: Callable[..., int]) -> Callable[..., Value]:
-    def impl(frame: Frame, /, *values: Value) -> Value:
-        if len(values) > 1 and all(type(value) is int for value in values):
-            return choose(values)
-        return (
-            values[0]
-            if len(values) == 2 and is_dim(values[0]) and values[0] == values[1]
-            else UNKNOWN
-        )
-
-    return impl
+def _extreme(choose: Callable[[Sequence[Any]], int], values: Sequence[Value]) -> Value:
+    if len(values) > 1 and all(type(value) is int for value in values):
+        return choose(values)
+    is_one_size = len(values) == 2 and is_dim(values[0]) and values[0] == values[1]
+    return values[0] if is_one_size else UNKNOWN
 
 
-model("builtins.min")(_extreme(min))
-model("builtins.max")(_extreme(max))
+model("builtins.min")(lambda frame, /, *values: _extreme(min, values))
+model("builtins.max")(lambda frame, /, *values: _extreme(max, values))
 
 
 @model("builtins.abs")
 def _abs(frame: Frame, value: Value, /) -> Value:
     if isinstance(value, Array) and not value.host:
-        return apply_op(frame, tfdsl.abs, value)
+        return apply_op(frame, td.abs, value)
     return abs(value) if isinstance(value, int | float) else UNKNOWN
 
 

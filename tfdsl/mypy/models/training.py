@@ -1,7 +1,5 @@
 """Models of batching, the training loop and typed file readers."""
 
-from __future__ import annotations
-
 from attrs import evolve
 
 import tfdsl as td

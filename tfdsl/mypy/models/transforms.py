@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 from attrs import evolve
 
 import tfdsl as td
@@ -26,26 +24,29 @@ from tfdsl.transforms.rules import (
 )
 
 
-def _derivative(
-    caller: str, assemble: Callable[[Value, Value, Value], Value]
-) -> Callable[..., Value]:
-    def transform(frame: Frame, f: Value, has_aux: Value) -> Value:
-        def derivative(frame: Frame, arguments: Arguments) -> Value:
-            result = call(frame, f, arguments)
-            shape = known_shape(frame, as_pair(result)[0] if has_aux else result)
-            if shape is not None:
-                check_scalar_result(caller, shape)
-            return assemble(result, (*arguments.positional, UNKNOWN)[0], has_aux)
-
-        return Function(derivative, pure=True) if isinstance(has_aux, bool) else UNKNOWN
-
-    return transform
+def _differentiate(frame: Frame, caller: str, f: Value, has_aux: bool, args: Arguments) -> FixedSeq:
+    """Return the result of `f` and its gradient, which is shaped like the first argument."""
+    result = call(frame, f, args)
+    shape = known_shape(frame, as_pair(result)[0] if has_aux else result)
+    check_scalar_result(caller, shape or ())
+    return FixedSeq((result, (*args.positional, UNKNOWN)[0]))
 
 
-model(td.grad)(_derivative("td.grad", lambda y, x, aux: FixedSeq((x, as_pair(y)[1])) if aux else x))
+@model(td.grad)
+def _grad(frame: Frame, f: Value, has_aux: Value) -> Value:
+    def gradient(frame: Frame, arguments: Arguments) -> Value:
+        result, grads = _differentiate(frame, "td.grad", f, bool(has_aux), arguments).items
+        return FixedSeq((grads, as_pair(result)[1])) if has_aux else grads
+
+    return Function(gradient, pure=True) if isinstance(has_aux, bool) else UNKNOWN
 
 
-model(td.value_and_grad)(_derivative("td.value_and_grad", lambda y, x, aux: FixedSeq((y, x))))
+@model(td.value_and_grad)
+def _value_and_grad(frame: Frame, f: Value, has_aux: Value) -> Value:
+    def both(frame: Frame, arguments: Arguments) -> Value:
+        return _differentiate(frame, "td.value_and_grad", f, bool(has_aux), arguments)
+
+    return Function(both, pure=True) if isinstance(has_aux, bool) else UNKNOWN
 
 
 def _check_cotangent(frame: Frame, caller: str, path: str, value: Value, gradient: Value) -> None:

@@ -16,6 +16,7 @@ from tfdsl.mypy.domain.values import (
     FixedSeq,
     QueueValue,
     Record,
+    Seq,
     SymbolicSeq,
     UnionValue,
     Value,
@@ -48,7 +49,7 @@ def attribute(frame: Frame, value: Value, name: str) -> Value:
         return as_function(lambda frame, new: _update(frame, value, name, new))
     if isinstance(value, FixedSeq) and name in value.fields:
         return value.items[value.fields.index(name)]
-    if isinstance(value, FixedSeq | SymbolicSeq | DictValue) and name == "copy":
+    if isinstance(value, Seq | DictValue) and name == "copy":
         return as_function(lambda frame: value)
     return _dict_attribute(value, name) if isinstance(value, DictValue) else UNKNOWN
 
@@ -80,9 +81,8 @@ def _open_shape(array: Array) -> SymbolicSeq:
 
 
 def _update(frame: Frame, updater: AtIndexer, name: str, new: Value) -> Value:
-    result = apply_op(
-        frame, lambda x, i, v: getattr(x.at[i], name)(v), updater.array, *updater.index, new
-    )
+    operands = updater.array, *updater.index, new
+    result = apply_op(frame, lambda x, i, v: getattr(x.at[i], name)(v), *operands)
     # An update keeps the shape, even if the new value is unknown.
     return result if isinstance(result, Array) and not result.open else updater.array
 
@@ -92,11 +92,10 @@ def _dict_attribute(mapping: DictValue, name: str) -> Value:
         return as_function(lambda frame, key, default=None: join(get_entry(mapping, key), default))
     if name == "values":
         values = FixedSeq(tuple(mapping.entries.values()))
-        return as_function(
-            lambda frame: values if mapping.complete else uniform_seq(dict_values(mapping))
-        )
+        summary = uniform_seq(dict_values(mapping))
+        return as_function(lambda frame: values if mapping.complete else summary)
     if name == "items":
         pairs = FixedSeq(tuple(map(FixedSeq, mapping.entries.items())))
-        summary_item = uniform_seq(FixedSeq((UNKNOWN, dict_values(mapping))))
-        return as_function(lambda frame: pairs if mapping.complete else summary_item)
+        summary = uniform_seq(FixedSeq((UNKNOWN, dict_values(mapping))))
+        return as_function(lambda frame: pairs if mapping.complete else summary)
     return UNKNOWN

@@ -180,19 +180,17 @@ def construct(frame: Frame, info: TypeInfo, arguments: Arguments) -> Value:
     if generated and not any(map(info.get, ("__attrs_post_init__", "__post_init__"))):
         for parameter in form.parameters:
             # An omitted argument is probably None, so its annotation's shapes may not apply.
-            if parameter.kind.is_optional() and isinstance(
-                parameter.form, UnionForm | IterableForm
-            ):
+            may_be_empty = isinstance(parameter.form, UnionForm | IterableForm)
+            if parameter.kind.is_optional() and may_be_empty:
                 record.fields[parameter.name or ""] = UNKNOWN
         for parameter, name, value in map_arguments(form, arguments):
             variable = field_variable(info, name)
-            # A converter changes the parameter's type, and then the argument is not the field.
-            is_stored = (
-                variable and variable.is_property and parameter.form == read_type(variable.type)
-            )
             is_unknown = value is UNKNOWN or (isinstance(value, Array) and value.open)
             record.fields.pop(name, None)
-            if is_stored and not is_unknown:
+            if is_unknown or variable is None or not variable.is_property:
+                continue
+            # A converter changes the parameter's type, and then the argument is not the field.
+            if parameter.form == read_type(variable.type):
                 record.fields[name] = value
     return record
 
@@ -216,11 +214,8 @@ def finish_match(frame: Frame, matcher: Matcher) -> None:
             continue
         for name in form.info.protocol_members:
             wanted = member(frame, ClassValue(form.info), name)
-            if (
-                isinstance(wanted, TypedFunction)
-                and wanted.is_method
-                and not _is_property(form.info, name)
-            ):
+            is_property = _is_property(form.info, name)
+            if isinstance(wanted, TypedFunction) and wanted.is_method and not is_property:
                 found = member(frame, value, name) if isinstance(value, Record) else UNKNOWN
                 found = value if name == "__call__" else found
                 check_obligation(frame, Obligation(without_self(wanted), found, subject), Binding())

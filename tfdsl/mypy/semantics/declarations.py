@@ -31,9 +31,7 @@ def declare(frame: Frame, form: Form, value: Value, subject: Subject) -> Value:
     for name in frame.introduced.get(frame.context, ()):
         known.sizes.pop(name, None)
         known.packs.pop(name, None)
-    new = [
-        name for name in names_in(form, callables=False) if name not in known.sizes | known.packs
-    ]
+    new = list(names_in(form, callables=False) - {*known.sizes, *known.packs})
     frame.introduced[frame.context] = new
     if isinstance(value, Array) and value.origin is not None:
         frame.findings.ensure(value.origin)

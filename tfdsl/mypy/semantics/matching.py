@@ -30,7 +30,7 @@ from tfdsl.mypy.domain.instances import (
     type_keys,
     variable_form,
 )
-from tfdsl.mypy.domain.joins import join
+from tfdsl.mypy.domain.joins import join, seq_members
 from tfdsl.mypy.domain.trees import map_leaves
 from tfdsl.mypy.domain.values import (
     ANY_BOOL,
@@ -41,6 +41,7 @@ from tfdsl.mypy.domain.values import (
     NameEnv,
     Predicate,
     Record,
+    Seq,
     SymbolicSeq,
     Value,
     is_dim,
@@ -83,7 +84,7 @@ def may_match(form: Form, value: Value) -> bool:
                 value.info.has_base(form.info.fullname) or form.info.has_base(value.info.fullname)
             )
         case TupleForm() | IterableForm():
-            return isinstance(value, FixedSeq | SymbolicSeq | Record | DictValue | str)
+            return isinstance(value, Seq | Record | DictValue | str)
         case DictForm():
             return isinstance(value, DictValue)
         case ConstantForm() if form.value is not UNKNOWN:
@@ -97,9 +98,7 @@ def leading_axes(count: int) -> Shape:
 
 
 def has_leading_axis(size: Dim) -> bool:
-    return any(
-        symbol.pack is not None and symbol.pack.name == "..." for symbol in symbols_of([size])
-    )
+    return any(s.pack is not None and s.pack.name == "..." for s in symbols_of([size]))
 
 
 def exact_pattern(shape: Shape) -> Pattern:
@@ -113,9 +112,8 @@ class Matcher:
         """With `same_shapes`, all the values of one type variable must have the same shapes."""
         self._frame = frame
         self._same_shapes = same_shapes
-        self.names = (
-            NameEnv(Binding(outer.binding), types=dict(outer.types)) if outer else NameEnv()
-        )
+        outer = outer or NameEnv()
+        self.names = NameEnv(Binding(outer.binding), types=dict(outer.types))
         self.obligations: list[Obligation] = []
         binding, state = self.names.binding, frame.state
         if state.equal:
@@ -147,20 +145,17 @@ class Matcher:
                 self.names.binding.match(scope.translate(form.pattern), size, subject, scalar=True)
             case RecordForm() if form.info.is_protocol:
                 self.obligations.append(Obligation(form, value, subject))
-            case RecordForm() if isinstance(value, Record) and value.info.has_base(
-                form.info.fullname
-            ):
-                self._record(form, value, subject, scope)
+            case RecordForm() if isinstance(value, Record):
+                if value.info.has_base(form.info.fullname):
+                    self._record(form, value, subject, scope)
             case TupleForm() if isinstance(value, SymbolicSeq):
                 for i, item in enumerate(form.items):
                     self.match(item, value.at(i), subject.within(f"[{i}]"), scope)
             case TupleForm() if isinstance(value, FixedSeq) and len(value.items) == len(form.items):
                 for i, item in enumerate(form.items):
                     self.match(item, value.items[i], subject.within(f"[{i}]"), scope)
-            case IterableForm() if isinstance(value, FixedSeq | SymbolicSeq):
-                for i, item in enumerate(
-                    value.items if isinstance(value, FixedSeq) else [value.item]
-                ):
+            case IterableForm() if isinstance(value, Seq):
+                for i, item in enumerate(seq_members(value)):
                     self.match(form.item, item, subject.within(f"[{i}]"), scope)
             case DictForm() if isinstance(value, DictValue):
                 for key, item in value.entries.items():

@@ -16,7 +16,7 @@ from tfdsl.mypy.domain.values import (
     FixedSeq,
     Predicate,
     Record,
-    SymbolicSeq,
+    Seq,
     UnionValue,
     Unknown,
     Value,
@@ -75,24 +75,18 @@ def binary(frame: Frame, symbol: str, a: Value, b: Value) -> Value:
         return _on_tensors(frame, name, _scalar(a), _scalar(b))
     if _is_number(a) and _is_number(b):
         return _on_numbers(symbol, a, b)
-    if (
-        symbol == "+"
-        and isinstance(a, FixedSeq | SymbolicSeq)
-        and isinstance(b, FixedSeq | SymbolicSeq)
-    ):
+    if symbol == "+" and isinstance(a, Seq) and isinstance(b, Seq):
         return chain([a, b], mutable=a.mutable)
     for sequence, count in ((a, b), (b, a)):
-        if symbol == "*" and isinstance(sequence, FixedSeq | SymbolicSeq) and is_dim(count):
+        if symbol == "*" and isinstance(sequence, Seq) and is_dim(count):
             return repeat(sequence, count)
     if symbol == "|" and isinstance(a, DictValue) and isinstance(b, DictValue) and b.complete:
         return DictValue({**a.entries, **b.entries}, a.rest, a.complete)
     if symbol == "*" and isinstance(a, str) and type(b) is int and len(a) * b <= _MAX_TEXT:
         return a * b
-    return (
-        a + b
-        if symbol == "+" and isinstance(a, str) and isinstance(b, str) and len(a) <= _MAX_TEXT
-        else UNKNOWN
-    )
+    if symbol == "+" and isinstance(a, str) and isinstance(b, str) and len(a) <= _MAX_TEXT:
+        return a + b
+    return UNKNOWN
 
 
 def _is_numpy(record: Record) -> bool:
@@ -108,9 +102,8 @@ def _on_numbers(symbol: str, a: Value, b: Value) -> Value:
     function = _function(_BINARY[symbol])
     try:
         if isinstance(a, int | float) and isinstance(b, int | float):
-            too_big = max(abs(a), abs(b)) > 2**_MAX_BITS or (
-                symbol in ("**", "<<") and b > _MAX_BITS
-            )
+            too_big = max(abs(a), abs(b)) > 2**_MAX_BITS
+            too_big |= symbol in ("**", "<<") and b > _MAX_BITS
             result = UNKNOWN if too_big else function(a, b)
             return result if isinstance(result, int | float) else UNKNOWN
         if symbol == "/" or not (is_dim(a) and is_dim(b)):
@@ -165,9 +158,8 @@ def compare(frame: Frame, symbol: str, a: Value, b: Value) -> Value:
     if symbol == "==" and isinstance(a, FixedSeq) and isinstance(b, FixedSeq):
         if len(a.items) != len(b.items):
             return False
-        return conjunction(
-            [compare(frame, "==", *pair) for pair in zip(a.items, b.items, strict=True)]
-        )
+        pairs = zip(a.items, b.items, strict=True)
+        return conjunction([compare(frame, "==", *pair) for pair in pairs])
     if symbol == "==" and isinstance(a, str) and isinstance(b, str):
         return a == b
     return UNKNOWN
@@ -189,8 +181,5 @@ def conjunction(values: list[Value]) -> Value:
     predicates = [predicate for answer, predicate in answers if answer is None]
     if len(predicates) == 1:
         return predicates[0]
-    return (
-        Predicate(tuple(pair for predicate in predicates for pair in predicate.if_true))
-        if predicates
-        else True
-    )
+    equalities = tuple(pair for predicate in predicates for pair in predicate.if_true)
+    return Predicate(equalities) if predicates else True

@@ -76,15 +76,12 @@ def _with_signature_of(target: Callable[..., object], impl: Callable[..., Value]
 
 def method_model(owner: str, name: str, receiver: Value) -> Function | None:
     """Return the model of a method of the class `owner`, bound to `receiver`, if there is one."""
-    method = MODELS.get(f"{owner}.{name}")
-    if method is None:
-        return None
-    return Function(
-        lambda frame, args: method.call(
-            frame, args._replace(positional=(receiver, *args.positional))
-        ),
-        pure=True,
-    )
+
+    def call(frame: Frame, arguments: Arguments) -> Value:
+        positional = (receiver, *arguments.positional)
+        return MODELS[f"{owner}.{name}"].call(frame, arguments._replace(positional=positional))
+
+    return Function(call, pure=True) if f"{owner}.{name}" in MODELS else None
 
 
 def known_shape(frame: Frame, value: Value) -> Shape | None:

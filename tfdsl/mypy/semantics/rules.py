@@ -166,17 +166,14 @@ class _OpCall:
 
     def _try(self, trial: _Trial) -> Value:
         if not self._survey.guessed:
-            plain = trial == _Trial()
-            concretize = (
-                self._plain
-                if plain
-                else _Concretizer(self._frame, trial).arguments(self._arguments)
-            )
-            return _abstract(self._call(*concretize), guessed=False)
+            if trial == _Trial():
+                return _abstract(self._call(*self._plain), guessed=False)
+            concrete = _Concretizer(self._frame, trial).arguments(self._arguments)
+            return _abstract(self._call(*concrete), guessed=False)
         for guesses in self._guesses():
             try:
-                concretize = _Concretizer(self._frame, trial, guesses).arguments(self._arguments)
-                return _abstract(self._call(*concretize), guessed=True)
+                concrete = _Concretizer(self._frame, trial, guesses).arguments(self._arguments)
+                return _abstract(self._call(*concrete), guessed=True)
             except DTypeError:
                 continue
         raise _TooAbstractError

@@ -17,6 +17,7 @@ from tfdsl.mypy.domain.values import (
     DictValue,
     FixedSeq,
     Record,
+    Seq,
     SymbolicSeq,
     UnionValue,
     Value,
@@ -44,9 +45,9 @@ def is_key(value: Value) -> bool:
     return isinstance(value, int | str)
 
 
-def iterate(frame: Frame, value: Value) -> FixedSeq | SymbolicSeq:
+def iterate(frame: Frame, value: Value) -> Seq:
     value = non_none(value)
-    if isinstance(value, FixedSeq | SymbolicSeq):
+    if isinstance(value, Seq):
         return value
     if isinstance(value, Array) and value.shape and not value.open:
         return uniform_seq(evolve(value, shape=value.shape[1:]), frame.state.size(value.shape[0]))
@@ -61,7 +62,7 @@ def iterate(frame: Frame, value: Value) -> FixedSeq | SymbolicSeq:
     return uniform_seq(UNKNOWN)
 
 
-def item_at(sequence: FixedSeq | SymbolicSeq, index: Dim) -> Value:
+def item_at(sequence: Seq, index: Dim) -> Value:
     if isinstance(sequence, SymbolicSeq):
         backwards = isinstance(index, int) and index < 0
         return sequence.at(sequence.length + index if backwards else index)
@@ -70,13 +71,11 @@ def item_at(sequence: FixedSeq | SymbolicSeq, index: Dim) -> Value:
     return join_all(sequence.items)
 
 
-def summary_item(sequence: FixedSeq | SymbolicSeq) -> Value:
+def summary_item(sequence: Seq) -> Value:
     return item_at(sequence, unknown_size())
 
 
-def known_items(
-    sequence: FixedSeq | SymbolicSeq, limit: int = MAX_ITEMS
-) -> tuple[Value, ...] | None:
+def known_items(sequence: Seq, limit: int = MAX_ITEMS) -> tuple[Value, ...] | None:
     """Return the items if their number is known and small, else None."""
     if isinstance(sequence, FixedSeq):
         return sequence.items if len(sequence.items) <= MAX_ITEMS else None
@@ -85,7 +84,7 @@ def known_items(
     return None
 
 
-def chain(parts: Sequence[FixedSeq | SymbolicSeq], *, mutable: bool) -> FixedSeq | SymbolicSeq:
+def chain(parts: Sequence[Seq], *, mutable: bool) -> Seq:
     known = [part.items if isinstance(part, FixedSeq) else known_items(part) for part in parts]
     if None not in known:
         return FixedSeq(tuple(item for items in known for item in items or ()), mutable)
@@ -93,12 +92,11 @@ def chain(parts: Sequence[FixedSeq | SymbolicSeq], *, mutable: bool) -> FixedSeq
     return uniform_seq(item, sum(map(length_of, parts)), mutable=mutable)
 
 
-def repeat(sequence: FixedSeq | SymbolicSeq, count: Dim) -> FixedSeq | SymbolicSeq:
+def repeat(sequence: Seq, count: Dim) -> Seq:
     length = length_of(sequence) * count
     if isinstance(sequence, FixedSeq) and isinstance(length, int) and length <= MAX_ITEMS:
-        return FixedSeq(
-            sequence.items * (length and length // len(sequence.items)), sequence.mutable
-        )
+        copies = length and length // len(sequence.items)
+        return FixedSeq(sequence.items * copies, sequence.mutable)
     return uniform_seq(summary_item(sequence), length, mutable=sequence.mutable)
 
 
@@ -114,15 +112,12 @@ def subscript(frame: Frame, value: Value, index: Value) -> Value:
         return get_entry(value, index)
     if isinstance(value, Record) and not value.info.is_named_tuple:
         return invoke(frame, member(frame, value, "__getitem__"), index)
-    if not isinstance(value, FixedSeq | SymbolicSeq | Record):
+    if not isinstance(value, Seq | Record):
         return UNKNOWN
     sequence = iterate(frame, value)
     length = length_of(sequence)
-    if (
-        type(index) is int
-        and type(length) is int
-        and not (sequence.mutable or -length <= index < length)
-    ):
+    is_fixed = not sequence.mutable
+    if is_fixed and type(index) is int and type(length) is int and not -length <= index < length:
         if isinstance(sequence, FixedSeq) and sequence.is_shape:
             has = f"the shape {show(sequence.sizes)}: it has {axes_count(len(sequence.items))}"
             raise ShapeError(f"Cannot take the size of axis {index} of {has}")
@@ -152,10 +147,9 @@ def set_item(container: Value, key: Value, value: Value) -> Value:
         if is_key(key):
             return evolve(container, entries={**container.entries, key: value})
         empty = container.complete and not container.entries
-        return DictValue(
-            {}, value if empty else join(dict_values(container), value), complete=False
-        )
-    if not (isinstance(container, FixedSeq | SymbolicSeq) and is_dim(key)):
+        rest = value if empty else join(dict_values(container), value)
+        return DictValue({}, rest, complete=False)
+    if not (isinstance(container, Seq) and is_dim(key)):
         return UNKNOWN
     items = list(container.items) if isinstance(container, FixedSeq) else []
     if isinstance(key, int) and -len(items) <= key < len(items):
@@ -168,7 +162,7 @@ def apply_mutator(
     frame: Frame, container: Value, method: str, arguments: Sequence[Value]
 ) -> tuple[Value, Value]:
     """Return a list or dict as it is after one of the `MUTATORS`, and the method's result."""
-    if not isinstance(container, FixedSeq | SymbolicSeq):
+    if not isinstance(container, Seq):
         return UNKNOWN, UNKNOWN
     match method, arguments:
         case "append", [item]:

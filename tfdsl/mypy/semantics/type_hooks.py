@@ -66,9 +66,8 @@ def _hook(result_of: Callable[[Type, Type, Type], Type]) -> Callable[[Context], 
 
 def _item(pair: Type, index: int, default: Type) -> Type:
     proper = get_proper_type(pair)
-    return (
-        proper.items[index] if isinstance(proper, TupleType) and proper.length() == 2 else default
-    )
+    items = proper.items if isinstance(proper, TupleType) else []
+    return items[index] if len(items) == 2 else default
 
 
 def _pair(default: Type, first: Type, second: Type) -> Type:
@@ -137,9 +136,8 @@ def _queue(ctx: Context) -> Type:
     applied, alias = getattr(callee, "analyzed", None), getattr(callee, "node", None)
     written: Sequence[Type] = ()
     if isinstance(applied, TypeApplication):
-        written = (
-            () if isinstance(getattr(applied.expr, "node", None), TypeAlias) else applied.types
-        )
+        if not isinstance(getattr(applied.expr, "node", None), TypeAlias):
+            written = applied.types
     elif isinstance(alias, TypeAlias) and not alias.alias_tvars:
         written = getattr(get_proper_type(alias.target), "args", ())
     if isinstance(default, Instance) and len(written) == len(default.args):
