@@ -66,7 +66,7 @@ def test_the_plugin_spells_no_path_to_a_module_of_tfdsl():
 
 
 def test_a_model_cannot_name_a_parameter_that_its_function_lacks():
-    with pytest.raises(TypeError, match=r"vmap has parameters that it lacks: \['out_axes'\]"):
+    with pytest.raises(TypeError, match=r"vmap lacks parameters .*: \['out_axes'\]"):
         model(td.vmap)(lambda frame, f, out_axes: f)
 
 

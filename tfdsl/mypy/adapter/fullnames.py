@@ -25,7 +25,7 @@ def _defining_module(cls: type) -> str:
     for name, module in list(sys.modules.items()):
         if name.partition(".")[0] == "tfdsl" and vars(module).get(cls.__name__) is cls:
             source = inspect.getsource(module)
-            if any(f"\nclass {cls.__name__}{end}" in source for end in "(:"):
+            if any(f"\nclass {cls.__name__}{end}" in source for end in "([:"):
                 return name
     raise LookupError(f"No module of tfdsl defines {cls!r}")
 

@@ -59,7 +59,9 @@ def _with_signature_of(target: Callable[..., object], impl: Callable[..., Value]
     signature = inspect.signature(target)
     _, *names = inspect.signature(impl).parameters
     if missing := [name for name in names if name not in signature.parameters]:
-        raise TypeError(f"The model of {fullname(target)} has parameters that it lacks: {missing}")
+        raise TypeError(f"{fullname(target)} lacks parameters that its model names: {missing}")
+    # An empty tuple needs converting. The other defaults are constants, which represent themselves.
+    defaults = {name: FixedSeq(()) for name in names if signature.parameters[name].default == ()}
 
     def call(frame: Frame, arguments: Arguments) -> Value:
         try:
@@ -67,6 +69,7 @@ def _with_signature_of(target: Callable[..., object], impl: Callable[..., Value]
         except TypeError:
             # mypy reports the wrong arguments.
             return UNKNOWN
+        bound.arguments.update(defaults | bound.arguments)
         bound.apply_defaults()
         wanted = {name: bound.arguments[name] for name in names}
         return UNKNOWN if arguments.more else impl(frame, **wanted)
