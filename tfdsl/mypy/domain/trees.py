@@ -1,0 +1,104 @@
+"""Traverses abstract values as the runtime traverses trees."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+from attrs import evolve
+from mypy.nodes import TypeInfo
+
+from tfdsl.mypy.domain.instances import field_names, field_of
+from tfdsl.mypy.domain.joins import join_all
+from tfdsl.mypy.domain.values import (
+    UNKNOWN,
+    Array,
+    DictValue,
+    FixedSeq,
+    NameEnv,
+    Record,
+    SymbolicSeq,
+    UnionValue,
+    Value,
+    non_none,
+    uniform_seq,
+)
+
+# Called with a leaf's path, the leaf, and the values at that path in the other trees.
+Visit: TypeAlias = Callable[..., Value]
+
+
+def map_leaves(visit: Visit, path: str, tree: Value, *others: Value) -> Value:
+    """Map `visit` over the leaves. A subtree whose shapes are unchanged keeps its identity."""
+    return _map(visit, path, tree, others, ())
+
+
+def leaves(path: str, tree: Value) -> list[tuple[str, Array]]:
+    found: list[tuple[str, Array]] = []
+
+    def visit(path: str, leaf: Array) -> Array:
+        found.append((path, leaf))
+        return leaf
+
+    map_leaves(visit, path, tree)
+    return found
+
+
+def _child(tree: Value, key: int | str | None) -> Value:
+    """Return the child at `key`, or with no key, a summary of all the children."""
+    if isinstance(tree, Record) and isinstance(key, str):
+        return field_of(tree, key)
+    if isinstance(tree, DictValue):
+        return tree.entries.get(key, UNKNOWN if tree.complete else tree.rest)
+    if isinstance(tree, FixedSeq):
+        if isinstance(key, int) and key < len(tree.items):
+            return tree.items[key]
+        return join_all(tree.items) if key is None else UNKNOWN
+    return tree.item if isinstance(tree, SymbolicSeq) else UNKNOWN
+
+
+def _reuse_if_same(old: Array, new: Value) -> Value:
+    if not isinstance(new, Array) or (new.shape, new.open) != (old.shape, old.open):
+        return new
+    return old if new.dtype is old.dtype and new.host == old.host else new
+
+
+def _map(
+    visit: Visit, path: str, tree: Value, others: Sequence[Value], enclosing: tuple[TypeInfo, ...]
+) -> Value:
+    others = [non_none(other) for other in others]
+
+    def child(key: int | str | None, step: str, *entered: TypeInfo) -> Value:
+        children = [_child(other, key) for other in others]
+        return _map(visit, path + step, _child(tree, key), children, (*enclosing, *entered))
+
+    if isinstance(tree, Array):
+        return _reuse_if_same(tree, visit(path, tree, *others))
+    if isinstance(tree, UnionValue):
+        options = [_map(visit, path, option, others, enclosing) for option in tree.options]
+        return tree if _same(options, tree.options) else join_all(options)
+    if isinstance(tree, FixedSeq):
+        items = tuple(child(i, f"[{i}]") for i in range(len(tree.items)))
+        return tree if _same(items, tree.items) else evolve(tree, items=items)
+    if isinstance(tree, SymbolicSeq) and not tree.indexed:
+        item = child(None, "[0]")
+        return tree if item is tree.item else uniform_seq(item, tree.length, mutable=tree.mutable)
+    if isinstance(tree, DictValue):
+        entries = {key: child(key, f"[{key!r}]") for key in tree.entries}
+        rest = tree.rest if tree.complete else child(None, "[...]")
+        return DictValue(entries, rest, tree.complete)
+    if not isinstance(tree, Record) or (names := field_names(tree.info)) is None:
+        return tree
+    if tree.info in enclosing and not tree.fields:
+        # A recursive record would be traversed forever.
+        return UNKNOWN
+    # Each read of a mutable field creates a new value, so read every field only once.
+    tree, original = evolve(tree, fields={name: field_of(tree, name) for name in names}), tree
+    fields = {name: child(name, f".{name}", tree.info) for name in names}
+    if _same(list(fields.values()), list(tree.fields.values())):
+        return original
+    return Record(tree.info, NameEnv(), fields, reshaped=True)
+
+
+def _same(a: Sequence[Value], b: Sequence[Value]) -> bool:
+    return all(x is y for x, y in zip(a, b, strict=True))

@@ -1,0 +1,112 @@
+"""The registry of models, which replace a function's signature with code that computes shapes."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from typing import TypeVar
+
+from tfdsl.mypy.adapter.fullnames import fullname
+from tfdsl.mypy.domain.trees import map_leaves
+from tfdsl.mypy.domain.values import UNKNOWN, Arguments, Array, FixedSeq, Function, Value, non_none
+from tfdsl.mypy.semantics.frame import Frame
+from tfdsl.shapes.sizes import Shape
+
+F = TypeVar("F", bound=Callable[..., Value])
+
+# The model of each function, method or class, by its fullname.
+MODELS: dict[str, Function] = {}
+
+
+def as_function(impl: Callable[..., Value]) -> Function:
+    """Wrap `impl`, which takes the frame and then a call's abstract arguments."""
+
+    def call(frame: Frame, arguments: Arguments) -> Value:
+        if arguments.more:
+            return UNKNOWN
+        try:
+            return impl(frame, *arguments.positional, **arguments.keywords)
+        except TypeError as error:
+            # If `impl` is not in the traceback, the arguments were wrong, and mypy reports that.
+            if error.__traceback__ is None or error.__traceback__.tb_next is not None:
+                raise
+            return UNKNOWN
+
+    return Function(call, pure=True)
+
+
+def model(*targets: Callable[..., object] | str) -> Callable[[F], F]:
+    """Register the decorated function as the model of each target.
+
+    A target in tfdsl is the object itself, and calls are bound with its real signature. The model
+    takes the frame and then, by name, only the parameters that it needs (`*args` as one tuple).
+    A target in another library is its fullname in the stubs, and the model spells out its
+    signature, since many builtins have none at run time.
+    """
+
+    def register(impl: F) -> F:
+        for target in targets:
+            if isinstance(target, str):
+                MODELS[target] = as_function(impl)
+            else:
+                MODELS[fullname(target)] = _with_signature_of(target, impl)
+        return impl
+
+    return register
+
+
+def _with_signature_of(target: Callable[..., object], impl: Callable[..., Value]) -> Function:
+    signature = inspect.signature(target)
+    _, *names = inspect.signature(impl).parameters
+    if missing := [name for name in names if name not in signature.parameters]:
+        raise TypeError(f"{fullname(target)} lacks parameters that its model names: {missing}")
+    # An empty tuple needs converting. The other defaults are constants, which represent themselves.
+    defaults = {name: FixedSeq(()) for name in names if signature.parameters[name].default == ()}
+
+    def call(frame: Frame, arguments: Arguments) -> Value:
+        try:
+            bound = signature.bind(*arguments.positional, **arguments.keywords)
+        except TypeError:
+            # mypy reports the wrong arguments.
+            return UNKNOWN
+        bound.arguments.update(defaults | bound.arguments)
+        bound.apply_defaults()
+        wanted = {name: bound.arguments[name] for name in names}
+        return UNKNOWN if arguments.more else impl(frame, **wanted)
+
+    return Function(call, pure=True)
+
+
+def method_model(owner: str, name: str, receiver: Value) -> Function | None:
+    """Return the model of a method of the class `owner`, bound to `receiver`, if there is one."""
+
+    def call(frame: Frame, arguments: Arguments) -> Value:
+        positional = (receiver, *arguments.positional)
+        return MODELS[f"{owner}.{name}"].call(frame, arguments._replace(positional=positional))
+
+    return Function(call, pure=True) if f"{owner}.{name}" in MODELS else None
+
+
+def known_shape(frame: Frame, value: Value) -> Shape | None:
+    value = non_none(value)
+    return frame.state.shape(value.shape) if isinstance(value, Array) and not value.open else None
+
+
+def as_pair(value: Value) -> tuple[Value, Value]:
+    if isinstance(value, FixedSeq) and len(value.items) == 2:
+        return value.items[0], value.items[1]
+    return UNKNOWN, UNKNOWN
+
+
+def compare_leaves(
+    frame: Frame, check: Callable[[str, Shape, Shape], object], path: str, a: Value, b: Value
+) -> None:
+    """Apply `check` to each pair of leaves whose shapes are known."""
+
+    def visit(path: str, leaf: Array, other: Value) -> Array:
+        first, second = known_shape(frame, leaf), known_shape(frame, other)
+        if first is not None and second is not None:
+            check(path, first, second)
+        return leaf
+
+    map_leaves(visit, path, a, b)
