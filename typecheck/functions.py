@@ -274,3 +274,11 @@ def others(x: Annotated[F32, "n d"]) -> Annotated[F32, "2 n d"]:
     # error: Argument "x" of "decorated" must have shape "n n" (got "n d"): the sizes n and d differ  [shape]
     pooled([x, x]) + x
     return stack_trees([x, x])
+
+
+Decorated = TypeVar("Decorated", bound=Callable[..., object])
+
+
+def with_a_callable_bound(f: Decorated, x: Annotated[F32, "n"]) -> Decorated:
+    reveal_type(x)  # XX
+    return f

@@ -189,7 +189,8 @@ def _has_shapes(typ: Type, seen: set[object]) -> bool:
         seen.add(typ.alias)
     else:
         parts = getattr(typ, "args", None) or getattr(typ, "items", ())
-        inner = list(parts.values() if isinstance(parts, dict) else parts)
+        # The only item of a callable type is itself.
+        inner = [x for x in (parts.values() if isinstance(parts, dict) else parts) if x is not typ]
     return any(_has_shapes(part, seen) for part in inner)
 
 

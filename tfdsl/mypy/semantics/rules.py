@@ -39,7 +39,7 @@ from tfdsl.mypy.domain.values import (
 from tfdsl.mypy.semantics.frame import Frame
 from tfdsl.mypy.semantics.matching import has_leading_axis, leading_axes
 from tfdsl.shapes.errors import DTypeError, RuleError, SuspectError, UndecidedError
-from tfdsl.shapes.relations import static_checking, take_conditions
+from tfdsl.shapes.relations import static_checking
 from tfdsl.shapes.sizes import Expr, unknown_size
 from tfdsl.shapes.symbolic import public_size
 
@@ -160,7 +160,6 @@ class _OpCall:
             self._suspects.append(None)
         except SuspectError as error:
             result = self._op(*args, **kwargs)
-            take_conditions()
             self._suspects.append(error)
         return result
 
