@@ -47,7 +47,7 @@ docs: .venv/ready
 	$(BIN)/mkdocs build --quiet --strict
 
 raw: .venv/ready
-	$(BIN)/python -m tfdsl.registry.stubs
+	$(BIN)/python -m tfdsl.raw_ops.stubs
 
 .venv/ready: pyproject.toml requirements-dev.txt
 	$(PYTHON) -m venv $(CLEAR) .venv

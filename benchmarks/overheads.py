@@ -7,7 +7,7 @@ import numpy as np
 import psutil
 
 import tfdsl as td
-from tfdsl.runtime.loading import tensorflow
+from tfdsl.runtime.backend.loader import tensorflow
 
 
 def chain(x, ops, sin):

@@ -2,20 +2,20 @@ import functools
 
 import pytest
 
-from tfdsl.runtime import loading
+from tfdsl.runtime.backend import loader
 
 # Before any test module imports it, so that it logs as it does for a user of tfdsl.
-with loading._quietly(), loading.uncollected():
+with loader._quietly(), loader.uncollected():
     import tensorflow as tf
 
     (_cpu,) = tf.config.list_physical_devices("CPU")
     tf.config.set_logical_device_configuration(_cpu, [tf.config.LogicalDeviceConfiguration()] * 4)
-loading.tensorflow()
+loader.tensorflow()
 
 
 def pytest_collection_modifyitems(items):
     """Files of slow tests go first, so that the workers finish together."""
-    slow = ("examples", "gpu", "notebook", "mypy", "test_package", "ops", "splitting", "transforms")
+    slow = ("examples", "gpu", "notebook", "mypy", "test_package", "ops", "sharding", "transforms")
     slow += ("io", "runtime")
     items.sort(key=lambda item: not item.nodeid.startswith(tuple(f"tests/{name}" for name in slow)))
 

@@ -32,7 +32,7 @@ from tfdsl.core.dtypes import (
     UInt64,
     Variant,
 )
-from tfdsl.core.effects import ControlNode
+from tfdsl.core.ir.effects import ControlNode
 from tfdsl.core.kinds import Build, Kind, Ref, Value
 from tfdsl.core.listof import ListOf
 from tfdsl.core.records import dims
@@ -185,13 +185,13 @@ from tfdsl.ops.transcendental import (
     tanh,
 )
 from tfdsl.ops.windows import dynamic_slice, dynamic_update_slice
-from tfdsl.registry.defining import build_op, pure_op
+from tfdsl.raw_ops.defining import build_op, pure_op
 from tfdsl.runtime.devices import devices, to_device
 from tfdsl.runtime.errors import RunError
 from tfdsl.runtime.feeds import Feed, feed
 from tfdsl.runtime.function import Compiled, function
 from tfdsl.runtime.run import run
-from tfdsl.runtime.sessions import Session
+from tfdsl.runtime.sessions.session import Session
 from tfdsl.shapes.errors import DTypeError, ShapeError
 from tfdsl.shapes.symbolic import Size
 from tfdsl.transforms.cond import cond

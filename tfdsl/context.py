@@ -6,9 +6,9 @@ import threading
 from typing import TYPE_CHECKING, Literal
 
 if TYPE_CHECKING:
-    from tfdsl.core.build import Interceptor
-    from tfdsl.core.nodes import Node, Scope
-    from tfdsl.core.rendering import Place
+    from tfdsl.core.ir.build import Interceptor
+    from tfdsl.core.ir.nodes import Node, Scope
+    from tfdsl.core.ir.rendering import Place
     from tfdsl.core.signatures import CheckedCall
     from tfdsl.shapes.relations import Condition
 

@@ -280,5 +280,6 @@ Decorated = TypeVar("Decorated", bound=Callable[..., object])
 
 
 def with_a_callable_bound(f: Decorated, x: Annotated[F32, "n"]) -> Decorated:
-    reveal_type(x)  # XX
+    reveal_type(x)
+    # note: Revealed type is "Annotated[Tensor[Kind, Float32], 'n']"
     return f

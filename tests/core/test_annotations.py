@@ -10,7 +10,7 @@ from attrs import frozen
 
 import tfdsl as td
 from tfdsl import F32
-from tfdsl.core.annotations import tensor_fields
+from tfdsl.core.annotations.collect import tensor_fields
 
 if TYPE_CHECKING:
     from collections.abc import Sequence

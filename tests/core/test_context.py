@@ -9,7 +9,7 @@ from attrs import frozen
 import tfdsl as td
 from tfdsl import F32
 from tfdsl.context import context
-from tfdsl.core.build import intercepting
+from tfdsl.core.ir.build import intercepting
 
 
 def test_an_op_call_passes_through_every_interceptor_innermost_first():

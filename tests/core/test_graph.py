@@ -1,7 +1,7 @@
 import numpy as np
 
 import tfdsl as td
-from tfdsl.core.graph import capture
+from tfdsl.core.ir.graph import capture
 
 
 def names(*outputs):

@@ -8,7 +8,7 @@ import pytest
 from attrs import frozen
 
 import tfdsl as td
-from tfdsl.runtime.loading import tensorflow
+from tfdsl.runtime.backend.loader import tensorflow
 
 KEY = td.random.key(0)
 IDX = bytes([0, 0, 8, 2, 0, 0, 0, 2, 0, 0, 0, 3, 1, 2, 3, 4, 5, 6])

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import tfdsl as td
-from tfdsl.runtime import loading
+from tfdsl.runtime.backend import loader
 
 X = td.asarray([0.0, 1.0])
 
@@ -229,7 +229,7 @@ def test_an_interrupt_in_a_trace_leaves_all_usable():
 
 def test_an_interrupt_waits_until_tensorflow_has_loaded(interruptible):
     done = []
-    with pytest.raises(KeyboardInterrupt), loading._uninterrupted():
+    with pytest.raises(KeyboardInterrupt), loader._uninterrupted():
         signal.raise_signal(signal.SIGINT)
         done.append(True)
     assert done

@@ -19,8 +19,8 @@ from tensorflow.python.framework.load_library import load_pluggable_device_libra
 
 import tfdsl as td
 from benchmarks.mutations import MODELS
-from tfdsl.runtime.kernels import Kernel
-from tfdsl.runtime.lowering import Lowering
+from tfdsl.runtime.backend.executables import Kernel
+from tfdsl.runtime.backend.lowering import Lowering
 
 launched, is_placing = {}, False
 kernels_of = functools.cache(get_registered_kernels_for_op)
@@ -113,7 +113,7 @@ def fit(width):
 if __name__ == "__main__":
     install(sys.argv[1])
     Lowering.lower, Kernel.launch = gated, recorded
-    td.runtime.choosing.HOT = float("inf")
+    td.runtime.autotune.HOT = float("inf")
     with tf.device("CPU:0"):
         td.devices()
     workloads = {name: lambda name=name: train(name) for name in MODELS}

@@ -1,6 +1,6 @@
 import pytest
 
-from tfdsl.runtime.loading import tensorflow
+from tfdsl.runtime.backend.loader import tensorflow
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from attrs import frozen
 
 import tfdsl as td
 from tfdsl import F32
-from tfdsl.runtime.loading import private
+from tfdsl.runtime.backend.internals import private
 
 W = td.asarray(np.arange(12, dtype=np.float32).reshape(4, 3))
 X = td.ones((2, 4))

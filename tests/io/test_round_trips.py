@@ -14,7 +14,7 @@ from attrs import frozen
 
 import tfdsl as td
 from tests.ops.harness import sample
-from tfdsl.core.trees import flatten
+from tfdsl.core.trees.flatten import flatten
 
 
 @frozen

@@ -11,7 +11,7 @@ import pytest
 
 import tfdsl as td
 from tfdsl import F32
-from tfdsl.runtime.loading import tensorflow
+from tfdsl.runtime.backend.loader import tensorflow
 
 W = td.ones(2)
 formats = pytest.mark.parametrize("name", ["model", "model.safetensors"])

@@ -72,7 +72,7 @@ def generate(seed, length=25):
 
 
 def runs(tensor):
-    from tfdsl.core.graph import capture
+    from tfdsl.core.ir.graph import capture
 
     conditions = capture([tensor]).conditions
     holds = all(claim.holds(lambda symbol: SIZES[symbol.name]) for (claim, _), _ in conditions)

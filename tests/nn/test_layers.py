@@ -6,7 +6,7 @@ from attrs import evolve
 
 import tfdsl as td
 from tfdsl import nn
-from tfdsl.runtime.loading import tensorflow
+from tfdsl.runtime.backend.loader import tensorflow
 
 KEY = td.random.key(0)
 

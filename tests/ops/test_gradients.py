@@ -7,7 +7,7 @@ from attrs import evolve
 import tfdsl as td
 from tests.ops import harness
 from tests.ops.table import FAMILIES, SIZES
-from tfdsl.core.build import apply
+from tfdsl.core.ir.build import apply
 from tfdsl.ops.elementwise import elementwise_op
 from tfdsl.shapes.sizes import Symbol
 from tfdsl.shapes.symbolic import public_size

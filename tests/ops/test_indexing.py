@@ -8,7 +8,7 @@ import pytest
 
 import tfdsl as td
 from tfdsl import F32
-from tfdsl.core.graph import capture
+from tfdsl.core.ir.graph import capture
 
 ARRAY = np.arange(120, dtype=np.float32).reshape(2, 3, 4, 5)
 BOUNDS = (None, -6, -4, -3, -1, 0, 1, 3, 4, 6)

@@ -11,7 +11,7 @@ import pytest
 import tfdsl as td
 from tests.ops import harness
 from tests.ops.table import CASES, REJECTIONS, SIZES
-from tfdsl.core.build import data
+from tfdsl.core.operands import data
 from tfdsl.shapes.errors import UndecidedError
 from tfdsl.shapes.relations import static_checking
 from tfdsl.shapes.sizes import Symbol, is_loose, unknown_size

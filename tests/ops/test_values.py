@@ -9,8 +9,8 @@ from attrs import evolve
 import tfdsl as td
 from tests.ops import harness
 from tests.ops.table import CASES, FAILURES, FAMILIES, SIZES
-from tfdsl.core.build import apply
 from tfdsl.core.dtypes import HOST_DTYPES
+from tfdsl.core.ir.build import apply
 from tfdsl.ops.elementwise import elementwise_op
 
 backends = pytest.mark.parametrize("backend", ["graph", "xla"])
@@ -39,7 +39,7 @@ def _run_until_general(tree, feeds):
 
 @families
 def test_placeholders_and_kernels_with_unknown_sizes(family, monkeypatch):
-    monkeypatch.setattr("tfdsl.runtime.cache.EXACT_KERNELS", 1)
+    monkeypatch.setattr("tfdsl.runtime.backend.cache.EXACT_KERNELS", 1)
 
     def check(batch):
         built = [

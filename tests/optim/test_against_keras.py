@@ -5,7 +5,7 @@ import pytest
 
 import tfdsl as td
 from tfdsl import optim
-from tfdsl.runtime.loading import tensorflow
+from tfdsl.runtime.backend.loader import tensorflow
 
 START = {"w": np.array([[1, -2], [0.5, 3]], np.float32), "b": np.array([0.25, -1], np.float32)}
 # Keras adds its epsilon before it corrects Adam's bias, so here that is too small to matter.

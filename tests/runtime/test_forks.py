@@ -113,7 +113,7 @@ def test_a_child_of_a_running_tensorflow_is_refused_and_can_still_read(tmp_path)
 def test_a_child_computes_if_tensorflow_had_not_been_loaded(tmp_path):
     program = """
         import tfdsl as td
-        from tfdsl.runtime import loading
+        from tfdsl.runtime.backend import loader
 
         traced = td.function(lambda x, wait: (wait(), x + 1)[1])
         release = hold(lambda wait: traced(td.asarray(1), lambda: (wait(), sys.exit())))
@@ -121,7 +121,7 @@ def test_a_child_computes_if_tensorflow_had_not_been_loaded(tmp_path):
         release()
 
         def importing(wait):
-            with loading._lock, loading._quietly():
+            with loader.import_lock, loader._quietly():
                 wait()
 
         stderr = os.fstat(2).st_ino

@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 import tfdsl as td
-from tfdsl.runtime.loading import _quietly
+from tfdsl.runtime.backend.loader import _quietly
 
 PROGRAM = """
 import os, sys

@@ -11,7 +11,7 @@ import pytest
 import tfdsl as td
 from benchmarks import mutations
 from tests.ops.harness import on_request
-from tfdsl.runtime import passes
+from tfdsl.runtime.backend import passes
 
 IMAGES = np.random.default_rng(0).normal(size=(2, 4, 6, 3)).astype(np.float32)
 MATRICES = IMAGES[..., 0]

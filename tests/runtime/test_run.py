@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tfdsl as td
-from tfdsl.runtime import cache
+from tfdsl.runtime.backend import cache
 from tfdsl.runtime.run import kernels
 
 backends = pytest.mark.parametrize("backend", ["graph", "xla", "auto"])

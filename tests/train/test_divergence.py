@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import tfdsl as td
-from tfdsl.runtime.loading import tensorflow
+from tfdsl.runtime.backend.loader import tensorflow
 
 fit = partial(td.train.fit, progress=False)
 START = {"n": td.asarray(0), "w": td.asarray(0.0)}

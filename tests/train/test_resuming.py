@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import tfdsl as td
-from tfdsl.runtime.loading import tensorflow
+from tfdsl.runtime.backend.loader import tensorflow
 
 IDS = np.arange(11, dtype=np.int32)
 X = IDS.astype(np.float32)

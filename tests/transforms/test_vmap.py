@@ -62,7 +62,7 @@ def test_it_is_a_loop_over_examples(name, backend):
 
 
 def test_straight_code_makes_no_loop():
-    from tfdsl.runtime.loading import tensorflow
+    from tfdsl.runtime.backend.loader import tensorflow
 
     tf = tensorflow()
     with pytest.MonkeyPatch.context() as patch:

@@ -9,7 +9,7 @@ from types import FrameType, FunctionType, GeneratorType
 from typing import Any, TypeVar
 
 from tfdsl.context import context
-from tfdsl.core.build import attach_conditions
+from tfdsl.core.ir.build import attach_conditions
 from tfdsl.core.tracebacks import PACKAGE, shorten_traceback
 
 F = TypeVar("F", bound=Callable[..., Any])

@@ -4,9 +4,8 @@ from collections.abc import Callable
 from functools import lru_cache, wraps
 from typing import Any, TypeVar
 
-from tfdsl.core.annotations import field_forms, record_annotations
-from tfdsl.core.boundary import caller_frame, public
-from tfdsl.core.forms import (
+from tfdsl.core.annotations.collect import field_forms, record_annotations
+from tfdsl.core.annotations.forms import (
     DIMS,
     Form,
     HostArrayForm,
@@ -16,11 +15,12 @@ from tfdsl.core.forms import (
     UnresolvedForm,
     walk,
 )
+from tfdsl.core.annotations.matching import Matcher, holds_tensors
+from tfdsl.core.annotations.namespaces import LOCALS, mentioned_locals
+from tfdsl.core.boundary import caller_frame, public
 from tfdsl.core.kinds import Build, Ref
-from tfdsl.core.matching import Matcher, holds_tensors
-from tfdsl.core.namespaces import LOCALS, mentioned_locals
 from tfdsl.core.tensor import html
-from tfdsl.core.trees import Structure, classes, field_names, unflatten
+from tfdsl.core.trees.flatten import Structure, classes, field_names, unflatten
 from tfdsl.shapes.binding import Subject
 from tfdsl.shapes.grammar import parse_names
 

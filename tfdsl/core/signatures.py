@@ -9,15 +9,22 @@ from types import CodeType, FrameType
 from typing import Any, NamedTuple, ParamSpec, TypeVar, cast
 
 from tfdsl.context import context
-from tfdsl.core.annotations import function_annotations
+from tfdsl.core.annotations.collect import function_annotations
+from tfdsl.core.annotations.forms import (
+    ANY,
+    ContainerForm,
+    Form,
+    UnpackedForm,
+    dims_of,
+    type_parameters,
+)
+from tfdsl.core.annotations.matching import Matcher, Names, holds_tensors
+from tfdsl.core.annotations.namespaces import mentioned_locals, signature_of
 from tfdsl.core.boundary import caller_frame, public
-from tfdsl.core.build import attach_conditions
-from tfdsl.core.forms import ANY, ContainerForm, Form, UnpackedForm, dims_of, type_parameters
-from tfdsl.core.matching import Matcher, Names, holds_tensors
-from tfdsl.core.namespaces import mentioned_locals, signature_of
-from tfdsl.core.nodes import Where, user_frame
+from tfdsl.core.ir.build import attach_conditions
+from tfdsl.core.ir.nodes import Where, user_frame
 from tfdsl.core.tensor import Tensor
-from tfdsl.core.trees import field_names
+from tfdsl.core.trees.flatten import field_names
 from tfdsl.shapes.binding import Binding, Subject
 from tfdsl.shapes.relations import Condition, take_conditions
 

@@ -13,10 +13,11 @@ from numpy.typing import NDArray
 from typing_extensions import TypeVar
 
 from tfdsl.core import dtypes, forks
+from tfdsl.core.annotations.hints import is_concrete, tensor_hint
 from tfdsl.core.dtypes import BitsT, Bool, DType, InexactT, NumericT, RealT
-from tfdsl.core.hints import is_concrete, tensor_hint
+from tfdsl.core.ir.nodes import Node, is_traced
+from tfdsl.core.ir.ops import DATA
 from tfdsl.core.kinds import Build, Kind
-from tfdsl.core.nodes import DATA, Node, is_traced
 from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.relations import value_of
 from tfdsl.shapes.sizes import Shape, product

@@ -7,23 +7,24 @@ from typing import Any, Generic, NamedTuple, NoReturn, TypeVar
 import numpy as np
 
 from tfdsl import random, tree
-from tfdsl.core.annotations import tensor_fields
-from tfdsl.core.axis_rules import UNBATCHED
-from tfdsl.core.build import apply, data, from_host, is_host_leaf
+from tfdsl.core.annotations.collect import tensor_fields
 from tfdsl.core.forks import leak_in_child, refuse_stale_tensorflow
-from tfdsl.core.nodes import Context, define_op
+from tfdsl.core.ir.axis_rules import UNBATCHED
+from tfdsl.core.ir.build import apply
+from tfdsl.core.ir.ops import Context, define_op
+from tfdsl.core.operands import data, from_host, is_host_leaf
 from tfdsl.core.records import check_fields, checked_record
 from tfdsl.core.tensor import AnyTensor, host_view
-from tfdsl.core.trees import field_names, flatten, unflatten
+from tfdsl.core.trees.flatten import field_names, flatten, unflatten
 from tfdsl.data._columns import count_rows, fields_of
 from tfdsl.data._fingerprints import Fingerprints, hash_rows, unordered_digest, view_rows
 from tfdsl.data._pipelines import has_fixed_order, skip_pass
 from tfdsl.io._files import reason
-from tfdsl.ops.small_integers import gather_on_device
+from tfdsl.ops.lowering.small_integers import gather_on_device
 from tfdsl.random import Key
-from tfdsl.registry.quantized import BY_NAME
+from tfdsl.raw_ops.quantized import BY_NAME
+from tfdsl.runtime.backend.loader import tensorflow
 from tfdsl.runtime.errors import RunError
-from tfdsl.runtime.loading import tensorflow
 from tfdsl.runtime.run import run
 from tfdsl.shapes.binding import Subject
 

@@ -7,8 +7,7 @@ from enum import Enum
 from os import PathLike
 from typing import Any
 
-from tfdsl.core.opaque import attributes, is_array
-from tfdsl.core.trees import (
+from tfdsl.core.trees.flatten import (
     LEAF_TYPES,
     TREES,
     Structure,
@@ -18,7 +17,8 @@ from tfdsl.core.trees import (
     paths,
     refuse_hidden,
 )
-from tfdsl.runtime.loading import tensorflow
+from tfdsl.core.trees.opaque import attributes, is_array
+from tfdsl.runtime.backend.loader import tensorflow
 from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.text import listing
 

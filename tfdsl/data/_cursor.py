@@ -20,8 +20,8 @@ from tfdsl.data._resuming import (
     resume_version_1,
     whole_epoch,
 )
-from tfdsl.runtime.passes import optimize_loop_input
-from tfdsl.runtime.passes.loops import LoopInput
+from tfdsl.runtime.backend.passes import optimize_loop_input
+from tfdsl.runtime.backend.passes.loops import LoopInput
 
 __all__ = ["Block", "Cursor", "batch_of", "batch_reader"]
 

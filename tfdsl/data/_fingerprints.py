@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from tfdsl.core.dtypes import String
 from tfdsl.core.tensor import AnyTensor, Tensor, host_view
-from tfdsl.core.trees import flatten, paths
-from tfdsl.runtime.loading import tensorflow
+from tfdsl.core.trees.flatten import flatten, paths
+from tfdsl.runtime.backend.loader import tensorflow
 from tfdsl.runtime.run import on_device
 
 # Maps each column's path to an array with one row (a hash, or the raw data) for each example.

@@ -9,8 +9,8 @@ from typing import IO, Any
 
 import numpy as np
 
-from tfdsl.core.build import from_host
 from tfdsl.core.dtypes import D, as_dtype
+from tfdsl.core.operands import from_host
 from tfdsl.core.tensor import Of
 from tfdsl.io._files import GZIP, FormatError, PathLike, local_path, read_up_to
 from tfdsl.io._identify import explain

@@ -7,14 +7,16 @@ from collections.abc import Callable
 from typing import Any
 
 from tfdsl.context import context
-from tfdsl.core.axis_rules import INDEPENDENT
-from tfdsl.core.build import apply, scalar, size_tensor
 from tfdsl.core.dtypes import Bool, Float64
 from tfdsl.core.floats import SymbolicFloat
-from tfdsl.core.nodes import Context, ScopeKind, define_op
+from tfdsl.core.ir.axis_rules import INDEPENDENT
+from tfdsl.core.ir.build import apply
+from tfdsl.core.ir.nodes import ScopeKind
+from tfdsl.core.ir.ops import Context, define_op
+from tfdsl.core.operands import scalar, size_tensor
 from tfdsl.core.tensor import Tensor, host_copy
-from tfdsl.core.trees import flatten, replace_at, unflatten
-from tfdsl.ops.kernels import not_for_xla
+from tfdsl.core.trees.flatten import flatten, replace_at, unflatten
+from tfdsl.ops.lowering.xla import not_for_xla
 from tfdsl.ops.selection import stop_gradient
 from tfdsl.runtime.run import compute
 from tfdsl.shapes.symbolic import SymbolicSize

@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from typing import Literal
 
 from tfdsl.context import context
-from tfdsl.core.build import Builder, OpCall, intercepting, needs_of
+from tfdsl.core.ir.build import Builder, OpCall, intercepting, needs_of
+from tfdsl.core.ir.traversal import toposort
 from tfdsl.core.tensor import AnyTensor, evaluated
-from tfdsl.core.traversal import toposort
 from tfdsl.runtime.run import compute
 from tfdsl.transforms.grad import GRADIENT
 

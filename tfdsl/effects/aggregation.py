@@ -8,18 +8,19 @@ from typing import Any
 
 from attrs import evolve
 
-from tfdsl.core.axis_rules import AxisRule, ShardedCall
-from tfdsl.core.build import OpCall, size_tensor
 from tfdsl.core.dtypes import Bool, Floating
-from tfdsl.core.graph import Capture
-from tfdsl.core.nodes import Op
-from tfdsl.core.resources import READ, Stateful, is_handle
-from tfdsl.core.rewriting import Rewriter
+from tfdsl.core.ir.axis_rules import AxisRule, ShardedCall
+from tfdsl.core.ir.build import OpCall
+from tfdsl.core.ir.graph import Capture
+from tfdsl.core.ir.ops import Op
+from tfdsl.core.ir.resources import READ, Stateful, is_handle
+from tfdsl.core.ir.rewriting import Rewriter
+from tfdsl.core.ir.traversal import toposort
+from tfdsl.core.operands import size_tensor
 from tfdsl.core.tensor import AnyTensor
-from tfdsl.core.traversal import toposort
 from tfdsl.ops.creation import zeros_like
 from tfdsl.ops.selection import where
-from tfdsl.splitting.split import REDUCED, Split
+from tfdsl.sharding.collectives import REDUCED, Split
 from tfdsl.transforms.grad import GRADIENT
 
 

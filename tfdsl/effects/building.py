@@ -7,13 +7,13 @@ from contextlib import contextmanager
 from typing import Any
 
 from tfdsl.context import context
-from tfdsl.core.axis_rules import INDEPENDENT
-from tfdsl.core.build import tensor
 from tfdsl.core.dtypes import D
-from tfdsl.core.effects import GROUP, ControlNode, apply_control, apply_rendered, runnables
+from tfdsl.core.ir.axis_rules import INDEPENDENT
+from tfdsl.core.ir.effects import GROUP, ControlNode, apply_control, apply_rendered, runnables
+from tfdsl.core.ir.ops import Batch, define_op
+from tfdsl.core.ir.rendering import PLAIN, Place, check_name, within
 from tfdsl.core.kinds import Build, Ref, Value
-from tfdsl.core.nodes import Batch, define_op
-from tfdsl.core.rendering import PLAIN, Place, check_name, within
+from tfdsl.core.operands import tensor
 from tfdsl.core.tensor import AnyTensor, Built, Of, Tensor, new_tensor
 
 

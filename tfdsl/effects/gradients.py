@@ -7,15 +7,16 @@ from functools import reduce
 from typing import Any, TypeVar, overload
 
 from tfdsl.context import context
-from tfdsl.core.build import apply_many, tensor
 from tfdsl.core.dtypes import D, Floating, FloatingT, Inexact
+from tfdsl.core.ir.build import apply_many
+from tfdsl.core.ir.nodes import Node
+from tfdsl.core.ir.resources import READ
+from tfdsl.core.ir.traversal import toposort
 from tfdsl.core.kinds import Ref, Value
-from tfdsl.core.nodes import Node
+from tfdsl.core.operands import tensor
 from tfdsl.core.records import refuse_narrow_fields
-from tfdsl.core.resources import READ
 from tfdsl.core.tensor import AnyTensor, Of, Tensor, new_tensor
-from tfdsl.core.traversal import toposort
-from tfdsl.core.trees import LEAF_TYPES, flatten, refuse_hidden_weights, unflatten
+from tfdsl.core.trees.flatten import LEAF_TYPES, flatten, refuse_hidden_weights, unflatten
 from tfdsl.effects.building import need_fixed, render
 from tfdsl.effects.variables import State, handle_of
 from tfdsl.ops.arithmetic import add

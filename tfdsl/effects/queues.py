@@ -7,18 +7,19 @@ from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, Generic, TypeVarTuple
 
 from tfdsl.context import context
-from tfdsl.core.annotations import read
-from tfdsl.core.axis_rules import UNBATCHED
-from tfdsl.core.build import tensor
+from tfdsl.core.annotations.collect import read
+from tfdsl.core.annotations.forms import TensorForm, refuse_unresolved
+from tfdsl.core.annotations.matching import Matcher
 from tfdsl.core.dtypes import AnyDType, Int32, as_dtype
-from tfdsl.core.effects import ControlNode, apply_control, apply_rendered
-from tfdsl.core.forms import TensorForm, refuse_unresolved
+from tfdsl.core.ir.axis_rules import UNBATCHED
+from tfdsl.core.ir.effects import ControlNode, apply_control, apply_rendered
+from tfdsl.core.ir.nodes import user_line
+from tfdsl.core.ir.ops import Op
+from tfdsl.core.ir.rendering import check_name
+from tfdsl.core.ir.resources import Stateful, new_handle
 from tfdsl.core.kinds import Kind, Value
 from tfdsl.core.listof import ListOf
-from tfdsl.core.matching import Matcher
-from tfdsl.core.nodes import Op, user_line
-from tfdsl.core.rendering import check_name
-from tfdsl.core.resources import Stateful, new_handle
+from tfdsl.core.operands import tensor
 from tfdsl.core.tensor import Tensor
 from tfdsl.effects.variables import refuse_in_trace
 from tfdsl.ops.declared import declared_shapes, settle_sizes, static_sizes

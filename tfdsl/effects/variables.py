@@ -9,7 +9,6 @@ from functools import partial
 from typing import Any, Generic, NoReturn, TypedDict, TypeVar, Unpack, overload
 
 from tfdsl.context import context
-from tfdsl.core.build import operands, tensor
 from tfdsl.core.dtypes import (
     AnyDType,
     Bool,
@@ -21,13 +20,12 @@ from tfdsl.core.dtypes import (
     as_dtype,
     need_dtype,
 )
-from tfdsl.core.effects import ControlNode, apply_control, runnables
-from tfdsl.core.graph import capture
-from tfdsl.core.kinds import Ref
-from tfdsl.core.nodes import FED, STATEFUL, Context, Node, Op, user_line
-from tfdsl.core.records import refuse_narrow_fields
-from tfdsl.core.rendering import check_name
-from tfdsl.core.resources import (
+from tfdsl.core.ir.effects import ControlNode, apply_control, runnables
+from tfdsl.core.ir.graph import capture
+from tfdsl.core.ir.nodes import FED, STATEFUL, Node, user_line
+from tfdsl.core.ir.ops import Context, Op
+from tfdsl.core.ir.rendering import check_name
+from tfdsl.core.ir.resources import (
     READ,
     Aggregation,
     Initializer,
@@ -39,8 +37,11 @@ from tfdsl.core.resources import (
     once_set,
     stateful_of,
 )
+from tfdsl.core.kinds import Ref
+from tfdsl.core.operands import operands, tensor
+from tfdsl.core.records import refuse_narrow_fields
 from tfdsl.core.tensor import AnyTensor, Of, Operand, Tensor, new_tensor
-from tfdsl.core.trees import (
+from tfdsl.core.trees.flatten import (
     LEAF_TYPES,
     flatten,
     flatten_like,

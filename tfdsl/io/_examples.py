@@ -3,14 +3,14 @@
 from collections.abc import Iterable, Iterator
 from typing import Any, Literal, TypeVar
 
-from tfdsl.core.annotations import TensorForm, tensor_fields
-from tfdsl.core.build import from_host
+from tfdsl.core.annotations.collect import TensorForm, tensor_fields
 from tfdsl.core.dtypes import BFloat16, Bool, Float16, Float32, Int64, Integer, String
 from tfdsl.core.host import to_array
+from tfdsl.core.operands import from_host
 from tfdsl.core.records import checked_record
 from tfdsl.io._files import FormatError, PathLike
 from tfdsl.io._records import read_records, write_records
-from tfdsl.runtime.loading import tensorflow
+from tfdsl.runtime.backend.loader import tensorflow
 from tfdsl.runtime.run import run
 from tfdsl.shapes.errors import DTypeError, RuleError, ShapeError
 

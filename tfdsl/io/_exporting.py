@@ -7,20 +7,22 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from tfdsl.core.annotations.namespaces import signature_of
 from tfdsl.core.dtypes import Inexact
-from tfdsl.core.namespaces import signature_of
-from tfdsl.core.nodes import DATA, Node, user_line
-from tfdsl.core.resources import is_handle
+from tfdsl.core.ir.nodes import Node, user_line
+from tfdsl.core.ir.ops import DATA
+from tfdsl.core.ir.resources import is_handle
 from tfdsl.core.tensor import AnyTensor
-from tfdsl.core.trees import LEAF_TYPES, flatten, replace_at, unflatten
+from tfdsl.core.trees.flatten import LEAF_TYPES, flatten, replace_at, unflatten
 from tfdsl.effects.variables import reader
 from tfdsl.io._files import PathLike, local_path, reason
 from tfdsl.io._inlining import Inlinable, constant, input_specs, is_output
 from tfdsl.io._naming import entries, refuse_hidden_entries
 from tfdsl.io._saved_models import write_saved_model
 from tfdsl.ops.inputs import asarray
+from tfdsl.runtime.backend.internals import private
+from tfdsl.runtime.backend.loader import tensorflow
 from tfdsl.runtime.errors import RunError
-from tfdsl.runtime.loading import private, tensorflow
 from tfdsl.runtime.run import compute, on_device
 from tfdsl.transforms.backward import gradients_for, is_float
 from tfdsl.transforms.pullbacks import CUSTOM_GRADIENT

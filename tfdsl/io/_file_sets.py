@@ -11,7 +11,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
-from tfdsl.io._drafts import copy_permissions, make_hidden_path, sync
+from tfdsl.io._atomic import copy_permissions, make_hidden_path, sync
 from tfdsl.io._files import FormatError
 
 # A concurrent save can make an attempt to open the files fail, but not this often with one error.

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache, wraps
 from typing import Any, TypeVar
 
-from tfdsl.core.annotations import (
+from tfdsl.core.annotations.collect import (
     ContainerForm,
     Form,
     RecordForm,
@@ -16,22 +16,23 @@ from tfdsl.core.annotations import (
     field_forms,
     mentioned_locals,
 )
-from tfdsl.core.axis_rules import OPAQUE
+from tfdsl.core.annotations.forms import refuse_unresolved
+from tfdsl.core.annotations.matching import Matcher, Names, names_inside
+from tfdsl.core.annotations.namespaces import signature_of
 from tfdsl.core.boundary import caller_frame
-from tfdsl.core.build import apply_many, data_dependent_size
-from tfdsl.core.effects import apply_rendered
-from tfdsl.core.forms import refuse_unresolved
+from tfdsl.core.ir.axis_rules import OPAQUE
+from tfdsl.core.ir.build import apply_many, data_dependent_size
+from tfdsl.core.ir.effects import apply_rendered
+from tfdsl.core.ir.nodes import STATEFUL
+from tfdsl.core.ir.ops import Op
 from tfdsl.core.listof import ListOf
-from tfdsl.core.matching import Matcher, Names, names_inside
-from tfdsl.core.namespaces import signature_of
-from tfdsl.core.nodes import STATEFUL, Op
 from tfdsl.core.signatures import Signature
 from tfdsl.core.tensor import AnyTensor, Tensor
-from tfdsl.core.trees import flatten, replace_at, unflatten
+from tfdsl.core.trees.flatten import flatten, replace_at, unflatten
 from tfdsl.ops.declared import conform, settle_sizes, static_sizes
-from tfdsl.registry.quantized import BY_NAME
-from tfdsl.runtime.calls import normal_atom
-from tfdsl.runtime.loading import tensorflow
+from tfdsl.raw_ops.quantized import BY_NAME
+from tfdsl.runtime.backend.loader import tensorflow
+from tfdsl.runtime.jit.calls import normal_atom
 from tfdsl.shapes.binding import Subject
 from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.sizes import Symbol

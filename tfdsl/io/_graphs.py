@@ -4,18 +4,19 @@ from __future__ import annotations
 
 from typing import Any
 
-from tfdsl.core.effects import Effect, opened
-from tfdsl.core.graph import capture
-from tfdsl.core.nodes import PLACEHOLDER
-from tfdsl.core.rendering import check_name
-from tfdsl.core.resources import Stateful, is_handle, stateful_of
+from tfdsl.core.ir.effects import Effect, opened
+from tfdsl.core.ir.graph import capture
+from tfdsl.core.ir.ops import PLACEHOLDER
+from tfdsl.core.ir.rendering import check_name
+from tfdsl.core.ir.resources import Stateful, is_handle, stateful_of
 from tfdsl.core.tensor import AnyTensor, Tensor
 from tfdsl.effects.variables import need_variable
 from tfdsl.io._exporting import forget_python_gradients
 from tfdsl.io._inlining import as_output, constant, inline, is_output
 from tfdsl.io._naming import Partitioned, entries, refuse_hidden_entries
 from tfdsl.ops.declared import static_sizes
-from tfdsl.runtime.loading import private, tensorflow
+from tfdsl.runtime.backend.internals import private
+from tfdsl.runtime.backend.loader import tensorflow
 
 
 def _variable_name(stateful: Stateful) -> str:

@@ -6,20 +6,21 @@ import difflib
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from tfdsl.core.build import tensor as as_tensor
 from tfdsl.core.dtypes import AnyDType, D, as_dtype
-from tfdsl.core.effects import ControlNode
+from tfdsl.core.ir.effects import ControlNode
+from tfdsl.core.ir.traversal import toposort
 from tfdsl.core.kinds import Ref
+from tfdsl.core.operands import tensor as as_tensor
 from tfdsl.core.tensor import AnyTensor, Of, Tensor
-from tfdsl.core.traversal import toposort
 from tfdsl.effects.building import group
 from tfdsl.effects.variables import handle_of, new_variable
 from tfdsl.io._files import FormatError, reason
 from tfdsl.io._foreign import Foreign, spec_of
 from tfdsl.io._importing import cause_in, read_message, with_own_library
 from tfdsl.ops.declared import conform
-from tfdsl.registry.quantized import BY_NAME
-from tfdsl.runtime.loading import private, tensorflow
+from tfdsl.raw_ops.quantized import BY_NAME
+from tfdsl.runtime.backend.internals import private
+from tfdsl.runtime.backend.loader import tensorflow
 from tfdsl.shapes.binding import Binding, Subject
 from tfdsl.shapes.errors import DTypeError, ShapeError
 from tfdsl.shapes.grammar import parse

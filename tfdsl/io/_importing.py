@@ -8,13 +8,14 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tfdsl.core.trees import flatten
+from tfdsl.core.trees.flatten import flatten
 from tfdsl.io._files import FormatError, PathLike, local_path, reason
 from tfdsl.io._foreign import F, typed
 from tfdsl.io._identify import GRAPH_FILE, explain
 from tfdsl.io._layouts import models_in
 from tfdsl.io._saved_models import open_saved_model
-from tfdsl.runtime.loading import private, tensorflow
+from tfdsl.runtime.backend.internals import private
+from tfdsl.runtime.backend.loader import tensorflow
 from tfdsl.transforms.backward import dense_gradient
 
 

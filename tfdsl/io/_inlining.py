@@ -8,32 +8,34 @@ from typing import Any
 
 import numpy as np
 
-from tfdsl.core.annotations import TensorForm
-from tfdsl.core.build import data_dependent_size, parameter
+from tfdsl.core.annotations.collect import TensorForm
+from tfdsl.core.annotations.forms import refuse_unresolved
+from tfdsl.core.annotations.namespaces import signature_of
 from tfdsl.core.dtypes import Inexact, as_dtype
-from tfdsl.core.effects import opened
-from tfdsl.core.forms import refuse_unresolved
-from tfdsl.core.graph import Capture
-from tfdsl.core.namespaces import signature_of
-from tfdsl.core.nodes import LITERAL, Scope, ScopeKind
-from tfdsl.core.resources import is_handle
+from tfdsl.core.ir.build import data_dependent_size, parameter
+from tfdsl.core.ir.effects import opened
+from tfdsl.core.ir.graph import Capture
+from tfdsl.core.ir.nodes import Scope, ScopeKind
+from tfdsl.core.ir.ops import LITERAL
+from tfdsl.core.ir.resources import is_handle
+from tfdsl.core.ir.tracing import capture_trace, tracing
 from tfdsl.core.signatures import Signature
 from tfdsl.core.tensor import AnyTensor, Tensor, host_view
-from tfdsl.core.tracing import capture_trace, tracing
-from tfdsl.core.trees import classes, flatten, replace_at, unflatten
+from tfdsl.core.trees.flatten import classes, flatten, replace_at, unflatten
 from tfdsl.ops.declared import static_sizes
 from tfdsl.ops.inputs import asarray
-from tfdsl.registry.quantized import BY_NAME
-from tfdsl.runtime.cache import Recent
-from tfdsl.runtime.calls import normal_atom
-from tfdsl.runtime.corrections.exports import hidden
-from tfdsl.runtime.corrections.rounding import opaque
-from tfdsl.runtime.guards.recorder import recording
-from tfdsl.runtime.kernels import run_error
-from tfdsl.runtime.loading import private, tensorflow
-from tfdsl.runtime.lowering import Lowering, LoweringError, Target
+from tfdsl.raw_ops.quantized import BY_NAME
+from tfdsl.runtime.backend.cache import Recent
+from tfdsl.runtime.backend.corrections.exports import hidden
+from tfdsl.runtime.backend.corrections.rounding import opaque
+from tfdsl.runtime.backend.executables import run_error
+from tfdsl.runtime.backend.internals import private
+from tfdsl.runtime.backend.loader import tensorflow
+from tfdsl.runtime.backend.lowering import Lowering, LoweringError, Target
+from tfdsl.runtime.jit.calls import normal_atom
+from tfdsl.runtime.jit.guards.recorder import recording
 from tfdsl.runtime.run import compute, on_device, refuse_unfed
-from tfdsl.runtime.stores import current_store
+from tfdsl.runtime.sessions.stores import current_store
 from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.relations import value_of
 from tfdsl.shapes.sizes import Expr, Symbol

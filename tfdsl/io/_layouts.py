@@ -10,7 +10,7 @@ from typing import Any
 from tfdsl.io._file_sets import FileSet, names_in
 from tfdsl.io._files import FormatError, local_path
 from tfdsl.io._identify import explain, identify, is_table
-from tfdsl.runtime.loading import private
+from tfdsl.runtime.backend.internals import private
 
 POINTER = "checkpoint"
 SAFETENSORS = ".safetensors"

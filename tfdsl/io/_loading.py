@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from tfdsl.core.dtypes import from_numpy
 from tfdsl.core.records import refuse_narrow_fields
-from tfdsl.core.trees import LEAF_TYPES, flatten
+from tfdsl.core.trees.flatten import LEAF_TYPES, flatten
 from tfdsl.effects.variables import State, assign, need_variable
 from tfdsl.io._files import PathLike
 from tfdsl.io._metadata import decode, describe, is_scalar

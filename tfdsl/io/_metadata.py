@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfdsl.core.dtypes import ALL_DTYPES
-from tfdsl.core.opaque import attributes
-from tfdsl.core.trees import TREES, flatten
+from tfdsl.core.trees.flatten import TREES, flatten
+from tfdsl.core.trees.opaque import attributes
 
 VERSION = 2
 # The name of the string tensor that stores the metadata, or its key in a safetensors header.

@@ -8,10 +8,10 @@ from typing import Any, Generic, NamedTuple
 
 from attrs import field, frozen
 
-from tfdsl.core.annotations import dims_of
+from tfdsl.core.annotations.collect import dims_of
 from tfdsl.core.dtypes import D
 from tfdsl.core.tensor import Of
-from tfdsl.core.trees import Structure, field_names, flatten, refuse_hidden, unflatten
+from tfdsl.core.trees.flatten import Structure, field_names, flatten, refuse_hidden, unflatten
 from tfdsl.effects.variables import State
 from tfdsl.ops.joining import concat
 from tfdsl.shapes.relations import value_of

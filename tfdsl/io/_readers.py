@@ -8,17 +8,17 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from tfdsl.core.build import data
 from tfdsl.core.dtypes import HOST_DTYPES, AnyDType, BFloat16
 from tfdsl.core.forks import refuse_stale_tensorflow
 from tfdsl.core.kinds import Value
+from tfdsl.core.operands import data
 from tfdsl.core.tensor import Tensor
 from tfdsl.io._file_sets import Snapshot
 from tfdsl.io._files import FormatError, PathLike, local_path, reason
 from tfdsl.io._identify import SAFETENSORS_FILE, explain, is_safetensors
 from tfdsl.io._layouts import PREFIX, SAFETENSORS, checkpoint_files
 from tfdsl.io._metadata import METADATA_KEY, STAMPS, VERSION, Metadata, parse_metadata
-from tfdsl.runtime.loading import tensorflow
+from tfdsl.runtime.backend.loader import tensorflow
 from tfdsl.shapes.errors import ShapeError
 
 _DTYPES = {dtype.name: dtype for dtype in HOST_DTYPES}

@@ -14,10 +14,10 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any, Literal
 
-from tfdsl.io._drafts import check_replaceable, replace_file
+from tfdsl.io._atomic import check_replaceable, replace_file
 from tfdsl.io._files import GZIP, FormatError, PathLike, local_path, read_up_to, writing
 from tfdsl.io._identify import RECORDS_FILE, explain
-from tfdsl.runtime.loading import tensorflow
+from tfdsl.runtime.backend.loader import tensorflow
 
 MAX_RECORD = 2**31
 

@@ -7,12 +7,12 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from tfdsl.io._drafts import check_replaceable, drafting, is_leftover, sync
+from tfdsl.io._atomic import check_replaceable, drafting, is_leftover, sync
 from tfdsl.io._file_sets import Snapshot, names_in
 from tfdsl.io._files import FormatError, reason, writing
 from tfdsl.io._identify import explain
 from tfdsl.io._layouts import SAVED_MODEL, models_in, saved_model_set
-from tfdsl.runtime.loading import tensorflow
+from tfdsl.runtime.backend.loader import tensorflow
 
 
 def _is_own_graph(file: Path) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tfdsl.core.dtypes import BFloat16, Complex128, Resource, String, UInt32, UInt64, Variant
-from tfdsl.core.trees import LEAF_TYPES
+from tfdsl.core.trees.flatten import LEAF_TYPES
 from tfdsl.io._files import PathLike, is_utf8, local_path
 from tfdsl.io._layouts import SAFETENSORS
 from tfdsl.io._metadata import METADATA_KEY, STAMPS, VERSION, Metadata, encode

@@ -7,16 +7,17 @@ import time
 import uuid
 from typing import Annotated, Any, Self, TypeAlias
 
-from tfdsl.core.axis_rules import UNBATCHED
-from tfdsl.core.build import apply, tensor
 from tfdsl.core.dtypes import Float32, Float64, Floating, Real, RealT, String, UInt8
 from tfdsl.core.forks import fork_safe_lock
-from tfdsl.core.nodes import define_op
+from tfdsl.core.ir.axis_rules import UNBATCHED
+from tfdsl.core.ir.build import apply
+from tfdsl.core.ir.ops import define_op
+from tfdsl.core.operands import tensor
 from tfdsl.core.tensor import Built, Of
 from tfdsl.io._files import PathLike, local_path, writing
 from tfdsl.io._graphs import export_graph
 from tfdsl.ops.conversion import astype
-from tfdsl.runtime.loading import tensorflow
+from tfdsl.runtime.backend.loader import tensorflow
 from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.text import show
 

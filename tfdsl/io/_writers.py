@@ -7,10 +7,10 @@ import uuid
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tfdsl.core.build import from_host
 from tfdsl.core.dtypes import Int64
+from tfdsl.core.operands import from_host
 from tfdsl.core.tensor import AnyTensor, host_view
-from tfdsl.io._drafts import check_replaceable, copy_permissions, drafting, replace_file, sync
+from tfdsl.io._atomic import check_replaceable, copy_permissions, drafting, replace_file, sync
 from tfdsl.io._file_sets import names_in
 from tfdsl.io._files import FormatError, writing
 from tfdsl.io._identify import is_safetensors, is_table
@@ -28,7 +28,8 @@ from tfdsl.io._layouts import (
 )
 from tfdsl.io._metadata import METADATA_KEY, STAMPS, Metadata
 from tfdsl.io._readers import open_checkpoint, slice_spec
-from tfdsl.runtime.loading import private, tensorflow
+from tfdsl.runtime.backend.internals import private
+from tfdsl.runtime.backend.loader import tensorflow
 from tfdsl.runtime.run import on_device
 
 # TensorFlow appends ".tempstate<n>" while it writes.

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tfdsl.core.build import from_host
-from tfdsl.core.nodes import is_traced
+from tfdsl.core.ir.nodes import is_traced
+from tfdsl.core.operands import from_host
 from tfdsl.core.tensor import Tensor, evaluated, host_view
-from tfdsl.core.trees import TREES, flatten
+from tfdsl.core.trees.flatten import TREES, flatten
 from tfdsl.effects.variables import State
 from tfdsl.notebook import expressions, values
 from tfdsl.notebook.extra import MissingExtraError

@@ -6,7 +6,8 @@ from collections import defaultdict, deque
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from tfdsl.core.nodes import DATA, HANDLE, LITERAL, Node
+from tfdsl.core.ir.nodes import Node
+from tfdsl.core.ir.ops import DATA, HANDLE, LITERAL
 from tfdsl.core.tensor import AnyTensor
 from tfdsl.notebook.extra import import_extra
 from tfdsl.notebook.markup import LINE, Markup, clipped, tag

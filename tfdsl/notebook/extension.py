@@ -11,7 +11,7 @@ from typing import Any
 
 from tfdsl.core.dtypes import HOST_DTYPES
 from tfdsl.core.tensor import Tensor
-from tfdsl.core.trees import field_names, flatten
+from tfdsl.core.trees.flatten import field_names, flatten
 from tfdsl.notebook.descriptions import describe
 from tfdsl.notebook.markup import MONOSPACE, tag
 from tfdsl.shapes.unranked import UNRANKED

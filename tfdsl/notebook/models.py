@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfdsl.core.tensor import Tensor
-from tfdsl.core.trees import Structure, container_of, flatten
+from tfdsl.core.trees.flatten import Structure, container_of, flatten
 from tfdsl.notebook.markup import LINE, Markup, clipped, tag
 from tfdsl.shapes.text import show
 from tfdsl.shapes.unranked import UNRANKED

@@ -6,13 +6,14 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from tfdsl.core.axis_rules import ShardedCall, along
-from tfdsl.core.build import apply, tensor
 from tfdsl.core.dtypes import Floating, FloatingT, Real, RealT
-from tfdsl.core.nodes import Op
+from tfdsl.core.ir.axis_rules import ShardedCall, along
+from tfdsl.core.ir.build import apply
+from tfdsl.core.ir.ops import Op
+from tfdsl.core.operands import tensor
 from tfdsl.core.tensor import AnyTensor, Built, Of
 from tfdsl.ops.elementwise import elementwise_op, tf_elementwise, unary
-from tfdsl.ops.kernels import in_float32
+from tfdsl.ops.lowering.dtypes import in_float32
 from tfdsl.ops.reductions import logsumexp
 from tfdsl.ops.selection import where
 from tfdsl.ops.transcendental import exp

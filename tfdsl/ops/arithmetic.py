@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, overload
 
-from tfdsl.core.build import apply, literal_value, operands, tensor
 from tfdsl.core.dtypes import (
     Complex64,
     Complex128,
@@ -19,11 +18,13 @@ from tfdsl.core.dtypes import (
     Real,
     RealT,
 )
-from tfdsl.core.nodes import Context
+from tfdsl.core.ir.build import apply
+from tfdsl.core.ir.ops import Context
+from tfdsl.core.operands import literal_value, operands, tensor
 from tfdsl.core.tensor import Built, Of, Operand
-from tfdsl.ops.complex_functions import elementary
 from tfdsl.ops.elementwise import binary, elementwise_op, real_dtype, tf_elementwise, unary
-from tfdsl.ops.kernels import in_float32, in_signed
+from tfdsl.ops.lowering.complex_functions import elementary
+from tfdsl.ops.lowering.dtypes import in_float32, in_signed
 from tfdsl.shapes.errors import DTypeError
 
 ADD = tf_elementwise("add", "add")

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from tfdsl.core.axis_rules import INDEPENDENT
-from tfdsl.core.build import apply, tensor
 from tfdsl.core.dtypes import AnyDType, Bool, Complex, D, Numeric, Real, as_dtype
-from tfdsl.core.nodes import define_op
+from tfdsl.core.ir.axis_rules import INDEPENDENT
+from tfdsl.core.ir.build import apply
+from tfdsl.core.ir.ops import define_op
+from tfdsl.core.operands import tensor
 from tfdsl.core.tensor import Built, Of
-from tfdsl.ops.kernels import constant_like, to_dtype
+from tfdsl.ops.lowering.dtypes import constant_like, to_dtype
 from tfdsl.shapes.errors import DTypeError
 
 

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from tfdsl.core.axis_rules import BATCH_FIRST
-from tfdsl.core.build import apply, operands
 from tfdsl.core.dtypes import Floating, FloatingT
-from tfdsl.core.nodes import Op, define_op
+from tfdsl.core.ir.axis_rules import BATCH_FIRST
+from tfdsl.core.ir.build import apply
+from tfdsl.core.ir.ops import Op, define_op
+from tfdsl.core.operands import operands
 from tfdsl.core.tensor import Built, Of
-from tfdsl.ops.kernels import in_float32, shape_vector, sizes_of
+from tfdsl.ops.lowering.dtypes import in_float32
+from tfdsl.ops.lowering.shapes import shape_vector, sizes_of
 from tfdsl.ops.sliding import (
     AXES,
     Extent,

@@ -6,8 +6,6 @@ from typing import Any, overload
 
 import numpy as np
 
-from tfdsl.core.axis_rules import BROADCASTING, UNBATCHED, on_last
-from tfdsl.core.build import apply, scalar, tensor
 from tfdsl.core.dtypes import (
     AnyDType,
     Bool,
@@ -18,9 +16,13 @@ from tfdsl.core.dtypes import (
     as_dtype,
     need_dtype,
 )
-from tfdsl.core.nodes import Op, define_op
+from tfdsl.core.ir.axis_rules import BROADCASTING, UNBATCHED, on_last
+from tfdsl.core.ir.build import apply
+from tfdsl.core.ir.ops import Op, define_op
+from tfdsl.core.operands import scalar, tensor
 from tfdsl.core.tensor import AnyTensor, Built, Host, Of, Operand, Tensor
-from tfdsl.ops.kernels import shape_vector, size_of, to_dtype
+from tfdsl.ops.lowering.dtypes import to_dtype
+from tfdsl.ops.lowering.shapes import shape_vector, size_of
 from tfdsl.shapes.axes import need_rank
 from tfdsl.shapes.errors import DTypeError, ShapeError
 from tfdsl.shapes.sizes import Shape

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 from typing import Any, overload
 
-from tfdsl.core.axis_rules import along
-from tfdsl.core.build import apply, tensor
 from tfdsl.core.dtypes import AnyDType, Numeric, NumericT
-from tfdsl.core.nodes import Op, define_op
+from tfdsl.core.ir.axis_rules import along
+from tfdsl.core.ir.build import apply
+from tfdsl.core.ir.ops import Op, define_op
+from tfdsl.core.operands import tensor
 from tfdsl.core.tensor import Built, Of
 from tfdsl.ops.conversion import astype
 from tfdsl.ops.extending import pad
 from tfdsl.ops.gathering import only_axis
 from tfdsl.ops.joining import concat
-from tfdsl.ops.kernels import in_float32, in_signed, product_of
+from tfdsl.ops.lowering.dtypes import in_float32, in_signed
+from tfdsl.ops.lowering.products import product_of
 from tfdsl.shapes.axes import one_axis, replace_axis
 from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.relations import at_most, value_of

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from tfdsl.context import context
-from tfdsl.core.axis_rules import INDEPENDENT
-from tfdsl.core.build import apply, data_dependent_size, identity
-from tfdsl.core.effects import apply_rendered
+from tfdsl.core.ir.axis_rules import INDEPENDENT
+from tfdsl.core.ir.build import apply, data_dependent_size, identity
+from tfdsl.core.ir.effects import apply_rendered
+from tfdsl.core.ir.ops import Op, define_op
 from tfdsl.core.kinds import Value
-from tfdsl.core.nodes import Op, define_op
 from tfdsl.core.tensor import AnyTensor
 from tfdsl.shapes.binding import Binding, Subject, align
 from tfdsl.shapes.errors import ShapeError

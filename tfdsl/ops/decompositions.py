@@ -5,15 +5,15 @@ from __future__ import annotations
 import math
 from typing import Any, Generic, Literal, NamedTuple, overload
 
-from tfdsl.core.axis_rules import on_last
-from tfdsl.core.build import apply, apply_many
 from tfdsl.core.dtypes import Complex64, Complex128, D, Float32, Float64, FloatingT, InexactT
-from tfdsl.core.nodes import define_op
+from tfdsl.core.ir.axis_rules import on_last
+from tfdsl.core.ir.build import apply, apply_many
+from tfdsl.core.ir.ops import define_op
 from tfdsl.core.tensor import Built, Of
-from tfdsl.ops.conditioning import nan_unless_finite, scaled, unit_scale
 from tfdsl.ops.elementwise import real_dtype
 from tfdsl.ops.factors import eigh_op, qr_op, singular_values, svd_op
-from tfdsl.ops.kernels import constant_like, in_float32
+from tfdsl.ops.lowering.conditioning import nan_unless_finite, scaled, unit_scale
+from tfdsl.ops.lowering.dtypes import constant_like, in_float32
 from tfdsl.ops.matrices import R, matrices, smaller
 
 

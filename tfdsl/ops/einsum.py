@@ -7,13 +7,13 @@ import string
 from collections.abc import Sequence
 from typing import Any
 
-from tfdsl.core.axis_rules import ShardedCall, mixing, sum_replicas
-from tfdsl.core.build import apply
-from tfdsl.core.build import operands as read_operands
 from tfdsl.core.dtypes import Numeric, NumericT
-from tfdsl.core.nodes import define_op
+from tfdsl.core.ir.axis_rules import ShardedCall, mixing, sum_replicas
+from tfdsl.core.ir.build import apply
+from tfdsl.core.ir.ops import define_op
+from tfdsl.core.operands import operands as read_operands
 from tfdsl.core.tensor import AnyTensor, Built, Of
-from tfdsl.ops.kernels import in_signed
+from tfdsl.ops.lowering.dtypes import in_signed
 from tfdsl.ops.manipulation import broadcast_to
 from tfdsl.shapes.broadcasting import broadcast
 from tfdsl.shapes.errors import ShapeError

@@ -7,10 +7,11 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from tfdsl.core.axis_rules import INDEPENDENT
-from tfdsl.core.build import apply, operands, tensor
 from tfdsl.core.dtypes import AnyDType, Complex64, Complex128, Family, Float32, Float64
-from tfdsl.core.nodes import Op, define_op
+from tfdsl.core.ir.axis_rules import INDEPENDENT
+from tfdsl.core.ir.build import apply
+from tfdsl.core.ir.ops import Op, define_op
+from tfdsl.core.operands import operands, tensor
 from tfdsl.core.tensor import Built
 from tfdsl.shapes.broadcasting import broadcast
 

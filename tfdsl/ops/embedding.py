@@ -6,13 +6,15 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import Any
 
-from tfdsl.core.axis_rules import batched_input
-from tfdsl.core.build import apply, operands
 from tfdsl.core.dtypes import D, IntegerT
-from tfdsl.core.nodes import Context, define_op
+from tfdsl.core.ir.axis_rules import batched_input
+from tfdsl.core.ir.build import apply
+from tfdsl.core.ir.ops import Context, define_op
+from tfdsl.core.operands import operands
 from tfdsl.core.tensor import Built, Of
 from tfdsl.ops.gathering import HostIndices, integer_tensor
-from tfdsl.ops.kernels import filled, safe_indices, shape_vector, size_of, sizes_of
+from tfdsl.ops.lowering.indices import safe_indices
+from tfdsl.ops.lowering.shapes import filled, shape_vector, size_of, sizes_of
 from tfdsl.shapes.axes import need_rank
 from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.relations import same_shape

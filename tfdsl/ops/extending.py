@@ -5,13 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
-from tfdsl.core.axis_rules import along, mixing
-from tfdsl.core.build import apply, data_dependent_size, operands, tensor
 from tfdsl.core.dtypes import Bool, D, IntegerT, Numeric, String
-from tfdsl.core.nodes import Context, define_op
+from tfdsl.core.ir.axis_rules import along, mixing
+from tfdsl.core.ir.build import apply, data_dependent_size
+from tfdsl.core.ir.ops import Context, define_op
+from tfdsl.core.operands import operands, tensor
 from tfdsl.core.tensor import AnyTensor, Built, Of, Operand
 from tfdsl.ops.gathering import HostIndices, integer_tensor
-from tfdsl.ops.kernels import least_of, refuse_under_xla, shape_vector, size_of, sizes_of
+from tfdsl.ops.lowering.extrema import least_of
+from tfdsl.ops.lowering.shapes import shape_vector, size_of, sizes_of
+from tfdsl.ops.lowering.xla import refuse_under_xla
 from tfdsl.ops.manipulation import with_shape
 from tfdsl.shapes.axes import one_axis, replace_axis
 from tfdsl.shapes.broadcasting import check_broadcasts_to

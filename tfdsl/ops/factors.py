@@ -9,10 +9,11 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from tfdsl.core.axis_rules import on_last
-from tfdsl.core.nodes import define_op
-from tfdsl.ops.conditioning import nan_unless_finite, scaled, unit_scale
-from tfdsl.ops.kernels import constant_like, in_float32, size_of, to_dtype
+from tfdsl.core.ir.axis_rules import on_last
+from tfdsl.core.ir.ops import define_op
+from tfdsl.ops.lowering.conditioning import nan_unless_finite, scaled, unit_scale
+from tfdsl.ops.lowering.dtypes import constant_like, in_float32, to_dtype
+from tfdsl.ops.lowering.shapes import size_of
 
 
 def _unit(tf: Any, x: Any, size: Any) -> Any:

@@ -6,8 +6,6 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any, Literal, TypeAlias, overload
 
-from tfdsl.core.axis_rules import along
-from tfdsl.core.build import apply, tensor
 from tfdsl.core.dtypes import (
     AnyDType,
     Complex,
@@ -17,10 +15,14 @@ from tfdsl.core.dtypes import (
     Float32,
     Float64,
 )
-from tfdsl.core.nodes import Op
+from tfdsl.core.ir.axis_rules import along
+from tfdsl.core.ir.build import apply
+from tfdsl.core.ir.ops import Op
+from tfdsl.core.operands import tensor
 from tfdsl.core.tensor import AnyTensor, Built, Of
 from tfdsl.ops.elementwise import real_dtype
-from tfdsl.ops.kernels import permute, sizes_of, to_dtype
+from tfdsl.ops.lowering.dtypes import to_dtype
+from tfdsl.ops.lowering.shapes import permute, sizes_of
 from tfdsl.ops.parts import conj
 from tfdsl.shapes.axes import many_axes, need_rank, one_axis, replace_axis
 from tfdsl.shapes.errors import ShapeError

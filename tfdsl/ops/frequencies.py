@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import Any, overload
 
-from tfdsl.core.axis_rules import UNBATCHED
-from tfdsl.core.build import apply, scalar, tensor
 from tfdsl.core.dtypes import (
     AnyDType,
     D,
@@ -16,7 +14,10 @@ from tfdsl.core.dtypes import (
     as_dtype,
     need_dtype,
 )
-from tfdsl.core.nodes import define_op
+from tfdsl.core.ir.axis_rules import UNBATCHED
+from tfdsl.core.ir.build import apply
+from tfdsl.core.ir.ops import define_op
+from tfdsl.core.operands import scalar, tensor
 from tfdsl.core.tensor import Built, Of
 from tfdsl.ops.manipulation import roll
 from tfdsl.shapes.axes import Axes, many_axes

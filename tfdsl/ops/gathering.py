@@ -9,8 +9,6 @@ from typing import Any, TypeAlias, overload
 import numpy as np
 from numpy.typing import NDArray
 
-from tfdsl.core.axis_rules import INDEPENDENT, UNBATCHED, along
-from tfdsl.core.build import apply, apply_many, data_dependent_size, from_host, tensor
 from tfdsl.core.dtypes import (
     AnyDType,
     Bool,
@@ -23,19 +21,17 @@ from tfdsl.core.dtypes import (
     as_dtype,
     need_dtype,
 )
-from tfdsl.core.nodes import Context, Op, define_op
+from tfdsl.core.ir.axis_rules import INDEPENDENT, UNBATCHED, along
+from tfdsl.core.ir.build import apply, apply_many, data_dependent_size
+from tfdsl.core.ir.ops import Context, Op, define_op
+from tfdsl.core.operands import from_host, tensor
 from tfdsl.core.tensor import AnyTensor, Built, Of, Tensor
 from tfdsl.ops.joining import stack
-from tfdsl.ops.kernels import (
-    gather,
-    merge_axes,
-    other_axes,
-    refuse_under_xla,
-    safe_indices,
-    sizes_of,
-    to_dtype,
-)
-from tfdsl.ops.small_integers import gather_on_device
+from tfdsl.ops.lowering.dtypes import to_dtype
+from tfdsl.ops.lowering.indices import gather, safe_indices
+from tfdsl.ops.lowering.shapes import merge_axes, other_axes, sizes_of
+from tfdsl.ops.lowering.small_integers import gather_on_device
+from tfdsl.ops.lowering.xla import refuse_under_xla
 from tfdsl.shapes.axes import need_rank, one_axis, replace_axis
 from tfdsl.shapes.broadcasting import broadcast, broadcast_pair
 from tfdsl.shapes.errors import ShapeError

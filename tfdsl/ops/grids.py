@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any, Literal, TypeVar, overload
 
-from tfdsl.core.build import tensor
 from tfdsl.core.dtypes import D, DType
+from tfdsl.core.operands import tensor
 from tfdsl.core.tensor import Built, Of
 from tfdsl.ops.manipulation import broadcast_to, with_shape
 from tfdsl.shapes.axes import replace_axis

@@ -7,13 +7,14 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from tfdsl.core.axis_rules import UNBATCHED, ShardedCall, mixing
-from tfdsl.core.build import apply, scalar
 from tfdsl.core.dtypes import Bool, Int32, Integer
-from tfdsl.core.nodes import DATA, define_op
+from tfdsl.core.ir.axis_rules import UNBATCHED, ShardedCall, mixing
+from tfdsl.core.ir.build import apply
+from tfdsl.core.ir.ops import DATA, define_op
+from tfdsl.core.operands import scalar
 from tfdsl.core.tensor import AnyTensor, Built, Tensor
 from tfdsl.ops.gathering import gathered, index_tensor, nonzero
-from tfdsl.ops.kernels import sizes_of
+from tfdsl.ops.lowering.shapes import sizes_of
 from tfdsl.ops.slicing import Span, is_negative, position, span, span_size
 from tfdsl.shapes.errors import DTypeError, ShapeError
 from tfdsl.shapes.relations import same_shape

@@ -10,14 +10,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfdsl.core import dtypes
-from tfdsl.core.build import apply, from_host, identity, scalar, scalar_dtype, tensor
 from tfdsl.core.dtypes import AnyDType, D, as_dtype
 from tfdsl.core.floats import SymbolicFloat
+from tfdsl.core.ir.build import apply, identity
+from tfdsl.core.ir.nodes import FED, Node, user_line
+from tfdsl.core.ir.ops import PLACEHOLDER
 from tfdsl.core.kinds import Kind, Value
-from tfdsl.core.nodes import FED, PLACEHOLDER, Node, user_line
+from tfdsl.core.operands import from_host, scalar, scalar_dtype, tensor
 from tfdsl.core.signatures import current_call
 from tfdsl.core.tensor import AnyTensor, Built, HostData, Of, Tensor, new_tensor
-from tfdsl.core.trees import flatten
+from tfdsl.core.trees.flatten import flatten
 from tfdsl.ops.declared import as_declared, with_rank
 from tfdsl.shapes.binding import Binding, Subject
 from tfdsl.shapes.errors import DTypeError, ShapeError

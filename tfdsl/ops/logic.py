@@ -16,7 +16,7 @@ from tfdsl.core.dtypes import (
     RealT,
     String,
 )
-from tfdsl.core.nodes import Op
+from tfdsl.core.ir.ops import Op
 from tfdsl.core.tensor import Built, Of, Operand
 from tfdsl.ops.elementwise import binary, elementwise_op, tf_elementwise, unary
 

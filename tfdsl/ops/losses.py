@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from typing import Any
 
-from tfdsl.core.axis_rules import on_last
-from tfdsl.core.build import apply, operands, tensor
 from tfdsl.core.dtypes import Floating, FloatingT, Integer, IntegerT, need_dtype
-from tfdsl.core.nodes import Context, define_op
+from tfdsl.core.ir.axis_rules import on_last
+from tfdsl.core.ir.build import apply
+from tfdsl.core.ir.ops import Context, define_op
+from tfdsl.core.operands import operands, tensor
 from tfdsl.core.tensor import AnyTensor, Built, Of
 from tfdsl.ops.elementwise import elementwise_op, tf_elementwise
-from tfdsl.ops.kernels import in_float32, safe_indices, size_of
+from tfdsl.ops.lowering.dtypes import in_float32
+from tfdsl.ops.lowering.indices import safe_indices
+from tfdsl.ops.lowering.shapes import size_of
 from tfdsl.ops.reductions import need_elements
 from tfdsl.ops.selection import where
 from tfdsl.shapes.axes import need_rank

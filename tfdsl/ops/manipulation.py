@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from tfdsl.core.axis_rules import BROADCASTING, INDEPENDENT, AxisRule, ShardedCall, along
-from tfdsl.core.build import apply, tensor
 from tfdsl.core.dtypes import D
-from tfdsl.core.nodes import define_op
+from tfdsl.core.ir.axis_rules import BROADCASTING, INDEPENDENT, AxisRule, ShardedCall, along
+from tfdsl.core.ir.build import apply
+from tfdsl.core.ir.ops import define_op
+from tfdsl.core.operands import tensor
 from tfdsl.core.tensor import AnyTensor, Built, Of
-from tfdsl.ops.kernels import shape_vector
+from tfdsl.ops.lowering.shapes import shape_vector
 from tfdsl.shapes.axes import Axes, many_axes, need_rank, one_axis
 from tfdsl.shapes.broadcasting import check_broadcasts_to
 from tfdsl.shapes.errors import ShapeError

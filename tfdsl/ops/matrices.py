@@ -6,8 +6,6 @@ import math
 from collections.abc import Callable
 from typing import Any, Generic, NamedTuple, TypeVar, overload
 
-from tfdsl.core.axis_rules import UNBATCHED, ShardedCall, mixing, on_last
-from tfdsl.core.build import apply, apply_many, data_dependent_size, operands, tensor
 from tfdsl.core.dtypes import (
     AnyDType,
     Bool,
@@ -24,15 +22,19 @@ from tfdsl.core.dtypes import (
     Numeric,
     NumericT,
 )
-from tfdsl.core.nodes import Batch, Context, Op, define_op
+from tfdsl.core.ir.axis_rules import UNBATCHED, ShardedCall, mixing, on_last
+from tfdsl.core.ir.build import apply, apply_many, data_dependent_size
+from tfdsl.core.ir.ops import Batch, Context, Op, define_op
+from tfdsl.core.operands import operands, tensor
 from tfdsl.core.tensor import AnyTensor, Built, Of
 from tfdsl.ops import reductions
-from tfdsl.ops.conditioning import nan_unless_finite, pivots, scaled, unit_scale
 from tfdsl.ops.conversion import astype
 from tfdsl.ops.creation import eye
 from tfdsl.ops.elementwise import real_dtype
 from tfdsl.ops.indexing import getitem
-from tfdsl.ops.kernels import constant_like, in_float32, merge_axes, shape_vector, size_of
+from tfdsl.ops.lowering.conditioning import nan_unless_finite, pivots, scaled, unit_scale
+from tfdsl.ops.lowering.dtypes import constant_like, in_float32
+from tfdsl.ops.lowering.shapes import merge_axes, shape_vector, size_of
 from tfdsl.ops.manipulation import broadcast_to
 from tfdsl.ops.products import matmul
 from tfdsl.ops.slicing import is_negative

@@ -5,16 +5,18 @@ from __future__ import annotations
 import math
 from typing import Any, Literal, TypeAlias, overload
 
-from tfdsl.core.axis_rules import ShardedCall, along
-from tfdsl.core.build import apply, tensor
 from tfdsl.core.dtypes import Complex64, Complex128, Float32, Float64, FloatingT, Inexact
-from tfdsl.core.nodes import define_op
+from tfdsl.core.ir.axis_rules import ShardedCall, along
+from tfdsl.core.ir.build import apply
+from tfdsl.core.ir.ops import define_op
+from tfdsl.core.operands import tensor
 from tfdsl.core.tensor import AnyTensor, Built, Of
 from tfdsl.ops import reductions
-from tfdsl.ops.conditioning import unit_scale
 from tfdsl.ops.decompositions import svdvals
 from tfdsl.ops.elementwise import real_dtype
-from tfdsl.ops.kernels import constant_like, in_float32, reduce_extreme
+from tfdsl.ops.lowering.conditioning import unit_scale
+from tfdsl.ops.lowering.dtypes import constant_like, in_float32
+from tfdsl.ops.lowering.extrema import reduce_extreme
 from tfdsl.ops.manipulation import expand_dims
 from tfdsl.ops.matrices import matrices
 from tfdsl.shapes.axes import Axes, many_axes

@@ -1,6 +1,6 @@
 """What `Tensor`'s operators and properties call. It is the one way up from `core`."""
 
-from tfdsl.core.build import OPERAND_TYPES
+from tfdsl.core.operands import OPERAND_TYPES
 from tfdsl.ops.arithmetic import (
     abs,
     add,

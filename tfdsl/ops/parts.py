@@ -6,7 +6,6 @@ import math
 from collections.abc import Callable
 from typing import Any, overload
 
-from tfdsl.core.build import tensor
 from tfdsl.core.dtypes import (
     Bool,
     Complex,
@@ -21,10 +20,11 @@ from tfdsl.core.dtypes import (
     Real,
     RealT,
 )
-from tfdsl.core.nodes import Op
+from tfdsl.core.ir.ops import Op
+from tfdsl.core.operands import tensor
 from tfdsl.core.tensor import Built, Of, Operand
 from tfdsl.ops.elementwise import binary, elementwise_op, real_dtype, tf_elementwise, unary
-from tfdsl.ops.kernels import constant_like, float_bits, in_float32
+from tfdsl.ops.lowering.dtypes import constant_like, float_bits, in_float32
 
 
 def _rounding(name: str, whole: Callable[[Any, Any], Any]) -> Op:

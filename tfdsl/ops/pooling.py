@@ -6,12 +6,14 @@ import math
 from functools import cache, partial
 from typing import Any, Literal
 
-from tfdsl.core.axis_rules import BATCH_FIRST
-from tfdsl.core.build import apply, tensor
 from tfdsl.core.dtypes import Floating, FloatingT
-from tfdsl.core.nodes import Op, define_op
+from tfdsl.core.ir.axis_rules import BATCH_FIRST
+from tfdsl.core.ir.build import apply
+from tfdsl.core.ir.ops import Op, define_op
+from tfdsl.core.operands import tensor
 from tfdsl.core.tensor import Built, Of
-from tfdsl.ops.kernels import constant_like, in_float32, shape_vector, size_of, sizes_of
+from tfdsl.ops.lowering.dtypes import constant_like, in_float32
+from tfdsl.ops.lowering.shapes import shape_vector, size_of, sizes_of
 from tfdsl.ops.sliding import (
     Extent,
     Padding,

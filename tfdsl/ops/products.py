@@ -5,18 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from tfdsl.core.axis_rules import ShardedCall, along, mixing, sum_replicas
-from tfdsl.core.build import apply, operands
 from tfdsl.core.dtypes import Numeric, NumericT
-from tfdsl.core.nodes import define_op
+from tfdsl.core.ir.axis_rules import ShardedCall, along, mixing, sum_replicas
+from tfdsl.core.ir.build import apply
+from tfdsl.core.ir.ops import define_op
+from tfdsl.core.operands import operands
 from tfdsl.core.tensor import Built, Of
-from tfdsl.ops.kernels import (
-    in_float32,
-    in_signed,
-    merge_axes,
-    other_axes,
-    shape_vector,
-)
+from tfdsl.ops.lowering.dtypes import in_float32, in_signed
+from tfdsl.ops.lowering.shapes import merge_axes, other_axes, shape_vector
 from tfdsl.shapes.axes import many_axes, one_axis, replace_axis
 from tfdsl.shapes.broadcasting import broadcast, broadcast_pair
 from tfdsl.shapes.errors import ShapeError

@@ -7,8 +7,6 @@ from typing import Any, overload
 
 import numpy as np
 
-from tfdsl.core.axis_rules import UNBATCHED
-from tfdsl.core.build import apply, operands, scalar
 from tfdsl.core.dtypes import (
     AnyDType,
     Complex,
@@ -26,10 +24,13 @@ from tfdsl.core.dtypes import (
     need_dtype,
 )
 from tfdsl.core.host import fit_scalar
-from tfdsl.core.nodes import define_op
+from tfdsl.core.ir.axis_rules import UNBATCHED
+from tfdsl.core.ir.build import apply
+from tfdsl.core.ir.ops import define_op
+from tfdsl.core.operands import operands, scalar
 from tfdsl.core.tensor import Built, Operand, Tensor
 from tfdsl.ops.creation import one_value
-from tfdsl.ops.kernels import to_dtype
+from tfdsl.ops.lowering.dtypes import to_dtype
 from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.relations import at_most, has_value, peek
 from tfdsl.shapes.sizes import Dim

@@ -6,15 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from tfdsl.core.axis_rules import on_last
-from tfdsl.core.build import apply, operands, scalar
 from tfdsl.core.dtypes import FloatingT, InexactT, Int32
-from tfdsl.core.nodes import Context, Op, define_op
+from tfdsl.core.ir.axis_rules import on_last
+from tfdsl.core.ir.build import apply
+from tfdsl.core.ir.ops import Context, Op, define_op
+from tfdsl.core.operands import operands, scalar
 from tfdsl.core.tensor import AnyTensor, Built, Of
-from tfdsl.ops.conditioning import nan_unless_finite
 from tfdsl.ops.elementwise import real_dtype
 from tfdsl.ops.factors import singular_factors, singular_values
-from tfdsl.ops.kernels import in_float32, size_of, to_dtype
+from tfdsl.ops.lowering.conditioning import nan_unless_finite
+from tfdsl.ops.lowering.dtypes import in_float32, to_dtype
+from tfdsl.ops.lowering.shapes import size_of
 from tfdsl.ops.matrices import matrices
 from tfdsl.shapes.broadcasting import check_broadcasts_to
 from tfdsl.shapes.text import show

@@ -7,13 +7,14 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
-from tfdsl.core.axis_rules import AxisRule, ShardedCall
-from tfdsl.core.build import apply, tensor
 from tfdsl.core.dtypes import D
-from tfdsl.core.nodes import define_op
+from tfdsl.core.ir.axis_rules import AxisRule, ShardedCall
+from tfdsl.core.ir.build import apply
+from tfdsl.core.ir.ops import define_op
+from tfdsl.core.operands import tensor
 from tfdsl.core.tensor import Built, Of
 from tfdsl.ops.einsum import check_text
-from tfdsl.ops.kernels import permute, shape_vector
+from tfdsl.ops.lowering.shapes import permute, shape_vector
 from tfdsl.ops.manipulation import moves_rows
 from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.relations import at_most, same

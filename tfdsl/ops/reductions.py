@@ -6,8 +6,6 @@ from collections.abc import Callable, Sequence
 from operator import attrgetter
 from typing import Any, overload
 
-from tfdsl.core.axis_rules import ShardedCall, along, sum_replicas
-from tfdsl.core.build import OpCall, apply, build_node, operands, size_tensor, tensor
 from tfdsl.core.dtypes import (
     AnyDType,
     BFloat16,
@@ -26,11 +24,16 @@ from tfdsl.core.dtypes import (
     Real,
     RealT,
 )
-from tfdsl.core.nodes import Context, Op
+from tfdsl.core.ir.axis_rules import ShardedCall, along, sum_replicas
+from tfdsl.core.ir.build import OpCall, apply, build_node
+from tfdsl.core.ir.ops import Context, Op
+from tfdsl.core.operands import operands, size_tensor, tensor
 from tfdsl.core.tensor import AnyTensor, Built, Of
-from tfdsl.ops.conditioning import root_of_squares
 from tfdsl.ops.conversion import astype
-from tfdsl.ops.kernels import in_float32, reduce_extreme, size_of
+from tfdsl.ops.lowering.conditioning import root_of_squares
+from tfdsl.ops.lowering.dtypes import in_float32
+from tfdsl.ops.lowering.extrema import reduce_extreme
+from tfdsl.ops.lowering.shapes import size_of
 from tfdsl.ops.manipulation import with_shape
 from tfdsl.ops.parts import isfinite
 from tfdsl.ops.selection import maximum, stop_gradient, where

@@ -7,8 +7,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from tfdsl.core.axis_rules import AxisRule, ShardedCall, sum_replicas
-from tfdsl.core.build import OpCall, apply, build_node, tensor
 from tfdsl.core.dtypes import (
     Family,
     Float32,
@@ -21,21 +19,18 @@ from tfdsl.core.dtypes import (
     Real,
     RealT,
 )
-from tfdsl.core.nodes import Context, Op
+from tfdsl.core.ir.axis_rules import AxisRule, ShardedCall, sum_replicas
+from tfdsl.core.ir.build import OpCall, apply, build_node
+from tfdsl.core.ir.ops import Context, Op
+from tfdsl.core.operands import tensor
 from tfdsl.core.tensor import AnyTensor, Built, Of
 from tfdsl.ops.conversion import astype
 from tfdsl.ops.creation import ones_like
 from tfdsl.ops.gathering import HostIndices, integer_tensor, take
-from tfdsl.ops.kernels import (
-    constant_like,
-    in_float32,
-    merge_axes,
-    product_of,
-    safe_indices,
-    shape_vector,
-    sizes_of,
-    to_dtype,
-)
+from tfdsl.ops.lowering.dtypes import constant_like, in_float32, to_dtype
+from tfdsl.ops.lowering.indices import safe_indices
+from tfdsl.ops.lowering.products import product_of
+from tfdsl.ops.lowering.shapes import merge_axes, shape_vector, sizes_of
 from tfdsl.ops.manipulation import with_shape
 from tfdsl.ops.reductions import MAX, MIN, combine_extremes, widen
 from tfdsl.ops.selection import maximum

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from typing import Any, overload
 
-from tfdsl.core.axis_rules import INDEPENDENT
-from tfdsl.core.build import apply, operands, tensor
 from tfdsl.core.dtypes import Bool, D, DType, Float32, Int32, Real, RealT
-from tfdsl.core.nodes import Context, Op, define_op
+from tfdsl.core.ir.axis_rules import INDEPENDENT
+from tfdsl.core.ir.build import apply
+from tfdsl.core.ir.ops import Context, Op, define_op
+from tfdsl.core.operands import operands, tensor
 from tfdsl.core.tensor import AnyTensor, Built, Host, Of, Operand
 from tfdsl.ops.elementwise import binary, elementwise_op, tf_elementwise, unary
-from tfdsl.ops.kernels import extreme
+from tfdsl.ops.lowering.extrema import extreme
 from tfdsl.shapes.broadcasting import broadcast
 from tfdsl.shapes.errors import DTypeError
 

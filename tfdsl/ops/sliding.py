@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeAlias, cast
 
 from tfdsl.context import context
-from tfdsl.ops.kernels import filled, shape_vector
+from tfdsl.ops.lowering.shapes import filled, shape_vector
 from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.relations import at_most, value_of
 from tfdsl.shapes.sizes import Dim, Shape

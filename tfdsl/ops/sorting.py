@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, Literal, overload
 
-from tfdsl.core.axis_rules import along, batched_input
-from tfdsl.core.build import apply, apply_many, operands, tensor
 from tfdsl.core.dtypes import (
     AnyDType,
     Bool,
@@ -19,10 +17,15 @@ from tfdsl.core.dtypes import (
     need_dtype,
 )
 from tfdsl.core.host import fit_scalar
-from tfdsl.core.nodes import Op, define_op
+from tfdsl.core.ir.axis_rules import along, batched_input
+from tfdsl.core.ir.build import apply, apply_many
+from tfdsl.core.ir.ops import Op, define_op
+from tfdsl.core.operands import operands, tensor
 from tfdsl.core.tensor import Built, Of, Operand
 from tfdsl.ops.gathering import gathered, integer_tensor
-from tfdsl.ops.kernels import batched_along_axis, float_bits, reduce_extreme, size_of
+from tfdsl.ops.lowering.dtypes import float_bits
+from tfdsl.ops.lowering.extrema import reduce_extreme
+from tfdsl.ops.lowering.shapes import batched_along_axis, size_of
 from tfdsl.ops.reductions import need_elements, reduced_shape
 from tfdsl.shapes.axes import one_axis, replace_axis
 from tfdsl.shapes.errors import ShapeError

@@ -7,12 +7,12 @@ from functools import cache, partial
 from typing import Any
 
 from tfdsl.core.dtypes import Floating, FloatingT, Inexact, InexactT
-from tfdsl.core.nodes import Op
+from tfdsl.core.ir.ops import Op
 from tfdsl.core.tensor import Built, Of, Operand
-from tfdsl.ops.complex_functions import elementary
-from tfdsl.ops.conditioning import root_of_squares
 from tfdsl.ops.elementwise import binary, elementwise_op, tf_elementwise, unary
-from tfdsl.ops.kernels import constant_like, in_float32
+from tfdsl.ops.lowering.complex_functions import elementary
+from tfdsl.ops.lowering.conditioning import root_of_squares
+from tfdsl.ops.lowering.dtypes import constant_like, in_float32
 
 
 @cache

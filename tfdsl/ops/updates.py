@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any, Generic
 
-from tfdsl.core.axis_rules import INDEPENDENT, UNBATCHED, AxisRule, ShardedCall
 from tfdsl.core.boundary import wrap_methods
-from tfdsl.core.build import apply, build_node, operands
 from tfdsl.core.dtypes import D, DType, Family, Numeric, NumericT, Real, RealT
-from tfdsl.core.nodes import Op, define_op
+from tfdsl.core.ir.axis_rules import INDEPENDENT, UNBATCHED, AxisRule, ShardedCall
+from tfdsl.core.ir.build import apply, build_node
+from tfdsl.core.ir.ops import Op, define_op
+from tfdsl.core.operands import operands
 from tfdsl.core.tensor import AnyTensor, Built, Index, Of, Operand
 from tfdsl.ops.creation import zeros_like
 from tfdsl.ops.indexing import (
@@ -22,10 +23,10 @@ from tfdsl.ops.indexing import (
     read_index,
     select,
 )
-from tfdsl.ops.kernels import (
-    extreme,
+from tfdsl.ops.lowering.extrema import extreme
+from tfdsl.ops.lowering.indices import gather
+from tfdsl.ops.lowering.shapes import (
     filled,
-    gather,
     merge_axes,
     other_axes,
     permute,

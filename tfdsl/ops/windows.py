@@ -6,15 +6,17 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
-from tfdsl.core.axis_rules import along
-from tfdsl.core.build import apply, operands, tensor
 from tfdsl.core.dtypes import D, IntegerT
-from tfdsl.core.nodes import Context, Op
+from tfdsl.core.ir.axis_rules import along
+from tfdsl.core.ir.build import apply
+from tfdsl.core.ir.ops import Context, Op
+from tfdsl.core.operands import operands, tensor
 from tfdsl.core.tensor import AnyTensor, Built, Of, Tensor
 from tfdsl.ops.gathering import integer_tensor
 from tfdsl.ops.indexing import WHOLE, Cut, apply_cuts
 from tfdsl.ops.joining import unstack
-from tfdsl.ops.kernels import gather, size_of
+from tfdsl.ops.lowering.indices import gather
+from tfdsl.ops.lowering.shapes import size_of
 from tfdsl.ops.updates import numbered_places, scattered
 from tfdsl.shapes.axes import replace_axis
 from tfdsl.shapes.errors import ShapeError

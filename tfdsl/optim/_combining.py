@@ -6,7 +6,7 @@ from typing import Any
 from attrs import frozen
 
 from tfdsl.core.tensor import AnyTensor, Tensor, new_tensor
-from tfdsl.core.trees import flatten, flatten_like, unflatten
+from tfdsl.core.trees.flatten import flatten, flatten_like, unflatten
 from tfdsl.ops.creation import zeros_like
 from tfdsl.optim._optimizer import Optimizer, OptState, T, get_moments, initial_state, map_floats
 from tfdsl.transforms.cond import cond

@@ -4,10 +4,10 @@ from typing import Any, TypeVar
 
 from tfdsl.context import context
 from tfdsl.core.dtypes import FloatingT
-from tfdsl.core.effects import ControlNode
-from tfdsl.core.resources import stateful_of
+from tfdsl.core.ir.effects import ControlNode
+from tfdsl.core.ir.resources import stateful_of
 from tfdsl.core.tensor import Of
-from tfdsl.core.trees import LEAF_TYPES, flatten
+from tfdsl.core.trees.flatten import LEAF_TYPES, flatten
 from tfdsl.effects.building import group
 from tfdsl.effects.gradients import gradients
 from tfdsl.effects.variables import State, assign_add, need_variable

@@ -7,10 +7,10 @@ from typing import Annotated, Any, Generic, Protocol, TypeAlias, TypeVar, overlo
 from attrs import frozen
 
 from tfdsl.core.boundary import public
-from tfdsl.core.build import is_host_leaf
 from tfdsl.core.dtypes import D, Floating, Inexact, Int32
+from tfdsl.core.operands import is_host_leaf
 from tfdsl.core.tensor import I32, AnyTensor, Of, Tensor
-from tfdsl.core.trees import (
+from tfdsl.core.trees.flatten import (
     flatten,
     flatten_like,
     paths,

@@ -7,8 +7,6 @@ from typing import Any, overload
 
 import numpy as np
 
-from tfdsl.core.axis_rules import INDEPENDENT
-from tfdsl.core.build import apply, literal_value, scalar, tensor
 from tfdsl.core.dtypes import (
     AnyDType,
     Float32,
@@ -21,10 +19,13 @@ from tfdsl.core.dtypes import (
     float_info,
     need_dtype,
 )
-from tfdsl.core.nodes import define_op
+from tfdsl.core.ir.axis_rules import INDEPENDENT
+from tfdsl.core.ir.build import apply
+from tfdsl.core.ir.ops import define_op
+from tfdsl.core.operands import literal_value, scalar, tensor
 from tfdsl.core.tensor import AnyTensor, Built, Operand, Tensor
 from tfdsl.ops.conversion import astype
-from tfdsl.ops.kernels import constant_like
+from tfdsl.ops.lowering.dtypes import constant_like
 from tfdsl.ops.manipulation import broadcast_to
 from tfdsl.ops.selection import check, clip, where
 from tfdsl.random._keys import Key, bits_of

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import Any, overload
 
-from tfdsl.core.axis_rules import INDEPENDENT, mixing
-from tfdsl.core.build import apply, literal_value, tensor
 from tfdsl.core.dtypes import (
     AnyDType,
     Bool,
@@ -23,7 +21,10 @@ from tfdsl.core.dtypes import (
     need_dtype,
 )
 from tfdsl.core.host import fit_scalar
-from tfdsl.core.nodes import define_op
+from tfdsl.core.ir.axis_rules import INDEPENDENT, mixing
+from tfdsl.core.ir.build import apply
+from tfdsl.core.ir.ops import define_op
+from tfdsl.core.operands import literal_value, tensor
 from tfdsl.core.tensor import AnyTensor, Built, Of, Operand
 from tfdsl.ops.conversion import astype
 from tfdsl.ops.selection import check

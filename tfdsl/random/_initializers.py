@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tfdsl.context import context
-from tfdsl.core.build import size_tensor
 from tfdsl.core.dtypes import Float32
+from tfdsl.core.operands import size_tensor
 from tfdsl.core.tensor import Built
 from tfdsl.ops.decompositions import qr
 from tfdsl.ops.manipulation import reshape

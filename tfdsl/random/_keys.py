@@ -9,9 +9,9 @@ import numpy as np
 from attrs import frozen
 
 from tfdsl.context import context
-from tfdsl.core.build import from_host, scalar, tensor
 from tfdsl.core.dtypes import Int64, Integer
-from tfdsl.core.nodes import DATA
+from tfdsl.core.ir.ops import DATA
+from tfdsl.core.operands import from_host, scalar, tensor
 from tfdsl.core.tensor import I64, AnyTensor, Of, Tensor, host_copy
 from tfdsl.ops.conversion import astype
 from tfdsl.ops.joining import unstack

@@ -7,10 +7,11 @@ counter numbers the blocks, and the high half says what they are for, so that no
 import math
 from typing import Any
 
-from tfdsl.core.axis_rules import AxisRule, ShardedCall
-from tfdsl.core.build import OpCall, apply, build_node, size_tensor
 from tfdsl.core.dtypes import AnyDType, Int64
-from tfdsl.core.nodes import define_op
+from tfdsl.core.ir.axis_rules import AxisRule, ShardedCall
+from tfdsl.core.ir.build import OpCall, apply, build_node
+from tfdsl.core.ir.ops import define_op
+from tfdsl.core.operands import size_tensor
 from tfdsl.core.tensor import AnyTensor, Built
 from tfdsl.ops.manipulation import with_shape
 from tfdsl.shapes.sizes import Shape, product

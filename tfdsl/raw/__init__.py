@@ -7,9 +7,9 @@ array([0.5 , 0.75], dtype=float32)
 """
 
 # Every plain name belongs to an op: there is one called Any.
-from tfdsl.registry import definitions as _definitions
-from tfdsl.registry import quantized as _quantized
-from tfdsl.registry import wrappers as _wrappers
+from tfdsl.raw_ops import definitions as _definitions
+from tfdsl.raw_ops import quantized as _quantized
+from tfdsl.raw_ops import wrappers as _wrappers
 
 _DTYPES = {dtype.__name__: dtype for dtype in (_quantized.Quantized, *_quantized.QUANTIZED)}
 

@@ -9,7 +9,7 @@ from typing_extensions import TypeVar
 import tfdsl as _td
 from tfdsl import Build, ControlNode, ListOf, Ref, Tensor, Value
 from tfdsl.core.tensor import HostData, Of
-from tfdsl.registry.quantized import Quantized as Quantized, QInt8 as QInt8, QUInt8 as QUInt8, QInt16 as QInt16, QUInt16 as QUInt16, QInt32 as QInt32
+from tfdsl.raw_ops.quantized import Quantized as Quantized, QInt8 as QInt8, QUInt8 as QUInt8, QInt16 as QInt16, QUInt16 as QUInt16, QInt32 as QInt32
 
 _Shape: TypeAlias = Sequence[int | None] | None
 _D_co = TypeVar("_D_co", covariant=True)

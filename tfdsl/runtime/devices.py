@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from typing import Any, TypeVar, overload
 
-from tfdsl.core.build import data
 from tfdsl.core.dtypes import D
 from tfdsl.core.kinds import Kind, Value
+from tfdsl.core.operands import data
 from tfdsl.core.tensor import Tensor
-from tfdsl.core.trees import flatten, unflatten
-from tfdsl.runtime.engines import Local
-from tfdsl.runtime.loading import tensorflow
+from tfdsl.core.trees.flatten import flatten, unflatten
+from tfdsl.runtime.backend.loader import tensorflow
 from tfdsl.runtime.run import on_device, run
-from tfdsl.runtime.stores import Store, current_store
+from tfdsl.runtime.sessions.engines import Local
+from tfdsl.runtime.sessions.stores import Store, current_store
 
 T = TypeVar("T")
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from tfdsl.core.build import from_host
 from tfdsl.core.dtypes import AnyDType, D
 from tfdsl.core.host import own_dtype
+from tfdsl.core.ir.ops import PLACEHOLDER
 from tfdsl.core.kinds import Build, Kind, Ref, Value
-from tfdsl.core.nodes import PLACEHOLDER
+from tfdsl.core.operands import from_host
 from tfdsl.core.tensor import AnyTensor, HostData, Tensor
 from tfdsl.shapes.binding import Binding, Subject
 from tfdsl.shapes.errors import DTypeError, ShapeError

@@ -6,9 +6,9 @@ import functools
 from collections.abc import Callable
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
-from tfdsl.core.annotations import mentioned_locals
+from tfdsl.core.annotations.collect import mentioned_locals
 from tfdsl.core.boundary import caller_frame
-from tfdsl.runtime.dispatch import Dispatcher
+from tfdsl.runtime.jit.dispatch import Dispatcher
 from tfdsl.runtime.options import Backend, Distribution, check_backend, check_strategy
 
 P = ParamSpec("P")

@@ -11,26 +11,27 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfdsl.context import context
-from tfdsl.core.build import OPERAND_TYPES, data, from_host, size_tensor
 from tfdsl.core.dtypes import D, Inexact, Int32
-from tfdsl.core.effects import DONE, ControlNode, opened
 from tfdsl.core.floats import SymbolicFloat
-from tfdsl.core.graph import Capture, Output, capture
+from tfdsl.core.ir.effects import DONE, ControlNode, opened
+from tfdsl.core.ir.graph import Capture, Output, capture
+from tfdsl.core.ir.nodes import FED, STATEFUL, Node, Scope, escaped_error, is_traced
+from tfdsl.core.ir.ops import DATA, LITERAL
+from tfdsl.core.ir.rendering import PLAIN
+from tfdsl.core.ir.resources import is_handle
+from tfdsl.core.ir.traversal import toposort
 from tfdsl.core.kinds import Kind, Value
-from tfdsl.core.nodes import DATA, FED, LITERAL, STATEFUL, Node, Scope, escaped_error, is_traced
+from tfdsl.core.operands import OPERAND_TYPES, data, from_host, size_tensor
 from tfdsl.core.records import refuse_narrow_fields
-from tfdsl.core.rendering import PLAIN
-from tfdsl.core.resources import is_handle
 from tfdsl.core.tensor import AnyTensor, Tensor, evaluated, host_copy
-from tfdsl.core.traversal import toposort
-from tfdsl.core.trees import TREES, flatten, replace_at, unflatten
+from tfdsl.core.trees.flatten import TREES, flatten, replace_at, unflatten
 from tfdsl.ops.selection import STOP_GRADIENT
-from tfdsl.runtime.cache import KernelCache
+from tfdsl.runtime.backend.cache import KernelCache
+from tfdsl.runtime.backend.executables import Variant, device_scalar
+from tfdsl.runtime.backend.loader import device_array
 from tfdsl.runtime.feeds import Feed, bind_sizes, describe, pairs_of
-from tfdsl.runtime.kernels import Variant, device_scalar
-from tfdsl.runtime.loading import device_array
 from tfdsl.runtime.options import Backend, check_backend
-from tfdsl.runtime.stores import current_store
+from tfdsl.runtime.sessions.stores import current_store
 from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.relations import value_of
 from tfdsl.shapes.sizes import Dim, Symbol, substitute

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tfdsl import io, random
-from tfdsl.core.trees import flatten, refuse_hidden_weights
+from tfdsl.core.trees.flatten import flatten, refuse_hidden_weights
 from tfdsl.data import Batches
 from tfdsl.io._training import PathLike, has_checkpoint, local_path
 from tfdsl.random import Key

@@ -7,9 +7,9 @@ from functools import lru_cache
 from typing import Annotated, Any, TypeAlias, TypeVar
 
 from tfdsl import tree
-from tfdsl.core.build import tensor
+from tfdsl.core.annotations.namespaces import signature_of
 from tfdsl.core.dtypes import Bool, Float32, FloatingT, Int64, IntegerT, Real
-from tfdsl.core.namespaces import signature_of
+from tfdsl.core.operands import tensor
 from tfdsl.core.signatures import checked
 from tfdsl.core.tensor import F32, AnyTensor, Of
 from tfdsl.ops.conversion import astype

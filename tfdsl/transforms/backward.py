@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tfdsl.core.nodes import Context
-from tfdsl.core.traversal import toposort
-from tfdsl.core.trees import replace_at
+from tfdsl.core.ir.ops import Context
+from tfdsl.core.ir.traversal import toposort
+from tfdsl.core.trees.flatten import replace_at
 
 
 def is_float(x: Any) -> bool:

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 from attrs import evolve
 
 from tfdsl.context import context
-from tfdsl.core.build import apply_many, from_host, is_host_leaf
 from tfdsl.core.dtypes import AnyDType
-from tfdsl.core.effects import (
+from tfdsl.core.ir.build import apply_many
+from tfdsl.core.ir.effects import (
     GROUP,
     Effect,
     apply_control,
@@ -19,12 +19,14 @@ from tfdsl.core.effects import (
     control_node,
     opened,
 )
-from tfdsl.core.graph import Graph
-from tfdsl.core.nodes import Op, Scope
+from tfdsl.core.ir.graph import Graph
+from tfdsl.core.ir.nodes import Scope
+from tfdsl.core.ir.ops import Op
+from tfdsl.core.ir.tracing import capture_trace
+from tfdsl.core.operands import from_host, is_host_leaf
 from tfdsl.core.records import refuse_narrow_fields
 from tfdsl.core.tensor import AnyTensor, Tensor
-from tfdsl.core.tracing import capture_trace
-from tfdsl.core.trees import flatten, flatten_like, paths, replace_at, unflatten
+from tfdsl.core.trees.flatten import flatten, flatten_like, paths, replace_at, unflatten
 from tfdsl.shapes.errors import DTypeError, ShapeError
 from tfdsl.shapes.relations import Condition, same
 from tfdsl.shapes.sizes import Dim, Expr, Shape, symbols_of

@@ -6,13 +6,14 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, TypeVarTuple, overload
 
 from tfdsl.context import context
-from tfdsl.core.axis_rules import AxisRule
-from tfdsl.core.build import tensor
 from tfdsl.core.dtypes import Bool, D
-from tfdsl.core.graph import Graph
-from tfdsl.core.nodes import Batch, Context, ScopeKind, define_op
+from tfdsl.core.ir.axis_rules import AxisRule
+from tfdsl.core.ir.graph import Graph
+from tfdsl.core.ir.nodes import ScopeKind
+from tfdsl.core.ir.ops import Batch, Context, define_op
+from tfdsl.core.ir.tracing import tracing
+from tfdsl.core.operands import tensor
 from tfdsl.core.tensor import AnyTensor, Of, Operand
-from tfdsl.core.tracing import tracing
 from tfdsl.shapes.errors import DTypeError
 from tfdsl.transforms.backward import as_body
 from tfdsl.transforms.bodies import Leaves, apply_holding, hold, need_function

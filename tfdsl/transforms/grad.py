@@ -6,16 +6,18 @@ from collections.abc import Callable, Sequence
 from typing import Any, Concatenate, Literal, ParamSpec, TypeVar, overload
 
 from tfdsl.context import context
-from tfdsl.core.axis_rules import INDEPENDENT, AxisRule, ShardedCall
-from tfdsl.core.build import apply, apply_many, from_host, is_host_leaf
 from tfdsl.core.dtypes import Floating, FloatingT, Inexact
+from tfdsl.core.ir.axis_rules import INDEPENDENT, AxisRule, ShardedCall
+from tfdsl.core.ir.build import apply, apply_many
+from tfdsl.core.ir.nodes import ScopeKind
+from tfdsl.core.ir.ops import Batch, Op, define_op
+from tfdsl.core.ir.tracing import tracing
+from tfdsl.core.ir.traversal import toposort
 from tfdsl.core.kinds import Kind
-from tfdsl.core.nodes import Batch, Op, ScopeKind, define_op
+from tfdsl.core.operands import from_host, is_host_leaf
 from tfdsl.core.records import refuse_narrow_fields
 from tfdsl.core.tensor import AnyTensor, Tensor
-from tfdsl.core.tracing import tracing
-from tfdsl.core.traversal import toposort
-from tfdsl.core.trees import (
+from tfdsl.core.trees.flatten import (
     TREES,
     flatten,
     refuse_hidden_weights,
@@ -25,7 +27,7 @@ from tfdsl.core.trees import (
 from tfdsl.shapes.errors import DTypeError, ShapeError
 from tfdsl.shapes.sizes import Shape
 from tfdsl.shapes.text import show
-from tfdsl.splitting.split import SHARING, enclosing_bodies
+from tfdsl.sharding.collectives import SHARING, enclosing_bodies
 from tfdsl.transforms.backward import gradients_for
 from tfdsl.transforms.bodies import need_function
 

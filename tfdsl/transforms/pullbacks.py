@@ -8,19 +8,20 @@ from collections.abc import Callable, Sequence
 from typing import Any, Concatenate, ParamSpec, TypeVar, overload
 
 from tfdsl.context import context
-from tfdsl.core.axis_rules import AxisRule, ShardedCall
-from tfdsl.core.build import apply_many, parameter
 from tfdsl.core.dtypes import D, DType
-from tfdsl.core.graph import Graph
-from tfdsl.core.nodes import Batch, Context, ScopeKind, define_op
-from tfdsl.core.rewriting import replace_tensors
+from tfdsl.core.ir.axis_rules import AxisRule, ShardedCall
+from tfdsl.core.ir.build import apply_many, parameter
+from tfdsl.core.ir.graph import Graph
+from tfdsl.core.ir.nodes import ScopeKind
+from tfdsl.core.ir.ops import Batch, Context, define_op
+from tfdsl.core.ir.rewriting import replace_tensors
+from tfdsl.core.ir.tracing import tracing
 from tfdsl.core.tensor import AnyTensor, Of, Tensor
-from tfdsl.core.tracing import tracing
-from tfdsl.core.trees import replace_at
-from tfdsl.ops.kernels import constant_like
+from tfdsl.core.trees.flatten import replace_at
+from tfdsl.ops.lowering.dtypes import constant_like
 from tfdsl.ops.selection import stop_gradient
 from tfdsl.shapes.errors import DTypeError
-from tfdsl.splitting.split import SHARING, TOTALLING, enclosing_bodies
+from tfdsl.sharding.collectives import SHARING, TOTALLING, enclosing_bodies
 from tfdsl.transforms.backward import dense_gradient
 from tfdsl.transforms.bodies import Leaves, hold, need_function, refuse_effects
 from tfdsl.transforms.grad import Watched, is_differentiable

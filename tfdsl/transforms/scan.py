@@ -6,14 +6,15 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, overload
 
 from tfdsl.context import context
-from tfdsl.core.axis_rules import AxisRule
-from tfdsl.core.build import parameter
 from tfdsl.core.dtypes import D, DType
-from tfdsl.core.graph import Graph
-from tfdsl.core.nodes import Batch, Context, ScopeKind, define_op
+from tfdsl.core.ir.axis_rules import AxisRule
+from tfdsl.core.ir.build import parameter
+from tfdsl.core.ir.graph import Graph
+from tfdsl.core.ir.nodes import ScopeKind
+from tfdsl.core.ir.ops import Batch, Context, define_op
+from tfdsl.core.ir.tracing import tracing
 from tfdsl.core.tensor import AnyTensor, Of
-from tfdsl.core.tracing import tracing
-from tfdsl.core.trees import replace_at
+from tfdsl.core.trees.flatten import replace_at
 from tfdsl.ops.declared import static_sizes
 from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.relations import better, same

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tfdsl.core.nodes import Context
+from tfdsl.core.ir.ops import Context
 from tfdsl.ops.declared import static_sizes
 from tfdsl.transforms.backward import as_body, shared_by_steps
 

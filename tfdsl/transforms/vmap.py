@@ -6,13 +6,14 @@ from collections.abc import Callable, Iterable
 from typing import Any, ParamSpec, TypeVar
 
 from tfdsl.context import context
-from tfdsl.core.axis_rules import AxisRule, ShardedCall
-from tfdsl.core.build import apply_many, parameter
-from tfdsl.core.graph import Graph
-from tfdsl.core.namespaces import signature_of
-from tfdsl.core.nodes import Batch, Context, ScopeKind, define_op
+from tfdsl.core.annotations.namespaces import signature_of
+from tfdsl.core.ir.axis_rules import AxisRule, ShardedCall
+from tfdsl.core.ir.build import apply_many, parameter
+from tfdsl.core.ir.graph import Graph
+from tfdsl.core.ir.nodes import ScopeKind
+from tfdsl.core.ir.ops import Batch, Context, define_op
+from tfdsl.core.ir.tracing import tracing
 from tfdsl.core.tensor import AnyTensor
-from tfdsl.core.tracing import tracing
 from tfdsl.ops.manipulation import moveaxis
 from tfdsl.transforms.bodies import Leaves, hold, need_function, refuse_effects, sliced_size
 from tfdsl.transforms.rules import Mapped

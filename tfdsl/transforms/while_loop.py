@@ -8,13 +8,14 @@ from typing import Any, TypeVar, overload
 from attrs import evolve
 
 from tfdsl.context import context
-from tfdsl.core.axis_rules import AxisRule
-from tfdsl.core.build import parameter
 from tfdsl.core.dtypes import Bool, D, DType
-from tfdsl.core.graph import Graph
-from tfdsl.core.nodes import Context, ScopeKind, define_op
+from tfdsl.core.ir.axis_rules import AxisRule
+from tfdsl.core.ir.build import parameter
+from tfdsl.core.ir.graph import Graph
+from tfdsl.core.ir.nodes import ScopeKind
+from tfdsl.core.ir.ops import Context, define_op
+from tfdsl.core.ir.tracing import tracing
 from tfdsl.core.tensor import AnyTensor, Of, Operand
-from tfdsl.core.tracing import tracing
 from tfdsl.shapes.symbolic import as_size
 from tfdsl.transforms.backward import as_body, is_float, shared_by_steps
 from tfdsl.transforms.bodies import Leaves, apply_holding, hold, need_function

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tfdsl.core.tensor import AnyTensor, host_view
-from tfdsl.core.trees import LEAF_TYPES, flatten, paths
+from tfdsl.core.trees.flatten import LEAF_TYPES, flatten, paths
 from tfdsl.ops import reductions
 from tfdsl.ops.joining import stack
 from tfdsl.ops.parts import isfinite

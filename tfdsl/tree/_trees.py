@@ -6,9 +6,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from tfdsl.core.build import is_host_leaf
+from tfdsl.core.operands import is_host_leaf
 from tfdsl.core.tensor import AnyTensor, Tensor
-from tfdsl.core.trees import flatten, flatten_like, paths, unflatten
+from tfdsl.core.trees.flatten import flatten, flatten_like, paths, unflatten
 
 T = TypeVar("T")
 

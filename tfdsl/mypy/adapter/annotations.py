@@ -24,8 +24,8 @@ from mypy.types import (
     get_proper_type,
 )
 
-from tfdsl.core.comments import is_surely_shape, misplaced_shape, parses
-from tfdsl.core.forms import DIMS
+from tfdsl.core.annotations.comments import is_surely_shape, misplaced_shape, parses
+from tfdsl.core.annotations.forms import DIMS
 from tfdsl.mypy.adapter.findings import SHAPE
 from tfdsl.mypy.adapter.fullnames import DTYPES, SHAPED, SIZE, TENSOR
 from tfdsl.mypy.adapter.internals import MypyAdapter, expand_alias

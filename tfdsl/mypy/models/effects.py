@@ -3,7 +3,7 @@
 from attrs import evolve
 
 import tfdsl as td
-from tfdsl.core.build import operands
+from tfdsl.core.operands import operands
 from tfdsl.effects.queues import member_subject
 from tfdsl.effects.variables import check_assigned_dtype, check_assignment, new_value_of
 from tfdsl.mypy.adapter.fullnames import STATE

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from tfdsl.core.forms import DIMS
-from tfdsl.core.matching import Names as RecordScope
+from tfdsl.core.annotations.forms import DIMS
+from tfdsl.core.annotations.matching import Names as RecordScope
 from tfdsl.mypy.adapter.annotations import dims_of
 from tfdsl.mypy.domain.forms import (
     ArrayForm,

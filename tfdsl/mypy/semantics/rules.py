@@ -15,8 +15,9 @@ from attrs import evolve
 
 import tfdsl
 from tfdsl.core.dtypes import AnyDType, Bool, Complex64, Float32, Int32, as_dtype
+from tfdsl.core.ir.nodes import Node
+from tfdsl.core.ir.ops import PARAMETER
 from tfdsl.core.kinds import Value as ValueKind
-from tfdsl.core.nodes import PARAMETER, Node
 from tfdsl.core.tensor import Tensor, new_tensor
 from tfdsl.mypy.adapter.fullnames import KEY
 from tfdsl.mypy.domain.joins import join_all

@@ -1,0 +1,1 @@
+"""Reads type annotations, and checks values against them at run time."""

@@ -1,0 +1,406 @@
+"""Reads one of Python's type hints into a form."""
+
+from __future__ import annotations
+
+import collections
+import types
+import typing
+from collections.abc import Callable, ItemsView, Iterable, Mapping
+from functools import cache
+from typing import Annotated, Any, ForwardRef, Literal, Self, TypeVar, get_args, get_origin
+
+import numpy as np
+import typing_extensions
+from attrs import evolve, field, frozen
+
+from tfdsl.core.annotations.comments import is_surely_shape, misplaced_shape, names_in, parses
+from tfdsl.core.annotations.forms import (
+    ANY,
+    ContainerForm,
+    Form,
+    HostArrayForm,
+    PlainForm,
+    RecordForm,
+    RecursiveForm,
+    ShapedForm,
+    SizeForm,
+    TensorForm,
+    TypedDictForm,
+    UnionForm,
+    UnpackedForm,
+    UnresolvedForm,
+    VariableForm,
+    VariadicForm,
+    classes_in,
+    dims_of,
+    type_parameters,
+    walk,
+)
+from tfdsl.core.annotations.hints import TensorHint
+from tfdsl.core.annotations.namespaces import Namespace, Unresolved, raw_annotations
+from tfdsl.core.dtypes import ALL_DTYPES
+from tfdsl.core.kinds import Kind
+from tfdsl.core.listof import ListOf
+from tfdsl.core.tensor import Tensor
+from tfdsl.core.trees.flatten import field_names
+from tfdsl.shapes.errors import ShapeError
+from tfdsl.shapes.grammar import parse, parse_arguments, parse_size
+from tfdsl.shapes.symbolic import Size
+
+_QUALIFIERS = (typing.Final, typing.Required, typing.NotRequired, typing_extensions.ReadOnly)
+_UNPACK = (typing.Unpack, typing_extensions.Unpack)
+_GUARDS = (typing.TypeGuard, typing_extensions.TypeIs)
+_STANDARD = ("builtins", "collections", "collections.abc")
+
+
+@frozen
+class Context:
+    """What the annotations of one function or class share."""
+
+    warn: Callable[[str], None]
+    # The names in their shape strings.
+    sizes: set[str] = field(factory=set)
+    # Each string that was taken for a comment, but is a valid shape: the form, and a warning.
+    comments: list[tuple[Form, str]] = field(factory=list)
+    # Where names were looked up.
+    namespaces: list[Namespace] = field(factory=list)
+
+    def namespace(self, owner: Any, local_names: Mapping[str, Any] = {}) -> Namespace:
+        self.namespaces.append(found := Namespace(owner, local_names))
+        return found
+
+
+def _is_alias(hint: Any) -> bool:
+    return type(hint).__name__ == "TypeAliasType"
+
+
+@frozen
+class Reader:
+    context: Context
+    namespace: Namespace
+    # As in `the annotation of "x" of f`.
+    place: str
+    # What the type variables of a generic alias or base class stand for.
+    arguments: Mapping[Any, Form] = {}
+    # The aliases, strings and classes that are being read.
+    expanding: tuple[Any, ...] = ()
+
+    def read(self, hint: Any) -> Form:
+        origin, arguments = get_origin(hint), get_args(hint)
+        head = origin or hint
+        if isinstance(hint, str | ForwardRef):
+            return self._expand(hint, lambda reader: reader.read(self.namespace.evaluate(hint)))
+        if isinstance(hint, Unresolved):
+            return self._unresolved(hint)
+        if origin is Annotated:
+            return self._annotated(hint)
+        if hint is Size:
+            return SizeForm()
+        if origin in _UNPACK:
+            return UnpackedForm(self.read(arguments[0]))
+        if isinstance(hint, types.GenericAlias) and hint.__unpacked__:
+            return UnpackedForm(self.read(types.GenericAlias(head, arguments)))
+        if _is_alias(head):
+            return self._alias(head, arguments)
+        if head in _QUALIFIERS:
+            return self.read(arguments[0]) if arguments else ANY
+        if isinstance(hint, typing.NewType):
+            return self.read(hint.__supertype__)
+        if hint is Self or isinstance(hint, TypeVar | typing.TypeVarTuple):
+            return self.arguments.get(hint) or self._variable(hint)
+        if isinstance(hint, typing.ParamSpecArgs | typing.ParamSpecKwargs):
+            return ANY
+        if origin in (typing.Union, types.UnionType):
+            return UnionForm(tuple(map(self.read, arguments)), hint)
+        if isinstance(hint, TensorHint):
+            return self._tensor(hint.kind, hint.dtype)
+        if head is Tensor:
+            return self._tensor(*(arguments or (Kind, Any)))
+        if isinstance(head, type):
+            return self._class(head, arguments, hint)
+        return PlainForm(bool if origin in _GUARDS else type(None) if hint is None else hint)
+
+    def _expand(self, key: Any, read: Callable[[Reader], Form]) -> Form:
+        if key in self.expanding:
+            return RecursiveForm(cache(lambda: read(evolve(self, expanding=(key,)))))
+        return read(evolve(self, expanding=(*self.expanding, key)))
+
+    def within(self, generic: Any, arguments: tuple[Any, ...]) -> Reader:
+        """A reader for the body of a generic alias or class, given its type arguments."""
+        parameters, forms = type_parameters(generic), self._items(arguments)
+        for i, parameter in enumerate(parameters if arguments else ()):
+            if isinstance(parameter, typing.TypeVarTuple):
+                end = i + len(forms) - len(parameters) + 1
+                forms[i:end] = [_tuple(tuple, forms[i:end])]
+        bound = dict(zip(parameters, forms, strict=False))
+        inside = evolve(self, namespace=self.context.namespace(generic), arguments=bound)
+        # A parameter that is left out is its default, or else any type within its bound.
+        for parameter in parameters[len(forms) :]:
+            if isinstance(parameter, TypeVar) and getattr(parameter, "has_default", bool)():
+                default = inside.namespace.lazy_attribute(parameter, "__default__")
+                bound[parameter] = inside.read(default)
+            else:
+                bound[parameter] = self._variable(parameter).bound
+        return inside
+
+    def _alias(self, alias: Any, arguments: tuple[Any, ...]) -> Form:
+        inside = self.within(alias, arguments)
+        value = inside.namespace.lazy_attribute(alias, "__value__")
+        return inside._expand(alias, lambda reader: reader.read(value))
+
+    def _variable(self, variable: Any) -> VariableForm:
+        if not isinstance(variable, TypeVar):
+            return VariableForm(variable, ANY if variable is Self else _repeated(tuple, ANY))
+        # One that is declared in brackets has no module of its own.
+        is_inline = variable.__module__ == "typing"
+        namespace = self.namespace if is_inline else self.context.namespace(variable)
+
+        def read_bound(reader: Reader) -> Form:
+            options = namespace.lazy_attribute(variable, "__constraints__")
+            if not isinstance(options, tuple):
+                return reader.read(options)
+            if options:
+                return UnionForm(tuple(map(reader.read, options)), options)
+            return reader.read(namespace.lazy_attribute(variable, "__bound__") or Any)
+
+        return VariableForm(
+            variable, evolve(self, namespace=namespace)._expand(variable, read_bound)
+        )
+
+    def _unresolved(self, hint: Unresolved) -> UnresolvedForm:
+        def resolve(cls: Any) -> Form:
+            given = hint._arguments
+            return self.read(cls if given is None else types.GenericAlias(cls, given))
+
+        problem = f"Cannot resolve {self.place}: {hint._cause}"
+        return UnresolvedForm(hint.__name__, problem, resolve, self.context.warn)
+
+    def _tensor(self, kind: Any, dtype: Any) -> Form:
+        kind, dtype = self.read(kind), self.read(dtype)
+        for part in (*walk(kind), *walk(dtype)):
+            if isinstance(part, UnresolvedForm):
+                return part._replace(name="")
+        variable = dtype.variable if isinstance(dtype, VariableForm) else None
+        return TensorForm(classes_in(kind), classes_in(dtype), None, variable)
+
+    def _class(self, cls: Any, arguments: tuple[Any, ...], hint: Any) -> Form:
+        if hasattr(cls, "dim_str") and hasattr(cls, "array_type"):
+            return self._jaxtyping(cls)
+        if issubclass(cls, np.ndarray):
+            return self._array(cls, *arguments)
+        if typing_extensions.is_typeddict(cls):
+            return self.within(cls, arguments)._expand(cls, lambda reader: reader._typed_dict(cls))
+        if field_names(cls) is not None:
+            return RecordForm(cls, tuple(map(self.read, arguments)))
+        if cls is type and arguments:
+            allowed = classes_in(self.read(arguments[0]))
+            return PlainForm(type if allowed is Any else _subclass_hint(allowed))
+        if cls is ListOf or cls.__module__ in _STANDARD:
+            is_bare = not arguments and hint not in (tuple[()], ListOf[()])
+            return PlainForm(cls) if is_bare else self._container(cls, arguments)
+        return self._subclass(cls, arguments)
+
+    def _subclass(self, cls: type, arguments: tuple[Any, ...]) -> Form:
+        """A class's type arguments are its items only where its bases say so."""
+        bases = [b for b in getattr(cls, "__orig_bases__", ()) if isinstance(get_origin(b), type)]
+        if issubclass(cls, Iterable) and bases and not typing_extensions.is_protocol(cls):
+
+            def read_bases(reader: Reader) -> Form:
+                for form in map(reader.read, bases):
+                    if isinstance(form, ContainerForm | VariadicForm):
+                        return form._replace(cls=cls)
+                return PlainForm(cls)
+
+            return self.within(cls, arguments)._expand(cls, read_bases)
+        return PlainForm(cls)
+
+    def _items(self, arguments: Iterable[Any]) -> list[Form]:
+        """With each unpacked tuple of a fixed length spliced in."""
+        items: list[Form] = []
+        for form in map(self.read, arguments):
+            inner = form.form if isinstance(form, UnpackedForm) else None
+            is_fixed = isinstance(inner, ContainerForm) and not inner.repeats
+            items += inner.items if isinstance(inner, ContainerForm) and is_fixed else [form]
+        return items
+
+    def _container(self, cls: type, arguments: tuple[Any, ...]) -> Form:
+        if issubclass(cls, tuple) and arguments[-1:] != (...,):
+            return _tuple(cls, self._items(arguments))
+        if not issubclass(cls, Iterable):
+            return PlainForm(cls)
+        first = self.read(arguments[0])
+        if cls is ItemsView:
+            return _repeated(cls, _tuple(tuple, self._items(arguments)))
+        if issubclass(cls, Mapping):
+            item = PlainForm(int) if cls is collections.Counter else self.read(arguments[-1])
+            return ContainerForm(cls, (item,), repeats=True, keys=first)
+        return _repeated(cls, first)
+
+    def _typed_dict(self, cls: Any) -> Form:
+        entries, required = {}, set(cls.__required_keys__)
+        for key, hint in raw_annotations(cls).items():
+            entries[key] = self.read(hint)
+            # Python cannot see the qualifier in a postponed annotation.
+            hint = self.namespace.evaluate(hint) if isinstance(hint, str | ForwardRef) else hint
+            while get_origin(hint) in (Annotated, typing_extensions.ReadOnly):
+                hint = get_args(hint)[0]
+            if get_origin(hint) is typing.Required:
+                required.add(key)
+            elif get_origin(hint) is typing.NotRequired or isinstance(hint, Unresolved):
+                required.discard(key)
+        return TypedDictForm(cls, entries, frozenset(required))
+
+    def _array(self, cls: type, shape: Any = Any, dtype: Any = Any) -> Form:
+        allowed = classes_in(self.read(get_args(dtype)[0])) if get_args(dtype) else Any
+        axes, pattern = self.read(shape), None
+        if isinstance(axes, ContainerForm) and not axes.repeats:
+            pattern = parse(" ".join(map(_axis_word, axes.items)))
+        return HostArrayForm(cls, () if allowed is Any else _flat(allowed), pattern)
+
+    def _jaxtyping(self, hint: Any) -> Form:
+        array = self.read(hint.array_type)
+        if isinstance(array, UnresolvedForm):
+            return array._replace(name="", has_shape=True)
+        if not isinstance(array, TensorForm):
+            array = HostArrayForm(hint.dtype[hint.array_type, "..."])
+        elif isinstance(hint.dtypes, tuple):
+            allowed = tuple(dtype for dtype in ALL_DTYPES if dtype.name in hint.dtypes)
+            array = TensorForm(array.kind, allowed)
+        self.context.sizes.update(names_in(hint.dim_str))
+        return array._replace(pattern=parse(hint.dim_str))
+
+    def _annotated(self, hint: Any) -> Form:
+        form = self.read(hint.__origin__)
+        validators = [m for m in hint.__metadata__ if type(m).__module__.startswith("beartype")]
+        if validators and isinstance(form, PlainForm):
+            form = PlainForm(Annotated[form.hint, *validators])
+        elif validators and isinstance(form, HostArrayForm):
+            form = form._replace(cls=Annotated[form.cls, *validators])
+        texts = [item for item in hint.__metadata__ if isinstance(item, str)]
+        return self._with_text(form, texts[-1]) if texts else form
+
+    def _with_text(self, form: Form, text: str, *, is_shape: bool = False) -> Form:
+        """The string of an `Annotated` is a shape, a comment, or a shape that cannot be kept."""
+        if _takes_shape(form):
+            self.context.sizes.update(names_in(text))
+            is_shape = True
+        elif not parses(text):
+            return form
+        is_shape = is_shape or is_surely_shape(text, self.context.sizes)
+        match form:
+            case TensorForm():
+                return form._replace(pattern=parse(text))
+            case SizeForm():
+                return SizeForm(parse_size(text))
+            case RecordForm(cls=cls) if dims_of(cls):
+                return form._replace(sizes=parse_arguments(text, cls.__name__, dims_of(cls)))
+            case UnionForm() if is_shape and any(map(_is_array_like, walk(form))):
+                return ShapedForm(form, text)
+            case UnionForm() if is_shape and any(map(_may_take_shape, form.members)):
+                # As in `F32 | float | None`, where a scalar has no shape to check.
+                members = (
+                    m if _is_scalar(m) else self._with_text(m, text, is_shape=True)
+                    for m in form.members
+                )
+                return form._replace(members=tuple(members))
+            case UnresolvedForm(resolve=resolve):
+                return form._replace(
+                    resolve=lambda cls: self._with_text(resolve(cls), text), has_shape=is_shape
+                )
+            case HostArrayForm() if is_shape:
+                return form._replace(pattern=parse(text))
+            case VariableForm() if is_shape or form.variable is Self:
+                return ShapedForm(form, text)
+        if is_shape and _may_take_shape(form):
+            return ShapedForm(form.form if isinstance(form, ShapedForm) else form, text)
+        if is_shape and (not _is_scalar(form) or self._is_meant_as_shape(form, text)):
+            raise _cannot_take_shape(form, text)
+        warning = (
+            f'"{text}" is taken for a comment, and not for a shape, in {self.place}. '
+            "Only a tensor, a Size and a record with @td.dims always take a shape string."
+        )
+        self.context.comments.append((form, warning))
+        return form
+
+    def _is_meant_as_shape(self, scalar: Form, text: str) -> bool:
+        """One word may well be a unit, as in `Annotated[float, "s"]`."""
+        names = names_in(text)
+        is_size = PlainForm(int) in walk(scalar) and bool(names) and names <= self.context.sizes
+        return is_size or len(parse(text).axes) > 1
+
+
+def _repeated(cls: type, item: Form) -> ContainerForm:
+    return ContainerForm(cls, (item,), repeats=True)
+
+
+def _tuple(cls: type, items: list[Form]) -> Form:
+    for i, item in enumerate(items):
+        if isinstance(item, UnpackedForm):
+            inner = item.form.bound if isinstance(item.form, VariableForm) else item.form
+            middle, position = (
+                (inner.items, 0) if isinstance(inner, ContainerForm) else ((inner,), 0)
+            )
+            if isinstance(inner, VariadicForm):
+                middle, position = inner.items, inner.position
+            return VariadicForm(cls, (*items[:i], *middle, *items[i + 1 :]), i + position)
+    return ContainerForm(cls, tuple(items), repeats=False)
+
+
+def _flat(classes: Any) -> tuple[type, ...]:
+    return sum(map(_flat, classes), ()) if isinstance(classes, tuple) else (classes,)
+
+
+def _subclass_hint(classes: Any) -> Any:
+    if any(map(typing_extensions.is_protocol, _flat(classes))):
+        return type
+    return types.GenericAlias(type, typing.Union[_flat(classes)])  # noqa: UP007
+
+
+def _axis_word(form: Form) -> str:
+    """The size that an item of an array's shape type fixes, if it does."""
+    hint = form.hint if isinstance(form, PlainForm) else None
+    sizes = get_args(hint) if get_origin(hint) is Literal else ()
+    return str(sizes[0]) if len(sizes) == 1 and type(sizes[0]) is int else "_"
+
+
+def _takes_shape(form: Form) -> bool:
+    """Whether a string on it is always a shape."""
+    if isinstance(form, UnionForm):
+        return any(map(_takes_shape, form.members))
+    if isinstance(form, VariableForm):
+        return _takes_shape(form.bound)
+    has_dims = isinstance(form, RecordForm) and bool(dims_of(form.cls))
+    return has_dims or isinstance(form, TensorForm | SizeForm)
+
+
+def _is_array_like(form: Form) -> bool:
+    """Such as a data frame, or the protocol in NumPy's `ArrayLike`."""
+    return isinstance(form, PlainForm) and hasattr(form.hint, "__array__")
+
+
+def _may_take_shape(form: Form) -> bool:
+    open_forms = HostArrayForm | VariableForm | ShapedForm | UnresolvedForm | RecursiveForm
+    if isinstance(form, UnionForm):
+        return any(map(_may_take_shape, form.members))
+    is_open = isinstance(form, open_forms) or form in (ANY, PlainForm(object))
+    return is_open or _takes_shape(form) or _is_array_like(form)
+
+
+def _is_scalar(form: Form) -> bool:
+    """Whether it is neither a tensor nor a holder of other values."""
+    if isinstance(form, UnionForm):
+        return all(map(_is_scalar, form.members))
+    return (
+        isinstance(form, PlainForm)
+        and not _may_take_shape(form)
+        and form.hint not in (list, tuple, dict, ListOf)
+    )
+
+
+def _cannot_take_shape(form: Form, text: str) -> ShapeError:
+    first = form.members[0] if isinstance(form, UnionForm) else form
+    head = first.hint if isinstance(first, PlainForm) else getattr(first, "cls", first)
+    name = getattr(head, "__name__", "This type")
+    if isinstance(first, RecordForm):
+        return misplaced_shape(name, text, "record")
+    return misplaced_shape(name, text, "other" if _is_scalar(first) else "container")

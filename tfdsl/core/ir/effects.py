@@ -1,0 +1,120 @@
+"""Effects: nodes that change state, or that give another result each time.
+
+Each is rendered when it is built, and is never merged. One that has no value has a token in place
+of one, which is what a `ControlNode` holds.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from tfdsl.context import context
+from tfdsl.core.dtypes import AnyDType, Bool, DType
+from tfdsl.core.ir.axis_rules import INDEPENDENT
+from tfdsl.core.ir.build import OpCall, dispatch
+from tfdsl.core.ir.nodes import STATEFUL
+from tfdsl.core.ir.ops import Op, define_op
+from tfdsl.core.ir.rendering import rendered_node
+from tfdsl.core.kinds import Value
+from tfdsl.core.operands import scalar
+from tfdsl.core.tensor import AnyTensor, Tensor, new_tensor
+from tfdsl.core.trees.flatten import flatten
+from tfdsl.shapes.sizes import Shape
+
+
+class Effect(DType, name="bool"):
+    """The dtype of a token."""
+
+
+class ControlNode:
+    """An effect with no value. It does nothing until it is run.
+
+    >>> count = td.variable(td.asarray(0))
+    >>> step = td.assign_add(count, 1)
+    >>> td.run(step)
+    >>> int(count)
+    1
+    """
+
+    __module__ = "tfdsl"
+    __slots__ = ("_token",)
+
+    _token: AnyTensor
+
+    def __init__(self, *args: NoReturn) -> None:
+        raise TypeError("ControlNode cannot be called; td.assign and td.group make them")
+
+    @property
+    def name(self) -> str | None:
+        """Its name, after those of its scopes."""
+        return self._token.name
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError("A ControlNode has no value. To combine effects, use td.group.")
+
+    def __repr__(self) -> str:
+        return "<ControlNode, done>" if self is DONE else f"<ControlNode {self.name}>"
+
+
+def control_node(token: AnyTensor) -> ControlNode:
+    node = object.__new__(ControlNode)
+    node._token = token
+    return node
+
+
+# What a run returns in place of each effect that it has carried out.
+DONE = control_node(new_tensor(scalar(True, Bool)._node, (), Effect, Value))
+
+
+def opened(atom: Any) -> Any:
+    """An atom of a tree, with a token in place of a `ControlNode`."""
+    return atom._token if type(atom) is ControlNode else atom
+
+
+def runnables(caller: str, tree: object) -> list[AnyTensor]:
+    """The tensors and tokens in a tree."""
+    atoms, structure = flatten(tree)
+    found = [x for x in map(opened, atoms) if isinstance(x, Tensor)]
+    if not found and (strays := [atom for atom in atoms if atom is not None]):
+        what = type(strays[0]).__name__ + (f" in a {structure[0].__name__}" if structure else "")
+        raise TypeError(f"{caller} takes effects, tensors and trees of them (got {what})")
+    return found
+
+
+def apply_rendered(
+    op: Op,
+    inputs: Sequence[AnyTensor],
+    results: Sequence[tuple[Shape, AnyDType]],
+    name: str | None = None,
+    /,
+    **params: Any,
+) -> list[Tensor[Value, Any]]:
+    """`apply_many` for an op that is rendered at once, as each effect is."""
+
+    def rendered(use: OpCall) -> list[Tensor[Value, Any]]:
+        node = rendered_node(use.op, use.inputs, use.params, name)
+        if op.effect:
+            node.scope = node.scope or STATEFUL
+            if context.scopes:
+                context.effects.append(node)
+        return [
+            new_tensor(node, context.place.rewriter.rename_shape(shape), dtype, Value, i)
+            for i, (shape, dtype) in enumerate(use.results)
+        ]
+
+    return list(dispatch(OpCall(op, tuple(inputs), results, params), rendered))
+
+
+def apply_control(
+    op: Op, inputs: Sequence[AnyTensor], name: str | None = None, /, **params: Any
+) -> ControlNode:
+    """The same for an op with no value, whose lowering returns a TensorFlow operation."""
+    return control_node(apply_rendered(op, inputs, [((), Effect)], name, **params)[0])
+
+
+def _group(tf: Any, *inputs: Any) -> Any:
+    return tf.group(*inputs)
+
+
+GROUP = define_op("group", axes=INDEPENDENT, xla=True, vectorizes=False)(_group)

@@ -1,0 +1,148 @@
+"""The expression graph behind tensors: nodes, and the traces that they belong to."""
+
+from __future__ import annotations
+
+import itertools
+import sys
+from collections.abc import Sequence
+from enum import Enum, auto
+from types import FrameType
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from attrs import define, field
+
+from tfdsl.core.ir.ops import Op
+from tfdsl.core.tracebacks import PACKAGE
+
+if TYPE_CHECKING:
+    from tfdsl.shapes.relations import Condition
+
+next_serial = itertools.count().__next__
+
+
+class Where(NamedTuple):
+    """A line of the user's code."""
+
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
+def user_frame() -> FrameType:
+    frame = sys._getframe(2)
+    while frame.f_code.co_filename.startswith(PACKAGE) and frame.f_back is not None:
+        frame = frame.f_back
+    return frame
+
+
+def user_line() -> Where:
+    frame = user_frame()
+    return tuple.__new__(Where, (frame.f_code.co_filename, frame.f_lineno))
+
+
+class Site(NamedTuple):
+    """Where a node was rendered."""
+
+    # Each name scope, outermost first, and a slash after each.
+    scope: str = ""
+    name: str | None = None
+    device: str | None = None
+    # How many of the node's last inputs it only waits for.
+    waits: int = 0
+
+
+NOWHERE = Site()
+
+
+class ScopeKind(Enum):
+    # What is built stays in the enclosing graph, as under `grad`.
+    INLINE = auto()
+    # A graph of its own, which serves calls from anywhere, as under `td.function`.
+    FUNCTION = auto()
+    # The rest are subgraphs: a custom gradient's pullback, a loop's body or a branch, and the
+    # function of one example that `vmap` is given.
+    PULLBACK = auto()
+    CONTROL_FLOW = auto()
+    VECTORIZED = auto()
+
+
+@define(eq=False)
+class Scope:
+    """One trace of a function. Whatever depends on its parameters dies with it."""
+
+    name: str
+    kind: ScopeKind
+    depth: int
+    # Nodes with a greater serial were built in this trace.
+    serial: int
+    where: Where
+    # The tensors that it differentiates for.
+    watched: Sequence[Any] = ()
+    # The tensors that it must still find in whatever is built from them.
+    anchors: Sequence[Any] = ()
+    closed: bool = False
+    # The uses of `td.debug.print` in it, which its graph runs though no result needs them.
+    prints: list[Any] = field(factory=list)
+
+
+# Depending on a placeholder is like being in an outermost trace that never ends.
+FED = Scope("placeholder", ScopeKind.INLINE, 0, -1, Where("", 0))
+# So is depending on state: the value is not the same in every run.
+STATEFUL = Scope("state", ScopeKind.INLINE, -1, -1, Where("", 0))
+
+
+def is_traced(node: Node) -> bool:
+    return node.scope is not None and node.scope.depth > 0
+
+
+class Node:
+    """One use of an op. A leaf holds its data, or its Python scalar, in `payload`.
+
+    Any other node that was built under `td.debug.eager` holds its outputs there, as tensors.
+    """
+
+    __slots__ = (
+        "conditions",
+        "inputs",
+        "op",
+        "params",
+        "payload",
+        "scope",
+        "serial",
+        "site",
+        "where",
+    )
+
+    def __init__(
+        self,
+        op: Op,
+        inputs: tuple[Any, ...] = (),
+        params: dict[str, Any] | None = None,
+        scope: Scope | None = None,
+        where: Where | None = None,
+        conditions: tuple[Condition, ...] = (),
+        payload: Any = None,
+        site: Site | None = None,
+    ) -> None:
+        self.op = op
+        self.inputs = inputs
+        self.params = params
+        # The innermost trace whose parameters it depends on.
+        self.scope = scope
+        self.where = where
+        self.conditions = conditions
+        self.payload = payload
+        # None until it is rendered.
+        self.site = site
+        self.serial = next_serial()
+
+
+def escaped_error(node: Node) -> RuntimeError:
+    assert node.scope is not None
+    return RuntimeError(
+        f"This tensor was made at {node.where} while {node.scope.name} was being traced, and it "
+        "has no value now that the trace has ended.\n"
+        "Return it from the function, and do not store it in a global, a list or an object."
+    )

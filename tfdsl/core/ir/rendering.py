@@ -1,0 +1,94 @@
+"""The name scope, device and control dependencies in force, and how they reach an expression.
+
+They apply when an expression is rendered, not when it is written. So rendering copies it, down to
+the nearest nodes that have been rendered already.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from attrs import define, field
+
+from tfdsl.context import BuildContext, context
+from tfdsl.core.ir.build import innermost_scope
+from tfdsl.core.ir.nodes import NOWHERE, Node, Site, user_line
+from tfdsl.core.ir.ops import Op
+from tfdsl.core.ir.resources import READ
+from tfdsl.core.ir.rewriting import Rewriter
+from tfdsl.core.tensor import AnyTensor
+from tfdsl.shapes.relations import take_conditions
+
+_NAME = re.compile(r"[A-Za-z0-9.][\w.\-]*(/[\w.\-]+)*", re.ASCII)
+
+
+@define(eq=False)
+class Place:
+    """One `with` block, and all that are around it."""
+
+    scope: str = ""
+    device: str | None = None
+    waits: tuple[AnyTensor, ...] = ()
+    outer: Place | None = None
+    # Whether anything has been rendered in it.
+    used: bool = False
+    rewriter: Rewriter = field(factory=Rewriter)
+
+    def site(self, name: str | None = None) -> Site:
+        return Site(self.scope, check_name(name), self.device, len(self.waits))
+
+    def use(self) -> None:
+        place: Place | None = self
+        while place is not None and not place.used:
+            place.used, place = True, place.outer
+
+    def render(self, tensors: Sequence[AnyTensor]) -> list[AnyTensor]:
+        self.use()
+        for scope in context.scopes:
+            for x in scope.anchors:
+                x._node.site = NOWHERE
+        if self.outer is None:
+            return list(tensors)
+        return self.rewriter.rewrite(tensors, self._is_recipe, self.site(), self.waits)
+
+    def _is_recipe(self, node: Node) -> bool:
+        if node.op is READ and node.site is not None:
+            return bool(self.waits) and not node.site.waits
+        return node.site is None and node.op.lower is not None
+
+
+# Outside any block. It never copies anything.
+PLAIN = BuildContext.place = Place()
+
+
+@contextmanager
+def within(place: Place) -> Iterator[Place]:
+    before, context.place = context.place, place
+    try:
+        yield place
+    finally:
+        context.place = before
+
+
+def check_name(name: str | None) -> str | None:
+    if name is not None and not (isinstance(name, str) and _NAME.fullmatch(name)):
+        raise ValueError(
+            "A name must be ASCII letters, digits and _ . - /, and start with a letter, a digit or "
+            f"a dot (got {name!r})"
+        )
+    return name
+
+
+def rendered_node(
+    op: Op, inputs: Sequence[AnyTensor], params: dict[str, Any], name: str | None = None
+) -> Node:
+    """A use of `op` that is rendered at once, and with it its inputs."""
+    place, deferred = context.place, take_conditions()
+    site = place.site(name)
+    given = (*place.render(inputs), *place.waits)
+    params, conditions = place.rewriter.rename_sizes(params, deferred)
+    scope = innermost_scope(given, params)
+    return Node(op, given, params, scope, user_line(), conditions, site=site)

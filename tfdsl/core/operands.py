@@ -1,0 +1,152 @@
+"""Converts an op's arguments to tensors: host data, Python scalars and sizes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tfdsl.context import context
+from tfdsl.core.dtypes import AnyDType, DType, Family, Float16, Int32, Int64, Numeric, need_dtype
+from tfdsl.core.floats import SymbolicFloat
+from tfdsl.core.host import default_dtype, fit_scalar, limits, to_array
+from tfdsl.core.ir.axis_rules import INDEPENDENT, UNBATCHED
+from tfdsl.core.ir.build import apply
+from tfdsl.core.ir.nodes import Node
+from tfdsl.core.ir.ops import DATA, LITERAL, define_op
+from tfdsl.core.kinds import Build, Value
+from tfdsl.core.tensor import AnyTensor, Tensor, new_tensor
+from tfdsl.shapes.errors import DTypeError
+from tfdsl.shapes.relations import at_most, sign_of, value_of
+from tfdsl.shapes.sizes import Dim, Expr, Shape, bound_of, evaluate, magnitude
+from tfdsl.shapes.symbolic import SymbolicSize
+from tfdsl.shapes.text import listing
+
+OPERAND_TYPES = (Tensor, int, float, complex, SymbolicSize, np.ndarray, np.generic, bytes, str)
+
+
+def data(payload: Any, shape: Shape, dtype: AnyDType) -> Tensor[Value, Any]:
+    """A tensor that holds a NumPy array or a TensorFlow tensor, which nothing else may change."""
+    return new_tensor(Node(DATA, payload=payload), shape, dtype, Value)
+
+
+def is_host_leaf(atom: object) -> bool:
+    """Whether a tree's atom is an array, or a NumPy scalar that no Python scalar can stand for."""
+    if isinstance(atom, np.generic):
+        return not isinstance(atom, np.float64 | np.integer | np.bool_ | np.str_)
+    return isinstance(atom, np.ndarray)
+
+
+def from_host(value: Any, dtype: AnyDType | None = None) -> Tensor[Value, Any]:
+    array, dtype = to_array(value, dtype)
+    return data(array, array.shape, dtype)
+
+
+@define_op("size", axes=UNBATCHED, xla=True)
+def _size(tf: Any, *, size: Any, dtype: AnyDType) -> Any:
+    return tf.cast(tf.convert_to_tensor(size), dtype.name)
+
+
+@define_op("astype", axes=INDEPENDENT, xla=True)
+def _cast(tf: Any, x: Any, *, dtype: AnyDType) -> Any:
+    return tf.cast(x, dtype.name)
+
+
+def size_tensor(size: Dim, dtype: AnyDType = Int32) -> Tensor[Build, Any]:
+    """A size as a scalar tensor. It stays symbolic, as long as it cannot overflow."""
+    if isinstance(size, int):
+        return scalar(size, dtype)
+    if not issubclass(dtype, Numeric):
+        raise DTypeError(f"The size {size} does not fit {dtype}")
+    least, greatest = limits(dtype)
+    fits = size.symbol is not None or _stays_within(magnitude(size), 0, 2**63 - 1)
+    if not (fits and _stays_within(size, least, greatest)):
+        return scalar(value_of(size), dtype)
+    if size.symbol is not None or context.static:
+        return apply(_size, (), (), dtype, size=size, dtype=dtype)
+    # Each name has 32 bits in a graph, so the arithmetic on them is done here, in 64.
+    wide = evaluate(size, lambda symbol: size_tensor(symbol.size, Int64))
+    return apply(_cast, (wide,), (), dtype, dtype=dtype)
+
+
+def _stays_within(size: Dim, least: int, greatest: int) -> bool:
+    """Whether it is in range. That is verified in each call, unless no shape could break it."""
+    if bound_of(size) <= greatest and (least < 0 or sign_of(size) == 1):
+        return True
+    return at_most(least, size) and at_most(size, greatest)
+
+
+def scalar(value: Any, dtype: AnyDType) -> Tensor[Build, Any]:
+    """A Python scalar or a size as a tensor of `dtype`, which it must fit."""
+    if type(value) is SymbolicFloat:
+        fit_scalar(value.value, dtype)
+    elif isinstance(value, SymbolicSize | Expr):
+        return size_tensor(value if isinstance(value, Expr) else value.dim, dtype)
+    else:
+        value = fit_scalar(value.item() if isinstance(value, np.generic) else value, dtype)
+    return new_tensor(Node(LITERAL, payload=value), (), dtype, Build)
+
+
+def scalar_dtype(value: Any) -> AnyDType:
+    if isinstance(value, SymbolicSize | Expr):
+        return Int32
+    return default_dtype(value.item() if isinstance(value, np.generic) else value)
+
+
+def literal_value(x: AnyTensor) -> Any:
+    """The Python scalar that `x` was made from, if it is the same in every run. Else None."""
+    node = x._node
+    return node.payload if node.op is LITERAL and type(node.payload) is not SymbolicFloat else None
+
+
+def tensor(op: str, x: Any, family: Family = DType) -> AnyTensor:
+    """One argument of `op`, as a tensor whose dtype is in `family`."""
+    return operands(op, (x,), family)[0]
+
+
+def operands(
+    op: str, values: Sequence[Any], family: Family = DType, *, offsets: bool = False
+) -> list[AnyTensor]:
+    """Arguments that must share one dtype. Python scalars and sizes take that of the others.
+
+    With `offsets`, a Python float may be an epsilon, and so must not round to zero.
+    """
+    dtype = None
+    items = list(values)
+    for i, item in enumerate(items):
+        if type(item) is not Tensor:
+            if not isinstance(item, np.ndarray):
+                _need_scalar(op, item)
+                continue
+            item = items[i] = from_host(item)
+        if dtype is None:
+            dtype = item._dtype
+        elif item._dtype is not dtype:
+            raise DTypeError(
+                f"Cannot apply {op} to {listing((dtype, item._dtype))}: dtypes are never promoted",
+                f"Convert one of them, as in td.astype(x, td.{dtype}).",
+            )
+    if dtype is None:
+        alone = [scalar_dtype(item) for item in items]
+        dtype = max(alone, key=lambda d: ("int32", "float32", "complex64", d.name).index(d.name))
+    need_dtype(op, dtype, family)
+    if offsets and dtype is Float16:
+        _refuse_lost_epsilon(items)
+    return [item if type(item) is Tensor else scalar(item, dtype) for item in items]
+
+
+def _refuse_lost_epsilon(items: Sequence[Any]) -> None:
+    for item in items:
+        if type(item) is float and 0 < abs(item) <= 2**-25:
+            raise DTypeError(
+                f"The value {item} does not fit Float16, in which it would be 0",
+                "Use an epsilon of 1e-7 or more, or compute this in Float32.",
+            )
+
+
+def _need_scalar(op: str, value: object) -> None:
+    if not isinstance(value, OPERAND_TYPES) and not isinstance(value, Expr):
+        hint = "td.stack or td.asarray" if isinstance(value, list | tuple) else "td.asarray"
+        raise TypeError(
+            f"An argument of {op} must be a tensor (got {type(value).__name__}).\n"
+            f"Make one with {hint}."
+        )

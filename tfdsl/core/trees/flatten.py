@@ -1,0 +1,252 @@
+"""Taking trees apart and putting them together. An atom is whatever is not a container."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from enum import Enum
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple, TypeAlias
+
+import attrs
+import numpy as np
+
+from tfdsl.core.listof import ListOf
+from tfdsl.core.tensor import Tensor
+from tfdsl.core.trees.opaque import hidden_arrays, is_trainable
+
+# None for an atom, else (class, keys, the children's structures).
+Structure: TypeAlias = tuple[type, Any, tuple["Structure", ...]] | None
+
+LEAF_TYPES = (Tensor, np.ndarray)
+TREES = "A tree is made of attrs classes, dataclasses, tuples, lists, dicts and ListOf."
+
+
+class _Container(NamedTuple):
+    split: Callable[[Any], tuple[Any, Iterable[Any]]]
+    join: Callable[[Any, list[Any]], Any]
+    # How a path names each child, given the keys and the number of children.
+    steps: Callable[[Any, int], Iterable[str]]
+
+
+def field_names(cls: type) -> tuple[str, ...] | None:
+    """The fields of an attrs class, a dataclass or a named tuple."""
+    if attrs.has(cls):
+        return tuple(field.name for field in attrs.fields(cls))
+    if dataclasses.is_dataclass(cls):
+        return tuple(field.name for field in dataclasses.fields(cls))
+    return getattr(cls, "_fields", None) if issubclass(cls, tuple) else None
+
+
+def _record(cls: type, names: tuple[str, ...]) -> _Container:
+    def join(keys: None, values: list[Any]) -> Any:
+        if issubclass(cls, tuple):
+            return tuple.__new__(cls, values)
+        # `__init__` is skipped: converters must not run twice, nor validators see a gradient.
+        record: Any = object.__new__(cls)
+        for name, value in zip(names, values, strict=True):
+            object.__setattr__(record, name, value)
+        return record
+
+    def split(record: Any) -> tuple[None, list[Any]]:
+        if has_dict and not vars(record).keys() <= fields:
+            _refuse_other_attributes(record, names)
+        return None, [getattr(record, name) for name in names]
+
+    has_dict, fields = bool(cls.__dictoffset__), frozenset(names)
+    return _Container(split, join, lambda keys, count: [f".{name}" for name in names])
+
+
+def _refuse_other_attributes(record: Any, names: tuple[str, ...]) -> None:
+    cls = type(record)
+    for name in sorted(vars(record).keys() - set(names)):
+        if not (
+            name.startswith(("__", "_attrs")) or isinstance(getattr(cls, name, 0), cached_property)
+        ):
+            raise TypeError(
+                f'{cls.__name__} has the attribute "{name}", which is not a field, so a copy of '
+                "the tree would lack it.\nDeclare it as a field, or make it a property."
+            )
+
+
+def _mapping(cls: Any) -> _Container:
+    has_factory = issubclass(cls, defaultdict)
+
+    def join(keys: Any, values: list[Any]) -> Any:
+        items = dict(zip(keys[0], values, strict=True))
+        return cls(keys[1], items) if has_factory else cls(items)
+
+    return _Container(
+        lambda mapping: (
+            (tuple(mapping), mapping.default_factory if has_factory else None),
+            mapping.values(),
+        ),
+        join,
+        lambda keys, count: [f"[{key!r}]" for key in keys[0]],
+    )
+
+
+@lru_cache(maxsize=1024)
+def _container(cls: type) -> _Container | None:
+    names = field_names(cls)
+    if names is not None:
+        return _record(cls, names)
+    if issubclass(cls, dict):
+        container = _mapping(cls)
+    elif issubclass(cls, list | tuple):
+        container = _Container(
+            lambda items: (None, items),
+            lambda keys, values: cls(*values) if issubclass(cls, ListOf) else cls(values),
+            lambda keys, count: [f"[{i}]" for i in range(count)],
+        )
+    else:
+        return None
+    return _guard_attributes(container) if cls.__dictoffset__ else container
+
+
+def _is_equal_setting(a: Any, b: Any) -> bool:
+    """Two objects that compare only by identity, as locks do, are taken for equal."""
+    has_no_equality = type(a).__eq__ is vars(object)["__eq__"]
+    is_opaque = has_no_equality and not (callable(a) or isinstance(a, Enum))
+    return a is b or (type(a) is type(b) and (is_opaque or bool(a == b)))
+
+
+def _guard_attributes(container: _Container) -> _Container:
+    """A subclass of a dict or a list is rebuilt from its items, so no state may be elsewhere."""
+
+    def split(value: Any) -> tuple[Any, Iterable[Any]]:
+        keys, items = container.split(value)
+        known = set(map(id, items)) if vars(value) else set()
+        others = {name: held for name, held in vars(value).items() if id(held) not in known}
+        rebuilt = vars(container.join(keys, list(items))) if others else {}
+        for name, held in others.items():
+            has_tensor = next(hidden_arrays(held), None)
+            if has_tensor or name not in rebuilt or not _is_equal_setting(held, rebuilt[name]):
+                raise TypeError(
+                    f"{type(value).__name__} has {'a tensor' if has_tensor else 'a value'} in the "
+                    f'attribute "{name}", which is not one of its items, so a copy of the tree '
+                    "would lack it.\nMake it an item, or make the class an attrs class or a "
+                    "dataclass."
+                )
+        return keys, items
+
+    return container._replace(split=split)
+
+
+def container_of(structure: tuple[type, Any, Any]) -> _Container:
+    container = _container(structure[0])
+    assert container is not None
+    return container
+
+
+def flatten(tree: Any) -> tuple[list[Any], Structure]:
+    """Every atom in order, static ones too, and a hashable description of the rest."""
+    atoms: list[Any] = []
+    try:
+        return atoms, _flatten(tree, atoms)
+    except RecursionError:
+        raise ValueError("A tree must not contain itself, or nest hundreds deep") from None
+
+
+def _flatten(tree: Any, atoms: list[Any]) -> Structure:
+    cls: type = type(tree)
+    container = None if cls is Tensor else _container(cls)
+    if container is None:
+        atoms.append(tree)
+        return None
+    keys, children = container.split(tree)
+    return cls, keys, tuple([_flatten(child, atoms) for child in children])
+
+
+def unflatten(structure: Structure, atoms: Iterable[Any]) -> Any:
+    return _unflatten(structure, iter(atoms))
+
+
+def _unflatten(structure: Structure, atoms: Iterator[Any]) -> Any:
+    if structure is None:
+        return next(atoms)
+    children = [_unflatten(child, atoms) for child in structure[2]]
+    return container_of(structure).join(structure[1], children)
+
+
+def paths(structure: Structure, root: str = "") -> list[str]:
+    """Where each atom is, as in `model.layers[0].w`."""
+    if structure is None:
+        return [root]
+    _, keys, children = structure
+    steps = container_of(structure).steps(keys, len(children))
+    pairs = zip(steps, children, strict=True)
+    return [path for step, child in pairs for path in paths(child, root + step)]
+
+
+def refuse_hidden(subject: str, atom: Any, advice: str, *, trainable: bool = False) -> None:
+    """Raise if a static atom has an array inside. With `trainable`, only one of floats counts."""
+    for path, array in () if isinstance(atom, LEAF_TYPES) else hidden_arrays(atom):
+        if trainable and not is_trainable(array):
+            continue
+        if not path:
+            raise TypeError(
+                f"{subject}, which is a {type(atom).__name__}.\nConvert it with td.asarray."
+            )
+        raise TypeError(
+            f"{subject}, which is a {type(atom).__name__} and not a tree, but has a tensor at "
+            f'"{path}".\nHold it in a field of an attrs class or a dataclass, which may have a '
+            f"__call__. {advice}"
+        )
+
+
+def refuse_hidden_weights(
+    caller: str, atoms: Sequence[Any], structure: Structure, root: str = "params"
+) -> None:
+    """Raise if a tree to differentiate or to train has weights that are not among its leaves."""
+    advice = "To keep it fixed, leave it out of this tree: close over it, or pass it separately."
+    for i, atom in enumerate(atoms):
+        if not isinstance(atom, LEAF_TYPES) and next(hidden_arrays(atom), None):
+            place = paths(structure, root)[i]
+            refuse_hidden(f'{caller} cannot reach into "{place}"', atom, advice, trainable=True)
+
+
+def classes(structure: Structure) -> Iterator[type]:
+    """The class of each container."""
+    if structure is not None:
+        yield structure[0]
+        for child in structure[2]:
+            yield from classes(child)
+
+
+def flatten_like(structure: Structure, tree: Any, what: str, path: str = "") -> list[Any]:
+    """The atoms of `tree`, in the order of `structure`. `what` names the trees in an error."""
+    cls: type = type(tree)
+    container = _container(cls)
+    if structure is None and container is None:
+        return [tree]
+    if structure is None or container is None or cls is not structure[0]:
+        expected = "a leaf" if structure is None else structure[0].__name__
+        raise _mismatch(what, path, expected, cls.__name__)
+    keys, values = container.split(tree)
+    children = list(values)
+    found = dict(zip(container.steps(keys, len(children)), children, strict=True))
+    steps = list(container.steps(structure[1], len(structure[2])))
+    if set(steps) != set(found):
+        if issubclass(cls, dict):
+            raise _mismatch(what, path, f"the keys {list(structure[1][0])}", str(list(keys[0])))
+        raise _mismatch(what, path, f"length {len(steps)}", f"length {len(found)}")
+    pairs = zip(steps, structure[2], strict=True)
+    return [a for step, child in pairs for a in flatten_like(child, found[step], what, path + step)]
+
+
+def _mismatch(what: str, path: str, expected: str, found: str) -> ValueError:
+    place = f' at "{path}"' if path else ""
+    return ValueError(f"{what} must have the same structure (got {expected} and {found}{place})")
+
+
+def replace_at(atoms: Sequence[Any], positions: Iterable[int], values: Iterable[Any]) -> list[Any]:
+    replaced = list(atoms)
+    for position, value in zip(positions, values, strict=True):
+        replaced[position] = value
+    return replaced
+
+
+# The code that reads every field of a record, which it is given as `tree`.
+WALKS = (_flatten.__code__, flatten_like.__code__)

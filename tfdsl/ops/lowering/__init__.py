@@ -1,0 +1,1 @@
+"""Helpers for lowerings. They work on TensorFlow's tensors, and define no op."""

@@ -1,0 +1,74 @@
+"""Functions of complex numbers for which a kernel of the graph's or of XLA's loses the answer.
+
+They square the parts, which overflows, or cancel near zero, or ignore the sign of a zero on a cut.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from tfdsl.ops.lowering.dtypes import float_bits
+
+
+def _parts(tf: Any, z: Any) -> tuple[Any, Any]:
+    return tf.math.real(z), tf.math.imag(z)
+
+
+def _swapped(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    """`sin` from `sinh`, and the like. Unlike a product with `i`, a swap keeps signed zeros."""
+
+    def swap(tf: Any, z: Any) -> Any:
+        return tf.complex(*reversed(_parts(tf, z)))
+
+    return lambda tf, z: swap(tf, function(tf, swap(tf, z)))
+
+
+def log(tf: Any, z: Any) -> Any:
+    x, y = _parts(tf, z)
+    return tf.complex(tf.math.log(tf.abs(z)), tf.atan2(y, x))
+
+
+def _sinh(tf: Any, z: Any) -> Any:
+    x, y = _parts(tf, z)
+    careful = tf.complex(tf.sinh(x) * tf.cos(y), tf.cosh(x) * tf.sin(y))
+    return tf.where(tf.abs(x) < 1, careful, tf.sinh(z))
+
+
+def _odd(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    """Compute an odd function only to the right of its cuts, so that -0.0 is to their left."""
+
+    def mirrored(tf: Any, z: Any) -> Any:
+        is_left = float_bits(tf, tf.math.real(z)) < 0
+        y = function(tf, tf.where(is_left, -z, z))
+        return tf.where(is_left, -y, y)
+
+    return mirrored
+
+
+def _atanh(tf: Any, z: Any) -> Any:
+    x, y = _parts(tf, z)
+    careful = (log(tf, tf.complex(1 + x, y)) - log(tf, tf.complex(1 - x, -y))) / 2
+    return tf.where(tf.abs(tf.abs(z) - 1) < 0.5, careful, tf.atanh(z))
+
+
+def _log1p(tf: Any, z: Any) -> Any:
+    x, y = _parts(tf, z)
+    return tf.where(tf.abs(z) < 0.5, tf.math.log1p(z), log(tf, tf.complex(1 + x, y)))
+
+
+COMPLEX_FUNCTIONS: dict[str, Callable[[Any, Any], Any]] = {
+    "log": log,
+    "log1p": _log1p,
+    "rsqrt": lambda tf, z: tf.math.reciprocal(tf.sqrt(z)),
+    "sinh": _sinh,
+    "sin": _swapped(_sinh),
+    "atanh": _atanh,
+    "atan": _odd(_swapped(_atanh)),
+    "asinh": _odd(lambda tf, z: tf.asinh(z)),
+}
+
+
+def elementary(tf: Any, x: Any, *, name: str) -> Any:
+    """`tf.math`'s function of this name, or ours."""
+    if x.dtype.is_complex and name in COMPLEX_FUNCTIONS:
+        return COMPLEX_FUNCTIONS[name](tf, x)
+    return getattr(tf.math, name)(x)

@@ -1,0 +1,81 @@
+"""What keeps the factorizations right for matrices that are singular, huge, tiny or not finite."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from tfdsl.ops.lowering.dtypes import constant_like, float_bits, to_dtype
+from tfdsl.ops.lowering.shapes import size_of
+
+
+def unit_scale(tf: Any, x: Any, axes: Any = (-2, -1)) -> Any:
+    """About the greatest magnitude over `axes`. Dividing by it keeps squares in range.
+
+    It is a power of two, so that division is exact.
+    """
+    greatest = tf.reduce_max(tf.abs(tf.stop_gradient(x)), axes, keepdims=True)
+    exponent = float_bits(tf, constant_like(tf, greatest, math.inf))
+    power = tf.bitcast(tf.bitwise.bitwise_and(float_bits(tf, greatest), exponent), greatest.dtype)
+    return tf.where(tf.math.is_finite(power) & (power > 0), power, tf.ones_like(power))
+
+
+def scaled(tf: Any, x: Any, scale: Any) -> Any:
+    """`x / scale` for a real `scale`, which a complex division would square."""
+    if not x.dtype.is_complex:
+        return x / scale
+    return tf.complex(tf.math.real(x) / scale, tf.math.imag(x) / scale)
+
+
+def root_of_squares(tf: Any, total: Any) -> Any:
+    """`sqrt`, with a gradient of 0 at 0, where its infinite slope would meet the squares' 0."""
+    return tf.where(tf.equal(total, 0), tf.zeros_like(total), tf.sqrt(total))
+
+
+def nan_unless_finite(lower: Callable[..., Any]) -> Callable[..., Any]:
+    """Make each result all NaN for a matrix that has a NaN or an infinity.
+
+    The kernels would fail on one, or give finite numbers that mean nothing, and not alike.
+    """
+
+    def checked(tf: Any, x: Any, *others: Any, **params: Any) -> Any:
+        is_finite = tf.reduce_all(tf.math.is_finite(tf.abs(x)), (-2, -1))
+        identity = to_dtype(tf, tf.eye(size_of(tf, x, -2), size_of(tf, x, -1)), x.dtype)
+        safe = tf.where(is_finite[..., None, None], x, identity)
+
+        def spoil(y: Any) -> Any:
+            mask = is_finite[(..., *[None] * (y.shape.rank - is_finite.shape.rank))]
+            return tf.where(mask, y, constant_like(tf, y, math.nan))
+
+        return tf.nest.map_structure(spoil, lower(tf, safe, *others, **params))
+
+    return checked
+
+
+def pivots(tf: Any, x: Any) -> Any:
+    """Numbers whose product is the determinant, by Gaussian elimination with partial pivoting.
+
+    The graph's kernels work so. XLA's use QR, which finds no exact zero in a singular matrix.
+    """
+    size = size_of(tf, x, -1)
+    places = tf.range(size)
+
+    def eliminate(k: Any, x: Any, found: Any) -> tuple[Any, Any, Any]:
+        def row(is_it: Any) -> Any:
+            return tf.reduce_sum(tf.where(is_it[..., None], x, 0), -2, keepdims=True)
+
+        is_next = tf.equal(places, k)
+        column = tf.where(places >= k, tf.abs(tf.gather(x, k, axis=-1)), -1)
+        best = tf.argmax(column, -1, output_type=tf.int32)[..., None]
+        is_best = tf.equal(places, best)
+        pivot_row = row(is_best)
+        pivot = tf.gather(pivot_row, k, axis=-1)
+        x = tf.where(is_best[..., None], row(is_next), x)
+        x -= tf.math.divide_no_nan(tf.gather(x, k, axis=-1), pivot)[..., None] * pivot_row
+        return k + 1, x, tf.where(is_next, tf.where(tf.equal(best, k), pivot, -pivot), found)
+
+    start = tf.constant(0), tf.stop_gradient(x), tf.ones(tf.shape(x)[:-1], x.dtype)
+    if x.shape[-1] == 0:
+        return start[2]
+    return tf.stop_gradient(tf.while_loop(lambda k, *_: k < size, eliminate, start)[2])

@@ -1,0 +1,35 @@
+"""Maxima and minima that propagate NaN on both backends."""
+
+import math
+from typing import Any
+
+from tfdsl.ops.lowering.dtypes import constant_like
+
+
+def least_of(tf: Any, x: Any, **how: Any) -> Any:
+    """`reduce_min` of integers. For int64, a GPU has a kernel only for the maximum."""
+    if x.dtype != tf.int64:
+        return tf.reduce_min(x, **how)
+    return tf.bitwise.invert(tf.reduce_max(tf.bitwise.invert(x), **how))
+
+
+def extreme(tf: Any, name: str, x: Any, y: Any, *, xla: bool = True) -> Any:
+    """The "maximum" or "minimum" of each pair. Left to itself, XLA would drop a NaN."""
+    result = getattr(tf, name)(x, y)
+    if not (xla and x.dtype.is_floating):
+        return result
+    # As on the graph: of two zeros it is the second, with the gradient of the first.
+    zero = tf.stop_gradient(y) - (tf.stop_gradient(x) - x)
+    result = tf.where(tf.equal(x, 0) & tf.equal(y, 0), zero, result)
+    # And the gradient of a NaN goes to the second.
+    return tf.where(tf.math.is_nan(x) | tf.math.is_nan(y), tf.stop_gradient(x) + y, result)
+
+
+def reduce_extreme(tf: Any, name: str, x: Any, *, xla: bool = True, **how: Any) -> Any:
+    """The same for a reduction, which is "max" or "min"."""
+    if name == "min" and x.dtype.is_integer:
+        return least_of(tf, x, **how)
+    result = getattr(tf, f"reduce_{name}")(x, **how)
+    if not (xla and x.dtype.is_floating):
+        return result
+    return tf.where(tf.reduce_any(tf.math.is_nan(x), **how), constant_like(tf, x, math.nan), result)

@@ -1,0 +1,32 @@
+"""Checked indices, and gathering by them."""
+
+from typing import Any
+
+from tfdsl.core.ir.ops import Context
+from tfdsl.ops.lowering.extrema import least_of
+from tfdsl.ops.lowering.shapes import filled
+
+
+def safe_indices(
+    tf: Any, cx: Context, indices: Any, size: Any, *, ids: tuple[str, str] | None = None
+) -> Any:
+    """`indices` as int64 from 0 to `size - 1`. Any that is out of range fails the run.
+
+    A negative index counts from the end. Not so an id, for which `ids` names one thing and many.
+    """
+    wraps = ids is None and not indices.dtype.is_unsigned
+    indices, size = tf.cast(indices, tf.int64), tf.cast(size, tf.int64)
+    least, greatest = least_of(tf, indices), tf.reduce_max(indices)
+    low = least < (-size if wraps else 0)
+    message = "the index {} is out of range for size {}"
+    if ids is not None:
+        message = f"the {ids[0]} id {{}} is out of range for {{}} {ids[1]}"
+    cx.require(~low & (greatest < size), message, tf.where(low, least, greatest), size)
+    if wraps:
+        indices = tf.where(indices < 0, indices + size, indices)
+    return tf.maximum(tf.minimum(indices, size - 1), 0)
+
+
+def gather(tf: Any, x: Any, indices: Any, axis: int = 0) -> Any:
+    """`tf.gather`, which also survives an empty axis so that `safe_indices` can report it."""
+    return tf.gather(filled(tf, x, [axis]) if x.shape[axis] == 0 else x, indices, axis=axis)

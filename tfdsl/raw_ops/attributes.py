@@ -1,0 +1,119 @@
+"""The values of an op's attributes: checked and made hashable, and later handed to TensorFlow."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from attrs import field, frozen
+
+from tfdsl.core.dtypes import AnyDType, DType, String, as_dtype
+from tfdsl.core.host import to_array
+from tfdsl.core.tensor import Tensor
+from tfdsl.raw_ops.definitions import Attribute
+from tfdsl.raw_ops.quantized import QUANTIZED
+from tfdsl.runtime.backend.executables import Constant
+from tfdsl.shapes.errors import DTypeError
+from tfdsl.shapes.symbolic import is_integer
+
+
+@frozen
+class Embedded:
+    """An array that is part of a graph. Calling it with `tf` makes the constant."""
+
+    array: Any = field(eq=False)
+    dtype: AnyDType
+    _contents: Any = field(init=False)
+
+    @_contents.default
+    def _read(self) -> Any:
+        array = self.array
+        return array.shape, tuple(array.flat) if self.dtype is String else array.tobytes()
+
+    def __call__(self, tf: Any) -> Any:
+        return tf.constant(self.array, self.dtype.name)
+
+
+@frozen
+class Traced:
+    """A function. `key` names the op's parameter that holds its graph."""
+
+    key: str
+    specs: tuple[tuple[AnyDType, tuple[int | None, ...]], ...]
+    constants: tuple[Embedded, ...]
+    sizes: tuple[int, ...]
+
+
+def need_allowed(subject: str, attribute: Attribute, dtype: AnyDType) -> AnyDType:
+    if attribute.allowed and dtype not in attribute.allowed:
+        raise DTypeError(
+            f"{subject} must be one of {', '.join(map(str, attribute.allowed))} (got {dtype})",
+            "Convert a tensor with td.astype.",
+        )
+    return dtype
+
+
+_WORDS = {
+    "int": "an int",
+    "float": "a float",
+    "bool": "a bool",
+    "string": "a string",
+    "shape": "a tuple of ints and Nones, or None",
+    "func": "a function",
+}
+
+
+def _is_list(value: object) -> bool:
+    return isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping | Tensor)
+
+
+def _item(subject: str, attribute: Attribute, kind: str, value: Any) -> Any:
+    is_bool = isinstance(value, bool | np.bool_)
+    if kind == "type":
+        return need_allowed(subject, attribute, value if value in QUANTIZED else as_dtype(value))
+    if kind == "int" and is_integer(value) and not is_bool:
+        return int(value)
+    if kind == "float" and isinstance(value, Real) and not is_bool:
+        return Constant(float(value))
+    if kind == "bool" and is_bool:
+        return bool(value)
+    if kind == "string" and isinstance(value, str | bytes | os.PathLike):
+        text = os.fspath(value)
+        if attribute.allowed and os.fsdecode(text) not in attribute.allowed:
+            options = ", ".join(f'"{option}"' for option in attribute.allowed)
+            raise ValueError(f"{subject} must be one of {options} (got {value!r})")
+        return text
+    if kind == "shape" and value is None:
+        return None
+    if kind == "shape" and _is_list(value) and all(n is None or is_integer(n) for n in value):
+        return tuple(None if n is None or n == -1 else int(n) for n in value)
+    if kind == "func" and callable(value):
+        return value
+    raise TypeError(f"{subject} must be {_WORDS[kind]} (got {value!r})")
+
+
+def checked_setting(op: str, attribute: Attribute, value: Any, dtype: Any = None) -> Any:
+    """A function stays as it is. `dtype` is that of a tensor, if the op says."""
+    subject, kind = f'"{attribute.name}" of {op}', attribute.type
+    if kind == "tensor":
+        return Embedded(*to_array(value, dtype))
+    if not kind.startswith("list("):
+        return _item(subject, attribute, kind, value)
+    if not _is_list(value):
+        raise TypeError(f"{subject} must be a list (got {value!r})")
+    return tuple(_item(f"Each of {subject}", attribute, kind[5:-1], item) for item in value)
+
+
+def for_tensorflow(tf: Any, value: Any, function: Callable[[Traced], Any]) -> Any:
+    if type(value) is tuple:
+        return [for_tensorflow(tf, item, function) for item in value]
+    if isinstance(value, type) and issubclass(value, DType):
+        return tf.as_dtype(value.name)
+    if isinstance(value, Embedded):
+        return tf.make_tensor_proto(value.array, value.dtype.name)
+    if isinstance(value, Traced):
+        return function(value)
+    return value.value if isinstance(value, Constant) else value

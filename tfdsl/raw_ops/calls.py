@@ -1,0 +1,141 @@
+"""One use of an op from the registry."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from tfdsl.context import context
+from tfdsl.core.ir.build import apply_many, data_dependent_size
+from tfdsl.core.ir.effects import ControlNode, apply_control, apply_rendered
+from tfdsl.core.ir.graph import Graph
+from tfdsl.core.ir.nodes import user_line
+from tfdsl.core.ir.rendering import check_name
+from tfdsl.core.ir.resources import Stateful, new_handle, stateful_of
+from tfdsl.core.listof import ListOf
+from tfdsl.core.tensor import AnyTensor
+from tfdsl.effects.building import expr
+from tfdsl.effects.variables import handle_of, new_variable, refuse_in_trace
+from tfdsl.ops.declared import settle_sizes
+from tfdsl.raw_ops.attributes import checked_setting
+from tfdsl.raw_ops.definitions import Definition
+from tfdsl.raw_ops.functions import trace
+from tfdsl.raw_ops.inference import Inferred, Input, infer
+from tfdsl.raw_ops.inputs import convert_inputs, is_variable_handle
+from tfdsl.raw_ops.lowering import Settings, emit, raw_op
+from tfdsl.shapes.errors import ShapeError
+from tfdsl.shapes.sizes import Shape, Symbol
+from tfdsl.shapes.unranked import UNRANKED
+
+
+def _settings(
+    op: Definition, given: Mapping[str, Any], lists: Sequence[Sequence[Input]]
+) -> tuple[dict[str, Any], dict[str, Graph]]:
+    if unknown := sorted(given.keys() - op.settings.keys()):
+        known = ", ".join(op.settings) or "none"
+        raise TypeError(f'{op.name} has no attribute "{unknown[0]}" to set. It has {known}.')
+    mixed = [xs for port, xs in zip(op.inputs, lists, strict=True) if port.type_list_attr]
+    offered = [x.tensor for x in mixed[0]] if len(mixed) == 1 else None
+    settings: dict[str, Any] = {}
+    graphs: dict[str, Graph] = {}
+
+    def traced(name: str, f: Any) -> Any:
+        key = f"function{len(graphs)}"
+        value, graphs[key] = trace(f'"{name}" of {op.name}', key, f, offered)
+        return value
+
+    for name, attribute in op.settings.items():
+        if name not in given and attribute.is_required:
+            raise TypeError(f'{op.name} needs the attribute "{name}"')
+        if name in given:
+            value = checked_setting(op.name, attribute, given[name], given.get("dtype"))
+            if attribute.type == "list(func)":
+                value = tuple(traced(name, f) for f in value)
+            settings[name] = traced(name, value) if attribute.type == "func" else value
+    return settings, graphs
+
+
+def _create(tf: Any, name: str, *, op: Definition, settings: Settings) -> Any:
+    return emit(tf, op, (), (), (*settings, ("shared_name", name)), str)[0]
+
+
+def _session_owned(op: Definition, settings: dict[str, Any], name: str | None) -> AnyTensor:
+    if op.makes_variable:
+        if settings["shape"] is None or None in settings["shape"]:
+            raise ShapeError(f"{op.name} must be given each size (got {settings['shape']})")
+        return new_variable(settings["shape"], settings["dtype"], name)
+    refuse_in_trace(f"a {op.name}")
+    shared_name = check_name(settings.pop("shared_name", None) or None)
+    create = partial(_create, op=op, settings=tuple(settings.items()))
+    (((shape, dtype),),) = infer(op, (), (), (*settings.items(), ("shared_name", "handle")))
+    site = context.place.site(name or op.name)._replace(waits=0)
+    stateful = Stateful(create, site, user_line(), shared_name, op.name == "VarHandleOp")
+    return new_handle(stateful, shape or (), dtype)  # type: ignore[arg-type]
+
+
+def _references(inputs: Sequence[Input], flags: Sequence[bool]) -> tuple[list[AnyTensor], Any]:
+    """The tensors that the node takes, and what its lowering must know of each reference."""
+    tensors, refs = [], []
+    for place, ((x, is_ref, _), is_variable) in enumerate(zip(inputs, flags, strict=True)):
+        tensors.append(handle_of(x) if is_variable else x)
+        if is_ref:
+            is_set = is_variable and stateful_of(x).initial is not None
+            refs.append((place, x._dtype, x._shape, is_variable, is_set))
+    return tensors, tuple(refs)
+
+
+def build(
+    op: Definition,
+    values: Sequence[Any],
+    attributes: Mapping[str, Any],
+    name: str | None,
+    *,
+    effect: bool,
+) -> list[list[AnyTensor]] | ControlNode:
+    """The tensors of each output, or a `ControlNode` if the op has none."""
+    lists = convert_inputs(op, values)
+    settings, graphs = _settings(op, attributes, lists)
+    if op.makes_variable or op.makes_handle:
+        return [[_session_owned(op, settings, name)]]
+    ports = list(zip(op.inputs, lists, strict=True))
+    counts = tuple(len(items) if port.is_list else None for port, items in ports)
+    inputs = [given for items in lists for given in items]
+    groups = infer(op, inputs, counts, tuple(settings.items()))
+    tensors, refs = _references(inputs, [port.is_variable for port, xs in ports for _ in xs])
+    new: list[Symbol] = []
+
+    def shape_of(inferred: Inferred) -> Shape:
+        if inferred is None:
+            return UNRANKED
+        fresh = [data_dependent_size() for size in inferred if size is None]
+        new.extend(fresh)
+        return tuple(fresh.pop().size if size is None else size for size in inferred)
+
+    found = [result for group in groups for result in group]
+    results = [(shape_of(shape), dtype) for shape, dtype in found]
+    params: dict[str, Any] = {"counts": counts, "settings": tuple(settings.items()), "refs": refs}
+    params |= {"shapes": tuple(shape for shape, _ in found), "name": check_name(name), **graphs}
+    happens = effect or any(graph.has_effects for graph in graphs.values())
+    node = raw_op(op, happens, happens and not any(map(is_variable_handle, tensors)))
+    if happens and not results:
+        return apply_control(node, tensors, name, **params)
+    outputs: Sequence[AnyTensor]
+    if happens:
+        outputs = apply_rendered(node, tensors, results, name, **params)
+    else:
+        outputs = apply_many(node, tensors, results, **params)
+    settle_sizes(outputs, new)
+    left = iter(outputs if effect else map(expr, outputs))
+    return [[next(left) for _ in group] for group in groups]
+
+
+def natural(op: Definition, built: list[list[AnyTensor]] | ControlNode) -> Any:
+    """A tensor, a list or a `ListOf` for each output, and a tuple of those if there are several."""
+    if isinstance(built, ControlNode):
+        return built
+    parts = [
+        ListOf(*group) if port.type_list_attr else group if port.number_attr else group[0]
+        for port, group in zip(op.outputs, built, strict=True)
+    ]
+    return parts[0] if len(parts) == 1 else tuple(parts)

@@ -1,0 +1,142 @@
+"""What TensorFlow's registry says of an op, under the names that `tf.raw_ops` uses."""
+
+from __future__ import annotations
+
+import difflib
+import inspect
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+from attrs import frozen
+
+from tfdsl.core.dtypes import AnyDType, Resource, String
+from tfdsl.raw_ops.quantized import BY_NAME
+from tfdsl.runtime.backend.loader import tensorflow
+
+
+@frozen
+class Port:
+    """An input or an output."""
+
+    name: str
+    # It has one of these three.
+    dtype: AnyDType | None
+    type_attr: str
+    type_list_attr: str
+    number_attr: str
+    is_ref: bool
+
+    @property
+    def is_list(self) -> bool:
+        return bool(self.type_list_attr or self.number_attr)
+
+    @property
+    def is_variable(self) -> bool:
+        """Older ops take a variable as a reference. One to strings is the handle of a queue."""
+        return self.is_ref and self.dtype is not String
+
+
+@frozen
+class Attribute:
+    # As the registry has it, which is how ports refer to it.
+    key: str
+    name: str
+    # Such as "int" or "list(shape)".
+    type: str
+    is_required: bool
+    # The dtypes or strings that it may be, if not all.
+    allowed: tuple[Any, ...]
+    default_dtype: AnyDType | None
+
+
+@frozen(eq=False)
+class Definition:
+    name: str
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    # All of them by key, and those that the inputs do not decide by name.
+    attributes: Mapping[str, Attribute]
+    settings: Mapping[str, Attribute]
+    is_effect: bool
+
+    @property
+    def makes_variable(self) -> bool:
+        return not self.inputs and any(port.is_variable for port in self.outputs)
+
+    @property
+    def makes_handle(self) -> bool:
+        """Whether it only names something that outlives a run, and so belongs to a session."""
+        return (
+            not self.inputs
+            and "shared_name" in self.settings
+            and [port.dtype is Resource or port.is_ref for port in self.outputs] == [True]
+            and all(attribute.type != "func" for attribute in self.settings.values())
+        )
+
+
+@cache
+def _op_defs() -> dict[str, Any]:
+    tf = tensorflow()
+    graph, version = tf.Graph(), tf.version.GRAPH_DEF_VERSION
+    found = (graph.op_def_for_type(name) for name in dir(tf.raw_ops) if name[0] != "_")
+    return {op.name: op for op in found if not 0 < op.deprecation.version <= version}
+
+
+def op_names() -> list[str]:
+    """Those of the ops that a current graph accepts."""
+    return sorted(_op_defs())
+
+
+def _dtypes(numbers: Any) -> Iterator[AnyDType]:
+    for number in numbers:
+        with suppress(KeyError):
+            yield BY_NAME[tensorflow().as_dtype(number).name]
+
+
+def _port(arg: Any, name: str) -> Port:
+    dtype = next(_dtypes([arg.type])) if arg.type else None
+    return Port(name, dtype, arg.type_attr, arg.type_list_attr, arg.number_attr, arg.is_ref)
+
+
+def _attribute(attr: Any, name: str) -> Attribute:
+    allowed, default = attr.allowed_values.list, attr.default_value.type
+    return Attribute(
+        attr.name,
+        name,
+        attr.type,
+        not attr.HasField("default_value"),
+        (*dict.fromkeys(_dtypes(allowed.type)), *(text.decode() for text in allowed.s)),
+        next(_dtypes([default]), None) if default else None,
+    )
+
+
+@cache
+def definition(name: str) -> Definition:
+    op = _op_defs().get(name)
+    if op is None:
+        if hasattr(tensorflow().raw_ops, name) and name[0] != "_":
+            why = tensorflow().Graph().op_def_for_type(name).deprecation.explanation
+            raise LookupError(f'TensorFlow has removed the op "{name}": {why}')
+        lower = {known.lower(): known for known in _op_defs()}
+        close = difflib.get_close_matches(name.lower().replace("_", ""), lower, 1)
+        hint = f'. Did you mean "{lower[close[0]]}"?' if close else ""
+        raise LookupError(f'TensorFlow has no op "{name}"{hint}')
+    decided = {a for x in op.input_arg for a in (x.type_attr, x.type_list_attr, x.number_attr)}
+    free = [attr for attr in op.attr if attr.name not in decided]
+    free.sort(key=lambda attr: attr.HasField("default_value"))
+    # `tf.raw_ops` has its parameters in this order, and renames a few.
+    names = iter(inspect.signature(getattr(tensorflow().raw_ops, name)).parameters)
+    inputs = tuple(_port(arg, next(names)) for arg in op.input_arg)
+    settings = [_attribute(attr, next(names)) for attr in free]
+    others = [_attribute(attr, attr.name) for attr in op.attr if attr.name in decided]
+    has_state = any(port.is_ref or port.dtype is Resource for port in inputs)
+    return Definition(
+        name,
+        inputs,
+        tuple(_port(arg, arg.name) for arg in op.output_arg),
+        {attribute.key: attribute for attribute in (*others, *settings)},
+        {attribute.name: attribute for attribute in settings},
+        op.is_stateful or has_state or not op.output_arg,
+    )

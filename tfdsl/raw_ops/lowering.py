@@ -1,0 +1,132 @@
+"""Puts a raw op into a TensorFlow graph."""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from typing import Any, TypeAlias
+
+from tfdsl.core.ir.axis_rules import OPAQUE
+from tfdsl.core.ir.ops import Context, Op
+from tfdsl.core.ir.resources import once_set
+from tfdsl.ops.declared import static_sizes
+from tfdsl.raw_ops.attributes import Traced, for_tensorflow
+from tfdsl.raw_ops.definitions import Definition
+
+# For each input of an op, the length of its list, or None if it is one tensor.
+Counts: TypeAlias = tuple[int | None, ...]
+Settings: TypeAlias = tuple[tuple[str, Any], ...]
+
+
+def emit(
+    tf: Any,
+    op: Definition,
+    inputs: Sequence[Any],
+    counts: Counts,
+    settings: Settings,
+    function: Callable[[Traced], Any],
+) -> Any:
+    """What `tf.raw_ops` returns: an operation, or else one tensor or list for each output."""
+    left = iter(inputs)
+    arguments = {
+        port.name: next(left) if count is None else [next(left) for _ in range(count)]
+        for port, count in zip(op.inputs, counts, strict=True)
+    }
+    arguments |= {name: for_tensorflow(tf, value, function) for name, value in settings}
+    result = getattr(tf.raw_ops, op.name)(**arguments)
+    return [result] if len(op.outputs) == 1 else result
+
+
+def _through_references(
+    tf: Any, op: Definition, inputs: list[Any], refs: Any, cx: Context, run: Callable[..., Any]
+) -> Any:
+    """Older ops change a reference in place. Each gets a temporary one, which is written back."""
+    if op.name == "IsVariableInitialized":
+        return [tf.raw_ops.VarIsInitializedOp(resource=inputs[0])]
+    given, temporaries = list(inputs), []
+    for place, dtype, shape, is_variable, is_set in refs:
+        name = uuid.uuid4().hex
+        given[place] = ref = tf.raw_ops.TemporaryVariable(
+            shape=shape, dtype=dtype.name, var_name=name
+        )
+        if op.name != "Assign":
+            old = inputs[place]
+            if is_variable:
+                with once_set(tf, old, is_set, cx):
+                    old = tf.raw_ops.ReadVariableOp(resource=old, dtype=dtype.name)
+            given[place] = tf.raw_ops.Assign(ref=ref, value=old)
+        temporaries.append((ref, name, shape, inputs[place] if is_variable else None))
+    outputs = run(given)
+    # An output may be a reference too, and must not be read once its temporary is gone.
+    copies = (tf.raw_ops.DeepCopy(x=y) for y in tf.nest.flatten(outputs))
+    done = [outputs] if isinstance(outputs, tf.Operation) else list(copies)
+    ends = list(done)
+    for ref, name, shape, handle in temporaries:
+        with tf.control_dependencies(done):
+            new = tf.raw_ops.DestroyTemporaryVariable(ref=ref, var_name=name)
+        if handle is not None:
+            new = tf.raw_ops.AssignVariableOp(resource=handle, value=tf.ensure_shape(new, shape))
+        ends.append(new)
+    with tf.control_dependencies(ends):
+        return tf.no_op() if isinstance(outputs, tf.Operation) else list(map(tf.identity, done))
+
+
+def _verified(tf: Any, y: Any, shape: Any, cx: Context) -> Any:
+    """The shape was inferred from data that a feed may replace, and in part guessed."""
+    if shape is None:
+        return y
+    static = tf.TensorShape(static_sizes(shape))
+    # TensorFlow marks the output of Shape so that a function may not return it as it is.
+    if not y.shape.is_subtype_of(static) or y.op.type == "Shape":
+        y = tf.ensure_shape(y, static)
+    for axis, size in enumerate(shape):
+        if tf.is_tensor(size):
+            found = tf.shape(y)[axis]
+            cx.require(tf.equal(found, size), "it gave the size {} for {}", found, size)
+    return y
+
+
+def _lower(
+    op: Definition,
+    tf: Any,
+    *inputs: Any,
+    counts: Counts,
+    settings: Settings,
+    refs: Any,
+    shapes: Any,
+    name: str | None,
+    cx: Context,
+    **graphs: Any,
+) -> Any:
+    def function(f: Traced) -> Any:
+        specs = [tf.TensorSpec(shape, dtype.name) for dtype, shape in f.specs]
+        made = cx.function(graphs[f.key], specs, f.constants, f.sizes)
+        made.add_to_graph()
+        return made
+
+    def run(given: Sequence[Any]) -> Any:
+        result = emit(tf, op, given, counts, (*settings, ("name", name)), function)
+        if isinstance(result, tf.Operation):
+            return result
+        # An op whose only output is an empty list comes back as its operation.
+        flat = tf.nest.flatten(list(result))
+        return flat[0] if flat and isinstance(flat[0], tf.Operation) else flat
+
+    outputs = _through_references(tf, op, list(inputs), refs, cx, run) if refs else run(inputs)
+    if isinstance(outputs, tf.Operation):
+        return outputs
+    return [_verified(tf, y, shape, cx) for y, shape in zip(outputs, shapes, strict=True)]
+
+
+@cache
+def raw_op(op: Definition, effect: bool, blocks: bool) -> Op:
+    return Op(
+        op.name,
+        partial(_lower, op),
+        contextual=True,
+        effect=effect,
+        blocks=blocks,
+        axes=OPAQUE,
+        xla=False,
+    )

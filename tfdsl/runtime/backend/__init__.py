@@ -1,0 +1,1 @@
+"""Lowers a graph to TensorFlow's ops, and compiles those into an executable."""

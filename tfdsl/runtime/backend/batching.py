@@ -1,0 +1,183 @@
+"""Lowers a graph, written for one example, for a whole batch.
+
+TensorFlow's vectorizer is trusted only with straight-line code: it drops custom gradients, and
+the loops that it makes have no bound, so XLA cannot differentiate them. Any other step uses its
+op's own rule for a batch, or else is run for each example in turn.
+"""
+
+from __future__ import annotations
+
+import itertools
+import threading
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from tfdsl.core.ir.graph import ARGUMENT, Port, Step
+from tfdsl.core.ir.ops import Batch
+from tfdsl.runtime.backend.corrections.gradients import correct_gradient
+from tfdsl.transforms.stepping import stacking_loop
+
+if TYPE_CHECKING:
+    from tfdsl.runtime.backend.lowering import Lowering
+
+# From the inputs of one example, to its outputs and its failure or None.
+_Example = Callable[[Sequence[Any]], tuple[list[Any], Any]]
+
+
+class _Vectorizer(threading.local):
+    # How many calls of TensorFlow's vectorizer are in progress.
+    depth = 0
+
+
+_vectorizer = _Vectorizer()
+
+
+def _is_worth_logging(record: object) -> bool:
+    """The vectorizer logs pages about each attempt that fails, though a loop then does the work."""
+    return not _vectorizer.depth
+
+
+def _is_straight(step: Step) -> bool:
+    return step.op.vectorizes and all(
+        not graph.ragged and all(map(_is_straight, graph.steps)) for graph in step.subgraphs
+    )
+
+
+class Batcher:
+    def __init__(self, lowering: Lowering, batch: Batch) -> None:
+        self._lowering = lowering
+        lowering.waits = False
+        self._tf = lowering.tf
+        self._graph = lowering.graph
+        self._size = batch.size
+        # The steps whose outputs have the batch on axis 0.
+        self._mapped = {
+            index
+            for index, step in enumerate(self._graph.steps)
+            if step.op is ARGUMENT and batch.mapped[step.params[0][1]]
+        }
+
+    def lower(self, arguments: Sequence[Any], sizes: Sequence[Any]) -> tuple[list[Any], Any]:
+        steps, lowering = self._graph.steps, self._lowering
+        left = lowering.start(arguments, sizes)
+        if self._graph.ragged:
+            self._together(left, self._one_by_one)
+        elif not all(map(_is_straight, steps)) or not self._try_vectorizing(left):
+            for plain, run in itertools.groupby(left, self._is_plain):
+                if plain:
+                    self._plain(list(run))
+                else:
+                    for index in run:
+                        self._special(index)
+        outputs = self._graph.outputs
+        return self._batch(outputs).spread(self._tf, self._read(outputs)), lowering.failure
+
+    def _is_plain(self, index: int) -> bool:
+        step = self._graph.steps[index]
+        return step.op.batched is None and _is_straight(step)
+
+    def _batch(self, ports: Sequence[Port]) -> Batch:
+        return Batch(self._size, [step in self._mapped for step, _ in ports])
+
+    def _read(self, ports: Sequence[Port]) -> list[Any]:
+        return [self._lowering.values[port] for port in ports]
+
+    def _plain(self, run: list[int]) -> None:
+        """Vectorize as much as can be: a step that TensorFlow cannot is found by halving."""
+        varying = []
+        for index in run:
+            ports = self._graph.steps[index].inputs
+            if any(port[0] in self._mapped or port not in self._lowering.values for port in ports):
+                varying.append(index)
+            else:
+                self._lowering.step(index)
+        if self._try_vectorizing(varying):
+            return
+        if len(varying) == 1:
+            self._together(varying, self._one_by_one)
+        else:
+            self._plain(varying[: len(varying) // 2])
+            self._plain(varying[len(varying) // 2 :])
+
+    def _special(self, index: int) -> None:
+        step = self._graph.steps[index]
+        batch = self._batch(step.inputs)
+        # An op that is never merged has an identity, of which each example needs its own.
+        if step.op.merges and not any(batch.mapped):
+            self._lowering.step(index)
+        elif step.op.batched and self._lowering.step(index, step.op.batched, batch=batch):
+            self._mapped.add(index)
+        else:
+            self._together([index], self._one_by_one)
+
+    def _try_vectorizing(self, run: list[int]) -> bool:
+        self._tf.get_logger().addFilter(_is_worth_logging)
+        _vectorizer.depth += 1
+        try:
+            self._together(run, self._at_once)
+        except Exception:
+            # The vectorizer gives up in many ways. An error of the op's own comes again in a loop.
+            return False
+        finally:
+            _vectorizer.depth -= 1
+        return True
+
+    def _together(self, run: list[int], over: Callable[..., Any]) -> None:
+        """Lower some steps as one function of an example, which `over` applies to the batch."""
+        steps, inside = self._graph.steps, set(run)
+        used = dict.fromkeys(port for index in run for port in steps[index].inputs)
+        given = [port for port in used if port[0] in self._mapped]
+        if not given:
+            for index in run:
+                self._lowering.step(index)
+            return
+        shared = [port for port in used if port[0] not in self._mapped and port[0] not in inside]
+        later = [p for i, step in enumerate(steps) if i not in inside for p in step.inputs]
+        needed = [p for p in dict.fromkeys((*later, *self._graph.outputs)) if p[0] in inside]
+
+        def example(inputs: Sequence[Any]) -> tuple[list[Any], Any]:
+            forked = self._lowering.fork()
+            forked.values.update(zip(given + shared, inputs, strict=True))
+            for index in run:
+                forked.step(index)
+            return [forked.values[port] for port in needed], forked.failure
+
+        outputs, failure = over(example, self._read(given), self._read(shared))
+        self._lowering.values.update(zip(needed, outputs, strict=True))
+        self._lowering.context(run[0]).propagate(failure)
+        self._mapped |= inside
+
+    def _at_once(
+        self, example: _Example, inputs: list[Any], shared: list[Any]
+    ) -> tuple[list[Any], Any]:
+        tf, start = self._tf, 0
+        graph: Any = None
+
+        def body(sliced: list[Any]) -> tuple[list[Any], list[Any]]:
+            nonlocal graph, start
+            # Under XLA, this is a function that the vectorizer has opened.
+            graph = tf.compat.v1.get_default_graph()
+            start = len(graph.get_operations())
+            outputs, failure = example([*sliced, *shared])
+            return outputs, [] if failure is None else [failure]
+
+        quiet = tf.autograph.experimental.do_not_convert(body)
+        outputs, failures = tf.vectorized_map(quiet, inputs, fallback_to_while_loop=False)
+        # The vectorizer makes its ops in a way that calls no callback.
+        for op in graph.get_operations()[start:]:
+            correct_gradient(tf, op)
+        if not failures:
+            return outputs, None
+        return outputs, tf.gather(failures[0], tf.argmax(tf.sign(failures[0][:, 0])))
+
+    def _one_by_one(
+        self, example: _Example, inputs: list[Any], shared: list[Any]
+    ) -> tuple[list[Any], Any]:
+        if _vectorizer.depth:
+            raise NotImplementedError("an outer vmap must not hand this loop to the vectorizer")
+
+        tf, cx = self._tf, self._lowering.context(0)
+        # A loop needs its results' dtypes and shapes before it is built. This is never run.
+        probe = tf.function(lambda: example([x[0] for x in inputs] + shared)[0], autograph=False)
+        specs = probe.get_concrete_function().structured_outputs
+        return stacking_loop(tf, cx, example, ([], inputs, shared), self._size, specs)

@@ -1,0 +1,196 @@
+"""Gradients of elementwise ops, in which a cotangent of zero stays zero.
+
+TensorFlow multiplies the cotangent by the derivative, so a branch that `where` drops gives
+`0 * inf`, which is NaN. Whether it does also differs between its kernels and XLA. Here that product
+is `MulNoNan` or `Xdivy`. Unlike a `where` on the cotangent, they keep higher derivatives right.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from tfdsl.ops.lowering.shapes import shape_vector, sizes_of
+from tfdsl.runtime.backend.internals import set_gradient
+
+
+def _times(tf: Any, g: Any, derivative: Any) -> Any:
+    return tf.raw_ops.MulNoNan(x=tf.math.conj(derivative), y=g)
+
+
+def _over(tf: Any, g: Any, divisor: Any) -> Any:
+    return tf.raw_ops.Xdivy(x=g, y=tf.math.conj(divisor))
+
+
+def _only(tf: Any, mask: Any, g: Any) -> Any:
+    return tf.where(mask, g, tf.zeros((), g.dtype))
+
+
+def _finite_where_zero(tf: Any, g: Any, factor: Any) -> Any:
+    """`g`, but zero where it is not finite and is about to meet a `factor` of zero."""
+    return _only(tf, tf.not_equal(factor, 0) | tf.math.is_finite(tf.abs(g)), g)
+
+
+def sum_to(tf: Any, g: Any, x: Any) -> Any:
+    """The cotangent of `x`, from that of `x` broadcast. It names the axes where it can."""
+    if x.shape.rank is not None and g.shape.rank is not None:
+        extra = g.shape.rank - x.shape.rank
+        ones = [i for i, n in enumerate(x.shape, extra) if n == 1 and g.shape[i] != 1]
+        if extra or ones:
+            g = tf.reduce_sum(g, [*range(extra), *ones], keepdims=bool(ones))
+        if extra and ones:
+            g = tf.squeeze(g, list(range(extra)))
+        if x.shape.is_fully_defined():
+            return g
+    axes = tf.raw_ops.BroadcastGradientArgs(s0=tf.shape(x), s1=tf.shape(g))[0]
+    return tf.reshape(tf.reduce_sum(g, axes), tf.shape(x))
+
+
+def _hypot(tf: Any, x: Any, y: Any) -> Any:
+    """For real numbers, `sqrt(x*x + y*y)` without overflow."""
+    if x.dtype.is_complex:
+        return tf.sqrt(x * x + y * y)
+    scale = tf.stop_gradient(tf.maximum(tf.abs(x), tf.abs(y)))
+    scale = tf.where(tf.math.is_finite(scale) & (scale > 0), scale, tf.ones_like(scale))
+    return scale * tf.sqrt(tf.square(x / scale) + tf.square(y / scale))
+
+
+# Each takes the cotangent, the input and the output.
+_UNARY: dict[str, Callable[..., Any]] = {
+    "Abs": lambda tf, g, x, y: _times(tf, g, tf.sign(x)),
+    "ComplexAbs": lambda tf, g, x, y: _times(
+        tf, tf.complex(g, tf.zeros_like(g)), tf.math.conj(tf.sign(x))
+    ),
+    "Square": lambda tf, g, x, y: _times(tf, g, x + x),
+    "Reciprocal": lambda tf, g, x, y: -_times(tf, _times(tf, g, y), y),
+    "Sqrt": lambda tf, g, x, y: _over(tf, g, y + y),
+    "Rsqrt": lambda tf, g, x, y: _times(tf, _times(tf, g, -0.5 * y), y * y),
+    "Exp": lambda tf, g, x, y: _times(tf, g, y),
+    "Expm1": lambda tf, g, x, y: _times(tf, g, tf.exp(x)),
+    "Log": lambda tf, g, x, y: _over(tf, g, x),
+    "Log1p": lambda tf, g, x, y: _over(tf, g, 1 + x),
+    "Sin": lambda tf, g, x, y: _times(tf, g, tf.cos(x)),
+    "Cos": lambda tf, g, x, y: _times(tf, g, -tf.sin(x)),
+    "Tan": lambda tf, g, x, y: _times(tf, g, 1 + y * y),
+    "Asin": lambda tf, g, x, y: _over(tf, g, tf.sqrt((1 - x) * (1 + x))),
+    "Acos": lambda tf, g, x, y: -_over(tf, g, tf.sqrt((1 - x) * (1 + x))),
+    "Atan": lambda tf, g, x, y: _over(tf, g, 1 + x * x),
+    "Sinh": lambda tf, g, x, y: _times(tf, g, tf.cosh(x)),
+    "Cosh": lambda tf, g, x, y: _times(tf, g, tf.sinh(x)),
+    "Tanh": lambda tf, g, x, y: _times(tf, g, 1 - y * y),
+    "Asinh": lambda tf, g, x, y: _over(tf, g, _hypot(tf, x, tf.ones((), x.dtype))),
+    "Acosh": lambda tf, g, x, y: _over(tf, g, tf.sqrt(x - 1) * tf.sqrt(x + 1)),
+    "Atanh": lambda tf, g, x, y: _over(tf, g, (1 - x) * (1 + x)),
+    "Erf": lambda tf, g, x, y: _times(tf, g, tf.exp(-x * x) * (2 / math.sqrt(math.pi))),
+    "Sigmoid": lambda tf, g, x, y: _times(tf, g, y * (1 - y)),
+    "Softplus": lambda tf, g, x, y: _times(tf, g, tf.sigmoid(x)),
+    "Softmax": lambda tf, g, x, y: _times(tf, g - tf.reduce_sum(_times(tf, g, y), -1, True), y),
+    "LogSoftmax": lambda tf, g, x, y: g - _times(tf, tf.reduce_sum(g, -1, True), tf.exp(y)),
+    # A select, so that an infinite cotangent stops where the unit is off, as it does under XLA.
+    "Relu": lambda tf, g, x, y: _only(tf, y > 0, g),
+}
+
+
+def _power(tf: Any, g: Any, a: Any, b: Any, y: Any) -> Sequence[Any]:
+    # With an exponent of 0 the power is constant, even at a base of 0.
+    slope = tf.raw_ops.MulNoNan(x=tf.pow(a, b - 1), y=b)
+    has_log = tf.not_equal(a, 0) if a.dtype.is_complex else a > 0
+    log = tf.math.log(tf.where(has_log, a, tf.ones((), a.dtype)))
+    return _times(tf, g, slope), _times(tf, g, _times(tf, y, tf.math.conj(log)))
+
+
+def _angle(tf: Any, g: Any, a: Any, b: Any, y: Any) -> Sequence[Any]:
+    length = _hypot(tf, a, b)
+    share = _over(tf, g, length)
+    return _times(tf, share, b / length), _times(tf, share, -a / length)
+
+
+def _either(tf: Any, is_first: Any, g: Any) -> Sequence[Any]:
+    zero = tf.zeros((), g.dtype)
+    return tf.where(is_first, g, zero), tf.where(is_first, zero, g)
+
+
+def _opposites(g: Any) -> Sequence[Any]:
+    return g, -g
+
+
+# Each takes the cotangent, both inputs and the output. Its results are still broadcast.
+_BINARY: dict[str, Callable[..., Sequence[Any]]] = {
+    "AddV2": lambda tf, g, a, b, y: (g, g),
+    "Sub": lambda tf, g, a, b, y: (g, -g),
+    "Mul": lambda tf, g, a, b, y: (_times(tf, g, b), _times(tf, g, a)),
+    "RealDiv": lambda tf, g, a, b, y: (_over(tf, g, b), -_over(tf, _times(tf, g, y), b)),
+    "FloorMod": lambda tf, g, a, b, y: (g, _times(tf, g, -tf.math.rint((a - y) / b))),
+    "SquaredDifference": lambda tf, g, a, b, y: _opposites(_times(tf, g, 2 * (a - b))),
+    "Maximum": lambda tf, g, a, b, y: _either(tf, a >= b, g),
+    "Minimum": lambda tf, g, a, b, y: _either(tf, a <= b, g),
+    "Pow": _power,
+    "Atan2": _angle,
+    "MulNoNan": lambda tf, g, a, b, y: (
+        _times(tf, _finite_where_zero(tf, g, b), b),
+        _times(tf, g, a),
+    ),
+    "Xdivy": lambda tf, g, a, b, y: (
+        _over(tf, g, b),
+        -_over(tf, _times(tf, _finite_where_zero(tf, g, y), y), b),
+    ),
+}
+
+
+def _unary(rule: Callable[..., Any], tf: Any, op: Any, g: Any) -> Any:
+    return rule(tf, tf.convert_to_tensor(g), op.inputs[0], op.outputs[0])
+
+
+def _binary(rule: Callable[..., Any], tf: Any, op: Any, g: Any) -> list[Any]:
+    parts = rule(tf, _dense(tf, g, op.outputs[0]), *op.inputs, op.outputs[0])
+    return [sum_to(tf, part, x) for part, x in zip(parts, op.inputs, strict=True)]
+
+
+def _select(tf: Any, op: Any, g: Any) -> list[Any]:
+    mask, *branches = op.inputs
+    parts = _either(tf, mask, _dense(tf, g, op.outputs[0]))
+    return [None, *(sum_to(tf, part, x) for part, x in zip(parts, branches, strict=True))]
+
+
+def _broadcast(tf: Any, op: Any, g: Any) -> list[Any]:
+    return [sum_to(tf, _dense(tf, g, op.outputs[0]), op.inputs[0]), None]
+
+
+def _extreme(tf: Any, op: Any, g: Any) -> list[Any]:
+    """Ties share the cotangent. Where the result is NaN, nothing gets any."""
+    (x, axes), y = op.inputs, op.outputs[0]
+    if not op.get_attr("keep_dims"):
+        known = tf.get_static_value(axes)
+        if known is None or x.shape.rank is None:
+            kept = tf.shape(tf.reduce_any(tf.zeros_like(x, tf.bool), axes, keepdims=True))
+        else:
+            reduced = set(known.ravel() % max(x.shape.rank, 1))
+            kept = shape_vector(
+                tf, [1 if i in reduced else n for i, n in enumerate(sizes_of(tf, x))]
+            )
+        y, g = tf.reshape(y, kept), tf.reshape(g, kept)
+    is_chosen = tf.equal(x, y)
+    count = tf.reduce_sum(tf.cast(is_chosen, x.dtype), axes, keepdims=True)
+    return [_only(tf, is_chosen, g / tf.maximum(count, 1)), None]
+
+
+def _dense(tf: Any, g: Any, y: Any) -> Any:
+    """The cotangent of `y` as a tensor, with all that is known of its shape."""
+    g = tf.convert_to_tensor(g)
+    g.set_shape(y.shape)
+    return g
+
+
+_GRADIENTS: dict[str, Callable[..., Any]] = {
+    **{name: partial(_unary, rule) for name, rule in _UNARY.items()},
+    **{name: partial(_binary, rule) for name, rule in _BINARY.items()},
+    **{"SelectV2": _select, "BroadcastTo": _broadcast, "Max": _extreme, "Min": _extreme},
+}
+
+
+def correct_gradient(tf: Any, op: Any) -> None:
+    """Give `op` our gradient in place of its registered one, if we have one."""
+    if (gradient := _GRADIENTS.get(op.type)) is not None:
+        set_gradient(op, partial(gradient, tf))

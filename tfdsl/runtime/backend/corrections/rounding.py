@@ -1,0 +1,79 @@
+"""Keeps XLA from merging an op with the next one, where that changes more than the last bit.
+
+XLA would add two constants first, and so lose the epsilon of `1 - p + 1e-8`. It would turn
+`(a / b) / c` into `a / (b * c)`, `log(a ** b)` into `b * log(abs(a))` and `x * mask` into a select,
+each of which makes or hides a NaN. It would fuse `a * a - b * b`, which is then below zero for some
+equal `a` and `b`. It would multiply by the reciprocal of a broadcast divisor, so that `x / max(x)`
+has no 1. None of that can be turned off for one program.
+
+So constants are put behind an optimization barrier, and those results are multiplied by a 1 that is
+behind one. That is exact, and unlike a barrier on the result it leaves the loop fused. A divisor is
+hidden by a select that always chooses it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from tfdsl.runtime.backend.corrections.gradients import correct_gradient, sum_to
+from tfdsl.runtime.backend.internals import private, set_gradient
+
+_MERGED = ("Mul", "Square", "SquaredDifference", "Reciprocal", "Pow", "Sqrt", "Rsqrt", "Exp")
+
+
+def opaque(constants: Sequence[Any]) -> list[Any]:
+    """The same tensors, of which XLA knows no float's value."""
+    floats = [x for x in constants if x.dtype.is_floating or x.dtype.is_complex]
+    hidden = dict(zip(map(id, floats), private("barrier")(floats) if floats else (), strict=True))
+    return [hidden.get(id(x), x) for x in constants]
+
+
+class Rounding:
+    def __init__(self, tf: Any) -> None:
+        self._tf = tf
+        self._constants: dict[tuple[Any, Any, int], Any] = {}
+
+    def __call__(self, op: Any) -> Any:
+        """What stands for the output of `op`, or None to keep that."""
+        y = op.outputs[0]
+        if not y.dtype.is_floating:
+            return None
+        if op.type == "Relu":
+            # XLA's gives -0.0 for -0.0, and a later division would have the other sign.
+            return self._unchanged(y, "AddV2", 0)
+        if op.type == "RealDiv":
+            return self._quotient(op.type, *op.inputs)
+        if op.type == "Xdivy":
+            # Gradients make these, of results that are not shielded.
+            return self._quotient(op.type, self._unchanged(op.inputs[0], "Mul", 1), op.inputs[1])
+        if op.type == "Mean":
+            return self._mean(op.inputs[0], op.inputs[1], op.get_attr("keep_dims"))
+        is_mask = op.type == "Cast" and op.inputs[0].dtype.is_bool
+        return self._unchanged(y, "Mul", 1) if op.type in _MERGED or is_mask else None
+
+    def _mean(self, x: Any, axes: Any, keepdims: bool) -> Any:
+        tf = self._tf
+        total = tf.reduce_sum(x, axes, keepdims)
+        count = tf.size(x, tf.int64) // tf.maximum(tf.size(total, tf.int64), 1)
+        return self._quotient("RealDiv", total, tf.cast(count, x.dtype))
+
+    def _quotient(self, op_type: str, a: Any, b: Any) -> Any:
+        tf = self._tf
+        divisor = tf.raw_ops.SelectV2(condition=self._constant(a, 1) > 0, t=b, e=a)
+        set_gradient(divisor.op, lambda op, g: [None, sum_to(tf, g, op.inputs[1]), None])
+        op = a.graph.create_op(op_type, [a, divisor], [a.dtype])
+        correct_gradient(tf, op)
+        return self._unchanged(op.outputs[0], "Mul", 1)
+
+    def _constant(self, like: Any, value: int) -> Any:
+        key = (like.graph, like.dtype, value)
+        if key not in self._constants:
+            with self._tf.control_dependencies(None):
+                (self._constants[key],) = opaque([self._tf.constant(value, like.dtype)])
+        return self._constants[key]
+
+    def _unchanged(self, y: Any, op_type: str, neutral: int) -> Any:
+        op = y.graph.create_op(op_type, [y, self._constant(y, neutral)], [y.dtype])
+        set_gradient(op, lambda op, cotangent: [cotangent, None])
+        return op.outputs[0]

@@ -1,0 +1,176 @@
+"""Every use of TensorFlow's private API."""
+
+import importlib
+import itertools
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+from tfdsl.core import forks
+from tfdsl.runtime.backend.loader import import_lock, saved_stderr, tensorflow
+
+_PRIVATE = {
+    # The name for a variable that is freed with its last handle.
+    "anonymous_name": "python.eager.context.anonymous_name",
+    "context": "python.eager.context.context",
+    "CancellationManager": "python.eager.cancellation.CancellationManager",
+    "execute": "python.pywrap_tfe.TFE_Py_Execute",
+    "NotOk": "python.eager.core._NotOkStatusException",
+    "to_exception": "python.eager.core._status_to_exception",
+    "add_callback": "python.framework.op_callbacks.add_op_callback",
+    "remove_callback": "python.framework.op_callbacks.remove_op_callback",
+    "is_under_xla": "python.ops.control_flow_util.GraphOrParentsInXlaContext",
+    "barrier": "compiler.tf2xla.ops.gen_xla_ops.xla_optimization_barrier",
+    "load_library": "python.saved_model.function_deserialization.load_function_def_library",
+    # Messages of public formats, whose classes have no public name.
+    "CheckpointState": "python.training.checkpoint_state_pb2.CheckpointState",
+    "FunctionDefLibrary": "core.framework.function_pb2.FunctionDefLibrary",
+    "VariableDef": "core.framework.variable_pb2.VariableDef",
+}
+_key_bases = itertools.count(1000, 1000)
+
+
+@cache
+def private(name: str) -> Any:
+    """One of `_PRIVATE`."""
+    tensorflow()
+    module, _, attribute = _PRIVATE[name].rpartition(".")
+    return getattr(importlib.import_module(f"tensorflow.{module}"), attribute)
+
+
+@contextmanager
+def replacing(replace: Callable[[Any], Any]) -> Iterator[None]:
+    """`replace(op)` may give a tensor to stand for each op that this thread makes in a graph."""
+
+    def callback(*made: Any, graph: Any = None, op_name: Any = None) -> Any:
+        # Returning the outputs unchanged would turn a list of them into a tuple.
+        outputs: Sequence[Any] = made[-1] or ()
+        if graph is None or len(outputs) != 1 or not tensorflow().is_symbolic_tensor(outputs[0]):
+            return None
+        return None if (other := replace(outputs[0].op)) is None else [other]
+
+    private("add_callback")(callback)
+    try:
+        yield
+    finally:
+        private("remove_callback")(callback)
+
+
+def set_gradient(op: Any, function: Callable[..., Any]) -> None:
+    """Replace one op's gradient. The graph does not record that, so plain TensorFlow loads it."""
+    op._gradient_function = function
+
+
+def exact_config(config: Any = None) -> Any:
+    """A copy of a `ConfigProto`, with what every graph of ours needs.
+
+    Grappler's arithmetic rewrites and its constant folding reassociate sums, and take `x * 0` for
+    0, so they lose an epsilon or a NaN. Soft placement lets the host run what a GPU cannot.
+    """
+    result = tensorflow().compat.v1.ConfigProto()
+    result.CopyFrom(private("context")().config if config is None else config)
+    rewrites, result.allow_soft_placement = result.graph_options.rewrite_options, True
+    rewrites.arithmetic_optimization = rewrites.constant_folding = rewrites.OFF
+    return result
+
+
+@cache
+def _call_options() -> Any:
+    return type(private("context")().function_call_options)(None, exact_config())
+
+
+def serialized_config() -> bytes:
+    return _call_options().config_proto_serialized  # type: ignore[no-any-return]
+
+
+@contextmanager
+def exact_calls() -> Iterator[None]:
+    """A block in which this thread calls and traces TensorFlow's functions with `exact_config`."""
+    context = private("context")()
+    before, context.function_call_options = context.function_call_options, _call_options()
+    try:
+        yield
+    finally:
+        context.function_call_options = before
+
+
+def give_own_keys(strategy: Any) -> None:
+    """Each `MirroredStrategy` numbers its collective ops from 1, so two in a process collide."""
+    inner = strategy.extended
+    if not inner._collective_key_base and not inner._in_multi_worker_mode():
+        inner._collective_key_base, shared = next(_key_bases), inner._collective_ops
+        inner._collective_ops = inner._make_collective_ops_with_fallbacks()
+        if inner._cross_device_ops is shared:
+            inner._cross_device_ops = inner._collective_ops
+
+
+def direct_call(function: Any, xla: bool, executor: str) -> Callable[[Sequence[Any]], list[Any]]:
+    """Calls a concrete function with none of its Python layer, which checks what we know."""
+    context, execute, not_ok = private("context")(), private("execute"), private("NotOk")
+    captured, count = function.captured_inputs, len(function.outputs)
+    op, attributes = function.name, None
+    if not xla:
+        # Unlike a call by name, this op gives a small graph an executor with no threads to wake.
+        given, made = (
+            [x.dtype.as_datatype_enum for x in xs] for xs in (function.inputs, function.outputs)
+        )
+        op = b"StatefulPartitionedCall"
+        attributes = ("Tin", given, "Tout", made, "f", function.name, "executor_type", executor)
+        # Left out, these do not act as their defaults: an imported gradient then fails.
+        attributes += ("config", "", "config_proto", serialized_config())
+
+    def call(inputs: Sequence[Any]) -> list[Any]:
+        try:
+            outputs: list[Any] = execute(
+                context._handle, context.device_name, op, [*inputs, *captured], attributes, count
+            )
+        except not_ok as error:
+            raise private("to_exception")(error) from None
+        return outputs
+
+    # TensorFlow forgets a function when this object is freed.
+    call.function = function  # type: ignore[attr-defined]
+    return call
+
+
+def _started_context() -> Any:
+    """TensorFlow's eager context if it has its threads, whether or not tfdsl started it."""
+    context = getattr(sys.modules.get("tensorflow.python.eager.context"), "_context", None)
+    return context if getattr(context, "_initialized", False) else None
+
+
+def _has_started() -> bool:
+    if import_lock.locked() or _started_context() is not None:
+        return True
+    if (module := sys.modules.get("tensorflow")) is None:
+        return False
+    if getattr(module.__spec__, "_initializing", False):
+        return True
+    sessions = sys.modules["tensorflow.python.client.session"]._python_session_create_counter
+    return bool(sessions.get_cell().value())
+
+
+def _abandon_tensorflow() -> None:
+    if (context := _started_context()) is not None:
+        # Freeing a function takes a mutex, which another thread may have held at the fork.
+        forks.leak_in_child(context).remove_function = lambda name: None
+    forks.mark_tensorflow_stale()
+    tensorflow.cache_clear()
+    private.cache_clear()
+
+
+@forks.after_fork
+def _check_fork() -> None:
+    if _has_started():
+        _abandon_tensorflow()
+    # The fork came while another thread was loading, and that thread will not restore it here.
+    while saved_stderr:
+        os.dup2(saved_stderr.pop(), 2)
+
+
+# No hook has run in a child that is the first to import tfdsl.
+if _started_context() is not None and forks.has_only_python_threads():
+    _abandon_tensorflow()

@@ -1,0 +1,323 @@
+"""Lowers a `Graph` into whichever TensorFlow graph is being traced."""
+
+from __future__ import annotations
+
+import copy
+import hashlib
+import re
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, ExitStack
+from functools import partial
+from typing import Any, Protocol
+
+from attrs import define, field
+
+from tfdsl.core.ir.build import map_sizes
+from tfdsl.core.ir.graph import ARGUMENT, Graph, Port, Step
+from tfdsl.core.ir.nodes import NOWHERE, Where
+from tfdsl.core.ir.ops import Batch
+from tfdsl.ops.lowering.xla import not_for_xla
+from tfdsl.runtime.backend.batching import Batcher
+from tfdsl.runtime.backend.corrections import correcting
+from tfdsl.runtime.backend.passes import optimize_graph
+from tfdsl.shapes.sizes import MAX_AXIS, Expr, Symbol, bound_of, evaluate, floors_of
+
+# The steps to follow, through the graphs that steps hold, to reach one step. Graphs that are
+# equal share a kernel, so a kernel knows only this, and the caller's own graph supplies the line.
+# Each step but the last is followed by the name of the parameter that holds the next graph.
+Path = tuple[Any, ...]
+
+# Each TensorFlow op is named after its path, and those of the steps that it is within.
+_SCOPES = re.compile(r"tfdsl\.([\w.]+?)\.step")
+# A failure that must stop an effect is raised in the graph, with these words before it.
+_HALT = "tfdsl failure"
+_HALTED = re.compile(rf"\[{_HALT}\] \[(-?\d+) (-?\d+) (-?\d+)\]")
+
+
+class LoweringError(Exception):
+    def __init__(self, path: Path, message: str) -> None:
+        self.path = path
+        self.message = message
+
+
+def _scope(path: Path) -> str:
+    return f"tfdsl.{'.'.join(map(str, path))}.step"
+
+
+def path_in(message: str) -> Path | None:
+    """The step that a message of TensorFlow's names."""
+    for word in message.split():
+        if "/" in word and (scopes := _SCOPES.findall(word)):
+            return tuple(int(part) if part.isdigit() else part for part in scopes[-1].split("."))
+    return None
+
+
+def halt(tf: Any, failure: Any) -> Any:
+    """An operation that raises `failure` in the graph, if it is one."""
+    return tf.raw_ops.Assert(condition=tf.equal(failure[0], 0), data=[_HALT, failure])
+
+
+def failure_in(message: str) -> list[int] | None:
+    found = _HALTED.search(message)
+    return None if found is None else list(map(int, found.groups()))
+
+
+def locate(graph: Graph, path: Path) -> tuple[Step, Where | None]:
+    index, *rest = path
+    if not rest:
+        return graph.steps[index], graph.where[index]
+    return locate(dict(graph.steps[index].params)[rest[0]], tuple(rest[1:]))
+
+
+@define
+class Target:
+    """What the lowerings of one kernel's graph, and of the graphs that it holds, share."""
+
+    tf: Any
+    xla: bool
+    # Whether the graph is handed to others. Paths would mislead us if we imported it again.
+    exported: bool = False
+    # Whether to save intermediate values even under XLA, which may then refuse to compile.
+    hopeful: bool = False
+    # Whether other processes, whose shapes may differ, must give each failure the same code.
+    shared: bool = False
+    # Given one of TensorFlow's ops, a quicker form of its output or None.
+    rewrite: Callable[[Any], Any] | None = None
+    # What each failure's code stands for. Unless they are shared, the codes count from 1.
+    checks: dict[int, tuple[Path, str]] = field(factory=dict)
+    # The steps being lowered, outermost first.
+    open: list[StepContext] = field(factory=list)
+    # Each device that was asked for, and the first step that did.
+    devices: dict[str, Path] = field(factory=dict)
+
+    def correcting(self) -> AbstractContextManager[None]:
+        return correcting(self.tf, xla=self.xla, exported=self.exported, rewrite=self.rewrite)
+
+
+class Lowering:
+    """One lowering of one graph."""
+
+    def __init__(self, target: Target, graph: Graph, path: Path = ()) -> None:
+        self.target = target
+        self.tf = target.tf
+        self.graph = optimize_graph(target, graph)
+        self.path = path
+        # The outputs of each step that has been lowered.
+        self.values: dict[Port, Any] = {}
+        # None while nothing can fail.
+        self.failure: Any = None
+        # A batch has no effects, and so nothing to wait for.
+        self.waits = True
+        self._sizes: dict[int, Any] = {}
+        # What the next effect must follow, and the failure that those have ruled out.
+        self._last: list[Any] = []
+        self._ruled_out: Any = None
+
+    def start(self, arguments: Sequence[Any], sizes: Sequence[Any]) -> list[int]:
+        """Take the graph's inputs. Returns the steps that are left to lower."""
+        passed = [number for number, source in enumerate(self.graph.sizes) if source is None]
+        self._sizes = dict(zip(passed, sizes, strict=True))
+        for index, step in enumerate(self.graph.steps):
+            if step.op is ARGUMENT:
+                self.values[index, 0] = arguments[step.params[0][1]]
+        steps = self.graph.steps
+        return [i for i in self.graph.order or range(len(steps)) if steps[i].op is not ARGUMENT]
+
+    def lower(self, arguments: Sequence[Any], sizes: Sequence[Any]) -> tuple[list[Any], Any]:
+        """The graph's outputs, and its failure, which is None if it cannot fail."""
+        for index in self.start(arguments, sizes):
+            self.step(index)
+        if self.path and self.graph.has_effects:
+            # A loop goes on after a failure, and so would the effects in it.
+            self.halt_on_failure()
+        return [self.values[port] for port in self.graph.outputs], self.failure
+
+    def halt_on_failure(self) -> list[Any]:
+        """Operations that run only if all the effects so far are done, and nothing has failed."""
+        if self.failure is not self._ruled_out and not self.target.xla:
+            tf, self._ruled_out = self.tf, self.failure
+            with tf.control_dependencies(self._last):
+                self._last = [halt(tf, self.failure)]
+        return self._last
+
+    def inner(self, graph: Graph, path: Path) -> Lowering:
+        """The lowering of a graph that one of the steps holds."""
+        return Lowering(self.target, graph, path)
+
+    def fork(self) -> Lowering:
+        """A copy to lower steps in a loop's body, whose tensors must not get out."""
+        forked = copy.copy(self)
+        forked.values, forked.failure = dict(self.values), None
+        return forked
+
+    def step(self, index: int, lower: Callable[..., Any] | None = None, **more: Any) -> bool:
+        """Lower one step, by default with its op's own lowering. False if `lower` declines."""
+        step, cx = self.graph.steps[index], StepContext(self, index)
+        lower = lower or step.op.lower
+        assert lower is not None
+        self.target.open.append(cx)
+        try:
+            with ExitStack() as stack:
+                if len(self.target.open) == 1:
+                    stack.enter_context(self.target.correcting())
+                if step.site is not NOWHERE:
+                    self._enter(stack, step, index)
+                if not self.target.exported:
+                    stack.enter_context(self.tf.name_scope(_scope((*self.path, index))))
+                for claim, message in step.conditions:
+                    plain = message.replace("{", "{{").replace("}", "}}")
+                    cx.require(claim.holds(self._wide_size), plain)
+                params = step.params
+                if self.graph.sizes:
+                    params = map_sizes(params, self._evaluate)
+                if step.op.contextual:
+                    more["cx"] = cx
+                inputs = [self.values[port] for port in step.inputs]
+                if step.op.effect:
+                    # XLA drops assertions, so only an effect that can undo itself is safe there.
+                    if self.target.xla and not step.op.assigns:
+                        raise cx.refusal(not_for_xla("its only effects are plain assignments"))
+                    stack.enter_context(self.tf.control_dependencies(self.halt_on_failure()))
+                result = self.call(cx, partial(lower, self.tf, **dict(params), **more), inputs)
+                if isinstance(result, self.tf.Operation):
+                    with self.tf.control_dependencies([result]):
+                        result = self.tf.identity(True)
+        except LoweringError:
+            raise
+        except Exception as error:
+            raise cx.refusal(f"TensorFlow refused it: {error}") from error
+        finally:
+            self.target.open.pop()
+        if result is not None:
+            outputs = result if isinstance(result, list | tuple) else (result,)
+            self.values.update(((index, i), output) for i, output in enumerate(outputs))
+            if step.op.effect:
+                self._last = list(outputs)
+        return result is not None
+
+    def call(self, cx: StepContext, lower: Callable[..., Any], inputs: list[Any]) -> Any:
+        return lower(*inputs)
+
+    def _enter(self, stack: ExitStack, step: Step, index: int) -> None:
+        tf, site = self.tf, step.site
+        if name := (site.scope + (site.name or "")).rstrip("/"):
+            stack.enter_context(tf.name_scope(name))
+        if site.device is not None:
+            self.target.devices.setdefault(site.device, (*self.path, index))
+            stack.enter_context(tf.device(site.device))
+        if self.waits:
+            # A read goes before whatever it waits for that does not write its variable.
+            done = [self.values[port] for port in step.waits if port in self.values]
+            stack.enter_context(tf.control_dependencies(done))
+
+    def context(self, index: int) -> StepContext:
+        return StepContext(self, index)
+
+    def _evaluate(self, size: Expr) -> Any:
+        """A size fits 32 bits, but a product that it divides may not."""
+        if not any(bound_of(floor.numerator) > MAX_AXIS**1.5 for floor in floors_of([size])):
+            return evaluate(size, self._size)
+        wide = evaluate(size, self._wide_size)
+        return wide if isinstance(wide, int) else self.tf.cast(wide, self.tf.int32)
+
+    def _wide_size(self, symbol: Symbol) -> Any:
+        size = self._size(symbol)
+        return size if isinstance(size, int) else self.tf.cast(size, self.tf.int64)
+
+    def _size(self, symbol: Symbol) -> Any:
+        number = int(symbol.name)
+        source = self.graph.sizes[number]
+        if source is None:
+            return self._sizes[number]
+        port, axis = source
+        return self.tf.shape(self.values[port])[axis]
+
+
+class Way(Protocol):
+    """Another way to lower a kernel's graph than once and plainly. Equal ones share kernels."""
+
+    def lower(
+        self, target: Target, graph: Graph, arguments: Sequence[Any], sizes: Sequence[Any]
+    ) -> tuple[list[Any], Any]: ...
+
+
+class StepContext:
+    """The `Context` that one step is given. A custom gradient uses it after the step is done."""
+
+    def __init__(self, lowering: Lowering, index: int) -> None:
+        self.xla = lowering.target.xla
+        self.exported = lowering.target.exported
+        self.recomputes = self.xla and not lowering.target.hopeful
+        self._tf = lowering.tf
+        self._tf_graph = lowering.tf.compat.v1.get_default_graph()
+        self._lowering = lowering
+        self._index = index
+        self.step = lowering.graph.steps[index]
+        self._path = (*lowering.path, index)
+
+    def require(self, ok: Any, message: str, *values: Any) -> None:
+        self.propagate(self.failure_unless(ok, message, *values))
+
+    def failure_unless(self, ok: Any, message: str, *values: Any) -> Any:
+        tf, target, check = self._tf, self._lowering.target, (self._path, message)
+        code = len(target.checks) + 1
+        if target.shared:
+            code = int.from_bytes(hashlib.sha256(repr(check).encode()).digest()[:7]) + 1
+        target.checks[code] = check
+        failure = tf.stack([tf.cast(part, tf.int64) for part in [code, *values, 0, 0][:3]])
+        return tf.where(ok, self.no_failure(), failure)
+
+    def _inner(self, graph: Graph) -> Lowering:
+        outer = self._lowering
+        params = outer.graph.steps[self._index].params
+        name = next(name for name, value in params if value is graph)
+        return outer.inner(graph, (*self._path, name))
+
+    def inline(self, graph: Any, arguments: Sequence[Any], sizes: Sequence[Any]) -> tuple[Any, Any]:
+        return self._inner(graph).lower(arguments, sizes)
+
+    def vectorize(
+        self, graph: Any, arguments: Sequence[Any], sizes: Sequence[Any], batch: Batch
+    ) -> tuple[Any, Any]:
+        return Batcher(self._inner(graph), batch).lower(arguments, sizes)
+
+    def refusal(self, message: str) -> Exception:
+        return LoweringError(self._path, message)
+
+    def propagate(self, failure: Any) -> None:
+        if failure is not None:
+            earlier = self._lowering.failure
+            first = failure if earlier is None else self.first_failure(earlier, failure)
+            self._lowering.failure = first
+
+    def propagate_backward(self, failure: Any) -> bool:
+        gradient = self._lowering.target.open[-1]
+        # TensorFlow builds the gradient of a loop or a branch, and lets nothing else out of it.
+        reachable = gradient._tf_graph is self._tf.compat.v1.get_default_graph()
+        if reachable:
+            gradient.propagate(failure)
+        return reachable
+
+    def halt_on_failure(self) -> list[Any]:
+        return self._lowering.halt_on_failure()
+
+    def success(self) -> Any:
+        failure = self._lowering.failure
+        return None if failure is None else self._tf.equal(failure[0], 0)
+
+    def function(self, graph: Any, specs: Sequence[Any], constants: Any, sizes: Any) -> Any:
+        tf = self._tf
+
+        def body(*arguments: Any) -> list[Any]:
+            inner = self._inner(graph)
+            outputs, _ = inner.lower([*arguments, *(make(tf) for make in constants)], sizes)
+            with tf.control_dependencies(inner.halt_on_failure()):
+                return [tf.identity(output) for output in outputs]
+
+        return tf.function(body, autograph=False).get_concrete_function(*specs)
+
+    def no_failure(self) -> Any:
+        return self._tf.constant([0, 0, 0], self._tf.int64)
+
+    def first_failure(self, earlier: Any, later: Any) -> Any:
+        return self._tf.where(earlier[0] > 0, earlier, later)

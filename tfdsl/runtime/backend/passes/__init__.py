@@ -1,0 +1,86 @@
+"""Every optimization, as a named pass in one ordered list. `TFDSL_NO_PASSES=1` turns them all off.
+
+A pass may change speed and float rounding, and nothing else.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Collection
+from enum import Enum, auto
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from attrs import evolve
+
+from tfdsl.core.ir.graph import Graph
+from tfdsl.ops.pooling import MAX_POOLS
+from tfdsl.ops.products import matmul_op
+from tfdsl.runtime.backend.passes import graphs, loops, xla_ops
+from tfdsl.transforms.scan import SCAN
+from tfdsl.transforms.while_loop import while_op
+
+if TYPE_CHECKING:
+    from tfdsl.runtime.backend.lowering import Target
+
+ENABLED = not os.environ.get("TFDSL_NO_PASSES")
+
+
+class Stage(Enum):
+    # The input of a training loop, before its body is traced.
+    LOOP_INPUT = auto()
+    # A step of one of our graphs, before the graph is lowered.
+    GRAPH = auto()
+    # One of TensorFlow's ops, as it is made for XLA on a CPU. This reaches gradients of any order.
+    XLA_OP = auto()
+
+
+class Pass(NamedTuple):
+    stage: Stage
+    run: Callable[..., Any]
+    # What it applies to: our ops, or types of TensorFlow's.
+    ops: Collection[Any] = ()
+
+
+PASSES = (
+    Pass(Stage.LOOP_INPUT, loops.gather_ahead),
+    Pass(Stage.GRAPH, graphs.pool_first, MAX_POOLS),
+    Pass(Stage.GRAPH, graphs.fold_transpose, [matmul_op]),
+    Pass(Stage.GRAPH, graphs.flatten_batch, [matmul_op]),
+    Pass(Stage.GRAPH, graphs.drop_unused_outputs, [SCAN]),
+    Pass(Stage.GRAPH, graphs.outline_pool_gradients, [while_op]),
+    Pass(Stage.XLA_OP, xla_ops.transpose_left_operand, ["MatMul"]),
+    Pass(Stage.XLA_OP, xla_ops.convolve_as_matmul, ["Conv2D"]),
+    Pass(Stage.XLA_OP, xla_ops.expand_pool_gradient, ["MaxPoolGrad"]),
+)
+
+
+def _enabled(stage: Stage) -> list[Pass]:
+    return [each for each in PASSES if ENABLED and each.stage is stage]
+
+
+def optimize_loop_input(given: loops.LoopInput) -> loops.LoopInput:
+    for each in _enabled(Stage.LOOP_INPUT):
+        given = each.run(given)
+    return given
+
+
+def optimize_graph(target: Target, graph: Graph) -> Graph:
+    """Each pass sees the original graph, and its step as the earlier passes have left it."""
+    steps = list(graph.steps)
+    for each in _enabled(Stage.GRAPH):
+        # The variants of an op, such as a loop with effects, share its lowering.
+        lowerings = {op.lower for op in each.ops}
+        for index, step in enumerate(graph.steps):
+            if step.op.lower in lowerings:
+                steps[index] = each.run(target, graph, index, steps[index])
+    return evolve(graph, steps=tuple(steps))
+
+
+def optimize_xla_op(state: xla_ops.XlaState, op: Any) -> Any:
+    """A faster form of the one output of TensorFlow's `op`, or None to keep that."""
+    passes = [each for each in _enabled(Stage.XLA_OP) if op.type in each.ops]
+    result = None
+    if passes and all(x.shape.num_elements() for x in (*op.inputs, *op.outputs)):
+        result = next((y for p in passes if (y := p.run(state, op, *op.inputs)) is not None), None)
+    state.is_slow |= result is None and op.type in xla_ops.SLOW_OPS
+    return result

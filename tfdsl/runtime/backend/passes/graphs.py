@@ -1,0 +1,101 @@
+"""Passes over our own graphs. Each replaces one step, which keeps its index and so its line.
+
+A step that a pass bypasses is still lowered, and TensorFlow prunes it if nothing else needs it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import islice, takewhile
+from typing import TYPE_CHECKING, Any
+
+from attrs import evolve
+
+from tfdsl.core.ir.graph import Graph, Step
+from tfdsl.ops.activations import RELU
+from tfdsl.ops.arithmetic import ADD
+from tfdsl.ops.lowering.shapes import merge_axes, shape_vector, size_of, sizes_of
+from tfdsl.ops.manipulation import transpose_op
+from tfdsl.ops.pooling import MAX_POOLS
+from tfdsl.transforms.grad import GRADIENT
+
+if TYPE_CHECKING:
+    from tfdsl.runtime.backend.lowering import Target
+
+
+def _with_param(step: Step, name: str, value: Any) -> Step:
+    return step._replace(params=(*step.params, (name, value)))
+
+
+def _producers(graph: Graph, step: Step, position: int = 0) -> Iterator[Step]:
+    """The step that makes an input, then the one that makes its first input, in the same block."""
+    producer = graph.steps[step.inputs[position][0]]
+    while producer.inputs and producer.site == step.site:
+        yield producer
+        producer = graph.steps[producer.inputs[0][0]]
+
+
+def pool_first(target: Target, graph: Graph, index: int, step: Step) -> Step:
+    """Max pooling commutes with relu and a per-channel bias, so apply them to the pooled tensor."""
+    chain = list(takewhile(lambda each: each.op in (RELU, ADD), _producers(graph, step)))
+    pool: Any = step.op.lower
+
+    def lower(tf: Any, x: Any, *inputs: Any, **params: Any) -> Any:
+        rest, postponed = iter(inputs), list[Any]()
+        for link in chain:
+            before, *bias = islice(rest, len(link.inputs))
+            if bias and bias[0].shape.rank > 1:
+                break
+            x = before
+            postponed.append((link.op.lower, bias))
+        y = pool(tf, x, **params)
+        for lower_link, bias in reversed(postponed):
+            y = lower_link(tf, y, *bias)
+        return y
+
+    inputs = (*step.inputs, *(port for link in chain for port in link.inputs))
+    return step._replace(op=evolve(step.op, lower=lower), inputs=inputs)
+
+
+def fold_transpose(target: Target, graph: Graph, index: int, step: Step) -> Step:
+    """Let `a @ b.T` read `b` as it is, since XLA would copy it."""
+    right = next(_producers(graph, step, 1), None)
+    if right is None or right.op is not transpose_op or dict(right.params)["perm"] != (1, 0):
+        return step
+    return _with_param(step._replace(inputs=(step.inputs[0], *right.inputs)), "transpose_b", True)
+
+
+def flatten_batch(target: Target, graph: Graph, index: int, step: Step) -> Step:
+    """One tall matrix product is faster than a batch of them, and its gradient needs no sum."""
+    multiply: Any = step.op.lower
+
+    def lower(tf: Any, a: Any, b: Any, **params: Any) -> Any:
+        if a.shape.rank <= 2 or b.shape.rank != 2:
+            return multiply(tf, a, b, **params)
+        rows = merge_axes(tf, a, range(a.shape.rank - 1), [a.shape.rank - 1])
+        y = multiply(tf, rows, b, **params)
+        return tf.reshape(y, shape_vector(tf, [*sizes_of(tf, a)[:-1], size_of(tf, y, 1)]))
+
+    return step._replace(op=evolve(step.op, lower=lower))
+
+
+def drop_unused_outputs(target: Target, graph: Graph, index: int, step: Step) -> Step:
+    """A result that `scan` stacks for nothing would still get a cotangent of zeros at each step."""
+    count = len(dict(step.params)["body"].outputs)
+    return _with_param(
+        step, "unused", tuple(i for i in range(count) if (index, i) not in graph.used)
+    )
+
+
+def outline_pool_gradients(target: Target, graph: Graph, index: int, step: Step) -> Step:
+    """Keep a loop's body as a function of its own, if it differentiates a max pool.
+
+    oneDNN takes over a pool's gradient only if it meets the pool first. In a graph with a cycle,
+    that is left to chance.
+    """
+    body: Graph = dict(step.params)["body"]
+    ops = {each.op for each in body.steps}
+    applies = not (target.xla or target.exported or body.has_effects)
+    return _with_param(
+        step, "outline", applies and GRADIENT in ops and not ops.isdisjoint(MAX_POOLS)
+    )

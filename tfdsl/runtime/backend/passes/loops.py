@@ -1,0 +1,48 @@
+"""A pass over the input of a loop that is about to be traced."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from tfdsl.core.ir.axis_rules import UNBATCHED
+from tfdsl.core.ir.build import apply
+from tfdsl.core.ir.ops import Context, define_op
+from tfdsl.core.tensor import AnyTensor, Tensor
+from tfdsl.core.trees.flatten import flatten, unflatten
+from tfdsl.ops.lowering.small_integers import gather_on_device
+from tfdsl.ops.ranges import arange
+from tfdsl.ops.selection import minimum
+
+_SMALL_BATCH = 4096
+
+
+class LoopInput(NamedTuple):
+    # From an iteration's number to its tree of tensors. Given a vector of numbers, it stacks those.
+    read: Callable[[AnyTensor], Any]
+    # The greatest number that `read` takes, and the most iterations that there can be.
+    last: AnyTensor
+    max_steps: int
+    # How many elements one iteration reads.
+    elements: int
+
+
+@define_op("item", axes=UNBATCHED, xla=True, contextual=True)
+def _item(tf: Any, x: Any, number: Any, *, cx: Context) -> Any:
+    return tf.gather(x, number) if cx.xla else gather_on_device(tf, x, number)
+
+
+def gather_ahead(given: LoopInput) -> LoopInput:
+    """Gather small batches before the loop. In it, XLA would wake threads for each gather."""
+    if given.elements > _SMALL_BATCH:
+        return given
+    leaves, structure = flatten(given.read(minimum(arange(given.max_steps), given.last)))
+
+    def read(i: AnyTensor) -> Any:
+        items = [
+            apply(_item, (x, i), x._shape[1:], x._dtype) if isinstance(x, Tensor) else x
+            for x in leaves
+        ]
+        return unflatten(structure, items)
+
+    return given._replace(read=read)

@@ -1,0 +1,116 @@
+"""Quicker forms of some of TensorFlow's ops, for XLA on a CPU.
+
+They replace each op as it is made, so they reach into loops, and into gradients of any order.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from tfdsl.runtime.backend.internals import private
+
+# Up to this many multiplications, handing a product to other threads takes longer than doing it.
+_SMALL_PRODUCT = 2**22
+# The most elements in the windows of all of a kernel's convolutions, which its gradient keeps.
+MAX_WINDOWS = 2**26
+# The most places in one window. Each is an op of its own.
+_TAPS = 49
+
+
+# XLA runs these several times slower than the graph does.
+SLOW_OPS = ("Conv2D", "MaxPoolGrad")
+
+
+class XlaState:
+    """What the passes share while one executable is lowered."""
+
+    def __init__(self, tf: Any) -> None:
+        self.tf = tf
+        self.room = MAX_WINDOWS
+        # Whether one of `SLOW_OPS` is left.
+        self.is_slow = False
+
+
+def _barrier(tf: Any, x: Any) -> Any:
+    """`x`, where XLA cannot merge what made it with what uses it."""
+    barrier = private("barrier")
+    return tf.custom_gradient(lambda x: (barrier([x])[0], lambda slope: slope))(x)
+
+
+def transpose_left_operand(state: XlaState, op: Any, a: Any, b: Any) -> Any:
+    """XLA's quick kernel cannot transpose its left side, as a weight's gradient needs."""
+    tf = state.tf
+    if not op.get_attr("transpose_a") or op.get_attr("transpose_b") or a.dtype != tf.float32:
+        return None
+    (inner, rows), columns = a.shape, b.shape[1]
+    if inner < min(rows, columns) and inner * rows * columns > _SMALL_PRODUCT:
+        return None
+    if rows <= columns:
+        return tf.matmul(_barrier(tf, tf.transpose(a)), b)
+    return tf.transpose(_barrier(tf, tf.matmul(_barrier(tf, tf.transpose(b)), a)))
+
+
+def convolve_as_matmul(state: XlaState, op: Any, x: Any, kernel: Any) -> Any:
+    """One product, of a row for each window."""
+    tf, shape = state.tf, op.outputs[0].shape
+    *window, inputs, outputs = kernel.shape
+    size = math.prod((*shape[:3], *window, inputs))
+    is_usual = op.get_attr("data_format") == b"NHWC" and set(op.get_attr("dilations")) == {1}
+    if not is_usual or inputs != x.shape[3] or size > state.room or math.prod(window) > _TAPS:
+        return None
+    state.room -= size
+    margins, places = _windows(op, x.shape, window, shape)
+    x = tf.pad(x, margins)
+    rows = tf.reshape(tf.concat([x[place] for place in places], 3), (math.prod(shape[:3]), -1))
+    return tf.reshape(tf.matmul(rows, tf.reshape(kernel, (-1, outputs))), shape)
+
+
+def expand_pool_gradient(state: XlaState, op: Any, x: Any, y: Any, slope: Any) -> Any:
+    """Each window's slope goes to the first of its greatest, as it does on the graph."""
+    tf, window = state.tf, op.get_attr("ksize")
+    count = window[1] * window[2]
+    if op.get_attr("data_format") != b"NHWC" or count != math.prod(window) or count > _TAPS:
+        return None
+    margins, places = _windows(op, x.shape, window[1:3], y.shape)
+    padded, zero = tf.pad(x, margins, constant_values=-math.inf), tf.zeros((), slope.dtype)
+    first = tf.fill(y.shape, count - 1)
+    for i in reversed(range(count - 1)):
+        first = tf.where(tf.equal(padded[places[i]], y), i, first)
+    if window == op.get_attr("strides"):
+        order = tf.reshape(tf.range(count), (window[1], 1, window[2], 1))
+        is_first = tf.equal(first[:, :, None, :, None], order)
+        covered = [n * extent for n, extent in zip(y.shape, window, strict=True)]
+        spread = tf.reshape(tf.where(is_first, slope[:, :, None, :, None], zero), covered)
+        left = [[0, size - n] for size, n in zip(padded.shape, covered, strict=True)]
+        spread = tf.pad(spread, left)
+    else:
+        spread = sum(
+            tf.raw_ops.StridedSliceGrad(
+                shape=padded.shape,
+                begin=[each.start for each in place],
+                end=[each.stop for each in place],
+                strides=[each.step for each in place],
+                dy=tf.where(tf.equal(first, i), slope, zero),
+            )
+            for i, place in enumerate(places)
+        )
+    return tf.slice(spread, [before for before, _ in margins], x.shape)
+
+
+def _windows(
+    op: Any, shape: Sequence[int], window: Sequence[int], result: Sequence[int]
+) -> tuple[list[list[int]], list[tuple[slice, ...]]]:
+    """The margins of an image, and for each place in a window, the slices that it passes over."""
+    strides, given = op.get_attr("strides"), op.get_attr("explicit_paddings") or [0] * 8
+    margins = [given[i : i + 2] for i in (0, 2, 4, 6)]
+    along = [[slice(0, shape[0], 1)]]
+    for axis, extent in enumerate(window, 1):
+        span = (result[axis] - 1) * strides[axis] + 1
+        along.append([slice(i, i + span, strides[axis]) for i in range(extent)])
+        if op.get_attr("padding") == b"SAME":
+            lack = max(span + extent - 1 - shape[axis], 0)
+            margins[axis] = [lack // 2, lack - lack // 2]
+    return margins, list(itertools.product(*along))

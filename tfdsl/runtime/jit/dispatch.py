@@ -1,0 +1,181 @@
+"""Finds or makes the trace and the plan for each call of a compiled function."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from tfdsl.context import context
+from tfdsl.core.forks import fork_safe_lock
+from tfdsl.core.ir.graph import Graph
+from tfdsl.core.ir.nodes import FED, ScopeKind, user_line
+from tfdsl.core.ir.ops import DATA
+from tfdsl.core.ir.rendering import PLAIN, within
+from tfdsl.core.ir.tracing import tracing
+from tfdsl.core.kinds import Ref
+from tfdsl.core.signatures import Signature
+from tfdsl.core.tensor import Tensor
+from tfdsl.core.trees.flatten import flatten, replace_at, unflatten
+from tfdsl.runtime.backend.cache import KernelCache, Recent
+from tfdsl.runtime.jit.calls import Call, atom_key, normal_atom
+from tfdsl.runtime.jit.plans import Plan
+from tfdsl.runtime.jit.traces import NeedsValues, Sizes, Trace
+from tfdsl.runtime.options import Backend, Distribution
+from tfdsl.runtime.run import compute, run
+from tfdsl.runtime.sessions.stores import current_store
+from tfdsl.shapes.relations import has_value
+from tfdsl.shapes.symbolic import SymbolicSize
+
+_STALE_TRACES = 3
+MAX_TRACES = 64
+MAX_PLANS = 256
+# This many traces, or XLA compilations, give a warning.
+CHURN = 10
+
+
+class Dispatcher:
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        backend: Backend,
+        distribution: Distribution | None,
+        local_names: Mapping[str, Any],
+    ) -> None:
+        self.function = function
+        self.trace_count = 0
+        self.kernels = KernelCache()
+        self._backend = backend
+        self._distribution = distribution
+        self._signature = Signature(function, local_names, converts_arrays=True)
+        self._traces: Recent[int, Trace] = Recent(MAX_TRACES)
+        self._plans: dict[Any, Plan] = {}
+        self._lock = fork_safe_lock()
+        self._warned, self._is_symbolic = False, True
+        # The last call's plan. A call that is just like that one needs no lookup.
+        self._last: Plan | None = None
+
+    def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        last, debugging = self._last, context.debugging
+        if last is not None and not (context.scopes or debugging) and context.place is PLAIN:
+            same = last.atoms_of((args, kwargs))
+            if same is not None and (floats := last.floats_for(same)) is not None:
+                return last(same, floats)
+        atoms, structure = flatten((args, kwargs))
+        inline = bool(context.scopes)
+        lazy = []
+        for i, atom in enumerate(atoms):
+            if type(atom) is not Tensor:
+                atoms[i] = normal_atom(atom)
+                inline |= isinstance(atom, SymbolicSize) and not has_value(atom.dim)
+            elif atom._node.op is not DATA and atom._kind is not Ref:
+                lazy.append(i)
+                inline |= atom._node.scope is FED
+        if inline:
+            self._refuse_losing_strategy()
+            return self._signature.call(self.function, *unflatten(structure, atoms))
+        if "eager" in debugging:
+            with tracing(f'"{self._signature.name}"', ScopeKind.INLINE):
+                result = self._signature.call(self.function, *unflatten(structure, atoms))
+            return run([result])[0]
+        if context.place is not PLAIN:
+            return self._in_place(*unflatten(structure, atoms))
+        if lazy:
+            atoms = replace_at(atoms, lazy, compute([atoms[i] for i in lazy]))
+
+        key = (structure, debugging, *map(atom_key, atoms))
+        try:
+            plan = self._plans.get(key)
+        except TypeError:
+            Call(self._signature, atoms, structure).refuse_unhashable()
+            raise
+        if plan is not None and (floats := plan.floats_for(atoms)) is not None:
+            self._last = None if debugging else plan
+            return plan(atoms, floats)
+        with self._lock:
+            plan = self._plan(Call(self._signature, atoms, structure))
+            self._plans[key] = plan
+            if len(self._plans) > MAX_PLANS:
+                del self._plans[next(iter(self._plans))]
+        return plan(atoms, plan.trace.floats_for(atoms) or {})
+
+    @property
+    def latest_graph(self) -> Graph:
+        return next(reversed(self._plans.values())).trace.capture.graph
+
+    def _refuse_losing_strategy(self) -> None:
+        if self._distribution and not context.interceptors and not context.debugging:
+            raise TypeError(
+                f'"{self._signature.name}" has a strategy, so it must be called with data, outside '
+                "any transform or other compiled function.\nGive the strategy to the outermost "
+                "function, or to td.train.fit."
+            )
+
+    def _in_place(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """A call runs at once, so it runs after the control dependencies, and on the device."""
+        place = context.place
+        place.use()
+        with within(PLAIN):
+            compute(place.waits)
+            with current_store().on_device(place.device):
+                return self(args, kwargs)
+
+    def _plan(self, call: Call) -> Plan:
+        trace, sizes = self._trace(call)
+        plan = Plan(call, trace, sizes, self.kernels, self._backend)
+        if self._backend == "xla" and self.kernels.compile_count >= CHURN:
+            cause = 'backend="xla" compiles for each new shape'
+            self._warn(f"has been compiled {CHURN} times", cause)
+        return plan
+
+    def _trace(self, call: Call) -> tuple[Trace, Sizes]:
+        earlier, causes = None, []
+        # A hunt for NaN is made on one device.
+        distribution = None if context.debugging else self._distribution
+        for number, trace in reversed(list(self._traces.items.items())):
+            if trace.outline != call.outline or bool(trace.replicas) != bool(distribution):
+                continue
+            earlier = earlier or trace
+            if (changed := trace.guards.changed()) is not None:
+                causes.append(changed)
+                # A flag such as `model.training` soon changes back.
+                if trace.guards.unguarded or trace.guards.costly or len(causes) > _STALE_TRACES:
+                    self._forget(number)
+            elif isinstance(found := trace.sizes_for(call), str):
+                causes.append(found)
+            else:
+                self._traces.get(number)
+                return trace, found
+
+        trace = self._traces.put(self.trace_count, self._new_trace(call, earlier, distribution))
+        self.trace_count += 1
+        if trace.guards.unguarded is not None:
+            self._warn("is traced again on each call, which is slow", trace.guards.unguarded)
+        elif trace.guards.costly is not None:
+            self._warn(
+                f'compares all of "{trace.guards.costly}" on each call, which is slow',
+                "that could change in place; convert it once, with td.asarray",
+            )
+        elif self.trace_count >= CHURN:
+            causes.append("the structure, ranks, dtypes or variables of its arguments change")
+            self._warn(f"has been traced {CHURN} times", causes[0])
+        return trace, Sizes()
+
+    def _new_trace(
+        self, call: Call, earlier: Trace | None, distribution: Distribution | None
+    ) -> Trace:
+        try:
+            return Trace(self.function, call, earlier, distribution, symbolic=self._is_symbolic)
+        except NeedsValues:
+            self._is_symbolic = False
+        return self._new_trace(call, earlier, distribution)
+
+    def _forget(self, number: int) -> None:
+        stale, self._last = self._traces.items.pop(number), None
+        self._plans = {key: plan for key, plan in self._plans.items() if plan.trace is not stale}
+
+    def _warn(self, what: str, cause: str) -> None:
+        if not self._warned:
+            self._warned = True
+            message = f'"{self._signature.name}" {what}, because {cause}'
+            warnings.warn_explicit(message, UserWarning, *user_line())

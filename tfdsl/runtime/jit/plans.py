@@ -1,0 +1,163 @@
+"""A plan is a trace made ready for calls of one exact set of shapes: the hot path."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import Any
+
+from tfdsl.context import context
+from tfdsl.core.dtypes import Int32
+from tfdsl.core.floats import SymbolicFloat
+from tfdsl.core.host import fit_scalar
+from tfdsl.core.ir.effects import DONE
+from tfdsl.core.ir.ops import DATA
+from tfdsl.core.ir.resources import Stateful, is_handle
+from tfdsl.core.operands import data, literal_value
+from tfdsl.core.tensor import Tensor
+from tfdsl.core.trees.codegen import flattener, unflattener
+from tfdsl.runtime.backend.cache import KernelCache
+from tfdsl.runtime.backend.executables import Constant, Kernel, Variant, device_scalar
+from tfdsl.runtime.jit import autotune
+from tfdsl.runtime.jit.autotune import is_portable, winner
+from tfdsl.runtime.jit.calls import Call, atom_key
+from tfdsl.runtime.jit.traces import Sizes, Trace
+from tfdsl.runtime.options import Backend
+from tfdsl.runtime.run import compute, on_device
+from tfdsl.runtime.sessions.engines import Local
+from tfdsl.runtime.sessions.stores import Store, current_store
+from tfdsl.shapes.sizes import symbols_of
+from tfdsl.shapes.symbolic import SymbolicSize
+from tfdsl.shapes.unranked import UNRANKED
+
+
+class Plan:
+    def __init__(
+        self, call: Call, trace: Trace, sizes: Sizes, cache: KernelCache, backend: Backend
+    ) -> None:
+        self.trace, start = trace, time.perf_counter()
+        self._structure = call.structure
+        self._expected = [(type(x), atom_key(x) if type(x) is Tensor else x) for x in call.atoms]
+        self._takes_floats = any(type(atom) is float for atom in call.atoms)
+        graph, arguments, symbols, *_ = trace.capture
+        literals = map(literal_value, arguments)
+        variant = Variant(
+            tuple(tuple(map(sizes.of, x._shape)) for x in arguments),
+            tuple(sizes[symbol] for symbol in symbols),
+            tuple(None if value is None else Constant(value) for value in literals),
+        )
+        self._kernel = (
+            cache.kernel(graph, variant, backend, trace.replicas) if graph.steps else None
+        )
+        # The seconds of calls that are left before a race, if there will be one.
+        self._patience: float | None = None
+        self._launched = False
+        may_race = backend == "auto" and trace.replicas is None and not context.debugging
+        if may_race and self._kernel is not None and is_portable(graph):
+            self._patience = autotune.HOT + time.perf_counter() - start
+            self._rival = partial(cache.rival, graph, variant, self._kernel)
+
+        # The kernel's inputs, with gaps for the call's tensors and floats.
+        self._inputs: list[Any] = []
+        self._tensors: list[tuple[int, int]] = []
+        self._floats: list[tuple[int, Any]] = []
+        self._handles: dict[int, Stateful] = {}
+        if self._kernel is not None:
+            for slot, x in enumerate(arguments[i] for i in self._kernel.arguments):
+                number, value = x._node.payload, None
+                if x in trace.positions:
+                    self._tensors.append((slot, trace.positions[x]))
+                elif is_handle(x):
+                    self._handles[slot] = x._node.payload
+                elif type(number) is SymbolicFloat:
+                    self._floats.append((slot, x))
+                else:
+                    value = on_device(x)
+                self._inputs.append(value)
+            self._inputs += [device_scalar(variant.sizes[i], Int32) for i in self._kernel.sizes]
+
+        self._results: list[Any] = [
+            sizes.of(x.dim) if isinstance(x, SymbolicSize) else x for x in trace.results
+        ]
+        self._result_floats = [i for i, x in enumerate(trace.results) if type(x) is SymbolicFloat]
+        self._outputs = [
+            (i, _shape(x, sizes), x._dtype)
+            for i, x in enumerate(trace.results)
+            if isinstance(x, Tensor)
+        ]
+
+    @cached_property
+    def _flatten(self) -> Callable[[Any], list[Any] | None]:
+        return flattener(self._structure)
+
+    @cached_property
+    def _unflatten(self) -> Callable[[list[Any]], Any]:
+        return unflattener(self.trace.structure)
+
+    def atoms_of(self, arguments: Any) -> list[Any] | None:
+        """Those of a call that holds only data, and is like this plan's own. Else None."""
+        atoms = self._flatten(arguments)
+        for atom, (cls, key) in zip(atoms or (), self._expected):  # noqa: B905
+            if type(atom) is not cls:
+                return None
+            if cls is Tensor:
+                if atom._node.op is not DATA or (atom._dtype, atom._shape) != key:
+                    return None
+            elif cls is not float and atom is not key and atom != key:
+                return None
+        return atoms
+
+    def floats_for(self, atoms: list[Any]) -> dict[int, Any] | None:
+        """The symbolic floats of a call of this plan's shapes. None if its trace is out of date."""
+        if self.trace.guards.changed() is not None:
+            return None
+        return self.trace.floats_for(atoms) if self._takes_floats else {}
+
+    def _timed(self, store: Store, kernel: Kernel, inputs: list[Any]) -> list[Any]:
+        start = time.perf_counter()
+        outputs = store.execute(kernel, inputs, self.trace.capture.graph)
+        if (left := self._patience) is not None and type(store.engine) is Local:
+            # The first launch optimises the graph, and says nothing of those to come.
+            left -= time.perf_counter() - start if self._launched else 0
+            self._launched, self._patience = True, left if left > 0 else None
+            if left <= 0:
+                self._kernel = winner(self.trace.capture.graph, kernel, self._rival, inputs)
+        return outputs
+
+    def __call__(self, atoms: list[Any], floats: dict[int, Any]) -> Any:
+        results = self._results.copy()
+        if (kernel := self._kernel) is not None:
+            # XLA's kernel for a race has the same arguments, but its sizes are built in.
+            inputs = self._inputs[: kernel.arity]
+            for slot, position in self._tensors:
+                inputs[slot] = on_device(atoms[position])
+            for slot, x in self._floats:
+                number = x._node.payload
+                value = fit_scalar(floats.get(id(number), number.value), x._dtype)
+                inputs[slot] = device_scalar(value, x._dtype)
+            store = current_store()
+            if self._handles:
+                handles = store.handles(list(self._handles.values()), compute)
+                for slot, handle in zip(self._handles, handles, strict=True):
+                    inputs[slot] = handle
+            if self._patience is None:
+                outputs = store.execute(kernel, inputs, self.trace.capture.graph)
+            else:
+                outputs = self._timed(store, kernel, inputs)
+            for (i, shape, dtype), output in zip(self._outputs, outputs, strict=True):
+                results[i] = data(output, tuple(output.shape) if shape is None else shape, dtype)
+        for i in self.trace.effects:
+            results[i] = DONE
+        for i in self.trace.measured:
+            results[i] = int(results[i])
+        for i in self._result_floats:
+            results[i] = floats.get(id(results[i]), results[i].value)
+        return self._unflatten(results)
+
+
+def _shape(x: Any, sizes: Sizes) -> tuple[int, ...] | None:
+    """The shape of an output, or None if only running can tell."""
+    if x._shape is UNRANKED or any(symbol.value is None for symbol in symbols_of(x._shape)):
+        return None
+    return tuple(map(sizes.of, x._shape))

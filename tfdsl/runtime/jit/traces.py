@@ -1,0 +1,286 @@
+"""A trace: a function's body run once on stand-ins, and the calls that its graph can serve."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import nullcontext
+from functools import partial
+from typing import Any
+
+from tfdsl.core.floats import SymbolicFloat
+from tfdsl.core.ir.build import intercepting, parameter
+from tfdsl.core.ir.effects import ControlNode, opened
+from tfdsl.core.ir.nodes import Scope, ScopeKind
+from tfdsl.core.ir.ops import HANDLE, LITERAL, PARAMETER
+from tfdsl.core.ir.tracing import capture_trace, tracing
+from tfdsl.core.records import refuse_narrow_fields
+from tfdsl.core.tensor import AnyTensor, Tensor
+from tfdsl.core.trees.flatten import classes, flatten, unflatten
+from tfdsl.effects.aggregation import check_variables
+from tfdsl.runtime.backend.replicas import Replicas
+from tfdsl.runtime.jit.calls import Call, is_variable, normal_atom
+from tfdsl.runtime.jit.guards.recorder import recording
+from tfdsl.runtime.options import Distribution
+from tfdsl.runtime.run import compute, measure_sizes, refuse_unfed
+from tfdsl.shapes.binding import align, pack_variable
+from tfdsl.shapes.errors import ShapeError
+from tfdsl.shapes.grammar import Axis
+from tfdsl.shapes.sizes import (
+    Assumptions,
+    Dim,
+    Expr,
+    Shape,
+    Symbol,
+    evaluate,
+    new_pack,
+    substitute,
+    symbols_of,
+)
+from tfdsl.shapes.symbolic import SymbolicSize, public_size
+from tfdsl.shapes.text import listing, show
+from tfdsl.sharding.collectives import Split
+from tfdsl.sharding.interceptor import intercept
+
+
+class Sizes(dict[Symbol, int]):
+    """The value of each symbol in one call. One left over from an earlier trace keeps its own."""
+
+    def __missing__(self, symbol: Symbol) -> int:
+        if symbol.value is None:
+            raise ValueError(f"The size {symbol} is a placeholder's, and has no value in this call")
+        return symbol.value
+
+    def of(self, size: Dim) -> int:
+        return int(evaluate(size, self.__getitem__))
+
+
+class NeedsValues(Exception):
+    """The body tests `type(x)`, which no symbolic size or float can pass."""
+
+
+class Trace:
+    inputs: list[Any]
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        call: Call,
+        earlier: Trace | None,
+        distribution: Distribution | None = None,
+        *,
+        symbolic: bool = True,
+    ) -> None:
+        """Whatever differs from `earlier`, a trace of the same outline, is made symbolic.
+
+        Unless `symbolic`, nothing is, not even the sizes that annotations name.
+        """
+        self.outline = call.outline
+        self._assumptions = Assumptions()
+        binding = call.matcher.binding
+        traits: dict[str, Any] = {"trace": self._assumptions}
+        self._names = {
+            name: Symbol(name.name, value=size, **traits)
+            for name, size in binding.sizes.items()
+            if symbolic and not name.loose and isinstance(size, int)
+        }
+        self._packs = {
+            name: new_pack(name.name, len(shape), **traits)
+            for name, shape in binding.packs.items()
+            if symbolic and not name.loose
+        }
+        for symbol, value in self._named_values(call).items():
+            symbol.value = value
+        self._renaming = {name: symbol.size for name, symbol in self._names.items()}
+        split = self._split = distribution and self._new_split(call, distribution)
+
+        try:
+            with tracing(f'"{call.signature.name}"', ScopeKind.FUNCTION) as scope:
+                before = earlier.inputs if earlier and symbolic else call.atoms
+                pairs = enumerate(zip(call.atoms, before, strict=True))
+                self.inputs = [self._stand_in(scope, call, i, *pair) for i, pair in pairs]
+                given = (
+                    [_own(split, x, call.paths[i]) for i, x in enumerate(self.inputs)]
+                    if split
+                    else self.inputs
+                )
+                with intercepting(partial(intercept, split)) if split else nullcontext():
+                    results = self._run_body(function, call, given)
+                if split:
+                    results = [split.whole(x) if isinstance(x, Tensor) else x for x in results]
+                self.measured = measure_sizes(results)
+        finally:
+            self._assumptions.closed = True
+        refuse_narrow_fields("A compiled function", self.structure)
+        self.effects = [i for i, atom in enumerate(results) if type(atom) is ControlNode]
+        self.results = [normal_atom(opened(atom)) for atom in results]
+        self._capture(scope)
+        self.replicas: Replicas | None = None
+        if split and distribution:
+            check_variables(self.capture)
+            passed, own = self.capture.sizes, (split.rows, split.first, split.replica)
+            places = tuple(passed.index(size) if size in passed else None for size in own)
+            self.replicas = Replicas(distribution.strategy, places)
+        self._floats: list[tuple[int, Any]] = [
+            (i, x) for i, x in enumerate(self.inputs) if isinstance(x, float)
+        ]
+
+    def _run_body(self, function: Callable[..., Any], call: Call, given: list[Any]) -> list[Any]:
+        """The atoms of the result. What the body reads from outside becomes `self.guards`."""
+        roots: list[tuple[str, Any]] = [(cls.__name__, cls) for cls in set(classes(call.structure))]
+        roots += [(call.signature.name, function), *zip(call.paths, call.atoms, strict=True)]
+        args, kwargs = unflatten(call.structure, given)
+        with recording(roots) as recorder:
+            try:
+                results, self.structure = flatten(call.signature.call(function, args, kwargs))
+            except Exception:
+                if not (recorder.tests_number_types and self._has_symbols()):
+                    raise
+        if recorder.tests_number_types and self._has_symbols():
+            raise NeedsValues
+        self.guards = recorder.guards
+        return results
+
+    def _has_symbols(self) -> bool:
+        """Whether any size or float is symbolic, and need not be, as a split size must."""
+        sizes = (size for x in self.inputs if isinstance(x, Tensor) for size in x._shape)
+        has_numbers = any(type(x) in (SymbolicFloat, SymbolicSize) for x in self.inputs)
+        return not self._split and (has_numbers or bool(symbols_of(sizes)))
+
+    def _new_split(self, call: Call, distribution: Distribution) -> Split:
+        named = {symbol.name: symbol for symbol in self._names.values()}
+        if distribution.size not in named:
+            raise ValueError(
+                f'The size to split, "{distribution.size}", must be named in the annotation of an '
+                f'argument of "{call.signature.name}" (got {listing(named or ["no name"])}).\n'
+                f'For a record, put @td.dims("{distribution.size}") on it, and apply that: '
+                f'Annotated[Batch, "{distribution.size}"].'
+            )
+        return Split(named[distribution.size], distribution.strategy.num_replicas_in_sync)
+
+    def _named_values(self, call: Call) -> dict[Symbol, Any]:
+        binding = call.matcher.binding
+        values = {symbol: binding.sizes.get(name) for name, symbol in self._names.items()}
+        for name, symbols in self._packs.items():
+            values.update(zip(symbols, binding.packs[name], strict=True))
+        return values
+
+    def _stand_in(self, scope: Scope, call: Call, position: int, atom: Any, before: Any) -> Any:
+        pattern = call.matcher.found.get(call.paths[position])
+        if is_variable(atom):
+            return atom
+        if isinstance(atom, Tensor):
+            pairs = align(pattern, atom._shape) if pattern else [(Axis(None), atom._shape)]
+            named = [size for axis, sizes in pairs or () for size in self._named(axis, sizes)]
+            shape = tuple(map(self._axis, named, atom._shape, before._shape))
+            return parameter(scope, shape, atom._dtype)
+        if pattern is not None:
+            (size,) = self._named(pattern.axes[0], (atom,))
+            return atom if size is None else public_size(size)
+        if type(atom) is float and (type(before) is SymbolicFloat or repr(before) != repr(atom)):
+            return SymbolicFloat(atom, self._assumptions)
+        return atom
+
+    def _named(self, axis: Axis, sizes: Shape) -> list[Dim | None]:
+        """What an annotation calls `sizes`, with None for each that it leaves unnamed."""
+        named: list[Dim | None] = [None] * len(sizes)
+        if axis.size is not None and axis.variadic and pack_variable(axis) in self._packs:
+            pack = self._packs[pack_variable(axis)]
+            named = [symbol.size for symbol in pack[len(pack) - len(sizes) :]]
+        elif axis.size is not None and all(s in self._names for s in symbols_of([axis.size])):
+            named = [substitute(axis.size, self._renaming)]
+        pairs = zip(named, sizes, strict=True)
+        return [1 if axis.stretches and size == 1 else name for name, size in pairs]
+
+    def _axis(self, named: Dim | None, size: Any, before: Dim) -> Dim:
+        if named is not None:
+            return named
+        if size in (before, 1):
+            return size  # type: ignore[no-any-return]
+        return Symbol(str(size), loose=True, value=size, trace=self._assumptions).size
+
+    def _capture(self, scope: Scope) -> None:
+        outputs = [x for x in self.results if isinstance(x, Tensor)]
+        self.capture = capture_trace(scope, outputs)
+        arguments = self.capture.arguments
+        refuse_unfed(arguments)
+        # An expression from outside is the same in every call, so it is computed once.
+        leaves = (PARAMETER, LITERAL, HANDLE)
+        outside = [i for i, x in enumerate(arguments) if x._node.op not in leaves]
+        for i, value in zip(outside, compute([arguments[i] for i in outside]), strict=True):
+            arguments[i] = value
+        self.positions: dict[AnyTensor, int] = {
+            x: i for i, x in enumerate(self.inputs) if isinstance(x, Tensor)
+        }
+
+    def sizes_for(self, call: Call) -> Sizes | str:
+        """The sizes with which this trace serves `call`, of its outline, or why it cannot."""
+        named = self._named_values(call)
+        if None in named.values():
+            return "the sizes that its arguments name change"
+        sizes = Sizes(named)
+        if self._split:
+            sizes[self._split.total] = sizes[self._split.rows]
+        for stand_in, atom, path in zip(self.inputs, call.atoms, call.paths, strict=True):
+            if isinstance(stand_in, Tensor):
+                for size, value in zip(stand_in._shape, atom._shape, strict=True):
+                    if isinstance(size, Expr) and size.symbol and size.symbol.loose:
+                        sizes[size.symbol] = value
+                if tuple(map(sizes.of, stand_in._shape)) != atom._shape:
+                    return f'the shape of the argument "{path}" changes'
+            elif isinstance(stand_in, SymbolicSize):
+                continue
+            elif not isinstance(atom, float) and stand_in != atom:
+                return f'the static argument "{path}" changes; pass it as a tensor'
+        for claim, answer in self._assumptions.guards.items():
+            if _verdict(claim, sizes) != answer:
+                names = ", ".join(s.name if not s.loose else "_" for s in claim.size.symbols)
+                return f"the body uses the value of the size {names}, as range or float does"
+        if self.floats_for(call.atoms) is None:
+            changed = [call.paths[i] for i, x in self._floats if _float(x) != call.atoms[i]]
+            return f'the body uses the value of the float "{", ".join(changed)}", as math.sqrt does'
+        return sizes
+
+    def floats_for(self, atoms: list[Any]) -> dict[int, Any] | None:
+        """Each symbolic float's value in a call, by `id`. None if the trace cannot serve it."""
+        values: dict[int, Any] = {}
+        for position, stand_in in self._floats:
+            if type(stand_in) is SymbolicFloat:
+                values[id(stand_in)] = atoms[position]
+            elif repr(stand_in) != repr(atoms[position]):
+                return None
+        pinned = set(map(id, self._assumptions.pinned)) if values else ()
+        for number in self._assumptions.floats:
+            try:
+                value = values[id(number)] = number.replay(values)
+            except (ArithmeticError, ValueError):
+                # A new trace will raise it at the user's line.
+                return None
+            if (
+                repr(value) != repr(number.value)
+                if id(number) in pinned
+                else type(value) is complex
+            ):
+                return None
+        return values
+
+
+def _own(split: Split, x: Any, path: str) -> Any:
+    if not isinstance(x, Tensor):
+        return x
+    if not split.is_valid(x._shape):
+        raise ShapeError(
+            f'Cannot split {split.rows} among replicas: the argument "{path}" has shape '
+            f"{show(x._shape)}, and it must have one axis of rows or none"
+        )
+    return split.own(x, x._shape)
+
+
+def _verdict(claim: Any, sizes: Sizes) -> bool | None:
+    try:
+        return bool(claim.holds(sizes.__getitem__))
+    except ZeroDivisionError:
+        return None
+
+
+def _float(number: Any) -> Any:
+    return number.value if type(number) is SymbolicFloat else number

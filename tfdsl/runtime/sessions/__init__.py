@@ -1,0 +1,1 @@
+"""Sessions, which run executables and hold variables and queues."""

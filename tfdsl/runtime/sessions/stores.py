@@ -1,0 +1,220 @@
+"""A session's contents: its own copy of each variable and queue, made when first used."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from itertools import groupby
+from typing import Any, TypeAlias
+from weakref import WeakKeyDictionary, WeakSet
+
+from tfdsl.core import forks
+from tfdsl.core.ir.graph import Graph
+from tfdsl.core.ir.nodes import user_line
+from tfdsl.core.ir.rendering import PLAIN, within
+from tfdsl.core.ir.resources import Initializer, Setup, Stateful
+from tfdsl.core.ir.traversal import toposort
+from tfdsl.core.tensor import AnyTensor
+from tfdsl.effects.variables import initial_assignment
+from tfdsl.runtime.backend.executables import Kernel, run_error
+from tfdsl.runtime.backend.loader import tensorflow
+from tfdsl.runtime.errors import RunError
+from tfdsl.runtime.sessions.engines import LOCAL, Engine, Local
+
+Compute: TypeAlias = Callable[[Sequence[AnyTensor]], object]
+
+
+class Store:
+    def __init__(self, engine: Engine, tracer: Callable[[str], object] | None = None) -> None:
+        self.engine = engine
+        self.closed = forks.is_tensorflow_stale()
+        # What a background producer raised, and whether any run has passed that on.
+        self.failure: BaseException | None = None
+        self.reported = False
+        self._tracer = tracer
+        self._seen: WeakSet[Kernel] = WeakSet()
+        self._handles: WeakKeyDictionary[Stateful, Any] = WeakKeyDictionary()
+        self._done: WeakSet[Setup] = WeakSet()
+        # How many followers each had when all of them were last seen to be done.
+        self._ready: WeakKeyDictionary[Stateful, int] = WeakKeyDictionary()
+        self._lock = forks.fork_safe_lock()
+        self._setting_up = False
+        self._found: set[str] = set()
+        _stores.add(self)
+
+    def need_open(self) -> None:
+        if self.closed:
+            forks.refuse_stale_tensorflow()
+            raise RunError(f"{user_line()}: the session is closed", "CANCELLED")
+
+    def handles(self, wanted: Sequence[Stateful], compute: Compute) -> list[Any]:
+        self.need_open()
+        if any(self._ready.get(stateful) != len(stateful.followers) for stateful in wanted):
+            with self._lock:
+                if not self._setting_up:
+                    self._setting_up = True
+                    try:
+                        with within(PLAIN):
+                            self._set_up(wanted, compute)
+                    finally:
+                        self._setting_up = False
+        found = [self._handles.get(stateful) for stateful in wanted]
+        self.need_open()
+        return found
+
+    def _set_up(self, wanted: Sequence[Stateful], compute: Compute) -> None:
+        counts = {stateful: len(stateful.followers) for stateful in wanted}
+        required = set(self._pending(wanted, variables=False))
+        # A variable that starts from others must see them before this run changes them.
+        for together, run in groupby(
+            self._pending(wanted, variables=True), lambda s: s in required and not s.needs
+        ):
+            setups = list(run)
+            for batch in [setups] if together else [[setup] for setup in setups]:
+                try:
+                    self._carry_out(batch, compute)
+                except RunError:
+                    # Whatever uses it will try again, and raise.
+                    if batch[0] in required:
+                        raise
+        self._ready.update(counts)
+
+    def _pending(self, roots: Iterable[Setup], *, variables: bool) -> list[Setup]:
+        def related(setup: Setup) -> Iterator[Setup]:
+            yield from () if setup in self._done else setup.needs
+            followers = (f() for f in setup.followers) if isinstance(setup, Stateful) else ()
+            yield from (f for f in followers if f and (variables or isinstance(f, Initializer)))
+
+        found = toposort(roots, related)
+        return sorted((s for s in found if s not in self._done), key=lambda setup: setup.serial)
+
+    def _carry_out(self, setups: list[Setup], compute: Compute) -> None:
+        tokens = []
+        for setup in setups:
+            if isinstance(setup, Initializer):
+                tokens.append(setup.token)
+                continue
+            if setup not in self._handles:
+                self._handles[setup] = self._create(setup)
+            if setup.initial is not None:
+                tokens.append(initial_assignment(setup))
+        if all(need in self._done for setup in setups for need in setup.needs):
+            compute(tokens)
+            self._done.update(setups)
+
+    def _create(self, stateful: Stateful) -> Any:
+        if stateful.site.device and (complaint := self._missing(stateful.site.device)):
+            raise RunError(f"{stateful.where}: {complaint}")
+        try:
+            return self.engine.create(stateful)
+        except tensorflow().errors.OpError as error:
+            raise RunError(f"{stateful.where}: {error.message.strip()}") from None
+
+    def devices(self) -> list[str]:
+        forks.refuse_stale_tensorflow()
+        return [name.removeprefix(f"{LOCAL}/device:") for name in self.engine.devices()]
+
+    def _missing(self, device: str) -> str | None:
+        """TensorFlow would use another device, and not say so."""
+        if device in self._found:
+            return None
+        parse, names = tensorflow().DeviceSpec.from_string, self.engine.devices()
+        try:
+            if device and any(
+                spec.make_merged_spec(parse(device)) == spec for spec in map(parse, names)
+            ):
+                self._found.add(device)
+                return None
+        except ValueError:
+            pass
+        return f'there is no device "{device}". This session has {", ".join(self.devices())}'
+
+    def on_device(self, device: str | None) -> AbstractContextManager[object]:
+        if device is None:
+            return nullcontext()
+        if complaint := self._missing(device):
+            raise RunError(f"{user_line()}: {complaint}")
+        return self.engine.on_device(device)
+
+    def execute(self, kernel: Kernel, inputs: Sequence[Any], graph: Graph) -> list[Any]:
+        if self.closed or graph.blocks:
+            self._need_producers()
+        if (kernel.devices or self._tracer) and kernel not in self._seen:
+            self._extend(kernel, graph)
+        try:
+            outputs = self.engine.call(kernel, inputs, graph)
+        except Exception as error:
+            if self.closed or graph.blocks:
+                self._need_producers()
+            if isinstance(error, tensorflow().errors.OpError):
+                raise kernel.translate(error, graph) from None
+            raise
+        return kernel.results(outputs, graph)
+
+    def _need_producers(self) -> None:
+        self.need_open()
+        if self.failure is not None:
+            raise self.producer_error() from self.failure
+
+    def producer_error(self) -> RunError:
+        self.reported |= not is_producer.value
+        return RunError(f"{user_line()}: a producer failed: {self.failure!r}", "ABORTED")
+
+    def _extend(self, kernel: Kernel, graph: Graph) -> None:
+        for device, path in kernel.devices.items():
+            if complaint := self._missing(device):
+                raise run_error(graph, path, complaint)
+        self._seen.add(kernel)
+        if self._tracer is not None:
+            self._tracer(f"Session.extend\n{kernel.function.graph.as_graph_def()}")
+
+    def close(self) -> None:
+        self.closed = True
+        self.engine.close()
+        self._handles.clear()
+
+
+_stores: WeakSet[Store] = WeakSet()
+
+
+@forks.after_fork
+def _close_stale_stores() -> None:
+    """Each run tests `closed` already, so a call pays nothing for the check of a fork."""
+    if forks.is_tensorflow_stale():
+        for store in _stores:
+            store.closed = True
+
+
+class _IsProducer(threading.local):
+    value = False
+
+
+is_producer = _IsProducer()
+
+
+class _Entered(threading.local):
+    def __init__(self) -> None:
+        self.stores: list[Store] = _main if threading.current_thread() is _MAIN_THREAD else []
+
+
+_MAIN_THREAD = threading.main_thread()
+_main: list[Store] = []
+_entered = _Entered()
+_default = Store(Local())
+
+
+def current_store() -> Store:
+    """That of this thread's innermost session, or else the main thread's, or else the default."""
+    stores = _entered.stores or _main[-1:]
+    return stores[-1] if stores else _default
+
+
+@contextmanager
+def entering(store: Store) -> Iterator[None]:
+    stores = _entered.stores
+    stores.append(store)
+    try:
+        yield
+    finally:
+        stores.pop()

@@ -1,0 +1,201 @@
+"""One split: its symbols, and the ops that move between a replica's rows and all of them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from tfdsl.context import context
+from tfdsl.core.dtypes import Inexact
+from tfdsl.core.ir.axis_rules import UNBATCHED
+from tfdsl.core.ir.build import OpCall, build_node, map_sizes
+from tfdsl.core.ir.nodes import Scope, ScopeKind
+from tfdsl.core.ir.ops import Op
+from tfdsl.core.operands import size_tensor
+from tfdsl.core.tensor import AnyTensor
+from tfdsl.core.trees.flatten import replace_at
+from tfdsl.ops.creation import zeros_like
+from tfdsl.ops.manipulation import with_shape
+from tfdsl.ops.ranges import arange
+from tfdsl.ops.selection import where
+from tfdsl.shapes.errors import ShapeError
+from tfdsl.shapes.relations import rows_each
+from tfdsl.shapes.sizes import Dim, Expr, Shape, Symbol, substitute, symbols_of
+from tfdsl.shapes.text import show_all
+from tfdsl.shapes.unranked import known_axes
+
+
+def enclosing_bodies() -> list[Scope]:
+    """The open traces inside which TensorFlow's strategies cannot exchange tensors."""
+    return [s for s in context.scopes if s.kind in (ScopeKind.CONTROL_FLOW, ScopeKind.VECTORIZED)]
+
+
+def _exchanged(tf: Any, xs: Sequence[Any], exchange: Callable[[list[Any]], Any]) -> list[Any]:
+    """Collective kernels take few dtypes, so each tensor travels in one of those."""
+    sent = []
+    for x in xs:
+        if x.dtype.is_complex:
+            x = tf.stack([tf.math.real(x), tf.math.imag(x)], -1)
+        elif x.dtype != tf.float64:
+            x = tf.cast(x, tf.float32 if x.dtype.is_floating else tf.int64)
+        sent.append(x)
+    return [
+        tf.complex(y[..., 0], y[..., 1]) if x.dtype.is_complex else tf.cast(y, x.dtype)
+        for x, y in zip(xs, exchange(sent), strict=True)
+    ]
+
+
+def summed(tf: Any, *xs: Any) -> list[Any]:
+    """The sum over the replicas of each of `xs`."""
+    replica = tf.distribute.get_replica_context()
+
+    def exchange(sent: list[Any]) -> list[Any]:
+        # One call packs its tensors into one, so they must share a dtype.
+        for dtype in dict.fromkeys(x.dtype for x in sent):
+            places = [i for i, x in enumerate(sent) if x.dtype == dtype]
+            sent = replace_at(sent, places, replica.all_reduce("SUM", [sent[i] for i in places]))
+        return sent
+
+    totals = _exchanged(tf, xs, exchange)
+    for x, total in zip(xs, totals, strict=True):
+        total.set_shape(x.shape)
+    return totals
+
+
+def _gathered(tf: Any, x: Any, *, axis: int) -> Any:
+    replica = tf.distribute.get_replica_context()
+    if x.dtype == tf.string:
+        return replica.all_gather(x, axis)
+    return _exchanged(tf, [x], lambda sent: replica.all_gather(sent, axis))[0]
+
+
+def _own_rows(tf: Any, x: Any, *, axis: int, first: Any, count: Any) -> Any:
+    # Cut where the whole tensor is, so that only these rows go to the replica's device.
+    with tf.device(None):
+        return x[(*[slice(None)] * axis, slice(first, first + count))]
+
+
+# These are built below the interceptor, and a strategy never uses XLA.
+_collective = partial(Op, axes=UNBATCHED, xla=False)
+
+
+def _with_gradient(name: str, backward: Callable[[Any, Any], Any]) -> Op:
+    def lower(tf: Any, x: Any) -> Any:
+        return tf.custom_gradient(
+            lambda x: (tf.identity(x), lambda g: backward(tf, tf.convert_to_tensor(g)))
+        )(x)
+
+    return _collective(name, lower, vectorizes=False)
+
+
+ALL_REDUCE = _collective("all_reduce", summed, vectorizes=False)
+_ALL_GATHER = _collective("all_gather", _gathered, vectorizes=False)
+_OWN_ROWS = _collective("own_rows", _own_rows)
+# Its value is its first input, a reduction over all rows. Its second is that over the replica's.
+REDUCED = _collective("reduced", lambda tf, whole, own: whole)
+# Both pass a whole tensor on. The first makes a replica's share of its gradient, and the second
+# makes the gradient from the shares.
+SHARING = _with_gradient(
+    "share", lambda tf, g: g / tf.distribute.get_replica_context().num_replicas_in_sync
+)
+TOTALLING = _with_gradient("total", lambda tf, g: summed(tf, g)[0])
+
+
+def passed(op: Op, x: AnyTensor, *others: AnyTensor) -> AnyTensor:
+    """`op` of `x`, with the same shape and dtype."""
+    return build_node(OpCall(op, (x, *others), [(x._shape, x._dtype)], {}))[0]
+
+
+class Split:
+    """In a graph, `rows` is the count of a replica's own. To the user it is that of all."""
+
+    def __init__(self, rows: Symbol, replicas: int) -> None:
+        rows.split = True
+        self.rows, self.replicas = rows, replicas
+        self.total = Symbol(rows.name, value=rows.value, trace=rows.trace)
+        # The number of a replica's first row, and its own number. Lowering gives the real ones.
+        self.first = Symbol("first", value=0)
+        self.replica = Symbol("replica", value=0)
+
+    def mentions(self, value: Any) -> bool:
+        """Whether a size, or any in a tuple, depends on the split one."""
+        sizes: list[Expr] = []
+        map_sizes(value, sizes.append)
+        return self.rows in symbols_of(sizes)
+
+    def in_all(self, value: Any) -> Any:
+        """The same sizes, for the rows of all replicas."""
+        return map_sizes(value, lambda size: substitute(size, {self.rows: self.total.size}))
+
+    def axes(self, shape: Shape) -> list[int]:
+        return [i for i, size in enumerate(known_axes(shape)) if self.mentions(size)]
+
+    def axis(self, x: AnyTensor) -> int | None:
+        return next(iter(self.axes(x._shape)), None)
+
+    def is_valid(self, shape: Shape) -> bool:
+        axes = self.axes(shape)
+        return len(axes) < 2 and all(rows_each(shape[i], self.rows) is not None for i in axes)
+
+    def refusal(
+        self, use: OpCall, reason: str = "it mixes the rows", hint: str | None = None
+    ) -> ShapeError:
+        shapes = [x._shape for x in use.inputs if x._shape]
+        given = f" of {show_all(shapes)}" if shapes else ""
+        return ShapeError(
+            f"Cannot split {self.rows} among replicas in {use.op.name}{given}: {reason}",
+            hint or "Return what it needs from the function, and do it outside.",
+        )
+
+    def need_outermost(self, use: OpCall) -> None:
+        for scope in enclosing_bodies():
+            raise self.refusal(
+                use,
+                f"replicas cannot exchange values inside {scope.name}",
+                f"Return the rows from {scope.name}, and reduce them outside it.",
+            )
+
+    def start(self, size: Dim) -> Dim:
+        """Where a replica's part of an axis of this size starts."""
+        return substitute(size, {self.rows: self.first.size})
+
+    def cut(self, x: AnyTensor, shape: Shape, axis: int, first: Dim) -> AnyTensor:
+        params = {"axis": axis, "first": first, "count": shape[axis]}
+        return build_node(OpCall(_OWN_ROWS, (x,), [(shape, x._dtype)], params))[0]
+
+    def own(self, x: AnyTensor, shape: Shape) -> AnyTensor:
+        """A replica's rows of `x`, which holds those of all. `shape` says which axis is split."""
+        axes = self.axes(shape)
+        return self.cut(x, shape, axes[0], self.start(shape[axes[0]])) if axes else x
+
+    def whole(self, x: AnyTensor) -> AnyTensor:
+        """The rows of all replicas, as the result of the function."""
+        axis = self.axis(x)
+        if axis is None:
+            return x
+        return build_node(OpCall(_ALL_GATHER, (x,), [(x._shape, x._dtype)], {"axis": axis}))[0]
+
+    def sum(self, x: AnyTensor) -> AnyTensor:
+        return passed(ALL_REDUCE, x)
+
+    def sum_all(self, xs: Sequence[AnyTensor]) -> Sequence[AnyTensor]:
+        """`sum` of each of `xs`, in one all-reduce."""
+        results = [(x._shape, x._dtype) for x in xs]
+        return build_node(OpCall(ALL_REDUCE, tuple(xs), results, {})) if xs else []
+
+    def on_replicated(self, op: Op, xs: Sequence[AnyTensor]) -> list[AnyTensor]:
+        return [passed(op, x) if self.is_whole_float(x) else x for x in xs]
+
+    def stacked(self, x: AnyTensor) -> AnyTensor:
+        """What each replica has for `x`, along a new first axis."""
+        places = with_shape(arange(self.replicas), (self.replicas, *[1] * len(x._shape)))
+        is_own = places == size_tensor(self.replica.size)
+        # A sum of booleans is cast back to Bool, as any other is to its dtype.
+        result = self.sum(where(is_own, x[None], zeros_like(x)[None]))
+        # Only the replicas together can compute it, so the trace may not read it.
+        result._node.scope = result._node.scope or context.scopes[0]
+        return result
+
+    def is_whole_float(self, x: AnyTensor) -> bool:
+        return issubclass(x._dtype, Inexact) and self.axis(x) is None
