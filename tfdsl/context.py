@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Literal
 if TYPE_CHECKING:
     from tfdsl.core.ir.build import Interceptor
     from tfdsl.core.ir.nodes import Node, Scope
-    from tfdsl.core.ir.rendering import Place
+    from tfdsl.core.ir.rendering import Placement
     from tfdsl.core.signatures import CheckedCall
     from tfdsl.shapes.relations import Condition
 
 
 class BuildContext(threading.local):
     # The innermost name scope, device or control dependencies block. `rendering` sets the default.
-    place: Place
+    placement: Placement
 
     def __init__(self) -> None:
         # Each op call passes through these, last first, before it becomes a node.

@@ -19,12 +19,12 @@ from tensorflow.python.framework.load_library import load_pluggable_device_libra
 
 import tfdsl as td
 from benchmarks.mutations import MODELS
-from tfdsl.runtime.backend.executables import Kernel
+from tfdsl.runtime.backend.executables import Executable
 from tfdsl.runtime.backend.lowering import Lowering
 
 launched, is_placing = {}, False
 kernels_of = functools.cache(get_registered_kernels_for_op)
-lower, launch = Lowering.lower, Kernel.launch
+lower, launch = Lowering.lower, Executable.launch
 
 
 def install(library):
@@ -112,7 +112,7 @@ def fit(width):
 
 if __name__ == "__main__":
     install(sys.argv[1])
-    Lowering.lower, Kernel.launch = gated, recorded
+    Lowering.lower, Executable.launch = gated, recorded
     td.runtime.autotune.HOT = float("inf")
     with tf.device("CPU:0"):
         td.devices()

@@ -101,7 +101,7 @@ def test_a_sum_does_not_stall(dtype, n, tolerance, backend):
 
 
 def test_nor_in_a_kernel_that_serves_every_size(monkeypatch):
-    monkeypatch.setattr("tfdsl.runtime.backend.cache.EXACT_KERNELS", 0)
+    monkeypatch.setattr("tfdsl.runtime.backend.cache.EXACT_EXECUTABLES", 0)
 
     @td.function(backend="graph")
     def f(x: Annotated[td.F32, "n 2"]):

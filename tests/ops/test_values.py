@@ -39,7 +39,7 @@ def _run_until_general(tree, feeds):
 
 @families
 def test_placeholders_and_kernels_with_unknown_sizes(family, monkeypatch):
-    monkeypatch.setattr("tfdsl.runtime.backend.cache.EXACT_KERNELS", 1)
+    monkeypatch.setattr("tfdsl.runtime.backend.cache.EXACT_EXECUTABLES", 1)
 
     def check(batch):
         built = [

@@ -14,8 +14,8 @@ import pytest
 import tfdsl as td
 from tfdsl.core.trees.codegen import flattener, unflattener
 from tfdsl.core.trees.flatten import flatten
-from tfdsl.runtime.backend.cache import MAX_RIVALS
-from tfdsl.runtime.backend.executables import Kernel
+from tfdsl.runtime.backend.cache import MAX_XLA_CANDIDATES
+from tfdsl.runtime.backend.executables import Executable
 from tfdsl.runtime.jit import autotune
 
 X = td.asarray(np.linspace(-1, 1, 12, dtype=np.float32).reshape(4, 3))
@@ -28,7 +28,7 @@ def xla_wins(monkeypatch):
 
 
 def is_xla(f):
-    return f._dispatcher._last._kernel._xla
+    return f._dispatcher._last._executable._xla
 
 
 def total(xs):
@@ -70,7 +70,7 @@ def test_races_are_bounded_over_many_shapes(xla_wins):
     for n in range(2, 30):
         x = td.run(td.ones(n))
         assert [float(f(x)), float(f(x))] == [2 * n, 2 * n]
-    assert f.compile_count == 3 + MAX_RIVALS
+    assert f.compile_count == 3 + MAX_XLA_CANDIDATES
 
 
 def test_what_xla_would_repeat_change_or_refuse_stays_on_the_graph(xla_wins):
@@ -135,12 +135,12 @@ def test_pooling_before_a_bias_and_a_relu_changes_no_value_or_gradient():
 
 @pytest.mark.parametrize("spoil", [lambda y: y * 1.001, lambda y: y / 0, lambda y: y * math.nan])
 def test_a_rival_with_other_results_never_wins(xla_wins, monkeypatch, spoil):
-    launch = Kernel.launch
+    launch = Executable.launch
 
     def spoiled(kernel, *args):
         return [spoil(y) if kernel._xla else y for y in launch(kernel, *args)]
 
-    monkeypatch.setattr(Kernel, "launch", spoiled)
+    monkeypatch.setattr(Executable, "launch", spoiled)
     f = td.function(lambda x: td.tanh(x) + 2)
     assert all(td.tree.equal(f(X), td.tanh(X) + 2) for _ in range(3)) and not is_xla(f)
 
@@ -152,12 +152,12 @@ def test_a_rival_with_other_results_never_wins(xla_wins, monkeypatch, spoil):
 def test_a_wide_result_may_differ_as_the_dtype_that_it_came_from(
     xla_wins, monkeypatch, narrow, error, wins
 ):
-    launch = Kernel.launch
+    launch = Executable.launch
 
     def rounded(kernel, *args):
         return [y * (1 + error) if kernel._xla else y for y in launch(kernel, *args)]
 
-    monkeypatch.setattr(Kernel, "launch", rounded)
+    monkeypatch.setattr(Executable, "launch", rounded)
     f = td.function(lambda x: td.astype(td.astype(x / 1e9, narrow) + 2, td.Float64))
     for _ in range(3):
         f(X)

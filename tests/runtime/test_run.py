@@ -5,7 +5,7 @@ import pytest
 
 import tfdsl as td
 from tfdsl.runtime.backend import cache
-from tfdsl.runtime.run import kernels
+from tfdsl.runtime.run import executables
 
 backends = pytest.mark.parametrize("backend", ["graph", "xla", "auto"])
 
@@ -34,19 +34,19 @@ def test_a_chain_of_ten_thousand_runs():
 
 @backends
 def test_a_loop_with_new_data_and_new_numbers_compiles_once(backend):
-    w, before = td.asarray(np.ones(11)), kernels.compile_count
+    w, before = td.asarray(np.ones(11)), executables.compile_count
     for step in range(1, 9):
         w = td.run(w - (0.5 / step) * td.grad(lambda w: td.sum(w * w) / 3)(w), backend=backend)
-    assert kernels.compile_count - before <= 1
+    assert executables.compile_count - before <= 1
     np.testing.assert_allclose(w, np.prod(1 - 1 / np.arange(1, 9) / 3))
 
 
 def test_new_sizes_share_a_kernel():
-    before = kernels.compile_count
+    before = executables.compile_count
     x = td.placeholder("n", td.Float32)
     y = td.sum(td.cosh(x) + td.zeros(x.shape)) / x.shape[0]
     assert [float(td.run(y, [td.feed(x, [0] * n)])) for n in range(1, 9)] == [1] * 8
-    assert kernels.compile_count - before == 3
+    assert executables.compile_count - before == 3
 
 
 def test_data_is_not_built_into_the_graph():
@@ -54,13 +54,13 @@ def test_data_is_not_built_into_the_graph():
     f = td.function(lambda x: td.sum(x * big))
     assert float(f(td.ones(()))) == 1e6
     (plan,) = f._dispatcher._plans.values()
-    assert plan._kernel.function.graph.as_graph_def().ByteSize() < 10_000
+    assert plan._executable.function.graph.as_graph_def().ByteSize() < 10_000
 
 
 def test_the_cache_is_bounded(monkeypatch):
     monkeypatch.setattr(cache, "MAX_GRAPHS", 2)
-    small = cache.KernelCache()
-    monkeypatch.setattr("tfdsl.runtime.run.kernels", small)
+    small = cache.ExecutableCache()
+    monkeypatch.setattr("tfdsl.runtime.run.executables", small)
     for f in (td.sin, td.cos, td.sin, td.tan, td.sin, td.cos):
         td.run(f(td.asarray(1.0)))
     assert small.compile_count == 4

@@ -28,7 +28,7 @@ def assert_agree(f, x, *, is_slow=False, order=2):
     graph, xla = (td.function(derivatives, backend=name) for name in ("graph", "xla"))
     td.tree.map(lambda a, b: np.testing.assert_allclose(a, b, 1e-3, 1e-3), xla(x), graph(x))
     (plan,) = xla._dispatcher._plans.values()
-    assert plan._kernel.is_slow == is_slow
+    assert plan._executable.is_slow == is_slow
 
 
 @pytest.mark.parametrize(("rows", "columns"), [(3, 5), (5, 3)])

@@ -8,7 +8,7 @@ from tfdsl.shapes.binding import Binding, Subject
 from tfdsl.shapes.broadcasting import broadcast
 from tfdsl.shapes.grammar import parse
 from tfdsl.shapes.relations import same
-from tfdsl.shapes.reshaping import reshaped
+from tfdsl.shapes.reshaping import infer_reshape
 from tfdsl.shapes.sizes import Symbol, evaluate, substitute
 from tfdsl.shapes.text import show
 
@@ -72,10 +72,10 @@ def test_broadcasting(a, b, result):
 )
 def test_reshape_only_splits_and_merges_neighbours(old, new, allowed):
     if allowed:
-        assert reshaped(shape(old), shape(new)) == shape(new)
+        assert infer_reshape(shape(old), shape(new)) == shape(new)
     else:
         with pytest.raises(ShapeError, match="Cannot reshape"):
-            reshaped(shape(old), shape(new))
+            infer_reshape(shape(old), shape(new))
 
 
 @pytest.mark.parametrize(

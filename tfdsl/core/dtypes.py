@@ -186,7 +186,7 @@ def as_dtype(dtype: object) -> AnyDType:
     raise DTypeError(f"dtype must be one of tfdsl's, such as td.Float32 (got {dtype!r})")
 
 
-def need_dtype(op: str, dtype: AnyDType, family: Family, what: str = "it takes") -> None:
+def check_dtype(op: str, dtype: AnyDType, family: Family, what: str = "it takes") -> None:
     """Refuse a dtype outside `family`. `what` may name an argument: "its indices must be"."""
     if not issubclass(dtype, family):
         members = family if isinstance(family, tuple) else (family,)

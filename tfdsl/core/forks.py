@@ -41,7 +41,7 @@ def is_tensorflow_stale() -> bool:
     return _has_stale_tensorflow
 
 
-def refuse_stale_tensorflow() -> None:
+def check_not_forked() -> None:
     if _has_stale_tensorflow:
         raise RuntimeError(
             "This process cannot use TensorFlow: it was forked after TensorFlow had started, and "

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tfdsl.context import context
-from tfdsl.core.dtypes import AnyDType, DType, Family, Float16, Int32, Int64, Numeric, need_dtype
+from tfdsl.core.dtypes import AnyDType, DType, Family, Float16, Int32, Int64, Numeric, check_dtype
 from tfdsl.core.floats import SymbolicFloat
 from tfdsl.core.host import default_dtype, fit_scalar, limits, to_array
 from tfdsl.core.ir.axis_rules import INDEPENDENT, UNBATCHED
@@ -19,7 +19,7 @@ from tfdsl.shapes.errors import DTypeError
 from tfdsl.shapes.relations import at_most, sign_of, value_of
 from tfdsl.shapes.sizes import Dim, Expr, Shape, bound_of, evaluate, magnitude
 from tfdsl.shapes.symbolic import SymbolicSize
-from tfdsl.shapes.text import listing
+from tfdsl.shapes.text import join_with_and
 
 OPERAND_TYPES = (Tensor, int, float, complex, SymbolicSize, np.ndarray, np.generic, bytes, str)
 
@@ -122,13 +122,14 @@ def operands(
             dtype = item._dtype
         elif item._dtype is not dtype:
             raise DTypeError(
-                f"Cannot apply {op} to {listing((dtype, item._dtype))}: dtypes are never promoted",
+                f"Cannot apply {op} to {join_with_and((dtype, item._dtype))}: "
+                "dtypes are never promoted",
                 f"Convert one of them, as in td.astype(x, td.{dtype}).",
             )
     if dtype is None:
         alone = [scalar_dtype(item) for item in items]
         dtype = max(alone, key=lambda d: ("int32", "float32", "complex64", d.name).index(d.name))
-    need_dtype(op, dtype, family)
+    check_dtype(op, dtype, family)
     if offsets and dtype is Float16:
         _refuse_lost_epsilon(items)
     return [item if type(item) is Tensor else scalar(item, dtype) for item in items]

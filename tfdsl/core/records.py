@@ -107,7 +107,7 @@ def _narrow_field(cls: type) -> tuple[str, str] | None:
     return None
 
 
-def refuse_narrow_fields(caller: str, structure: Structure) -> None:
+def check_field_kinds(caller: str, structure: Structure) -> None:
     """A record's fields keep their declared types, so a caller that changes kinds refuses some."""
     for cls in classes(structure):
         if narrow := _narrow_field(cls):

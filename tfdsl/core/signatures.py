@@ -22,7 +22,7 @@ from tfdsl.core.annotations.matching import Matcher, Names, holds_tensors
 from tfdsl.core.annotations.namespaces import mentioned_locals, signature_of
 from tfdsl.core.boundary import caller_frame, public
 from tfdsl.core.ir.build import attach_conditions
-from tfdsl.core.ir.nodes import Where, user_frame
+from tfdsl.core.ir.nodes import SourceLine, user_frame
 from tfdsl.core.tensor import Tensor
 from tfdsl.core.trees.flatten import field_names
 from tfdsl.shapes.binding import Binding, Subject
@@ -38,7 +38,7 @@ class CheckedCall(NamedTuple):
     code: CodeType | None
     binding: Binding
     # What each `ensure_shape` in it has named. One that runs again, in a loop, names afresh.
-    ensured: dict[Where, Binding]
+    ensured: dict[SourceLine, Binding]
 
 
 def current_call() -> CheckedCall | None:

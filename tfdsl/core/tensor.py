@@ -269,7 +269,7 @@ class Tensor(Generic[K_co, D]):
 
     def __repr__(self) -> str:
         head = f"Tensor[{self._kind.__name__}, {self._dtype}] {show(self._shape)}"
-        node, value = self._node, evaluated(self)
+        node, value = self._node, concrete_value(self)
         if value is None or self._dtype.type is np.void:
             traced = f", traced in {node.scope.name}" if node.scope and is_traced(node) else ""
             return f"<{head} from {node.op.name}{traced}>"
@@ -345,7 +345,7 @@ U8: TypeAlias = Tensor[Kind, dtypes.UInt8]
 Mask: TypeAlias = Tensor[Kind, Bool]
 
 
-def evaluated(x: AnyTensor) -> AnyTensor | None:
+def concrete_value(x: AnyTensor) -> AnyTensor | None:
     """`x` as data, if it is that or was built under `td.debug.eager`."""
     node = x._node
     if node.op is DATA:
@@ -357,7 +357,7 @@ def _readable_payload(x: AnyTensor) -> Any:
     # A forked child has its own copy of the host's memory, but cannot reach a GPU's.
     payload = x._node.payload
     if forks.is_tensorflow_stale() and "CPU" not in getattr(payload, "backing_device", "CPU"):
-        forks.refuse_stale_tensorflow()
+        forks.check_not_forked()
     return payload
 
 

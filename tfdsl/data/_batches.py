@@ -8,18 +8,18 @@ import numpy as np
 
 from tfdsl import random, tree
 from tfdsl.core.annotations.collect import tensor_fields
-from tfdsl.core.forks import leak_in_child, refuse_stale_tensorflow
+from tfdsl.core.forks import check_not_forked, leak_in_child
 from tfdsl.core.ir.axis_rules import UNBATCHED
 from tfdsl.core.ir.build import apply
-from tfdsl.core.ir.ops import Context, define_op
+from tfdsl.core.ir.ops import LoweringContext, define_op
 from tfdsl.core.operands import data, from_host, is_host_leaf
 from tfdsl.core.records import check_fields, checked_record
 from tfdsl.core.tensor import AnyTensor, host_view
 from tfdsl.core.trees.flatten import field_names, flatten, unflatten
-from tfdsl.data._columns import count_rows, fields_of
+from tfdsl.data._columns import count_rows, match_record_fields
 from tfdsl.data._fingerprints import Fingerprints, hash_rows, unordered_digest, view_rows
 from tfdsl.data._pipelines import has_fixed_order, skip_pass
-from tfdsl.io._files import reason
+from tfdsl.io._files import tf_error_reason
 from tfdsl.ops.lowering.small_integers import gather_on_device
 from tfdsl.random import Key
 from tfdsl.raw_ops.quantized import BY_NAME
@@ -49,7 +49,7 @@ class Block(NamedTuple):
 
 
 @define_op("batch", axes=UNBATCHED, xla=True, contextual=True)
-def _batch(tf: Any, x: Any, rows: Any, number: Any, *, cx: Context) -> Any:
+def _batch(tf: Any, x: Any, rows: Any, number: Any, *, cx: LoweringContext) -> Any:
     chosen = tf.gather(rows, number)
     return tf.gather(x, chosen) if cx.xla else gather_on_device(tf, x, chosen)
 
@@ -186,7 +186,7 @@ def batches(
 
 def _record(cls: type, names: list[str], batch: Any, number: int) -> Any:
     subject = Subject(f'Batch {number} of "{cls.__name__}"')
-    columns = fields_of(batch, names).items()
+    columns = match_record_fields(batch, names).items()
     fields = {name: data(x, tuple(x.shape), BY_NAME[x.dtype.name]) for name, x in columns}
     return checked_record(cls, fields, subject)
 
@@ -218,7 +218,7 @@ def from_dataset(
     tf, names = tensorflow(), list(tensor_fields(record))
     if not isinstance(dataset, tf.data.Dataset):
         raise TypeError(f"from_dataset takes a tf.data.Dataset (got {type(dataset).__name__})")
-    for name, spec in fields_of(dataset.element_spec, names).items():
+    for name, spec in match_record_fields(dataset.element_spec, names).items():
         if not isinstance(spec, tf.TensorSpec):
             raise TypeError(f'"{name}" in the data set must be a dense tensor (got {spec})')
     count, passes = int(dataset.batch(size, drop_last).cardinality()), 0
@@ -226,7 +226,7 @@ def from_dataset(
         raise _empty(size, drop_last)
 
     def blocks(epoch: int) -> Iterator[Block]:
-        refuse_stale_tensorflow()
+        check_not_forked()
         nonlocal passes
         # In a resumed run, the data set's own shuffles must not start again from the first epoch.
         for _ in range(epoch - passes):
@@ -238,9 +238,11 @@ def from_dataset(
             iterator = leak_in_child(iter(source.batch(size, drop_last).prefetch(2)))
             for number, batch in enumerate(iterator):
                 yield Block(_record(record, names, batch, number), None)
-                refuse_stale_tensorflow()
+                check_not_forked()
         except tf.errors.OpError as error:
-            raise RunError(f"Batch {number + 1} of the data set failed: {reason(error)}") from None
+            raise RunError(
+                f"Batch {number + 1} of the data set failed: {tf_error_reason(error)}"
+            ) from None
         if number < 0:
             raise _empty(size, drop_last)
 

@@ -9,18 +9,18 @@ from typing import Any
 
 from tfdsl.core.trees.flatten import (
     LEAF_TYPES,
-    TREES,
+    TREES_HINT,
     Structure,
     container_of,
     field_names,
     flatten,
     paths,
-    refuse_hidden,
+    reject_hidden_arrays,
 )
 from tfdsl.core.trees.opaque import attributes, is_array
 from tfdsl.runtime.backend.loader import tensorflow
 from tfdsl.shapes.errors import ShapeError
-from tfdsl.shapes.text import listing
+from tfdsl.shapes.text import join_with_and
 
 
 def count_rows(examples: Any) -> int:
@@ -28,14 +28,14 @@ def count_rows(examples: Any) -> int:
     leaves, structure = flatten(examples)
     named = list(zip(paths(structure, "examples"), leaves, strict=True))
     for path, leaf in named:
-        refuse_hidden(f'Cannot batch "{path}"', leaf, "Or leave it out of the examples.")
+        reject_hidden_arrays(f'Cannot batch "{path}"', leaf, "Or leave it out of the examples.")
     shapes = {path: leaf.shape for path, leaf in named if isinstance(leaf, LEAF_TYPES)}
     if not shapes:
         raise TypeError(
-            f"The examples must be a tree of tensors or arrays (got none in it).\n{TREES}"
+            f"The examples must be a tree of tensors or arrays (got none in it).\n{TREES_HINT}"
         )
     if len({shape[:1] for shape in shapes.values()}) > 1 or () in shapes.values():
-        found = listing(
+        found = join_with_and(
             f'{shape[0] if shape else "a scalar"} in "{path}"' for path, shape in shapes.items()
         )
         raise ShapeError(f"The arrays of a data set must have the same length (got {found})")
@@ -110,7 +110,7 @@ def _label_parts(item: Any, names: list[str], label: str | None) -> list[tuple[s
     return found
 
 
-def fields_of(item: Any, names: list[str]) -> dict[str, Any]:
+def match_record_fields(item: Any, names: list[str]) -> dict[str, Any]:
     """Match the parts of a `tf.data.Dataset` element to `names`: by name, or else by position."""
     labelled = list(_label_parts(item, names, None))
     named = {name: x for name, x in labelled if name is not None}

@@ -13,7 +13,7 @@ from tfdsl.core.dtypes import D, as_dtype
 from tfdsl.core.operands import from_host
 from tfdsl.core.tensor import Of
 from tfdsl.io._files import GZIP, FormatError, PathLike, local_path, read_up_to
-from tfdsl.io._identify import explain
+from tfdsl.io._identify import explain_format
 from tfdsl.shapes.binding import Binding, Subject
 from tfdsl.shapes.errors import DTypeError
 from tfdsl.shapes.grammar import parse
@@ -51,7 +51,7 @@ def read_idx(path: PathLike, shape: str, dtype: type[D], /) -> Of[D]:
         try:
             x = from_host(_parse(gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == GZIP else file))  # type: ignore[arg-type]
         except (EOFError, ValueError, zlib.error, gzip.BadGzipFile) as error:
-            cause = explain(path, str(error))
+            cause = explain_format(path, str(error))
             raise FormatError(f"Cannot read the IDX file {path}: {cause}") from None
     binding, subject = Binding(), Subject(f"The IDX file {path}")
     binding.match(pattern, x._shape, subject)

@@ -12,7 +12,7 @@ import numpy as np
 from tfdsl.data._batches import Batches, Block
 from tfdsl.data._fingerprints import RunningDigest, hash_rows
 from tfdsl.io._training import RESTART
-from tfdsl.shapes.text import listing
+from tfdsl.shapes.text import join_with_and
 
 # A column tells the examples apart if this share of its values are distinct.
 _DISTINCT = 0.99
@@ -99,7 +99,9 @@ def resume_epoch(path: Path, batches: Batches[Any], epoch: int, notes: DataNotes
         raise _refusal(
             path, f"{stopped}, which now come in another order, as with another shuffle key"
         )
-    cause = f"{stopped}, and the data or its order now differs in {listing(sorted(differing))}"
+    cause = (
+        f"{stopped}, and the data or its order now differs in {join_with_and(sorted(differing))}"
+    )
     if whole is None:
         again = _skip(batches, epoch, notes.taken, in_examples=True).digest
         fixed = {name for name, value in found.columns.items() if again.columns.get(name) == value}

@@ -12,11 +12,11 @@ from tfdsl.core.floats import SymbolicFloat
 from tfdsl.core.ir.axis_rules import INDEPENDENT
 from tfdsl.core.ir.build import apply
 from tfdsl.core.ir.nodes import ScopeKind
-from tfdsl.core.ir.ops import Context, define_op
+from tfdsl.core.ir.ops import LoweringContext, define_op
 from tfdsl.core.operands import scalar, size_tensor
 from tfdsl.core.tensor import Tensor, host_copy
 from tfdsl.core.trees.flatten import flatten, replace_at, unflatten
-from tfdsl.ops.lowering.xla import not_for_xla
+from tfdsl.ops.lowering.xla import xla_error_message
 from tfdsl.ops.selection import stop_gradient
 from tfdsl.runtime.run import compute
 from tfdsl.shapes.symbolic import SymbolicSize
@@ -38,9 +38,9 @@ class _Shown(str):
     vectorizes=False,
     calls_python=True,
 )
-def _print(tf: Any, *inputs: Any, show: Callable[..., bool], cx: Context) -> Any:
+def _print(tf: Any, *inputs: Any, show: Callable[..., bool], cx: LoweringContext) -> Any:
     if cx.xla:
-        raise cx.refusal(not_for_xla("it cannot print"))
+        raise cx.error(xla_error_message("it cannot print"))
     if cx.exported:
         return tf.constant(True)
     return tf.ensure_shape(tf.numpy_function(show, inputs, tf.bool), ())

@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from typing import Literal
 
 from tfdsl.context import context
-from tfdsl.core.ir.build import Builder, OpCall, intercepting, needs_of
+from tfdsl.core.ir.build import Builder, OpCall, dependencies, intercepting
 from tfdsl.core.ir.traversal import toposort
-from tfdsl.core.tensor import AnyTensor, evaluated
+from tfdsl.core.tensor import AnyTensor, concrete_value
 from tfdsl.runtime.run import compute
 from tfdsl.transforms.grad import GRADIENT
 
@@ -36,9 +36,11 @@ def _evaluate(make: Builder, use: OpCall) -> Sequence[AnyTensor]:
     start = min(x._node.serial for x in sources)
 
     def value_of(x: AnyTensor) -> AnyTensor | None:
-        return evaluated(x) if x._node.serial < start else None
+        return concrete_value(x) if x._node.serial < start else None
 
-    found = toposort(needs_of(node), lambda x: needs_of(x._node) if value_of(x) is None else ())
+    found = toposort(
+        dependencies(node), lambda x: dependencies(x._node) if value_of(x) is None else ()
+    )
     known = {(x._node, x._index): value for x in found if (value := value_of(x)) is not None}
     node.payload = compute(outputs, known, backend="graph")
     return outputs

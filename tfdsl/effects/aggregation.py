@@ -20,11 +20,11 @@ from tfdsl.core.operands import size_tensor
 from tfdsl.core.tensor import AnyTensor
 from tfdsl.ops.creation import zeros_like
 from tfdsl.ops.selection import where
-from tfdsl.sharding.collectives import REDUCED, Split
+from tfdsl.sharding.collectives import REDUCED, Sharding
 from tfdsl.transforms.grad import GRADIENT
 
 
-def _own_value(split: Split, x: AnyTensor) -> AnyTensor | None:
+def _own_value(split: Sharding, x: AnyTensor) -> AnyTensor | None:
     """`x` as TensorFlow's replicas have it, each from its own rows. None if it uses a gradient."""
 
     def is_opened(y: AnyTensor) -> bool:
@@ -46,7 +46,7 @@ def _refusal(variable: Stateful, reason: str) -> ValueError:
     )
 
 
-def _aggregated(split: Split, use: OpCall) -> AnyTensor:
+def _aggregated(split: Sharding, use: OpCall) -> AnyTensor:
     handle, x = use.inputs
     variable: Stateful = handle._node.payload
     assert variable.traits is not None
@@ -87,7 +87,7 @@ def _once(op: Op) -> Op:
 
 
 def _assign_together(c: ShardedCall) -> Sequence[AnyTensor]:
-    c.sharding.need_outermost(c.call)
+    c.sharding.check_outermost(c.call)
     inputs = (c.inputs[0], _aggregated(c.sharding, c.call))
     return c.build(c.call._replace(op=_once(c.call.op), inputs=inputs))
 

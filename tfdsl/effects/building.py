@@ -9,9 +9,15 @@ from typing import Any
 from tfdsl.context import context
 from tfdsl.core.dtypes import D
 from tfdsl.core.ir.axis_rules import INDEPENDENT
-from tfdsl.core.ir.effects import GROUP, ControlNode, apply_control, apply_rendered, runnables
+from tfdsl.core.ir.effects import (
+    GROUP,
+    ControlNode,
+    apply_control,
+    apply_rendered,
+    collect_runnables,
+)
 from tfdsl.core.ir.ops import Batch, define_op
-from tfdsl.core.ir.rendering import PLAIN, Place, check_name, within
+from tfdsl.core.ir.rendering import ROOT_PLACEMENT, Placement, check_name, placed_in
 from tfdsl.core.kinds import Build, Ref, Value
 from tfdsl.core.operands import tensor
 from tfdsl.core.tensor import AnyTensor, Built, Of, Tensor, new_tensor
@@ -37,7 +43,12 @@ def render(x: Of[D], /, *, name: str | None = None) -> Tensor[Value, D]:
     11.0
     """
     x = tensor("render", x)
-    if x._kind is Value and x._node.op.lower is None and name is None and context.place is PLAIN:
+    if (
+        x._kind is Value
+        and x._node.op.lower is None
+        and name is None
+        and context.placement is ROOT_PLACEMENT
+    ):
         return _relabelled(x, Value)
     asked = (x._node.params or {}).get("name")
     name = name if name is not None else asked if isinstance(asked, str) else x._node.op.name
@@ -76,7 +87,7 @@ def group(*effects: object, name: str | None = None) -> ControlNode:
     >>> int(a), int(b)
     (1, 0)
     """
-    parts = [x for tree in effects for x in runnables("td.group", tree)]
+    parts = [x for tree in effects for x in collect_runnables("td.group", tree)]
     return apply_control(GROUP, parts, name)
 
 
@@ -89,10 +100,10 @@ def no_op(*, name: str | None = None) -> ControlNode:
 
 
 @contextmanager
-def _block(**changes: Any) -> Iterator[Place]:
-    outer = context.place
+def _block(**changes: Any) -> Iterator[Placement]:
+    outer = context.placement
     kept: dict[str, Any] = {"scope": outer.scope, "device": outer.device, "waits": outer.waits}
-    with within(Place(**kept | changes, outer=outer)) as place:
+    with placed_in(Placement(**kept | changes, outer=outer)) as place:
         yield place
 
 
@@ -104,7 +115,7 @@ def name_scope(name: str, /) -> Iterator[None]:
     ...     td.variable(td.zeros(3), name="bias").name
     'encoder/layer1/bias'
     """
-    with _block(scope=f"{context.place.scope}{check_name(name or '')}/"):
+    with _block(scope=f"{context.placement.scope}{check_name(name or '')}/"):
         yield
 
 
@@ -132,12 +143,12 @@ def colocate_with(x: Tensor[Value | Ref, Any], /) -> Iterator[None]:
     ...     td.render(table + 1).device
     '/CPU:0'
     """
-    need_fixed("td.colocate_with", x)
+    check_rendered("td.colocate_with", x)
     with device(x.device):
         yield
 
 
-def need_fixed(caller: str, x: object) -> None:
+def check_rendered(caller: str, x: object) -> None:
     if not isinstance(x, Tensor) or x._kind is Build:
         raise TypeError(
             f"{caller} takes a Value tensor or a variable (got {x!r}).\n"
@@ -155,8 +166,8 @@ def control_dependencies(*effects: object) -> Iterator[None]:
     >>> int(after)
     42
     """
-    caller, outer = "td.control_dependencies", context.place
-    waits = outer.render([x for tree in effects for x in runnables(caller, tree)])
+    caller, outer = "td.control_dependencies", context.placement
+    waits = outer.render([x for tree in effects for x in collect_runnables(caller, tree)])
     with _block(waits=(*outer.waits, *waits)) as place:
         yield
     if not place.used:

@@ -14,10 +14,10 @@ from tfdsl.core.ir.resources import READ
 from tfdsl.core.ir.traversal import toposort
 from tfdsl.core.kinds import Ref, Value
 from tfdsl.core.operands import tensor
-from tfdsl.core.records import refuse_narrow_fields
+from tfdsl.core.records import check_field_kinds
 from tfdsl.core.tensor import AnyTensor, Of, Tensor, new_tensor
-from tfdsl.core.trees.flatten import LEAF_TYPES, flatten, refuse_hidden_weights, unflatten
-from tfdsl.effects.building import need_fixed, render
+from tfdsl.core.trees.flatten import LEAF_TYPES, flatten, reject_hidden_weights, unflatten
+from tfdsl.effects.building import check_rendered, render
 from tfdsl.effects.variables import State, handle_of
 from tfdsl.ops.arithmetic import add
 from tfdsl.transforms.grad import GRADIENT, is_differentiable
@@ -93,13 +93,13 @@ def gradients(y: Any, xs: Any, /) -> Any:
     [6.0, 1.0]
     """
     caller = "td.gradients"
-    (y,) = context.place.render([tensor(caller, y, Floating)])
+    (y,) = context.placement.render([tensor(caller, y, Floating)])
     atoms, structure = flatten(xs.read() if isinstance(xs, State) else xs)
-    refuse_narrow_fields(caller, structure)
+    check_field_kinds(caller, structure)
     for atom in atoms:
         if structure is None or isinstance(atom, (*LEAF_TYPES, State)):
-            need_fixed(caller, atom)
-    refuse_hidden_weights(caller, atoms, structure, "xs")
+            check_rendered(caller, atom)
+    reject_hidden_weights(caller, atoms, structure, "xs")
     places = [i for i, atom in enumerate(atoms) if is_differentiable(atom)]
     nodes = _sources(y)
     uses = _uses([atoms[i] for i in places], nodes)
@@ -109,7 +109,7 @@ def gradients(y: Any, xs: Any, /) -> Any:
     outputs = apply_many(GRADIENT, (y, *targets), specs, outputs=1, seeded=False)
     for output in outputs[:1]:
         # Not `apply_rendered`, which under control dependencies would put new reads for these.
-        output._node.site = context.place.site()._replace(waits=0)
+        output._node.site = context.placement.site()._replace(waits=0)
     found = (new_tensor(g._node, g._shape, g._dtype, Value, g._index) for g in outputs)
     for i, each in zip(places, uses, strict=True):
         parts: list[Any] = [next(found) for _ in each]

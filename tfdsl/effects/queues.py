@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Generic, TypeVarTuple
 
 from tfdsl.context import context
 from tfdsl.core.annotations.collect import read
-from tfdsl.core.annotations.forms import TensorForm, refuse_unresolved
+from tfdsl.core.annotations.forms import TensorForm, check_resolved
 from tfdsl.core.annotations.matching import Matcher
 from tfdsl.core.dtypes import AnyDType, Int32, as_dtype
 from tfdsl.core.ir.axis_rules import UNBATCHED
@@ -21,8 +21,8 @@ from tfdsl.core.kinds import Kind, Value
 from tfdsl.core.listof import ListOf
 from tfdsl.core.operands import tensor
 from tfdsl.core.tensor import Tensor
-from tfdsl.effects.variables import refuse_in_trace
-from tfdsl.ops.declared import declared_shapes, settle_sizes, static_sizes
+from tfdsl.effects.variables import check_not_tracing
+from tfdsl.ops.declared import bind_size_sources, declared_shapes, static_sizes
 from tfdsl.shapes.binding import Binding, Subject
 from tfdsl.shapes.errors import ShapeError
 
@@ -56,10 +56,10 @@ _SIZE = _queue_op("size", lambda tf, handle: tf.raw_ops.QueueSizeV2(handle=handl
 
 
 def _member(number: int, hint: Any) -> TensorForm:
-    refuse_unresolved(form := read(hint))
+    check_resolved(form := read(hint))
     if not isinstance(form, TensorForm):
         raise TypeError(f"Member {number} of a Queue must be a tensor type (got {hint!r})")
-    if form.pattern is None or any(a.variadic or a.stretches for a in form.pattern.axes):
+    if form.pattern is None or any(a.variadic or a.broadcastable for a in form.pattern.axes):
         raise ShapeError(
             f"Member {number} of a Queue must have a shape, with one plain size for each axis",
             'Write it as in Annotated[F32, "n 3"]. A name may differ from one item to the next.',
@@ -104,10 +104,10 @@ class Queue(Generic[*Ts]):
             )
         if capacity is not None and (type(capacity) is not int or not 0 < capacity < 2**31):
             raise ValueError(f"capacity must be a positive 32-bit int, or None (got {capacity!r})")
-        refuse_in_trace("a queue")
+        check_not_tracing("a queue")
         dtypes = [member.dtype for member in self._members]
         create = partial(_create, dtypes=dtypes, capacity=capacity or -1)
-        site = context.place.site()._replace(waits=0)
+        site = context.placement.site()._replace(waits=0)
         stateful = Stateful(create, site, user_line(), check_name(shared_name), close=_close)
         self._handle = new_handle(stateful)
         self._shapes()
@@ -133,7 +133,7 @@ class Queue(Generic[*Ts]):
         fixed = tuple(map(static_sizes, shapes))
         results = list(zip(shapes, dtypes, strict=True))
         members = apply_rendered(_DEQUEUE, (self._handle,), results, dtypes=dtypes, shapes=fixed)
-        settle_sizes(members)
+        bind_size_sources(members)
         return ListOf(*members)  # type: ignore[arg-type]
 
     def size(self) -> Annotated[Tensor[Value, Int32], ""]:

@@ -18,12 +18,12 @@ from tfdsl.core.dtypes import (
     Numeric,
     NumericT,
     as_dtype,
-    need_dtype,
+    check_dtype,
 )
-from tfdsl.core.ir.effects import ControlNode, apply_control, runnables
+from tfdsl.core.ir.effects import ControlNode, apply_control, collect_runnables
 from tfdsl.core.ir.graph import capture
 from tfdsl.core.ir.nodes import FED, STATEFUL, Node, user_line
-from tfdsl.core.ir.ops import Context, Op
+from tfdsl.core.ir.ops import LoweringContext, Op
 from tfdsl.core.ir.rendering import check_name
 from tfdsl.core.ir.resources import (
     READ,
@@ -31,22 +31,22 @@ from tfdsl.core.ir.resources import (
     Initializer,
     Stateful,
     Synchronization,
-    Traits,
+    VariableSpec,
+    after_initialization,
     is_handle,
     new_handle,
-    once_set,
     stateful_of,
 )
 from tfdsl.core.kinds import Ref
 from tfdsl.core.operands import operands, tensor
-from tfdsl.core.records import refuse_narrow_fields
+from tfdsl.core.records import check_field_kinds
 from tfdsl.core.tensor import AnyTensor, Of, Operand, Tensor, new_tensor
 from tfdsl.core.trees.flatten import (
     LEAF_TYPES,
     flatten,
     flatten_like,
     paths,
-    refuse_hidden_weights,
+    reject_hidden_weights,
     unflatten,
 )
 from tfdsl.effects.aggregation import ASSIGNMENT
@@ -61,7 +61,7 @@ from tfdsl.shapes.text import show
 T = TypeVar("T")
 
 
-def refuse_in_trace(what: str) -> None:
+def check_not_tracing(what: str) -> None:
     if context.scopes:
         raise RuntimeError(
             f"Cannot make {what} while {context.scopes[-1].name} is being traced: each trace would "
@@ -85,18 +85,18 @@ def _create(tf: Any, name: str, *, shape: tuple[int, ...], dtype: AnyDType) -> A
 def new_variable(
     shape: Shape, dtype: AnyDType, name: str | None, initial: AnyTensor | None = None, **how: Any
 ) -> Tensor[Ref, Any]:
-    refuse_in_trace("a variable")
+    check_not_tracing("a variable")
     needs = () if initial is None else state_in("A variable's initial value", [initial])
     if not all(map(has_value, shape)):
         raise ShapeError(
             f"A variable's shape must be known before it runs (got {show(shape)})",
             "Run the initial value first, with td.run.",
         )
-    place, sizes = context.place, tuple(map(value_of, shape))
+    place, sizes = context.placement, tuple(map(value_of, shape))
     site = place.site(name)._replace(waits=0)
     create = partial(_create, shape=sizes, dtype=dtype)
     stateful = Stateful(create, site, user_line(), is_variable=True, initial=initial, needs=needs)
-    stateful.traits = Traits(sizes, dtype, **how)
+    stateful.traits = VariableSpec(sizes, dtype, **how)
     for need in needs:
         need.followers.append(weakref.ref(stateful))
     return reader(stateful)
@@ -169,7 +169,7 @@ def initial_value(ref: Tensor[Ref, D], /) -> Of[D] | None:
     >>> int(td.initial_value(td.variable(td.asarray(42))))
     42
     """
-    return stateful_of(need_variable("td.initial_value", ref)).initial
+    return stateful_of(check_variable("td.initial_value", ref)).initial
 
 
 def add_initializer(effect: ControlNode, /) -> None:
@@ -180,10 +180,10 @@ def add_initializer(effect: ControlNode, /) -> None:
     >>> int(v)
     7
     """
-    refuse_in_trace("an initializer")
+    check_not_tracing("an initializer")
     if not isinstance(effect, ControlNode):
         raise TypeError(f"td.add_initializer takes a ControlNode (got {type(effect).__name__})")
-    (token,) = runnables("td.add_initializer", effect)
+    (token,) = collect_runnables("td.add_initializer", effect)
     initializer = Initializer(token, state_in("An initializer", [token]))
     if not initializer.needs:
         raise ValueError(
@@ -194,7 +194,7 @@ def add_initializer(effect: ControlNode, /) -> None:
         need.followers.append(lambda: initializer)
 
 
-def need_variable(caller: str, ref: Any) -> AnyTensor:
+def check_variable(caller: str, ref: Any) -> AnyTensor:
     if not isinstance(ref, Tensor) or ref._kind is not Ref or ref._node.op is not READ:
         raise TypeError(
             f"{caller} takes a variable (got {ref!r}).\n"
@@ -208,14 +208,14 @@ def handle_of(ref: AnyTensor) -> AnyTensor:
     return handle
 
 
-def _write(tf: Any, handle: Any, x: Any, *, adds: bool, is_set: bool, cx: Context) -> Any:
+def _write(tf: Any, handle: Any, x: Any, *, adds: bool, is_set: bool, cx: LoweringContext) -> Any:
     ok = cx.success() if cx.xla else None
     if ok is not None:
         old = tf.raw_ops.ReadVariableOp(resource=handle, dtype=x.dtype)
         x, adds = tf.where(ok, old + x if adds else x, old), False
     if not adds:
         return tf.raw_ops.AssignVariableOp(resource=handle, value=x)
-    with once_set(tf, handle, is_set, cx):
+    with after_initialization(tf, handle, is_set, cx):
         return tf.raw_ops.AssignAddVariableOp(resource=handle, value=x)
 
 
@@ -246,7 +246,7 @@ def check_assignment(what: str, old: Shape, new: Shape) -> None:
 
 
 def _assignment(op: Op, ref: Any, new: Any, name: str | None, place: str = "") -> ControlNode:
-    ref = need_variable(f"td.{op.name}", ref)
+    ref = check_variable(f"td.{op.name}", ref)
     what = new_value_of(op.name, place)
     if isinstance(new, LEAF_TYPES):
         x = tensor(op.name, new)
@@ -287,7 +287,7 @@ def assign_add(
     >>> int(v)
     60
     """
-    need_dtype("assign_add", need_variable("td.assign_add", ref)._dtype, Numeric)
+    check_dtype("assign_add", check_variable("td.assign_add", ref)._dtype, Numeric)
     return _assignment(_ASSIGN_ADD, ref, amount, name)
 
 
@@ -348,10 +348,10 @@ def variables(tree: Any, /, *, name: str | None = None) -> State[Any]:
     {'w': <Tensor[Value, Float32] "2" [1., 1.]>, 'step': <Tensor[Value, Int32] "" 1>}
     """
     atoms, structure = flatten(tree)
-    refuse_narrow_fields("td.variables", structure)
+    check_field_kinds("td.variables", structure)
     if structure is None and not isinstance(tree, LEAF_TYPES):
         raise TypeError(f"td.variables takes a tensor or a tree (got {type(tree).__name__})")
-    refuse_hidden_weights("td.variables", atoms, structure, "tree")
+    reject_hidden_weights("td.variables", atoms, structure, "tree")
     for i, path in enumerate(paths(structure, check_name(name) or "state")):
         if isinstance(atoms[i], LEAF_TYPES):
             atoms[i] = variable(atoms[i], name="/".join(re.findall(r"(?a)[\w\-]+", path)))

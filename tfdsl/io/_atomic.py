@@ -23,11 +23,11 @@ def make_hidden_path(target: Path, suffix: str) -> Path:
     return target.with_name(f".tfdsl-{digest}{suffix}")
 
 
-def is_leftover(name: str) -> bool:
+def is_temp_name(name: str) -> bool:
     return bool(_TEMP_NAME.fullmatch(name))
 
 
-def sync(path: Path) -> None:
+def fsync_path(path: Path) -> None:
     """Flush a file, or a folder's entries, to disk so that it survives a power failure."""
     if os.name == "posix":
         descriptor = os.open(path, os.O_RDONLY)
@@ -63,7 +63,7 @@ def _remove_temp(temp: Path) -> None:
 
 def _remove_stale_temps(own: Path) -> None:
     """Remove the temporary folders whose lock is free, since their writer was killed."""
-    for stem in {name.rpartition(".")[0] for name in filter(is_leftover, os.listdir(own.parent))}:
+    for stem in {name.rpartition(".")[0] for name in filter(is_temp_name, os.listdir(own.parent))}:
         if stem != own.stem:
             # Skip a folder that is in use (`TimeoutError`) or belongs to another user.
             with suppress(OSError), _hold_lock(own.with_name(f"{stem}.lock"), wait=False):
@@ -71,7 +71,7 @@ def _remove_stale_temps(own: Path) -> None:
 
 
 @contextmanager
-def drafting(target: Path) -> Iterator[Path]:
+def locked_temp_folder(target: Path) -> Iterator[Path]:
     """Yield an empty temporary folder next to `target`, and lock out other writers of `target`.
 
     A folder is needed because TensorFlow and safetensors put temporary files next to their output.
@@ -127,13 +127,13 @@ def replace_file(path: Path, check: Callable[[Path], None]) -> Iterator[Path]:
     """
     target = path.resolve()
     check(target)
-    with drafting(target) as temp:
+    with locked_temp_folder(target) as temp:
         new, blank = temp / "new", temp / "blank"
         yield new
         check(target)
         # safetensors ignores the umask, so take the default mode from a new empty file.
         blank.touch()
         copy_permissions(target if target.exists() else blank, new)
-        sync(new)
+        fsync_path(new)
         new.replace(target)
-        sync(target.parent)
+        fsync_path(target.parent)

@@ -15,9 +15,9 @@ from tfdsl.core.ir.resources import is_handle
 from tfdsl.core.tensor import AnyTensor
 from tfdsl.core.trees.flatten import LEAF_TYPES, flatten, replace_at, unflatten
 from tfdsl.effects.variables import reader
-from tfdsl.io._files import PathLike, local_path, reason
+from tfdsl.io._files import PathLike, local_path, tf_error_reason
 from tfdsl.io._inlining import Inlinable, constant, input_specs, is_output
-from tfdsl.io._naming import entries, refuse_hidden_entries
+from tfdsl.io._naming import collect_entries, reject_hidden_entries
 from tfdsl.io._saved_models import write_saved_model
 from tfdsl.ops.inputs import asarray
 from tfdsl.runtime.backend.internals import private
@@ -35,8 +35,8 @@ def _arguments(f: Callable[..., Any], values: Mapping[str, Any]) -> Any:
 
 
 def _outputs(tree: Any) -> dict[str, Any]:
-    found = entries(tree, ".")
-    refuse_hidden_entries(
+    found = collect_entries(tree, ".")
+    reject_hidden_entries(
         "export", {n: e for n, e in found.items() if not tensorflow().is_tensor(e.value)}
     )
     return {name: e.value for name, e in found.items() if is_output(name, e.value)}
@@ -184,4 +184,6 @@ def export_stablehlo(f: Callable[..., Any], /, *args: object, **kwargs: object) 
     try:
         return str(ir(stage="stablehlo"))
     except (ValueError, tf.errors.OpError) as error:
-        raise RunError(f"{user_line()}: XLA cannot compile this: {reason(error)}") from None
+        raise RunError(
+            f"{user_line()}: XLA cannot compile this: {tf_error_reason(error)}"
+        ) from None

@@ -11,7 +11,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
-from tfdsl.io._atomic import copy_permissions, make_hidden_path, sync
+from tfdsl.io._atomic import copy_permissions, fsync_path, make_hidden_path
 from tfdsl.io._files import FormatError
 
 # A concurrent save can make an attempt to open the files fail, but not this often with one error.
@@ -51,13 +51,13 @@ class FileSet(NamedTuple):
         for name, file in new.items():
             if old:
                 copy_permissions(old.get(name, next(iter(old.values()))), file)
-            sync(file)
-            sync(file.parent)
+            fsync_path(file)
+            fsync_path(file.parent)
         if len(old | new) == 1:
             file.replace(self.target.parent / name)
         else:
             temp.rename(self._stages()[0])
-        sync(self.target.parent)
+        fsync_path(self.target.parent)
         self.finish()
 
     def finish(self) -> None:
@@ -66,18 +66,18 @@ class FileSet(NamedTuple):
         if ready.exists():
             for file in self.installed().values():
                 file.unlink()
-                sync(file.parent)
+                fsync_path(file.parent)
             ready.rename(moving)
         if moving.exists():
             for name, file in reversed(self._files_in(moving).items()):
                 destination = self.target.parent / name
                 destination.parent.mkdir(exist_ok=True)
                 file.replace(destination)
-                sync(destination.parent)
+                fsync_path(destination.parent)
             shutil.rmtree(moving)
 
 
-def names_in(folder: Path) -> list[str]:
+def list_folder(folder: Path) -> list[str]:
     try:
         return sorted(os.listdir(folder))
     except (FileNotFoundError, NotADirectoryError):

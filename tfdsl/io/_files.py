@@ -57,17 +57,17 @@ def read_up_to(file: IO[bytes], size: int) -> bytes:
 
 
 @contextmanager
-def writing(path: Path) -> Iterator[None]:
+def wrap_write_errors(path: Path) -> Iterator[None]:
     """Wrap a block in which TensorFlow writes at or next to `path`, so that it raises `OSError`."""
     if not is_utf8(os.path.realpath(path)):
         raise OSError(f"Cannot write {str(path)!r}: TensorFlow takes only paths that are UTF-8")
     try:
         yield
     except tensorflow().errors.OpError as error:
-        raise OSError(f"Cannot write {path}: {reason(error)}") from None
+        raise OSError(f"Cannot write {path}: {tf_error_reason(error)}") from None
 
 
-def reason(error: Exception) -> str:
+def tf_error_reason(error: Exception) -> str:
     """The first line of a TensorFlow error, without the name of the op."""
     text = getattr(error, "message", str(error)).rpartition("}} ")[2]
     return text.partition("[Op:")[0].strip().partition("\n")[0]

@@ -16,7 +16,7 @@ from tfdsl.core.annotations.collect import (
     field_forms,
     mentioned_locals,
 )
-from tfdsl.core.annotations.forms import refuse_unresolved
+from tfdsl.core.annotations.forms import check_resolved
 from tfdsl.core.annotations.matching import Matcher, Names, names_inside
 from tfdsl.core.annotations.namespaces import signature_of
 from tfdsl.core.boundary import caller_frame
@@ -29,10 +29,10 @@ from tfdsl.core.listof import ListOf
 from tfdsl.core.signatures import Signature
 from tfdsl.core.tensor import AnyTensor, Tensor
 from tfdsl.core.trees.flatten import flatten, replace_at, unflatten
-from tfdsl.ops.declared import conform, settle_sizes, static_sizes
+from tfdsl.ops.declared import bind_size_sources, conform, static_sizes
 from tfdsl.raw_ops.quantized import BY_NAME
 from tfdsl.runtime.backend.loader import tensorflow
-from tfdsl.runtime.jit.calls import normal_atom
+from tfdsl.runtime.jit.calls import normalize_leaf
 from tfdsl.shapes.binding import Subject
 from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.sizes import Symbol
@@ -100,7 +100,7 @@ class Foreign:
             if any(x.dtype == tf.resource for x in self._function.captured_inputs):
                 # TensorFlow code may change its variables between two runs.
                 outputs[0]._node.scope = outputs[0]._node.scope or STATEFUL
-        settle_sizes(outputs, new)
+        bind_size_sources(outputs, new)
         left = iter(outputs)
         return tf.nest.map_structure(lambda y: None if y is None else next(left), template)
 
@@ -117,7 +117,7 @@ def _as_declared(
     def inner(form: Form | None, found: Any, step: str, names: Names = names) -> Any:
         return _as_declared(form, found, matcher, subject.within(step), names)
 
-    refuse_unresolved(form)
+    check_resolved(form)
     items = list(found.values()) if isinstance(found, Mapping) else found
     if isinstance(form, TensorForm):
         while isinstance(items, list | tuple) and len(items) == 1:
@@ -186,7 +186,7 @@ def typed(call: Callable[[inspect.BoundArguments], Any]) -> Callable[[F], F]:
         @wraps(f)
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             atoms, structure = flatten((args, kwargs))
-            atoms = list(map(normal_atom, atoms))
+            atoms = list(map(normalize_leaf, atoms))
             matcher = signature.match_arguments(*unflatten(structure, atoms))
             places = tuple(i for i, atom in enumerate(atoms) if isinstance(atom, Tensor))
             inputs = [atoms[i] for i in places]

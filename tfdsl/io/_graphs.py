@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from typing import Any
 
-from tfdsl.core.ir.effects import Effect, opened
+from tfdsl.core.ir.effects import Effect, unwrap_token
 from tfdsl.core.ir.graph import capture
 from tfdsl.core.ir.ops import PLACEHOLDER
 from tfdsl.core.ir.rendering import check_name
 from tfdsl.core.ir.resources import Stateful, is_handle, stateful_of
 from tfdsl.core.tensor import AnyTensor, Tensor
-from tfdsl.effects.variables import need_variable
+from tfdsl.effects.variables import check_variable
 from tfdsl.io._exporting import forget_python_gradients
 from tfdsl.io._inlining import as_output, constant, inline, is_output
-from tfdsl.io._naming import Partitioned, entries, refuse_hidden_entries
+from tfdsl.io._naming import Partitioned, collect_entries, reject_hidden_entries
 from tfdsl.ops.declared import static_sizes
 from tfdsl.runtime.backend.internals import private
 from tfdsl.runtime.backend.loader import tensorflow
@@ -81,11 +81,13 @@ def export_graph(outputs: object, /, inputs: object = None) -> Any:
     ('x', 'total')
     """
     tf = tensorflow()
-    found = {n: e._replace(value=opened(e.value)) for n, e in entries(outputs, "/").items()}
-    refuse_hidden_entries("export", found)
+    found = {
+        n: e._replace(value=unwrap_token(e.value)) for n, e in collect_entries(outputs, "/").items()
+    }
+    reject_hidden_entries("export", found)
     converted = {name: as_output(e.value) for name, e in found.items()}
     wanted = {name: x for name, x in converted.items() if is_output(name, x)}
-    given = {} if inputs is None else {n: e.value for n, e in entries(inputs, "/").items()}
+    given = {} if inputs is None else {n: e.value for n, e in collect_entries(inputs, "/").items()}
     if not wanted:
         raise TypeError(f"export_graph takes a tree of tensors or effects (got {outputs!r})")
     with tf.Graph().as_default() as graph:
@@ -119,8 +121,8 @@ def variable_defs(variables: object, /) -> list[Any]:
     >>> td.io.variable_defs(td.variable(0.0, name="w"))[0].initializer_name
     'w/Assign'
     """
-    found, named = [], entries(variables, "/")
-    refuse_hidden_entries("describe", named)
+    found, named = [], collect_entries(variables, "/")
+    reject_hidden_entries("describe", named)
     for name, value, _ in named.values():
         if isinstance(value, Partitioned):
             shape, starts = value._blocks()
@@ -133,7 +135,7 @@ def variable_defs(variables: object, /) -> list[Any]:
 
 
 def _described(ref: AnyTensor, **more: Any) -> Any:
-    stateful = stateful_of(need_variable("td.io.variable_defs", ref))
+    stateful = stateful_of(check_variable("td.io.variable_defs", ref))
     assert stateful.traits is not None
     name, options = _variable_name(stateful), stateful.traits.options(tensorflow())
     if stateful.initial is not None:

@@ -125,7 +125,7 @@ def identify(file: Path) -> FileKind | None:
     return next(by_content, None) or next(by_name, None)
 
 
-def explain(file: Path, otherwise: str, *expected: FileKind) -> str:
+def explain_format(file: Path, otherwise: str, *expected: FileKind) -> str:
     """Explain a failed read: name the file's format if it is not `expected`, else `otherwise`."""
     kind = identify(file)
     return otherwise if kind is None or kind in expected else f"it is {kind.name}.\n{kind.advice}"

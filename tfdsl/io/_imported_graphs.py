@@ -14,7 +14,7 @@ from tfdsl.core.operands import tensor as as_tensor
 from tfdsl.core.tensor import AnyTensor, Of, Tensor
 from tfdsl.effects.building import group
 from tfdsl.effects.variables import handle_of, new_variable
-from tfdsl.io._files import FormatError, reason
+from tfdsl.io._files import FormatError, tf_error_reason
 from tfdsl.io._foreign import Foreign, spec_of
 from tfdsl.io._importing import cause_in, read_message, with_own_library
 from tfdsl.ops.declared import conform
@@ -47,7 +47,9 @@ class ImportedGraph:
                 private("context")().add_function_def(function)
         except (ValueError, tf.errors.OpError) as error:
             place = "the graph" if isinstance(source, bytes | type(self._definition)) else source
-            raise FormatError(f"Cannot import {place}: {cause_in(source, reason(error))}") from None
+            raise FormatError(
+                f"Cannot import {place}: {cause_in(source, tf_error_reason(error))}"
+            ) from None
         self._described = {each.variable_name.partition(":")[0]: each for each in variable_defs}
         self._variables: dict[str, Any] = {}
         self._ops: dict[Any, Foreign] = {}
@@ -162,7 +164,7 @@ class ImportedGraph:
                 self._ops[key] = Foreign(root.name, body, list(map(spec_of, fed.values())))
             except ValueError as error:
                 raise ShapeError(
-                    f'Cannot compute "{root.name}" from these inputs: {reason(error)}'
+                    f'Cannot compute "{root.name}" from these inputs: {tf_error_reason(error)}'
                 ) from None
         result: AnyTensor = self._ops[key].apply(list(fed.values()))
         return result

@@ -9,10 +9,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tfdsl.core.trees.flatten import flatten
-from tfdsl.io._files import FormatError, PathLike, local_path, reason
+from tfdsl.io._files import FormatError, PathLike, local_path, tf_error_reason
 from tfdsl.io._foreign import F, typed
-from tfdsl.io._identify import GRAPH_FILE, explain
-from tfdsl.io._layouts import models_in
+from tfdsl.io._identify import GRAPH_FILE, explain_format
+from tfdsl.io._layouts import hint_model_files
 from tfdsl.io._saved_models import open_saved_model
 from tfdsl.runtime.backend.internals import private
 from tfdsl.runtime.backend.loader import tensorflow
@@ -26,7 +26,7 @@ def read_message(source: Any, cls: Any) -> Any:
     if isinstance(source, cls):
         return source
     if not isinstance(source, bytes) and (path := local_path(source)).is_dir():
-        raise FormatError(f"{source} is a folder, and not a {cls.__name__}{models_in(path)}")
+        raise FormatError(f"{source} is a folder, and not a {cls.__name__}{hint_model_files(path)}")
     content = source if isinstance(source, bytes) else local_path(source).read_bytes()
     doing = (
         f"{'These bytes are' if isinstance(source, bytes) else f'{source} is'} not a {cls.__name__}"
@@ -47,7 +47,7 @@ def read_message(source: Any, cls: Any) -> Any:
 def cause_in(source: Any, otherwise: str) -> str:
     """Why a source of `read_message` is of no use: what it is, if that is another kind of file."""
     is_path = isinstance(source, str | os.PathLike)
-    return explain(local_path(source), otherwise, GRAPH_FILE) if is_path else otherwise
+    return explain_format(local_path(source), otherwise, GRAPH_FILE) if is_path else otherwise
 
 
 def with_own_library(graph: Any) -> Any:
@@ -113,7 +113,9 @@ def import_function(library: Any, name: str, /) -> Callable[[F], F]:
     try:
         functions = private("load_library")(stored)
     except (LookupError, ValueError, tf.errors.OpError) as error:
-        raise FormatError(f"Cannot read the library of functions: {reason(error)}") from None
+        raise FormatError(
+            f"Cannot read the library of functions: {tf_error_reason(error)}"
+        ) from None
     gradients = {each.function_name: each.gradient_func for each in stored.gradient}
 
     def apply(name: str, xs: Sequence[Any]) -> list[Any]:

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from tfdsl.core.annotations.collect import TensorForm
-from tfdsl.core.annotations.forms import refuse_unresolved
+from tfdsl.core.annotations.forms import check_resolved
 from tfdsl.core.annotations.namespaces import signature_of
 from tfdsl.core.dtypes import Inexact, as_dtype
 from tfdsl.core.ir.build import data_dependent_size, parameter
-from tfdsl.core.ir.effects import opened
+from tfdsl.core.ir.effects import unwrap_token
 from tfdsl.core.ir.graph import Capture
 from tfdsl.core.ir.nodes import Scope, ScopeKind
 from tfdsl.core.ir.ops import LITERAL
@@ -25,16 +25,16 @@ from tfdsl.core.trees.flatten import classes, flatten, replace_at, unflatten
 from tfdsl.ops.declared import static_sizes
 from tfdsl.ops.inputs import asarray
 from tfdsl.raw_ops.quantized import BY_NAME
-from tfdsl.runtime.backend.cache import Recent
+from tfdsl.runtime.backend.cache import LruCache
 from tfdsl.runtime.backend.corrections.exports import hidden
 from tfdsl.runtime.backend.corrections.rounding import opaque
 from tfdsl.runtime.backend.executables import run_error
 from tfdsl.runtime.backend.internals import private
 from tfdsl.runtime.backend.loader import tensorflow
 from tfdsl.runtime.backend.lowering import Lowering, LoweringError, Target
-from tfdsl.runtime.jit.calls import normal_atom
+from tfdsl.runtime.jit.calls import normalize_leaf
 from tfdsl.runtime.jit.guards.recorder import recording
-from tfdsl.runtime.run import compute, on_device, refuse_unfed
+from tfdsl.runtime.run import check_fed, compute, on_device
 from tfdsl.runtime.sessions.stores import current_store
 from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.relations import value_of
@@ -51,7 +51,7 @@ def inline(
     """The outputs, in the open graph. A failed check is an assertion there, except under XLA."""
     tf, graph = tensorflow(), captured.graph
     by_node = {x._node: value for x, value in given.items()}
-    refuse_unfed([x for x in captured.arguments if x._node not in by_node])
+    check_fed([x for x in captured.arguments if x._node not in by_node])
     sizes = _sizes(tf, given)
 
     def argument(x: AnyTensor) -> Any:
@@ -155,10 +155,10 @@ class Inlinable:
             tracing(f'"{signature.name}"', ScopeKind.FUNCTION) as scope,
         ):
             self._inputs = [_stand_in(scope, atoms[i]) for i in places]
-            atoms = list(map(normal_atom, replace_at(atoms, places, self._inputs)))
+            atoms = list(map(normalize_leaf, replace_at(atoms, places, self._inputs)))
             results, self._structure = flatten(signature.call(f, *unflatten(structure, atoms)))
             results = list(map(as_output, results)) if only_tensors else results
-        self._results = [normal_atom(opened(atom)) for atom in results]
+        self._results = [normalize_leaf(unwrap_token(atom)) for atom in results]
         self._places = [i for i, atom in enumerate(self._results) if isinstance(atom, Tensor)]
         outputs = [self._results[i] for i in self._places]
         captured = capture_trace(scope, outputs)
@@ -183,7 +183,7 @@ def input_specs(f: Callable[..., Any]) -> dict[str, Any]:
         form = signature.forms.get(name)
         if given.default is not given.empty:
             continue
-        refuse_unresolved(form)
+        check_resolved(form)
         axes = form.pattern.axes if isinstance(form, TensorForm) and form.pattern else None
         if axes is None or any(axis.variadic for axis in axes):
             raise TypeError(
@@ -212,7 +212,7 @@ def to_tensorflow(f: Callable[..., Any], /) -> Callable[..., Any]:
     >>> td.io.to_tensorflow(lambda x: td.sum(x * x))(tf.constant([1.0, 2.0])).numpy()
     np.float32(5.0)
     """
-    traces: Recent[Any, Any] = Recent(64)
+    traces: LruCache[Any, Any] = LruCache(64)
 
     def call(*args: Any, **kwargs: Any) -> Any:
         tf = tensorflow()

@@ -7,9 +7,9 @@ import re
 from pathlib import Path
 from typing import Any
 
-from tfdsl.io._file_sets import FileSet, names_in
+from tfdsl.io._file_sets import FileSet, list_folder
 from tfdsl.io._files import FormatError, local_path
-from tfdsl.io._identify import explain, identify, is_table
+from tfdsl.io._identify import explain_format, identify, is_table
 from tfdsl.runtime.backend.internals import private
 
 POINTER = "checkpoint"
@@ -26,7 +26,7 @@ JOURNAL = ".tfdsl-replacing"
 
 
 def _find_names(folder: Path, pattern: str) -> list[str]:
-    return list(filter(re.compile(pattern).fullmatch, names_in(folder)))
+    return list(filter(re.compile(pattern).fullmatch, list_folder(folder)))
 
 
 def v1_set(path: Path) -> FileSet:
@@ -101,7 +101,7 @@ def checkpoint_files(path: Path) -> dict[str, Path]:
         if own := _find_names(path, rf"{OWN_PREFIX}\.index"):
             line = f'model_checkpoint_path: "{Path(own[0]).stem}"'
             raise _read_error(path, f"{cause}.\nMake that file, with the line: {line}")
-        raise _read_error(path, cause + models_in(path))
+        raise _read_error(path, cause + hint_model_files(path))
     # A Saver names a sharded V1 checkpoint by a pattern.
     named = re.sub(r"-\?{5}-of-\d{5}$", "", state.model_checkpoint_path)
     nearby = path / Path(named).name
@@ -113,9 +113,9 @@ def checkpoint_files(path: Path) -> dict[str, Path]:
     return _files_at(local_path(named) if "://" in named else path / named)
 
 
-def models_in(folder: Path) -> str:
+def hint_model_files(folder: Path) -> str:
     """A hint for an error message: the first file of a known format in `folder`, if any."""
-    for file in (folder / name for name in names_in(folder)):
+    for file in (folder / name for name in list_folder(folder)):
         if kind := identify(file):
             return f'.\nIt has "{file.name}", which is {kind.name}. {kind.advice}'
     return ""
@@ -142,7 +142,7 @@ def _check_v2(path: Path, files: dict[str, Path]) -> dict[str, Path]:
     index = files.get(f"{PREFIX}.index")
     if index is None or not is_table(index):
         cause = "its index is missing, corrupt or truncated"
-        raise _read_error(index or path, explain(index, cause) if index else cause)
+        raise _read_error(index or path, explain_format(index, cause) if index else cause)
     return files
 
 
@@ -160,5 +160,7 @@ def _check_v1(prefix: Path, files: dict[str, Path]) -> dict[str, Path]:
         raise _read_error(prefix, f"its shards are not a complete set: {names}")
     for file in files.values():
         if not (file.is_file() and is_table(file)):
-            raise _read_error(file, explain(file, "it is in another format, or is truncated"))
+            raise _read_error(
+                file, explain_format(file, "it is in another format, or is truncated")
+            )
     return files

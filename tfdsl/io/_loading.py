@@ -10,12 +10,12 @@ from attrs import evolve
 from numpy.typing import NDArray
 
 from tfdsl.core.dtypes import from_numpy
-from tfdsl.core.records import refuse_narrow_fields
+from tfdsl.core.records import check_field_kinds
 from tfdsl.core.trees.flatten import LEAF_TYPES, flatten
-from tfdsl.effects.variables import State, assign, need_variable
+from tfdsl.effects.variables import State, assign, check_variable
 from tfdsl.io._files import PathLike
 from tfdsl.io._metadata import decode, describe, is_scalar
-from tfdsl.io._naming import Entry, Partitioned, entries, map_entries, refuse_hidden_entries
+from tfdsl.io._naming import Entry, Partitioned, collect_entries, map_entries, reject_hidden_entries
 from tfdsl.io._readers import Checkpoint, open_checkpoint
 from tfdsl.runtime.run import run
 from tfdsl.shapes.text import show
@@ -125,8 +125,8 @@ def _resize_lists(checkpoint: Checkpoint, like: Any) -> Any:
 
 def _fill(checkpoint: Checkpoint, like: Any, partial: bool, in_place: bool = False) -> Any:
     separator = checkpoint._source.separator
-    found = entries(like, separator)
-    refuse_hidden_entries("load", found)
+    found = collect_entries(like, separator)
+    reject_hidden_entries("load", found)
     statics = _match(checkpoint, found, partial, in_place)
 
     def read(entry: Entry) -> Any:
@@ -148,7 +148,7 @@ def load_from(checkpoint: Checkpoint, like: T, partial: bool = False) -> T:
     leaves, structure = flatten(like)
     if any(isinstance(leaf, State) for leaf in leaves):
         raise TypeError("td.io.load returns a new tree. To fill a State, use td.io.restore.")
-    refuse_narrow_fields("td.io.load", structure)
+    check_field_kinds("td.io.load", structure)
     loaded: T = _fill(checkpoint, _resize_lists(checkpoint, like), partial)
     return loaded
 
@@ -177,7 +177,7 @@ def restore(path: PathLike, variables: object, /, *, partial: bool = False) -> N
     tree = map_entries(lambda entry: entry.value, variables, "/")
     leaves = flatten(tree)[0]
     refs = {
-        i: need_variable("td.io.restore", x)
+        i: check_variable("td.io.restore", x)
         for i, x in enumerate(leaves)
         if isinstance(x, LEAF_TYPES)
     }

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfdsl.core.dtypes import ALL_DTYPES
-from tfdsl.core.trees.flatten import TREES, flatten
+from tfdsl.core.trees.flatten import TREES_HINT, flatten
 from tfdsl.core.trees.opaque import attributes
 
 VERSION = 2
@@ -107,7 +107,7 @@ def _get_settings(code: Any) -> dict[str, list[Any]]:
 
 def encode(name: str, value: Any) -> Any:
     if not is_static(value):
-        raise TypeError(f'Cannot save "{name}", which is a {type(value).__name__}.\n{TREES}')
+        raise TypeError(f'Cannot save "{name}", which is a {type(value).__name__}.\n{TREES_HINT}')
     if isinstance(value, enum.Enum):
         # A combination of flags has no name of its own.
         return {"enum": value.name if value.name in type(value).__members__ else value.value}

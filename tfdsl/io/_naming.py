@@ -11,7 +11,13 @@ from attrs import field, frozen
 from tfdsl.core.annotations.collect import dims_of
 from tfdsl.core.dtypes import D
 from tfdsl.core.tensor import Of
-from tfdsl.core.trees.flatten import Structure, field_names, flatten, refuse_hidden, unflatten
+from tfdsl.core.trees.flatten import (
+    Structure,
+    field_names,
+    flatten,
+    reject_hidden_arrays,
+    unflatten,
+)
 from tfdsl.effects.variables import State
 from tfdsl.ops.joining import concat
 from tfdsl.shapes.relations import value_of
@@ -95,7 +101,7 @@ def map_entries(
     return walk(structure, root, False)
 
 
-def entries(tree: Any, separator: str) -> dict[str, Entry]:
+def collect_entries(tree: Any, separator: str) -> dict[str, Entry]:
     found: dict[str, Entry] = {}
 
     def collect(entry: Entry) -> None:
@@ -106,9 +112,9 @@ def entries(tree: Any, separator: str) -> dict[str, Entry]:
     return found
 
 
-def refuse_hidden_entries(verb: str, found: Mapping[str, Entry]) -> None:
+def reject_hidden_entries(verb: str, found: Mapping[str, Entry]) -> None:
     """Raise if an entry is an object that hides tensors, since those would have no names."""
     advice = "If it is not learned, leave it out of the tree."
     for name, value, _ in found.values():
         if not isinstance(value, Partitioned):
-            refuse_hidden(f'Cannot {verb} "{name}"', value, advice)
+            reject_hidden_arrays(f'Cannot {verb} "{name}"', value, advice)

@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from tfdsl.core.dtypes import HOST_DTYPES, AnyDType, BFloat16
-from tfdsl.core.forks import refuse_stale_tensorflow
+from tfdsl.core.forks import check_not_forked
 from tfdsl.core.kinds import Value
 from tfdsl.core.operands import data
 from tfdsl.core.tensor import Tensor
 from tfdsl.io._file_sets import Snapshot
-from tfdsl.io._files import FormatError, PathLike, local_path, reason
-from tfdsl.io._identify import SAFETENSORS_FILE, explain, is_safetensors
+from tfdsl.io._files import FormatError, PathLike, local_path, tf_error_reason
+from tfdsl.io._identify import SAFETENSORS_FILE, explain_format, is_safetensors
 from tfdsl.io._layouts import PREFIX, SAFETENSORS, checkpoint_files
 from tfdsl.io._metadata import METADATA_KEY, STAMPS, VERSION, Metadata, parse_metadata
 from tfdsl.runtime.backend.loader import tensorflow
@@ -43,7 +43,7 @@ def _wrap_errors(path: Path, source: _Safetensors | _TensorFlow) -> Iterator[Non
         raise
     except source.errors as error:
         # The file is not at fault if this process cannot use TensorFlow.
-        refuse_stale_tensorflow()
+        check_not_forked()
         raise FormatError(f"Cannot read the checkpoint {path}: {source.cause(error)}") from None
 
 
@@ -66,7 +66,7 @@ class _Safetensors:
         del self._file
 
     def cause(self, error: Exception) -> str:
-        return explain(self._path, reason(error), SAFETENSORS_FILE)
+        return explain_format(self._path, tf_error_reason(error), SAFETENSORS_FILE)
 
     def metadata(self) -> str | None:
         return (self._file.metadata() or {}).get(METADATA_KEY)
@@ -109,7 +109,7 @@ class _TensorFlow:
         self._snapshot.discard()
 
     def cause(self, error: Exception) -> str:
-        return self._snapshot.with_real_paths(reason(error))
+        return self._snapshot.with_real_paths(tf_error_reason(error))
 
     def metadata(self) -> str | None:
         return self._restore(METADATA_KEY, "string").numpy().decode() if self._has_meta else None

@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import IO, Any, Literal
 
 from tfdsl.io._atomic import check_replaceable, replace_file
-from tfdsl.io._files import GZIP, FormatError, PathLike, local_path, read_up_to, writing
-from tfdsl.io._identify import RECORDS_FILE, explain
+from tfdsl.io._files import GZIP, FormatError, PathLike, local_path, read_up_to, wrap_write_errors
+from tfdsl.io._identify import RECORDS_FILE, explain_format
 from tfdsl.runtime.backend.loader import tensorflow
 
 MAX_RECORD = 2**31
@@ -106,7 +106,7 @@ def _iter_records(path: Path) -> Iterator[bytes]:
                 content = _read_record(file)
             except _CORRUPT as error:
                 cause = f"record {number} at offset {offset}: {error}"
-                cause = cause if number else explain(path, cause, RECORDS_FILE)
+                cause = cause if number else explain_format(path, cause, RECORDS_FILE)
                 raise FormatError(f"{path}: {cause}") from None
             if content is None:
                 return
@@ -144,7 +144,7 @@ def write_records(
     path = local_path(path)
     option = (compression or ("gzip" if path.suffix == ".gz" else "")).upper()
     with (
-        writing(path),
+        wrap_write_errors(path),
         replace_file(path, _check_records) as temp,
         tensorflow().io.TFRecordWriter(str(temp), option) as writer,
     ):

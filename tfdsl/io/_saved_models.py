@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from tfdsl.io._atomic import check_replaceable, drafting, is_leftover, sync
-from tfdsl.io._file_sets import Snapshot, names_in
-from tfdsl.io._files import FormatError, reason, writing
-from tfdsl.io._identify import explain
-from tfdsl.io._layouts import SAVED_MODEL, models_in, saved_model_set
+from tfdsl.io._atomic import check_replaceable, fsync_path, is_temp_name, locked_temp_folder
+from tfdsl.io._file_sets import Snapshot, list_folder
+from tfdsl.io._files import FormatError, tf_error_reason, wrap_write_errors
+from tfdsl.io._identify import explain_format
+from tfdsl.io._layouts import SAVED_MODEL, hint_model_files, saved_model_set
 from tfdsl.runtime.backend.loader import tensorflow
 
 
@@ -38,7 +38,7 @@ def _check_folder(folder: Path) -> None:
             raise FileExistsError(
                 f'Cannot export to {folder}: its "variables" is a link to another folder'
             )
-    elif not all(map(is_leftover, names_in(folder))):
+    elif not all(map(is_temp_name, list_folder(folder))):
         raise FileExistsError(f"Cannot export to {folder}: it exists, and is not a SavedModel")
 
 
@@ -48,19 +48,19 @@ def write_saved_model(folder: Path, write: Callable[[str], None]) -> None:
         raise FileExistsError(
             f"Cannot export to {folder}: it is a file, and a SavedModel is a folder"
         )
-    with writing(folder):
+    with wrap_write_errors(folder):
         if not folder.exists():
             # A server that watches for new versions must not see the folder until it is whole.
-            with drafting(folder) as draft:
+            with locked_temp_folder(folder) as draft:
                 if not folder.exists():
                     write(str(new := draft / "new"))
                     for path in (*new.rglob("*"), new):
-                        sync(path)
+                        fsync_path(path)
                     new.rename(folder)
-                    sync(folder.parent)
+                    fsync_path(folder.parent)
                     return
         files = saved_model_set(folder)
-        with drafting(files.target) as draft:
+        with locked_temp_folder(files.target) as draft:
             _check_folder(folder)
             write(str(new := draft / "new"))
             files.replace(new)
@@ -75,16 +75,16 @@ def open_saved_model(folder: Path, tags: Sequence[str] | None) -> Any:
             return files
         if not folder.exists():
             raise FileNotFoundError(errno.ENOENT, "There is no SavedModel", str(folder))
-        cause = f'it is not a folder with a file "{SAVED_MODEL}"{models_in(folder)}'
-        raise FormatError(f"Cannot read the SavedModel {folder}: {explain(folder, cause)}")
+        cause = f'it is not a folder with a file "{SAVED_MODEL}"{hint_model_files(folder)}'
+        raise FormatError(f"Cannot read the SavedModel {folder}: {explain_format(folder, cause)}")
 
     tf, snapshot = tensorflow(), Snapshot(locate)
-    for name in set(names_in(folder)) - set(names_in(snapshot.folder)):
+    for name in set(list_folder(folder)) - set(list_folder(snapshot.folder)):
         (snapshot.folder / name).symlink_to(folder / name)
     try:
         model = tf.saved_model.load(str(snapshot.folder), tags)
     except (OSError, LookupError, RuntimeError, ValueError, tf.errors.OpError) as error:
-        cause = snapshot.with_real_paths(reason(error))
+        cause = snapshot.with_real_paths(tf_error_reason(error))
         raise FormatError(f"Cannot read the SavedModel {folder}: {cause}") from None
     finally:
         snapshot.close_files()

@@ -12,7 +12,7 @@ from tfdsl.core.trees.flatten import LEAF_TYPES
 from tfdsl.io._files import PathLike, is_utf8, local_path
 from tfdsl.io._layouts import SAFETENSORS
 from tfdsl.io._metadata import METADATA_KEY, STAMPS, VERSION, Metadata, encode
-from tfdsl.io._naming import Partitioned, entries, refuse_hidden_entries
+from tfdsl.io._naming import Partitioned, collect_entries, reject_hidden_entries
 from tfdsl.io._readers import slice_spec
 from tfdsl.io._writers import Piece, check_target, write_safetensors, write_v1, write_v2
 from tfdsl.ops.joining import concat
@@ -38,8 +38,8 @@ def _check_entry(name: str, value: Any, fmt: str) -> None:
 
 def _collect(tree: Any, fmt: str) -> tuple[list[Piece], Metadata]:
     """Compute the tensors of `tree` in a single run, and return them with the metadata."""
-    found, pieces, statics = entries(tree, _SEPARATORS[fmt]), [], {}
-    refuse_hidden_entries("save", found)
+    found, pieces, statics = collect_entries(tree, _SEPARATORS[fmt]), [], {}
+    reject_hidden_entries("save", found)
     for name, value, _ in found.values():
         _check_entry(name, value, fmt)
         # Safetensors has no slices, and TensorFlow no empty ones.

@@ -14,7 +14,7 @@ from tfdsl.core.ir.build import apply
 from tfdsl.core.ir.ops import define_op
 from tfdsl.core.operands import tensor
 from tfdsl.core.tensor import Built, Of
-from tfdsl.io._files import PathLike, local_path, writing
+from tfdsl.io._files import PathLike, local_path, wrap_write_errors
 from tfdsl.io._graphs import export_graph
 from tfdsl.ops.conversion import astype
 from tfdsl.runtime.backend.loader import tensorflow
@@ -89,12 +89,12 @@ class EventWriter:
         self.path = local_path(folder) / f"{name}.{uuid.uuid4().hex[:8]}"
         self.path.parent.mkdir(parents=True, exist_ok=True)
         self._lock = fork_safe_lock()
-        with writing(self.path):
+        with wrap_write_errors(self.path):
             self._file = tensorflow().io.TFRecordWriter(str(self.path))
         self._emit({"file_version": "brain.Event:2"})
 
     def _emit(self, *events: dict[str, Any]) -> None:
-        with self._lock, writing(self.path):
+        with self._lock, wrap_write_errors(self.path):
             if self._file is None:
                 raise ValueError(f"The EventWriter of {self.path} is closed")
             for fields in events:
@@ -116,7 +116,7 @@ class EventWriter:
         self._emit({"graph_def": graph.SerializeToString()})
 
     def close(self) -> None:
-        with self._lock, writing(self.path):
+        with self._lock, wrap_write_errors(self.path):
             file, self._file = self._file, None
             if file is not None:
                 file.close()

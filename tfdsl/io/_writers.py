@@ -10,9 +10,15 @@ from typing import Any, NamedTuple
 from tfdsl.core.dtypes import Int64
 from tfdsl.core.operands import from_host
 from tfdsl.core.tensor import AnyTensor, host_view
-from tfdsl.io._atomic import check_replaceable, copy_permissions, drafting, replace_file, sync
-from tfdsl.io._file_sets import names_in
-from tfdsl.io._files import FormatError, writing
+from tfdsl.io._atomic import (
+    check_replaceable,
+    copy_permissions,
+    fsync_path,
+    locked_temp_folder,
+    replace_file,
+)
+from tfdsl.io._file_sets import list_folder
+from tfdsl.io._files import FormatError, wrap_write_errors
 from tfdsl.io._identify import is_safetensors, is_table
 from tfdsl.io._layouts import (
     JOURNAL,
@@ -79,7 +85,7 @@ def check_target(path: Path, safetensors: bool) -> None:
     """Raise if `path` cannot be written as safetensors or, if that is false, as a V2 checkpoint."""
     target = path.resolve()
     (_check_safetensors if safetensors else _check_v2)(target)
-    with drafting(target if safetensors else target / POINTER):
+    with locked_temp_folder(target if safetensors else target / POINTER):
         pass
 
 
@@ -102,7 +108,7 @@ def write_v2(path: Path, pieces: list[Piece], metadata: Metadata) -> None:
         model_checkpoint_path=name, all_model_checkpoint_paths=[name]
     )
     _check_v2(folder)
-    with writing(path), drafting(pointer) as temp:
+    with wrap_write_errors(path), locked_temp_folder(pointer) as temp:
         # Clean up first, so that files left by a killed writer do not fill the disk.
         _remove_unused(folder)
         try:
@@ -113,15 +119,15 @@ def write_v2(path: Path, pieces: list[Piece], metadata: Metadata) -> None:
             for file in files:
                 for old in pointer_names(pointer):
                     copy_permissions(folder / (old + file.suffix), file)
-                sync(file)
+                fsync_path(file)
                 file.rename(folder / file.name)
             (temp / POINTER).write_text(str(state))
             copy_permissions(pointer, temp / POINTER)
-            sync(temp / POINTER)
-            sync(folder)
+            fsync_path(temp / POINTER)
+            fsync_path(folder)
             _check_v2(folder)
             (temp / POINTER).replace(pointer)
-            sync(folder)
+            fsync_path(folder)
         finally:
             _remove_unused(folder)
 
@@ -129,7 +135,7 @@ def write_v2(path: Path, pieces: list[Piece], metadata: Metadata) -> None:
 def _remove_unused(folder: Path) -> None:
     """Remove only what a save replaced or left unfinished. Users may have copied other files in."""
     unused = journal_names(folder) - pointer_names(folder / POINTER)
-    for name in names_in(folder):
+    for name in list_folder(folder):
         if (own := _OWN_V2_FILE.fullmatch(name)) and (own[1] in unused or own[3]):
             (folder / name).unlink()
     (folder / JOURNAL).unlink(missing_ok=True)
@@ -177,7 +183,7 @@ def write_v1(path: Path, pieces: list[Piece], metadata: Metadata, shards: int) -
     files = v1_set(path)
     names = [f"{path.name}-{i:05}-of-{shards:05}" for i in range(shards)]
     names = names if shards > 1 else [path.name]
-    with writing(path), drafting(path) as temp:
+    with wrap_write_errors(path), locked_temp_folder(path) as temp:
         for file in (path, *files.installed().values()):
             check_replaceable(file, "a V1 checkpoint", is_table)
         files.finish()

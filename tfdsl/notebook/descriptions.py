@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 
 from tfdsl.core.ir.nodes import is_traced
 from tfdsl.core.operands import from_host
-from tfdsl.core.tensor import Tensor, evaluated, host_view
-from tfdsl.core.trees.flatten import TREES, flatten
+from tfdsl.core.tensor import Tensor, concrete_value, host_view
+from tfdsl.core.trees.flatten import TREES_HINT, flatten
 from tfdsl.effects.variables import State
 from tfdsl.notebook import expressions, values
 from tfdsl.notebook.extra import MissingExtraError
-from tfdsl.notebook.markup import Markup, caption, card, clipped, tag
+from tfdsl.notebook.markup import Markup, caption, card, tag, truncate_text
 from tfdsl.notebook.models import Table
 from tfdsl.shapes.text import show
 
@@ -28,10 +28,12 @@ class Description:
     def _heading(self) -> str:
         x = self._tree
         traced = f", traced in {x._node.scope.name}" if is_traced(x._node) else ""
-        return clipped(f"Tensor[{x._kind.__name__}, {x._dtype}] {show(x._shape)}{traced}", 200)
+        return truncate_text(
+            f"Tensor[{x._kind.__name__}, {x._dtype}] {show(x._shape)}{traced}", 200
+        )
 
     def _array(self) -> NDArray[Any] | None:
-        value = evaluated(self._tree)
+        value = concrete_value(self._tree)
         return None if value is None or value._dtype.type is np.void else host_view(value)
 
     def __repr__(self) -> str:
@@ -87,6 +89,6 @@ def describe(tree: object, /) -> Description:
         tree = from_host(tree)
     if not isinstance(tree, Tensor) and flatten(tree)[1] is None:
         raise TypeError(
-            f"td.describe takes a tensor or a tree (got {type(tree).__name__}).\n{TREES}"
+            f"td.describe takes a tensor or a tree (got {type(tree).__name__}).\n{TREES_HINT}"
         )
     return Description(tree)

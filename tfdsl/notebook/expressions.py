@@ -10,7 +10,7 @@ from tfdsl.core.ir.nodes import Node
 from tfdsl.core.ir.ops import DATA, HANDLE, LITERAL
 from tfdsl.core.tensor import AnyTensor
 from tfdsl.notebook.extra import import_extra
-from tfdsl.notebook.markup import LINE, Markup, clipped, tag
+from tfdsl.notebook.markup import LINE, Markup, tag, truncate_text
 from tfdsl.shapes.text import show
 
 MAX_SHOWN = 30
@@ -71,14 +71,14 @@ def excerpt(root: AnyTensor) -> Excerpt:
 def _label(node: Node) -> str:
     if node.op is LITERAL:
         value = node.payload
-        return clipped(f"{value:.6g}" if isinstance(value, float) else repr(value), 16)
+        return truncate_text(f"{value:.6g}" if isinstance(value, float) else repr(value), 16)
     if node.site is not None and node.site.name:
-        return clipped(node.site.scope + node.site.name, 32)
-    return clipped(node.op.name, 32)
+        return truncate_text(node.site.scope + node.site.name, 32)
+    return truncate_text(node.op.name, 32)
 
 
 def _shape(x: AnyTensor) -> str:
-    return clipped(show(x._shape), 32)
+    return truncate_text(show(x._shape), 32)
 
 
 def listing(found: Excerpt) -> list[str]:
@@ -92,9 +92,9 @@ def listing(found: Excerpt) -> list[str]:
     rows = []
     for node in numbers:
         tensors, inputs = found.outputs[node].values(), _inputs(node)
-        call = f"({clipped(', '.join(map(name, inputs[:MAX_SHOWN])))})" if inputs else ""
-        left = f"{clipped(', '.join(map(name, tensors)))} = {_label(node)}{call}"
-        rows.append((left, clipped(", ".join(f"{x._dtype} {_shape(x)}" for x in tensors))))
+        call = f"({truncate_text(', '.join(map(name, inputs[:MAX_SHOWN])))})" if inputs else ""
+        left = f"{truncate_text(', '.join(map(name, tensors)))} = {_label(node)}{call}"
+        rows.append((left, truncate_text(", ".join(f"{x._dtype} {_shape(x)}" for x in tensors))))
     width = max((len(left) for left, _ in rows), default=0)
     return [f"{left:{width}}  {right}" for left, right in rows]
 
@@ -132,7 +132,7 @@ def picture(found: Excerpt) -> Markup:
     shapes = [
         ""
         if node.op is LITERAL
-        else clipped(" ".join(map(_shape, found.outputs[node].values())), 32)
+        else truncate_text(" ".join(map(_shape, found.outputs[node].values())), 32)
         for node in nodes
     ]
     boxes = [len(label) * _LETTER + 16 for label in labels]

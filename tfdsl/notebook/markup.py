@@ -34,6 +34,6 @@ def caption(text: str) -> Markup:
     return tag("div", text, style="opacity:.7;margin-top:4px")
 
 
-def clipped(text: str, limit: int = MAX_NAME) -> str:
+def truncate_text(text: str, limit: int = MAX_NAME) -> str:
     text = "".join(c if c.isprintable() else repr(c)[1:-1] for c in text[: limit + 1])
     return text if len(text) <= limit else text[: limit - 1] + "…"

@@ -11,7 +11,7 @@ import numpy as np
 
 from tfdsl.core.tensor import Tensor
 from tfdsl.core.trees.flatten import Structure, container_of, flatten
-from tfdsl.notebook.markup import LINE, Markup, clipped, tag
+from tfdsl.notebook.markup import LINE, Markup, tag, truncate_text
 from tfdsl.shapes.text import show
 from tfdsl.shapes.unranked import UNRANKED
 
@@ -33,11 +33,16 @@ def _leaf_row(depth: int, name: str, leaf: Any) -> Row:
         return Row(depth, name, f"array of {leaf.dtype}", show(leaf.shape), leaf.size, True)
     if not isinstance(leaf, Tensor):
         return Row(
-            depth, name, clipped(getattr(leaf, "__name__", None) or repr(leaf), 40), "", None, True
+            depth,
+            name,
+            truncate_text(getattr(leaf, "__name__", None) or repr(leaf), 40),
+            "",
+            None,
+            True,
         )
     is_known = leaf._shape is not UNRANKED and all(isinstance(n, int) for n in leaf._shape)
     size = math.prod(leaf.shape) if is_known else None
-    return Row(depth, name, str(leaf._dtype), clipped(show(leaf._shape)), size, True)
+    return Row(depth, name, str(leaf._dtype), truncate_text(show(leaf._shape)), size, True)
 
 
 def _rows(structure: Structure, leaves: Iterator[Any], depth: int, name: str) -> list[Row]:
@@ -45,7 +50,7 @@ def _rows(structure: Structure, leaves: Iterator[Any], depth: int, name: str) ->
         return [_leaf_row(depth, name, next(leaves))]
     cls, keys, children = structure
     steps = (
-        clipped(step.removeprefix("."), 40)
+        truncate_text(step.removeprefix("."), 40)
         for step in container_of(structure).steps(keys, len(children))
     )
     below = [
@@ -54,7 +59,7 @@ def _rows(structure: Structure, leaves: Iterator[Any], depth: int, name: str) ->
         for row in _rows(child, leaves, depth + 1, step)
     ]
     size = sum(row.size or 0 for row in below if row.is_leaf)
-    return [Row(depth, name, clipped(cls.__name__, 40), "", size, False), *below]
+    return [Row(depth, name, truncate_text(cls.__name__, 40), "", size, False), *below]
 
 
 class Table:

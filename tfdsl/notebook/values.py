@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfdsl.notebook.extra import import_extra
-from tfdsl.notebook.markup import Markup, caption, clipped, tag
+from tfdsl.notebook.markup import Markup, caption, tag, truncate_text
 
 # Statistics of a larger array are computed on an evenly strided sample.
 MAX_SAMPLE = 2**22
@@ -24,7 +24,7 @@ _NOT_FINITE = (255, 0, 255)
 
 
 def preview(array: NDArray[Any]) -> str:
-    formatter: Any = {"object": lambda item: clipped(repr(item[:100]))}
+    formatter: Any = {"object": lambda item: truncate_text(repr(item[:100]))}
     if array.ndim < 3 or array.size <= 24:
         return np.array2string(array, 100, 4, True, ", ", threshold=60, formatter=formatter)
     # NumPy would keep both ends of each axis, however many axes there are.

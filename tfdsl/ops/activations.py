@@ -17,7 +17,7 @@ from tfdsl.ops.lowering.dtypes import in_float32
 from tfdsl.ops.reductions import logsumexp
 from tfdsl.ops.selection import where
 from tfdsl.ops.transcendental import exp
-from tfdsl.shapes.axes import one_axis
+from tfdsl.shapes.axes import normalize_axis
 from tfdsl.shapes.relations import suspect
 from tfdsl.shapes.text import show
 
@@ -105,7 +105,7 @@ _log_softmax = _normalizer("log_softmax", lambda logs: logs)
 
 def _normalize(op: Op, x: Any, axis: int, constant: int) -> Built[Any]:
     x = tensor(op.name, x, Floating)
-    axis = one_axis(op.name, x._shape, axis)
+    axis = normalize_axis(op.name, x._shape, axis)
     if x._shape[axis] == 1:
         suspect(
             f"Cannot apply {op.name} on axis {axis} of {show(x._shape)}: "

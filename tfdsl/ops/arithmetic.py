@@ -19,7 +19,7 @@ from tfdsl.core.dtypes import (
     RealT,
 )
 from tfdsl.core.ir.build import apply
-from tfdsl.core.ir.ops import Context
+from tfdsl.core.ir.ops import LoweringContext
 from tfdsl.core.operands import literal_value, operands, tensor
 from tfdsl.core.tensor import Built, Of, Operand
 from tfdsl.ops.elementwise import binary, elementwise_op, real_dtype, tf_elementwise, unary
@@ -66,7 +66,7 @@ def _quotient(tf: Any, x: Any, y: Any) -> Any:
 def _division(
     name: str, compute: Callable[[Any, Any, Any], Any]
 ) -> Callable[[Any, Any], Built[Any]]:
-    def lower(tf: Any, x: Any, y: Any, *, cx: Context) -> Any:
+    def lower(tf: Any, x: Any, y: Any, *, cx: LoweringContext) -> Any:
         zero = tf.equal(y, tf.zeros((), y.dtype))
         cx.require(~tf.reduce_any(zero) | tf.equal(tf.size(x), 0), "integer division by zero")
         return compute(tf, x, tf.where(zero, tf.ones_like(y), y))
@@ -134,7 +134,7 @@ def _cheap_power(tf: Any, x: Any, *, exponent: complex) -> Any:
 
 
 @elementwise_op("pow", contextual=True)
-def _integer_power(tf: Any, x: Any, y: Any, *, cx: Context) -> Any:
+def _integer_power(tf: Any, x: Any, y: Any, *, cx: LoweringContext) -> Any:
     ok = tf.reduce_all(y >= 0) | tf.equal(tf.size(x), 0)
     cx.require(ok, "an integer cannot be raised to a negative power")
     # XLA reads only the low bits of an exponent, so it is given five at a time.

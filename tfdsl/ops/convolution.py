@@ -16,13 +16,13 @@ from tfdsl.ops.sliding import (
     AXES,
     Extent,
     Padding,
-    extents,
-    fixed,
-    margin,
-    margins,
-    need_batch,
-    never_empty,
-    slide,
+    as_extents,
+    check_batch_rank,
+    guard_empty,
+    output_sizes,
+    pad_widths,
+    padding_width,
+    specialize_sizes,
 )
 from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.relations import at_most, same
@@ -32,11 +32,11 @@ from tfdsl.shapes.text import show
 
 
 def _padding(pad: int | None) -> Any:
-    return "SAME" if pad is None else margins(pad, 2) if pad else "VALID"
+    return "SAME" if pad is None else pad_widths(pad, 2) if pad else "VALID"
 
 
 def _conv1d(tf: Any, x: Any, kernel: Any, *, strides: Any, pad: int | None) -> Any:
-    padding = [[0, 0], *margins(pad, 1)] if pad else _padding(pad)
+    padding = [[0, 0], *pad_widths(pad, 1)] if pad else _padding(pad)
     return tf.nn.conv2d(x[:, None], kernel[None], [1, 1, *strides, 1], padding)[:, 0]
 
 
@@ -46,22 +46,22 @@ def _conv2d(tf: Any, x: Any, kernel: Any, *, strides: Any, pad: int | None) -> A
 
 @in_float32
 def _conv3d(tf: Any, x: Any, kernel: Any, *, strides: Any, pad: int | None) -> Any:
-    x = tf.pad(x, margins(pad, 3)) if pad else x
+    x = tf.pad(x, pad_widths(pad, 3)) if pad else x
     return tf.nn.conv3d(x, kernel, [1, *strides, 1], "SAME" if pad is None else "VALID")
 
 
 _CONVOLUTIONS = {
-    rank: Op(f"conv{rank}d", never_empty(lower), axes=BATCH_FIRST, xla=rank < 3)
+    rank: Op(f"conv{rank}d", guard_empty(lower), axes=BATCH_FIRST, xla=rank < 3)
     for rank, lower in enumerate((_conv1d, _conv2d, _conv3d), 1)
 }
 
 
 @define_op("depthwise_conv2d", axes=BATCH_FIRST, xla=False)
-@never_empty
+@guard_empty
 @in_float32
 def _depthwise(tf: Any, x: Any, kernel: Any, *, strides: Any, pad: int | None) -> Any:
     return tf.raw_ops.DepthwiseConv2dNative(
-        input=tf.pad(x, margins(pad, 2)) if pad else x,
+        input=tf.pad(x, pad_widths(pad, 2)) if pad else x,
         filter=kernel,
         strides=[1, *strides, 1],
         padding="SAME" if pad is None else "VALID",
@@ -69,7 +69,7 @@ def _depthwise(tf: Any, x: Any, kernel: Any, *, strides: Any, pad: int | None) -
 
 
 @define_op("conv_transpose2d", axes=BATCH_FIRST, xla=False)
-@never_empty
+@guard_empty
 @in_float32
 def _transposed(tf: Any, x: Any, kernel: Any, *, strides: Any, pad: int | None) -> Any:
     (batch, *sizes, _), (*window, _, outputs) = sizes_of(tf, x), sizes_of(tf, kernel)
@@ -92,7 +92,7 @@ def _spread(sizes: Any, window: Any, strides: Any, pad: Dim | None) -> Shape:
 
 
 def _check_channels(doing: str, x: Shape, kernel: Shape, rank: int) -> None:
-    need_batch(doing, x, rank)
+    check_batch_rank(doing, x, rank)
     if len(kernel) != rank + 2:
         raise ShapeError(f'{doing}: the kernel must be "{" ".join(AXES[rank])} inputs outputs"')
     if not same(x[-1], kernel[-2]):
@@ -109,18 +109,18 @@ def _check_channels(doing: str, x: Shape, kernel: Shape, rank: int) -> None:
 
 def _apply(op: Op, rank: int, x: Any, kernel: Any, stride: Extent, padding: Padding) -> Built[Any]:
     x, kernel = operands(op.name, (x, kernel), Floating)
-    strides, pad = extents(op.name, "stride", stride, rank), margin(padding)
+    strides, pad = as_extents(op.name, "stride", stride, rank), padding_width(padding)
     doing = f"Cannot convolve {show(x._shape)} with {show(kernel._shape)}"
     _check_channels(doing, x._shape, kernel._shape, rank)
     sizes, window, (inputs, outputs) = x._shape[1:-1], kernel._shape[:-2], kernel._shape[-2:]
     if op is not _transposed:
-        places = slide(doing, sizes, window, strides, pad)
+        places = output_sizes(doing, sizes, window, strides, pad)
     else:
         places = _spread(sizes, window, strides, pad)
         if not all(at_most(1, size) for size in (*sizes, *places)):
             raise ShapeError(f"{doing}: the input or the result has no height or no width")
     shape = (x._shape[0], *places, inputs * outputs if op is _depthwise else outputs)
-    how = {"strides": fixed(strides), "pad": fixed([pad])[0]}
+    how = {"strides": specialize_sizes(strides), "pad": specialize_sizes([pad])[0]}
     return apply(op, (x, kernel), shape, x._dtype, shape=shape, **how)
 
 
@@ -168,7 +168,7 @@ def depthwise_conv2d(
     >>> td.nn.depthwise_conv2d(td.ones((8, 28, 28, 3)), td.ones((5, 5, 3, 2))).shape
     (8, 24, 24, 6)
     """
-    (step,) = extents("depthwise_conv2d", "stride", stride, 1)
+    (step,) = as_extents("depthwise_conv2d", "stride", stride, 1)
     return _apply(_depthwise, 2, x, kernel, public_size(step), padding)
 
 

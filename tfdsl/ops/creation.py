@@ -14,7 +14,7 @@ from tfdsl.core.dtypes import (
     Int32,
     Numeric,
     as_dtype,
-    need_dtype,
+    check_dtype,
 )
 from tfdsl.core.ir.axis_rules import BROADCASTING, UNBATCHED, on_last
 from tfdsl.core.ir.build import apply
@@ -23,7 +23,7 @@ from tfdsl.core.operands import scalar, tensor
 from tfdsl.core.tensor import AnyTensor, Built, Host, Of, Operand, Tensor
 from tfdsl.ops.lowering.dtypes import to_dtype
 from tfdsl.ops.lowering.shapes import shape_vector, size_of
-from tfdsl.shapes.axes import need_rank
+from tfdsl.shapes.axes import check_min_rank
 from tfdsl.shapes.errors import DTypeError, ShapeError
 from tfdsl.shapes.sizes import Shape
 from tfdsl.shapes.symbolic import ShapeLike, as_dim, as_shape
@@ -37,7 +37,7 @@ def _full(tf: Any, value: Any, *, shape: Any) -> Any:
     return tf.fill(shape_vector(tf, shape), value)
 
 
-def one_value(op: str, name: str, value: Any, dtype: AnyDType | None) -> AnyTensor:
+def as_scalar(op: str, name: str, value: Any, dtype: AnyDType | None) -> AnyTensor:
     """A scalar argument as a tensor, of `dtype` if that is given."""
     if dtype is not None and not isinstance(value, Tensor | np.ndarray | list | tuple):
         return scalar(value, dtype)
@@ -56,12 +56,12 @@ def one_value(op: str, name: str, value: Any, dtype: AnyDType | None) -> AnyTens
 
 
 def _filled(op: str, shape: Shape, value: Any, dtype: AnyDType | None) -> Built[Any]:
-    fill = one_value(op, "fill value", value, dtype)
+    fill = as_scalar(op, "fill value", value, dtype)
     return apply(_full, (fill,), shape, fill._dtype, shape=shape)
 
 
 def _constant(op: str, shape: Shape, value: int, dtype: AnyDType) -> Built[Any]:
-    need_dtype(op, as_dtype(dtype), _COUNTABLE)
+    check_dtype(op, as_dtype(dtype), _COUNTABLE)
     return _filled(op, shape, bool(value) if dtype is Bool else value, dtype)
 
 
@@ -155,7 +155,7 @@ def eye(
     n_rows: int, n_cols: int | None = None, /, *, k: int = 0, dtype: AnyDType = Float32
 ) -> Built[Any]:
     """Ones on diagonal `k`, counted upwards from the main one, and zeros elsewhere."""
-    need_dtype("eye", as_dtype(dtype), _COUNTABLE)
+    check_dtype("eye", as_dtype(dtype), _COUNTABLE)
     shape = as_shape((n_rows, n_rows if n_cols is None else n_cols))
     return apply(_eye, (), shape, dtype, shape=shape, k=as_dim(k, "The k of eye"), dtype=dtype)
 
@@ -174,7 +174,7 @@ _triu = _triangle_op("triu", "greater_equal")
 
 def _triangle(op: Op, x: Any, k: int) -> Built[Any]:
     x = tensor(op.name, x, _COUNTABLE)
-    need_rank(op.name, x._shape, 2)
+    check_min_rank(op.name, x._shape, 2)
     return apply(op, (x,), x._shape, x._dtype, k=as_dim(k, f"The k of {op.name}"))
 
 

@@ -12,11 +12,11 @@ from tfdsl.core.operands import tensor
 from tfdsl.core.tensor import Built, Of
 from tfdsl.ops.conversion import astype
 from tfdsl.ops.extending import pad
-from tfdsl.ops.gathering import only_axis
+from tfdsl.ops.gathering import resolve_axis
 from tfdsl.ops.joining import concat
 from tfdsl.ops.lowering.dtypes import in_float32, in_signed
-from tfdsl.ops.lowering.products import product_of
-from tfdsl.shapes.axes import one_axis, replace_axis
+from tfdsl.ops.lowering.products import safe_product
+from tfdsl.shapes.axes import normalize_axis, replace_axis
 from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.relations import at_most, value_of
 from tfdsl.shapes.symbolic import as_size
@@ -34,14 +34,14 @@ def _cumulative_sum(tf: Any, x: Any, *, axis: int) -> Any:
 @in_float32
 @in_signed
 def _cumulative_prod(tf: Any, x: Any, *, axis: int) -> Any:
-    return product_of(tf, x, lambda y: tf.math.cumprod(y, axis), lambda y: tf.cumsum(y, axis))
+    return safe_product(tf, x, lambda y: tf.math.cumprod(y, axis), lambda y: tf.cumsum(y, axis))
 
 
 def _accumulate(
     op: Op, x: Any, axis: int | None, dtype: AnyDType | None, initial: int | None
 ) -> Built[Any]:
     x = tensor(op.name, x if dtype is None else astype(x, dtype), Numeric)
-    axis = only_axis(op.name, x, axis)
+    axis = resolve_axis(op.name, x, axis)
     if initial is not None:
         x = pad(x, [(int(i == axis), 0) for i in range(len(x._shape))], constant_values=initial)
     return apply(op, (x,), x._shape, x._dtype, axis=axis)
@@ -114,7 +114,7 @@ def diff(
     array([2, 3], dtype=int32)
     """
     x = tensor("diff", x, Numeric)
-    axis, order = one_axis("diff", x._shape, axis), value_of(as_size(n, "The n of diff"))
+    axis, order = normalize_axis("diff", x._shape, axis), value_of(as_size(n, "The n of diff"))
     if prepend is not None or append is not None:
         x = concat([part for part in (prepend, x, append) if part is not None], axis=axis)
     size = x._shape[axis]

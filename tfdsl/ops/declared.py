@@ -18,7 +18,7 @@ from tfdsl.shapes.unranked import UNRANKED, known_axes
 
 
 def declared_shapes(patterns: Sequence[Any], binding: Binding) -> list[Shape]:
-    """Each name that `binding` lacks, and each `_`, is a new size. Call `settle_sizes` after."""
+    """Each `_`, and each name that `binding` lacks, is a new size for `bind_size_sources`."""
     new: list[Symbol] = []
 
     def new_size(name: Symbol | None = None) -> Dim:
@@ -72,7 +72,7 @@ def with_rank(x: AnyTensor, pattern: Pattern, binding: Binding) -> AnyTensor:
         )
     shape = tuple(n if isinstance(n, int) else data_dependent_size().size for n in declared)
     result = _like(x, _ranked, shape, shape=static_sizes(shape))
-    settle_sizes([result])
+    bind_size_sources([result])
     return result
 
 
@@ -86,7 +86,7 @@ def as_declared(shape: Shape, pattern: Pattern, binding: Binding) -> Shape:
         return shape
     sizes: list[Dim] = []
     for axis, found in align(pattern, shape) or ():
-        named = None if axis.size is None or axis.stretches else Pattern((axis,), "")
+        named = None if axis.size is None or axis.broadcastable else Pattern((axis,), "")
         wanted = named and Binding(binding).shape_of(named, lambda name: unknown_size())
         pairs = zip(found, wanted or found, strict=True)
         sizes += [b if depends(a) and not is_loose(b) else a for a, b in pairs]
@@ -102,7 +102,7 @@ def conform(x: AnyTensor, pattern: Pattern, binding: Binding, subject: Subject) 
     return _like(x, identity, shape) if context.conditions or shape != x._shape else x
 
 
-def settle_sizes(tensors: Sequence[AnyTensor], new: Sequence[Symbol] | None = None) -> None:
+def bind_size_sources(tensors: Sequence[AnyTensor], new: Sequence[Symbol] | None = None) -> None:
     """Have each new size read from the first axis that has it. By default, all of them are new."""
     for x in tensors:
         for axis, size in enumerate(known_axes(x._shape)):

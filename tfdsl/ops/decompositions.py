@@ -12,9 +12,9 @@ from tfdsl.core.ir.ops import define_op
 from tfdsl.core.tensor import Built, Of
 from tfdsl.ops.elementwise import real_dtype
 from tfdsl.ops.factors import eigh_op, qr_op, singular_values, svd_op
-from tfdsl.ops.lowering.conditioning import nan_unless_finite, scaled, unit_scale
+from tfdsl.ops.lowering.conditioning import divide_by_real, nan_unless_finite, unit_scale
 from tfdsl.ops.lowering.dtypes import constant_like, in_float32
-from tfdsl.ops.matrices import R, matrices, smaller
+from tfdsl.ops.matrices import R, as_matrices, min_size
 
 
 @define_op("cholesky", axes=on_last(2), xla=False)
@@ -37,7 +37,7 @@ def cholesky(x: Of[InexactT], /, *, upper: bool = False) -> Built[InexactT]:
     array([[2., 0.],
            [1., 1.]], dtype=float32)
     """
-    x = matrices("cholesky", x, square=True)
+    x = as_matrices("cholesky", x, square=True)
     return apply(_cholesky, (x,), x._shape, x._dtype, upper=bool(upper))
 
 
@@ -56,9 +56,9 @@ def qr(
     """
     if mode not in ("reduced", "complete"):
         raise ValueError(f'The mode of qr must be "reduced" or "complete" (got {mode!r})')
-    x = matrices("qr", x)
+    x = as_matrices("qr", x)
     *batch, m, n = x._shape
-    k = m if mode == "complete" else smaller(m, n)
+    k = m if mode == "complete" else min_size(m, n)
     results = [((*batch, m, k), x._dtype), ((*batch, k, n), x._dtype)]
     return QRResult(*apply_many(qr_op, (x,), results, complete=mode == "complete"))
 
@@ -80,7 +80,7 @@ def eigh(x: Of[Any], /) -> EighResult[Any, Any]:
     >>> td.linalg.eigh(td.asarray([[2.0, 1.0], [1.0, 2.0]])).eigenvalues.numpy().round(4)
     array([1., 3.], dtype=float32)
     """
-    x = matrices("eigh", x, square=True)
+    x = as_matrices("eigh", x, square=True)
     results = ((x._shape[:-1], real_dtype(x._dtype)), (x._shape, x._dtype))
     return EighResult(*apply_many(eigh_op, (x,), results))
 
@@ -90,7 +90,7 @@ def eigh(x: Of[Any], /) -> EighResult[Any, Any]:
 @nan_unless_finite
 def _eigvalsh(tf: Any, x: Any) -> Any:
     scale = unit_scale(tf, x)
-    return tf.math.real(tf.linalg.eigvalsh(scaled(tf, x, scale))) * scale[..., 0]
+    return tf.math.real(tf.linalg.eigvalsh(divide_by_real(tf, x, scale))) * scale[..., 0]
 
 
 @overload
@@ -101,7 +101,7 @@ def eigvalsh(x: Of[Complex64], /) -> Built[Float32]: ...
 def eigvalsh(x: Of[Complex128], /) -> Built[Float64]: ...
 def eigvalsh(x: Of[Any], /) -> Built[Any]:
     """The eigenvalues of a Hermitian matrix, least first."""
-    x = matrices("eigvalsh", x, square=True)
+    x = as_matrices("eigvalsh", x, square=True)
     return apply(_eigvalsh, (x,), x._shape[:-1], real_dtype(x._dtype))
 
 
@@ -123,9 +123,9 @@ def svd(x: Of[Any], /, *, full_matrices: bool = True) -> SVDResult[Any, Any]:
     >>> [part.shape for part in td.linalg.svd(td.ones((5, 3)), full_matrices=False)]
     [(5, 3), (3,), (3, 3)]
     """
-    x = matrices("svd", x)
+    x = as_matrices("svd", x)
     *batch, m, n = x._shape
-    k = smaller(m, n)
+    k = min_size(m, n)
     results = (
         ((*batch, m, m if full_matrices else k), x._dtype),
         ((*batch, k), real_dtype(x._dtype)),
@@ -149,5 +149,5 @@ def svdvals(x: Of[Complex64], /) -> Built[Float32]: ...
 def svdvals(x: Of[Complex128], /) -> Built[Float64]: ...
 def svdvals(x: Of[Any], /) -> Built[Any]:
     """The singular values, greatest first."""
-    x = matrices("svdvals", x)
-    return apply(_svdvals, (x,), (*x._shape[:-2], smaller(*x._shape[-2:])), real_dtype(x._dtype))
+    x = as_matrices("svdvals", x)
+    return apply(_svdvals, (x,), (*x._shape[:-2], min_size(*x._shape[-2:])), real_dtype(x._dtype))

@@ -20,7 +20,7 @@ from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.relations import better, same
 from tfdsl.shapes.sizes import Dim, Shape
 from tfdsl.shapes.symbolic import public_shape
-from tfdsl.shapes.text import axes_count, show, show_all
+from tfdsl.shapes.text import format_rank, show, show_all
 
 MAX_LENGTH = 1000
 _TERM = re.compile(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*")
@@ -64,7 +64,7 @@ def _split(doing: str, term: str, shape: Shape) -> tuple[Shape, Shape]:
     spare = len(shape) - len(before) - len(after)
     if spare < 0 or (spare and not dots):
         raise ShapeError(
-            f'{doing}: "{term.replace(".", "...")}" names {axes_count(len(before) + len(after))}, '
+            f'{doing}: "{term.replace(".", "...")}" names {format_rank(len(before) + len(after))}, '
             f"but {show(shape)} has {len(shape)}",
             "Each letter is one axis, and ... is any number of them.",
         )
@@ -96,7 +96,7 @@ def _is_contracted(c: ShardedCall, position: int, axis: int) -> bool:
 
 def _check_one_sharded_letter(c: ShardedCall) -> None:
     if len({_letter(c, i, axis) for i, axis in enumerate(c.axes) if axis is not None}) > 1:
-        raise c.sharding.refusal(c.call)
+        raise c.sharding.error(c.call)
 
 
 @define_op(

@@ -9,20 +9,22 @@ from typing import Any
 from tfdsl.core.dtypes import D, IntegerT
 from tfdsl.core.ir.axis_rules import batched_input
 from tfdsl.core.ir.build import apply
-from tfdsl.core.ir.ops import Context, define_op
+from tfdsl.core.ir.ops import LoweringContext, define_op
 from tfdsl.core.operands import operands
 from tfdsl.core.tensor import Built, Of
 from tfdsl.ops.gathering import HostIndices, integer_tensor
 from tfdsl.ops.lowering.indices import safe_indices
-from tfdsl.ops.lowering.shapes import filled, shape_vector, size_of, sizes_of
-from tfdsl.shapes.axes import need_rank
+from tfdsl.ops.lowering.shapes import pad_empty_axes, shape_vector, size_of, sizes_of
+from tfdsl.shapes.axes import check_min_rank
 from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.relations import same_shape
 from tfdsl.shapes.text import show, show_all
 
 
 @define_op("embedding_lookup", axes=batched_input(0), xla=True, contextual=True, vectorizes=False)
-def _lookup(tf: Any, ids: Any, *shards: Any, devices: tuple[str | None, ...], cx: Context) -> Any:
+def _lookup(
+    tf: Any, ids: Any, *shards: Any, devices: tuple[str | None, ...], cx: LoweringContext
+) -> Any:
     count, lengths = len(shards), [size_of(tf, shard, 0) for shard in shards]
     total = sum(lengths)
     dealt = [tf.equal(n, (total + count - 1 - i) // count) for i, n in enumerate(lengths)]
@@ -32,7 +34,7 @@ def _lookup(tf: Any, ids: Any, *shards: Any, devices: tuple[str | None, ...], cx
 
     def pick(number: int, wanted: Any) -> Any:
         with tf.device(devices[number]) if devices[number] else nullcontext():
-            shard = filled(tf, shards[number], [0])
+            shard = pad_empty_axes(tf, shards[number], [0])
             return tf.gather(
                 shard, tf.minimum(wanted, tf.cast(size_of(tf, shard, 0), tf.int64) - 1)
             )
@@ -67,7 +69,7 @@ def embedding_lookup(
         raise ShapeError(f"Cannot apply {op} to no shards")
     shards, indices = operands(op, given), integer_tensor(op, ids, "ids")
     for shard in shards:
-        need_rank(op, shard._shape, 1)
+        check_min_rank(op, shard._shape, 1)
         if not same_shape(shard._shape[1:], shards[0]._shape[1:]):
             raise ShapeError(
                 f"Cannot apply {op} to the shards {show(shards[0]._shape)} and "

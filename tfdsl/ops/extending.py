@@ -8,21 +8,21 @@ from typing import Any, Literal
 from tfdsl.core.dtypes import Bool, D, IntegerT, Numeric, String
 from tfdsl.core.ir.axis_rules import along, mixing
 from tfdsl.core.ir.build import apply, data_dependent_size
-from tfdsl.core.ir.ops import Context, define_op
+from tfdsl.core.ir.ops import LoweringContext, define_op
 from tfdsl.core.operands import operands, tensor
 from tfdsl.core.tensor import AnyTensor, Built, Of, Operand
 from tfdsl.ops.gathering import HostIndices, integer_tensor
-from tfdsl.ops.lowering.extrema import least_of
+from tfdsl.ops.lowering.extrema import reduce_min_int
 from tfdsl.ops.lowering.shapes import shape_vector, size_of, sizes_of
-from tfdsl.ops.lowering.xla import refuse_under_xla
+from tfdsl.ops.lowering.xla import reject_dynamic_shape
 from tfdsl.ops.manipulation import with_shape
-from tfdsl.shapes.axes import one_axis, replace_axis
+from tfdsl.shapes.axes import normalize_axis, replace_axis
 from tfdsl.shapes.broadcasting import check_broadcasts_to
 from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.relations import at_most
 from tfdsl.shapes.sizes import Dim, Shape, product
 from tfdsl.shapes.symbolic import as_shape, as_size, is_integer
-from tfdsl.shapes.text import axes_count, show
+from tfdsl.shapes.text import format_rank, show
 
 # For each mode: which element stands at place `i` of an axis of size `n`, with `i` maybe outside.
 _SOURCES: dict[str, Callable[[Any, Any, Any], Any]] = {
@@ -53,7 +53,7 @@ def _pad_widths(shape: Shape, pad_width: Any) -> list[Shape]:
     pairs = [as_shape(pair, "A pad width") for pair in given]
     if len(pairs) not in (1, len(shape)) or any(len(pair) not in (1, 2) for pair in pairs):
         raise ShapeError(
-            f"Cannot pad {show(shape)} by {pad_width}: it has {axes_count(len(shape))}",
+            f"Cannot pad {show(shape)} by {pad_width}: it has {format_rank(len(shape))}",
             "Give one (before, after) pair for each axis, or one pair or one width for them all.",
         )
     return [(pair[0], pair[-1]) for pair in (pairs * len(shape) if len(pairs) == 1 else pairs)]
@@ -124,11 +124,13 @@ def tile(x: Of[D], repetitions: int | Sequence[int], /) -> Built[D]:
     xla=True,
     contextual=True,
 )
-def _repeat_each(tf: Any, x: Any, counts: Any, *, axis: int, total: Any, cx: Context) -> Any:
+def _repeat_each(
+    tf: Any, x: Any, counts: Any, *, axis: int, total: Any, cx: LoweringContext
+) -> Any:
     if total is None:
-        refuse_under_xla(cx)
+        reject_dynamic_shape(cx)
     counts = tf.broadcast_to(tf.cast(counts, tf.int64), [size_of(tf, x, axis)])
-    least = least_of(tf, counts)
+    least = reduce_min_int(tf, counts)
     cx.require(least >= 0, "the count {} is negative", least)
     counts = tf.maximum(counts, 0)
     total = tf.cast(tf.reduce_sum(counts) if total is None else total, tf.int64)
@@ -160,7 +162,7 @@ def repeat(
     x = tensor("repeat", x)
     if axis is None:
         x, axis = with_shape(x, (product(x._shape),)), 0
-    axis, given = one_axis("repeat", x._shape, axis), repeats
+    axis, given = normalize_axis("repeat", x._shape, axis), repeats
     if is_integer(given):
         return _repeat_all(x, as_size(given, "The count of repeat"), axis)  # type: ignore[arg-type]
     counts, size = integer_tensor("repeat", given, "counts"), x._shape[axis]

@@ -11,7 +11,7 @@ from typing import Any
 
 from tfdsl.core.ir.axis_rules import on_last
 from tfdsl.core.ir.ops import define_op
-from tfdsl.ops.lowering.conditioning import nan_unless_finite, scaled, unit_scale
+from tfdsl.ops.lowering.conditioning import divide_by_real, nan_unless_finite, unit_scale
 from tfdsl.ops.lowering.dtypes import constant_like, in_float32, to_dtype
 from tfdsl.ops.lowering.shapes import size_of
 
@@ -49,7 +49,7 @@ def _nan_gradient_at_ties(tf: Any, vectors: Any, values: Any) -> Any:
 @nan_unless_finite
 def eigh_op(tf: Any, x: Any) -> Any:
     scale = unit_scale(tf, x)
-    values, vectors = tf.linalg.eigh(scaled(tf, x, scale))
+    values, vectors = tf.linalg.eigh(divide_by_real(tf, x, scale))
     values = tf.math.real(values) * scale[..., 0]
     vectors = _nan_gradient_at_ties(tf, vectors, values)
     return [values, vectors * tf.math.conj(_column_signs(tf, vectors))[..., None, :]]
@@ -72,7 +72,7 @@ def _qr_gradient(tf: Any, x: Any, q: Any, r: Any, dq: Any, dr: Any) -> Any:
 def qr_op(tf: Any, x: Any, *, complete: bool) -> Any:
     def factor(x: Any) -> Any:
         scale = unit_scale(tf, x, -2)
-        q, r = tf.linalg.qr(scaled(tf, x, scale), full_matrices=complete)
+        q, r = tf.linalg.qr(divide_by_real(tf, x, scale), full_matrices=complete)
         r *= to_dtype(tf, scale, r.dtype)
         signs = _unit(tf, tf.linalg.diag_part(r), size_of(tf, r, -2))
         q, r = q * signs[..., None, :], r * tf.math.conj(signs)[..., None]
@@ -105,14 +105,14 @@ def singular_factors(tf: Any, x: Any, *, full: bool = False) -> Any:
         return [s, u, v], lambda ds, du, dv: _svd_gradient(tf, s, u, v, ds, du, dv)
 
     scale = unit_scale(tf, x)
-    unit = scaled(tf, x, scale)
+    unit = divide_by_real(tf, x, scale)
     s, u, v = factor(unit)[0] if full else tf.custom_gradient(factor)(unit)
     return s * scale[..., 0], u, v
 
 
 def singular_values(tf: Any, x: Any) -> Any:
     scale = unit_scale(tf, x)
-    return tf.linalg.svd(scaled(tf, x, scale), compute_uv=False) * scale[..., 0]
+    return tf.linalg.svd(divide_by_real(tf, x, scale), compute_uv=False) * scale[..., 0]
 
 
 @define_op("svd", axes=on_last(2), xla=False, vectorizes=False)

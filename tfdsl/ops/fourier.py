@@ -24,7 +24,7 @@ from tfdsl.ops.elementwise import real_dtype
 from tfdsl.ops.lowering.dtypes import to_dtype
 from tfdsl.ops.lowering.shapes import permute, sizes_of
 from tfdsl.ops.parts import conj
-from tfdsl.shapes.axes import many_axes, need_rank, one_axis, replace_axis
+from tfdsl.shapes.axes import check_min_rank, normalize_axes, normalize_axis, replace_axis
 from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.relations import at_most
 from tfdsl.shapes.sizes import Dim
@@ -75,7 +75,7 @@ def _transform(
     op: str, kind: str, x: Any, n: Dim | None, axis: int, norm: str, *, hermitian: bool = False
 ) -> Built[Any]:
     x = tensor(op, x, _FLOATS if kind == "rfft" else Complex)
-    axis = one_axis(op, x._shape, axis)
+    axis = normalize_axis(op, x._shape, axis)
     size = x._shape[axis]
     n = as_dim(n, f"The n of {op}") if n is not None else 2 * size - 2 if kind == "irfft" else size
     if not at_most(1, n):
@@ -98,10 +98,10 @@ def _transform_many(
     op = f"{last}n"
     result: AnyTensor = tensor(op, x, _FLOATS if last == "rfft" else Complex)
     doing = f"Cannot apply {op} to {show(result._shape)}"
-    need_rank(op, result._shape, 1)
+    check_min_rank(op, result._shape, 1)
     if s is not None and axes is None:
         raise ShapeError(f"{doing}: s needs axes, to say which axis has each size")
-    places = many_axes(op, result._shape, axes)
+    places = normalize_axes(op, result._shape, axes)
     sizes = (-1,) * len(places) if s is None else as_dims(s, f"The s of {op}")
     if len(sizes) != len(places) or not places:
         raise ShapeError(f"{doing}: it needs at least one axis, and one size in s for each")

@@ -12,7 +12,7 @@ from tfdsl.core.dtypes import (
     Floating,
     FloatingT,
     as_dtype,
-    need_dtype,
+    check_dtype,
 )
 from tfdsl.core.ir.axis_rules import UNBATCHED
 from tfdsl.core.ir.build import apply
@@ -20,7 +20,7 @@ from tfdsl.core.ir.ops import define_op
 from tfdsl.core.operands import scalar, tensor
 from tfdsl.core.tensor import Built, Of
 from tfdsl.ops.manipulation import roll
-from tfdsl.shapes.axes import Axes, many_axes
+from tfdsl.shapes.axes import Axes, normalize_axes
 from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.relations import at_most
 from tfdsl.shapes.symbolic import as_dim, public_size
@@ -36,7 +36,7 @@ def _build(op: str, n: int, d: float, dtype: AnyDType, *, real: bool) -> Built[A
     size = as_dim(n, f"The n of {op}")
     if not at_most(1, size):
         raise ShapeError(f"The n of {op} must be at least 1 (got {size})")
-    need_dtype(op, as_dtype(dtype), Floating, "it makes")
+    check_dtype(op, as_dtype(dtype), Floating, "it makes")
     shape = (size // 2 + 1 if real else size,)
     return apply(_frequencies, (scalar(d, Float64),), shape, dtype, n=size, real=real, dtype=dtype)
 
@@ -65,7 +65,7 @@ def rfftfreq(n: int, /, *, d: float = 1.0, dtype: AnyDType = Float32) -> Built[A
 
 def _shift(op: str, x: Any, axes: Axes, direction: int) -> Built[Any]:
     x = tensor(op, x)
-    places = many_axes(op, x._shape, axes)
+    places = normalize_axes(op, x._shape, axes)
     return roll(x, [public_size(direction * (x._shape[i] // 2)) for i in places], axis=places)
 
 

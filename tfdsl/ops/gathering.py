@@ -19,11 +19,11 @@ from tfdsl.core.dtypes import (
     IntegerT,
     Numeric,
     as_dtype,
-    need_dtype,
+    check_dtype,
 )
 from tfdsl.core.ir.axis_rules import INDEPENDENT, UNBATCHED, along
 from tfdsl.core.ir.build import apply, apply_many, data_dependent_size
-from tfdsl.core.ir.ops import Context, Op, define_op
+from tfdsl.core.ir.ops import LoweringContext, Op, define_op
 from tfdsl.core.operands import from_host, tensor
 from tfdsl.core.tensor import AnyTensor, Built, Of, Tensor
 from tfdsl.ops.joining import stack
@@ -31,13 +31,13 @@ from tfdsl.ops.lowering.dtypes import to_dtype
 from tfdsl.ops.lowering.indices import gather, safe_indices
 from tfdsl.ops.lowering.shapes import merge_axes, other_axes, sizes_of
 from tfdsl.ops.lowering.small_integers import gather_on_device
-from tfdsl.ops.lowering.xla import refuse_under_xla
-from tfdsl.shapes.axes import need_rank, one_axis, replace_axis
+from tfdsl.ops.lowering.xla import reject_dynamic_shape
+from tfdsl.shapes.axes import check_min_rank, normalize_axis, replace_axis
 from tfdsl.shapes.broadcasting import broadcast, broadcast_pair
 from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.sizes import Expr
 from tfdsl.shapes.symbolic import SymbolicSize, as_size
-from tfdsl.shapes.text import axes_count, show
+from tfdsl.shapes.text import format_rank, show
 
 HostIndices: TypeAlias = int | Sequence[int] | np.integer | NDArray[np.integer]
 
@@ -60,11 +60,13 @@ def index_tensor(op: str, value: Any) -> AnyTensor:
 
 def integer_tensor(op: str, value: Any, noun: str = "indices") -> AnyTensor:
     indices = index_tensor(op, value)
-    need_dtype(op, indices._dtype, Integer, f"its {noun} must be")
+    check_dtype(op, indices._dtype, Integer, f"its {noun} must be")
     return indices
 
 
-def _gather(tf: Any, x: Any, *indices: Any, axes: tuple[int, ...], place: int, cx: Context) -> Any:
+def _gather(
+    tf: Any, x: Any, *indices: Any, axes: tuple[int, ...], place: int, cx: LoweringContext
+) -> Any:
     sizes, rest = sizes_of(tf, x), other_axes(x.shape.rank, axes)
     safe = [safe_indices(tf, cx, i, sizes[axis]) for i, axis in zip(indices, axes, strict=True)]
     if axes == (place,):
@@ -82,7 +84,7 @@ def _gather_op(name: str) -> Op:
     return Op(name, _gather, contextual=True, axes=axes, xla=True)
 
 
-def gathered(
+def gather_axes(
     op: str, x: AnyTensor, indices: Sequence[AnyTensor], axes: Sequence[int], place: int
 ) -> Built[Any]:
     """Index `axes` of `x` together. The axes of the indices go at `place` among the others."""
@@ -92,15 +94,15 @@ def gathered(
     return apply(_gather_op(op), (x, *indices), shape, x._dtype, axes=tuple(axes), place=place)
 
 
-def only_axis(op: str, x: AnyTensor, axis: int | None) -> int:
+def resolve_axis(op: str, x: AnyTensor, axis: int | None) -> int:
     """An `axis=` that may be left out for a vector."""
     if axis is None and len(x._shape) != 1:
         raise ShapeError(
             f"Cannot apply {op} to {show(x._shape)} without an axis: "
-            f"it has {axes_count(len(x._shape))}",
+            f"it has {format_rank(len(x._shape))}",
             "Pass axis=, or flatten it first." if x._shape else None,
         )
-    return one_axis(op, x._shape, 0 if axis is None else axis)
+    return normalize_axis(op, x._shape, 0 if axis is None else axis)
 
 
 def take(x: Of[D], indices: Of[IntegerT] | HostIndices, /, *, axis: int | None = None) -> Built[D]:
@@ -110,12 +112,12 @@ def take(x: Of[D], indices: Of[IntegerT] | HostIndices, /, *, axis: int | None =
     (1, 3, 4)
     """
     x = tensor("take", x)
-    axis = only_axis("take", x, axis)
-    return gathered("take", x, [integer_tensor("take", indices)], [axis], axis)
+    axis = resolve_axis("take", x, axis)
+    return gather_axes("take", x, [integer_tensor("take", indices)], [axis], axis)
 
 
 @define_op("take_along_axis", axes=along(only=0), xla=True, contextual=True)
-def _take_along_axis(tf: Any, x: Any, indices: Any, *, axis: int, cx: Context) -> Any:
+def _take_along_axis(tf: Any, x: Any, indices: Any, *, axis: int, cx: LoweringContext) -> Any:
     sizes, flat = sizes_of(tf, x), 0
     safe = safe_indices(tf, cx, indices, sizes[axis])
     for i, size in enumerate(sizes):
@@ -135,11 +137,11 @@ def take_along_axis(
            [3]], dtype=int32)
     """
     x, ids = tensor("take_along_axis", x), integer_tensor("take_along_axis", indices)
-    axis = one_axis("take_along_axis", x._shape, axis)
+    axis = normalize_axis("take_along_axis", x._shape, axis)
     doing = f"Cannot apply take_along_axis to {show(x._shape)} and {show(ids._shape)}"
     if len(x._shape) != len(ids._shape):
         raise ShapeError(
-            f"{doing}: the indices must have {axes_count(len(x._shape))} too",
+            f"{doing}: the indices must have {format_rank(len(x._shape))} too",
             f"For one index on each line, pass td.expand_dims(indices, axis={axis})."
             if len(ids._shape) == len(x._shape) - 1
             else None,
@@ -152,7 +154,7 @@ def take_along_axis(
 
 
 @define_op("one_hot", axes=INDEPENDENT, xla=True, contextual=True)
-def _one_hot(tf: Any, ids: Any, *, classes: Any, dtype: AnyDType, cx: Context) -> Any:
+def _one_hot(tf: Any, ids: Any, *, classes: Any, dtype: AnyDType, cx: LoweringContext) -> Any:
     safe = safe_indices(tf, cx, ids, classes, ids=("class", "classes"))
     hot = tf.equal(tf.expand_dims(tf.cast(safe, tf.int32), -1), tf.range(classes))
     return to_dtype(tf, hot, dtype.name)
@@ -171,13 +173,13 @@ def one_hot(ids: Any, /, classes: int, *, dtype: AnyDType = Float32) -> Built[An
     """
     ids = integer_tensor("one_hot", ids, "class ids")
     count = as_size(classes, "The number of classes")
-    need_dtype("one_hot", as_dtype(dtype), (Numeric, Bool), "it makes")
+    check_dtype("one_hot", as_dtype(dtype), (Numeric, Bool), "it makes")
     return apply(_one_hot, (ids,), (*ids._shape, count), dtype, classes=count, dtype=dtype)
 
 
 @define_op("nonzero", axes=UNBATCHED, xla=True, contextual=True)
-def _nonzero(tf: Any, x: Any, *, cx: Context) -> Any:
-    refuse_under_xla(cx)
+def _nonzero(tf: Any, x: Any, *, cx: LoweringContext) -> Any:
+    reject_dynamic_shape(cx)
     mask = x if x.dtype.is_bool else tf.not_equal(x, tf.zeros((), x.dtype))
     return tf.unstack(tf.cast(tf.where(mask), tf.int32), x.shape.rank, axis=1)
 
@@ -189,7 +191,7 @@ def nonzero(x: Of[Any], /) -> tuple[Built[Int32], ...]:
     [array([0, 1], dtype=int32), array([1, 0], dtype=int32)]
     """
     x = tensor("nonzero", x, (Numeric, Bool))
-    need_rank("nonzero", x._shape, 1)
+    check_min_rank("nonzero", x._shape, 1)
     count = data_dependent_size()
     indices = apply_many(_nonzero, (x,), [((count.size,), Int32)] * len(x._shape))
     count.source = (indices[0], 0)

@@ -13,14 +13,14 @@ from tfdsl.core.ir.build import apply
 from tfdsl.core.ir.ops import DATA, define_op
 from tfdsl.core.operands import scalar
 from tfdsl.core.tensor import AnyTensor, Built, Tensor
-from tfdsl.ops.gathering import gathered, index_tensor, nonzero
+from tfdsl.ops.gathering import gather_axes, index_tensor, nonzero
 from tfdsl.ops.lowering.shapes import sizes_of
 from tfdsl.ops.slicing import Span, is_negative, position, span, span_size
 from tfdsl.shapes.errors import DTypeError, ShapeError
 from tfdsl.shapes.relations import same_shape
 from tfdsl.shapes.sizes import Dim, Shape
 from tfdsl.shapes.symbolic import is_integer
-from tfdsl.shapes.text import axes_count, show
+from tfdsl.shapes.text import format_rank, show
 
 # What is done to one axis: it is kept whole, or cut at a position or to a span. None adds an axis.
 Cut: TypeAlias = str | Dim | Span | None
@@ -79,7 +79,7 @@ def _spare_axes(shape: Shape, items: Sequence[Any]) -> int:
     used = sum(map(_width, items))
     if used > len(shape):
         raise ShapeError(
-            f"Cannot index {axes_count(used)} of {show(shape)}: it has {axes_count(len(shape))}"
+            f"Cannot index {format_rank(used)} of {show(shape)}: it has {format_rank(len(shape))}"
         )
     return len(shape) - used
 
@@ -180,7 +180,7 @@ def select(op: str, x: AnyTensor, selection: Selection) -> Built[Any]:
         return apply_cuts(*_take_rows(x, cuts))
     if any(cut != WHOLE for cut in cuts):
         x = apply_cuts(x, cuts)
-    return gathered(op, x, indices, axes, place)
+    return gather_axes(op, x, indices, axes, place)
 
 
 def getitem(x: AnyTensor, index: Any, /) -> Built[Any]:

@@ -85,7 +85,7 @@ def placeholder(shape: str, dtype: type[D], /) -> Tensor[Value, D]:
     <Tensor[Value, Float32] "b 784" from placeholder>
     """
     pattern = parse(shape)
-    if any(axis.variadic or axis.stretches for axis in pattern.axes):
+    if any(axis.variadic or axis.broadcastable for axis in pattern.axes):
         raise ShapeError(
             f"A placeholder's shape must have one plain size for each axis (got {pattern})",
             "To leave the rank open, write a td.function with this annotation.",

@@ -13,12 +13,12 @@ from tfdsl.core.operands import operands, tensor
 from tfdsl.core.tensor import AnyTensor, Built, Of
 from tfdsl.ops.lowering.shapes import shape_vector
 from tfdsl.ops.manipulation import reshape
-from tfdsl.shapes.axes import one_axis, replace_axis
+from tfdsl.shapes.axes import normalize_axis, replace_axis
 from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.relations import better, same, value_of
 from tfdsl.shapes.sizes import Dim, Shape
 from tfdsl.shapes.symbolic import as_dim, as_shape, is_integer
-from tfdsl.shapes.text import axes_count, show
+from tfdsl.shapes.text import format_rank, show
 
 
 def _members(op: str, arrays: Sequence[Any]) -> list[AnyTensor]:
@@ -39,7 +39,7 @@ def common_shape(doing: str, shapes: Sequence[Shape], free: int | None = None) -
         start = f"Cannot {doing} {show(tuple(result))} and {show(shape)}"
         if len(shape) != len(result):
             raise ShapeError(
-                f"{start}: one has {axes_count(len(result))} and the other {len(shape)}",
+                f"{start}: one has {format_rank(len(result))} and the other {len(shape)}",
                 "Add the missing axis by indexing with None.",
             )
         differing = [i for i, size in enumerate(shape) if i != free and not same(result[i], size)]
@@ -70,7 +70,7 @@ def concat(arrays: Sequence[Of[D]], /, *, axis: int | None = 0) -> Built[D]:
         parts, axis = [reshape(x, (-1,)) for x in parts], 0
     if not parts[0]._shape:
         raise ShapeError('Cannot concatenate "": a scalar has no axis', "Use td.stack.")
-    axis = one_axis("concat", parts[0]._shape, axis)
+    axis = normalize_axis("concat", parts[0]._shape, axis)
     shape = common_shape("concatenate", [x._shape for x in parts], axis)
     total: Dim = sum(x._shape[axis] for x in parts)
     return apply(_concat, parts, replace_axis(shape, axis, (total,)), parts[0]._dtype, axis=axis)
@@ -89,7 +89,7 @@ def stack(arrays: Sequence[Of[D]], /, *, axis: int = 0) -> Built[D]:
     """
     parts = _members("stack", arrays)
     shape = common_shape("stack", [x._shape for x in parts])
-    axis = one_axis("stack", shape, axis, new=1)
+    axis = normalize_axis("stack", shape, axis, new=1)
     shape = (*shape[:axis], len(parts), *shape[axis:])
     return apply(_stack, parts, shape, parts[0]._dtype, axis=axis)
 
@@ -106,7 +106,7 @@ def unstack(x: Of[D], /, *, axis: int = 0) -> tuple[Built[D], ...]:
     [(3,), (3,)]
     """
     x = tensor("unstack", x)
-    axis = one_axis("unstack", x._shape, axis)
+    axis = normalize_axis("unstack", x._shape, axis)
     count = value_of(x._shape[axis])
     results = [(replace_axis(x._shape, axis, ()), x._dtype)] * count
     return apply_many(_unstack, (x,), results, num=count, axis=axis)
@@ -128,7 +128,7 @@ def split(
     [(2, 1), (2, 5)]
     """
     x = tensor("split", x)
-    axis = one_axis("split", x._shape, axis)
+    axis = normalize_axis("split", x._shape, axis)
     size, doing = x._shape[axis], f"Cannot split axis {axis} of {show(x._shape)} into"
     if is_integer(sections_or_sizes):
         count = value_of(as_dim(sections_or_sizes, "The number of parts"))  # type: ignore[arg-type]

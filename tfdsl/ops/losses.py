@@ -4,19 +4,19 @@ from __future__ import annotations
 
 from typing import Any
 
-from tfdsl.core.dtypes import Floating, FloatingT, Integer, IntegerT, need_dtype
+from tfdsl.core.dtypes import Floating, FloatingT, Integer, IntegerT, check_dtype
 from tfdsl.core.ir.axis_rules import on_last
 from tfdsl.core.ir.build import apply
-from tfdsl.core.ir.ops import Context, define_op
+from tfdsl.core.ir.ops import LoweringContext, define_op
 from tfdsl.core.operands import operands, tensor
 from tfdsl.core.tensor import AnyTensor, Built, Of
 from tfdsl.ops.elementwise import elementwise_op, tf_elementwise
 from tfdsl.ops.lowering.dtypes import in_float32
 from tfdsl.ops.lowering.indices import safe_indices
 from tfdsl.ops.lowering.shapes import size_of
-from tfdsl.ops.reductions import need_elements
+from tfdsl.ops.reductions import check_nonempty
 from tfdsl.ops.selection import where
-from tfdsl.shapes.axes import need_rank
+from tfdsl.shapes.axes import check_min_rank
 from tfdsl.shapes.errors import DTypeError, ShapeError
 from tfdsl.shapes.relations import better, same, suspect
 from tfdsl.shapes.sizes import Shape
@@ -44,7 +44,7 @@ def _spare_axis_hint(shape: Shape, wanted: Shape) -> str | None:
 
 @define_op("cross_entropy", axes=on_last(1), xla=True, contextual=True)
 @in_float32
-def _cross_entropy(tf: Any, logits: Any, class_ids: Any, *, cx: Context) -> Any:
+def _cross_entropy(tf: Any, logits: Any, class_ids: Any, *, cx: LoweringContext) -> Any:
     classes = size_of(tf, logits, -1)
     safe = safe_indices(tf, cx, tf.reshape(class_ids, [-1]), classes, ids=("class", "classes"))
     losses, _ = tf.raw_ops.SparseSoftmaxCrossEntropyWithLogits(
@@ -62,13 +62,13 @@ def cross_entropy(logits: Of[FloatingT], class_ids: Of[IntegerT]) -> Built[Float
     array([1.386, 1.386], dtype=float32)
     """
     scores, ids = tensor("cross_entropy", logits, Floating), tensor("cross_entropy", class_ids)
-    need_rank("cross_entropy", scores._shape, 1)
+    check_min_rank("cross_entropy", scores._shape, 1)
     batch, one_hot = scores._shape[:-1], ids._shape == scores._shape
     if one_hot and not issubclass(ids._dtype, Integer):
         raise DTypeError(
             f"Cannot apply cross_entropy to {ids._dtype}: its class ids must be integers", _ONE_HOT
         )
-    need_dtype("cross_entropy", ids._dtype, Integer, "its class ids must be")
+    check_dtype("cross_entropy", ids._dtype, Integer, "its class ids must be")
     doing = f"Cannot apply cross_entropy to {show(scores._shape)} and {show(ids._shape)}"
     if reason := _mismatch(batch, ids._shape):
         raise ShapeError(
@@ -81,7 +81,7 @@ def cross_entropy(logits: Of[FloatingT], class_ids: Of[IntegerT]) -> Built[Float
             f"{doing}: there is one class, so the loss is always 0",
             "For two classes, give the model two outputs.",
         )
-    need_elements("cross_entropy", scores._shape, (len(batch),))
+    check_nonempty("cross_entropy", scores._shape, (len(batch),))
     shape = tuple(map(better, batch, ids._shape))
     return apply(_cross_entropy, (scores, ids), shape, scores._dtype)
 
@@ -163,6 +163,6 @@ def soft_cross_entropy(logits: Of[FloatingT], probabilities: Of[FloatingT]) -> B
     """
     op = _soft_cross_entropy
     inputs, shape = _alike(op.name, logits, probabilities)
-    need_rank(op.name, shape, 1)
-    need_elements(op.name, shape, (len(shape) - 1,))
+    check_min_rank(op.name, shape, 1)
+    check_nonempty(op.name, shape, (len(shape) - 1,))
     return apply(op, inputs, shape[:-1], inputs[0]._dtype)

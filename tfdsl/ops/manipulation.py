@@ -12,14 +12,14 @@ from tfdsl.core.ir.ops import define_op
 from tfdsl.core.operands import tensor
 from tfdsl.core.tensor import AnyTensor, Built, Of
 from tfdsl.ops.lowering.shapes import shape_vector
-from tfdsl.shapes.axes import Axes, many_axes, need_rank, one_axis
+from tfdsl.shapes.axes import Axes, check_min_rank, normalize_axes, normalize_axis
 from tfdsl.shapes.broadcasting import check_broadcasts_to
 from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.relations import same
-from tfdsl.shapes.reshaping import reshaped
+from tfdsl.shapes.reshaping import infer_reshape
 from tfdsl.shapes.sizes import Shape, product
 from tfdsl.shapes.symbolic import ShapeLike, as_dims, as_shape
-from tfdsl.shapes.text import axes_count, show
+from tfdsl.shapes.text import format_rank, show
 
 
 def moves_rows(c: ShardedCall, before: Shape, after: Shape) -> bool:
@@ -53,7 +53,7 @@ def reshape(x: Of[D], /, shape: ShapeLike) -> Built[D]:
     (2, 12)
     """
     x = tensor("reshape", x)
-    return with_shape(x, reshaped(x._shape, as_dims(shape, "A shape")))
+    return with_shape(x, infer_reshape(x._shape, as_dims(shape, "A shape")))
 
 
 @define_op("permute_dims", axes=INDEPENDENT, xla=True)
@@ -73,10 +73,10 @@ def permute_dims(x: Of[D], /, axes: Sequence[int]) -> Built[D]:
     (4, 2, 3)
     """
     x = tensor("permute_dims", x)
-    order = many_axes("permute_dims", x._shape, () if axes is None else axes)
+    order = normalize_axes("permute_dims", x._shape, () if axes is None else axes)
     if len(order) != len(x._shape):
         raise ShapeError(
-            f"Cannot permute {show(x._shape)} by {axes}: it has {axes_count(len(x._shape))}",
+            f"Cannot permute {show(x._shape)} by {axes}: it has {format_rank(len(x._shape))}",
             "Name every axis once, or use td.moveaxis to name only those that move.",
         )
     return _permuted(x, order)
@@ -85,7 +85,7 @@ def permute_dims(x: Of[D], /, axes: Sequence[int]) -> Built[D]:
 def matrix_transpose(x: Of[D], /) -> Built[D]:
     """`x.mT`: swap the last two axes."""
     x = tensor("matrix_transpose", x)
-    need_rank("matrix_transpose", x._shape, 2)
+    check_min_rank("matrix_transpose", x._shape, 2)
     rank = len(x._shape)
     return _permuted(x, (*range(rank - 2), rank - 1, rank - 2))
 
@@ -111,7 +111,7 @@ def moveaxis(
     (3, 4, 2)
     """
     x = tensor("moveaxis", x)
-    old, new = (many_axes("moveaxis", x._shape, axes) for axes in (source, destination))
+    old, new = (normalize_axes("moveaxis", x._shape, axes) for axes in (source, destination))
     if len(old) != len(new):
         raise ShapeError(
             f"Cannot move axes {source} of {show(x._shape)} to {destination}: "
@@ -138,7 +138,7 @@ def expand_dims(x: Of[D], /, axis: int | Sequence[int] = 0) -> Built[D]:
     """
     x = tensor("expand_dims", x)
     given = axis if isinstance(axis, Sequence) else (axis,)
-    axes = tuple(sorted(many_axes("expand_dims", x._shape, given, new=len(given))))
+    axes = tuple(sorted(normalize_axes("expand_dims", x._shape, given, new=len(given))))
     shape = list(x._shape)
     for place in axes:
         shape.insert(place, 1)
@@ -158,7 +158,7 @@ def squeeze(x: Of[D], /, axis: int | Sequence[int]) -> Built[D]:
     (1, 3)
     """
     x = tensor("squeeze", x)
-    axes = many_axes("squeeze", x._shape, axis if isinstance(axis, Sequence) else (axis,))
+    axes = normalize_axes("squeeze", x._shape, axis if isinstance(axis, Sequence) else (axis,))
     for i in axes:
         if not same(x._shape[i], 1):
             raise ShapeError(
@@ -193,7 +193,7 @@ def _flip(tf: Any, x: Any, *, axes: tuple[int, ...]) -> Any:
 def flip(x: Of[D], /, *, axis: Axes = None) -> Built[D]:
     """Reverse the order along `axis`, or along all axes."""
     x = tensor("flip", x)
-    return apply(_flip, (x,), x._shape, x._dtype, axes=many_axes("flip", x._shape, axis))
+    return apply(_flip, (x,), x._shape, x._dtype, axes=normalize_axes("flip", x._shape, axis))
 
 
 @define_op("roll", axes=along("axes"), xla=True)
@@ -213,7 +213,7 @@ def roll(x: Of[D], /, shift: int | Sequence[int], *, axis: Axes = None) -> Built
     """
     x, shifts = tensor("roll", x), as_dims(shift, "The shift of roll")
     given = axis if isinstance(axis, Sequence) else (axis,)
-    axes = None if axis is None else tuple(one_axis("roll", x._shape, i) for i in given)  # type: ignore[arg-type]
+    axes = None if axis is None else tuple(normalize_axis("roll", x._shape, i) for i in given)  # type: ignore[arg-type]
     if len(shifts) not in (1, len(given)):
         raise ShapeError(
             f"Cannot roll {show(x._shape)} by {shifts} on axis {axis}: each shift needs one axis"

@@ -24,7 +24,7 @@ from tfdsl.core.dtypes import (
 )
 from tfdsl.core.ir.axis_rules import UNBATCHED, ShardedCall, mixing, on_last
 from tfdsl.core.ir.build import apply, apply_many, data_dependent_size
-from tfdsl.core.ir.ops import Batch, Context, Op, define_op
+from tfdsl.core.ir.ops import Batch, LoweringContext, Op, define_op
 from tfdsl.core.operands import operands, tensor
 from tfdsl.core.tensor import AnyTensor, Built, Of
 from tfdsl.ops import reductions
@@ -32,13 +32,13 @@ from tfdsl.ops.conversion import astype
 from tfdsl.ops.creation import eye
 from tfdsl.ops.elementwise import real_dtype
 from tfdsl.ops.indexing import getitem
-from tfdsl.ops.lowering.conditioning import nan_unless_finite, pivots, scaled, unit_scale
+from tfdsl.ops.lowering.conditioning import divide_by_real, nan_unless_finite, pivots, unit_scale
 from tfdsl.ops.lowering.dtypes import constant_like, in_float32
 from tfdsl.ops.lowering.shapes import merge_axes, shape_vector, size_of
 from tfdsl.ops.manipulation import broadcast_to
 from tfdsl.ops.products import matmul
 from tfdsl.ops.slicing import is_negative
-from tfdsl.shapes.axes import need_rank
+from tfdsl.shapes.axes import check_min_rank
 from tfdsl.shapes.broadcasting import broadcast_pair
 from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.relations import decide, has_value, same, sign_of, value_of
@@ -49,9 +49,9 @@ from tfdsl.shapes.text import show
 R = TypeVar("R", bound=DType)
 
 
-def matrices(op: str, x: Any, family: Family = Inexact, *, square: bool = False) -> AnyTensor:
+def as_matrices(op: str, x: Any, family: Family = Inexact, *, square: bool = False) -> AnyTensor:
     stack = tensor(op, x, family)
-    need_rank(op, stack._shape, 2)
+    check_min_rank(op, stack._shape, 2)
     if square and not same(*stack._shape[-2:]):
         raise ShapeError(f"Cannot apply {op} to {show(stack._shape)}: the matrix must be square")
     return stack
@@ -62,7 +62,7 @@ def _shorter(tf: Any, *, sizes: Any) -> Any:
     return tf.zeros([tf.minimum(*sizes)], tf.bool)
 
 
-def smaller(a: Dim, b: Dim) -> Dim:
+def min_size(a: Dim, b: Dim) -> Dim:
     """The lesser of two sizes. No arithmetic on names can say which, so it may have to wait."""
     if sign := sign_of(b - a):
         return a if sign > 0 else b
@@ -81,11 +81,11 @@ def _diagonal(tf: Any, x: Any) -> Any:
 
 
 def _diagonals(op: str, x: Any, offset: int, family: Family) -> Built[Any]:
-    x, k = matrices(op, x, family), as_dim(offset, f"The offset of {op}")
+    x, k = as_matrices(op, x, family), as_dim(offset, f"The offset of {op}")
     if k != 0:
         rows, columns = (-k, 0) if is_negative(k) else (0, k)
         x = getitem(x, (..., slice(rows, None), slice(columns, None)))
-    return apply(_diagonal, (x,), (*x._shape[:-2], smaller(*x._shape[-2:])), x._dtype)
+    return apply(_diagonal, (x,), (*x._shape[:-2], min_size(*x._shape[-2:])), x._dtype)
 
 
 def diagonal(x: Of[D], /, *, offset: int = 0) -> Built[D]:
@@ -109,7 +109,7 @@ def trace(x: Of[Any], /, *, offset: int = 0, dtype: AnyDType | None = None) -> B
 
 def _inverse(tf: Any, x: Any) -> Any:
     scale = unit_scale(tf, x)
-    return scaled(tf, tf.linalg.inv(scaled(tf, x, scale)), scale)
+    return divide_by_real(tf, tf.linalg.inv(divide_by_real(tf, x, scale)), scale)
 
 
 def _eliminated(tf: Any, x: Any) -> tuple[Any, Any, Any]:
@@ -135,7 +135,7 @@ def _determinant_op(name: str, lower: Callable[..., Any]) -> Op:
     """Its own lowering serves `vmap`, whose vectorizer would drop a custom gradient."""
     lower = in_float32(nan_unless_finite(lower))
 
-    def batched(tf: Any, x: Any, *, batch: Batch, cx: Context) -> Any:
+    def batched(tf: Any, x: Any, *, batch: Batch, cx: LoweringContext) -> Any:
         return lower(tf, x, cx=cx)
 
     return Op(
@@ -143,7 +143,7 @@ def _determinant_op(name: str, lower: Callable[..., Any]) -> Op:
     )
 
 
-def _lower_det(tf: Any, x: Any, *, cx: Context) -> Any:
+def _lower_det(tf: Any, x: Any, *, cx: LoweringContext) -> Any:
     return _eliminated(tf, x)[0] if cx.xla and x.dtype.is_floating else tf.linalg.det(x)
 
 
@@ -156,7 +156,7 @@ def det(x: Of[InexactT], /) -> Built[InexactT]:
     >>> round(float(td.linalg.det(td.asarray([[1.0, 2.0], [3.0, 4.0]]))), 4)
     -2.0
     """
-    x = matrices("det", x, square=True)
+    x = as_matrices("det", x, square=True)
     return apply(_det, (x,), x._shape[:-2], x._dtype)
 
 
@@ -165,7 +165,7 @@ class SlogdetResult(NamedTuple, Generic[D, R]):
     logabsdet: Of[R]
 
 
-def _lower_slogdet(tf: Any, x: Any, *, cx: Context) -> Any:
+def _lower_slogdet(tf: Any, x: Any, *, cx: LoweringContext) -> Any:
     if cx.xla and x.dtype.is_floating:
         return list(_eliminated(tf, x)[1:])
     sign, logarithm = tf.linalg.slogdet(x)
@@ -187,12 +187,12 @@ def slogdet(x: Of[Complex64], /) -> SlogdetResult[Complex64, Float32]: ...
 def slogdet(x: Of[Complex128], /) -> SlogdetResult[Complex128, Float64]: ...
 def slogdet(x: Of[Any], /) -> SlogdetResult[Any, Any]:
     """The sign of the determinant and the logarithm of its size, which does not overflow."""
-    x = matrices("slogdet", x, square=True)
+    x = as_matrices("slogdet", x, square=True)
     results = [(x._shape[:-2], dtype) for dtype in (x._dtype, real_dtype(x._dtype))]
     return SlogdetResult(*apply_many(_slogdet, (x,), results))
 
 
-def _need_regular(tf: Any, cx: Context, x: Any, message: str) -> None:
+def _need_regular(tf: Any, cx: LoweringContext, x: Any, message: str) -> None:
     """The graph's kernels fail with `message` on a zero pivot, where XLA's give huge numbers."""
     if cx.xla and x.dtype.is_floating:
         cx.require(tf.reduce_all(tf.not_equal(pivots(tf, x), 0)), message)
@@ -201,24 +201,24 @@ def _need_regular(tf: Any, cx: Context, x: Any, message: str) -> None:
 @define_op("inv", axes=on_last(2), xla=False, contextual=True)
 @in_float32
 @nan_unless_finite
-def _inv(tf: Any, x: Any, *, cx: Context) -> Any:
+def _inv(tf: Any, x: Any, *, cx: LoweringContext) -> Any:
     _need_regular(tf, cx, x, "Input is not invertible.")
     return _inverse(tf, x) if cx.xla else tf.linalg.inv(x)
 
 
 def inv(x: Of[InexactT], /) -> Built[InexactT]:
     """The inverse. To multiply by it, `solve` is quicker and more accurate."""
-    x = matrices("inv", x, square=True)
+    x = as_matrices("inv", x, square=True)
     return apply(_inv, (x,), x._shape, x._dtype)
 
 
 @nan_unless_finite
-def _solution(tf: Any, a: Any, b: Any, *, cx: Context) -> Any:
+def _solution(tf: Any, a: Any, b: Any, *, cx: LoweringContext) -> Any:
     if not cx.xla:
         return tf.linalg.solve(a, b)
     _need_regular(tf, cx, a, "Input matrix is not invertible.")
     scale = unit_scale(tf, a)
-    return scaled(tf, tf.linalg.solve(scaled(tf, a, scale), b), scale)
+    return divide_by_real(tf, tf.linalg.solve(divide_by_real(tf, a, scale), b), scale)
 
 
 def _is_matrix_axis(c: ShardedCall, position: int, axis: int) -> bool:
@@ -228,7 +228,7 @@ def _is_matrix_axis(c: ShardedCall, position: int, axis: int) -> bool:
 
 @define_op("solve", axes=mixing(_is_matrix_axis, shapes=("batch",)), xla=False, contextual=True)
 @in_float32
-def _solve(tf: Any, a: Any, b: Any, *, batch: Any, cx: Context) -> Any:
+def _solve(tf: Any, a: Any, b: Any, *, batch: Any, cx: LoweringContext) -> Any:
     vector = b.shape.rank == 1
     a, b = (
         tf.broadcast_to(m, shape_vector(tf, [*batch, size_of(tf, m, -2), size_of(tf, m, -1)]))
@@ -245,8 +245,8 @@ def solve(x1: Of[InexactT], x2: Of[InexactT], /) -> Built[InexactT]:
     array([0.5 , 0.25], dtype=float32)
     """
     x1, x2 = operands("solve", (x1, x2), Inexact)
-    a, b = matrices("solve", x1, square=True)._shape, x2._shape
-    need_rank("solve", b, 1)
+    a, b = as_matrices("solve", x1, square=True)._shape, x2._shape
+    check_min_rank("solve", b, 1)
     doing = f"Cannot solve {show(a)} for {show(b)}"
     if not same(a[-1], b[-2:][0]):
         raise ShapeError(
@@ -265,7 +265,7 @@ def solve(x1: Of[InexactT], x2: Of[InexactT], /) -> Built[InexactT]:
 def matrix_power(x: Of[NumericT], n: int, /) -> Built[NumericT]:
     """`x @ x @ ...`, with `n` factors. A negative `n` multiplies the inverse."""
     exponent = value_of(as_dim(n, "The n of matrix_power"))
-    base = matrices("matrix_power", x, Inexact if exponent < 0 else Numeric, square=True)
+    base = as_matrices("matrix_power", x, Inexact if exponent < 0 else Numeric, square=True)
     shape = public_shape(base._shape)
     if exponent == 0:
         return broadcast_to(eye(*shape[-2:], dtype=base._dtype), shape)

@@ -18,15 +18,15 @@ from tfdsl.ops.lowering.conditioning import unit_scale
 from tfdsl.ops.lowering.dtypes import constant_like, in_float32
 from tfdsl.ops.lowering.extrema import reduce_extreme
 from tfdsl.ops.manipulation import expand_dims
-from tfdsl.ops.matrices import matrices
-from tfdsl.shapes.axes import Axes, many_axes
+from tfdsl.ops.matrices import as_matrices
+from tfdsl.shapes.axes import Axes, normalize_axes
 
 MatrixOrder: TypeAlias = float | Literal["fro", "nuc"]
 
 
 def _combine_norms(c: ShardedCall, partial: AnyTensor) -> AnyTensor:
     if order := c.params["order"]:
-        return vector_norm(c.sharding.stacked(partial), axis=0, ord=order)
+        return vector_norm(c.sharding.stack_replicas(partial), axis=0, ord=order)
     return c.sharding.sum(partial)
 
 
@@ -77,9 +77,9 @@ def vector_norm(
     x = tensor("vector_norm", x, Inexact)
     if isinstance(ord, str) or math.isnan(ord):
         raise ValueError(f"The ord of vector_norm must be a number (got {ord!r})")
-    axes = many_axes("vector_norm", x._shape, axis)
+    axes = normalize_axes("vector_norm", x._shape, axis)
     if ord == -math.inf:
-        reductions.need_elements("vector_norm", x._shape, axes)
+        reductions.check_nonempty("vector_norm", x._shape, axes)
     shape = reductions.reduced_shape(x._shape, axes, keepdims)
     how = {"order": float(ord), "axis": axes, "keepdims": bool(keepdims)}
     return apply(_vector_norm, (x,), shape, real_dtype(x._dtype), **how)
@@ -99,7 +99,7 @@ def matrix_norm(
 ) -> Built[Float64]: ...
 def matrix_norm(x: Of[Any], /, *, keepdims: bool = False, ord: MatrixOrder = "fro") -> Built[Any]:
     """The norm of each matrix. `ord` is "fro", "nuc", or 1, 2 or inf of either sign."""
-    x = matrices("matrix_norm", x)
+    x = as_matrices("matrix_norm", x)
     if ord == "fro":
         return vector_norm(x, axis=(-2, -1), keepdims=keepdims)
     if ord == "nuc":

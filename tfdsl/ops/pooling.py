@@ -17,13 +17,13 @@ from tfdsl.ops.lowering.shapes import shape_vector, size_of, sizes_of
 from tfdsl.ops.sliding import (
     Extent,
     Padding,
-    extents,
-    fixed,
-    margin,
-    margins,
-    need_batch,
-    never_empty,
-    slide,
+    as_extents,
+    check_batch_rank,
+    guard_empty,
+    output_sizes,
+    pad_widths,
+    padding_width,
+    specialize_sizes,
 )
 from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.relations import at_most
@@ -60,7 +60,7 @@ def _average(tf: Any, x: Any, *, window: Any, strides: Any, pad: int | None) -> 
     if pad == 0:
         return pool(x)
     # With "SAME", TensorFlow's gradient is wrong for a window that overhangs both ends.
-    widths = margins(pad, len(window)) if pad else _same_margins(tf, x, window, strides)
+    widths = pad_widths(pad, len(window)) if pad else _same_margins(tf, x, window, strides)
     inside = tf.pad(tf.ones_like(x[:1, ..., :1]), widths)
     return pool(tf.pad(x, widths)) / pool(inside)
 
@@ -68,7 +68,7 @@ def _average(tf: Any, x: Any, *, window: Any, strides: Any, pad: int | None) -> 
 def _greatest(tf: Any, x: Any, *, window: Any, strides: Any, pad: int | None) -> Any:
     padding = "SAME" if pad is None else "VALID"
     pool = partial(_in_planes, tf, "max", window=window, strides=strides, padding=padding)
-    x = tf.pad(x, margins(pad, len(window)), constant_values=-math.inf) if pad else x
+    x = tf.pad(x, pad_widths(pad, len(window)), constant_values=-math.inf) if pad else x
     # The kernels skip a NaN, and start from the least finite number.
     nan, least = constant_like(tf, x, math.nan), constant_like(tf, x, -math.inf)
     grades = pool(tf.where(tf.math.is_nan(x), 2.0, tf.cast(x > least, tf.float32)))
@@ -78,22 +78,26 @@ def _greatest(tf: Any, x: Any, *, window: Any, strides: Any, pad: int | None) ->
 @cache
 def _pool_op(kind: str, rank: int) -> Op:
     lower = _greatest if kind == "max" else _average
-    return Op(f"{kind}_pool{rank}d", never_empty(in_float32(lower)), axes=BATCH_FIRST, xla=True)
+    return Op(f"{kind}_pool{rank}d", guard_empty(in_float32(lower)), axes=BATCH_FIRST, xla=True)
 
 
 MAX_POOLS = [_pool_op("max", rank) for rank in (1, 2, 3)]
 
 
 def _pool(kind: str, rank: int, x: Any, window: Any, stride: Any, padding: Padding) -> Built[Any]:
-    op, pad = _pool_op(kind, rank), margin(padding)
-    x, sizes = tensor(op.name, x, Floating), extents(op.name, "window", window, rank)
-    strides = sizes if stride is None else extents(op.name, "stride", stride, rank)
+    op, pad = _pool_op(kind, rank), padding_width(padding)
+    x, sizes = tensor(op.name, x, Floating), as_extents(op.name, "window", window, rank)
+    strides = sizes if stride is None else as_extents(op.name, "stride", stride, rank)
     doing = f"Cannot apply {op.name} to {show(x._shape)}"
-    need_batch(doing, x._shape, rank)
+    check_batch_rank(doing, x._shape, rank)
     if pad is not None and not all(at_most(pad + 1, size) for size in sizes):
         raise ShapeError(f"{doing}: the padding {pad} must be less than the window")
-    shape = (x._shape[0], *slide(doing, x._shape[1:-1], sizes, strides, pad), x._shape[-1])
-    how = {"window": fixed(sizes), "strides": fixed(strides), "pad": fixed([pad])[0]}
+    shape = (x._shape[0], *output_sizes(doing, x._shape[1:-1], sizes, strides, pad), x._shape[-1])
+    how = {
+        "window": specialize_sizes(sizes),
+        "strides": specialize_sizes(strides),
+        "pad": specialize_sizes([pad])[0],
+    }
     return apply(op, (x,), shape, x._dtype, shape=shape, **how)
 
 
@@ -172,9 +176,9 @@ def resize(
     >>> td.nn.resize(td.asarray([[[[0.0], [4.0]]]]), (1, 4)).numpy().ravel()
     array([0., 1., 3., 4.], dtype=float32)
     """
-    x, sizes = tensor("resize", x, Floating), extents("resize", "size", size, 2)
+    x, sizes = tensor("resize", x, Floating), as_extents("resize", "size", size, 2)
     doing = f"Cannot resize {show(x._shape)}"
-    need_batch(doing, x._shape, 2)
+    check_batch_rank(doing, x._shape, 2)
     if method not in ("bilinear", "nearest"):
         raise ValueError(f'method must be "bilinear" or "nearest" (got {method!r})')
     if not all(at_most(1, old) for old in x._shape[1:3]):

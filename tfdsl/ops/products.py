@@ -13,13 +13,13 @@ from tfdsl.core.operands import operands
 from tfdsl.core.tensor import Built, Of
 from tfdsl.ops.lowering.dtypes import in_float32, in_signed
 from tfdsl.ops.lowering.shapes import merge_axes, other_axes, shape_vector
-from tfdsl.shapes.axes import many_axes, one_axis, replace_axis
+from tfdsl.shapes.axes import normalize_axes, normalize_axis, replace_axis
 from tfdsl.shapes.broadcasting import broadcast, broadcast_pair
 from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.relations import same, value_of
 from tfdsl.shapes.sizes import Shape
 from tfdsl.shapes.symbolic import as_size
-from tfdsl.shapes.text import axes_count, show
+from tfdsl.shapes.text import format_rank, show
 
 
 @in_signed
@@ -99,11 +99,11 @@ def tensordot(
     if not isinstance(axes, Sequence):
         count = value_of(as_size(axes, "The axes of tensordot"))
         if count > min(len(a), len(b)):
-            raise ShapeError(f"{doing}: each needs at least {axes_count(count)}")
+            raise ShapeError(f"{doing}: each needs at least {format_rank(count)}")
         axes = range(-count, 0), range(count)
     if len(axes) != 2:
         raise TypeError(f"The axes of tensordot must be an integer or two tuples (got {axes!r})")
-    left, right = many_axes("tensordot", a, axes[0]), many_axes("tensordot", b, axes[1])
+    left, right = normalize_axes("tensordot", a, axes[0]), normalize_axes("tensordot", b, axes[1])
     if len(left) != len(right):
         raise ShapeError(f"{doing}: the axes {left} and {right} do not pair up")
     for i, j in zip(left, right, strict=True):
@@ -116,7 +116,7 @@ def tensordot(
 def _paired_vectors(op: str, a: Shape, b: Shape, axis: int) -> tuple[Shape, int]:
     """The shape that two stacks of vectors broadcast to, and their axis counted from the right."""
     doing = f"Cannot apply {op} to {show(a)} and {show(b)}"
-    i, j = one_axis(op, a, axis), one_axis(op, b, axis)
+    i, j = normalize_axis(op, a, axis), normalize_axis(op, b, axis)
     if i - len(a) != j - len(b):
         raise ShapeError(f"{doing}: with unequal ranks, the axis must be negative (got {axis})")
     if not same(a[i], b[j]):

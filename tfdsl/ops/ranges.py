@@ -21,7 +21,7 @@ from tfdsl.core.dtypes import (
     Real,
     RealT,
     as_dtype,
-    need_dtype,
+    check_dtype,
 )
 from tfdsl.core.host import fit_scalar
 from tfdsl.core.ir.axis_rules import UNBATCHED
@@ -29,7 +29,7 @@ from tfdsl.core.ir.build import apply
 from tfdsl.core.ir.ops import define_op
 from tfdsl.core.operands import operands, scalar
 from tfdsl.core.tensor import Built, Operand, Tensor
-from tfdsl.ops.creation import one_value
+from tfdsl.ops.creation import as_scalar
 from tfdsl.ops.lowering.dtypes import to_dtype
 from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.relations import at_most, has_value, peek
@@ -86,7 +86,7 @@ def arange(
             )
     integers = all(map(is_integer, given))
     dtype = as_dtype(dtype or (Int32 if integers else Float32))
-    need_dtype("arange", dtype, Real if integers else Floating, "these bounds need")
+    check_dtype("arange", dtype, Real if integers else Floating, "these bounds need")
     bounds: list[Any] = [as_dim(v, "A bound") if integers else float(v) for v in given]
     start, stop, step = bounds
     if step == 0:
@@ -139,10 +139,10 @@ def linspace(
     size = as_size(num, "The num of linspace")
     # The 0.0 makes integer bounds floats.
     dtype = as_dtype(dtype or operands("linspace", (start, stop, 0.0), Inexact)[0]._dtype)
-    need_dtype("linspace", dtype, Inexact, "it makes")
+    check_dtype("linspace", dtype, Inexact, "it makes")
     exact = Complex128 if issubclass(dtype, Complex) else Float64
     held = dtype if any(isinstance(end, Tensor | np.ndarray) for end in (start, stop)) else exact
     for end in (start, stop):
-        one_value("linspace", "bound", end, dtype)
-    ends = [one_value("linspace", "bound", end, held) for end in (start, stop)]
+        as_scalar("linspace", "bound", end, dtype)
+    ends = [as_scalar("linspace", "bound", end, held) for end in (start, stop)]
     return apply(_linspace, ends, (size,), dtype, num=size, endpoint=bool(endpoint), dtype=dtype)

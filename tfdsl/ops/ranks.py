@@ -9,7 +9,7 @@ import numpy as np
 from tfdsl.core.dtypes import FloatingT, InexactT, Int32
 from tfdsl.core.ir.axis_rules import on_last
 from tfdsl.core.ir.build import apply
-from tfdsl.core.ir.ops import Context, Op, define_op
+from tfdsl.core.ir.ops import LoweringContext, Op, define_op
 from tfdsl.core.operands import operands, scalar
 from tfdsl.core.tensor import AnyTensor, Built, Of
 from tfdsl.ops.elementwise import real_dtype
@@ -17,7 +17,7 @@ from tfdsl.ops.factors import singular_factors, singular_values
 from tfdsl.ops.lowering.conditioning import nan_unless_finite
 from tfdsl.ops.lowering.dtypes import in_float32, to_dtype
 from tfdsl.ops.lowering.shapes import size_of
-from tfdsl.ops.matrices import matrices
+from tfdsl.ops.matrices import as_matrices
 from tfdsl.shapes.broadcasting import check_broadcasts_to
 from tfdsl.shapes.text import show
 
@@ -30,7 +30,7 @@ def _significant(tf: Any, x: Any, values: Any, rtol: Any = None) -> Any:
 
 
 def _inputs(op: Op, x: Any, rtol: Any) -> tuple[AnyTensor, ...]:
-    x = matrices(op.name, x)
+    x = as_matrices(op.name, x)
     if rtol is None:
         return (x,)
     _, rtol = operands(op.name, (scalar(0, real_dtype(x._dtype)), rtol))
@@ -41,7 +41,7 @@ def _inputs(op: Op, x: Any, rtol: Any) -> tuple[AnyTensor, ...]:
 
 @define_op("matrix_rank", axes=on_last(2), xla=False, contextual=True)
 @in_float32
-def _matrix_rank(tf: Any, x: Any, *rtol: Any, cx: Context) -> Any:
+def _matrix_rank(tf: Any, x: Any, *rtol: Any, cx: LoweringContext) -> Any:
     is_finite = tf.math.is_finite(tf.abs(x))
     cx.require(tf.reduce_all(is_finite), "a matrix with a NaN or an infinity has no rank")
     x = tf.where(is_finite, x, tf.zeros_like(x))

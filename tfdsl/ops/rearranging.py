@@ -20,7 +20,7 @@ from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.relations import at_most, same
 from tfdsl.shapes.sizes import Dim, Shape, product
 from tfdsl.shapes.symbolic import as_size
-from tfdsl.shapes.text import axes_count, listing, show
+from tfdsl.shapes.text import format_rank, join_with_and, show
 
 _TOKEN = re.compile(r"\.\.\.|\w+|\S")
 _DOTS = "..."
@@ -96,7 +96,7 @@ def _solve(doing: str, group: tuple[str, ...], size: Dim, sizes: dict[str, Dim])
     if len(missing) > 1:
         raise ShapeError(
             f"{doing}: {label} could split {size} in many ways",
-            f"Pass the size of all but one of {listing(missing)}, as in {missing[0]}=2.",
+            f"Pass the size of all but one of {join_with_and(missing)}, as in {missing[0]}=2.",
         )
     if not missing:
         if not same(known, size):
@@ -132,7 +132,7 @@ def rearrange(x: Of[D], pattern: str, /, **sizes: int) -> Built[D]:
     named = len(left) - (_DOTS in left)
     if len(x._shape) < named or (len(x._shape) > named and _DOTS not in left):
         raise ShapeError(
-            f"{doing}: the pattern names {axes_count(named)}, but it has {len(x._shape)}"
+            f"{doing}: the pattern names {format_rank(named)}, but it has {len(x._shape)}"
         )
     before, after = (_expand(side, len(x._shape) - named) for side in (left, right))
     names = _names(before)

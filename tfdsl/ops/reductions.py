@@ -26,11 +26,11 @@ from tfdsl.core.dtypes import (
 )
 from tfdsl.core.ir.axis_rules import ShardedCall, along, sum_replicas
 from tfdsl.core.ir.build import OpCall, apply, build_node
-from tfdsl.core.ir.ops import Context, Op
+from tfdsl.core.ir.ops import LoweringContext, Op
 from tfdsl.core.operands import operands, size_tensor, tensor
 from tfdsl.core.tensor import AnyTensor, Built, Of
 from tfdsl.ops.conversion import astype
-from tfdsl.ops.lowering.conditioning import root_of_squares
+from tfdsl.ops.lowering.conditioning import safe_sqrt
 from tfdsl.ops.lowering.dtypes import in_float32
 from tfdsl.ops.lowering.extrema import reduce_extreme
 from tfdsl.ops.lowering.shapes import size_of
@@ -38,7 +38,7 @@ from tfdsl.ops.manipulation import with_shape
 from tfdsl.ops.parts import isfinite
 from tfdsl.ops.selection import maximum, stop_gradient, where
 from tfdsl.ops.transcendental import sqrt
-from tfdsl.shapes.axes import Axes, many_axes
+from tfdsl.shapes.axes import Axes, normalize_axes
 from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.relations import at_most
 from tfdsl.shapes.sizes import Shape, product
@@ -49,7 +49,7 @@ def reduced_shape(shape: Shape, axes: Sequence[int], keepdims: bool) -> Shape:
     return tuple(1 if i in axes else n for i, n in enumerate(shape) if keepdims or i not in axes)
 
 
-def need_elements(op: str, shape: Shape, axes: Sequence[int]) -> None:
+def check_nonempty(op: str, shape: Shape, axes: Sequence[int]) -> None:
     """Refuse an empty axis, for an op that has no answer over one."""
     for axis in axes:
         if not at_most(1, shape[axis]):
@@ -60,9 +60,9 @@ def _reduce(
     op: Op, family: Family, x: Any, axis: Axes, keepdims: bool, *settings: AnyTensor
 ) -> Built[Any]:
     x = tensor(op.name, x, family)
-    axes = many_axes(op.name, x._shape, axis)
+    axes = normalize_axes(op.name, x._shape, axis)
     if op in (MAX, MIN):
-        need_elements(op.name, x._shape, axes)
+        check_nonempty(op.name, x._shape, axes)
     shape = reduced_shape(x._shape, axes, keepdims)
     return apply(op, (x, *settings), shape, x._dtype, axis=axes, keepdims=bool(keepdims))
 
@@ -83,7 +83,7 @@ def _combine_means(c: ShardedCall, partial: AnyTensor) -> AnyTensor:
 
 
 def _reduce_again(c: ShardedCall, partial: AnyTensor) -> AnyTensor:
-    return _reduce(c.call.op, DType, c.sharding.stacked(partial), 0, False)
+    return _reduce(c.call.op, DType, c.sharding.stack_replicas(partial), 0, False)
 
 
 def _reduction(name: str, combine: Callable[..., AnyTensor], tf_name: str = "") -> Op:
@@ -99,7 +99,7 @@ def combine_extremes(
 
     `count_ties(best)` counts, in Float32, the replica's own elements that equal the result.
     """
-    best = _reduce(reduce, Real, c.sharding.stacked(stop_gradient(partial)), 0, False)
+    best = _reduce(reduce, Real, c.sharding.stack_replicas(stop_gradient(partial)), 0, False)
     if not issubclass(partial._dtype, Inexact):
         return best
     ties = count_ties(best)
@@ -109,7 +109,7 @@ def combine_extremes(
 
 
 def _extreme(name: str) -> Op:
-    def lower(tf: Any, x: Any, *, cx: Context, **how: Any) -> Any:
+    def lower(tf: Any, x: Any, *, cx: LoweringContext, **how: Any) -> Any:
         # Where an export runs, Grappler would move this inside a `sqrt`, and lose its NaN.
         return reduce_extreme(tf, name, x, xla=cx.xla or cx.exported, **how)
 
@@ -180,7 +180,7 @@ def _variance(tf: Any, x: Any, correction: Any, *, axis: Sequence[int], keepdims
 
 
 def _deviation(tf: Any, *inputs: Any, **how: Any) -> Any:
-    return root_of_squares(tf, _variance(tf, *inputs, **how))
+    return safe_sqrt(tf, _variance(tf, *inputs, **how))
 
 
 def _combine_variances(c: ShardedCall, partial: AnyTensor) -> AnyTensor:

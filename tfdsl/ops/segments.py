@@ -21,7 +21,7 @@ from tfdsl.core.dtypes import (
 )
 from tfdsl.core.ir.axis_rules import AxisRule, ShardedCall, sum_replicas
 from tfdsl.core.ir.build import OpCall, apply, build_node
-from tfdsl.core.ir.ops import Context, Op
+from tfdsl.core.ir.ops import LoweringContext, Op
 from tfdsl.core.operands import tensor
 from tfdsl.core.tensor import AnyTensor, Built, Of
 from tfdsl.ops.conversion import astype
@@ -29,7 +29,7 @@ from tfdsl.ops.creation import ones_like
 from tfdsl.ops.gathering import HostIndices, integer_tensor, take
 from tfdsl.ops.lowering.dtypes import constant_like, in_float32, to_dtype
 from tfdsl.ops.lowering.indices import safe_indices
-from tfdsl.ops.lowering.products import product_of
+from tfdsl.ops.lowering.products import safe_product
 from tfdsl.ops.lowering.shapes import merge_axes, shape_vector, sizes_of
 from tfdsl.ops.manipulation import with_shape
 from tfdsl.ops.reductions import MAX, MIN, combine_extremes, widen
@@ -49,7 +49,7 @@ def _product(tf: Any, rows: Any, ids: Any, *, count: Any) -> Any:
         partial(reduce, segment_ids=ids, num_segments=count)
         for reduce in (tf.math.unsorted_segment_prod, tf.math.unsorted_segment_sum)
     )
-    return product_of(tf, rows, multiply, add)
+    return safe_product(tf, rows, multiply, add)
 
 
 def _mean(tf: Any, rows: Any, ids: Any, *, count: Any) -> Any:
@@ -82,7 +82,7 @@ REDUCERS = {
 
 
 def _segment_op(name: str, combine: Callable[[ShardedCall, AnyTensor], AnyTensor]) -> Op:
-    def lower(tf: Any, data: Any, ids: Any, *, count: Any, cx: Context) -> Any:
+    def lower(tf: Any, data: Any, ids: Any, *, count: Any, cx: LoweringContext) -> Any:
         lead, rank = ids.shape.rank, data.shape.rank
         rows = merge_axes(tf, data, range(lead), range(lead, rank))
         safe = safe_indices(tf, cx, tf.reshape(ids, [-1]), count, ids=("segment", "segments"))

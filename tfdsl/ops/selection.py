@@ -7,7 +7,7 @@ from typing import Any, overload
 from tfdsl.core.dtypes import Bool, D, DType, Float32, Int32, Real, RealT
 from tfdsl.core.ir.axis_rules import INDEPENDENT
 from tfdsl.core.ir.build import apply
-from tfdsl.core.ir.ops import Context, Op, define_op
+from tfdsl.core.ir.ops import LoweringContext, Op, define_op
 from tfdsl.core.operands import operands, tensor
 from tfdsl.core.tensor import AnyTensor, Built, Host, Of, Operand
 from tfdsl.ops.elementwise import binary, elementwise_op, tf_elementwise, unary
@@ -75,7 +75,7 @@ def minimum(x1: Operand[RealT], x2: Operand[RealT], /) -> Built[RealT]:
 
 
 @elementwise_op("clip", contextual=True)
-def _clip(tf: Any, x: Any, *bounds: Any, kernels: tuple[str, ...], cx: Context) -> Any:
+def _clip(tf: Any, x: Any, *bounds: Any, kernels: tuple[str, ...], cx: LoweringContext) -> Any:
     for name, bound in zip(kernels, bounds, strict=True):
         x = extreme(tf, name, x, bound, xla=cx.xla)
     return x
@@ -108,7 +108,7 @@ def stop_gradient(x: Of[D], /) -> Built[D]:
 
 
 @define_op("check", axes=INDEPENDENT, xla=True, contextual=True)
-def _check(tf: Any, x: Any, condition: Any, *, message: str, cx: Context) -> Any:
+def _check(tf: Any, x: Any, condition: Any, *, message: str, cx: LoweringContext) -> Any:
     cx.require(tf.reduce_all(condition), message.replace("{", "{{").replace("}", "}}"))
     return tf.identity(x)
 

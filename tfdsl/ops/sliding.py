@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeAlias, cast
 
 from tfdsl.context import context
-from tfdsl.ops.lowering.shapes import filled, shape_vector
+from tfdsl.ops.lowering.shapes import pad_empty_axes, shape_vector
 from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.relations import at_most, value_of
 from tfdsl.shapes.sizes import Dim, Shape
@@ -21,7 +21,7 @@ Extent: TypeAlias = int | Sequence[int]
 AXES = {1: ("length",), 2: ("height", "width"), 3: ("depth", "height", "width")}
 
 
-def extents(op: str, name: str, value: Extent, rank: int) -> Shape:
+def as_extents(op: str, name: str, value: Extent, rank: int) -> Shape:
     sizes = as_dims(value, f"The {name} of {op}")
     if len(sizes) not in (1, rank) or not all(at_most(1, size) for size in sizes):
         many = {1: "", 2: " or a pair of them", 3: " or three of them"}[rank]
@@ -29,7 +29,7 @@ def extents(op: str, name: str, value: Extent, rank: int) -> Shape:
     return sizes if len(sizes) == rank else sizes * rank
 
 
-def margin(padding: Padding) -> Dim | None:
+def padding_width(padding: Padding) -> Dim | None:
     """How much is added on each side, or None for "same"."""
     if is_integer(padding):
         return as_size(cast(int, padding), "The padding")
@@ -38,12 +38,12 @@ def margin(padding: Padding) -> Dim | None:
     return 0 if padding == "valid" else None
 
 
-def fixed(sizes: Sequence[Dim | None]) -> tuple[Any, ...]:
+def specialize_sizes(sizes: Sequence[Dim | None]) -> tuple[Any, ...]:
     """TensorFlow builds these into its kernel. The plugin builds none, so it needs no value."""
     return tuple(size if context.static or size is None else value_of(size) for size in sizes)
 
 
-def need_batch(doing: str, shape: Shape, rank: int) -> None:
+def check_batch_rank(doing: str, shape: Shape, rank: int) -> None:
     if len(shape) != rank + 2:
         raise ShapeError(
             f'{doing}: the input must be "batch {" ".join(AXES[rank])} channels"',
@@ -53,7 +53,7 @@ def need_batch(doing: str, shape: Shape, rank: int) -> None:
         )
 
 
-def slide(doing: str, sizes: Shape, window: Shape, strides: Shape, pad: Dim | None) -> Shape:
+def output_sizes(doing: str, sizes: Shape, window: Shape, strides: Shape, pad: Dim | None) -> Shape:
     """How many places the window has along each axis."""
     result = []
     for name, size, extent, stride in zip(AXES[len(sizes)], sizes, window, strides, strict=True):
@@ -68,11 +68,11 @@ def slide(doing: str, sizes: Shape, window: Shape, strides: Shape, pad: Dim | No
     return tuple(result)
 
 
-def margins(pad: int, rank: int) -> list[list[int]]:
+def pad_widths(pad: int, rank: int) -> list[list[int]]:
     return [[0, 0], *[[pad, pad]] * rank, [0, 0]]
 
 
-def never_empty(lower: Callable[..., Any]) -> Callable[..., Any]:
+def guard_empty(lower: Callable[..., Any]) -> Callable[..., Any]:
     """Give each empty axis one zero, and cut the result back to `shape`.
 
     On an empty tensor these kernels give the wrong shape, and one gradient aborts the process.
@@ -81,7 +81,7 @@ def never_empty(lower: Callable[..., Any]) -> Callable[..., Any]:
     def padded(tf: Any, *inputs: Any, shape: Any, **params: Any) -> Any:
         if all(size for x in inputs for size in x.shape):
             return lower(tf, *inputs, **params)
-        result = lower(tf, *(filled(tf, x, range(len(shape))) for x in inputs), **params)
+        result = lower(tf, *(pad_empty_axes(tf, x, range(len(shape))) for x in inputs), **params)
         return tf.slice(result, [0] * len(shape), shape_vector(tf, shape))
 
     return padded

@@ -14,7 +14,7 @@ from tfdsl.core.dtypes import (
     Real,
     RealT,
     as_dtype,
-    need_dtype,
+    check_dtype,
 )
 from tfdsl.core.host import fit_scalar
 from tfdsl.core.ir.axis_rules import along, batched_input
@@ -22,12 +22,12 @@ from tfdsl.core.ir.build import apply, apply_many
 from tfdsl.core.ir.ops import Op, define_op
 from tfdsl.core.operands import operands, tensor
 from tfdsl.core.tensor import Built, Of, Operand
-from tfdsl.ops.gathering import gathered, integer_tensor
+from tfdsl.ops.gathering import gather_axes, integer_tensor
 from tfdsl.ops.lowering.dtypes import float_bits
 from tfdsl.ops.lowering.extrema import reduce_extreme
 from tfdsl.ops.lowering.shapes import batched_along_axis, size_of
-from tfdsl.ops.reductions import need_elements, reduced_shape
-from tfdsl.shapes.axes import one_axis, replace_axis
+from tfdsl.ops.reductions import check_nonempty, reduced_shape
+from tfdsl.shapes.axes import normalize_axis, replace_axis
 from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.relations import at_most, has_value, peek, same_shape, suspect
 from tfdsl.shapes.sizes import product
@@ -79,8 +79,8 @@ _argmin = _arg_op("argmin")
 
 def _arg(op: Op, x: Any, axis: int | None, keepdims: bool, dtype: AnyDType) -> Built[Any]:
     x = tensor(op.name, x, (Real, Bool))
-    need_dtype(op.name, as_dtype(dtype), Integer, "its dtype= must be one of the")
-    axis = None if axis is None else one_axis(op.name, x._shape, axis)
+    check_dtype(op.name, as_dtype(dtype), Integer, "its dtype= must be one of the")
+    axis = None if axis is None else normalize_axis(op.name, x._shape, axis)
     axes = range(len(x._shape)) if axis is None else (axis,)
     if axis is not None and x._shape[axis] == 1:
         suspect(
@@ -91,7 +91,7 @@ def _arg(op: Op, x: Any, axis: int | None, keepdims: bool, dtype: AnyDType) -> B
     count = product(x._shape[i] for i in axes)
     if has_value(count) and peek(count):
         fit_scalar(peek(count) - 1, dtype)
-    need_elements(op.name, x._shape, axes)
+    check_nonempty(op.name, x._shape, axes)
     shape = reduced_shape(x._shape, axes, keepdims)
     return apply(op, (x,), shape, dtype, axis=axis, keepdims=bool(keepdims), dtype=dtype)
 
@@ -151,7 +151,7 @@ def sort(
     array([3, 2, 1], dtype=int32)
     """
     x = tensor("sort", x, Real)
-    axis = one_axis("sort", x._shape, axis)
+    axis = normalize_axis("sort", x._shape, axis)
     return apply(_sort, (x,), x._shape, x._dtype, axis=axis, descending=bool(descending))
 
 
@@ -160,7 +160,7 @@ def argsort(
 ) -> Built[Int32]:
     """The indices that would sort `x` along `axis`."""
     x = tensor("argsort", x, Real)
-    axis = one_axis("argsort", x._shape, axis)
+    axis = normalize_axis("argsort", x._shape, axis)
     return apply(_argsort, (x,), x._shape, Int32, axis=axis, descending=bool(descending))
 
 
@@ -172,7 +172,7 @@ def top_k(x: Of[RealT], k: int, /, *, axis: int = -1) -> tuple[Built[RealT], Bui
     (array([9, 5], dtype=int32), array([1, 2], dtype=int32))
     """
     x = tensor("top_k", x, Real)
-    axis, count = one_axis("top_k", x._shape, axis), as_size(k, "The k of top_k")
+    axis, count = normalize_axis("top_k", x._shape, axis), as_size(k, "The k of top_k")
     if not at_most(count, x._shape[axis]):
         raise ShapeError(
             f"Cannot take the top {count} on axis {axis} of {show(x._shape)}: "
@@ -220,5 +220,5 @@ def searchsorted(
                 f"Cannot search {show(table._shape)} with the sorter {show(sorter._shape)}: "
                 "they must have one shape"
             )
-        table = gathered("searchsorted", table, [sorter], [0], 0)
+        table = gather_axes("searchsorted", table, [sorter], [0], 0)
     return apply(_searchsorted, (table, x), x._shape, Int32, side=side)

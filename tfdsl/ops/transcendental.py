@@ -11,7 +11,7 @@ from tfdsl.core.ir.ops import Op
 from tfdsl.core.tensor import Built, Of, Operand
 from tfdsl.ops.elementwise import binary, elementwise_op, tf_elementwise, unary
 from tfdsl.ops.lowering.complex_functions import elementary
-from tfdsl.ops.lowering.conditioning import root_of_squares
+from tfdsl.ops.lowering.conditioning import safe_sqrt
 from tfdsl.ops.lowering.dtypes import constant_like, in_float32
 
 
@@ -151,7 +151,7 @@ def atan2(x1: Operand[FloatingT], x2: Operand[FloatingT], /) -> Built[FloatingT]
 def _hypot(tf: Any, a: Any, b: Any) -> Any:
     largest = tf.stop_gradient(tf.maximum(tf.abs(a), tf.abs(b)))
     scale = tf.where(tf.math.is_finite(largest) & (largest > 0), largest, tf.ones_like(largest))
-    length = scale * root_of_squares(tf, tf.square(a / scale) + tf.square(b / scale))
+    length = scale * safe_sqrt(tf, tf.square(a / scale) + tf.square(b / scale))
     return tf.where(tf.math.is_inf(a) | tf.math.is_inf(b), constant_like(tf, a, math.inf), length)
 
 

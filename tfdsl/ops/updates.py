@@ -26,9 +26,9 @@ from tfdsl.ops.indexing import (
 from tfdsl.ops.lowering.extrema import extreme
 from tfdsl.ops.lowering.indices import gather
 from tfdsl.ops.lowering.shapes import (
-    filled,
     merge_axes,
     other_axes,
+    pad_empty_axes,
     permute,
     shape_vector,
     sizes_of,
@@ -61,7 +61,7 @@ def _scatter_rows(tf: Any, how: str, rows: Any, places: Any, new: Any, *, unique
         new = _combine(tf, how, None if how == "set" else tf.gather(rows, places), new)
         # TensorFlow refuses to write even nothing to rows that are empty.
         result = tf.tensor_scatter_nd_update(
-            filled(tf, rows, [1]), places[:, None], filled(tf, new, [1])
+            pad_empty_axes(tf, rows, [1]), places[:, None], pad_empty_axes(tf, new, [1])
         )
         return result if rows.shape[1] else tf.slice(result, [0, 0], sizes_of(tf, rows))
     # Where places repeat, TensorFlow's scatter has no fixed order and the wrong gradient.
@@ -119,13 +119,13 @@ def _masked_op(name: str) -> Op:
     return Op(name, _masked, axes=INDEPENDENT, xla=True)
 
 
-def numbered_places(x: AnyTensor, whole: Sequence[int]) -> AnyTensor:
+def flat_indices(x: AnyTensor, whole: Sequence[int]) -> AnyTensor:
     """A number for each place in `x`, with size 1 on the axes that an update covers whole."""
     shape = tuple(1 if axis in whole else size for axis, size in enumerate(x._shape))
     return with_shape(arange(public_size(product(shape))), shape)
 
 
-def scattered(
+def scatter(
     op: str,
     how: str,
     x: AnyTensor,
@@ -135,7 +135,7 @@ def scattered(
     *,
     unique: bool,
 ) -> Built[Any]:
-    """Update `x` at some of its `numbered_places`. `whole` maps its whole axes to those of them."""
+    """Update `x` at some of its `flat_indices`. `whole` maps its whole axes to those of them."""
     axes = {"whole": tuple(whole), "kept": tuple(whole.values())}
     inputs = (x, places, value)
     return apply(_scatter_op(op, how), inputs, x._shape, x._dtype, how=how, unique=unique, **axes)
@@ -169,12 +169,12 @@ def _updated(how: str, family: Family, x: AnyTensor, index: Any, value: Any) -> 
             return apply(_masked_op(op), (x, mask, value), x._shape, x._dtype, how=how)
     selection = read_index(x._shape, items)
     whole = _whole_axes(selection)
-    places = select(op, numbered_places(x, list(whole)), selection)
+    places = select(op, flat_indices(x, list(whole)), selection)
     sizes = {place: x._shape[axis] for axis, place in whole.items()}
     target = tuple(sizes.get(i, size) for i, size in enumerate(places._shape))
     check_broadcasts_to(f"update {show(target)} with {show(value._shape)}", value._shape, target)
     unique = not any(index._shape for index in selection.indices)
-    return scattered(op, how, x, places, value, whole, unique=unique)
+    return scatter(op, how, x, places, value, whole, unique=unique)
 
 
 @define_op("set_row", axes=UNBATCHED, xla=True)

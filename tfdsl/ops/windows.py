@@ -9,7 +9,7 @@ from typing import Any
 from tfdsl.core.dtypes import D, IntegerT
 from tfdsl.core.ir.axis_rules import along
 from tfdsl.core.ir.build import apply
-from tfdsl.core.ir.ops import Context, Op
+from tfdsl.core.ir.ops import LoweringContext, Op
 from tfdsl.core.operands import operands, tensor
 from tfdsl.core.tensor import AnyTensor, Built, Of, Tensor
 from tfdsl.ops.gathering import integer_tensor
@@ -17,16 +17,16 @@ from tfdsl.ops.indexing import WHOLE, Cut, apply_cuts
 from tfdsl.ops.joining import unstack
 from tfdsl.ops.lowering.indices import gather
 from tfdsl.ops.lowering.shapes import size_of
-from tfdsl.ops.updates import numbered_places, scattered
+from tfdsl.ops.updates import flat_indices, scatter
 from tfdsl.shapes.axes import replace_axis
 from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.relations import at_most
 from tfdsl.shapes.sizes import Dim, Shape
 from tfdsl.shapes.symbolic import as_dim, as_shape, is_integer
-from tfdsl.shapes.text import axes_count, show
+from tfdsl.shapes.text import format_rank, show
 
 
-def _shifted(tf: Any, x: Any, start: Any, *, axis: int, size: Any, cx: Context) -> Any:
+def _shifted(tf: Any, x: Any, start: Any, *, axis: int, size: Any, cx: LoweringContext) -> Any:
     start, room = tf.cast(start, tf.int64), tf.cast(size_of(tf, x, axis) - size, tf.int64)
     message = f"the start {{}} on axis {axis} is out of range: it must be from 0 to {{}}"
     cx.require((start >= 0) & (start <= room), message, start, room)
@@ -48,7 +48,7 @@ def _read_starts(op: str, shape: Shape, starts: Any, sizes: Shape) -> list[Dim |
         raise TypeError(f"The starts of {op} must be a tuple, with one for each axis")
     if not len(shape) == len(corner) == len(sizes):
         raise ShapeError(
-            f"{doing}: it has {axes_count(len(shape))}, and each needs one start and one size"
+            f"{doing}: it has {format_rank(len(shape))}, and each needs one start and one size"
         )
     result: list[Dim | AnyTensor] = []
     for axis, (given, size) in enumerate(zip(corner, sizes, strict=True)):
@@ -108,5 +108,5 @@ def dynamic_update_slice(
         if isinstance(start, int) and start == 0 and update._shape[axis] == x._shape[axis]
     }
     sizes = tuple(1 if axis in whole else size for axis, size in enumerate(update._shape))
-    places = _block(op, numbered_places(x, list(whole)), corner, sizes)
-    return scattered(op, "set", x, places, update, whole, unique=True)
+    places = _block(op, flat_indices(x, list(whole)), corner, sizes)
+    return scatter(op, "set", x, places, update, whole, unique=True)

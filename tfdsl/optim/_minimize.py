@@ -10,7 +10,7 @@ from tfdsl.core.tensor import Of
 from tfdsl.core.trees.flatten import LEAF_TYPES, flatten
 from tfdsl.effects.building import group
 from tfdsl.effects.gradients import gradients
-from tfdsl.effects.variables import State, assign_add, need_variable
+from tfdsl.effects.variables import State, assign_add, check_variable
 from tfdsl.effects.variables import variables as new_variables
 from tfdsl.optim._optimizer import Optimizer, map_floats
 
@@ -24,7 +24,7 @@ def _get_params(caller: str, optimizer: Optimizer, variables: Any) -> Any:
     leaves = [x for x in flatten(tree)[0] if isinstance(x, (*LEAF_TYPES, State))]
     if not leaves:
         raise TypeError(f"{caller} takes a State or a tree of variables (got {variables!r})")
-    if len({need_variable(caller, leaf)._node for leaf in leaves}) < len(leaves):
+    if len({check_variable(caller, leaf)._node for leaf in leaves}) < len(leaves):
         raise ValueError(f"{caller} was given one variable twice, and would update it twice")
     return tree
 

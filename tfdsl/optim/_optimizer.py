@@ -14,7 +14,7 @@ from tfdsl.core.trees.flatten import (
     flatten,
     flatten_like,
     paths,
-    refuse_hidden_weights,
+    reject_hidden_weights,
     unflatten,
 )
 from tfdsl.ops.conversion import astype
@@ -81,7 +81,7 @@ def map_floats(function: Callable[..., AnyTensor], params: T, /, **others: T) ->
     Each leaf of `others` must have its parameter's shape, since broadcasting would hide a mistake.
     """
     items, structure = flatten(params)
-    refuse_hidden_weights("An optimizer", items, structure)
+    reject_hidden_weights("An optimizer", items, structure)
     columns = {
         name: flatten_like(structure, tree, f"The parameters and the {name}")
         for name, tree in others.items()

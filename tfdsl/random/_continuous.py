@@ -16,8 +16,8 @@ from tfdsl.core.dtypes import (
     UInt32,
     UInt64,
     as_dtype,
+    check_dtype,
     float_info,
-    need_dtype,
 )
 from tfdsl.core.ir.axis_rules import INDEPENDENT
 from tfdsl.core.ir.build import apply
@@ -54,7 +54,7 @@ def unit(op: str, key: Key, shape: Shape, dtype: AnyDType, *, without_zero: bool
 
 
 def _float_dtype(op: str, dtype: AnyDType) -> AnyDType:
-    need_dtype(op, as_dtype(dtype), Floating, "its dtype= must be one of the")
+    check_dtype(op, as_dtype(dtype), Floating, "its dtype= must be one of the")
     return dtype
 
 

@@ -18,7 +18,7 @@ from tfdsl.core.dtypes import (
     IntegerT,
     UInt64,
     as_dtype,
-    need_dtype,
+    check_dtype,
 )
 from tfdsl.core.host import fit_scalar
 from tfdsl.core.ir.axis_rules import INDEPENDENT, mixing
@@ -33,7 +33,7 @@ from tfdsl.ops.transcendental import log
 from tfdsl.random._continuous import bounds, setting, unit
 from tfdsl.random._keys import Key, bits_of
 from tfdsl.random._philox import bits
-from tfdsl.shapes.axes import one_axis
+from tfdsl.shapes.axes import normalize_axis
 from tfdsl.shapes.symbolic import ShapeLike, SymbolicSize, as_shape, as_size, is_integer
 
 
@@ -93,7 +93,7 @@ def randint(
     (5,)
     """
     op, sizes = "random.randint", as_shape(shape)
-    need_dtype(op, as_dtype(dtype), Integer, "its dtype= must be one of the")
+    check_dtype(op, as_dtype(dtype), Integer, "its dtype= must be one of the")
     wide = UInt64 if dtype is UInt64 else Int64
     given = {"minval": minval, "maxval": maxval}
     for (name, bound), excess in zip(given.items(), (0, 1), strict=True):
@@ -114,7 +114,7 @@ def categorical(key: Key, logits: Of[FloatingT], /, *, axis: int = -1) -> Built[
     """
     op = "random.categorical"
     scores = _widened(tensor(op, logits, Floating))
-    axis = one_axis(op, scores._shape, axis)
+    axis = normalize_axis(op, scores._shape, axis)
     fractions = unit(op, key, scores._shape, scores._dtype, without_zero=True)
     return argmax(scores - log(-log(fractions)), axis=axis)
 
@@ -142,6 +142,6 @@ def permutation(key: Key, x: Any, /, *, axis: int = 0) -> Built[Any]:
     if is_integer(x):
         return argsort(bits(bits_of(op, key), (as_size(x, f"The size of {op}"),), Int64))
     items = tensor(op, x)
-    axis = one_axis(op, items._shape, axis)
+    axis = normalize_axis(op, items._shape, axis)
     order = argsort(bits(bits_of(op, key), (items._shape[axis],), Int64))
     return apply(_reordered, (items, order), items._shape, items._dtype, axis=axis)

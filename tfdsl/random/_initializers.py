@@ -13,7 +13,7 @@ from tfdsl.ops.manipulation import reshape
 from tfdsl.ops.transcendental import sqrt
 from tfdsl.random._continuous import normal, truncated_normal, uniform
 from tfdsl.random._keys import Key
-from tfdsl.shapes.axes import need_rank
+from tfdsl.shapes.axes import check_min_rank
 from tfdsl.shapes.relations import value_of
 from tfdsl.shapes.sizes import product
 from tfdsl.shapes.symbolic import as_shape
@@ -24,7 +24,7 @@ _TRUNCATED = 0.8796256610342398
 
 def _fans(op: str, shape: Sequence[int]) -> tuple[Built[Float32], Built[Float32]]:
     sizes = as_shape(shape)
-    need_rank(op, sizes, 2)
+    check_min_rank(op, sizes, 2)
     window = product(sizes[:-2])
     return size_tensor(window * sizes[-2], Float32), size_tensor(window * sizes[-1], Float32)
 
@@ -52,7 +52,7 @@ def lecun_normal(key: Key, shape: Sequence[int], /) -> Built[Float32]:
 def orthogonal(key: Key, shape: Sequence[int], /) -> Built[Float32]:
     """As a matrix of all its leading axes by its last, it has orthonormal rows or columns."""
     sizes = as_shape(shape)
-    need_rank("orthogonal", sizes, 2)
+    check_min_rank("orthogonal", sizes, 2)
     if context.static:
         return normal(key, shape)
     rows, columns = value_of(product(sizes[:-1])), value_of(sizes[-1])

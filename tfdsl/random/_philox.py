@@ -34,7 +34,7 @@ def _draw_own_rows(c: ShardedCall) -> list[AnyTensor] | None:
     start, drawn = sharding.start(count), (count + per_block - 1,)
     inputs = (*c.inputs, size_tensor(start // per_block, Int64))
     (words,) = build_node(OpCall(_bits, inputs, [(drawn, dtype)], c.params | {"shape": drawn}))
-    return [with_shape(sharding.cut(words, (count,), 0, start % per_block), shape)]
+    return [with_shape(sharding.slice_rows(words, (count,), 0, start % per_block), shape)]
 
 
 @define_op(

@@ -16,8 +16,8 @@ from tfdsl.core.ir.resources import Stateful, new_handle, stateful_of
 from tfdsl.core.listof import ListOf
 from tfdsl.core.tensor import AnyTensor
 from tfdsl.effects.building import expr
-from tfdsl.effects.variables import handle_of, new_variable, refuse_in_trace
-from tfdsl.ops.declared import settle_sizes
+from tfdsl.effects.variables import check_not_tracing, handle_of, new_variable
+from tfdsl.ops.declared import bind_size_sources
 from tfdsl.raw_ops.attributes import checked_setting
 from tfdsl.raw_ops.definitions import Definition
 from tfdsl.raw_ops.functions import trace
@@ -65,11 +65,11 @@ def _session_owned(op: Definition, settings: dict[str, Any], name: str | None) -
         if settings["shape"] is None or None in settings["shape"]:
             raise ShapeError(f"{op.name} must be given each size (got {settings['shape']})")
         return new_variable(settings["shape"], settings["dtype"], name)
-    refuse_in_trace(f"a {op.name}")
+    check_not_tracing(f"a {op.name}")
     shared_name = check_name(settings.pop("shared_name", None) or None)
     create = partial(_create, op=op, settings=tuple(settings.items()))
     (((shape, dtype),),) = infer(op, (), (), (*settings.items(), ("shared_name", "handle")))
-    site = context.place.site(name or op.name)._replace(waits=0)
+    site = context.placement.site(name or op.name)._replace(waits=0)
     stateful = Stateful(create, site, user_line(), shared_name, op.name == "VarHandleOp")
     return new_handle(stateful, shape or (), dtype)  # type: ignore[arg-type]
 
@@ -125,7 +125,7 @@ def build(
         outputs = apply_rendered(node, tensors, results, name, **params)
     else:
         outputs = apply_many(node, tensors, results, **params)
-    settle_sizes(outputs, new)
+    bind_size_sources(outputs, new)
     left = iter(outputs if effect else map(expr, outputs))
     return [[next(left) for _ in group] for group in groups]
 

@@ -11,7 +11,7 @@ from tfdsl.core.annotations.forms import (
     Form,
     PlainForm,
     TensorForm,
-    refuse_unresolved,
+    check_resolved,
 )
 from tfdsl.core.annotations.matching import Matcher
 from tfdsl.core.annotations.namespaces import mentioned_locals, signature_of
@@ -138,7 +138,7 @@ def _decorator(op_type: str, fixed: dict[str, Any], *, effect: bool) -> Callable
             bound.apply_defaults()
             given = {key: value for key, value in bound.kwargs.items() if value is not None}
             name, result = given.pop("name", None), signature.forms.get("return")
-            refuse_unresolved(result)
+            check_resolved(result)
             attributes = _implied(op, result) | fixed | given
             built = build(op, _inputs(op, bound.args), attributes, name, effect=effect)
             if result is None:

@@ -6,18 +6,18 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tfdsl.context import context
-from tfdsl.core.annotations.forms import TensorForm, refuse_unresolved
+from tfdsl.core.annotations.forms import TensorForm, check_resolved
 from tfdsl.core.annotations.namespaces import signature_of
 from tfdsl.core.dtypes import AnyDType, as_dtype
 from tfdsl.core.ir.build import data_dependent_size, parameter
-from tfdsl.core.ir.effects import runnables
+from tfdsl.core.ir.effects import collect_runnables
 from tfdsl.core.ir.graph import Graph
 from tfdsl.core.ir.nodes import ScopeKind
-from tfdsl.core.ir.rendering import PLAIN, within
+from tfdsl.core.ir.rendering import ROOT_PLACEMENT, placed_in
 from tfdsl.core.ir.tracing import capture_trace, tracing
 from tfdsl.core.signatures import Signature
 from tfdsl.core.tensor import AnyTensor
-from tfdsl.ops.declared import declared_shapes, settle_sizes, static_sizes
+from tfdsl.ops.declared import bind_size_sources, declared_shapes, static_sizes
 from tfdsl.raw_ops.attributes import Embedded, Traced
 from tfdsl.shapes.binding import Binding
 from tfdsl.shapes.relations import value_of
@@ -32,7 +32,7 @@ def _parameters(
         known.get(n) for n, p in signature.parameters.items() if p.default is p.empty
     ]
     for form in forms:
-        refuse_unresolved(form)
+        check_resolved(form)
     if all(isinstance(form, TensorForm) and form.pattern is not None for form in forms):
         shapes = declared_shapes([form.pattern for form in forms], Binding())
         return [(shape, as_dtype(form.dtype)) for shape, form in zip(shapes, forms, strict=True)]
@@ -58,8 +58,8 @@ def trace(
     specs = _parameters(subject, f, offered)
     with tracing(subject, ScopeKind.FUNCTION) as scope:
         given = [parameter(scope, *spec) for spec in specs]
-        settle_sizes(given)
-        outputs = runnables(f"The result of {subject}", f(*given))
+        bind_size_sources(given)
+        outputs = collect_runnables(f"The result of {subject}", f(*given))
     captured = capture_trace(scope, outputs, given)
     closure = captured.arguments[len(given) :]
     if any(x._node.scope is not None for x in closure):
@@ -67,7 +67,7 @@ def trace(
             f"The function {subject} must not close over a placeholder, a traced tensor or state."
             "\nPass that among the op's inputs, and take it as a parameter."
         )
-    with within(PLAIN):
+    with placed_in(ROOT_PLACEMENT):
         constants = tuple(Embedded(x.numpy(), x._dtype) for x in closure)
     context.conditions += tuple(condition for condition, _ in captured.conditions)
     static = tuple((dtype, static_sizes(shape)) for shape, dtype in specs)

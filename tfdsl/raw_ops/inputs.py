@@ -14,7 +14,7 @@ from tfdsl.core.ir.ops import HANDLE
 from tfdsl.core.ir.resources import READ
 from tfdsl.core.tensor import AnyTensor, Tensor
 from tfdsl.core.trees.flatten import flatten
-from tfdsl.effects.variables import handle_of, need_variable
+from tfdsl.effects.variables import check_variable, handle_of
 from tfdsl.ops.inputs import asarray
 from tfdsl.ops.joining import stack
 from tfdsl.raw_ops.attributes import need_allowed
@@ -22,7 +22,7 @@ from tfdsl.raw_ops.definitions import Definition, Port
 from tfdsl.raw_ops.inference import Input
 from tfdsl.shapes.errors import DTypeError, ShapeError
 from tfdsl.shapes.symbolic import SymbolicSize, as_dim, is_integer
-from tfdsl.shapes.text import listing
+from tfdsl.shapes.text import join_with_and
 
 
 def _items(op: Definition, port: Port, value: Any) -> list[Any]:
@@ -43,7 +43,7 @@ def _guard_lengths(op: Definition, lists: Sequence[Sequence[Any]]) -> None:
             tied[port.number_attr or port.type_list_attr].append((port.name, len(items)))
     for attribute, lengths in tied.items():
         if len({length for _, length in lengths}) > 1:
-            found = listing(f'{length} in "{name}"' for name, length in lengths)
+            found = join_with_and(f'{length} in "{name}"' for name, length in lengths)
             raise ShapeError(
                 f'The lists of {op.name} that share the attribute "{attribute}" must be equally '
                 f"long (got {found})"
@@ -78,9 +78,9 @@ class _Binder:
         attribute = op.attributes.get(port.type_attr or port.type_list_attr)
         wanted, source = self._bound.get(key, (port.dtype, ""))
         if port.is_variable:
-            need_variable(subject, value)
+            check_variable(subject, value)
         if port.dtype is Resource and isinstance(value, Tensor) and value._node.op is READ:
-            value = handle_of(need_variable(subject, value))
+            value = handle_of(check_variable(subject, value))
         given = None
         if isinstance(value, Tensor | np.ndarray | np.generic):
             given = Input(asarray(value), port.is_ref)

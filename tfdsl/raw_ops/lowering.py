@@ -8,8 +8,8 @@ from functools import cache, partial
 from typing import Any, TypeAlias
 
 from tfdsl.core.ir.axis_rules import OPAQUE
-from tfdsl.core.ir.ops import Context, Op
-from tfdsl.core.ir.resources import once_set
+from tfdsl.core.ir.ops import LoweringContext, Op
+from tfdsl.core.ir.resources import after_initialization
 from tfdsl.ops.declared import static_sizes
 from tfdsl.raw_ops.attributes import Traced, for_tensorflow
 from tfdsl.raw_ops.definitions import Definition
@@ -39,7 +39,12 @@ def emit(
 
 
 def _through_references(
-    tf: Any, op: Definition, inputs: list[Any], refs: Any, cx: Context, run: Callable[..., Any]
+    tf: Any,
+    op: Definition,
+    inputs: list[Any],
+    refs: Any,
+    cx: LoweringContext,
+    run: Callable[..., Any],
 ) -> Any:
     """Older ops change a reference in place. Each gets a temporary one, which is written back."""
     if op.name == "IsVariableInitialized":
@@ -53,7 +58,7 @@ def _through_references(
         if op.name != "Assign":
             old = inputs[place]
             if is_variable:
-                with once_set(tf, old, is_set, cx):
+                with after_initialization(tf, old, is_set, cx):
                     old = tf.raw_ops.ReadVariableOp(resource=old, dtype=dtype.name)
             given[place] = tf.raw_ops.Assign(ref=ref, value=old)
         temporaries.append((ref, name, shape, inputs[place] if is_variable else None))
@@ -72,7 +77,7 @@ def _through_references(
         return tf.no_op() if isinstance(outputs, tf.Operation) else list(map(tf.identity, done))
 
 
-def _verified(tf: Any, y: Any, shape: Any, cx: Context) -> Any:
+def _verified(tf: Any, y: Any, shape: Any, cx: LoweringContext) -> Any:
     """The shape was inferred from data that a feed may replace, and in part guessed."""
     if shape is None:
         return y
@@ -96,7 +101,7 @@ def _lower(
     refs: Any,
     shapes: Any,
     name: str | None,
-    cx: Context,
+    cx: LoweringContext,
     **graphs: Any,
 ) -> Any:
     def function(f: Traced) -> Any:

@@ -49,7 +49,7 @@ class Compiled(Generic[P, R_co]):
     @property
     def compile_count(self) -> int:
         """How many graphs have been lowered to TensorFlow for it."""
-        return self._dispatcher.kernels.compile_count
+        return self._dispatcher.executables.compile_count
 
     def __reduce__(self) -> Any:
         """As for a function, a pickle holds only its name, and a copy is the same object."""

@@ -13,21 +13,21 @@ from numpy.typing import NDArray
 from tfdsl.context import context
 from tfdsl.core.dtypes import D, Inexact, Int32
 from tfdsl.core.floats import SymbolicFloat
-from tfdsl.core.ir.effects import DONE, ControlNode, opened
+from tfdsl.core.ir.effects import DONE, ControlNode, unwrap_token
 from tfdsl.core.ir.graph import Capture, Output, capture
 from tfdsl.core.ir.nodes import FED, STATEFUL, Node, Scope, escaped_error, is_traced
 from tfdsl.core.ir.ops import DATA, LITERAL
-from tfdsl.core.ir.rendering import PLAIN
+from tfdsl.core.ir.rendering import ROOT_PLACEMENT
 from tfdsl.core.ir.resources import is_handle
 from tfdsl.core.ir.traversal import toposort
 from tfdsl.core.kinds import Kind, Value
 from tfdsl.core.operands import OPERAND_TYPES, data, from_host, size_tensor
-from tfdsl.core.records import refuse_narrow_fields
-from tfdsl.core.tensor import AnyTensor, Tensor, evaluated, host_copy
-from tfdsl.core.trees.flatten import TREES, flatten, replace_at, unflatten
+from tfdsl.core.records import check_field_kinds
+from tfdsl.core.tensor import AnyTensor, Tensor, concrete_value, host_copy
+from tfdsl.core.trees.flatten import TREES_HINT, flatten, replace_at, unflatten
 from tfdsl.ops.selection import STOP_GRADIENT
-from tfdsl.runtime.backend.cache import KernelCache
-from tfdsl.runtime.backend.executables import Variant, device_scalar
+from tfdsl.runtime.backend.cache import ExecutableCache
+from tfdsl.runtime.backend.executables import Specialization, device_scalar
 from tfdsl.runtime.backend.loader import device_array
 from tfdsl.runtime.feeds import Feed, bind_sizes, describe, pairs_of
 from tfdsl.runtime.options import Backend, check_backend
@@ -36,11 +36,11 @@ from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.relations import value_of
 from tfdsl.shapes.sizes import Dim, Symbol, substitute
 from tfdsl.shapes.symbolic import SymbolicSize
-from tfdsl.shapes.text import listing
+from tfdsl.shapes.text import join_with_and
 
 T = TypeVar("T")
 
-kernels = KernelCache()
+executables = ExecutableCache()
 
 
 @overload
@@ -62,15 +62,15 @@ def run(tree: Any, /, feeds: Iterable[Feed] = (), *, backend: Backend = "auto") 
     """
     check_backend(backend)
     atoms, structure = flatten(tree)
-    refuse_narrow_fields("td.run", structure)
+    check_field_kinds("td.run", structure)
     if structure is None and not isinstance(tree, (*OPERAND_TYPES, NoneType, ControlNode)):
         raise TypeError(
-            f"td.run must be given a tensor or a tree (got {type(tree).__name__}).\n{TREES}"
+            f"td.run must be given a tensor or a tree (got {type(tree).__name__}).\n{TREES_HINT}"
         )
     pairs = pairs_of(feeds)
     pairs = list(zip([x for x, _ in pairs], compute([data for _, data in pairs]), strict=True))
     effects = [i for i, atom in enumerate(atoms) if type(atom) is ControlNode]
-    atoms = list(map(opened, atoms))
+    atoms = list(map(unwrap_token, atoms))
     sizes = bind_sizes(pairs) if pairs else {}
     measured = measure_sizes(atoms)
     for i, atom in enumerate(atoms):
@@ -80,7 +80,7 @@ def run(tree: Any, /, feeds: Iterable[Feed] = (), *, backend: Backend = "auto") 
             atoms[i] = _size_value(atom.dim, sizes)
     places = [i for i, atom in enumerate(atoms) if isinstance(atom, Tensor)]
     fed = {(x._node, x._index): value for x, value in pairs}
-    with current_store().on_device(context.place.device):
+    with current_store().on_device(context.placement.device):
         values = compute(_rendered([atoms[i] for i in places]), fed, sizes, backend)
     if isinstance(tree, ControlNode):
         return None
@@ -92,8 +92,8 @@ def run(tree: Any, /, feeds: Iterable[Feed] = (), *, backend: Backend = "auto") 
 
 def _rendered(tensors: Sequence[AnyTensor]) -> list[AnyTensor]:
     """Running renders. After `tensors` come any control dependencies in force."""
-    place = context.place
-    return list(tensors) if place is PLAIN else [*place.render(tensors), *place.waits]
+    place = context.placement
+    return list(tensors) if place is ROOT_PLACEMENT else [*place.render(tensors), *place.waits]
 
 
 def measure_sizes(atoms: list[Any]) -> list[int]:
@@ -173,16 +173,16 @@ def compute(
         _refuse_traced(results[i], "td.run")
     captured = capture([results[i] for i in places], fed=fed)
     arguments = [fed.get((x._node, x._index), x) for x in captured.arguments]
-    refuse_unfed(arguments)
-    verify(captured, sizes)
+    check_fed(arguments)
+    verify_conditions(captured, sizes)
     values = [_size_value(symbol.size, sizes) for symbol in captured.sizes]
     # Python scalars are arguments too, so a loop with a changing rate compiles once.
-    variant = Variant(
+    variant = Specialization(
         tuple(x._shape for x in arguments),  # type: ignore[misc]
         tuple(values),
         (None,) * len(arguments),
     )
-    kernel = kernels.kernel(captured.graph, variant, backend)
+    kernel = executables.executable(captured.graph, variant, backend)
     store = current_store()
     handles = iter(store.handles([x._node.payload for x in arguments if is_handle(x)], compute))
     inputs = [next(handles) if is_handle(x) else on_device(x) for x in arguments]
@@ -193,24 +193,24 @@ def compute(
 
 
 def _known(x: AnyTensor) -> AnyTensor:
-    value = evaluated(x)
+    value = concrete_value(x)
     return x if value is None else value
 
 
-def refuse_unfed(arguments: Sequence[AnyTensor]) -> None:
+def check_fed(arguments: Sequence[AnyTensor]) -> None:
     missing = [describe(x) for x in arguments if x._node.scope is FED]
     if missing:
         raise ValueError(
-            f"There is no feed for {listing(missing)}.\n"
+            f"There is no feed for {join_with_and(missing)}.\n"
             "Pass one, as in td.run(tree, feeds=[td.feed(x, data)])."
         )
 
 
-def verify(captured: Capture, sizes: Mapping[Symbol, Dim]) -> None:
+def verify_conditions(captured: Capture, sizes: Mapping[Symbol, Dim]) -> None:
     for (claim, message), where in captured.conditions:
         values = {symbol: _size_value(symbol.size, sizes) for symbol in claim.size.symbols}
         if not claim.holds(values.__getitem__):
-            known = listing(f"{symbol} is {value}" for symbol, value in values.items())
+            known = join_with_and(f"{symbol} is {value}" for symbol, value in values.items())
             raise ShapeError(f"{where}: {message}, but in this run {known}")
 
 

@@ -21,7 +21,7 @@ from tfdsl.shapes.sizes import (
     symbols_of,
     unknown_size,
 )
-from tfdsl.shapes.text import axes_count, listing, show
+from tfdsl.shapes.text import format_rank, join_with_and, show
 
 
 class Subject(NamedTuple):
@@ -85,20 +85,22 @@ class Binding:
         if pairs is None:
             fixed = sum(not axis.variadic for axis in pattern.axes)
             least = "at least " if fixed < len(pattern.axes) else ""
-            raise self._error(match, f"it needs {least}{axes_count(fixed)}")
+            raise self._error(match, f"it needs {least}{format_rank(fixed)}")
         for axis, sizes in pairs:
-            if axis.size is not None and (axis.stretches or not self._unify(match, axis, sizes)):
+            if axis.size is not None and (
+                axis.broadcastable or not self._unify(match, axis, sizes)
+            ):
                 self._deferred.append((match, axis, sizes))
 
-    def credit(self, subject: Subject) -> None:
+    def attribute_to(self, subject: Subject) -> None:
         """Attribute all sizes bound so far to `subject` in error messages."""
         self._origins = dict.fromkeys(self.sizes, subject)
 
     def finish(self) -> None:
         """Match the deferred axes: expressions whose names were bound later, then each `#name`."""
         deferred, self._deferred = self._deferred, []
-        plain = self._retry([item for item in deferred if not item[1].stretches])
-        flexible = [item for item in deferred if item[1].stretches]
+        plain = self._retry([item for item in deferred if not item[1].broadcastable])
+        flexible = [item for item in deferred if item[1].broadcastable]
         self._broadcast_packs([item for item in flexible if item[1].variadic])
         full = [(m, a, (full_size(s[0]),)) for m, a, s in flexible if not a.variadic and s != (1,)]
         for match, axis, (size,) in self._retry(plain + full):
@@ -183,7 +185,7 @@ class Binding:
         names = [s for s in symbols_of([word]) if s.variable and str(self.sizes[s]) != s.name]
         known = [f"{name} is {self.sizes[name]}{self._origin(name, match)}" for name in names]
         differ = f"the sizes {expected} and {size} differ"
-        return f"{listing(known)}, and {differ}" if known else differ
+        return f"{join_with_and(known)}, and {differ}" if known else differ
 
     def _error(self, match: _Match, reason: str) -> ShapeError:
         if match.scalar:
@@ -200,7 +202,7 @@ class Binding:
         if words != given and sorted(words) == sorted(given):
             return "The axes are in a different order. Is a transpose missing?"
         gaps = [i for i in range(len(words)) if [*words[:i], *words[i + 1 :]] == given]
-        if flexible := [i for i in gaps if match.pattern.axes[i].stretches]:
+        if flexible := [i for i in gaps if match.pattern.axes[i].broadcastable]:
             options = (
                 f"[{':, ' * i}None] to share it along {match.pattern.axes[i].size}"
                 for i in flexible
@@ -240,7 +242,7 @@ class Binding:
                     self.packs[name] = sizes
             else:
                 sizes = (unknown_size() if axis.size is None else self.size_of(axis.size, new),)
-            shape += map(self._mark_broadcastable, sizes) if axis.stretches else sizes
+            shape += map(self._mark_broadcastable, sizes) if axis.broadcastable else sizes
         return tuple(shape)
 
     @staticmethod

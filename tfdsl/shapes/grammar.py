@@ -30,7 +30,7 @@ class Axis(NamedTuple):
 
     size: Dim | None
     variadic: bool = False
-    stretches: bool = False
+    broadcastable: bool = False
 
 
 class Pattern(NamedTuple):
@@ -64,7 +64,7 @@ def _variables(axes: tuple[Axis, ...]) -> tuple[Symbol, ...]:
 def _format_axis(axis: Axis) -> str:
     if axis.size is None:
         return "..." if axis.variadic else "_"
-    return "#" * axis.stretches + str(axis.size)
+    return "#" * axis.broadcastable + str(axis.size)
 
 
 @cache
@@ -103,7 +103,7 @@ def _unprintable(words: list[str]) -> bool:
 def parse_size(text: str) -> Pattern:
     """Parse the string of an `Annotated[Size, ...]`: exactly one plain axis."""
     pattern = parse(text)
-    if len(pattern.axes) != 1 or pattern.axes[0].variadic or pattern.axes[0].stretches:
+    if len(pattern.axes) != 1 or pattern.axes[0].variadic or pattern.axes[0].broadcastable:
         raise ShapeError(f'A Size takes one size, such as "n" or "2*n" (got {pattern})')
     return pattern
 
@@ -122,7 +122,7 @@ def parse_names(text: str) -> tuple[Symbol, ...]:
 def parse_arguments(text: str, record: str, names: tuple[Symbol, ...]) -> Pattern:
     """Parse the string of an `Annotated[Record, ...]`: one plain size or `_` for each name."""
     pattern = parse(text)
-    if len(pattern.axes) != len(names) or any(a.variadic or a.stretches for a in pattern.axes):
+    if len(pattern.axes) != len(names) or any(a.variadic or a.broadcastable for a in pattern.axes):
         raise ShapeError(
             f'{record} takes one size for each of "{" ".join(map(str, names))}" (got {pattern})'
         )

@@ -18,7 +18,7 @@ from tfdsl.shapes.sizes import (
     substitute,
     symbols_of,
 )
-from tfdsl.shapes.text import listing
+from tfdsl.shapes.text import join_with_and
 
 
 class Claim(NamedTuple):
@@ -69,7 +69,7 @@ def has_value(dim: Dim) -> bool:
 def peek(dim: Dim) -> int:
     """The value in the call being traced. Nothing that is built may depend on the answer."""
     if not has_value(dim):
-        names = listing(s for s in symbols_of([dim]) if s.value is None)
+        names = join_with_and(s for s in symbols_of([dim]) if s.value is None)
         raise UndecidedError(
             f"Cannot use the value of the size {dim}: {names} has no value until the graph runs",
             "Keep it symbolic, with integer arithmetic or as a tensor operand, "

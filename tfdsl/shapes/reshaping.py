@@ -10,7 +10,7 @@ from tfdsl.shapes.sizes import Dim, Shape, exact_quotient, is_loose, product
 from tfdsl.shapes.text import show
 
 
-def reshaped(old: Shape, wanted: Shape) -> Shape:
+def infer_reshape(old: Shape, wanted: Shape) -> Shape:
     """Check the reshape, and return the new shape with any -1 inferred."""
     doing = f"Cannot reshape {show(old)} to {show(wanted)}"
     new = _infer_size(doing, old, wanted)

@@ -36,15 +36,15 @@ def show(shape: Shape) -> str:
     return f'"{" ".join(words)}"'
 
 
-def listing(items: Iterable[object]) -> str:
+def join_with_and(items: Iterable[object]) -> str:
     """Join items as `a, b and c`."""
     *first, last = map(str, items)
     return f"{', '.join(first)} and {last}" if first else last
 
 
 def show_all(shapes: Iterable[Shape]) -> str:
-    return listing(map(show, shapes))
+    return join_with_and(map(show, shapes))
 
 
-def axes_count(rank: int) -> str:
+def format_rank(rank: int) -> str:
     return "1 axis" if rank == 1 else f"{rank} axes"

@@ -46,7 +46,7 @@ def _exchanged(tf: Any, xs: Sequence[Any], exchange: Callable[[list[Any]], Any])
     ]
 
 
-def summed(tf: Any, *xs: Any) -> list[Any]:
+def all_reduce_sum(tf: Any, *xs: Any) -> list[Any]:
     """The sum over the replicas of each of `xs`."""
     replica = tf.distribute.get_replica_context()
 
@@ -89,25 +89,25 @@ def _with_gradient(name: str, backward: Callable[[Any, Any], Any]) -> Op:
     return _collective(name, lower, vectorizes=False)
 
 
-ALL_REDUCE = _collective("all_reduce", summed, vectorizes=False)
+ALL_REDUCE = _collective("all_reduce", all_reduce_sum, vectorizes=False)
 _ALL_GATHER = _collective("all_gather", _gathered, vectorizes=False)
 _OWN_ROWS = _collective("own_rows", _own_rows)
 # Its value is its first input, a reduction over all rows. Its second is that over the replica's.
 REDUCED = _collective("reduced", lambda tf, whole, own: whole)
 # Both pass a whole tensor on. The first makes a replica's share of its gradient, and the second
 # makes the gradient from the shares.
-SHARING = _with_gradient(
+DIVIDE_COTANGENT = _with_gradient(
     "share", lambda tf, g: g / tf.distribute.get_replica_context().num_replicas_in_sync
 )
-TOTALLING = _with_gradient("total", lambda tf, g: summed(tf, g)[0])
+SUM_COTANGENT = _with_gradient("total", lambda tf, g: all_reduce_sum(tf, g)[0])
 
 
-def passed(op: Op, x: AnyTensor, *others: AnyTensor) -> AnyTensor:
+def apply_like(op: Op, x: AnyTensor, *others: AnyTensor) -> AnyTensor:
     """`op` of `x`, with the same shape and dtype."""
     return build_node(OpCall(op, (x, *others), [(x._shape, x._dtype)], {}))[0]
 
 
-class Split:
+class Sharding:
     """In a graph, `rows` is the count of a replica's own. To the user it is that of all."""
 
     def __init__(self, rows: Symbol, replicas: int) -> None:
@@ -124,7 +124,7 @@ class Split:
         map_sizes(value, sizes.append)
         return self.rows in symbols_of(sizes)
 
-    def in_all(self, value: Any) -> Any:
+    def globalize(self, value: Any) -> Any:
         """The same sizes, for the rows of all replicas."""
         return map_sizes(value, lambda size: substitute(size, {self.rows: self.total.size}))
 
@@ -138,7 +138,7 @@ class Split:
         axes = self.axes(shape)
         return len(axes) < 2 and all(rows_each(shape[i], self.rows) is not None for i in axes)
 
-    def refusal(
+    def error(
         self, use: OpCall, reason: str = "it mixes the rows", hint: str | None = None
     ) -> ShapeError:
         shapes = [x._shape for x in use.inputs if x._shape]
@@ -148,9 +148,9 @@ class Split:
             hint or "Return what it needs from the function, and do it outside.",
         )
 
-    def need_outermost(self, use: OpCall) -> None:
+    def check_outermost(self, use: OpCall) -> None:
         for scope in enclosing_bodies():
-            raise self.refusal(
+            raise self.error(
                 use,
                 f"replicas cannot exchange values inside {scope.name}",
                 f"Return the rows from {scope.name}, and reduce them outside it.",
@@ -160,16 +160,16 @@ class Split:
         """Where a replica's part of an axis of this size starts."""
         return substitute(size, {self.rows: self.first.size})
 
-    def cut(self, x: AnyTensor, shape: Shape, axis: int, first: Dim) -> AnyTensor:
+    def slice_rows(self, x: AnyTensor, shape: Shape, axis: int, first: Dim) -> AnyTensor:
         params = {"axis": axis, "first": first, "count": shape[axis]}
         return build_node(OpCall(_OWN_ROWS, (x,), [(shape, x._dtype)], params))[0]
 
-    def own(self, x: AnyTensor, shape: Shape) -> AnyTensor:
+    def take_shard(self, x: AnyTensor, shape: Shape) -> AnyTensor:
         """A replica's rows of `x`, which holds those of all. `shape` says which axis is split."""
         axes = self.axes(shape)
-        return self.cut(x, shape, axes[0], self.start(shape[axes[0]])) if axes else x
+        return self.slice_rows(x, shape, axes[0], self.start(shape[axes[0]])) if axes else x
 
-    def whole(self, x: AnyTensor) -> AnyTensor:
+    def all_gather(self, x: AnyTensor) -> AnyTensor:
         """The rows of all replicas, as the result of the function."""
         axis = self.axis(x)
         if axis is None:
@@ -177,7 +177,7 @@ class Split:
         return build_node(OpCall(_ALL_GATHER, (x,), [(x._shape, x._dtype)], {"axis": axis}))[0]
 
     def sum(self, x: AnyTensor) -> AnyTensor:
-        return passed(ALL_REDUCE, x)
+        return apply_like(ALL_REDUCE, x)
 
     def sum_all(self, xs: Sequence[AnyTensor]) -> Sequence[AnyTensor]:
         """`sum` of each of `xs`, in one all-reduce."""
@@ -185,9 +185,9 @@ class Split:
         return build_node(OpCall(ALL_REDUCE, tuple(xs), results, {})) if xs else []
 
     def on_replicated(self, op: Op, xs: Sequence[AnyTensor]) -> list[AnyTensor]:
-        return [passed(op, x) if self.is_whole_float(x) else x for x in xs]
+        return [apply_like(op, x) if self.is_replicated_float(x) else x for x in xs]
 
-    def stacked(self, x: AnyTensor) -> AnyTensor:
+    def stack_replicas(self, x: AnyTensor) -> AnyTensor:
         """What each replica has for `x`, along a new first axis."""
         places = with_shape(arange(self.replicas), (self.replicas, *[1] * len(x._shape)))
         is_own = places == size_tensor(self.replica.size)
@@ -197,5 +197,5 @@ class Split:
         result._node.scope = result._node.scope or context.scopes[0]
         return result
 
-    def is_whole_float(self, x: AnyTensor) -> bool:
+    def is_replicated_float(self, x: AnyTensor) -> bool:
         return issubclass(x._dtype, Inexact) and self.axis(x) is None

@@ -9,51 +9,51 @@ from tfdsl.core.ir.build import Builder, OpCall
 from tfdsl.core.ir.graph import Graph
 from tfdsl.core.tensor import AnyTensor
 from tfdsl.shapes.text import show
-from tfdsl.sharding.collectives import ALL_REDUCE, REDUCED, Split, passed
+from tfdsl.sharding.collectives import ALL_REDUCE, REDUCED, Sharding, apply_like
 
 
-def intercept(sharding: Split, build: Builder, call: OpCall) -> Sequence[AnyTensor]:
+def intercept(sharding: Sharding, build: Builder, call: OpCall) -> Sequence[AnyTensor]:
     rule = call.op.axes
     sharded = ShardedCall(call, [sharding.axis(x) for x in call.inputs], sharding, build)
     if rule.rewrite is not None and (results := rule.rewrite(sharded)) is not None:
         return results
     if call.op.effect:
-        raise sharding.refusal(call, "the only effects that replicas share are assignments")
+        raise sharding.error(call, "the only effects that replicas share are assignments")
     graphs = [value for value in call.params.values() if isinstance(value, Graph)]
     if any(step.op is ALL_REDUCE for graph in graphs for step in graph.all_steps()):
-        raise sharding.refusal(call, "replicas cannot exchange values inside its function")
+        raise sharding.error(call, "replicas cannot exchange values inside its function")
     if not rule.creates_shards and all(axis is None for axis in sharded.axes):
         return _build_replicated(sharding, build, call)
 
-    params = {k: v if k in rule.shapes else sharding.in_all(v) for k, v in call.params.items()}
+    params = {k: v if k in rule.shapes else sharding.globalize(v) for k, v in call.params.items()}
     local = call._replace(params=params)
     if not rule.mixes(sharded):
         _check_results(sharding, call)
         return build(local)
     if rule.combine is None or sharding.axes(call.results[0][0]):
-        raise sharding.refusal(call, rule.reason, rule.hint)
-    sharding.need_outermost(call)
+        raise sharding.error(call, rule.reason, rule.hint)
+    sharding.check_outermost(call)
     (partial,) = build(local)
-    return [passed(REDUCED, rule.combine(sharded._replace(call=local), partial), partial)]
+    return [apply_like(REDUCED, rule.combine(sharded._replace(call=local), partial), partial)]
 
 
-def _check_results(sharding: Split, call: OpCall) -> None:
+def _check_results(sharding: Sharding, call: OpCall) -> None:
     for shape, _ in call.results:
         if not sharding.is_valid(shape):
-            raise sharding.refusal(call, f"it mixes the rows, to give {show(shape)}")
+            raise sharding.error(call, f"it mixes the rows, to give {show(shape)}")
 
 
-def _build_replicated(sharding: Split, build: Builder, call: OpCall) -> Sequence[AnyTensor]:
+def _build_replicated(sharding: Sharding, build: Builder, call: OpCall) -> Sequence[AnyTensor]:
     """Each replica computes the result for all rows, as one device would, and keeps its shard."""
     shapes = [shape for shape, _ in call.results]
     if not sharding.mentions(tuple(call.params.values())) and not any(map(sharding.axes, shapes)):
         return build(call)
     _check_results(sharding, call)
     whole = call._replace(
-        results=[(sharding.in_all(shape), dtype) for shape, dtype in call.results],
-        params={name: sharding.in_all(value) for name, value in call.params.items()},
+        results=[(sharding.globalize(shape), dtype) for shape, dtype in call.results],
+        params={name: sharding.globalize(value) for name, value in call.params.items()},
     )
     if not call.inputs and shapes == [()]:
         # A scalar made from sizes alone counts rows, and so is a reduction over them.
-        return [passed(REDUCED, *build(whole), *build(call))]
-    return list(map(sharding.own, build(whole), shapes))
+        return [apply_like(REDUCED, *build(whole), *build(call))]
+    return list(map(sharding.take_shard, build(whole), shapes))

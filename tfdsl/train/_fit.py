@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tfdsl import io, random
-from tfdsl.core.trees.flatten import flatten, refuse_hidden_weights
+from tfdsl.core.trees.flatten import flatten, reject_hidden_weights
 from tfdsl.data import Batches
 from tfdsl.io._training import PathLike, has_checkpoint, local_path
 from tfdsl.random import Key
@@ -20,7 +20,7 @@ from tfdsl.train._history import EVALUATION, History
 from tfdsl.train._loops import compiled_steps
 from tfdsl.train._run import Run
 from tfdsl.train._steps import Metrics
-from tfdsl.train._workers import is_chief, need_agreement
+from tfdsl.train._workers import check_workers_agree, is_chief
 
 S = TypeVar("S")
 B = TypeVar("B")
@@ -79,7 +79,7 @@ def fit(
         )
     if strategy is not None:
         check_strategy(strategy, backend)
-    refuse_hidden_weights("td.train.fit", *flatten(state), "state")
+    reject_hidden_weights("td.train.fit", *flatten(state), "state")
     path = None if checkpoint is None else local_path(checkpoint)
     steps = compiled_steps(ByIdentity(step), backend, strategy)
     training = Run(steps, state, batches, run(key or random.key(0)), log, strategy)
@@ -116,5 +116,5 @@ def fit(
                 training.save(path)
     # No worker returns before the checkpoint is written.
     if strategy is not None:
-        need_agreement(strategy, "their number of steps", run(np.array(training.step)))
+        check_workers_agree(strategy, "their number of steps", run(np.array(training.step)))
     return training.finite_state(), training.history

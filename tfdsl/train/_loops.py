@@ -21,7 +21,7 @@ from tfdsl.runtime.function import assigns_variables, function
 from tfdsl.runtime.options import Backend
 from tfdsl.runtime.run import run
 from tfdsl.train._caching import ByIdentity
-from tfdsl.train._steps import scalars
+from tfdsl.train._steps import as_scalar_metrics
 from tfdsl.transforms.while_loop import check_same_carry, while_loop
 
 MAX_STEPS = 1024
@@ -32,7 +32,7 @@ def _one(step: Callable[..., Any], state: Any, batch: Any, key: Key) -> tuple[An
     result = step(state, batch, key)
     if not (isinstance(result, tuple) and len(result) == 2):
         raise TypeError(f"A step must return (state, metrics) (got {type(result).__name__})")
-    metrics = scalars("a step", result[1])
+    metrics = as_scalar_metrics("a step", result[1])
     if len(metrics) > MAX_METRICS:
         raise ValueError(f"A step may have at most {MAX_METRICS} metrics (got {len(metrics)})")
     values = [astype(x, Float64) for x in metrics.values()]
@@ -72,7 +72,7 @@ def _split_steps(step: Callable[..., Any], backend: Backend, strategy: Any) -> C
     return steps
 
 
-def refuse_assignments(steps: Any) -> None:
+def check_no_assignments(steps: Any) -> None:
     """Raise if the steps that were just taken changed a variable, which no checkpoint holds."""
     if assigns_variables(steps):
         raise TypeError(

@@ -18,8 +18,8 @@ from tfdsl.random import Key
 from tfdsl.runtime.run import run
 from tfdsl.train._divergence import Replay, Steps
 from tfdsl.train._history import EVALUATION, History
-from tfdsl.train._loops import MAX_STEPS, refuse_assignments
-from tfdsl.train._workers import is_chief, need_agreement
+from tfdsl.train._loops import MAX_STEPS, check_no_assignments
+from tfdsl.train._workers import check_workers_agree, is_chief
 from tfdsl.tree._finite import FiniteCheck
 
 S = TypeVar("S")
@@ -57,7 +57,7 @@ class Run(Generic[S]):
         if self._strategy is not None:
             block = self.cursor.first_block()
             start = run([self._tree(None), batch_of(block.examples, block.rows, asarray(0))])
-            need_agreement(self._strategy, "their state, key, position or first batch", start)
+            check_workers_agree(self._strategy, "their state, key, position or first batch", start)
 
     def _take(self, state: S, steps: Steps) -> Any:
         counts = asarray(np.array([steps.done, steps.first, steps.count], np.int32))
@@ -80,7 +80,7 @@ class Run(Generic[S]):
             self._pace = 1
         if self._is_saved and getattr(self._steps, "trace_count", 0) > self._traces_checked:
             self._traces_checked = getattr(self._steps, "trace_count", 0)
-            refuse_assignments(self._steps)
+            check_no_assignments(self._steps)
         self._replay.calls.append(steps)
         for name, values in found.items():
             self.history._add(name, self.step + 1, values)

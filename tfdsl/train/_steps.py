@@ -31,7 +31,7 @@ Metrics: TypeAlias = Mapping[str, Annotated[Of[Any], ""]]
 """A scalar for each name, such as `{"loss": loss}`."""
 
 
-def scalars(caller: str, metrics: object) -> dict[str, AnyTensor]:
+def as_scalar_metrics(caller: str, metrics: object) -> dict[str, AnyTensor]:
     if not isinstance(metrics, Mapping) or not all(isinstance(name, str) for name in metrics):
         raise TypeError(
             f'The metrics of {caller} must be a dict such as {{"loss": loss}} '
@@ -87,7 +87,10 @@ def descent(
         model, moments = state
         (value, metrics), grads = value_and_grad(with_metrics, has_aux=True)(model, batch, key)
         updates, moments = optimizer.update(grads, moments, model)
-        return (apply_updates(model, updates), moments), {"loss": value, **scalars("loss", metrics)}
+        return (apply_updates(model, updates), moments), {
+            "loss": value,
+            **as_scalar_metrics("loss", metrics),
+        }
 
     return step
 
@@ -112,7 +115,7 @@ def evaluate(
         if not (size := len(tree.leaves(batch)[0])):
             continue
         is_empty = False
-        for name, value in scalars("evaluate", compiled(model, batch)).items():
+        for name, value in as_scalar_metrics("evaluate", compiled(model, batch)).items():
             totals[name] = totals.get(name, 0.0) + size * float(value)
             counts[name] = counts.get(name, 0) + size
     if is_empty:

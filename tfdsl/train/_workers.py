@@ -23,7 +23,7 @@ def _is_uniform(digests: Annotated[I64, "n"]) -> Any:
     return max(digests) == min(digests)
 
 
-def need_agreement(strategy: Any, what: str, data: Any) -> None:
+def check_workers_agree(strategy: Any, what: str, data: Any) -> None:
     """Wait for all workers, and raise if their trees of data differ."""
     if strategy is None or strategy.cluster_resolver is None:
         return

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tfdsl.core.ir.ops import Context
+from tfdsl.core.ir.ops import LoweringContext
 from tfdsl.core.ir.traversal import toposort
 from tfdsl.core.trees.flatten import replace_at
 
@@ -42,7 +42,7 @@ def gradients_for(tf: Any, ys: list[Any], xs: list[Any], seeds: list[Any] | None
     return [dense_gradient(tf, x, gradient) for x, gradient in zip(xs, found, strict=True)]
 
 
-def shared_by_steps(tf: Any, tensors: Sequence[Any]) -> Callable[[], list[Any]]:
+def loop_invariants(tf: Any, tensors: Sequence[Any]) -> Callable[[], list[Any]]:
     """Call the result inside a loop's body, for tensors that every step uses.
 
     A loop adds up their gradients in their own dtype. For 16-bit ones, this makes that float32.
@@ -63,9 +63,9 @@ def shared_by_steps(tf: Any, tensors: Sequence[Any]) -> Callable[[], list[Any]]:
     return lambda: [x if wide is None else rejoined(x, wide) for x, wide in pairs]
 
 
-def as_body(
+def lower_body(
     tf: Any,
-    cx: Context,
+    cx: LoweringContext,
     lower: Callable[[Sequence[Any]], tuple[list[Any], Any]],
     inputs: Sequence[Any],
 ) -> tuple[list[Any], Any]:

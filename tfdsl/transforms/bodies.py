@@ -17,14 +17,14 @@ from tfdsl.core.ir.effects import (
     apply_control,
     apply_rendered,
     control_node,
-    opened,
+    unwrap_token,
 )
 from tfdsl.core.ir.graph import Graph
 from tfdsl.core.ir.nodes import Scope
 from tfdsl.core.ir.ops import Op
 from tfdsl.core.ir.tracing import capture_trace
 from tfdsl.core.operands import from_host, is_host_leaf
-from tfdsl.core.records import refuse_narrow_fields
+from tfdsl.core.records import check_field_kinds
 from tfdsl.core.tensor import AnyTensor, Tensor
 from tfdsl.core.trees.flatten import flatten, flatten_like, paths, replace_at, unflatten
 from tfdsl.shapes.errors import DTypeError, ShapeError
@@ -36,7 +36,7 @@ from tfdsl.transforms.rules import Mapped, mapped_size
 
 
 def _as_tensors(atoms: Iterable[Any]) -> list[Any]:
-    return [from_host(atom) if is_host_leaf(atom) else opened(atom) for atom in atoms]
+    return [from_host(atom) if is_host_leaf(atom) else unwrap_token(atom) for atom in atoms]
 
 
 def _closed(x: AnyTensor) -> Any:
@@ -58,7 +58,7 @@ class Leaves:
 
     def __init__(self, caller: str, name: str, tree: Any) -> None:
         atoms, self._structure = flatten(tree)
-        refuse_narrow_fields(caller, self._structure)
+        check_field_kinds(caller, self._structure)
         self._atoms = _as_tensors(atoms)
         self._paths = paths(self._structure, name)
         self._name = name
@@ -110,7 +110,7 @@ def sliced_size(caller: str, leaves: Sequence[Mapped]) -> Dim:
         ) from None
 
 
-class Body(NamedTuple):
+class Subgraph(NamedTuple):
     """A traced function. Its graph takes the function's parameters, and then `closure`."""
 
     graph: Graph
@@ -120,7 +120,9 @@ class Body(NamedTuple):
     conditions: tuple[Condition, ...]
 
 
-def hold(scope: Scope, parameters: Sequence[AnyTensor], outputs: Sequence[AnyTensor]) -> Body:
+def capture_subgraph(
+    scope: Scope, parameters: Sequence[AnyTensor], outputs: Sequence[AnyTensor]
+) -> Subgraph:
     """What was built in `scope`. Whatever was built before it is computed outside, once."""
     for x in outputs:
         for symbol in symbols_of(x._shape):
@@ -131,7 +133,7 @@ def hold(scope: Scope, parameters: Sequence[AnyTensor], outputs: Sequence[AnyTen
                     "Keep the shape fixed, as with td.where(mask, x, 0) for x[mask].",
                 )
     graph, arguments, symbols, conditions, _ = capture_trace(scope, outputs, parameters)
-    awaited = {x._node for x in context.place.waits}
+    awaited = {x._node for x in context.placement.waits}
     for x in arguments[len(parameters) :]:
         if x._dtype is Effect and x._node.scope is not None and x._node not in awaited:
             raise RuntimeError(
@@ -140,7 +142,7 @@ def hold(scope: Scope, parameters: Sequence[AnyTensor], outputs: Sequence[AnyTen
                 "Build it inside the function. To wait for it, put td.control_dependencies "
                 f"around {scope.name}."
             )
-    return Body(
+    return Subgraph(
         graph,
         arguments[len(parameters) :],
         tuple(symbol.size for symbol in symbols),
@@ -153,7 +155,7 @@ def _as_effect(op: Op, blocks: bool) -> Op:
     return evolve(op, effect=True, blocks=blocks)
 
 
-def apply_holding(
+def apply_with_subgraphs(
     op: Op, inputs: Sequence[AnyTensor], results: Sequence[tuple[Shape, AnyDType]], /, **params: Any
 ) -> Sequence[AnyTensor]:
     """`apply_many` for an op that holds graphs. If they have effects, it is one."""
@@ -163,7 +165,7 @@ def apply_holding(
     return apply_rendered(_as_effect(op, any(g.blocks for g in graphs)), inputs, results, **params)
 
 
-def refuse_effects(caller: str, body: Body, advice: str) -> None:
+def check_pure(caller: str, body: Subgraph, advice: str) -> None:
     for step, where in zip(body.graph.steps, body.graph.where, strict=True):
         if step.op.effect:
             raise TypeError(
@@ -171,7 +173,7 @@ def refuse_effects(caller: str, body: Body, advice: str) -> None:
             )
 
 
-def need_function(caller: str, name: str, f: object) -> None:
+def check_callable(caller: str, name: str, f: object) -> None:
     if not callable(f):
         found = "a tensor" if isinstance(f, Tensor) else type(f).__name__
         raise TypeError(f'Argument "{name}" of {caller} must be a function (got {found})')

@@ -10,16 +10,16 @@ from tfdsl.core.dtypes import Bool, D
 from tfdsl.core.ir.axis_rules import AxisRule
 from tfdsl.core.ir.graph import Graph
 from tfdsl.core.ir.nodes import ScopeKind
-from tfdsl.core.ir.ops import Batch, Context, define_op
+from tfdsl.core.ir.ops import Batch, LoweringContext, define_op
 from tfdsl.core.ir.tracing import tracing
 from tfdsl.core.operands import tensor
 from tfdsl.core.tensor import AnyTensor, Of, Operand
 from tfdsl.shapes.errors import DTypeError
-from tfdsl.transforms.backward import as_body
-from tfdsl.transforms.bodies import Leaves, apply_holding, hold, need_function
+from tfdsl.transforms.backward import lower_body
+from tfdsl.transforms.bodies import Leaves, apply_with_subgraphs, capture_subgraph, check_callable
 from tfdsl.transforms.rules import branch_result, check_predicate
 from tfdsl.transforms.stepping import or_success, with_shapes
-from tfdsl.transforms.unrolled import unrolls
+from tfdsl.transforms.unrolled import should_unroll
 
 R = TypeVar("R")
 Ts = TypeVarTuple("Ts")
@@ -33,7 +33,7 @@ def _choose(
     if_false: Graph,
     sizes: tuple[Any, Any],
     shapes: Any,
-    cx: Context,
+    cx: LoweringContext,
     batch: Batch | None = None,
 ) -> list[Any] | None:
     if batch is not None and batch.mapped[0]:
@@ -46,7 +46,7 @@ def _choose(
                 return cx.inline(graph, arguments, sizes)
             return cx.vectorize(graph, arguments, sizes, Batch(batch.size, batch.mapped[1:][part]))
 
-        outputs, failure = as_body(tf, cx, lower, closures[part])
+        outputs, failure = lower_body(tf, cx, lower, closures[part])
         return [*outputs, or_success(cx, failure)]
 
     middle = len(if_true.arguments)
@@ -102,23 +102,23 @@ def cond(pred: Any, if_true: Any, if_false: Any, /, *operands: *Ts) -> Any:
     7
     """
     pred = predicate("td.cond", pred)
-    need_function("td.cond", "if_true", if_true)
-    need_function("td.cond", "if_false", if_false)
+    check_callable("td.cond", "if_true", if_true)
+    check_callable("td.cond", "if_false", if_false)
     given = Leaves("td.cond", "operands", operands)
-    if unrolls([pred]):
+    if should_unroll([pred]):
         return (if_true if pred else if_false)(*given.tree(given.tensors))
     with tracing("td.cond", ScopeKind.CONTROL_FLOW) as scope:
         result = Leaves("td.cond", "result", if_true(*given.tree(given.tensors)))
-    first = hold(scope, (), result.tensors)
+    first = capture_subgraph(scope, (), result.tensors)
     with tracing("td.cond", ScopeKind.CONTROL_FLOW) as scope:
         others = result.matching(if_false(*given.tree(given.tensors)), "The branches of td.cond")
-    second = hold(scope, (), others)
+    second = capture_subgraph(scope, (), others)
     specs = [
         (branch_result(place, a._shape, b._shape), a._dtype)
         for place, a, b in zip(result.places, result.tensors, others, strict=True)
     ]
     context.conditions += first.conditions + second.conditions
-    outputs = apply_holding(
+    outputs = apply_with_subgraphs(
         _cond,
         (pred, *first.closure, *second.closure),
         specs,

@@ -15,21 +15,21 @@ from tfdsl.core.ir.tracing import tracing
 from tfdsl.core.ir.traversal import toposort
 from tfdsl.core.kinds import Kind
 from tfdsl.core.operands import from_host, is_host_leaf
-from tfdsl.core.records import refuse_narrow_fields
+from tfdsl.core.records import check_field_kinds
 from tfdsl.core.tensor import AnyTensor, Tensor
 from tfdsl.core.trees.flatten import (
-    TREES,
+    TREES_HINT,
     flatten,
-    refuse_hidden_weights,
+    reject_hidden_weights,
     replace_at,
     unflatten,
 )
 from tfdsl.shapes.errors import DTypeError, ShapeError
 from tfdsl.shapes.sizes import Shape
 from tfdsl.shapes.text import show
-from tfdsl.sharding.collectives import SHARING, enclosing_bodies
+from tfdsl.sharding.collectives import DIVIDE_COTANGENT, enclosing_bodies
 from tfdsl.transforms.backward import gradients_for
-from tfdsl.transforms.bodies import need_function
+from tfdsl.transforms.bodies import check_callable
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -68,12 +68,12 @@ def _shard(c: ShardedCall) -> Sequence[AnyTensor]:
     """Each replica computes its share of a replicated tensor's gradient, and those are summed."""
     call, sharding, count = c.call, c.sharding, c.params["outputs"]
     xs = c.inputs[len(c.inputs) - len(call.results) :]
-    replicated = [i for i, x in enumerate(xs) if sharding.is_whole_float(x)]
+    replicated = [i for i, x in enumerate(xs) if sharding.is_replicated_float(x)]
     if enclosing_bodies():
         if replicated and _crosses_shards(c, xs):
-            sharding.need_outermost(call._replace(inputs=xs[:1]))
+            sharding.check_outermost(call._replace(inputs=xs[:1]))
         return c.build(call)
-    ys = sharding.on_replicated(SHARING, c.inputs[:count])
+    ys = sharding.on_replicated(DIVIDE_COTANGENT, c.inputs[:count])
     shares = c.build(call._replace(inputs=(*ys, *c.inputs[count:])))
     return replace_at(shares, replicated, sharding.sum_all([shares[i] for i in replicated]))
 
@@ -87,20 +87,20 @@ class Watched:
 
     def __init__(self, caller: str, tree: Any) -> None:
         atoms, self._structure = flatten(tree)
-        refuse_narrow_fields(caller, self._structure)
-        refuse_hidden_weights(caller, atoms, self._structure)
+        check_field_kinds(caller, self._structure)
+        reject_hidden_weights(caller, atoms, self._structure)
         atoms = [from_host(atom) if is_host_leaf(atom) else atom for atom in atoms]
         if not any(isinstance(a, Tensor) for a in atoms) and any(a is not None for a in atoms):
             raise TypeError(
                 f"The argument that {caller} differentiates for must be a tensor or a tree of them "
                 f"(got {type(tree).__name__}{' with no tensor' if self._structure else ''}).\n"
-                f"Make a tensor with td.asarray. {TREES}"
+                f"Make a tensor with td.asarray. {TREES_HINT}"
             )
         self._places = [i for i, atom in enumerate(atoms) if is_differentiable(atom)]
         floats = [atoms[i] for i in self._places]
-        if context.place.waits:
+        if context.placement.waits:
             # Rendering inside the function stops at what is watched, and would not reach these.
-            floats = context.place.render(floats)
+            floats = context.placement.render(floats)
         self.leaves = [apply(_watch, (x,), x._shape, x._dtype) for x in floats]
         self._atoms = replace_at(atoms, self._places, self.leaves)
         self.tree = unflatten(self._structure, self._atoms)
@@ -169,7 +169,7 @@ def grad(f: Callable[..., Any], /, *, has_aux: bool = False) -> Callable[..., An
     >>> td.grad(lambda x: td.sum(x * x))(td.asarray([1.0, 2.0])).numpy()
     array([2., 4.], dtype=float32)
     """
-    need_function("td.grad", "f", f)
+    check_callable("td.grad", "f", f)
 
     def gradient(*args: Any, **kwargs: Any) -> Any:
         result, gradients = _differentiate("td.grad", f, has_aux, args, kwargs)
@@ -193,7 +193,7 @@ def value_and_grad(f: Callable[..., Any], /, *, has_aux: bool = False) -> Callab
     >>> float(value), float(gradient)
     (9.0, 6.0)
     """
-    need_function("td.value_and_grad", "f", f)
+    check_callable("td.value_and_grad", "f", f)
 
     def value_and_gradient(*args: Any, **kwargs: Any) -> Any:
         return _differentiate("td.value_and_grad", f, has_aux, args, kwargs)

@@ -13,7 +13,7 @@ from tfdsl.core.ir.axis_rules import AxisRule, ShardedCall
 from tfdsl.core.ir.build import apply_many, parameter
 from tfdsl.core.ir.graph import Graph
 from tfdsl.core.ir.nodes import ScopeKind
-from tfdsl.core.ir.ops import Batch, Context, define_op
+from tfdsl.core.ir.ops import Batch, LoweringContext, define_op
 from tfdsl.core.ir.rewriting import replace_tensors
 from tfdsl.core.ir.tracing import tracing
 from tfdsl.core.tensor import AnyTensor, Of, Tensor
@@ -21,9 +21,9 @@ from tfdsl.core.trees.flatten import replace_at
 from tfdsl.ops.lowering.dtypes import constant_like
 from tfdsl.ops.selection import stop_gradient
 from tfdsl.shapes.errors import DTypeError
-from tfdsl.sharding.collectives import SHARING, TOTALLING, enclosing_bodies
+from tfdsl.sharding.collectives import DIVIDE_COTANGENT, SUM_COTANGENT, enclosing_bodies
 from tfdsl.transforms.backward import dense_gradient
-from tfdsl.transforms.bodies import Leaves, hold, need_function, refuse_effects
+from tfdsl.transforms.bodies import Leaves, capture_subgraph, check_callable, check_pure
 from tfdsl.transforms.grad import Watched, is_differentiable
 from tfdsl.transforms.rules import check_cotangent
 
@@ -66,7 +66,7 @@ def vjp(f: Callable[[Any], Any], x: Any, /) -> tuple[Any, Callable[[Any], Any]]:
     array([ 2., 40.], dtype=float32)
     """
     caller = "td.vjp"
-    need_function(caller, "f", f)
+    check_callable(caller, "f", f)
     watched, home = Watched(caller, x), list(context.scopes)
     with tracing(caller, ScopeKind.INLINE, watched.leaves):
         result = Leaves(caller, "y", f(watched.tree))
@@ -89,7 +89,7 @@ def _attach(
     pullback: Graph,
     sizes: Any,
     results: int,
-    cx: Context,
+    cx: LoweringContext,
     batch: Batch | None = None,
 ) -> list[Any]:
     """Pass on the results. Their gradient goes to them, and through `pullback` to the argument."""
@@ -122,11 +122,11 @@ def _shard(c: ShardedCall) -> Sequence[AnyTensor]:
     if bodies := enclosing_bodies():
         is_mapped = any(scope.kind is ScopeKind.VECTORIZED for scope in bodies)
         if not is_mapped and not all(sharding.axes(shape) for shape, _ in call.results):
-            sharding.need_outermost(call)
+            sharding.check_outermost(call)
         return c.build(call)
     end = c.params["results"] + len(c.params["pullback"].outputs)
-    inputs = (*sharding.on_replicated(SHARING, c.inputs[:end]), *c.inputs[end:])
-    return sharding.on_replicated(TOTALLING, c.build(call._replace(inputs=inputs)))
+    inputs = (*sharding.on_replicated(DIVIDE_COTANGENT, c.inputs[:end]), *c.inputs[end:])
+    return sharding.on_replicated(SUM_COTANGENT, c.build(call._replace(inputs=inputs)))
 
 
 CUSTOM_GRADIENT = define_op(
@@ -162,8 +162,8 @@ def _with_pullback(f: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> 
         seeds = [parameter(scope, y._shape, y._dtype) for y in ys]
         gradient = returned[1](result.tree(replace_at(result.tensors, places, seeds)))
         what = f"The first argument and what the pullback of {caller} returns"
-        body = hold(scope, seeds, _cotangents(caller, argument, gradient, what))
-    refuse_effects("a pullback", body, "Move the effect to where the gradient is used.")
+        body = capture_subgraph(scope, seeds, _cotangents(caller, argument, gradient, what))
+    check_pure("a pullback", body, "Move the effect to where the gradient is used.")
     context.conditions += body.conditions
     outputs = apply_many(
         CUSTOM_GRADIENT,
@@ -189,7 +189,7 @@ def custom_gradient(
     >>> float(rounded(td.asarray(1.7))), float(td.grad(rounded)(td.asarray(1.7)))
     (2.0, 1.0)
     """
-    need_function("td.custom_gradient", "f", f)
+    check_callable("td.custom_gradient", "f", f)
 
     def call(*args: Any, **kwargs: Any) -> Any:
         return _with_pullback(f, args, kwargs)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.relations import better, same, same_shape
 from tfdsl.shapes.sizes import Dim, Shape
-from tfdsl.shapes.text import axes_count, show
+from tfdsl.shapes.text import format_rank, show
 
 
 class Mapped(NamedTuple):
@@ -26,7 +26,7 @@ def mapped_size(caller: str, leaves: Sequence[Mapped]) -> Dim:
         if not -len(shape) <= axis < len(shape):
             raise ShapeError(
                 f'Cannot apply {caller} on axis {axis} of "{place}", which has shape '
-                f"{show(shape)}: it has {axes_count(len(shape))}"
+                f"{show(shape)}: it has {format_rank(len(shape))}"
             )
     first = leaves[0]
     size = first.shape[first.axis]

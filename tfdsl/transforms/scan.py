@@ -11,7 +11,7 @@ from tfdsl.core.ir.axis_rules import AxisRule
 from tfdsl.core.ir.build import parameter
 from tfdsl.core.ir.graph import Graph
 from tfdsl.core.ir.nodes import ScopeKind
-from tfdsl.core.ir.ops import Batch, Context, define_op
+from tfdsl.core.ir.ops import Batch, LoweringContext, define_op
 from tfdsl.core.ir.tracing import tracing
 from tfdsl.core.tensor import AnyTensor, Of
 from tfdsl.core.trees.flatten import replace_at
@@ -20,10 +20,16 @@ from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.relations import better, same
 from tfdsl.shapes.sizes import Dim
 from tfdsl.shapes.symbolic import as_size
-from tfdsl.transforms.bodies import Leaves, apply_holding, hold, need_function, sliced_size
+from tfdsl.transforms.bodies import (
+    Leaves,
+    apply_with_subgraphs,
+    capture_subgraph,
+    check_callable,
+    sliced_size,
+)
 from tfdsl.transforms.rules import Mapped
 from tfdsl.transforms.stepping import stacking_loop, unless_empty, with_shapes
-from tfdsl.transforms.unrolled import stacked, unrolls
+from tfdsl.transforms.unrolled import should_unroll, stack_results
 from tfdsl.transforms.while_loop import next_carry
 
 C = TypeVar("C")
@@ -46,7 +52,7 @@ def _loop(
     length: Any,
     results: Any,
     reverse: bool,
-    cx: Context,
+    cx: LoweringContext,
     unused: tuple[int, ...] = (),
     batch: Batch | None = None,
 ) -> list[Any]:
@@ -181,24 +187,26 @@ def scan(
     (6, array([0, 1, 3, 6], dtype=int32))
     """
     caller = "td.scan"
-    need_function(caller, "f", f)
+    check_callable(caller, "f", f)
     carry, sliced = Leaves(caller, "carry", init), Leaves(caller, "xs", xs)
     size = _length(sliced, length)
-    if unrolls([*carry.tensors, *sliced.tensors]) and isinstance(size, int) and size:
+    if should_unroll([*carry.tensors, *sliced.tensors]) and isinstance(size, int) and size:
         after, collected = carry.tensors, []
         for i in reversed(range(size)) if reverse else range(size):
             after, y = _step(f, carry, after, sliced.tree(x[i] for x in sliced.tensors))
             collected.append(y)
-        return carry.tree(after), stacked(caller, "y", collected[::-1] if reverse else collected)
+        return carry.tree(after), stack_results(
+            caller, "y", collected[::-1] if reverse else collected
+        )
     with tracing(caller, ScopeKind.CONTROL_FLOW) as scope:
         given = [parameter(scope, x._shape, x._dtype) for x in carry.tensors]
         slices = [parameter(scope, x._shape[1:], x._dtype) for x in sliced.tensors]
         after, y = _step(f, carry, given, sliced.tree(slices))
         ys = Leaves(caller, "y", y)
-    body = hold(scope, given + slices, after + ys.tensors)
+    body = capture_subgraph(scope, given + slices, after + ys.tensors)
     results = tuple((y._shape, y._dtype) for y in ys.tensors)
     context.conditions += body.conditions
-    outputs = apply_holding(
+    outputs = apply_with_subgraphs(
         SCAN,
         (*carry.tensors, *sliced.tensors, *body.closure),
         [(x._shape, x._dtype) for x in given] + [((size, *s), dtype) for s, dtype in results],

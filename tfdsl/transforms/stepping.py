@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tfdsl.core.ir.ops import Context
+from tfdsl.core.ir.ops import LoweringContext
 from tfdsl.ops.declared import static_sizes
-from tfdsl.transforms.backward import as_body, shared_by_steps
+from tfdsl.transforms.backward import loop_invariants, lower_body
 
 
 def with_shapes(tensors: Sequence[Any], shapes: Sequence[Any]) -> list[Any]:
@@ -15,13 +15,13 @@ def with_shapes(tensors: Sequence[Any], shapes: Sequence[Any]) -> list[Any]:
     return list(tensors)
 
 
-def or_success(cx: Context, failure: Any) -> Any:
+def or_success(cx: LoweringContext, failure: Any) -> Any:
     return cx.no_failure() if failure is None else failure
 
 
 def stacking_loop(
     tf: Any,
-    cx: Context,
+    cx: LoweringContext,
     step: Callable[[Sequence[Any]], tuple[list[Any], Any]],
     inputs: tuple[Sequence[Any], Sequence[Any], Sequence[Any]],
     length: Any,
@@ -36,7 +36,7 @@ def stacking_loop(
     and `specs` has the dtype and shape of each result of one step.
     """
     init, xs, shared = inputs
-    shapes, closure = [x.shape for x in init], shared_by_steps(tf, shared)
+    shapes, closure = [x.shape for x in init], loop_invariants(tf, shared)
     results = [tf.TensorArray(y.dtype, length, element_shape=y.shape) for y in specs]
     can_fail = False
     # The gradient of a slice is as large as the whole tensor, but that of a list's item is not.
@@ -46,7 +46,7 @@ def stacking_loop(
         nonlocal can_fail
         index = length - 1 - count if reverse else count
         slices = [source.read(index) for source in sources]
-        outputs, failed = as_body(tf, cx, step, [*carry, *slices, *closure()])
+        outputs, failed = lower_body(tf, cx, step, [*carry, *slices, *closure()])
         can_fail = failed is not None
         pairs = zip(results, outputs[len(init) :], strict=True)
         return (
@@ -69,7 +69,7 @@ def stacking_loop(
 
 def unless_empty(
     tf: Any,
-    cx: Context,
+    cx: LoweringContext,
     length: Any,
     compute: Callable[[], tuple[list[Any], Any]],
     empty: Callable[[], list[Any]],

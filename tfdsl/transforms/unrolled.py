@@ -11,12 +11,12 @@ from tfdsl.ops.joining import stack
 from tfdsl.transforms.bodies import Leaves
 
 
-def unrolls(tensors: Sequence[AnyTensor]) -> bool:
+def should_unroll(tensors: Sequence[AnyTensor]) -> bool:
     """Whether a transform of these should run its function at once, as plain Python would."""
     return "eager" in context.debugging and all(x._node.scope is None for x in tensors)
 
 
-def stacked(caller: str, name: str, trees: Sequence[Any]) -> Any:
+def stack_results(caller: str, name: str, trees: Sequence[Any]) -> Any:
     first = Leaves(caller, name, trees[0])
     rows = [first.matching(tree, f"The results of {caller}") for tree in trees]
     return first.tree(stack(column) for column in zip(*rows, strict=True))

@@ -11,14 +11,20 @@ from tfdsl.core.ir.axis_rules import AxisRule, ShardedCall
 from tfdsl.core.ir.build import apply_many, parameter
 from tfdsl.core.ir.graph import Graph
 from tfdsl.core.ir.nodes import ScopeKind
-from tfdsl.core.ir.ops import Batch, Context, define_op
+from tfdsl.core.ir.ops import Batch, LoweringContext, define_op
 from tfdsl.core.ir.tracing import tracing
 from tfdsl.core.tensor import AnyTensor
 from tfdsl.ops.manipulation import moveaxis
-from tfdsl.transforms.bodies import Leaves, hold, need_function, refuse_effects, sliced_size
+from tfdsl.transforms.bodies import (
+    Leaves,
+    capture_subgraph,
+    check_callable,
+    check_pure,
+    sliced_size,
+)
 from tfdsl.transforms.rules import Mapped
 from tfdsl.transforms.stepping import unless_empty, with_shapes
-from tfdsl.transforms.unrolled import stacked, unrolls
+from tfdsl.transforms.unrolled import should_unroll, stack_results
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -43,7 +49,7 @@ def _vmap(
     mapped: int,
     size: Any,
     results: Any,
-    cx: Context,
+    cx: LoweringContext,
 ) -> list[Any]:
     batch = Batch(size, [i < mapped for i in range(len(inputs))])
     outputs = unless_empty(
@@ -87,13 +93,13 @@ def _map(f: Callable[..., Any], axes: tuple[Any, ...], args: Any, kwargs: dict[s
         ]
         return f(*example, **kwargs)
 
-    if unrolls(inputs) and isinstance(size, int) and size:
-        return stacked(caller, "result", [call([x[i] for x in inputs]) for i in range(size)])
+    if should_unroll(inputs) and isinstance(size, int) and size:
+        return stack_results(caller, "result", [call([x[i] for x in inputs]) for i in range(size)])
     with tracing(caller, ScopeKind.VECTORIZED) as scope:
         given = [parameter(scope, x._shape[1:], x._dtype) for x in inputs]
         result = Leaves(caller, "result", call(given))
-    body = hold(scope, given, result.tensors)
-    refuse_effects(f"a function given to {caller}", body, "For effects in order, use td.scan.")
+    body = capture_subgraph(scope, given, result.tensors)
+    check_pure(f"a function given to {caller}", body, "For effects in order, use td.scan.")
     results = tuple(((size, *y._shape), y._dtype) for y in result.tensors)
     context.conditions += body.conditions
     outputs = apply_many(
@@ -118,7 +124,7 @@ def vmap(f: Callable[P, R], /, in_axes: int | tuple[int | None, ...] | None = 0)
     >>> td.vmap(td.matmul, in_axes=(None, 0))(td.ones((2, 3)), td.ones((5, 3))).shape
     (5, 2)
     """
-    need_function("td.vmap", "f", f)
+    check_callable("td.vmap", "f", f)
     for axis in in_axes if isinstance(in_axes, tuple) else (in_axes,):
         if axis is not None and type(axis) is not int:
             raise TypeError(

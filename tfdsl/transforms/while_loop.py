@@ -13,16 +13,16 @@ from tfdsl.core.ir.axis_rules import AxisRule
 from tfdsl.core.ir.build import parameter
 from tfdsl.core.ir.graph import Graph
 from tfdsl.core.ir.nodes import ScopeKind
-from tfdsl.core.ir.ops import Context, define_op
+from tfdsl.core.ir.ops import LoweringContext, define_op
 from tfdsl.core.ir.tracing import tracing
 from tfdsl.core.tensor import AnyTensor, Of, Operand
 from tfdsl.shapes.symbolic import as_size
-from tfdsl.transforms.backward import as_body, is_float, shared_by_steps
-from tfdsl.transforms.bodies import Leaves, apply_holding, hold, need_function
+from tfdsl.transforms.backward import is_float, loop_invariants, lower_body
+from tfdsl.transforms.bodies import Leaves, apply_with_subgraphs, capture_subgraph, check_callable
 from tfdsl.transforms.cond import predicate
 from tfdsl.transforms.rules import check_carry
 from tfdsl.transforms.stepping import or_success, with_shapes
-from tfdsl.transforms.unrolled import unrolls
+from tfdsl.transforms.unrolled import should_unroll
 
 C = TypeVar("C")
 E = TypeVar("E", bound=DType)
@@ -45,12 +45,12 @@ def while_op(
     body: Graph,
     sizes: Any,
     max_steps: Any,
-    cx: Context,
+    cx: LoweringContext,
     outline: bool = False,
 ) -> list[Any]:
     count, middle = len(body.outputs), len(test.arguments)
     init, test_closure = inputs[:count], inputs[count:middle]
-    body_closure = shared_by_steps(tf, inputs[middle:])
+    body_closure = loop_invariants(tf, inputs[middle:])
 
     def tested(carry: Sequence[Any], earlier: Any) -> tuple[Any, Any, list[Any]]:
         (going,), failure = cx.inline(test, [*carry, *test_closure], sizes[0])
@@ -67,7 +67,7 @@ def while_op(
 
     def step(going: Any, failure: Any, carry: list[Any]) -> tuple[Any, Any, list[Any]]:
         inputs = [*carry, *body_closure()]
-        carry, failure = as_body(tf, cx, outlined if outline else inline, inputs)
+        carry, failure = lower_body(tf, cx, outlined if outline else inline, inputs)
         return tested(with_shapes(carry, [x.shape for x in init]), failure)
 
     _, failure, carry = tf.while_loop(
@@ -78,7 +78,7 @@ def while_op(
         return list(carry)
 
     def refuse(gradient: Any) -> Any:
-        raise cx.refusal(_UNBOUNDED)
+        raise cx.error(_UNBOUNDED)
 
     guard = tf.custom_gradient(lambda x: (tf.identity(x), refuse))
     return [guard(x) if is_float(x) else x for x in carry]
@@ -150,14 +150,14 @@ def while_loop(
     128
     """
     caller = "td.while_loop"
-    need_function(caller, "cond", cond)
-    need_function(caller, "body", body)
+    check_callable(caller, "cond", cond)
+    check_callable(caller, "body", body)
     limit = None if max_steps is None else as_size(max_steps, f"max_steps of {caller}")
     carry = Leaves(caller, "carry", init)
-    while unrolls(carry.tensors) and isinstance(limit, int | None):
+    while should_unroll(carry.tensors) and isinstance(limit, int | None):
         value = carry.tree(carry.tensors)
         going = predicate(caller, cond(value))
-        if not unrolls([going]):
+        if not should_unroll([going]):
             break
         if limit == 0 or not going:
             return value
@@ -166,13 +166,13 @@ def while_loop(
     with tracing(caller, ScopeKind.CONTROL_FLOW) as scope:
         given = [parameter(scope, x._shape, x._dtype) for x in carry.tensors]
         after = next_carry(caller, carry, body(carry.tree(given)))
-    step = hold(scope, given, after)
+    step = capture_subgraph(scope, given, after)
     with tracing(caller, ScopeKind.CONTROL_FLOW) as scope:
         given = [parameter(scope, x._shape, x._dtype) for x in carry.tensors]
         going = predicate(caller, cond(carry.tree(given)))
-    test = hold(scope, given, [going])
+    test = capture_subgraph(scope, given, [going])
     context.conditions += (*test.conditions, *step.conditions)
-    outputs = apply_holding(
+    outputs = apply_with_subgraphs(
         _unbounded_loop if limit is None else while_op,
         (*carry.tensors, *test.closure, *step.closure),
         [(x._shape, x._dtype) for x in carry.tensors],

@@ -17,8 +17,8 @@ from tfdsl.core.annotations.forms import (
     RecordForm,
     TensorForm,
     VariableForm,
+    check_resolved,
     dims_of,
-    refuse_unresolved,
     walk,
 )
 from tfdsl.core.annotations.namespaces import mentioned_locals, raw_annotations
@@ -161,7 +161,7 @@ def tensor_fields(cls: type) -> dict[str, TensorForm]:
         )
     forms = {}
     for name in names:
-        refuse_unresolved(form := field_forms(cls).get(name))
+        check_resolved(form := field_forms(cls).get(name))
         dtype = form.dtype if isinstance(form, TensorForm) else None
         dtype = dtype[0] if isinstance(dtype, tuple) and len(dtype) == 1 else dtype
         if not isinstance(form, TensorForm) or dtype not in ALL_DTYPES:

@@ -168,7 +168,7 @@ def classes_in(form: Form) -> Any:
     return form.hint if isinstance(form, PlainForm) and isinstance(form.hint, type) else Any
 
 
-def refuse_unresolved(form: Form | None) -> None:
+def check_resolved(form: Form | None) -> None:
     """For a caller that needs the whole of an annotation, and has no value to go by."""
     for part in () if form is None else walk(form):
         if isinstance(part, UnresolvedForm):

@@ -10,7 +10,7 @@ from attrs import frozen
 if TYPE_CHECKING:
     from tfdsl.core.ir.build import Builder, OpCall
     from tfdsl.core.tensor import AnyTensor
-    from tfdsl.sharding.collectives import Split
+    from tfdsl.sharding.collectives import Sharding
 
 
 class ShardedCall(NamedTuple):
@@ -19,7 +19,7 @@ class ShardedCall(NamedTuple):
     call: OpCall
     # The sharded axis of each input, or None for an input that is replicated.
     axes: Sequence[int | None]
-    sharding: Split
+    sharding: Sharding
     # Builds a call as it is, so that each replica computes it from its own shards.
     build: Builder
 

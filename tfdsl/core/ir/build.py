@@ -124,7 +124,7 @@ def attach_conditions(tree: T) -> T:
     return result
 
 
-def needs_of(node: Node) -> Sequence[AnyTensor]:
+def dependencies(node: Node) -> Sequence[AnyTensor]:
     """A node's inputs, and the tensors whose data decide the sizes that it uses."""
     if not node.params and not node.conditions:
         return node.inputs

@@ -15,7 +15,7 @@ from tfdsl.core.ir.axis_rules import INDEPENDENT
 from tfdsl.core.ir.build import OpCall, dispatch
 from tfdsl.core.ir.nodes import STATEFUL
 from tfdsl.core.ir.ops import Op, define_op
-from tfdsl.core.ir.rendering import rendered_node
+from tfdsl.core.ir.rendering import build_rendered_node
 from tfdsl.core.kinds import Value
 from tfdsl.core.operands import scalar
 from tfdsl.core.tensor import AnyTensor, Tensor, new_tensor
@@ -67,15 +67,15 @@ def control_node(token: AnyTensor) -> ControlNode:
 DONE = control_node(new_tensor(scalar(True, Bool)._node, (), Effect, Value))
 
 
-def opened(atom: Any) -> Any:
+def unwrap_token(atom: Any) -> Any:
     """An atom of a tree, with a token in place of a `ControlNode`."""
     return atom._token if type(atom) is ControlNode else atom
 
 
-def runnables(caller: str, tree: object) -> list[AnyTensor]:
+def collect_runnables(caller: str, tree: object) -> list[AnyTensor]:
     """The tensors and tokens in a tree."""
     atoms, structure = flatten(tree)
-    found = [x for x in map(opened, atoms) if isinstance(x, Tensor)]
+    found = [x for x in map(unwrap_token, atoms) if isinstance(x, Tensor)]
     if not found and (strays := [atom for atom in atoms if atom is not None]):
         what = type(strays[0]).__name__ + (f" in a {structure[0].__name__}" if structure else "")
         raise TypeError(f"{caller} takes effects, tensors and trees of them (got {what})")
@@ -93,13 +93,13 @@ def apply_rendered(
     """`apply_many` for an op that is rendered at once, as each effect is."""
 
     def rendered(use: OpCall) -> list[Tensor[Value, Any]]:
-        node = rendered_node(use.op, use.inputs, use.params, name)
+        node = build_rendered_node(use.op, use.inputs, use.params, name)
         if op.effect:
             node.scope = node.scope or STATEFUL
             if context.scopes:
                 context.effects.append(node)
         return [
-            new_tensor(node, context.place.rewriter.rename_shape(shape), dtype, Value, i)
+            new_tensor(node, context.placement.rewriter.rename_shape(shape), dtype, Value, i)
             for i, (shape, dtype) in enumerate(use.results)
         ]
 

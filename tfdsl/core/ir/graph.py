@@ -12,8 +12,8 @@ from typing import Any, NamedTuple, TypeAlias
 from attrs import field, frozen
 
 from tfdsl.core.dtypes import AnyDType
-from tfdsl.core.ir.build import map_sizes, needs_of
-from tfdsl.core.ir.nodes import NOWHERE, Node, Site, Where
+from tfdsl.core.ir.build import dependencies, map_sizes
+from tfdsl.core.ir.nodes import NOWHERE, Node, Site, SourceLine
 from tfdsl.core.ir.ops import Op, leaf_op
 from tfdsl.core.ir.resources import READ
 from tfdsl.core.ir.schedule import schedule
@@ -54,7 +54,7 @@ class Graph:
     ranks: tuple[int, ...]
     # For each numbered size: the port and axis that it is read from, or None if it is passed in.
     sizes: tuple[tuple[Port, int] | None, ...]
-    where: tuple[Where | None, ...] = field(eq=False)
+    where: tuple[SourceLine | None, ...] = field(eq=False)
     # Whether some step's size depends on its data, so that examples could not share a batch.
     ragged: bool = False
     # If it has effects, the order in which to lower the steps.
@@ -87,7 +87,7 @@ class Capture(NamedTuple):
     arguments: list[AnyTensor]
     sizes: list[Symbol]
     # To verify before running, once `sizes` have values.
-    conditions: list[tuple[Condition, Where | None]]
+    conditions: list[tuple[Condition, SourceLine | None]]
     effects: Collection[Node]
 
 
@@ -130,11 +130,11 @@ def capture(
 class _Walk:
     def __init__(self, is_outside: Callable[[Node], bool], fed: Collection[Output]) -> None:
         self.steps: list[Step] = []
-        self.where: list[Where | None] = []
+        self.where: list[SourceLine | None] = []
         self.arguments: list[AnyTensor] = []
         self.numbers: dict[Symbol, Expr] = {}
         self.sources: list[tuple[Port, int] | None] = []
-        self.conditions: list[tuple[Condition, Where | None]] = []
+        self.conditions: list[tuple[Condition, SourceLine | None]] = []
         self.ragged = False
         self.effects: dict[Node, int] = {}
         self._is_outside = is_outside
@@ -156,7 +156,7 @@ class _Walk:
         return bool(self._fed) and (tensor._node, tensor._index) in self._fed
 
     def visit(self, roots: Sequence[AnyTensor]) -> None:
-        for node in toposort(self._pending(roots), lambda node: self._pending(needs_of(node))):
+        for node in toposort(self._pending(roots), lambda node: self._pending(dependencies(node))):
             self._done[node] = self._add(node)
 
     def order(self) -> tuple[int, ...]:
@@ -165,7 +165,7 @@ class _Walk:
         inputs = [[source for source, _ in step.inputs] for step in self.steps]
         waits = [[source for source, _ in step.waits] for step in self.steps]
         for node, index in self._done.items():
-            waits[index] += [self.port(x)[0] for x in needs_of(node)[len(node.inputs) :]]
+            waits[index] += [self.port(x)[0] for x in dependencies(node)[len(node.inputs) :]]
         reads = {i: inputs[i][0] for i, step in enumerate(self.steps) if step.op is READ}
         built = sorted(self.effects, key=lambda node: node.serial)
         return schedule(inputs, waits, [self.effects[node] for node in built], reads)
@@ -186,7 +186,7 @@ class _Walk:
             self.arguments.append(tensor)
         return self._merged[key], 0
 
-    def _append(self, step: Step, where: Where | None) -> int:
+    def _append(self, step: Step, where: SourceLine | None) -> int:
         self.steps.append(step)
         self.where.append(where)
         return len(self.steps) - 1

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 next_serial = itertools.count().__next__
 
 
-class Where(NamedTuple):
+class SourceLine(NamedTuple):
     """A line of the user's code."""
 
     file: str
@@ -37,9 +37,9 @@ def user_frame() -> FrameType:
     return frame
 
 
-def user_line() -> Where:
+def user_line() -> SourceLine:
     frame = user_frame()
-    return tuple.__new__(Where, (frame.f_code.co_filename, frame.f_lineno))
+    return tuple.__new__(SourceLine, (frame.f_code.co_filename, frame.f_lineno))
 
 
 class Site(NamedTuple):
@@ -77,7 +77,7 @@ class Scope:
     depth: int
     # Nodes with a greater serial were built in this trace.
     serial: int
-    where: Where
+    where: SourceLine
     # The tensors that it differentiates for.
     watched: Sequence[Any] = ()
     # The tensors that it must still find in whatever is built from them.
@@ -88,9 +88,9 @@ class Scope:
 
 
 # Depending on a placeholder is like being in an outermost trace that never ends.
-FED = Scope("placeholder", ScopeKind.INLINE, 0, -1, Where("", 0))
+FED = Scope("placeholder", ScopeKind.INLINE, 0, -1, SourceLine("", 0))
 # So is depending on state: the value is not the same in every run.
-STATEFUL = Scope("state", ScopeKind.INLINE, -1, -1, Where("", 0))
+STATEFUL = Scope("state", ScopeKind.INLINE, -1, -1, SourceLine("", 0))
 
 
 def is_traced(node: Node) -> bool:
@@ -121,7 +121,7 @@ class Node:
         inputs: tuple[Any, ...] = (),
         params: dict[str, Any] | None = None,
         scope: Scope | None = None,
-        where: Where | None = None,
+        where: SourceLine | None = None,
         conditions: tuple[Condition, ...] = (),
         payload: Any = None,
         site: Site | None = None,

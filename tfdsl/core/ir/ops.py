@@ -29,7 +29,7 @@ class Batch(NamedTuple):
         return tf.broadcast_to(x, [self.size, *sizes])
 
 
-class Context(Protocol):
+class LoweringContext(Protocol):
     """What a lowering that can fail, or that holds a graph, is given as `cx`.
 
     XLA drops assertions, so a failure is data: an int64 vector that the graph returns and that
@@ -53,7 +53,7 @@ class Context(Protocol):
     ) -> tuple[Any, Any]:
         """`inline` for a batch of examples. Every output has the batch on axis 0."""
 
-    def refusal(self, message: str) -> Exception:
+    def error(self, message: str) -> Exception:
         """An error to raise, now or while a gradient is lowered, that names this op's line."""
 
     def propagate(self, failure: Any) -> None:
@@ -91,7 +91,7 @@ class Op:
     axes: AxisRule = field(kw_only=True)
     # Whether "auto" may run it under XLA: not if XLA has other errors, or is always far slower.
     xla: bool = field(kw_only=True)
-    # Whether `lower` also takes `cx`, a `Context`.
+    # Whether `lower` also takes `cx`, a `LoweringContext`.
     contextual: bool = False
     # Whether two equal calls may be lowered as one.
     merges: bool = True

@@ -26,13 +26,13 @@ _NAME = re.compile(r"[A-Za-z0-9.][\w.\-]*(/[\w.\-]+)*", re.ASCII)
 
 
 @define(eq=False)
-class Place:
+class Placement:
     """One `with` block, and all that are around it."""
 
     scope: str = ""
     device: str | None = None
     waits: tuple[AnyTensor, ...] = ()
-    outer: Place | None = None
+    outer: Placement | None = None
     # Whether anything has been rendered in it.
     used: bool = False
     rewriter: Rewriter = field(factory=Rewriter)
@@ -41,7 +41,7 @@ class Place:
         return Site(self.scope, check_name(name), self.device, len(self.waits))
 
     def use(self) -> None:
-        place: Place | None = self
+        place: Placement | None = self
         while place is not None and not place.used:
             place.used, place = True, place.outer
 
@@ -61,16 +61,16 @@ class Place:
 
 
 # Outside any block. It never copies anything.
-PLAIN = BuildContext.place = Place()
+ROOT_PLACEMENT = BuildContext.placement = Placement()
 
 
 @contextmanager
-def within(place: Place) -> Iterator[Place]:
-    before, context.place = context.place, place
+def placed_in(place: Placement) -> Iterator[Placement]:
+    before, context.placement = context.placement, place
     try:
         yield place
     finally:
-        context.place = before
+        context.placement = before
 
 
 def check_name(name: str | None) -> str | None:
@@ -82,11 +82,11 @@ def check_name(name: str | None) -> str | None:
     return name
 
 
-def rendered_node(
+def build_rendered_node(
     op: Op, inputs: Sequence[AnyTensor], params: dict[str, Any], name: str | None = None
 ) -> Node:
     """A use of `op` that is rendered at once, and with it its inputs."""
-    place, deferred = context.place, take_conditions()
+    place, deferred = context.placement, take_conditions()
     site = place.site(name)
     given = (*place.render(inputs), *place.waits)
     params, conditions = place.rewriter.rename_sizes(params, deferred)

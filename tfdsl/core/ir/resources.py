@@ -10,8 +10,8 @@ from attrs import define, field, frozen
 
 from tfdsl.core.dtypes import AnyDType, Resource
 from tfdsl.core.ir.axis_rules import UNBATCHED
-from tfdsl.core.ir.nodes import STATEFUL, Node, Site, Where, next_serial
-from tfdsl.core.ir.ops import HANDLE, Context, define_op
+from tfdsl.core.ir.nodes import STATEFUL, Node, Site, SourceLine, next_serial
+from tfdsl.core.ir.ops import HANDLE, LoweringContext, define_op
 from tfdsl.core.kinds import Value
 from tfdsl.core.tensor import AnyTensor, new_tensor
 from tfdsl.shapes.sizes import Shape
@@ -21,7 +21,7 @@ Aggregation: TypeAlias = Literal["none", "sum", "mean", "only_first_replica"]
 
 
 @frozen
-class Traits:
+class VariableSpec:
     """What TensorFlow's `VariableDef` says of a variable, beside its name and its first value."""
 
     shape: tuple[int, ...]
@@ -52,14 +52,14 @@ class Stateful:
     # Given `tf` and a name that is unique to it in the session, makes the handle.
     create: Callable[[Any, str], Any]
     site: Site
-    where: Where
+    where: SourceLine
     # If it has one, all that have this name are one thing.
     shared_name: str | None = None
     # Whether it is a variable, which is freed with its last handle.
     is_variable: bool = False
     # Given `tf` and the handle, wakes whatever waits on it.
     close: Callable[[Any, Any], Any] | None = None
-    traits: Traits | None = None
+    traits: VariableSpec | None = None
     initial: AnyTensor | None = None
     # The state that `initial` depends on.
     needs: tuple[Stateful, ...] = ()
@@ -87,7 +87,7 @@ def is_handle(x: AnyTensor) -> bool:
     return x._node.op is HANDLE
 
 
-def once_set(tf: Any, handle: Any, is_set: bool, cx: Context) -> Any:
+def after_initialization(tf: Any, handle: Any, is_set: bool, cx: LoweringContext) -> Any:
     """A block for using a variable. TensorFlow would take one with no value for an empty vector."""
     if is_set:
         return nullcontext()
@@ -95,8 +95,10 @@ def once_set(tf: Any, handle: Any, is_set: bool, cx: Context) -> Any:
     return tf.control_dependencies(cx.halt_on_failure())
 
 
-def _read(tf: Any, handle: Any, *, dtype: AnyDType, shape: Shape, is_set: bool, cx: Context) -> Any:
-    with once_set(tf, handle, is_set, cx):
+def _read(
+    tf: Any, handle: Any, *, dtype: AnyDType, shape: Shape, is_set: bool, cx: LoweringContext
+) -> Any:
+    with after_initialization(tf, handle, is_set, cx):
         value = tf.raw_ops.ReadVariableOp(resource=handle, dtype=dtype.name)
     value.set_shape(shape)
     return value

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from tfdsl.core.ir.build import data_dependent_size, innermost_scope, map_sizes, needs_of
+from tfdsl.core.ir.build import data_dependent_size, dependencies, innermost_scope, map_sizes
 from tfdsl.core.ir.nodes import Node, Site
 from tfdsl.core.ir.traversal import toposort
 from tfdsl.core.tensor import AnyTensor, new_tensor
@@ -38,8 +38,8 @@ class Rewriter:
         def pending(tensors: Sequence[AnyTensor]) -> list[Node]:
             return [x._node for x in tensors if x._node not in self._copies and may_copy(x._node)]
 
-        for node in toposort(pending(outputs), lambda node: pending(needs_of(node))):
-            if site is None and not any(x._node in self._copies for x in needs_of(node)):
+        for node in toposort(pending(outputs), lambda node: pending(dependencies(node))):
+            if site is None and not any(x._node in self._copies for x in dependencies(node)):
                 continue
             if node.op.effect:
                 raise TypeError(

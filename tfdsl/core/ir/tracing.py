@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from tfdsl.context import context
 from tfdsl.core.ir.graph import Capture, capture
 from tfdsl.core.ir.nodes import Node, Scope, ScopeKind, escaped_error, next_serial, user_line
-from tfdsl.core.ir.rendering import PLAIN
+from tfdsl.core.ir.rendering import ROOT_PLACEMENT
 from tfdsl.core.tensor import AnyTensor
 
 
@@ -21,11 +21,11 @@ def tracing(
         context.effects.clear()
     depth, where = len(context.scopes) + 1, user_line()
     scope = Scope(name, kind, depth, next_serial(), where, watched, (*watched, *anchors))
-    conditions, outer = context.conditions, (context.place, context.interceptors)
+    conditions, outer = context.conditions, (context.placement, context.interceptors)
     context.scopes.append(scope)
     context.conditions = ()
     if kind is ScopeKind.FUNCTION:
-        context.place, context.interceptors = PLAIN, ()
+        context.placement, context.interceptors = ROOT_PLACEMENT, ()
     try:
         yield scope
         # What no node in the trace took is left to the op that the caller builds.
@@ -35,7 +35,7 @@ def tracing(
         raise
     finally:
         context.scopes.pop()
-        context.conditions, (context.place, context.interceptors) = conditions, outer
+        context.conditions, (context.placement, context.interceptors) = conditions, outer
         scope.closed = True
 
 

@@ -20,7 +20,7 @@ from tfdsl.core.trees.opaque import hidden_arrays, is_trainable
 Structure: TypeAlias = tuple[type, Any, tuple["Structure", ...]] | None
 
 LEAF_TYPES = (Tensor, np.ndarray)
-TREES = "A tree is made of attrs classes, dataclasses, tuples, lists, dicts and ListOf."
+TREES_HINT = "A tree is made of attrs classes, dataclasses, tuples, lists, dicts and ListOf."
 
 
 class _Container(NamedTuple):
@@ -180,7 +180,7 @@ def paths(structure: Structure, root: str = "") -> list[str]:
     return [path for step, child in pairs for path in paths(child, root + step)]
 
 
-def refuse_hidden(subject: str, atom: Any, advice: str, *, trainable: bool = False) -> None:
+def reject_hidden_arrays(subject: str, atom: Any, advice: str, *, trainable: bool = False) -> None:
     """Raise if a static atom has an array inside. With `trainable`, only one of floats counts."""
     for path, array in () if isinstance(atom, LEAF_TYPES) else hidden_arrays(atom):
         if trainable and not is_trainable(array):
@@ -196,7 +196,7 @@ def refuse_hidden(subject: str, atom: Any, advice: str, *, trainable: bool = Fal
         )
 
 
-def refuse_hidden_weights(
+def reject_hidden_weights(
     caller: str, atoms: Sequence[Any], structure: Structure, root: str = "params"
 ) -> None:
     """Raise if a tree to differentiate or to train has weights that are not among its leaves."""
@@ -204,7 +204,9 @@ def refuse_hidden_weights(
     for i, atom in enumerate(atoms):
         if not isinstance(atom, LEAF_TYPES) and next(hidden_arrays(atom), None):
             place = paths(structure, root)[i]
-            refuse_hidden(f'{caller} cannot reach into "{place}"', atom, advice, trainable=True)
+            reject_hidden_arrays(
+                f'{caller} cannot reach into "{place}"', atom, advice, trainable=True
+            )
 
 
 def classes(structure: Structure) -> Iterator[type]:

@@ -27,7 +27,7 @@ from tfdsl.mypy.semantics.sequences import item_at, iterate, set_item, summary_i
 from tfdsl.shapes.binding import Subject
 from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.sizes import Expr
-from tfdsl.shapes.text import axes_count, show
+from tfdsl.shapes.text import format_rank, show
 
 
 def assign(frame: Frame, target: Expression, value: Value) -> None:
@@ -66,7 +66,7 @@ def _unpack(frame: Frame, target: TupleExpr | ListExpr, value: Value) -> list[Va
     length = length_of(sequence)
     if isinstance(length, int) and (length != count if star is None else length < count - 1):
         if isinstance(sequence, FixedSeq) and sequence.is_shape:
-            what = f"the shape {show(sequence.sizes)}, which has {axes_count(length)},"
+            what = f"the shape {show(sequence.sizes)}, which has {format_rank(length)},"
         else:
             what = "1 value" if length == 1 else f"{length} values"
         raise ShapeError(f"Cannot unpack {what} into {count} names")

@@ -27,7 +27,7 @@ from tfdsl.mypy.semantics.registry import as_function, as_pair, known_shape, mod
 from tfdsl.mypy.semantics.rules import apply_op, apply_rule
 from tfdsl.mypy.semantics.sequences import iterate, known_items
 from tfdsl.runtime.feeds import check_fed_dtype
-from tfdsl.shapes.axes import one_axis, replace_axis
+from tfdsl.shapes.axes import normalize_axis, replace_axis
 from tfdsl.shapes.binding import Binding, Subject
 from tfdsl.shapes.grammar import parse
 from tfdsl.shapes.sizes import Dim, Symbol, substitute, symbols_of
@@ -67,7 +67,7 @@ def _unstack(frame: Frame, x: Value, axis: Value) -> Value:
     array, shape = non_none(x), known_shape(frame, x)
     if not isinstance(array, Array) or shape is None or type(axis) is not int:
         return UNKNOWN
-    count = shape[one_axis("unstack", shape, axis)]
+    count = shape[normalize_axis("unstack", shape, axis)]
     if isinstance(count, int) and count <= MAX_ITEMS:
         return apply_rule(frame, td.unstack, Arguments((x,), {"axis": axis}))
     return uniform_seq(evolve(array, shape=replace_axis(shape, axis % len(shape), ())), count)
@@ -80,7 +80,7 @@ def _split(frame: Frame, x: Value, sections_or_sizes: Value, axis: Value) -> Val
         return apply_rule(frame, td.split, Arguments((x, parts), {"axis": axis}))
     if not isinstance(array, Array) or shape is None or type(axis) is not int:
         return UNKNOWN
-    axis = one_axis("split", shape, axis)
+    axis = normalize_axis("split", shape, axis)
     part = evolve(array, shape=replace_axis(shape, axis, (shape[axis] // parts,)))
     return uniform_seq(part, parts)
 

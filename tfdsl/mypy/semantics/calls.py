@@ -110,7 +110,7 @@ def _match_arguments(
         outer = shared_names(frame, record, Subject('Argument "self"', owner))
     matcher = Matcher(frame, outer, same_shapes=function.keeps_shapes)
     if record is not None:
-        matcher.names.binding.credit(Subject(f"this {record.info.name}"))
+        matcher.names.binding.attribute_to(Subject(f"this {record.info.name}"))
     for parameter, name, value in map_arguments(form, arguments, 1 - len(function.bound)):
         label = f"Argument {name}" if name.isdigit() else f'Argument "{name}"'
         # Skip the receiver, whose fields `shared_names` has just matched.

@@ -30,7 +30,7 @@ from tfdsl.mypy.semantics.frame import Frame
 from tfdsl.mypy.semantics.rules import apply_op
 from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.sizes import Dim, unknown_size
-from tfdsl.shapes.text import axes_count, show
+from tfdsl.shapes.text import format_rank, show
 
 # A loop or a comprehension over a `range` of at most this length is unrolled.
 MAX_UNROLLED = 8
@@ -119,7 +119,7 @@ def subscript(frame: Frame, value: Value, index: Value) -> Value:
     is_fixed = not sequence.mutable
     if is_fixed and type(index) is int and type(length) is int and not -length <= index < length:
         if isinstance(sequence, FixedSeq) and sequence.is_shape:
-            has = f"the shape {show(sequence.sizes)}: it has {axes_count(len(sequence.items))}"
+            has = f"the shape {show(sequence.sizes)}: it has {format_rank(len(sequence.items))}"
             raise ShapeError(f"Cannot take the size of axis {index} of {has}")
         raise ShapeError(f"Cannot take item {index} of a tuple of length {length}")
     if not isinstance(index, slice):

@@ -21,14 +21,14 @@ def unit_scale(tf: Any, x: Any, axes: Any = (-2, -1)) -> Any:
     return tf.where(tf.math.is_finite(power) & (power > 0), power, tf.ones_like(power))
 
 
-def scaled(tf: Any, x: Any, scale: Any) -> Any:
+def divide_by_real(tf: Any, x: Any, scale: Any) -> Any:
     """`x / scale` for a real `scale`, which a complex division would square."""
     if not x.dtype.is_complex:
         return x / scale
     return tf.complex(tf.math.real(x) / scale, tf.math.imag(x) / scale)
 
 
-def root_of_squares(tf: Any, total: Any) -> Any:
+def safe_sqrt(tf: Any, total: Any) -> Any:
     """`sqrt`, with a gradient of 0 at 0, where its infinite slope would meet the squares' 0."""
     return tf.where(tf.equal(total, 0), tf.zeros_like(total), tf.sqrt(total))
 

@@ -6,7 +6,7 @@ from typing import Any
 from tfdsl.ops.lowering.dtypes import constant_like
 
 
-def least_of(tf: Any, x: Any, **how: Any) -> Any:
+def reduce_min_int(tf: Any, x: Any, **how: Any) -> Any:
     """`reduce_min` of integers. For int64, a GPU has a kernel only for the maximum."""
     if x.dtype != tf.int64:
         return tf.reduce_min(x, **how)
@@ -28,7 +28,7 @@ def extreme(tf: Any, name: str, x: Any, y: Any, *, xla: bool = True) -> Any:
 def reduce_extreme(tf: Any, name: str, x: Any, *, xla: bool = True, **how: Any) -> Any:
     """The same for a reduction, which is "max" or "min"."""
     if name == "min" and x.dtype.is_integer:
-        return least_of(tf, x, **how)
+        return reduce_min_int(tf, x, **how)
     result = getattr(tf, f"reduce_{name}")(x, **how)
     if not (xla and x.dtype.is_floating):
         return result

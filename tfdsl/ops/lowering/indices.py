@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from tfdsl.core.ir.ops import Context
-from tfdsl.ops.lowering.extrema import least_of
-from tfdsl.ops.lowering.shapes import filled
+from tfdsl.core.ir.ops import LoweringContext
+from tfdsl.ops.lowering.extrema import reduce_min_int
+from tfdsl.ops.lowering.shapes import pad_empty_axes
 
 
 def safe_indices(
-    tf: Any, cx: Context, indices: Any, size: Any, *, ids: tuple[str, str] | None = None
+    tf: Any, cx: LoweringContext, indices: Any, size: Any, *, ids: tuple[str, str] | None = None
 ) -> Any:
     """`indices` as int64 from 0 to `size - 1`. Any that is out of range fails the run.
 
@@ -16,7 +16,7 @@ def safe_indices(
     """
     wraps = ids is None and not indices.dtype.is_unsigned
     indices, size = tf.cast(indices, tf.int64), tf.cast(size, tf.int64)
-    least, greatest = least_of(tf, indices), tf.reduce_max(indices)
+    least, greatest = reduce_min_int(tf, indices), tf.reduce_max(indices)
     low = least < (-size if wraps else 0)
     message = "the index {} is out of range for size {}"
     if ids is not None:
@@ -29,4 +29,4 @@ def safe_indices(
 
 def gather(tf: Any, x: Any, indices: Any, axis: int = 0) -> Any:
     """`tf.gather`, which also survives an empty axis so that `safe_indices` can report it."""
-    return tf.gather(filled(tf, x, [axis]) if x.shape[axis] == 0 else x, indices, axis=axis)
+    return tf.gather(pad_empty_axes(tf, x, [axis]) if x.shape[axis] == 0 else x, indices, axis=axis)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 
-def product_of(tf: Any, x: Any, multiply: Callable[[Any], Any], add: Callable[[Any], Any]) -> Any:
+def safe_product(tf: Any, x: Any, multiply: Callable[[Any], Any], add: Callable[[Any], Any]) -> Any:
     """`multiply(x)` with the right gradient. `add` sums the same groups that it multiplies.
 
     TensorFlow's gradients of running and segment products divide by `x`, and omit the conjugate.

@@ -37,7 +37,7 @@ def other_axes(rank: int, axes: Sequence[int]) -> list[int]:
     return [axis for axis in range(rank) if axis not in axes]
 
 
-def filled(tf: Any, x: Any, axes: Sequence[int]) -> Any:
+def pad_empty_axes(tf: Any, x: Any, axes: Sequence[int]) -> Any:
     """`x` with one zero on each of `axes` that is empty."""
     for axis in axes:
         if not x.shape[axis]:

@@ -1,16 +1,16 @@
 """The errors for what XLA cannot compile."""
 
-from tfdsl.core.ir.ops import Context
+from tfdsl.core.ir.ops import LoweringContext
 
 
-def not_for_xla(reason: str) -> str:
+def xla_error_message(reason: str) -> str:
     return f'XLA cannot compile this: {reason}\nUse backend="graph" or "auto".'
 
 
-def refuse_under_xla(cx: Context) -> None:
+def reject_dynamic_shape(cx: LoweringContext) -> None:
     """For a size that depends on data. XLA pads it to a bound, which then leaks into gradients."""
     if cx.xla:
-        raise cx.refusal(
+        raise cx.error(
             "XLA cannot compile this: the size of the result depends on data.\n"
             'Keep the shape with td.where, or use backend="graph" or "auto".'
         )

@@ -12,16 +12,16 @@ import numpy as np
 from tfdsl.core.dtypes import AnyDType, String
 from tfdsl.core.ir.graph import Graph
 from tfdsl.core.ir.nodes import user_line
-from tfdsl.ops.lowering.xla import not_for_xla
+from tfdsl.ops.lowering.xla import xla_error_message
 from tfdsl.runtime.backend.corrections.rounding import opaque
 from tfdsl.runtime.backend.internals import direct_call, exact_calls, serialized_config
-from tfdsl.runtime.backend.loader import has_gpu, tensorflow, uncollected
+from tfdsl.runtime.backend.loader import gc_paused, has_gpu, tensorflow
 from tfdsl.runtime.backend.lowering import (
     Lowering,
     LoweringError,
+    LoweringMode,
     Path,
     Target,
-    Way,
     failure_in,
     locate,
     path_in,
@@ -64,7 +64,7 @@ class Constant:
         return hash(self._text)
 
 
-class Variant(NamedTuple):
+class Specialization(NamedTuple):
     """What a kernel is specialised to. None marks whatever it leaves open."""
 
     shapes: tuple[tuple[int | None, ...], ...]
@@ -76,25 +76,25 @@ def device_scalar(value: Any, dtype: AnyDType) -> Any:
     return tensorflow().constant(np.array(value, dtype.type), dtype.name)
 
 
-class Kernel:
-    @uncollected()
+class Executable:
+    @gc_paused()
     @exact_calls()
     def __init__(
         self,
         graph: Graph,
-        variant: Variant,
+        variant: Specialization,
         *,
         xla: bool,
-        hopeful: bool = False,
-        way: Way | None = None,
+        save_residuals: bool = False,
+        way: LoweringMode | None = None,
     ) -> None:
         tf = self._tf = tensorflow()
         self._xla = xla
         if xla and String in graph.arguments:
-            raise RunError(f"{user_line()}: {not_for_xla('it has no String tensors')}")
+            raise RunError(f"{user_line()}: {xla_error_message('it has no String tensors')}")
         xla_state = XlaState(tf)
         rewrite = partial(optimize_xla_op, xla_state) if xla and not has_gpu() else None
-        target = Target(tf, xla, hopeful=hopeful, rewrite=rewrite)
+        target = Target(tf, xla, save_residuals=save_residuals, rewrite=rewrite)
         self._checks = target.checks
         # Which of the graph's arguments and sizes it must be given.
         self.arguments = [i for i, constant in enumerate(variant.constants) if constant is None]
@@ -159,7 +159,7 @@ class Kernel:
             config_proto=serialized_config(),
         )
 
-    def located(self, error: Any, inputs: Sequence[Any]) -> Any:
+    def locate_error(self, error: Any, inputs: Sequence[Any]) -> Any:
         """A pure graph can be run again, with the executor that says which node failed."""
         if path_in(error.message) is None and self._repeats_to_locate:
             try:
@@ -191,7 +191,7 @@ class Kernel:
         lines = [line.strip() for line in said.splitlines()]
         message = next((line for line in lines if line), type(error).__name__)
         if self._xla and not isinstance(error, self._tf.errors.ResourceExhaustedError):
-            message = not_for_xla(message)
+            message = xla_error_message(message)
         path, code = path_in(error.message), _CODES[error.error_code]
         if self._is_replicated and code in _LOST:
             return RunError(

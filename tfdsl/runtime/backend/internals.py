@@ -42,7 +42,7 @@ def private(name: str) -> Any:
 
 
 @contextmanager
-def replacing(replace: Callable[[Any], Any]) -> Iterator[None]:
+def intercept_tf_ops(replace: Callable[[Any], Any]) -> Iterator[None]:
     """`replace(op)` may give a tensor to stand for each op that this thread makes in a graph."""
 
     def callback(*made: Any, graph: Any = None, op_name: Any = None) -> Any:
@@ -97,7 +97,7 @@ def exact_calls() -> Iterator[None]:
         context.function_call_options = before
 
 
-def give_own_keys(strategy: Any) -> None:
+def assign_collective_keys(strategy: Any) -> None:
     """Each `MirroredStrategy` numbers its collective ops from 1, so two in a process collide."""
     inner = strategy.extended
     if not inner._collective_key_base and not inner._in_multi_worker_mode():

@@ -28,8 +28,8 @@ saved_stderr: list[int] = []
 
 @cache
 def tensorflow() -> Any:
-    forks.refuse_stale_tensorflow()
-    with _uninterrupted(), import_lock, _quietly(), uncollected():
+    forks.check_not_forked()
+    with _uninterrupted(), import_lock, _quietly(), gc_paused():
         import tensorflow as tf
 
         # These log once: looking for devices, and the first 16-bit op on a processor without them.
@@ -40,7 +40,7 @@ def tensorflow() -> Any:
 
 
 @contextmanager
-def uncollected() -> Iterator[None]:
+def gc_paused() -> Iterator[None]:
     """For work that makes very many lasting objects, which the collector would keep walking."""
     was_on = gc.isenabled()
     gc.disable()

@@ -14,9 +14,9 @@ from attrs import define, field
 
 from tfdsl.core.ir.build import map_sizes
 from tfdsl.core.ir.graph import ARGUMENT, Graph, Port, Step
-from tfdsl.core.ir.nodes import NOWHERE, Where
+from tfdsl.core.ir.nodes import NOWHERE, SourceLine
 from tfdsl.core.ir.ops import Batch
-from tfdsl.ops.lowering.xla import not_for_xla
+from tfdsl.ops.lowering.xla import xla_error_message
 from tfdsl.runtime.backend.batching import Batcher
 from tfdsl.runtime.backend.corrections import correcting
 from tfdsl.runtime.backend.passes import optimize_graph
@@ -62,7 +62,7 @@ def failure_in(message: str) -> list[int] | None:
     return None if found is None else list(map(int, found.groups()))
 
 
-def locate(graph: Graph, path: Path) -> tuple[Step, Where | None]:
+def locate(graph: Graph, path: Path) -> tuple[Step, SourceLine | None]:
     index, *rest = path
     if not rest:
         return graph.steps[index], graph.where[index]
@@ -78,7 +78,7 @@ class Target:
     # Whether the graph is handed to others. Paths would mislead us if we imported it again.
     exported: bool = False
     # Whether to save intermediate values even under XLA, which may then refuse to compile.
-    hopeful: bool = False
+    save_residuals: bool = False
     # Whether other processes, whose shapes may differ, must give each failure the same code.
     shared: bool = False
     # Given one of TensorFlow's ops, a quicker form of its output or None.
@@ -176,7 +176,7 @@ class Lowering:
                 if step.op.effect:
                     # XLA drops assertions, so only an effect that can undo itself is safe there.
                     if self.target.xla and not step.op.assigns:
-                        raise cx.refusal(not_for_xla("its only effects are plain assignments"))
+                        raise cx.error(xla_error_message("its only effects are plain assignments"))
                     stack.enter_context(self.tf.control_dependencies(self.halt_on_failure()))
                 result = self.call(cx, partial(lower, self.tf, **dict(params), **more), inputs)
                 if isinstance(result, self.tf.Operation):
@@ -185,7 +185,7 @@ class Lowering:
         except LoweringError:
             raise
         except Exception as error:
-            raise cx.refusal(f"TensorFlow refused it: {error}") from error
+            raise cx.error(f"TensorFlow refused it: {error}") from error
         finally:
             self.target.open.pop()
         if result is not None:
@@ -233,7 +233,7 @@ class Lowering:
         return self.tf.shape(self.values[port])[axis]
 
 
-class Way(Protocol):
+class LoweringMode(Protocol):
     """Another way to lower a kernel's graph than once and plainly. Equal ones share kernels."""
 
     def lower(
@@ -247,7 +247,7 @@ class StepContext:
     def __init__(self, lowering: Lowering, index: int) -> None:
         self.xla = lowering.target.xla
         self.exported = lowering.target.exported
-        self.recomputes = self.xla and not lowering.target.hopeful
+        self.recomputes = self.xla and not lowering.target.save_residuals
         self._tf = lowering.tf
         self._tf_graph = lowering.tf.compat.v1.get_default_graph()
         self._lowering = lowering
@@ -281,7 +281,7 @@ class StepContext:
     ) -> tuple[Any, Any]:
         return Batcher(self._inner(graph), batch).lower(arguments, sizes)
 
-    def refusal(self, message: str) -> Exception:
+    def error(self, message: str) -> Exception:
         return LoweringError(self._path, message)
 
     def propagate(self, failure: Any) -> None:

@@ -76,4 +76,4 @@ class _Hunting:
         return _Hunt(target, graph).lower(arguments, sizes)
 
 
-HUNTING = _Hunting()
+NAN_CHECKS = _Hunting()

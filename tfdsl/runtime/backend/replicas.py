@@ -9,9 +9,9 @@ from attrs import evolve, frozen
 
 from tfdsl.core.ir.graph import Graph
 from tfdsl.core.trees.flatten import replace_at
-from tfdsl.runtime.backend.internals import give_own_keys
+from tfdsl.runtime.backend.internals import assign_collective_keys
 from tfdsl.runtime.backend.lowering import Lowering, Target
-from tfdsl.sharding.collectives import summed
+from tfdsl.sharding.collectives import all_reduce_sum
 from tfdsl.transforms.grad import GRADIENT
 
 
@@ -41,7 +41,7 @@ class _Replica(Lowering):
             is_own = tf.equal(
                 tf.range(context.num_replicas_in_sync), context.replica_id_in_sync_group
             )
-            (table,) = summed(tf, tf.where(is_own[:, None], own, tf.zeros_like(own)))
+            (table,) = all_reduce_sum(tf, tf.where(is_own[:, None], own, tf.zeros_like(own)))
             self.failure = table[tf.argmax(tf.sign(table[:, 0]))]
 
 
@@ -56,7 +56,7 @@ class Replicas:
     ) -> tuple[list[Any], Any]:
         tf, count = target.tf, self.strategy.num_replicas_in_sync
         if isinstance(self.strategy, tf.distribute.MirroredStrategy):
-            give_own_keys(self.strategy)
+            assign_collective_keys(self.strategy)
         total = 0 if self.places[0] is None else sizes[self.places[0]]
 
         def replica() -> tuple[list[Any], Any]:

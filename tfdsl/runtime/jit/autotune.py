@@ -12,13 +12,13 @@ import numpy as np
 
 from tfdsl.core.dtypes import Inexact, Resource, String, Variant, float_info, from_numpy
 from tfdsl.core.ir.graph import Graph
-from tfdsl.runtime.backend.executables import Kernel
+from tfdsl.runtime.backend.executables import Executable
 from tfdsl.runtime.backend.loader import device_array, tensorflow
 from tfdsl.runtime.errors import RunError
 
 # A function is hot when its calls have taken this many seconds, plus as long as it took to lower.
 # That is of the order of what XLA takes to compile, so a short script never waits for it.
-HOT = 1.0
+HOT_SECONDS = 1.0
 _RACE_TIME = 0.02
 # Two results agree if they differ by this many rounding errors of their largest element.
 _ROUNDINGS = 64
@@ -26,17 +26,17 @@ _ROUNDINGS = 64
 _MAX_EPSILON = 2**-10
 
 
-def is_portable(graph: Graph) -> bool:
+def can_autotune(graph: Graph) -> bool:
     """Whether it can be run twice, and under XLA, with no one the wiser."""
     held = (inner for step in graph.steps for inner in step.subgraphs)
     return (
         not (graph.has_effects or graph.ragged or {Resource, String, Variant} & {*graph.arguments})
         and all(step.op.xla and step.site.device is None for step in graph.steps)
-        and all(map(is_portable, held))
+        and all(map(can_autotune, held))
     )
 
 
-def _best_time(kernel: Kernel, inputs: Sequence[Any]) -> float:
+def _best_time(kernel: Executable, inputs: Sequence[Any]) -> float:
     best, runs, deadline = math.inf, 0, time.perf_counter() + _RACE_TIME
     while runs < 2 or time.perf_counter() < deadline:
         start = time.perf_counter()
@@ -84,7 +84,9 @@ def _nudged(x: Any) -> Any:
         return device_array((values * factors).astype(values.dtype), x.dtype.name)
 
 
-def agree(graph: Graph, kernel: Kernel, inputs: Sequence[Any], theirs: Sequence[Any]) -> bool:
+def outputs_agree(
+    graph: Graph, kernel: Executable, inputs: Sequence[Any], theirs: Sequence[Any]
+) -> bool:
     """Whether `theirs` are the outputs of `kernel`, up to float rounding."""
     ours, epsilon = kernel.launch(inputs), _coarsest_epsilon(graph)
     excess = [
@@ -98,16 +100,19 @@ def agree(graph: Graph, kernel: Kernel, inputs: Sequence[Any], theirs: Sequence[
     return all(gap <= _distance(a, b) for gap, a, b in zip(excess, ours, nearby, strict=True))
 
 
-def winner(
-    graph: Graph, kernel: Kernel, rival: Callable[[bool], Kernel | None], inputs: Sequence[Any]
-) -> Kernel:
+def pick_faster(
+    graph: Graph,
+    kernel: Executable,
+    xla_candidate: Callable[[bool], Executable | None],
+    inputs: Sequence[Any],
+) -> Executable:
     """The quicker on these inputs. `kernel` wins unless XLA compiles a rival that agrees."""
-    for hopeful in (True, False):
+    for save_residuals in (True, False):
         with suppress(RunError, tensorflow().errors.OpError):
-            if (other := rival(hopeful)) is None or other.is_slow:
+            if (other := xla_candidate(save_residuals)) is None or other.is_slow:
                 break
             arguments = inputs[: other.arity]
             outputs = other.launch(arguments)
             is_quicker = _best_time(other, arguments) < _best_time(kernel, inputs)
-            return other if is_quicker and agree(graph, kernel, inputs, outputs) else kernel
+            return other if is_quicker and outputs_agree(graph, kernel, inputs, outputs) else kernel
     return kernel

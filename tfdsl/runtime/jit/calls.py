@@ -15,7 +15,7 @@ from tfdsl.core.tensor import Tensor
 from tfdsl.core.trees.flatten import Structure, flatten, paths, unflatten
 
 
-def normal_atom(atom: Any) -> Any:
+def normalize_leaf(atom: Any) -> Any:
     """Arrays become tensors, and the NumPy scalars that act as Python's become those."""
     if is_host_leaf(atom):
         return from_host(atom)
@@ -27,7 +27,7 @@ def is_variable(atom: Any) -> bool:
     return type(atom) is Tensor and atom._kind is Ref
 
 
-def atom_key(atom: Any) -> Any:
+def leaf_key(atom: Any) -> Any:
     """What a plan is looked up by. A float's value is left to the trace to compare."""
     cls = type(atom)
     if cls is Tensor:

@@ -11,14 +11,14 @@ from tfdsl.core.forks import fork_safe_lock
 from tfdsl.core.ir.graph import Graph
 from tfdsl.core.ir.nodes import FED, ScopeKind, user_line
 from tfdsl.core.ir.ops import DATA
-from tfdsl.core.ir.rendering import PLAIN, within
+from tfdsl.core.ir.rendering import ROOT_PLACEMENT, placed_in
 from tfdsl.core.ir.tracing import tracing
 from tfdsl.core.kinds import Ref
 from tfdsl.core.signatures import Signature
 from tfdsl.core.tensor import Tensor
 from tfdsl.core.trees.flatten import flatten, replace_at, unflatten
-from tfdsl.runtime.backend.cache import KernelCache, Recent
-from tfdsl.runtime.jit.calls import Call, atom_key, normal_atom
+from tfdsl.runtime.backend.cache import ExecutableCache, LruCache
+from tfdsl.runtime.jit.calls import Call, leaf_key, normalize_leaf
 from tfdsl.runtime.jit.plans import Plan
 from tfdsl.runtime.jit.traces import NeedsValues, Sizes, Trace
 from tfdsl.runtime.options import Backend, Distribution
@@ -31,7 +31,7 @@ _STALE_TRACES = 3
 MAX_TRACES = 64
 MAX_PLANS = 256
 # This many traces, or XLA compilations, give a warning.
-CHURN = 10
+RETRACE_WARNING_COUNT = 10
 
 
 class Dispatcher:
@@ -44,11 +44,11 @@ class Dispatcher:
     ) -> None:
         self.function = function
         self.trace_count = 0
-        self.kernels = KernelCache()
+        self.executables = ExecutableCache()
         self._backend = backend
         self._distribution = distribution
         self._signature = Signature(function, local_names, converts_arrays=True)
-        self._traces: Recent[int, Trace] = Recent(MAX_TRACES)
+        self._traces: LruCache[int, Trace] = LruCache(MAX_TRACES)
         self._plans: dict[Any, Plan] = {}
         self._lock = fork_safe_lock()
         self._warned, self._is_symbolic = False, True
@@ -57,8 +57,12 @@ class Dispatcher:
 
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         last, debugging = self._last, context.debugging
-        if last is not None and not (context.scopes or debugging) and context.place is PLAIN:
-            same = last.atoms_of((args, kwargs))
+        if (
+            last is not None
+            and not (context.scopes or debugging)
+            and context.placement is ROOT_PLACEMENT
+        ):
+            same = last.leaves_of((args, kwargs))
             if same is not None and (floats := last.floats_for(same)) is not None:
                 return last(same, floats)
         atoms, structure = flatten((args, kwargs))
@@ -66,7 +70,7 @@ class Dispatcher:
         lazy = []
         for i, atom in enumerate(atoms):
             if type(atom) is not Tensor:
-                atoms[i] = normal_atom(atom)
+                atoms[i] = normalize_leaf(atom)
                 inline |= isinstance(atom, SymbolicSize) and not has_value(atom.dim)
             elif atom._node.op is not DATA and atom._kind is not Ref:
                 lazy.append(i)
@@ -78,12 +82,12 @@ class Dispatcher:
             with tracing(f'"{self._signature.name}"', ScopeKind.INLINE):
                 result = self._signature.call(self.function, *unflatten(structure, atoms))
             return run([result])[0]
-        if context.place is not PLAIN:
+        if context.placement is not ROOT_PLACEMENT:
             return self._in_place(*unflatten(structure, atoms))
         if lazy:
             atoms = replace_at(atoms, lazy, compute([atoms[i] for i in lazy]))
 
-        key = (structure, debugging, *map(atom_key, atoms))
+        key = (structure, debugging, *map(leaf_key, atoms))
         try:
             plan = self._plans.get(key)
         except TypeError:
@@ -113,19 +117,19 @@ class Dispatcher:
 
     def _in_place(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """A call runs at once, so it runs after the control dependencies, and on the device."""
-        place = context.place
+        place = context.placement
         place.use()
-        with within(PLAIN):
+        with placed_in(ROOT_PLACEMENT):
             compute(place.waits)
             with current_store().on_device(place.device):
                 return self(args, kwargs)
 
     def _plan(self, call: Call) -> Plan:
         trace, sizes = self._trace(call)
-        plan = Plan(call, trace, sizes, self.kernels, self._backend)
-        if self._backend == "xla" and self.kernels.compile_count >= CHURN:
+        plan = Plan(call, trace, sizes, self.executables, self._backend)
+        if self._backend == "xla" and self.executables.compile_count >= RETRACE_WARNING_COUNT:
             cause = 'backend="xla" compiles for each new shape'
-            self._warn(f"has been compiled {CHURN} times", cause)
+            self._warn(f"has been compiled {RETRACE_WARNING_COUNT} times", cause)
         return plan
 
     def _trace(self, call: Call) -> tuple[Trace, Sizes]:
@@ -156,9 +160,9 @@ class Dispatcher:
                 f'compares all of "{trace.guards.costly}" on each call, which is slow',
                 "that could change in place; convert it once, with td.asarray",
             )
-        elif self.trace_count >= CHURN:
+        elif self.trace_count >= RETRACE_WARNING_COUNT:
             causes.append("the structure, ranks, dtypes or variables of its arguments change")
-            self._warn(f"has been traced {CHURN} times", causes[0])
+            self._warn(f"has been traced {RETRACE_WARNING_COUNT} times", causes[0])
         return trace, Sizes()
 
     def _new_trace(

@@ -17,11 +17,11 @@ from tfdsl.core.ir.resources import Stateful, is_handle
 from tfdsl.core.operands import data, literal_value
 from tfdsl.core.tensor import Tensor
 from tfdsl.core.trees.codegen import flattener, unflattener
-from tfdsl.runtime.backend.cache import KernelCache
-from tfdsl.runtime.backend.executables import Constant, Kernel, Variant, device_scalar
+from tfdsl.runtime.backend.cache import ExecutableCache
+from tfdsl.runtime.backend.executables import Constant, Executable, Specialization, device_scalar
 from tfdsl.runtime.jit import autotune
-from tfdsl.runtime.jit.autotune import is_portable, winner
-from tfdsl.runtime.jit.calls import Call, atom_key
+from tfdsl.runtime.jit.autotune import can_autotune, pick_faster
+from tfdsl.runtime.jit.calls import Call, leaf_key
 from tfdsl.runtime.jit.traces import Sizes, Trace
 from tfdsl.runtime.options import Backend
 from tfdsl.runtime.run import compute, on_device
@@ -34,37 +34,37 @@ from tfdsl.shapes.unranked import UNRANKED
 
 class Plan:
     def __init__(
-        self, call: Call, trace: Trace, sizes: Sizes, cache: KernelCache, backend: Backend
+        self, call: Call, trace: Trace, sizes: Sizes, cache: ExecutableCache, backend: Backend
     ) -> None:
         self.trace, start = trace, time.perf_counter()
         self._structure = call.structure
-        self._expected = [(type(x), atom_key(x) if type(x) is Tensor else x) for x in call.atoms]
+        self._expected = [(type(x), leaf_key(x) if type(x) is Tensor else x) for x in call.atoms]
         self._takes_floats = any(type(atom) is float for atom in call.atoms)
         graph, arguments, symbols, *_ = trace.capture
         literals = map(literal_value, arguments)
-        variant = Variant(
+        variant = Specialization(
             tuple(tuple(map(sizes.of, x._shape)) for x in arguments),
             tuple(sizes[symbol] for symbol in symbols),
             tuple(None if value is None else Constant(value) for value in literals),
         )
-        self._kernel = (
-            cache.kernel(graph, variant, backend, trace.replicas) if graph.steps else None
+        self._executable = (
+            cache.executable(graph, variant, backend, trace.replicas) if graph.steps else None
         )
         # The seconds of calls that are left before a race, if there will be one.
         self._patience: float | None = None
         self._launched = False
         may_race = backend == "auto" and trace.replicas is None and not context.debugging
-        if may_race and self._kernel is not None and is_portable(graph):
-            self._patience = autotune.HOT + time.perf_counter() - start
-            self._rival = partial(cache.rival, graph, variant, self._kernel)
+        if may_race and self._executable is not None and can_autotune(graph):
+            self._patience = autotune.HOT_SECONDS + time.perf_counter() - start
+            self._xla_candidate = partial(cache.xla_candidate, graph, variant, self._executable)
 
         # The kernel's inputs, with gaps for the call's tensors and floats.
         self._inputs: list[Any] = []
         self._tensors: list[tuple[int, int]] = []
         self._floats: list[tuple[int, Any]] = []
         self._handles: dict[int, Stateful] = {}
-        if self._kernel is not None:
-            for slot, x in enumerate(arguments[i] for i in self._kernel.arguments):
+        if self._executable is not None:
+            for slot, x in enumerate(arguments[i] for i in self._executable.arguments):
                 number, value = x._node.payload, None
                 if x in trace.positions:
                     self._tensors.append((slot, trace.positions[x]))
@@ -75,7 +75,7 @@ class Plan:
                 else:
                     value = on_device(x)
                 self._inputs.append(value)
-            self._inputs += [device_scalar(variant.sizes[i], Int32) for i in self._kernel.sizes]
+            self._inputs += [device_scalar(variant.sizes[i], Int32) for i in self._executable.sizes]
 
         self._results: list[Any] = [
             sizes.of(x.dim) if isinstance(x, SymbolicSize) else x for x in trace.results
@@ -95,7 +95,7 @@ class Plan:
     def _unflatten(self) -> Callable[[list[Any]], Any]:
         return unflattener(self.trace.structure)
 
-    def atoms_of(self, arguments: Any) -> list[Any] | None:
+    def leaves_of(self, arguments: Any) -> list[Any] | None:
         """Those of a call that holds only data, and is like this plan's own. Else None."""
         atoms = self._flatten(arguments)
         for atom, (cls, key) in zip(atoms or (), self._expected):  # noqa: B905
@@ -114,7 +114,7 @@ class Plan:
             return None
         return self.trace.floats_for(atoms) if self._takes_floats else {}
 
-    def _timed(self, store: Store, kernel: Kernel, inputs: list[Any]) -> list[Any]:
+    def _timed(self, store: Store, kernel: Executable, inputs: list[Any]) -> list[Any]:
         start = time.perf_counter()
         outputs = store.execute(kernel, inputs, self.trace.capture.graph)
         if (left := self._patience) is not None and type(store.engine) is Local:
@@ -122,12 +122,14 @@ class Plan:
             left -= time.perf_counter() - start if self._launched else 0
             self._launched, self._patience = True, left if left > 0 else None
             if left <= 0:
-                self._kernel = winner(self.trace.capture.graph, kernel, self._rival, inputs)
+                self._executable = pick_faster(
+                    self.trace.capture.graph, kernel, self._xla_candidate, inputs
+                )
         return outputs
 
     def __call__(self, atoms: list[Any], floats: dict[int, Any]) -> Any:
         results = self._results.copy()
-        if (kernel := self._kernel) is not None:
+        if (kernel := self._executable) is not None:
             # XLA's kernel for a race has the same arguments, but its sizes are built in.
             inputs = self._inputs[: kernel.arity]
             for slot, position in self._tensors:

@@ -9,19 +9,19 @@ from typing import Any
 
 from tfdsl.core.floats import SymbolicFloat
 from tfdsl.core.ir.build import intercepting, parameter
-from tfdsl.core.ir.effects import ControlNode, opened
+from tfdsl.core.ir.effects import ControlNode, unwrap_token
 from tfdsl.core.ir.nodes import Scope, ScopeKind
 from tfdsl.core.ir.ops import HANDLE, LITERAL, PARAMETER
 from tfdsl.core.ir.tracing import capture_trace, tracing
-from tfdsl.core.records import refuse_narrow_fields
+from tfdsl.core.records import check_field_kinds
 from tfdsl.core.tensor import AnyTensor, Tensor
 from tfdsl.core.trees.flatten import classes, flatten, unflatten
 from tfdsl.effects.aggregation import check_variables
 from tfdsl.runtime.backend.replicas import Replicas
-from tfdsl.runtime.jit.calls import Call, is_variable, normal_atom
+from tfdsl.runtime.jit.calls import Call, is_variable, normalize_leaf
 from tfdsl.runtime.jit.guards.recorder import recording
 from tfdsl.runtime.options import Distribution
-from tfdsl.runtime.run import compute, measure_sizes, refuse_unfed
+from tfdsl.runtime.run import check_fed, compute, measure_sizes
 from tfdsl.shapes.binding import align, pack_variable
 from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.grammar import Axis
@@ -37,8 +37,8 @@ from tfdsl.shapes.sizes import (
     symbols_of,
 )
 from tfdsl.shapes.symbolic import SymbolicSize, public_size
-from tfdsl.shapes.text import listing, show
-from tfdsl.sharding.collectives import Split
+from tfdsl.shapes.text import join_with_and, show
+from tfdsl.sharding.collectives import Sharding
 from tfdsl.sharding.interceptor import intercept
 
 
@@ -106,13 +106,13 @@ class Trace:
                 with intercepting(partial(intercept, split)) if split else nullcontext():
                     results = self._run_body(function, call, given)
                 if split:
-                    results = [split.whole(x) if isinstance(x, Tensor) else x for x in results]
+                    results = [split.all_gather(x) if isinstance(x, Tensor) else x for x in results]
                 self.measured = measure_sizes(results)
         finally:
             self._assumptions.closed = True
-        refuse_narrow_fields("A compiled function", self.structure)
+        check_field_kinds("A compiled function", self.structure)
         self.effects = [i for i, atom in enumerate(results) if type(atom) is ControlNode]
-        self.results = [normal_atom(opened(atom)) for atom in results]
+        self.results = [normalize_leaf(unwrap_token(atom)) for atom in results]
         self._capture(scope)
         self.replicas: Replicas | None = None
         if split and distribution:
@@ -146,16 +146,17 @@ class Trace:
         has_numbers = any(type(x) in (SymbolicFloat, SymbolicSize) for x in self.inputs)
         return not self._split and (has_numbers or bool(symbols_of(sizes)))
 
-    def _new_split(self, call: Call, distribution: Distribution) -> Split:
+    def _new_split(self, call: Call, distribution: Distribution) -> Sharding:
         named = {symbol.name: symbol for symbol in self._names.values()}
         if distribution.size not in named:
             raise ValueError(
                 f'The size to split, "{distribution.size}", must be named in the annotation of an '
-                f'argument of "{call.signature.name}" (got {listing(named or ["no name"])}).\n'
+                f'argument of "{call.signature.name}" '
+                f"(got {join_with_and(named or ['no name'])}).\n"
                 f'For a record, put @td.dims("{distribution.size}") on it, and apply that: '
                 f'Annotated[Batch, "{distribution.size}"].'
             )
-        return Split(named[distribution.size], distribution.strategy.num_replicas_in_sync)
+        return Sharding(named[distribution.size], distribution.strategy.num_replicas_in_sync)
 
     def _named_values(self, call: Call) -> dict[Symbol, Any]:
         binding = call.matcher.binding
@@ -189,7 +190,7 @@ class Trace:
         elif axis.size is not None and all(s in self._names for s in symbols_of([axis.size])):
             named = [substitute(axis.size, self._renaming)]
         pairs = zip(named, sizes, strict=True)
-        return [1 if axis.stretches and size == 1 else name for name, size in pairs]
+        return [1 if axis.broadcastable and size == 1 else name for name, size in pairs]
 
     def _axis(self, named: Dim | None, size: Any, before: Dim) -> Dim:
         if named is not None:
@@ -202,7 +203,7 @@ class Trace:
         outputs = [x for x in self.results if isinstance(x, Tensor)]
         self.capture = capture_trace(scope, outputs)
         arguments = self.capture.arguments
-        refuse_unfed(arguments)
+        check_fed(arguments)
         # An expression from outside is the same in every call, so it is computed once.
         leaves = (PARAMETER, LITERAL, HANDLE)
         outside = [i for i, x in enumerate(arguments) if x._node.op not in leaves]
@@ -264,7 +265,7 @@ class Trace:
         return values
 
 
-def _own(split: Split, x: Any, path: str) -> Any:
+def _own(split: Sharding, x: Any, path: str) -> Any:
     if not isinstance(x, Tensor):
         return x
     if not split.is_valid(x._shape):
@@ -272,7 +273,7 @@ def _own(split: Split, x: Any, path: str) -> Any:
             f'Cannot split {split.rows} among replicas: the argument "{path}" has shape '
             f"{show(x._shape)}, and it must have one axis of rows or none"
         )
-    return split.own(x, x._shape)
+    return split.take_shard(x, x._shape)
 
 
 def _verdict(claim: Any, sizes: Sizes) -> bool | None:

@@ -13,7 +13,7 @@ from typing import Any, Protocol
 from tfdsl.core.forks import leak_in_child
 from tfdsl.core.ir.graph import Graph
 from tfdsl.core.ir.resources import Stateful
-from tfdsl.runtime.backend.executables import Kernel
+from tfdsl.runtime.backend.executables import Executable
 from tfdsl.runtime.backend.internals import exact_calls, exact_config, private
 from tfdsl.runtime.backend.loader import tensorflow
 
@@ -26,7 +26,7 @@ class Engine(Protocol):
     def create(self, stateful: Stateful) -> Any:
         """A handle, to pass to `call`."""
 
-    def call(self, kernel: Kernel, inputs: Sequence[Any], graph: Graph) -> list[Any]: ...
+    def call(self, kernel: Executable, inputs: Sequence[Any], graph: Graph) -> list[Any]: ...
 
     def on_device(self, device: str) -> AbstractContextManager[object]:
         """A block in which this thread's calls run on `device`."""
@@ -63,18 +63,18 @@ class Local:
         self._named.append((stateful, handle))
         return handle
 
-    def call(self, kernel: Kernel, inputs: Sequence[Any], graph: Graph) -> list[Any]:
+    def call(self, kernel: Executable, inputs: Sequence[Any], graph: Graph) -> list[Any]:
         if kernel.may_wait:
             return self._wait_for(kernel, inputs)
         try:
             return kernel.launch(inputs)
         except tensorflow().errors.OpError as error:
-            raise kernel.located(error, inputs) from None
+            raise kernel.locate_error(error, inputs) from None
 
     def on_device(self, device: str) -> AbstractContextManager[object]:
         return tensorflow().device(device)  # type: ignore[no-any-return]
 
-    def _wait_for(self, kernel: Kernel, inputs: Sequence[Any]) -> list[Any]:
+    def _wait_for(self, kernel: Executable, inputs: Sequence[Any]) -> list[Any]:
         manager = private("CancellationManager")()
         function = exact_calls()(manager.get_cancelable_function(kernel.function))
         with self._lock:
@@ -149,7 +149,7 @@ class Remote:
                 self._destroyers.append(tf.raw_ops.DestroyResourceOp(resource=handle))
         return handle
 
-    def call(self, kernel: Kernel, inputs: Sequence[Any], graph: Graph) -> list[Any]:
+    def call(self, kernel: Executable, inputs: Sequence[Any], graph: Graph) -> list[Any]:
         tf = self._tf
         handles = [x if tf.is_symbolic_tensor(x) else None for x in inputs]
         device = getattr(self._thread, "device", None)

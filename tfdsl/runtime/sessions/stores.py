@@ -12,12 +12,12 @@ from weakref import WeakKeyDictionary, WeakSet
 from tfdsl.core import forks
 from tfdsl.core.ir.graph import Graph
 from tfdsl.core.ir.nodes import user_line
-from tfdsl.core.ir.rendering import PLAIN, within
+from tfdsl.core.ir.rendering import ROOT_PLACEMENT, placed_in
 from tfdsl.core.ir.resources import Initializer, Setup, Stateful
 from tfdsl.core.ir.traversal import toposort
 from tfdsl.core.tensor import AnyTensor
 from tfdsl.effects.variables import initial_assignment
-from tfdsl.runtime.backend.executables import Kernel, run_error
+from tfdsl.runtime.backend.executables import Executable, run_error
 from tfdsl.runtime.backend.loader import tensorflow
 from tfdsl.runtime.errors import RunError
 from tfdsl.runtime.sessions.engines import LOCAL, Engine, Local
@@ -33,7 +33,7 @@ class Store:
         self.failure: BaseException | None = None
         self.reported = False
         self._tracer = tracer
-        self._seen: WeakSet[Kernel] = WeakSet()
+        self._seen: WeakSet[Executable] = WeakSet()
         self._handles: WeakKeyDictionary[Stateful, Any] = WeakKeyDictionary()
         self._done: WeakSet[Setup] = WeakSet()
         # How many followers each had when all of them were last seen to be done.
@@ -45,7 +45,7 @@ class Store:
 
     def need_open(self) -> None:
         if self.closed:
-            forks.refuse_stale_tensorflow()
+            forks.check_not_forked()
             raise RunError(f"{user_line()}: the session is closed", "CANCELLED")
 
     def handles(self, wanted: Sequence[Stateful], compute: Compute) -> list[Any]:
@@ -55,7 +55,7 @@ class Store:
                 if not self._setting_up:
                     self._setting_up = True
                     try:
-                        with within(PLAIN):
+                        with placed_in(ROOT_PLACEMENT):
                             self._set_up(wanted, compute)
                     finally:
                         self._setting_up = False
@@ -112,7 +112,7 @@ class Store:
             raise RunError(f"{stateful.where}: {error.message.strip()}") from None
 
     def devices(self) -> list[str]:
-        forks.refuse_stale_tensorflow()
+        forks.check_not_forked()
         return [name.removeprefix(f"{LOCAL}/device:") for name in self.engine.devices()]
 
     def _missing(self, device: str) -> str | None:
@@ -137,7 +137,7 @@ class Store:
             raise RunError(f"{user_line()}: {complaint}")
         return self.engine.on_device(device)
 
-    def execute(self, kernel: Kernel, inputs: Sequence[Any], graph: Graph) -> list[Any]:
+    def execute(self, kernel: Executable, inputs: Sequence[Any], graph: Graph) -> list[Any]:
         if self.closed or graph.blocks:
             self._need_producers()
         if (kernel.devices or self._tracer) and kernel not in self._seen:
@@ -161,7 +161,7 @@ class Store:
         self.reported |= not is_producer.value
         return RunError(f"{user_line()}: a producer failed: {self.failure!r}", "ABORTED")
 
-    def _extend(self, kernel: Kernel, graph: Graph) -> None:
+    def _extend(self, kernel: Executable, graph: Graph) -> None:
         for device, path in kernel.devices.items():
             if complaint := self._missing(device):
                 raise run_error(graph, path, complaint)

@@ -14,7 +14,7 @@ from tfdsl.runtime.backend.corrections.accumulation import accumulate
 from tfdsl.runtime.backend.corrections.exports import keep_order
 from tfdsl.runtime.backend.corrections.gradients import correct_gradient
 from tfdsl.runtime.backend.corrections.rounding import Rounding
-from tfdsl.runtime.backend.internals import replacing
+from tfdsl.runtime.backend.internals import intercept_tf_ops
 
 
 def correcting(
@@ -31,4 +31,4 @@ def correcting(
         correct_gradient(tf, op)
         return next((y for rule in rules if (y := rule(op)) is not None), None)
 
-    return replacing(replace)
+    return intercept_tf_ops(replace)

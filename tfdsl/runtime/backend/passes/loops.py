@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from tfdsl.core.ir.axis_rules import UNBATCHED
 from tfdsl.core.ir.build import apply
-from tfdsl.core.ir.ops import Context, define_op
+from tfdsl.core.ir.ops import LoweringContext, define_op
 from tfdsl.core.tensor import AnyTensor, Tensor
 from tfdsl.core.trees.flatten import flatten, unflatten
 from tfdsl.ops.lowering.small_integers import gather_on_device
@@ -28,7 +28,7 @@ class LoopInput(NamedTuple):
 
 
 @define_op("item", axes=UNBATCHED, xla=True, contextual=True)
-def _item(tf: Any, x: Any, number: Any, *, cx: Context) -> Any:
+def _item(tf: Any, x: Any, number: Any, *, cx: LoweringContext) -> Any:
     return tf.gather(x, number) if cx.xla else gather_on_device(tf, x, number)
 
 
