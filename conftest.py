@@ -20,7 +20,7 @@ gc.set_threshold(100_000, 20, 100)
 @pytest.fixture(autouse=True)
 def _never_hot(monkeypatch):
     """No test may depend on how long a call takes."""
-    monkeypatch.setattr("tfdsl.runtime.jit.autotune.HOT", math.inf)
+    monkeypatch.setattr("tfdsl.runtime.jit.autotune.HOT_SECONDS", math.inf)
 
 
 @pytest.fixture(autouse=True)

@@ -70,3 +70,10 @@ def test_a_run_resumes(copy, name, steps):
 def test_a_run_whose_position_shows_another_batch_size_is_refused(copy, size, words):
     with pytest.raises(ValueError, match=words):
         contents.train(size, epochs=3, checkpoint=copy / "fit_middle")
+
+
+def test_each_name_that_a_pickle_may_hold_is_still_found():
+    """A line has a module of version 0.1.0, and the public functions and classes defined in it."""
+    for module, *names in map(str.split, (FOLDER / "pickled_names.txt").read_text().splitlines()):
+        for name in names:
+            assert pickle.loads(f"c{module}\n{name}\n.".encode()).__name__ == name
