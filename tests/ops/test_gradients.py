@@ -172,3 +172,9 @@ def test_gradients_have_kernels_in_narrower_floats(family, dtype):
                 yield case, None if fits else f"the gradient for {name} is {got!r}"
 
     harness.check_together(harness.sample(_admitting(family, dtype), 2), check)
+
+
+@pytest.mark.parametrize("dtype", [td.Float16, td.BFloat16])
+def test_the_gradient_of_a_remainder_in_16_bits(dtype):
+    gradients = td.grad(lambda x: x[0] % x[1])(td.asarray([7.0, 2.0], dtype))
+    assert gradients.numpy().tolist() == [1, -3]

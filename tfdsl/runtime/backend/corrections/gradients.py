@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+from tfdsl.ops.lowering.dtypes import in_float32
 from tfdsl.ops.lowering.shapes import shape_vector, sizes_of
 from tfdsl.runtime.backend.internals import set_gradient
 
@@ -116,13 +117,18 @@ def _opposites(g: Any) -> Sequence[Any]:
     return g, -g
 
 
+@in_float32
+def _quotient(tf: Any, a: Any, b: Any, remainder: Any) -> Any:
+    return tf.math.rint((a - remainder) / b)
+
+
 # Each takes the cotangent, both inputs and the output. Its results are still broadcast.
 _BINARY: dict[str, Callable[..., Sequence[Any]]] = {
     "AddV2": lambda tf, g, a, b, y: (g, g),
     "Sub": lambda tf, g, a, b, y: (g, -g),
     "Mul": lambda tf, g, a, b, y: (_times(tf, g, b), _times(tf, g, a)),
     "RealDiv": lambda tf, g, a, b, y: (_over(tf, g, b), -_over(tf, _times(tf, g, y), b)),
-    "FloorMod": lambda tf, g, a, b, y: (g, _times(tf, g, -tf.math.rint((a - y) / b))),
+    "FloorMod": lambda tf, g, a, b, y: (g, _times(tf, g, -_quotient(tf, a, b, y))),
     "SquaredDifference": lambda tf, g, a, b, y: _opposites(_times(tf, g, 2 * (a - b))),
     "Maximum": lambda tf, g, a, b, y: _either(tf, a >= b, g),
     "Minimum": lambda tf, g, a, b, y: _either(tf, a <= b, g),
