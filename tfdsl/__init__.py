@@ -455,7 +455,7 @@ if _typing.TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
-        # Only programs that use these pay for them. Of "raw", that goes for checking its stub too.
+        # Imported lazily, so only programs that use them pay to load them or to check raw's stub.
         if name in ("data", "io", "raw", "train"):
             return _importlib.import_module(f"tfdsl.{name}")
         raise AttributeError(f"module 'tfdsl' has no attribute {name!r}")

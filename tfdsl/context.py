@@ -1,4 +1,4 @@
-"""The build context: all that one thread remembers while it builds expressions."""
+"""The build context: the per-thread state that is used while expressions are built."""
 
 from __future__ import annotations
 
@@ -20,18 +20,18 @@ class BuildContext(threading.local):
     def __init__(self) -> None:
         # Each op call passes through these, last first, before it becomes a node.
         self.interceptors: tuple[Interceptor, ...] = ()
-        # The size checks that the innermost public call or trace has deferred to run time. The
-        # next node that it builds takes them, and none outlives it.
+        # Size checks that the innermost public call or trace has deferred to run time. They are
+        # attached to the next node that it builds, and never outlive that call or trace.
         self.conditions: tuple[Condition, ...] = ()
         # The traces in progress, outermost first.
         self.scopes: list[Scope] = []
-        # The effects built in those traces, until a result is seen to depend on them.
+        # The effects built in those traces, kept until a result is found to depend on them.
         self.effects: list[Node] = []
         # The calls in progress whose annotations are being checked, outermost first.
         self.calls: list[CheckedCall] = []
         # The `td.debug` modes that are on.
         self.debugging: frozenset[Literal["eager", "nans"]] = frozenset()
-        # Whether the mypy plugin is calling the rules.
+        # Whether the mypy plugin is calling the shape rules.
         self.static = False
 
 

@@ -143,7 +143,7 @@ def test_the_size_as_a_number_is_that_of_all_rows(mirrored):
         (lambda x: td.vmap(lambda row: x @ row)(x), "in vmap of"),
         (lambda x: td.cond(True, lambda: td.sum(x), lambda: td.ones(())), "inside td.cond"),
         (lambda x: td.raw.Relu(features=x), "it may mix the rows"),
-        (lambda x: x + X, "Cannot take the sizes n and 7 for one: n is split among replicas"),
+        (lambda x: x + X, "Cannot treat the sizes n and 7 as equal: n is split among replicas"),
     ],
 )
 def test_what_mixes_the_rows_is_refused_by_name(f, message, mirrored):

@@ -1,1 +1,1 @@
-"""Tensors, the nodes behind them, trees, records and annotations. Nothing here computes."""
+"""Tensors, the graph IR, trees, records and annotations. Nothing here runs a computation."""

@@ -14,7 +14,7 @@ from tfdsl.core.tracebacks import PACKAGE, shorten_traceback
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-# Python calls these for its own purposes, and an error from one is never the user's.
+# Python calls these methods implicitly, so an error from one is never the user's mistake.
 _UNWRAPPED = ("__hash__", "__repr__", "__get__", "__new__", "__getnewargs__", "__setattr__")
 
 
@@ -29,7 +29,7 @@ def _public_generator(items: Generator[Any, Any, Any]) -> Generator[Any, Any, An
 def public(function: F) -> F:
     """Wrap `function`, and any function or generator that it returns, as a public entry point.
 
-    A condition that the call defers, and that no node takes, is attached to its result.
+    Conditions that the call defers but attaches to no node are attached to its result.
     """
 
     @wraps(function)
@@ -43,7 +43,7 @@ def public(function: F) -> F:
         except BaseException as error:
             context.conditions = ()
             shorten_traceback(error)
-            # Bare, since naming the error would add this frame again.
+            # A bare `raise`, because `raise error` would add this frame again.
             raise
         finally:
             if outer:
@@ -64,7 +64,7 @@ def _needs_wrapping(function: Any) -> bool:
 
 
 def caller_frame() -> FrameType:
-    """The frame that called the function that calls this."""
+    """Return the frame of the current function's caller, skipping a `public` wrapper."""
     frame = sys._getframe(2)
     return frame.f_back if frame.f_code is _WRAPPER and frame.f_back else frame
 
@@ -81,7 +81,7 @@ def wrap_methods(cls: type) -> None:
 
 
 def _wrap_in_module(function: FunctionType) -> Any:
-    """Replace the function where it was defined too: `pickle` expects the same object there."""
+    """Wrap `function` in its defining module too, where `pickle` expects the same object."""
     module, name = vars(sys.modules[function.__module__]), function.__name__
     if module.get(name) is function:
         module[name] = public(function)

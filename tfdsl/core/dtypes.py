@@ -18,7 +18,7 @@ class _DTypeClass(type):
             cls.__module__ = "tfdsl"
 
     def __repr__(cls) -> str:
-        # As a union of it spells it. beartype refuses a hint for which the two differ.
+        # Must match how a union prints this class, or beartype rejects the hint.
         return f"{cls.__module__}.{cls.__qualname__}"
 
     def __str__(cls) -> str:
@@ -29,7 +29,7 @@ class DType(metaclass=_DTypeClass):
     """Any dtype. Its abstract subclasses are bounds for a `TypeVar`."""
 
     name: ClassVar[str]
-    """TensorFlow's name for it."""
+    """TensorFlow's name for the dtype."""
     type: ClassVar[Any]
     """NumPy's scalar type. jaxtyping reads the dtype from this."""
 
@@ -44,11 +44,11 @@ class Numeric(DType):
 
 
 class Real(Numeric):
-    """Integers and floats: the dtypes that have an order."""
+    """Integers and floats: the ordered dtypes."""
 
 
 class Inexact(Numeric):
-    """Floats and complex numbers: the dtypes that can be divided."""
+    """Floats and complex numbers: the dtypes that support true division."""
 
 
 class Integer(Real):
@@ -67,7 +67,7 @@ class Float16(Floating, name="float16"): ...
 
 
 class _BFloat16Scalar:
-    """NumPy's bfloat16 comes from ml_dtypes, which takes longer to import than all of tfdsl."""
+    """Imports ml_dtypes lazily for NumPy's bfloat16: it loads slower than all of tfdsl."""
 
     def __get__(self, instance: object, owner: object) -> Any:
         import ml_dtypes
@@ -122,11 +122,11 @@ class String(DType, name="string", scalar=np.object_):
 
 
 class Resource(DType, name="resource", scalar=np.void):
-    """A handle to state. It has no form on the host."""
+    """A handle to state. It has no NumPy representation."""
 
 
 class Variant(DType, name="variant", scalar=np.void):
-    """An opaque TensorFlow value. It has no form on the host."""
+    """An opaque TensorFlow value. It has no NumPy representation."""
 
 
 AnyDType: TypeAlias = builtins.type[DType]
@@ -171,7 +171,7 @@ def from_numpy(dtype: np.dtype[Any]) -> AnyDType:
 
 
 def float_info(dtype: AnyDType) -> Any:
-    """`np.finfo`, for bfloat16 too."""
+    """Like `np.finfo`, but also supports bfloat16."""
     if dtype is not BFloat16:
         return np.finfo(dtype.type)
     import ml_dtypes
@@ -187,7 +187,7 @@ def as_dtype(dtype: object) -> AnyDType:
 
 
 def check_dtype(op: str, dtype: AnyDType, family: Family, what: str = "it takes") -> None:
-    """Refuse a dtype outside `family`. `what` may name an argument: "its indices must be"."""
+    """Raise unless `dtype` is in `family`. `what` may name an argument: "its indices must be"."""
     if not issubclass(dtype, family):
         members = family if isinstance(family, tuple) else (family,)
         allowed = " or ".join(_FAMILY_NAMES.get(member, member.__name__) for member in members)

@@ -1,4 +1,4 @@
-"""A Python float that differs between calls of a compiled function, so that one trace serves."""
+"""A symbolic Python float, so that a compiled function is not retraced when its value changes."""
 
 from __future__ import annotations
 
@@ -55,13 +55,13 @@ class SymbolicFloat:
         self._operands = operands
         trace.floats.append(self)
 
-    # `isinstance(x, float)` consults this. A real subclass would let `math` read the value unseen.
+    # `isinstance(x, float)` reads this. With a real subclass, `math` could bypass the tracking.
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         return float
 
     def replay(self, values: Mapping[int, Any]) -> Any:
-        """The value in another call, given those of earlier floats by `id`."""
+        """Compute the value for another call, from the values of earlier floats keyed by `id`."""
         if self._function is None:
             return values[id(self)]
         return self._function(*(values.get(id(item), _value(item)) for item in self._operands))

@@ -1,4 +1,4 @@
-"""What a forked child must not inherit: a TensorFlow without its threads, and held locks."""
+"""Fork safety. A child process inherits neither TensorFlow's threads nor other threads' locks."""
 
 import ctypes
 import functools
@@ -26,7 +26,7 @@ def mark_tensorflow_stale() -> None:
     global _has_stale_tensorflow
     _has_stale_tensorflow = True
     for value in _parents_own:
-        # A reference in a container would still be dropped at exit.
+        # Holding it in a container is not enough: the container would release it at exit.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(value))
 
 
@@ -52,7 +52,7 @@ def check_not_forked() -> None:
 
 
 def has_only_python_threads() -> bool:
-    """False where the system does not list a process's threads."""
+    """Whether every thread is a Python thread. False if the system does not list threads."""
     tasks = "/proc/self/task"
     return os.path.isdir(tasks) and len(os.listdir(tasks)) <= threading.active_count()
 
@@ -73,7 +73,7 @@ def _cached_property_locks() -> list[Any]:
 
 def _release_locks() -> None:
     for lock in [*_locks, *(_cached_property_locks() if sys.version_info < (3, 12) else ())]:
-        # One that the forking thread holds is released by that thread.
+        # If the forking thread holds the lock, that thread will release it.
         if lock.acquire(blocking=False):
             lock.release()
         else:

@@ -1,4 +1,4 @@
-"""Python and NumPy values on their way into tensors. Nothing is promoted and nothing wraps."""
+"""Converts Python and NumPy values for tensors, with no dtype promotion and no wraparound."""
 
 import math
 from collections import UserList, deque
@@ -28,7 +28,7 @@ from tfdsl.core.dtypes import (
 )
 from tfdsl.shapes.errors import DTypeError, ShapeError
 
-# For each Python type: the dtype that it has alone, and the dtypes that it may take.
+# For each Python type: its default dtype, and the family of dtypes that it can be converted to.
 _PYTHON_TYPES: tuple[tuple[Any, AnyDType, AnyDType], ...] = (
     (bool, Bool, Bool),
     (int, Int32, Numeric),
@@ -43,7 +43,7 @@ _WIDE: dict[AnyDType, AnyDType] = {Int32: Int64, Float32: Float64, Complex64: Co
 
 
 def default_dtype(value: object) -> AnyDType:
-    """The dtype that a Python scalar has when no tensor lends it one."""
+    """Return the dtype of a Python scalar when no tensor operand determines it."""
     return _python_type(value)[0]
 
 
@@ -58,11 +58,11 @@ def _python_type(value: object) -> tuple[AnyDType, AnyDType]:
 
 @cache
 def limits(dtype: AnyDType) -> tuple[Any, Any]:
-    """The least and the greatest number that do not overflow."""
+    """Return the smallest and largest numbers that convert to `dtype` without overflow."""
     if issubclass(dtype, Integer):
         return int(np.iinfo(dtype.type).min), int(np.iinfo(dtype.type).max)
     info = float_info(dtype)
-    # Anything under half a step past the greatest float still rounds to it.
+    # Anything less than half an ulp above the largest float still rounds to it.
     edge = int(info.max) + 2 ** (int(info.maxexp) - int(info.nmant) - 2) - 1
     return -edge, edge
 
@@ -98,7 +98,7 @@ def fit_scalar(value: Any, dtype: AnyDType) -> Any:
 
 
 def to_array(data: Any, dtype: AnyDType | None) -> tuple[NDArray[Any], AnyDType]:
-    """A private copy of `data` as an array, and its dtype."""
+    """Copy `data` into a new array, and return that array and its dtype."""
     if dtype is not None and dtype not in HOST_DTYPES:
         raise DTypeError(f"{dtype} tensors cannot be made from data on the host")
     if isinstance(data, np.ndarray) and hasattr(data, "mask"):
@@ -116,20 +116,20 @@ def to_array(data: Any, dtype: AnyDType | None) -> tuple[NDArray[Any], AnyDType]
     if dtype is None and own is None:
         dtype = default_dtype(array.dtype.type().item())
     elif dtype is None:
-        # Python numbers beside typed data take its dtype, unless they are of a wider kind.
+        # Python numbers mixed with typed data take its dtype, unless they are of a wider kind.
         is_kept = own is not None and own.kind == array.dtype.kind and own != np.dtype(object)
         dtype = from_numpy(own if is_kept else array.dtype)
     return _convert(array, dtype), dtype
 
 
 def own_dtype(data: Any) -> np.dtype[Any] | None:
-    """The dtype of the arrays, frames, buffers and NumPy scalars in `data`. None if it has none."""
+    """Return the dtype of the arrays, data frames, buffers and NumPy scalars in `data`, or None."""
     if type(data) is np.ndarray or isinstance(data, np.generic):
         return data.dtype
     if isinstance(data, (*_PYTHON_SCALARS, range)):
         return None
     if not isinstance(data, list | tuple | deque | UserList):
-        # Its conversion tells. An object that has none is refused then.
+        # Converting it will reveal the dtype, or fail if the object is not array-like.
         return np.dtype(object)
     if set(map(type, data)).issubset(_PYTHON_SCALARS):
         return None
@@ -144,7 +144,7 @@ def _first_item(data: Any) -> Any:
 
 
 def _is_misread(array: NDArray[Any]) -> bool:
-    """NumPy reads numbers beside a string as strings, and huge integers beside others as floats."""
+    """NumPy infers strings for numbers mixed with strings, and floats for mixed huge integers."""
     if array.dtype.kind == "f":
         return bool(np.any((array >= 2.0**63) & (array <= 2.0**64)))
     return array.dtype.kind in "SU"
@@ -157,13 +157,13 @@ def _from_objects(
     if any(isinstance(item, list | tuple) for item in items):
         raise ShapeError("Cannot make a tensor of rows of unequal length")
     if is_typed and not all(isinstance(item, bool) for item in items) and dtype is not Bool:
-        # A frame may have columns of flags beside its numbers.
+        # A data frame may have boolean columns as well as numeric ones.
         items = [int(item) if isinstance(item, bool) else item for item in items]
     if dtype is None:
         dtype = default_dtype(items[0]) if items else String
         if dtype is Int32 and any(isinstance(item, float) for item in items):
             dtype = Float32
-        # A frame of several dtypes gives objects, and its numbers must not lose digits.
+        # A data frame of mixed dtypes converts to objects, whose numbers must keep their precision.
         dtype = _WIDE.get(dtype, dtype) if is_typed else dtype
     fitted = [fit_scalar(item, dtype) for item in items]
     return np.array(fitted, dtype.type).reshape(array.shape), dtype

@@ -1,14 +1,14 @@
-"""The first type argument of `Tensor`: what sort of thing a tensor is."""
+"""Tensor kinds, the first type argument of `Tensor`: an expression, a value or a variable."""
 
 
 class Kind:
-    """Any kind of tensor. Parameters and fields should ask for this."""
+    """Any kind of tensor. Use this to annotate parameters and fields."""
 
     __module__ = "tfdsl"
 
 
 class Build(Kind):
-    """A pure recipe. Every pure op returns one."""
+    """A pure expression with no fixed identity. Every pure op returns one."""
 
     __module__ = "tfdsl"
 

@@ -30,7 +30,7 @@ class ListOf(tuple[*Ts]):
 
     _repr_html_ = html
 
-    # Type checkers already follow each member through these, as they do for any tuple.
+    # Type checkers already track each member's type through these methods, as for any tuple.
     if not TYPE_CHECKING:
 
         def __getitem__(self, index):

@@ -25,12 +25,12 @@ OPERAND_TYPES = (Tensor, int, float, complex, SymbolicSize, np.ndarray, np.gener
 
 
 def data(payload: Any, shape: Shape, dtype: AnyDType) -> Tensor[Value, Any]:
-    """A tensor that holds a NumPy array or a TensorFlow tensor, which nothing else may change."""
+    """Wrap a NumPy array or a TensorFlow tensor as a tensor. `payload` must never be mutated."""
     return new_tensor(Node(DATA, payload=payload), shape, dtype, Value)
 
 
 def is_host_leaf(atom: object) -> bool:
-    """Whether a tree's atom is an array, or a NumPy scalar that no Python scalar can stand for."""
+    """Whether a leaf is an array, or a NumPy scalar that has no equivalent Python scalar."""
     if isinstance(atom, np.generic):
         return not isinstance(atom, np.float64 | np.integer | np.bool_ | np.str_)
     return isinstance(atom, np.ndarray)
@@ -52,7 +52,7 @@ def _cast(tf: Any, x: Any, *, dtype: AnyDType) -> Any:
 
 
 def size_tensor(size: Dim, dtype: AnyDType = Int32) -> Tensor[Build, Any]:
-    """A size as a scalar tensor. It stays symbolic, as long as it cannot overflow."""
+    """Convert a size to a scalar tensor. It stays symbolic unless it could overflow."""
     if isinstance(size, int):
         return scalar(size, dtype)
     if not issubclass(dtype, Numeric):
@@ -63,20 +63,20 @@ def size_tensor(size: Dim, dtype: AnyDType = Int32) -> Tensor[Build, Any]:
         return scalar(value_of(size), dtype)
     if size.symbol is not None or context.static:
         return apply(_size, (), (), dtype, size=size, dtype=dtype)
-    # Each name has 32 bits in a graph, so the arithmetic on them is done here, in 64.
+    # Symbols are int32 in a graph, so compute the arithmetic on them explicitly in int64.
     wide = evaluate(size, lambda symbol: size_tensor(symbol.size, Int64))
     return apply(_cast, (wide,), (), dtype, dtype=dtype)
 
 
 def _stays_within(size: Dim, least: int, greatest: int) -> bool:
-    """Whether it is in range. That is verified in each call, unless no shape could break it."""
+    """Whether `size` is in range. Each call checks this, unless it holds for every shape."""
     if bound_of(size) <= greatest and (least < 0 or sign_of(size) == 1):
         return True
     return at_most(least, size) and at_most(size, greatest)
 
 
 def scalar(value: Any, dtype: AnyDType) -> Tensor[Build, Any]:
-    """A Python scalar or a size as a tensor of `dtype`, which it must fit."""
+    """Convert a Python scalar or a size to a tensor of `dtype`. Raise if it does not fit."""
     if type(value) is SymbolicFloat:
         fit_scalar(value.value, dtype)
     elif isinstance(value, SymbolicSize | Expr):
@@ -93,20 +93,20 @@ def scalar_dtype(value: Any) -> AnyDType:
 
 
 def literal_value(x: AnyTensor) -> Any:
-    """The Python scalar that `x` was made from, if it is the same in every run. Else None."""
+    """Return the Python scalar that `x` was made from, or None if `x` may differ between runs."""
     node = x._node
     return node.payload if node.op is LITERAL and type(node.payload) is not SymbolicFloat else None
 
 
 def tensor(op: str, x: Any, family: Family = DType) -> AnyTensor:
-    """One argument of `op`, as a tensor whose dtype is in `family`."""
+    """Convert one argument of `op` to a tensor, and check that its dtype is in `family`."""
     return operands(op, (x,), family)[0]
 
 
 def operands(
     op: str, values: Sequence[Any], family: Family = DType, *, offsets: bool = False
 ) -> list[AnyTensor]:
-    """Arguments that must share one dtype. Python scalars and sizes take that of the others.
+    """Convert arguments to tensors of one dtype. Python scalars and sizes adopt the others' dtype.
 
     With `offsets`, a Python float may be an epsilon, and so must not round to zero.
     """

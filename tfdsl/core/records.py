@@ -28,9 +28,10 @@ T = TypeVar("T")
 
 
 def dims(names: str, /) -> Callable[[type[T]], type[T]]:
-    """Make an attrs class or a dataclass generic in sizes. Its fields and methods share the names.
+    """Make an attrs class or a dataclass generic in the sizes `names`, separated by spaces.
 
-    `Annotated[Dense, "784 10"]` applies it. Its constructor checks the fields against each other.
+    Its fields and methods share these names, and `Annotated[Dense, "784 10"]` gives them values.
+    Its constructor checks the fields' shapes against each other.
 
     >>> @td.dims("i o")
     ... @frozen
@@ -62,7 +63,7 @@ def dims(names: str, /) -> Callable[[type[T]], type[T]]:
 
 
 def _refuse_sizes(cls: type) -> None:
-    """`Dense(3, 4)` is how other libraries make a layer."""
+    """Catch `Dense(3, 4)`, which is how other libraries construct a layer."""
     first = next(iter(field_forms(cls).values()), None)
     if callable(getattr(cls, "init", None)) and isinstance(first, TensorForm | RecordForm):
         raise TypeError(
@@ -72,7 +73,7 @@ def _refuse_sizes(cls: type) -> None:
 
 
 def _has_sizes_of_its_own(form: Form) -> bool:
-    """Whether it names sizes of integers or of NumPy arrays, and holds no tensors."""
+    """Whether `form` has a shape string on an integer or a NumPy array, and contains no tensor."""
     parts = list(walk(form))
     return not any(isinstance(part, TensorForm | RecordForm) for part in parts) and any(
         (isinstance(part, SizeForm | HostArrayForm) and part.pattern is not None)
@@ -90,7 +91,7 @@ def _checking(cls: type, initialize: Callable[..., None]) -> Callable[..., None]
         matcher = Matcher()
         for name, form in field_forms(cls).items():
             value = getattr(self, name, None)
-            # A record of arrays or of flags is a fair tree too, so only tensors are held to this.
+            # A record of arrays or of booleans is a valid tree too, so only tensors are checked.
             if holds_tensors(value) or _has_sizes_of_its_own(form):
                 subject = Subject(f'Argument "{name}"', f' of "{cls.__name__}"')
                 matcher.match(form, value, subject, name)
@@ -108,7 +109,7 @@ def _narrow_field(cls: type) -> tuple[str, str] | None:
 
 
 def check_field_kinds(caller: str, structure: Structure) -> None:
-    """A record's fields keep their declared types, so a caller that changes kinds refuses some."""
+    """Reject records with a `Build` or `Ref` field, for a caller that changes tensors' kinds."""
     for cls in classes(structure):
         if narrow := _narrow_field(cls):
             raise TypeError(
@@ -119,7 +120,7 @@ def check_field_kinds(caller: str, structure: Structure) -> None:
 
 
 def checked_record(cls: type[T], fields: dict[str, Any], subject: Subject | None = None) -> T:
-    """A record of these fields, all in order, held to their annotations. `__init__` is skipped."""
+    """Build and check a record from all its `fields`, in order, without calling `__init__`."""
     record: T = unflatten((cls, None, (None,) * len(fields)), fields.values())
     check_fields(record, subject or Subject(f'The record "{cls.__name__}"'))
     return record

@@ -1,4 +1,4 @@
-"""A function's annotations, matched against one call of it."""
+"""Checks a call's arguments and result against the function's annotations."""
 
 from __future__ import annotations
 
@@ -33,16 +33,16 @@ R = TypeVar("R")
 
 
 class CheckedCall(NamedTuple):
-    """A call in progress, whose names `ensure_shape` shares."""
+    """A checked call in progress. `ensure_shape` shares its size names."""
 
     code: CodeType | None
     binding: Binding
-    # What each `ensure_shape` in it has named. One that runs again, in a loop, names afresh.
+    # The names bound by each `ensure_shape` line. A line that runs again, in a loop, rebinds them.
     ensured: dict[SourceLine, Binding]
 
 
 def current_call() -> CheckedCall | None:
-    """The checked call whose own body, not that of a function it calls, is now running."""
+    """Return the innermost checked call if its own body, and not a callee's, is now running."""
     innermost = context.calls[-1] if context.calls else None
     return innermost if innermost and innermost.code is user_frame().f_code else None
 
@@ -90,7 +90,7 @@ class Signature:
         return matcher
 
     def _self_class(self, arguments: dict[str, Any]) -> type | None:
-        """The class that defines this method, found from the instance that it is called on."""
+        """Find the class that defines this method, from the instance that it is called on."""
         given = arguments.get("self", arguments.get("cls"))
         given = getattr(self._function, "__self__", given)
         if given is None:
@@ -103,7 +103,7 @@ class Signature:
         return self.match_arguments(args, kwargs), take_conditions()
 
     def finish_call(self, matcher: Matcher, deferred: tuple[Condition, ...], result: R) -> R:
-        """Check `result`, and attach to it the conditions that all the annotations deferred."""
+        """Check `result`, and attach to it every condition that the annotations deferred."""
         if "return" in self.forms:
             subject = Subject("The result", f' of "{self.name}"')
             matcher.match(self.forms["return"], result, subject, "return")
@@ -132,7 +132,7 @@ def _match_self(matcher: Matcher, record: Any, subject: Subject) -> None:
 
 
 def _gathered(parameter: inspect.Parameter, form: Form) -> Form:
-    """The annotation of `*args` or `**kwargs` is that of each one, unless it is unpacked."""
+    """The annotation of `*args` or `**kwargs` applies to each item, unless it is unpacked."""
     if isinstance(form, UnpackedForm):
         return form
     if parameter.kind is parameter.VAR_POSITIONAL:

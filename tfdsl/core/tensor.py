@@ -32,7 +32,7 @@ K_co = TypeVar("K_co", bound=Kind, covariant=True, default=Kind)
 D = TypeVar("D", bound=DType, default=Any)
 
 Host: TypeAlias = complex | np.generic | NDArray[Any]
-"""What may stand beside a tensor in an op. A scalar takes its dtype; an array keeps its own."""
+"""A non-tensor operand. A scalar adopts the tensor's dtype; an array keeps its own."""
 
 HostData: TypeAlias = Host | str | bytes | Sequence[Any]
 
@@ -71,7 +71,7 @@ class Tensor(Generic[K_co, D]):
     """
 
     __slots__ = ("__weakref__", "_dtype", "_index", "_kind", "_node", "_shape")
-    # Makes `array + tensor` come to `__radd__`.
+    # Makes `array + tensor` dispatch to `__radd__`.
     __array_priority__ = 100
     __pandas_priority__ = 5000
 
@@ -107,13 +107,13 @@ class Tensor(Generic[K_co, D]):
 
     @property
     def name(self) -> str | None:
-        """Once it is rendered, its name after those of its scopes. By default that is its op's."""
+        """The name scopes followed by the name, by default the op's. None until it is rendered."""
         site = self._node.site
         return site and site.scope + (site.name or self._node.op.name)
 
     @property
     def device(self) -> str | None:
-        """The device that holds its data, or that was asked for when it was rendered.
+        """The device that holds the data, or that was requested when the tensor was rendered.
 
         It is None for data from the host that no run has used yet.
         """
@@ -146,7 +146,7 @@ class Tensor(Generic[K_co, D]):
         """Pure updates: `x.at[i].set(v)` is a copy of `x` with `v` in place of `x[i]`."""
         return _ops().At(self)  # type: ignore[no-any-return]
 
-    # The operators' signatures. Their bodies are the functions that `_OPERATORS` names.
+    # The operators' signatures. They are implemented by the functions that `_OPERATORS` names.
     if TYPE_CHECKING:
         # fmt: off
         def __add__(self: Of[NumericT], other: Operand[NumericT], /) -> Built[NumericT]: ...
@@ -230,7 +230,7 @@ class Tensor(Generic[K_co, D]):
         return _read(self, "DLPack").__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        # The consumer may write to what it is given, so it is given a copy on the host.
+        # A DLPack consumer may write to the buffer, so it always gets a copy on the host.
         return np.empty(0).__dlpack_device__()
 
     def _item(self, use: str) -> Any:
@@ -306,7 +306,7 @@ _UNARY = {"neg": "negative", "pos": "positive", "abs": "abs", "invert": "bitwise
 def _binary(name: str, *, reflected: bool = False) -> Any:
     def method(self: Any, other: Any) -> Any:
         ops = _ops()
-        # The op says what to do with a list. Python would answer `x == [1, 2]` with False.
+        # Let the op reject a list with advice. Python would evaluate `x == [1, 2]` to False.
         if not isinstance(other, ops.OPERAND_TYPES) and not isinstance(other, list | tuple):
             return NotImplemented
         return getattr(ops, name)(other, self) if reflected else getattr(ops, name)(self, other)
@@ -327,9 +327,9 @@ for _method, _name in _UNARY.items():
 
 AnyTensor: TypeAlias = Tensor[Kind, Any]
 Of: TypeAlias = Tensor[Kind, D]
-"""What an op takes: a tensor of any kind."""
+"""An op's argument: a tensor of any kind."""
 Built: TypeAlias = Tensor[Build, D]
-"""What a pure op returns."""
+"""A pure op's result."""
 Operand: TypeAlias = Tensor[Kind, D] | Host
 Index: TypeAlias = (
     int | slice | EllipsisType | AnyTensor | Sequence[int] | np.integer | NDArray[Any] | None
@@ -346,7 +346,7 @@ Mask: TypeAlias = Tensor[Kind, Bool]
 
 
 def concrete_value(x: AnyTensor) -> AnyTensor | None:
-    """`x` as data, if it is that or was built under `td.debug.eager`."""
+    """Return the data tensor for `x`, if `x` is data or was built under `td.debug.eager`."""
     node = x._node
     if node.op is DATA:
         return x
@@ -362,11 +362,11 @@ def _readable_payload(x: AnyTensor) -> Any:
 
 
 def host_copy(x: AnyTensor) -> NDArray[Any]:
-    """The contents of a tensor that holds data."""
+    """Copy the contents of a data tensor to a NumPy array."""
     if x._dtype.type is np.void:
-        raise TypeError(f"A {x._dtype} tensor has no form on the host")
+        raise TypeError(f"A {x._dtype} tensor cannot be converted to a NumPy array")
     payload = _readable_payload(x)
-    # TensorFlow's `numpy` copies already, and gives a bare scalar for rank 0.
+    # TensorFlow's `numpy()` already copies, and returns a bare scalar for rank 0.
     return np.asarray(
         payload.copy() if type(payload) is np.ndarray else payload.numpy(), x._dtype.type
     )
@@ -385,5 +385,5 @@ def new_tensor(
 
 
 def host_view(x: AnyTensor) -> NDArray[Any]:
-    """`host_copy` with no copy where none is needed. Nothing may write to it."""
+    """Like `host_copy`, but avoids the copy where possible. The result must not be mutated."""
     return np.asarray(_readable_payload(x), x._dtype.type)

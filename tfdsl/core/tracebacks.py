@@ -1,4 +1,4 @@
-"""Keeps tfdsl's frames and TensorFlow's out of tracebacks, so that one ends at the user's line."""
+"""Removes tfdsl and TensorFlow frames from tracebacks, so that they end at the user's line."""
 
 from __future__ import annotations
 

@@ -1,1 +1,1 @@
-"""Rendering, variables and queues. All of it only describes: a session holds the state."""
+"""Rendering, variables and queues. These only describe state; a session holds it."""

@@ -25,7 +25,7 @@ from tfdsl.transforms.grad import GRADIENT
 
 
 def _own_value(split: Sharding, x: AnyTensor) -> AnyTensor | None:
-    """`x` as TensorFlow's replicas have it, each from its own rows. None if it uses a gradient."""
+    """Rebuild `x` from each replica's own rows, as TensorFlow would. None if it uses a gradient."""
 
     def is_opened(y: AnyTensor) -> bool:
         return split.axis(y) is None and not y._node.op.effect
@@ -65,7 +65,7 @@ def _aggregated(split: Sharding, use: OpCall) -> AnyTensor:
         raise _refusal(variable, 'aggregation="sum" needs numbers (got Bool)')
     own = _own_value(split, x)
     if own is None:
-        # As for TensorFlow's optimizers: a gradient is that of all rows already.
+        # As in TensorFlow's optimizers, a gradient is already aggregated over all rows.
         return x
     if how == "only_first_replica":
         return split.sum(where(size_tensor(split.replica.size) == 0, own, zeros_like(own)))
@@ -77,8 +77,8 @@ def _once(op: Op) -> Op:
     def lower(tf: Any, *inputs: Any, **params: Any) -> Any:
         context = tf.distribute.get_replica_context()
         own = tf.get_static_value(context.replica_id_in_sync_group)
-        # Replicas are lowered in turn between these calls, and TensorFlow keeps the uses of a
-        # variable in that order. So each one's earlier reads come before the write.
+        # Replicas are lowered in turn between merge calls, and TensorFlow keeps the uses of a
+        # variable in that order. So every replica's earlier reads come before the write.
         first = context.merge_call(lambda s, ids: s.experimental_local_results(ids)[0], args=(own,))
         assert op.lower is not None
         return op.lower(tf, *inputs, **params) if own == first else tf.no_op()

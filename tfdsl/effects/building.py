@@ -1,4 +1,4 @@
-"""Giving an expression a fixed identity, with a name, a device and things to wait for."""
+"""Rendering: gives an expression a fixed identity, a name, a device and control dependencies."""
 
 from __future__ import annotations
 
@@ -33,10 +33,10 @@ def _render(tf: Any, x: Any) -> Any:
 
 
 def render(x: Of[D], /, *, name: str | None = None) -> Tensor[Value, D]:
-    """`x` with a fixed identity, so that it can be fed and named in `td.gradients`.
+    """Give `x` a fixed identity, so that it can be fed, or differentiated in `td.gradients`.
 
-    The name scope, device and control dependencies in force apply to it, and to all that it is
-    made from, down to whatever is rendered already.
+    The current name scope, device and control dependencies apply to `x` and to every part of it
+    that is not rendered yet. `name` names the result, by default after its op.
 
     >>> hidden = td.render(td.asarray(3.0) * 2)
     >>> float(td.run(hidden + 1, feeds=[td.feed(hidden, 10.0)]))
@@ -60,7 +60,7 @@ def _relabelled(x: AnyTensor, kind: Any) -> Tensor[Any, Any]:
 
 
 def expr(x: Of[D], /) -> Built[D]:
-    """The same tensor, as a `Build` one.
+    """Return the same tensor, with the kind `Build`.
 
     >>> td.expr(td.asarray(1)).kind.__name__
     'Build'
@@ -69,18 +69,18 @@ def expr(x: Of[D], /) -> Built[D]:
 
 
 def value(x: Tensor[Ref, D], /) -> Tensor[Value, D]:
-    """A variable as a tensor that cannot be assigned. It is no snapshot: each run reads it.
+    """Return a read-only view of a variable. It is not a snapshot: each run reads the variable.
 
     >>> td.value(td.variable(td.asarray(1))).kind.__name__
     'Value'
     """
     if not isinstance(x, Tensor) or x._kind is not Ref:
-        raise TypeError(f"td.value takes a variable (got {x!r}).\nFor any other, use td.render.")
+        raise TypeError(f"td.value takes a variable (got {x!r}).\nOtherwise, use td.render.")
     return _relabelled(x, Value)
 
 
 def group(*effects: object, name: str | None = None) -> ControlNode:
-    """One effect that runs all of these, which are effects, tensors or trees of them.
+    """Combine effects, tensors or trees of them into one effect that runs them all.
 
     >>> a, b = td.variable(td.asarray(0)), td.variable(td.asarray(1))
     >>> td.run(td.group(td.assign(a, b), td.assign(b, a)))
@@ -109,7 +109,7 @@ def _block(**changes: Any) -> Iterator[Placement]:
 
 @contextmanager
 def name_scope(name: str, /) -> Iterator[None]:
-    """Put `name/` before the name of whatever is rendered in the block.
+    """Prefix `name/` to the name of everything rendered in the block.
 
     >>> with td.name_scope("encoder"), td.name_scope("layer1"):
     ...     td.variable(td.zeros(3), name="bias").name
@@ -121,7 +121,7 @@ def name_scope(name: str, /) -> Iterator[None]:
 
 @contextmanager
 def device(name: str | None, /) -> Iterator[None]:
-    """Put whatever is rendered or run in the block on a device. None leaves it to TensorFlow.
+    """Place everything rendered or run in the block on the device `name`. None means automatic.
 
     >>> with td.device("/CPU:0"):
     ...     td.render(td.ones(2) + 1).device
@@ -135,7 +135,7 @@ def device(name: str | None, /) -> Iterator[None]:
 
 @contextmanager
 def colocate_with(x: Tensor[Value | Ref, Any], /) -> Iterator[None]:
-    """`td.device`, for the device that `x` was put on.
+    """Like `td.device`, with the device that `x` was placed on.
 
     >>> with td.device("/CPU:0"):
     ...     table = td.variable(td.ones(2))
@@ -158,7 +158,7 @@ def check_rendered(caller: str, x: object) -> None:
 
 @contextmanager
 def control_dependencies(*effects: object) -> Iterator[None]:
-    """Make whatever is rendered or run in the block wait for these effects, tensors or trees.
+    """Make everything rendered or run in the block wait for these effects, tensors or trees.
 
     >>> v = td.variable(td.asarray(0))
     >>> with td.control_dependencies(td.assign(v, 24)):

@@ -1,4 +1,4 @@
-"""`gradients`: derivatives of an expression that is built already, for tensors that are in it."""
+"""`gradients`: differentiates an existing expression with respect to tensors inside it."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ K = TypeVar("K")
 
 
 def _sources(y: AnyTensor) -> list[Node]:
-    """The nodes that a gradient could reach from `y`."""
+    """Return the nodes that a gradient can reach from `y`."""
     return toposort(
         [y._node], lambda node: [x._node for x in _operands(node) if issubclass(x._dtype, Inexact)]
     )
@@ -38,7 +38,7 @@ def _operands(node: Node) -> tuple[AnyTensor, ...]:
 
 
 def _uses(xs: Sequence[AnyTensor], nodes: Sequence[Node]) -> list[list[AnyTensor]]:
-    """For a variable, each read of it. For any other tensor, itself."""
+    """For each of `xs`, list every read of it if it is a variable, or else just the tensor."""
     reads: dict[Node, dict[Node, None]] = {
         handle_of(x)._node: {x._node: None} for x in xs if x._node.op is READ
     }
@@ -60,7 +60,7 @@ def _uses(xs: Sequence[AnyTensor], nodes: Sequence[Node]) -> list[list[AnyTensor
 
 
 def _refuse_outside(xs: Sequence[AnyTensor], nodes: Sequence[Node]) -> None:
-    """A traced function sees only the value of what was built before it."""
+    """A traced function sees only the values of earlier nodes, so cannot differentiate them."""
     scope = next((s for s in reversed(context.scopes) if not s.watched), None)
     following = {x._node for x in xs}
     for node in nodes if scope else ():
@@ -84,9 +84,9 @@ def gradients(
     y: Of[FloatingT], xs: Mapping[K, Tensor[Value | Ref, D]], /
 ) -> Mapping[K, Tensor[Value, D]]: ...
 def gradients(y: Any, xs: Any, /) -> Any:
-    """The gradient of the sum of `y`, for each of `xs`: variables, or tensors that are rendered.
+    """Differentiate the sum of `y` with respect to `xs`, a tree of variables or rendered tensors.
 
-    It is zero where nothing flows. A leaf that is not a float is returned as it is.
+    The gradient is zero where `y` does not depend on a leaf. Non-float leaves are returned as is.
 
     >>> x, b = td.render(td.asarray(3.0)), td.variable(td.asarray(4.0))
     >>> [float(gradient) for gradient in td.gradients(x * x + b, [x, b])]
@@ -108,7 +108,7 @@ def gradients(y: Any, xs: Any, /) -> Any:
     specs = [(x._shape, x._dtype) for x in targets]
     outputs = apply_many(GRADIENT, (y, *targets), specs, outputs=1, seeded=False)
     for output in outputs[:1]:
-        # Not `apply_rendered`, which under control dependencies would put new reads for these.
+        # Not `apply_rendered`: under control dependencies it would replace the targets' reads.
         output._node.site = context.placement.site()._replace(waits=0)
     found = (new_tensor(g._node, g._shape, g._dtype, Value, g._index) for g in outputs)
     for i, each in zip(places, uses, strict=True):

@@ -40,7 +40,7 @@ def _enqueue(tf: Any, handle: Any, *members: Any) -> Any:
 
 def _dequeue(tf: Any, handle: Any, *, dtypes: tuple[AnyDType, ...], shapes: Any) -> Any:
     members = tf.raw_ops.QueueDequeueV2(handle=handle, component_types=[d.name for d in dtypes])
-    # Another `Queue` of the same shared name may have put it there.
+    # Another `Queue` with the same shared name may have enqueued an item of another shape.
     return [tf.ensure_shape(x, shape) for x, shape in zip(members, shapes, strict=True)]
 
 
@@ -69,7 +69,7 @@ def _member(number: int, hint: Any) -> TensorForm:
 
 
 class _Applied(types.GenericAlias):
-    """`Queue[...]` at run time, which hands its type arguments to the constructor."""
+    """The run-time value of `Queue[...]`, which passes its type arguments to the constructor."""
 
     def __call__(self, *args: Any, **options: Any) -> Any:
         queue: Any = object.__new__(Queue)
@@ -81,7 +81,7 @@ class _Applied(types.GenericAlias):
 class Queue(Generic[*Ts]):
     """A queue whose items are `ListOf`s of the given types. Each session has its own contents.
 
-    With no `capacity` it is unbounded. Queues that have one `shared_name` are one queue.
+    `capacity` limits the items; None is unbounded. Queues with the same `shared_name` are one.
 
     >>> queue = td.Queue[Annotated[I32, ""], Annotated[F32, "n"]](capacity=2)
     >>> td.run(queue.enqueue(td.ListOf(td.asarray(7), td.ones(3))))
@@ -113,7 +113,7 @@ class Queue(Generic[*Ts]):
         self._shapes()
 
     def enqueue(self, item: tuple[*Ts], /) -> ControlNode:
-        """An effect that adds an item, and waits while the queue is full."""
+        """Return an effect that adds an item. It blocks while the queue is full."""
         count = len(self._members)
         if not isinstance(item, tuple) or len(item) != count:
             found = f"{len(item)} members" if isinstance(item, tuple) else type(item).__name__
@@ -128,7 +128,7 @@ class Queue(Generic[*Ts]):
         return declared_shapes([member.pattern for member in self._members], Binding())
 
     def dequeue(self) -> ListOf[*Ts]:
-        """Tensors whose run takes the oldest item, and waits while there is none."""
+        """Return tensors that remove the oldest item when run. That blocks while there is none."""
         shapes, dtypes = self._shapes(), tuple(member.dtype for member in self._members)
         fixed = tuple(map(static_sizes, shapes))
         results = list(zip(shapes, dtypes, strict=True))
@@ -137,13 +137,13 @@ class Queue(Generic[*Ts]):
         return ListOf(*members)  # type: ignore[arg-type]
 
     def size(self) -> Annotated[Tensor[Value, Int32], ""]:
-        """A tensor whose run counts the items."""
+        """Return a tensor that counts the items when run."""
         return apply_rendered(_SIZE, (self._handle,), [((), Int32)])[0]
 
     def close(self, *, cancel_pending: bool = False) -> ControlNode:
-        """An effect after which `enqueue` fails, and so does `dequeue` once the queue is empty.
+        """Return an effect after which `enqueue` fails, as does `dequeue` once the queue is empty.
 
-        It waits for any `enqueue` that is waiting, unless `cancel_pending` makes those fail.
+        It waits for any blocked `enqueue`, unless `cancel_pending` makes those fail instead.
         """
         return apply_control(_CLOSE, (self._handle,), cancels=bool(cancel_pending))
 

@@ -1,4 +1,4 @@
-"""Variables, one at a time and in trees, and the effects that write them."""
+"""Variables, trees of variables, and the effects that assign them."""
 
 from __future__ import annotations
 
@@ -70,7 +70,7 @@ def check_not_tracing(what: str) -> None:
 
 
 def state_in(what: str, tensors: Sequence[AnyTensor]) -> tuple[Stateful, ...]:
-    """The state that `tensors` depend on. They must need no feed."""
+    """Return the resources that `tensors` depend on. Raise if they depend on a placeholder."""
     scopes_ = {x._node.scope for x in tensors}
     if FED in scopes_:
         raise ValueError(f"{what} must not depend on a placeholder, since it runs with no feeds")
@@ -136,10 +136,11 @@ def variable(
     synchronization: Synchronization = "auto",
     aggregation: Aggregation = "none",
 ) -> Tensor[Ref, Any]:
-    """A variable, which starts as `initial` in each session. Using it in an expression reads it.
+    """Make a variable that starts as `initial` in each session. An expression using it reads it.
 
-    `minimize` skips one that is not `trainable`, as by default one that is synchronized "on_read"
-    is not. `synchronization` and `aggregation` say how the replicas of a strategy share it.
+    `minimize` updates only `trainable` variables: by default, all but those synchronized "on_read".
+    Under a strategy, `synchronization` says when replicas' values are combined ("auto", "on_write"
+    or "on_read"), and `aggregation` says how ("none", "sum", "mean" or "only_first_replica").
 
     >>> v = td.variable(td.asarray([1.0, 2.0]))
     >>> td.run(td.assign(v, v * 10))
@@ -155,7 +156,7 @@ def variable(
 def uninitialized_variable(
     shape: int | Sequence[int], dtype: type[D], /, *, name: str | None = None
 ) -> Tensor[Ref, D]:
-    """A variable that must be assigned before it is read.
+    """Make a variable that must be assigned before it is read.
 
     >>> td.uninitialized_variable((2, 3), td.Float32)
     <Tensor[Ref, Float32] "2 3" from variable>
@@ -164,7 +165,7 @@ def uninitialized_variable(
 
 
 def initial_value(ref: Tensor[Ref, D], /) -> Of[D] | None:
-    """What a variable starts as, if anything.
+    """Return a variable's initial value, or None if it is uninitialized.
 
     >>> int(td.initial_value(td.variable(td.asarray(42))))
     42
@@ -267,7 +268,7 @@ def initial_assignment(stateful: Stateful) -> AnyTensor:
 def assign(
     ref: Tensor[Ref, D], new: Operand[D] | str | bytes, /, *, name: str | None = None
 ) -> ControlNode:
-    """An effect that gives a variable a new value of the same shape. A Python number fills it.
+    """Return an effect that sets the variable `ref` to `new`, of the same shape or a Python scalar.
 
     >>> v = td.variable(td.zeros(2))
     >>> td.run(td.assign(v, 1.5))
@@ -280,7 +281,7 @@ def assign(
 def assign_add(
     ref: Tensor[Ref, NumericT], amount: Operand[NumericT], /, *, name: str | None = None
 ) -> ControlNode:
-    """An effect that adds to a variable in one step, so that threads lose no update.
+    """Return an effect that atomically adds `amount` to the variable `ref`, so no update is lost.
 
     >>> v = td.variable(td.asarray(42))
     >>> td.run(td.group(td.assign_add(v, 17), td.assign_add(v, 1)))
@@ -304,11 +305,11 @@ class State(Generic[T]):
         raise TypeError("State cannot be called; make one with td.variables(tree)")
 
     def read(self) -> T:
-        """The tree, with a variable at each leaf."""
+        """Return the tree, with a variable in place of each tensor."""
         return unflatten(self._structure, self._atoms)  # type: ignore[no-any-return]
 
     def assign(self, tree: T, /) -> ControlNode:
-        """An effect that gives each variable the value at its place in `tree`."""
+        """Return an effect that assigns each variable the leaf at the same path in `tree`."""
         given = flatten_like(self._structure, tree, "A State and its new value", "state")
         effects = []
         for place, old, new in zip(
@@ -334,13 +335,13 @@ def state_of(tree: T) -> State[T]:
     return state
 
 
-# The first widens a lone `Value` or `Build` tensor to `Kind`.
+# The first overload widens a single `Value` or `Build` tensor to `Kind`.
 @overload
 def variables(tree: Of[D], /, *, name: str | None = None) -> State[Of[D]]: ...
 @overload
 def variables(tree: T, /, *, name: str | None = None) -> State[T]: ...
 def variables(tree: Any, /, *, name: str | None = None) -> State[Any]:
-    """A variable for each leaf of a tree, which starts as that leaf and is named after its place.
+    """Make a variable from each tensor in `tree`, named by its path under `name` or "state".
 
     >>> state = td.variables({"w": td.zeros(2), "step": td.asarray(0)})
     >>> td.run(state.assign(td.tree.map(lambda x: x + 1, state.read())))

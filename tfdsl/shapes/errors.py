@@ -1,4 +1,4 @@
-"""The errors that a rule raises."""
+"""The errors that shape and dtype rules raise."""
 
 
 class RuleError(Exception):
@@ -26,7 +26,7 @@ class DTypeError(RuleError, TypeError):
 
 
 class SuspectError(ShapeError):
-    """Legal at run time, but surely not meant. Only the plugin sees it."""
+    """Legal at run time, but almost certainly a mistake. Raised only for the mypy plugin."""
 
 
 class UndecidedError(ShapeError):

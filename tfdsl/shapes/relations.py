@@ -1,4 +1,4 @@
-"""Questions that rules ask about sizes. Each is answered now, by value in a trace, or later."""
+"""Comparisons of sizes for shape rules: decided symbolically, by traced value, or at run time."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -22,7 +22,7 @@ from tfdsl.shapes.text import join_with_and
 
 
 class Claim(NamedTuple):
-    """That `size` is zero or, unless `exact`, more."""
+    """The claim `size == 0` if `exact`, else `size >= 0`."""
 
     size: Expr
     exact: bool
@@ -33,21 +33,21 @@ class Claim(NamedTuple):
 
 
 class Condition(NamedTuple):
-    """A claim to verify in a run, once feeds or data give its sizes values."""
+    """A claim to check at run time, once feeds or data determine its sizes."""
 
     claim: Claim
     message: str
 
 
 def take_conditions() -> tuple[Condition, ...]:
-    """Hand over what the rules have deferred since the last node was built."""
+    """Remove and return the conditions deferred since the last node was built."""
     taken, context.conditions = context.conditions, ()
     return taken
 
 
 @contextmanager
 def static_checking() -> Iterator[None]:
-    """Run rules for the plugin: `suspect` raises, and nothing deferred is kept."""
+    """Run shape rules for the plugin: `suspect` raises, and deferred conditions are discarded."""
     context.static = True
     try:
         yield
@@ -57,7 +57,7 @@ def static_checking() -> Iterator[None]:
 
 
 def suspect(message: str, hint: str | None = None) -> None:
-    """Report to the plugin something that is legal at run time, but surely not meant."""
+    """Report to the plugin something that is legal at run time, but almost certainly a mistake."""
     if context.static:
         raise SuspectError(message, hint)
 
@@ -67,7 +67,7 @@ def has_value(dim: Dim) -> bool:
 
 
 def peek(dim: Dim) -> int:
-    """The value in the call being traced. Nothing that is built may depend on the answer."""
+    """Return the value in the traced call. No guard is added, so no graph may depend on it."""
     if not has_value(dim):
         names = join_with_and(s for s in symbols_of([dim]) if s.value is None)
         raise UndecidedError(
@@ -82,7 +82,7 @@ def peek(dim: Dim) -> int:
 
 
 def decide(size: Dim, *, exact: bool) -> bool:
-    """Whether `size` is zero (or, unless `exact`, more). The trace is specialised to the answer."""
+    """Evaluate `size == 0` if `exact`, else `size >= 0`, and guard the trace on the answer."""
     value = peek(size)
     answer = value == 0 if exact else value >= 0
     if isinstance(size, Expr):
@@ -93,7 +93,7 @@ def decide(size: Dim, *, exact: bool) -> bool:
 
 
 def value_of(dim: Dim) -> int:
-    """The real value of a size. The trace is specialised to it."""
+    """Return the concrete value of a size, and specialize the trace to it."""
     value = peek(dim)
     decide(dim - value, exact=True)
     return value
@@ -108,7 +108,7 @@ def _settle(size: Expr, message: str, *, exact: bool) -> bool:
 
 
 def solve_for_name(size: Dim) -> tuple[Symbol, Dim] | None:
-    """Rewrite `size == 0` as `name == rest`, if some name stands in it alone."""
+    """Rewrite `size == 0` as `name == rest`, if some name occurs only as a term `±name`."""
     if isinstance(size, Expr):
         for monomial, coefficient in reversed(size.terms):
             if len(monomial) == abs(coefficient) == 1 and isinstance(monomial[0], Symbol):
@@ -119,7 +119,7 @@ def solve_for_name(size: Dim) -> tuple[Symbol, Dim] | None:
 
 
 def assume_equal(a: Dim, b: Dim) -> None:
-    """After the user's own `if a == b:`, the two are one size for the rest of the trace."""
+    """Treat `a` and `b` as the same size for the rest of the trace, after a user's `if a == b:`."""
     solved = solve_for_name(_with_equalities(a - b))
     if solved and solved[0].trace is not None:
         symbol, rest = solved
@@ -137,16 +137,16 @@ def _with_equalities(dim: Dim) -> Dim:
 
 
 def names_clash(a: Dim, b: Dim) -> bool:
-    """Whether each side has a name of the user's that the other lacks."""
+    """Whether each side has a user-given name that the other lacks."""
     left, right = ({s for s in symbols_of([dim]) if s.rigid} for dim in (a, b))
     return bool(left - right and right - left)
 
 
 def same(a: Dim, b: Dim) -> bool:
-    """Whether a rule may take `a` and `b` for one size.
+    """Whether a shape rule may treat `a` and `b` as the same size.
 
-    Different names are different sizes. A name against a number is compared by value in a trace.
-    A loose size, and sizes that are equal if their divisions are exact, are verified once known.
+    Different names are different sizes. In a trace, a name and a number are compared by value.
+    A loose size, and sizes that are equal if their divisions are exact, are checked once known.
     """
     if a == b:
         return True
@@ -165,7 +165,7 @@ def same(a: Dim, b: Dim) -> bool:
 
 
 def rows_each(dim: Dim, split: Symbol) -> Dim | None:
-    """The `k` of an axis of size `split * k`. None for any other."""
+    """Return `k` if `dim` is `sharded * k`, else None."""
     quotient = exact_quotient(dim, split.size) if dim != 0 else None
     return None if quotient is None or split in symbols_of([quotient]) else quotient
 
@@ -176,7 +176,7 @@ def _same_split(a: Dim, b: Dim, split: Symbol) -> bool:
         return same(left, right)
     if 1 not in (a, b) and has_value(a - b) and not peek(a - b):
         raise ShapeError(
-            f"Cannot take the sizes {a} and {b} for one: {split} is split among replicas",
+            f"Cannot treat the sizes {a} and {b} as equal: {split} is split among replicas",
             f"Name it {split} in the annotation of each argument that has it, and write "
             "x.shape[0] in place of len(x) or a number.",
         )
@@ -192,7 +192,7 @@ def same_shape(a: Shape, b: Shape) -> bool:
 
 
 def better(a: Dim, b: Dim) -> Dim:
-    """Of two sizes that `same` accepted, the one that says more."""
+    """Return the more informative of two sizes that `same` accepted."""
     if a == b:
         return a
     return min(a, b, key=lambda dim: (is_loose(dim), isinstance(dim, int), len(str(dim))))
@@ -207,7 +207,7 @@ def sign_of(dim: Dim) -> int | None:
 
 
 def at_most(a: Dim, b: Dim) -> bool:
-    """Whether a rule may take `a <= b`. What cannot be told now is verified once known."""
+    """Whether a shape rule may assume `a <= b`. If undecidable now, it is checked once known."""
     slack = b - a
     if isinstance(slack, int):
         return slack >= 0

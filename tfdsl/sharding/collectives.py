@@ -1,4 +1,4 @@
-"""One split: its symbols, and the ops that move between a replica's rows and all of them."""
+"""`Sharding`, and the collective ops that convert between shards and replicated tensors."""
 
 from __future__ import annotations
 
@@ -27,12 +27,12 @@ from tfdsl.shapes.unranked import known_axes
 
 
 def enclosing_bodies() -> list[Scope]:
-    """The open traces inside which TensorFlow's strategies cannot exchange tensors."""
+    """Return the open traces inside which TensorFlow's strategies cannot run collectives."""
     return [s for s in context.scopes if s.kind in (ScopeKind.CONTROL_FLOW, ScopeKind.VECTORIZED)]
 
 
 def _exchanged(tf: Any, xs: Sequence[Any], exchange: Callable[[list[Any]], Any]) -> list[Any]:
-    """Collective kernels take few dtypes, so each tensor travels in one of those."""
+    """Run `exchange` on `xs`, cast to and from the few dtypes that collective kernels support."""
     sent = []
     for x in xs:
         if x.dtype.is_complex:
@@ -47,7 +47,7 @@ def _exchanged(tf: Any, xs: Sequence[Any], exchange: Callable[[list[Any]], Any])
 
 
 def all_reduce_sum(tf: Any, *xs: Any) -> list[Any]:
-    """The sum over the replicas of each of `xs`."""
+    """Sum each of `xs` across the replicas."""
     replica = tf.distribute.get_replica_context()
 
     def exchange(sent: list[Any]) -> list[Any]:
@@ -71,7 +71,7 @@ def _gathered(tf: Any, x: Any, *, axis: int) -> Any:
 
 
 def _own_rows(tf: Any, x: Any, *, axis: int, first: Any, count: Any) -> Any:
-    # Cut where the whole tensor is, so that only these rows go to the replica's device.
+    # Slice on the device of the full tensor, so that only the shard is copied to the replica.
     with tf.device(None):
         return x[(*[slice(None)] * axis, slice(first, first + count))]
 
@@ -92,10 +92,10 @@ def _with_gradient(name: str, backward: Callable[[Any, Any], Any]) -> Op:
 ALL_REDUCE = _collective("all_reduce", all_reduce_sum, vectorizes=False)
 _ALL_GATHER = _collective("all_gather", _gathered, vectorizes=False)
 _OWN_ROWS = _collective("own_rows", _own_rows)
-# Its value is its first input, a reduction over all rows. Its second is that over the replica's.
+# Returns its first input, a reduction over all rows. The second is the replica's partial reduction.
 REDUCED = _collective("reduced", lambda tf, whole, own: whole)
-# Both pass a whole tensor on. The first makes a replica's share of its gradient, and the second
-# makes the gradient from the shares.
+# Both are the identity on a replicated tensor. In the backward pass, the first divides the
+# cotangent among the replicas, and the second sums their partial cotangents.
 DIVIDE_COTANGENT = _with_gradient(
     "share", lambda tf, g: g / tf.distribute.get_replica_context().num_replicas_in_sync
 )
@@ -103,29 +103,29 @@ SUM_COTANGENT = _with_gradient("total", lambda tf, g: all_reduce_sum(tf, g)[0])
 
 
 def apply_like(op: Op, x: AnyTensor, *others: AnyTensor) -> AnyTensor:
-    """`op` of `x`, with the same shape and dtype."""
+    """Build `op`, bypassing the interceptors, with a result of the shape and dtype of `x`."""
     return build_node(OpCall(op, (x, *others), [(x._shape, x._dtype)], {}))[0]
 
 
 class Sharding:
-    """In a graph, `rows` is the count of a replica's own. To the user it is that of all."""
+    """The sharded size `rows` is a shard's size in a graph, but the global size to the user."""
 
     def __init__(self, rows: Symbol, replicas: int) -> None:
         rows.split = True
         self.rows, self.replicas = rows, replicas
         self.total = Symbol(rows.name, value=rows.value, trace=rows.trace)
-        # The number of a replica's first row, and its own number. Lowering gives the real ones.
+        # The index of a replica's first row, and its id. Lowering supplies the real values.
         self.first = Symbol("first", value=0)
         self.replica = Symbol("replica", value=0)
 
     def mentions(self, value: Any) -> bool:
-        """Whether a size, or any in a tuple, depends on the split one."""
+        """Whether a size, or any size in a tuple, depends on the sharded size."""
         sizes: list[Expr] = []
         map_sizes(value, sizes.append)
         return self.rows in symbols_of(sizes)
 
     def globalize(self, value: Any) -> Any:
-        """The same sizes, for the rows of all replicas."""
+        """Replace the size of a shard with the global size in `value`."""
         return map_sizes(value, lambda size: substitute(size, {self.rows: self.total.size}))
 
     def axes(self, shape: Shape) -> list[int]:
@@ -157,7 +157,7 @@ class Sharding:
             )
 
     def start(self, size: Dim) -> Dim:
-        """Where a replica's part of an axis of this size starts."""
+        """Return the offset of this replica's shard along an axis of this size."""
         return substitute(size, {self.rows: self.first.size})
 
     def slice_rows(self, x: AnyTensor, shape: Shape, axis: int, first: Dim) -> AnyTensor:
@@ -165,12 +165,12 @@ class Sharding:
         return build_node(OpCall(_OWN_ROWS, (x,), [(shape, x._dtype)], params))[0]
 
     def take_shard(self, x: AnyTensor, shape: Shape) -> AnyTensor:
-        """A replica's rows of `x`, which holds those of all. `shape` says which axis is split."""
+        """Slice this replica's shard from the full tensor `x`. `shape` shows the sharded axis."""
         axes = self.axes(shape)
         return self.slice_rows(x, shape, axes[0], self.start(shape[axes[0]])) if axes else x
 
     def all_gather(self, x: AnyTensor) -> AnyTensor:
-        """The rows of all replicas, as the result of the function."""
+        """Concatenate the shards of all replicas, for a result of the function."""
         axis = self.axis(x)
         if axis is None:
             return x
@@ -180,7 +180,7 @@ class Sharding:
         return apply_like(ALL_REDUCE, x)
 
     def sum_all(self, xs: Sequence[AnyTensor]) -> Sequence[AnyTensor]:
-        """`sum` of each of `xs`, in one all-reduce."""
+        """Sum each of `xs` across the replicas, in one all-reduce."""
         results = [(x._shape, x._dtype) for x in xs]
         return build_node(OpCall(ALL_REDUCE, tuple(xs), results, {})) if xs else []
 
@@ -188,12 +188,12 @@ class Sharding:
         return [apply_like(op, x) if self.is_replicated_float(x) else x for x in xs]
 
     def stack_replicas(self, x: AnyTensor) -> AnyTensor:
-        """What each replica has for `x`, along a new first axis."""
+        """Stack every replica's value of `x` along a new first axis."""
         places = with_shape(arange(self.replicas), (self.replicas, *[1] * len(x._shape)))
         is_own = places == size_tensor(self.replica.size)
-        # A sum of booleans is cast back to Bool, as any other is to its dtype.
+        # Booleans work too: their sum is cast back to Bool, like any sum to its dtype.
         result = self.sum(where(is_own, x[None], zeros_like(x)[None]))
-        # Only the replicas together can compute it, so the trace may not read it.
+        # The result needs all the replicas, so its value must not be read during the trace.
         result._node.scope = result._node.scope or context.scopes[0]
         return result
 

@@ -1,1 +1,1 @@
-"""Functions of functions: derivatives, batching and control flow."""
+"""Function transformations: derivatives, batching and control flow."""

@@ -13,7 +13,7 @@ def is_float(x: Any) -> bool:
 
 
 def dense_gradient(tf: Any, x: Any, gradient: Any) -> Any:
-    """TensorFlow gives None where nothing flows, and slices where only some rows have any."""
+    """Densify a gradient: TensorFlow uses None for zero, and `IndexedSlices` for sparse rows."""
     if gradient is None:
         return tf.zeros_like(x)
     if isinstance(gradient, tf.IndexedSlices):
@@ -23,9 +23,9 @@ def dense_gradient(tf: Any, x: Any, gradient: Any) -> Any:
 
 
 def _constants(ys: list[Any], xs: list[Any]) -> list[Any]:
-    """The tensors where the backward pass can stop, since no gradient of theirs reaches `xs`.
+    """Return the tensors where the backward pass can stop, as their gradients never reach `xs`.
 
-    TensorFlow would differentiate all that follows a `stop_gradient`, and fail where it cannot.
+    Otherwise TensorFlow differentiates everything after a `stop_gradient`, which can fail.
     """
 
     def consumers(op: Any) -> list[Any]:
@@ -43,9 +43,9 @@ def gradients_for(tf: Any, ys: list[Any], xs: list[Any], seeds: list[Any] | None
 
 
 def loop_invariants(tf: Any, tensors: Sequence[Any]) -> Callable[[], list[Any]]:
-    """Call the result inside a loop's body, for tensors that every step uses.
+    """Return a function to call inside a loop body, which gives back the loop-invariant `tensors`.
 
-    A loop adds up their gradients in their own dtype. For 16-bit ones, this makes that float32.
+    A loop accumulates their gradients in their own dtype. This makes it use float32 for 16 bits.
     """
     pairs = [
         (tf.stop_gradient(x), tf.cast(x, tf.float32))
@@ -69,10 +69,10 @@ def lower_body(
     lower: Callable[[Sequence[Any]], tuple[list[Any], Any]],
     inputs: Sequence[Any],
 ) -> tuple[list[Any], Any]:
-    """Lower the body of a loop or a branch, which gives its outputs and its failure.
+    """Lower a loop body or a branch with `lower`, which returns its outputs and its failure.
 
-    TensorFlow passes a body's intermediate values to its gradient as data, but XLA must know some
-    of them, such as axes, when it compiles. So under XLA the gradient computes the body again.
+    TensorFlow passes a body's intermediate values to its gradient as data, but XLA needs some of
+    them, such as axes, at compile time. So under XLA the gradient recomputes the body.
     """
     if not cx.recomputes:
         return lower(inputs)
@@ -89,7 +89,7 @@ def lower_body(
 def _recomputed(
     tf: Any, function: Callable[[Sequence[Any]], list[Any]], inputs: Sequence[Any]
 ) -> list[Any]:
-    # The gradient of a gradient can reach only the tensors of the graph that it differentiates.
+    # A second-order gradient can only reach tensors of the graph that it differentiates.
     inputs = [tf.identity(x) for x in inputs]
     floats = [i for i, x in enumerate(inputs) if is_float(x)]
     outputs = function(inputs)

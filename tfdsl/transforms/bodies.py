@@ -1,4 +1,4 @@
-"""What the transforms share: the tensors in a tree, and functions held as graphs."""
+"""Shared by the transforms: flattening trees of tensors, and capturing functions as subgraphs."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ def _is_unchanged(a: Any, b: Any) -> bool:
 
 
 class Leaves:
-    """A tree's tensors, and what is needed to put others in their place. Messages say `name`."""
+    """A flattened tree, whose tensors can be replaced. `name` is the root of paths in messages."""
 
     def __init__(self, caller: str, name: str, tree: Any) -> None:
         atoms, self._structure = flatten(tree)
@@ -71,12 +71,12 @@ class Leaves:
         return unflatten(self._structure, atoms)
 
     def counterparts(self, tree: Any, what: str) -> list[Any]:
-        """Whatever another tree of this structure has in the place of each tensor."""
+        """Return the leaves of another tree of this structure, at the positions of the tensors."""
         atoms = flatten_like(self._structure, tree, what, self._name)
         return _as_tensors(atoms[i] for i in self._positions)
 
     def matching(self, tree: Any, what: str) -> list[AnyTensor]:
-        """The tensors of a tree that must have the same structure, dtypes and static values."""
+        """Return the tensors of `tree`, which must match in structure, dtypes and static leaves."""
         atoms = _as_tensors(flatten_like(self._structure, tree, what, self._name))
         for place, a, b in zip(self._paths, self._atoms, atoms, strict=True):
             if isinstance(a, Tensor) and isinstance(b, Tensor):
@@ -97,7 +97,7 @@ class Leaves:
 
 
 def sliced_size(caller: str, leaves: Sequence[Mapped]) -> Dim:
-    """The size of the axis that `caller` steps along."""
+    """Return the size of the axis that `caller` maps over."""
     try:
         return mapped_size(caller, leaves)
     except ShapeError as error:
@@ -123,7 +123,7 @@ class Subgraph(NamedTuple):
 def capture_subgraph(
     scope: Scope, parameters: Sequence[AnyTensor], outputs: Sequence[AnyTensor]
 ) -> Subgraph:
-    """What was built in `scope`. Whatever was built before it is computed outside, once."""
+    """Capture the nodes built in `scope`. Nodes built before it are computed outside, once."""
     for x in outputs:
         for symbol in symbols_of(x._shape):
             if symbol.source is not None and symbol.source[0]._node.serial > scope.serial:
@@ -158,7 +158,7 @@ def _as_effect(op: Op, blocks: bool) -> Op:
 def apply_with_subgraphs(
     op: Op, inputs: Sequence[AnyTensor], results: Sequence[tuple[Shape, AnyDType]], /, **params: Any
 ) -> Sequence[AnyTensor]:
-    """`apply_many` for an op that holds graphs. If they have effects, it is one."""
+    """Like `apply_many`, for an op with subgraphs. The op becomes an effect if they have any."""
     graphs = [value for value in params.values() if isinstance(value, Graph)]
     if not any(graph.has_effects for graph in graphs):
         return apply_many(op, inputs, results, **params)

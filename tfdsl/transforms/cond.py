@@ -37,7 +37,7 @@ def _choose(
     batch: Batch | None = None,
 ) -> list[Any] | None:
     if batch is not None and batch.mapped[0]:
-        # Computing both branches for all examples would fail, or give NaN gradients, in the other.
+        # Running both branches for all examples could fail, or give NaN gradients, where not taken.
         return None
 
     def branch(graph: Graph, part: slice, sizes: Sequence[Any]) -> list[Any]:
@@ -93,9 +93,9 @@ def cond(
     *operands: *Ts,
 ) -> R: ...
 def cond(pred: Any, if_true: Any, if_false: Any, /, *operands: *Ts) -> Any:
-    """`if_true(*operands)` if the scalar `pred` is true, else `if_false(*operands)`.
+    """Compute `if_true(*operands)` if the scalar `pred` is true, else `if_false(*operands)`.
 
-    Both are traced, and must return trees of one structure. Only the one that is chosen runs.
+    Both branches are traced, and must return trees of the same structure. Only the chosen one runs.
 
     >>> n, d = td.asarray(7), td.asarray(0)
     >>> int(td.cond(d != 0, lambda: n // d, lambda: n))

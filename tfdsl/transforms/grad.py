@@ -47,7 +47,7 @@ def _watch(tf: Any, x: Any) -> Any:
 
 
 def _gradient_batch(tf: Any, *inputs: Any, batch: Batch, **params: Any) -> list[Any]:
-    # Each example has its own copy of what is watched, so one backward pass serves them all.
+    # Each example has its own copy of the watched tensors, so one backward pass covers them all.
     return _differentiated(tf, *batch.spread(tf, inputs), **params)
 
 
@@ -58,14 +58,14 @@ def _differentiated(tf: Any, *inputs: Any, outputs: int, seeded: bool) -> list[A
 
 
 def _crosses_shards(c: ShardedCall, xs: Sequence[AnyTensor]) -> bool:
-    """Whether a sharded tensor may lie between `xs` and what is differentiated."""
+    """Whether a sharded tensor may lie between `xs` and the outputs being differentiated."""
     start = min((x._node.serial for x in xs), default=0)
     between = toposort(c.inputs, lambda x: x._node.inputs if x._node.serial > start else ())
     return any(c.sharding.axis(x) is not None for x in between)
 
 
 def _shard(c: ShardedCall) -> Sequence[AnyTensor]:
-    """Each replica computes its share of a replicated tensor's gradient, and those are summed."""
+    """Each replica computes a partial gradient of a replicated tensor, and those are summed."""
     call, sharding, count = c.call, c.sharding, c.params["outputs"]
     xs = c.inputs[len(c.inputs) - len(call.results) :]
     replicated = [i for i, x in enumerate(xs) if sharding.is_replicated_float(x)]
@@ -83,7 +83,7 @@ GRADIENT = Op("gradient", _differentiated, batched=_gradient_batch, axes=_AXES, 
 
 
 class Watched:
-    """A tree whose float leaves can be differentiated for. Give `tree` to the function."""
+    """Marks a tree's float leaves for differentiation. Pass `self.tree` to the function."""
 
     def __init__(self, caller: str, tree: Any) -> None:
         atoms, self._structure = flatten(tree)
@@ -92,21 +92,21 @@ class Watched:
         atoms = [from_host(atom) if is_host_leaf(atom) else atom for atom in atoms]
         if not any(isinstance(a, Tensor) for a in atoms) and any(a is not None for a in atoms):
             raise TypeError(
-                f"The argument that {caller} differentiates for must be a tensor or a tree of them "
+                f"The argument that {caller} differentiates must be a tensor or a tree of them "
                 f"(got {type(tree).__name__}{' with no tensor' if self._structure else ''}).\n"
                 f"Make a tensor with td.asarray. {TREES_HINT}"
             )
         self._places = [i for i, atom in enumerate(atoms) if is_differentiable(atom)]
         floats = [atoms[i] for i in self._places]
         if context.placement.waits:
-            # Rendering inside the function stops at what is watched, and would not reach these.
+            # Rendering inside the function stops at the watched tensors, so render these now.
             floats = context.placement.render(floats)
         self.leaves = [apply(_watch, (x,), x._shape, x._dtype) for x in floats]
         self._atoms = replace_at(atoms, self._places, self.leaves)
         self.tree = unflatten(self._structure, self._atoms)
 
     def gradient(self, ys: Sequence[AnyTensor], seeds: Sequence[AnyTensor] = ()) -> Any:
-        """The gradient of `ys`, weighted by `seeds` or else summed. Other leaves pass through."""
+        """Differentiate `ys`, with cotangents `seeds` or else ones. Other leaves pass through."""
         specs = [(x._shape, x._dtype) for x in self.leaves]
         inputs = (*ys, *seeds, *self.leaves)
         gradients = apply_many(GRADIENT, inputs, specs, outputs=len(ys), seeded=bool(seeds))
@@ -129,7 +129,7 @@ def _differentiate(
     caller: str, f: Callable[..., Any], has_aux: bool, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> tuple[Any, Any]:
     if not args:
-        raise TypeError(f"{caller} differentiates for the first positional argument, but got none")
+        raise TypeError(f"{caller} differentiates the first positional argument, but got none")
     watched = Watched(caller, args[0])
     with tracing(caller, ScopeKind.INLINE, watched.leaves):
         result = f(watched.tree, *args[1:], **kwargs)
@@ -162,8 +162,9 @@ def grad(
     f: Callable[Concatenate[T, P], tuple[Tensor[Kind, FloatingT], A]], /, *, has_aux: Literal[True]
 ) -> Callable[Concatenate[T, P], tuple[T, A]]: ...
 def grad(f: Callable[..., Any], /, *, has_aux: bool = False) -> Callable[..., Any]:
-    """The gradient of a scalar function with respect to its first argument, which is any tree.
+    """Make a function for the gradient of the scalar `f` with respect to its first argument.
 
+    That argument may be any tree. Leaves that are not floats are returned unchanged.
     With `has_aux=True`, `f` returns `(value, aux)` and the result is `(gradient, aux)`.
 
     >>> td.grad(lambda x: td.sum(x * x))(td.asarray([1.0, 2.0])).numpy()
@@ -187,7 +188,9 @@ def value_and_grad(
     f: Callable[Concatenate[T, P], tuple[Tensor[Kind, FloatingT], A]], /, *, has_aux: Literal[True]
 ) -> Callable[Concatenate[T, P], tuple[tuple[Tensor[Kind, FloatingT], A], T]]: ...
 def value_and_grad(f: Callable[..., Any], /, *, has_aux: bool = False) -> Callable[..., Any]:
-    """Like `grad`, but the result is `(what f returns, gradient)`, from one forward pass.
+    """Like `grad`, but return `(value, gradient)` from one forward pass.
+
+    With `has_aux=True`, `f` returns `(value, aux)` and the result is `((value, aux), gradient)`.
 
     >>> value, gradient = td.value_and_grad(lambda x: x * x)(td.asarray(3.0))
     >>> float(value), float(gradient)

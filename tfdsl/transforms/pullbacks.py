@@ -1,4 +1,4 @@
-"""Pullbacks: `vjp` hands one out, and `custom_gradient` takes one in."""
+"""Pullbacks: `vjp` returns one, and `custom_gradient` takes one from the user."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ E = TypeVar("E", bound=DType)
 
 
 def _cotangents(caller: str, values: Leaves, tree: Any, what: str) -> list[AnyTensor]:
-    """The gradient that `tree` gives for each float leaf of `values`."""
+    """Check and return the cotangent in `tree` for each float leaf of `values`."""
     found = []
     gradients = values.counterparts(tree, what)
     for place, value, gradient in zip(values.places, values.tensors, gradients, strict=True):
@@ -59,7 +59,7 @@ def vjp(f: Callable[[T], Of[E]], x: T, /) -> tuple[Of[E], Callable[[Of[E]], T]]:
 @overload
 def vjp(f: Callable[[T], R], x: T, /) -> tuple[R, Callable[[R], T]]: ...
 def vjp(f: Callable[[Any], Any], x: Any, /) -> tuple[Any, Callable[[Any], Any]]:
-    """`f(x)`, and a function from a gradient for that result to the gradient for `x`.
+    """Return `f(x)` and its pullback, which maps a cotangent of `f(x)` to the gradient for `x`.
 
     >>> y, pullback = td.vjp(lambda x: x * x, td.asarray([1.0, 2.0]))
     >>> pullback(td.asarray([1.0, 10.0])).numpy()
@@ -76,7 +76,7 @@ def vjp(f: Callable[[Any], Any], x: Any, /) -> tuple[Any, Callable[[Any], Any]]:
         seeds = _cotangents(caller, result, gradient, f"The result of {caller} and its gradient")
         if context.scopes == home:
             return watched.gradient(ys, seeds)
-        # A loop's body cannot differentiate what is outside it, so it gets its own forward pass.
+        # A loop body cannot differentiate nodes outside it, so it gets its own forward pass.
         again = Watched(caller, x)
         return again.gradient(replace_tensors(ys, watched.leaves, again.leaves), seeds)
 
@@ -92,13 +92,13 @@ def _attach(
     cx: LoweringContext,
     batch: Batch | None = None,
 ) -> list[Any]:
-    """Pass on the results. Their gradient goes to them, and through `pullback` to the argument."""
+    """The identity on the results. Cotangents go to them, and via `pullback` to the argument."""
     end = results + len(pullback.outputs)
     tied, closure = inputs[:end] if batch is None else batch.spread(tf, inputs[:end]), inputs[end:]
 
     def backward(*gradients: Any) -> list[Any]:
         seeds = [dense_gradient(tf, y, g) for y, g in zip(tied, gradients, strict=False)]
-        # The gradient of a gradient can reach only the tensors of the graph that it differentiates.
+        # A second-order gradient can only reach tensors of the graph that it differentiates.
         arguments = [*seeds, *map(tf.identity, closure)]
         if batch is None:
             outputs, failure = cx.inline(pullback, arguments, sizes)
@@ -106,7 +106,7 @@ def _attach(
             inner = Batch(batch.size, [*[True] * results, *batch.mapped[end:]])
             outputs, failure = cx.vectorize(pullback, arguments, sizes, inner)
         if failure is not None and not cx.propagate_backward(failure):
-            # It cannot be raised, so at least it must not pass for a gradient.
+            # The failure cannot be raised here, so return NaN instead of a plausible gradient.
             outputs = [tf.where(failure[0] > 0, constant_like(tf, g, math.nan), g) for g in outputs]
         return [*seeds, *outputs]
 
@@ -117,7 +117,7 @@ def _attach(
 
 
 def _shard(c: ShardedCall) -> Sequence[AnyTensor]:
-    """A pullback takes and returns true gradients, and not a replica's shares of them."""
+    """A pullback takes and returns full gradients, not a replica's partial gradients."""
     call, sharding = c.call, c.sharding
     if bodies := enclosing_bodies():
         is_mapped = any(scope.kind is ScopeKind.VECTORIZED for scope in bodies)
@@ -142,7 +142,7 @@ CUSTOM_GRADIENT = define_op(
 def _with_pullback(f: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
     caller = "td.custom_gradient"
     if not args:
-        raise TypeError(f"{caller} is for the first positional argument, but the call has none")
+        raise TypeError(f"{caller} differentiates the first positional argument, but got none")
     watched = Watched(caller, args[0])
     with tracing(caller, ScopeKind.INLINE, anchors=watched.leaves):
         returned = f(watched.tree, *args[1:], **kwargs)
@@ -156,7 +156,7 @@ def _with_pullback(f: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> 
     ys = [result.tensors[i] for i in places]
     if not ys or not watched.leaves:
         return result.tree(result.tensors)
-    # Only the pullback may reach the argument. What it closes over stays differentiable.
+    # Gradients reach the argument only via the pullback. Closed-over tensors stay differentiable.
     cut = replace_tensors(ys, watched.leaves, [stop_gradient(x) for x in watched.leaves])
     with tracing(caller, ScopeKind.PULLBACK) as scope:
         seeds = [parameter(scope, y._shape, y._dtype) for y in ys]
@@ -179,9 +179,9 @@ def _with_pullback(f: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> 
 def custom_gradient(
     f: Callable[Concatenate[T, P], tuple[R, Callable[[R], T]]], /
 ) -> Callable[Concatenate[T, P], R]:
-    """Give a function its own derivative for its first argument, which is any tree.
+    """Define a custom derivative of `f` with respect to its first argument, which is any tree.
 
-    It returns `(result, pullback)`, as `vjp` does. Its other arguments keep their usual derivative.
+    `f` returns `(result, pullback)`, like `vjp`. Its other arguments keep their usual derivative.
 
     >>> @td.custom_gradient
     ... def rounded(x):
@@ -194,7 +194,7 @@ def custom_gradient(
     def call(*args: Any, **kwargs: Any) -> Any:
         return _with_pullback(f, args, kwargs)
 
-    # Not `wraps`: the annotation of the result describes the pair, and would be checked.
+    # Not `wraps`: the return annotation describes the pair, and would be checked on the result.
     for name in set(functools.WRAPPER_ASSIGNMENTS) - {"__annotations__", "__annotate__"}:
         if hasattr(f, name):
             setattr(call, name, getattr(f, name))

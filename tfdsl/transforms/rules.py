@@ -1,6 +1,6 @@
 """The shape rules of the transforms, one leaf at a time. The plugin calls these too.
 
-A `place` names a leaf within its tree, as `xs[0].w` does.
+A `path` locates a leaf within its tree, as in `xs[0].w`.
 """
 
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from tfdsl.shapes.text import format_rank, show
 
 
 class Mapped(NamedTuple):
-    """A leaf, and the axis of it that `vmap` or `scan` steps along."""
+    """A leaf, and the axis that `vmap` or `scan` maps over."""
 
     place: str
     shape: Shape
@@ -21,7 +21,7 @@ class Mapped(NamedTuple):
 
 
 def mapped_size(caller: str, leaves: Sequence[Mapped]) -> Dim:
-    """The size that the mapped axes share. There must be at least one leaf."""
+    """Return the common size of the mapped axes. There must be at least one leaf."""
     for place, shape, axis in leaves:
         if not -len(shape) <= axis < len(shape):
             raise ShapeError(
@@ -49,7 +49,7 @@ def check_predicate(caller: str, shape: Shape) -> None:
 
 
 def branch_result(place: str, if_true: Shape, if_false: Shape) -> Shape:
-    """The shape of one leaf of what `cond` returns."""
+    """Return the shape of one leaf of the result of `cond`."""
     if not same_shape(if_true, if_false):
         raise ShapeError(
             f'The branches of td.cond must give "{place}" one shape '

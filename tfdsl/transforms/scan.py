@@ -178,9 +178,10 @@ def scan(
     length: int | None = None,
     reverse: bool = False,
 ) -> tuple[Any, Any]:
-    """Compute `carry, y = f(carry, x)` along axis 0 of `xs`. Returns the last carry and all `y`.
+    """Compute `carry, y = f(carry, x)` along axis 0 of `xs`. Return the last carry and stacked `y`.
 
-    All three are trees. With `xs=None`, give `length`. With `reverse`, it starts from the end.
+    `init` is the first carry. The carry, `xs` and `y` are trees. `length` is the number of steps,
+    required if `xs` is None. With `reverse`, the scan starts from the end of `xs`.
 
     >>> total, sums = td.scan(lambda c, x: (c + x, c + x), td.asarray(0), td.arange(4))
     >>> int(total), sums.numpy()

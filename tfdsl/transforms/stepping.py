@@ -1,4 +1,4 @@
-"""The TensorFlow loop behind `scan`, and behind a `vmap` that must take its examples in turn."""
+"""The TensorFlow loop behind `scan`, and behind a `vmap` that runs one example at a time."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,7 +9,7 @@ from tfdsl.transforms.backward import loop_invariants, lower_body
 
 
 def with_shapes(tensors: Sequence[Any], shapes: Sequence[Any]) -> list[Any]:
-    """Tell TensorFlow what the rules have proved."""
+    """Give TensorFlow the static shapes that the shape rules inferred."""
     for x, shape in zip(tensors, shapes, strict=True):
         x.set_shape(static_sizes(shape))
     return list(tensors)
@@ -29,17 +29,17 @@ def stacking_loop(
     *,
     reverse: bool = False,
 ) -> tuple[list[Any], Any]:
-    """Loop over `inputs`: a carry, tensors to slice, and tensors that every step shares.
+    """Loop over `inputs`: a carry, tensors to slice, and loop invariants.
 
-    `step` takes those in one list, and gives the next carry then its results, and its failure.
-    Returns the last carry then the stacked results, and the first failure. `length` is not 0,
-    and `specs` has the dtype and shape of each result of one step.
+    `step` takes those as one list, and returns `([*carry, *results], failure)`. The loop returns
+    `([*last_carry, *stacked_results], first_failure)`. `length` must not be 0, and `specs` has
+    the dtype and shape of each result of one step.
     """
     init, xs, shared = inputs
     shapes, closure = [x.shape for x in init], loop_invariants(tf, shared)
     results = [tf.TensorArray(y.dtype, length, element_shape=y.shape) for y in specs]
     can_fail = False
-    # The gradient of a slice is as large as the whole tensor, but that of a list's item is not.
+    # A slice's gradient is as large as the whole tensor, but a `TensorArray` item's is not.
     sources = [tf.TensorArray(x.dtype, length, element_shape=x.shape[1:]).unstack(x) for x in xs]
 
     def body(count: Any, failure: Any, carry: Any, results: Any) -> tuple[Any, ...]:
@@ -74,7 +74,7 @@ def unless_empty(
     compute: Callable[[], tuple[list[Any], Any]],
     empty: Callable[[], list[Any]],
 ) -> list[Any]:
-    """The outputs of `compute`, whose loops and reshapes need an item, or else those of `empty`."""
+    """Call `compute`, whose loops and reshapes need an item, or `empty` if `length` is 0."""
     if isinstance(length, int):
         outputs, failure = compute() if length else (empty(), None)
     else:

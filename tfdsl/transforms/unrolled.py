@@ -12,7 +12,7 @@ from tfdsl.transforms.bodies import Leaves
 
 
 def should_unroll(tensors: Sequence[AnyTensor]) -> bool:
-    """Whether a transform of these should run its function at once, as plain Python would."""
+    """Whether a transform of these tensors should call its function eagerly, without tracing."""
     return "eager" in context.debugging and all(x._node.scope is None for x in tensors)
 
 

@@ -31,7 +31,7 @@ R = TypeVar("R")
 
 
 def _mixes(c: ShardedCall) -> bool:
-    """A function of one row of the sharded size may not use the other rows."""
+    """When mapping over the sharded size, the function must not use the other rows."""
     mentions, shared = c.sharding.mentions, c.axes[c.params["mapped"] :]
     is_given_rows = any(axis is not None for axis in shared) or mentions(c.params["sizes"])
     return is_given_rows and mentions(c.params["size"])

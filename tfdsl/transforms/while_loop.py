@@ -1,4 +1,4 @@
-"""`while_loop`: repeats a function for as long as the data says."""
+"""`while_loop`: repeats a function while a data-dependent condition holds."""
 
 from __future__ import annotations
 
@@ -55,7 +55,7 @@ def while_op(
     def tested(carry: Sequence[Any], earlier: Any) -> tuple[Any, Any, list[Any]]:
         (going,), failure = cx.inline(test, [*carry, *test_closure], sizes[0])
         failure = cx.first_failure(or_success(cx, earlier), or_success(cx, failure))
-        # After a failure the carry is made up, and the loop might never end.
+        # Stop on a failure: the carry is then arbitrary, and the loop might never end.
         return going & tf.equal(failure[0], 0), failure, list(carry)
 
     def inline(given: Sequence[Any]) -> tuple[list[Any], Any]:
@@ -88,7 +88,7 @@ _unbounded_loop = evolve(while_op, unbounded=True)
 
 
 def next_carry(caller: str, carry: Leaves, tree: Any) -> list[AnyTensor]:
-    """The tensors of what a loop's body returned, which must be like those that it was given."""
+    """Check that `tree`, returned by a loop body, matches the carry, and return its tensors."""
     after = carry.matching(tree, f"The carries before and after a step of {caller}")
     for place, a, b in zip(carry.places, carry.tensors, after, strict=True):
         check_carry(caller, place, a._shape, b._shape)
@@ -144,7 +144,9 @@ def while_loop(
     *,
     max_steps: int | None = None,
 ) -> Any:
-    """Replace the tree `init` with `body` of it while `cond` of it is true, or for `max_steps`.
+    """Starting from the tree `init`, repeat `carry = body(carry)` while `cond(carry)` is true.
+
+    Return the last carry. `max_steps` limits the iterations. A gradient under XLA requires it.
 
     >>> int(td.while_loop(lambda n: n < 100, lambda n: n * 2, td.asarray(1)))
     128

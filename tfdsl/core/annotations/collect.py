@@ -1,4 +1,4 @@
-"""The annotations of a function or a record, as forms."""
+"""Collects the annotations of a function or a record, parsed into forms."""
 
 from __future__ import annotations
 
@@ -43,12 +43,12 @@ __all__ = [
     "tensor_fields",
 ]
 
-# Each annotation's name, its hint, and the reader for it.
+# Yields each annotation's name, its type hint, and the reader that parses it.
 _Source = Callable[[Context], Iterator[tuple[str, Any, Reader]]]
 
 
 class Annotations:
-    """They are read when first needed, and again once a name that they lacked is defined."""
+    """Lazily parsed annotations. They are parsed again once a missing name has been defined."""
 
     def __init__(self, source: _Source) -> None:
         self._source = source
@@ -71,7 +71,7 @@ class Annotations:
     def _read(self) -> tuple[dict[str, Form], Context]:
         forms = self._read_in(context := Context(self._warn_once))
         if context.comments:
-            # Whether a string is a comment depends on the names in the annotations after it too.
+            # Whether a string is a comment also depends on the size names in later annotations.
             forms = self._read_in(context := Context(self._warn_once, context.sizes))
         return forms, context
 
@@ -126,7 +126,7 @@ def function_annotations(
 def _fields(cls: type, context: Context) -> Iterator[tuple[str, Any, Reader]]:
     context.sizes.update(symbol.name for symbol in dims_of(cls))
     names = field_names(cls) or ()
-    # A generic base is read with the type arguments that its subclass gave it.
+    # A generic base is parsed with the type arguments that its subclass passed to it.
     readers: dict[Any, Reader] = {}
     for base in cls.__mro__:
         reader = readers.get(base) or Reader(context, context.namespace(base), cls.__name__)
@@ -148,12 +148,12 @@ def record_annotations(cls: type) -> Annotations:
 
 
 def field_forms(cls: type) -> dict[str, Form]:
-    """The declared form of each field of a record, inherited ones too."""
+    """Return the declared form of each field of a record, including inherited fields."""
     return record_annotations(cls).forms
 
 
 def tensor_fields(cls: type) -> dict[str, TensorForm]:
-    """The fields of a record that data is read into. Each must be a tensor of one dtype."""
+    """Return the field forms of a record to read data into. Each must be a tensor of one dtype."""
     names = field_names(cls) if isinstance(cls, type) else None
     if not names:
         raise TypeError(

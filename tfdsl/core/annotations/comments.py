@@ -1,4 +1,4 @@
-"""Tells a shape string from a comment, on a type that could have either."""
+"""Decides whether the string in an `Annotated` is a shape string or a comment, and applies it."""
 
 import re
 from collections.abc import Collection
@@ -21,7 +21,7 @@ def names_in(text: str) -> set[str]:
 
 
 def is_surely_shape(text: str, known: Collection[str] = ()) -> bool:
-    """Prose parses too. So each name must be a letter, a `*name`, or one of the `known` sizes."""
+    """Prose also parses as a shape, so each name must be a letter, a `*name` or a `known` size."""
     return parses(text) and all(
         name in known or re.fullmatch(r"\*.*|[^\W\d]\d*", name) for name in names_in(text)
     )
@@ -30,7 +30,7 @@ def is_surely_shape(text: str, known: Collection[str] = ()) -> bool:
 def misplaced_shape(
     name: str, text: str, sort: Literal["record", "container", "other"]
 ) -> ShapeError:
-    """The error for a shape string on the type `name`, which cannot take one."""
+    """Make the error for a shape string on the type `name`, which cannot have a shape."""
     advice = "Only a tensor, an array, a Size and a record with @td.dims have a shape."
     if sort == "record":
         advice = f"Declare the sizes of {name} with @td.dims."

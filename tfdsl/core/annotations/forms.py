@@ -1,4 +1,4 @@
-"""The few forms of annotation that say something of tensors and sizes."""
+"""Forms: parsed annotations, reduced to what they say about tensors and sizes."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ class TensorForm(NamedTuple):
     # A dtype, a family, a tuple of them, or Any.
     dtype: Any
     pattern: Pattern | None = None
-    # The type variable that was written for the dtype, which is then its bound.
+    # The type variable written as the dtype, if any. `dtype` is then its bound.
     variable: TypeVar | None = None
 
 
@@ -24,7 +24,7 @@ class HostArrayForm(NamedTuple):
     """An array that is not a tensor."""
 
     cls: Any
-    # NumPy's scalar types, one of which its dtype must be. Empty for any.
+    # The allowed NumPy scalar types. Empty allows any.
     scalars: tuple[type, ...] = ()
     pattern: Pattern | None = None
 
@@ -48,13 +48,13 @@ class TypedDictForm(NamedTuple):
 class ContainerForm(NamedTuple):
     cls: type
     items: tuple[Form, ...]
-    # Whether the one item stands for all of them. Of a mapping, it stands for the values.
+    # Whether the single item form applies to every item, or to every value of a mapping.
     repeats: bool
     keys: Form | None = None
 
 
 class VariadicForm(NamedTuple):
-    """A tuple in which the item at `position` stands for any number."""
+    """A tuple in which the item at `position` matches any number of values."""
 
     cls: type
     items: tuple[Form, ...]
@@ -74,7 +74,7 @@ class VariableForm(NamedTuple):
 
 
 class ShapedForm(NamedTuple):
-    """A shape string on a type such as `Any`, where only the value tells what it means."""
+    """A shape string on a type such as `Any`, whose meaning depends on the value's own type."""
 
     form: Form
     text: str
@@ -87,24 +87,24 @@ class UnpackedForm(NamedTuple):
 
 
 class RecursiveForm(NamedTuple):
-    """Where a type refers to itself. It is read only as deep as a value goes."""
+    """A type's reference to itself. It is expanded lazily, only as deep as a value nests."""
 
     expand: Callable[[], Form]
 
 
 class UnresolvedForm(NamedTuple):
     name: str
-    # Names the annotation, and the cause.
+    # A message that names the annotation and the cause.
     problem: str
-    # The form that it has if `name` means this class.
+    # Returns the form, given the class that `name` refers to.
     resolve: Callable[[type], Form]
-    # Gives a warning, unless it has been given.
+    # Issues a warning, once for each message.
     warn: Callable[[str], None]
     has_shape: bool = False
 
 
 class PlainForm(NamedTuple):
-    """Anything else. beartype checks it."""
+    """Any other annotation. beartype checks it."""
 
     hint: Any
 
@@ -133,14 +133,14 @@ def dims_of(cls: type) -> tuple[Symbol, ...]:
 
 
 def type_parameters(cls: Any) -> tuple[Any, ...]:
-    # A subclass of `dict[str, T]` is generic without saying so.
+    # A subclass of `dict[str, T]` is generic even though it does not inherit from `Generic`.
     bases = getattr(cls, "__dict__", {}).get("__orig_bases__", ())
     inherited = dict.fromkeys(p for base in bases for p in getattr(base, "__parameters__", ()))
     return getattr(cls, "__type_params__", ()) or getattr(cls, "__parameters__", (*inherited,))
 
 
 def walk(form: Form) -> Iterator[Form]:
-    """`form` and the forms in it, without a record's fields."""
+    """Yield `form` and every form nested in it, without entering a record's fields."""
     yield form
     inner: tuple[Form, ...] = ()
     match form:
@@ -159,7 +159,7 @@ def walk(form: Form) -> Iterator[Form]:
 
 
 def classes_in(form: Form) -> Any:
-    """A type argument of `Tensor` or of an array, as something that `issubclass` takes, or Any."""
+    """Convert a type argument of `Tensor` or an array to classes for `issubclass`, or to Any."""
     if isinstance(form, VariableForm):
         return classes_in(form.bound)
     if isinstance(form, UnionForm):
@@ -169,7 +169,7 @@ def classes_in(form: Form) -> Any:
 
 
 def check_resolved(form: Form | None) -> None:
-    """For a caller that needs the whole of an annotation, and has no value to go by."""
+    """Raise if `form` has an unresolved name. For callers with no value to resolve it from."""
     for part in () if form is None else walk(form):
         if isinstance(part, UnresolvedForm):
             raise UnresolvedError(part.problem)

@@ -1,4 +1,4 @@
-"""What `Tensor[Kind, Float32]` is at run time: a class that `isinstance` and beartype can test."""
+"""The run-time value of `Tensor[Kind, Float32]`: a class that `isinstance` and beartype accept."""
 
 import typing
 from functools import cache
@@ -7,7 +7,7 @@ from typing import Any
 
 
 class TensorHint(type):
-    """The metaclass of those classes."""
+    """The metaclass of a subscripted `Tensor`."""
 
     origin: type
     kind: Any
@@ -21,7 +21,7 @@ class TensorHint(type):
         )
 
     def __repr__(cls) -> str:
-        # As a union of it spells it. beartype refuses a hint for which the two differ.
+        # Must match how a union prints this class, or beartype rejects the hint.
         return f"{cls.__module__}.{cls.__name__}"
 
 

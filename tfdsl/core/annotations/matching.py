@@ -49,19 +49,19 @@ from tfdsl.shapes.symbolic import SymbolicSize, as_dim, is_integer
 
 
 class Names(NamedTuple):
-    """What the names and type variables inside a record's fields mean to the call."""
+    """Maps the size names and type variables in a record's fields to those of the call."""
 
-    # None outside any record: there a name means itself.
+    # None outside any record, where names are not translated.
     sizes: dict[Symbol, Dim] | None = None
     types: Mapping[Any, tuple[Form, Names]] = {}
-    # The record whose own the other type variables are. None if they are the call's.
+    # Identifies the record instance that owns the other type variables. None if the call does.
     instance: object = None
 
     def translate(self, pattern: Pattern) -> Pattern:
         if self.sizes is None:
             return pattern
         for name in pattern.variables:
-            # A name that the annotation did not apply belongs to this one instance.
+            # A name that the annotation gave no value is private to this instance.
             self.sizes.setdefault(name, Symbol(name.name, variable=True, loose=True).size)
         return pattern.renamed(self.sizes)
 
@@ -100,14 +100,14 @@ def _wrong_type(subject: Subject, hint: Any, value: object) -> TypeError:
 
 
 class Matcher:
-    """Matches the values of one call. `found` tells which pattern the atom at each path has."""
+    """Matches the values of one call. `found` maps each leaf's path to its shape pattern."""
 
     def __init__(self, *, converts_arrays: bool = False) -> None:
         self.binding = Binding()
         self.found: dict[str, Pattern] = {}
         # What `Self` means, in a method.
         self.self_class: type | None = None
-        # Whether each NumPy array that the user passed has become a tensor.
+        # Whether the user's NumPy arrays have already been converted to tensors.
         self._converts_arrays = converts_arrays or bool(context.scopes)
         self._dtypes: dict[tuple[object, Any], AnyDType] = {}
 
@@ -258,7 +258,7 @@ class Matcher:
     ) -> None:
         if not isinstance(value, form.cls):
             raise _wrong_type(subject, form.cls, value)
-        # Looking inside an iterator would use it up.
+        # Iterating over an iterator would consume it.
         if not isinstance(value, Collection) or isinstance(value, Tensor):
             return
         items: Iterable[tuple[Any, Any]] = enumerate(value)
@@ -276,7 +276,7 @@ class Matcher:
     ) -> None:
         errors: list[Exception] = []
         deferred = context.conditions
-        # An unresolved member would accept what a later one can check.
+        # Try unresolved members last: they would accept a value that another member can check.
         for member in sorted(form.members, key=lambda form: isinstance(form, UnresolvedForm)):
             trial = Matcher(converts_arrays=self._converts_arrays)
             trial.self_class = self.self_class
@@ -310,7 +310,7 @@ def _item_forms(form: ContainerForm | VariadicForm, count: int, subject: Subject
 
 
 def holds_tensors(value: Any) -> bool:
-    """Unlike `flatten`, this takes any value, since an argument need not be a tree."""
+    """Whether `value` contains a tensor. Unlike `flatten`, this also accepts invalid trees."""
     seen, pending = set(), [value]
     while pending:
         if isinstance(value := pending.pop(), Tensor):
@@ -331,7 +331,7 @@ def _allowed(argument: Any) -> Any:
 
 
 def _has_scalar_type(array: Any, scalar: type) -> bool:
-    # A dtype may have two scalar types, as `long` and `longlong` are.
+    # One dtype may have two scalar types, such as `long` and `longlong`.
     return issubclass(array.dtype.type, scalar) or issubclass(
         np.dtype(array.dtype.str).type, scalar
     )
@@ -345,7 +345,7 @@ def _is_bearable(value: Any, hint: Any, subject: Subject) -> bool:
     elif isinstance(value, SymbolicSize):
         value = peek(value.dim) if has_value(value.dim) else 1
     if is_protocol(hint):
-        # `isinstance` takes only those that are marked as checkable at run time.
+        # `isinstance` only accepts protocols that are marked `runtime_checkable`.
         return all(hasattr(value, name) for name in get_protocol_members(hint))
     if hint is Never or hint is NoReturn:
         return False

@@ -26,7 +26,7 @@ _ANNOTATION_PACKAGES = ("tfdsl", "numpy", "collections", "builtins")
 
 
 class Unresolved(type):
-    """Stands for a missing name, so that the rest of its annotation can still be evaluated."""
+    """A placeholder for a missing name, so that the rest of its annotation can be evaluated."""
 
     _cause: str
     _arguments: Any
@@ -58,7 +58,7 @@ def signature_of(function: Callable[..., Any]) -> inspect.Signature:
 
 
 def raw_annotations(owner: Any) -> dict[str, Any]:
-    """A class's own annotations, or those of any callable. Strings are not evaluated."""
+    """Return a class's own annotations, or a callable's, without evaluating strings."""
     if isinstance(owner, type):
         return get_annotations(owner, format=Format.FORWARDREF)
     signature = signature_of(owner)
@@ -68,7 +68,7 @@ def raw_annotations(owner: Any) -> dict[str, Any]:
 
 
 def _definition(owner: Any) -> Any:
-    """The function behind any wrappers, partials and `__call__`, where the annotations stand."""
+    """Return the annotated function behind any wrappers, partials and `__call__`."""
     owner = inspect.unwrap(owner) if not isinstance(owner, type) else owner
     if isinstance(owner, partial):
         return _definition(owner.func)
@@ -85,7 +85,7 @@ def _globals_of(definition: Any) -> dict[str, Any]:
 
 
 def _enclosing_scopes(definition: Any, frame: FrameType | None) -> Iterator[Mapping[str, Any]]:
-    """The variables of the running functions and class bodies around it, innermost first."""
+    """Yield the variables of the enclosing running functions and classes, innermost first."""
     path, home = getattr(definition, "__qualname__", ""), _globals_of(definition)
     generic = {f"<generic parameters of {part}>" for part in path.split(".")}
     while frame is not None:
@@ -101,7 +101,7 @@ def _enclosing_scopes(definition: Any, frame: FrameType | None) -> Iterator[Mapp
 
 
 def mentioned_locals(owner: Any, frame: FrameType) -> dict[str, Any]:
-    """The local names that `owner`'s postponed annotations use. They are gone by its first call."""
+    """Save the locals that `owner`'s postponed annotations use, before their frame exits."""
     scopes = list(_enclosing_scopes(_definition(owner), frame))
     if not scopes:
         return {}
@@ -109,7 +109,7 @@ def mentioned_locals(owner: Any, frame: FrameType) -> dict[str, Any]:
     found = {word: scope[word] for scope in reversed(scopes) for word in words if word in scope}
     for cls in found.values():
         is_local = isinstance(cls, type) and "<locals>" in cls.__qualname__
-        # With no decorator of ours, a local record has had no chance to keep its own.
+        # A local record without `@td.dims` has not saved its own locals, so save them for it.
         if is_local and (field_names(cls) or is_typeddict(cls)) and LOCALS not in vars(cls):
             setattr(cls, LOCALS, {})
             vars(cls)[LOCALS].update(mentioned_locals(cls, frame))
@@ -118,7 +118,7 @@ def mentioned_locals(owner: Any, frame: FrameType) -> dict[str, Any]:
 
 @lru_cache(maxsize=64)
 def _guarded_imports(source: str) -> dict[str, tuple[str, str | None]]:
-    """The module and the attribute of each name that is imported under `if TYPE_CHECKING`."""
+    """Map each name imported under `if TYPE_CHECKING` to its module and attribute."""
     found: dict[str, tuple[str, str | None]] = {}
     with suppress(SyntaxError):
         blocks = (node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.If))
@@ -135,7 +135,7 @@ def _guarded_imports(source: str) -> dict[str, tuple[str, str | None]]:
 
 
 class Namespace:
-    """Where the names in the annotations of a function, a class or a type alias are looked up."""
+    """Looks up the names in the annotations of a function, a class or a type alias."""
 
     def __init__(self, owner: Any, local_names: Mapping[str, Any] = {}) -> None:
         self._definition = definition = _definition(owner)
@@ -148,7 +148,7 @@ class Namespace:
         self._missing: set[str] = set()
 
     def _outer_definitions(self) -> Iterator[Any]:
-        """The classes around it, and the function around those, that its module can reach."""
+        """Yield the enclosing classes and function that are reachable from the module's globals."""
         names: Mapping[str, Any] = self._globals
         for part in getattr(self._definition, "__qualname__", "").split(".")[:-1]:
             if part not in names:
@@ -171,17 +171,17 @@ class Namespace:
         def compute(found: dict[str, Any]) -> Any:
             names = self._locals | found
             if sys.version_info >= (3, 14) and isinstance(source, ForwardRef):
-                # It also holds the variables of the functions around it.
+                # A `ForwardRef` also holds the variables of its enclosing functions.
                 return source.evaluate(globals=home, locals=names)
             return eval(f"({text},)[0]" if text.startswith("*") else text.strip(), home, names)
 
         return self._with_missing_names(compute, text)
 
     def lazy_attribute(self, owner: Any, name: str) -> Any:
-        """The value of a `type` statement, or the bound of a type parameter."""
+        """Evaluate a lazy attribute: a `type` statement's value, or a type parameter's bound."""
 
         def compute(found: dict[str, Any]) -> Any:
-            # Before Python 3.14, only the collector shows the function that computes it.
+            # Before Python 3.14, the function that computes it is only reachable through `gc`.
             thunks = [f for f in gc.get_referents(owner) if isinstance(f, FunctionType)]
             if not found or not thunks:
                 return getattr(owner, name)
@@ -201,7 +201,7 @@ class Namespace:
                     return unresolved(text, str(error))
                 found[error.name] = self._find(error.name)
             except (AttributeError, SyntaxError, TypeError) as error:
-                # A module is still being imported, or only its stubs can take the subscript.
+                # A module is still being imported, or a class is subscriptable only in its stubs.
                 causes = [x._cause for x in found.values() if isinstance(x, Unresolved)]
                 return unresolved(text, (*causes, f"{text!r} cannot be evaluated: {error}")[0])
 
@@ -222,7 +222,7 @@ class Namespace:
         return found
 
     def _private_modules(self) -> Iterator[dict[str, Any]]:
-        """A package may set `__module__` to where it exports a class, not where it wrote it."""
+        """Find a class's defining module, if `__module__` was set to the exporting package."""
         cls = self._definition
         if isinstance(cls, type) and "__path__" in self._globals:
             for name, module in list(sys.modules.items()):
@@ -233,7 +233,7 @@ class Namespace:
                     yield names
 
     def _already_imported(self, module: str, attribute: str | None) -> Any:
-        """Nothing is imported here: the program may have good reason not to."""
+        """Look in `sys.modules`, and never import: the program may avoid the import on purpose."""
         with suppress(ImportError):
             module = resolve_name(module, self._globals.get("__package__"))
         found = sys.modules.get(module, _ABSENT)
@@ -246,7 +246,7 @@ def _type_parameters(definition: Any) -> tuple[Any, ...]:
 
 
 def _is_ordinary_class(found: Any) -> bool:
-    """Such a class is matched by name, so no verdict depends on whether its module is loaded."""
+    """Such a class is matched by name, so that no check depends on whether its module is loaded."""
     return (
         type(found) is type
         and field_names(found) is None

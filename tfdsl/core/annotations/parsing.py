@@ -1,4 +1,4 @@
-"""Reads one of Python's type hints into a form."""
+"""Parses a Python type hint into a form."""
 
 from __future__ import annotations
 
@@ -55,14 +55,14 @@ _STANDARD = ("builtins", "collections", "collections.abc")
 
 @frozen
 class Context:
-    """What the annotations of one function or class share."""
+    """The state shared by all annotations of one function or class."""
 
     warn: Callable[[str], None]
-    # The names in their shape strings.
+    # The size names in their shape strings.
     sizes: set[str] = field(factory=set)
-    # Each string that was taken for a comment, but is a valid shape: the form, and a warning.
+    # A form and a warning for each string that parses as a shape but was treated as a comment.
     comments: list[tuple[Form, str]] = field(factory=list)
-    # Where names were looked up.
+    # The namespaces in which names were looked up.
     namespaces: list[Namespace] = field(factory=list)
 
     def namespace(self, owner: Any, local_names: Mapping[str, Any] = {}) -> Namespace:
@@ -78,11 +78,11 @@ def _is_alias(hint: Any) -> bool:
 class Reader:
     context: Context
     namespace: Namespace
-    # As in `the annotation of "x" of f`.
+    # For messages, such as `the annotation of "x" of f`.
     place: str
-    # What the type variables of a generic alias or base class stand for.
+    # The values of the type variables of a generic alias or base class.
     arguments: Mapping[Any, Form] = {}
-    # The aliases, strings and classes that are being read.
+    # The aliases, strings and classes being expanded, to detect recursive types.
     expanding: tuple[Any, ...] = ()
 
     def read(self, hint: Any) -> Form:
@@ -126,7 +126,7 @@ class Reader:
         return read(evolve(self, expanding=(*self.expanding, key)))
 
     def within(self, generic: Any, arguments: tuple[Any, ...]) -> Reader:
-        """A reader for the body of a generic alias or class, given its type arguments."""
+        """Return a reader for the body of a generic alias or class, given its type arguments."""
         parameters, forms = type_parameters(generic), self._items(arguments)
         for i, parameter in enumerate(parameters if arguments else ()):
             if isinstance(parameter, typing.TypeVarTuple):
@@ -134,7 +134,7 @@ class Reader:
                 forms[i:end] = [_tuple(tuple, forms[i:end])]
         bound = dict(zip(parameters, forms, strict=False))
         inside = evolve(self, namespace=self.context.namespace(generic), arguments=bound)
-        # A parameter that is left out is its default, or else any type within its bound.
+        # An omitted parameter takes its default, or else any type within its bound.
         for parameter in parameters[len(forms) :]:
             if isinstance(parameter, TypeVar) and getattr(parameter, "has_default", bool)():
                 default = inside.namespace.lazy_attribute(parameter, "__default__")
@@ -151,7 +151,7 @@ class Reader:
     def _variable(self, variable: Any) -> VariableForm:
         if not isinstance(variable, TypeVar):
             return VariableForm(variable, ANY if variable is Self else _repeated(tuple, ANY))
-        # One that is declared in brackets has no module of its own.
+        # A type variable declared with PEP 695 syntax has no module of its own.
         is_inline = variable.__module__ == "typing"
         namespace = self.namespace if is_inline else self.context.namespace(variable)
 
@@ -201,7 +201,7 @@ class Reader:
         return self._subclass(cls, arguments)
 
     def _subclass(self, cls: type, arguments: tuple[Any, ...]) -> Form:
-        """A class's type arguments are its items only where its bases say so."""
+        """A class's type arguments describe its items only if a container base class says so."""
         bases = [b for b in getattr(cls, "__orig_bases__", ()) if isinstance(get_origin(b), type)]
         if issubclass(cls, Iterable) and bases and not typing_extensions.is_protocol(cls):
 
@@ -215,7 +215,7 @@ class Reader:
         return PlainForm(cls)
 
     def _items(self, arguments: Iterable[Any]) -> list[Form]:
-        """With each unpacked tuple of a fixed length spliced in."""
+        """Parse tuple items, splicing in each unpacked tuple of fixed length."""
         items: list[Form] = []
         for form in map(self.read, arguments):
             inner = form.form if isinstance(form, UnpackedForm) else None
@@ -357,7 +357,7 @@ def _subclass_hint(classes: Any) -> Any:
 
 
 def _axis_word(form: Form) -> str:
-    """The size that an item of an array's shape type fixes, if it does."""
+    """Return the literal size in one item of a NumPy shape type, or "_" if it has none."""
     hint = form.hint if isinstance(form, PlainForm) else None
     sizes = get_args(hint) if get_origin(hint) is Literal else ()
     return str(sizes[0]) if len(sizes) == 1 and type(sizes[0]) is int else "_"

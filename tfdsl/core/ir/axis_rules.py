@@ -20,7 +20,7 @@ class ShardedCall(NamedTuple):
     # The sharded axis of each input, or None for an input that is replicated.
     axes: Sequence[int | None]
     sharding: Sharding
-    # Builds a call as it is, so that each replica computes it from its own shards.
+    # Builds a call unchanged, so that each replica computes it from its own shards.
     build: Builder
 
     @property
@@ -39,22 +39,22 @@ class ShardedCall(NamedTuple):
 class AxisRule:
     # Whether the call combines elements from different shards, or moves them between shards.
     mixes: Callable[[ShardedCall], bool]
-    # For a call that reduces the sharded axis away: from one replica's result to that of all.
+    # For a call that reduces the sharded axis: turns a replica's partial result into the total.
     combine: Callable[[ShardedCall, AnyTensor], AnyTensor] | None = None
-    # Tried first. It returns the call's results, built in another way, or None to decline.
+    # Tried first. Builds the call's results in a custom way, or returns None to decline.
     rewrite: Callable[[ShardedCall], Sequence[AnyTensor] | None] | None = None
-    # The parameters that hold shapes of the op's own tensors, and so are those of one shard. In any
-    # other parameter, such as the shift of `roll`, the sharded size counts the rows of all.
+    # The parameters that hold shapes of the op's own tensors, where the sharded size is that of one
+    # shard. In any other parameter, such as the shift of `roll`, it is the global size.
     shapes: tuple[str, ...] = ("shape",)
     # Whether a replica can compute its shard of the result even if no input is sharded.
     creates_shards: bool = False
-    # The words of the error for a call that mixes.
+    # The error message and hint for a call that mixes shards.
     reason: str = "it mixes the rows"
     hint: str | None = None
 
 
 def mixing(is_mixed: Callable[[ShardedCall, int, int], bool], **options: Any) -> AxisRule:
-    """A rule from a test, given an input's position and an axis, of whether the op mixes that."""
+    """Make a rule from `is_mixed(call, position, axis)`: whether the op mixes that input's axis."""
     return AxisRule(
         lambda c: any(axis is not None and is_mixed(c, i, axis) for i, axis in enumerate(c.axes)),
         **options,
@@ -62,7 +62,7 @@ def mixing(is_mixed: Callable[[ShardedCall, int, int], bool], **options: Any) ->
 
 
 def along(param: str = "axis", *, only: int | None = None, **options: Any) -> AxisRule:
-    """The op works along the axis or axes in `param`, of every input or `only` one. None is all."""
+    """The op mixes the axes in `param` (None means all), of every input or of input `only`."""
 
     def is_mixed(c: ShardedCall, position: int, axis: int) -> bool:
         axes = (used,) if isinstance(used := c.params[param], int) else used
@@ -78,7 +78,7 @@ def on_last(count: int) -> AxisRule:
 
 
 def batched_input(batched: int) -> AxisRule:
-    """All the axes of one input are batch axes, and the op needs the whole of the others."""
+    """Every axis of input `batched` is a batch axis, and the other inputs must be replicated."""
     return mixing(lambda c, position, axis: position != batched)
 
 
@@ -88,11 +88,11 @@ def sum_replicas(c: ShardedCall, partial: AnyTensor) -> AnyTensor:
 
 # Elements never interact along an axis, as in an elementwise op or a transpose.
 INDEPENDENT = AxisRule(lambda c: False)
-# The same, for an op that makes axes from a shape, as `broadcast_to` does.
+# Like `INDEPENDENT`, for an op that creates axes from a shape, such as `broadcast_to`.
 BROADCASTING = AxisRule(lambda c: False, creates_shards=True)
 # Only the first axis of the first input is a batch axis, as in a convolution.
 BATCH_FIRST = mixing(lambda c, position, axis: (position, axis) != (0, 0))
 # The op has no batch axes, so it takes only replicated inputs.
 UNBATCHED = AxisRule(lambda c: True)
-# Nothing is known of the op, since it is TensorFlow's or the user's.
+# A raw TensorFlow op or a user's op, whose treatment of axes is unknown.
 OPAQUE = AxisRule(lambda c: True, reason="it may mix the rows")

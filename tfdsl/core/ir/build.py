@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 
 class OpCall(NamedTuple):
-    """A call of an op that its rule has accepted, and that is about to become a node."""
+    """An op call that has passed its shape rule and is about to become a node."""
 
     op: Op
     inputs: tuple[AnyTensor, ...]
@@ -34,7 +34,7 @@ Interceptor: TypeAlias = Callable[[Builder, OpCall], Sequence[AnyTensor]]
 
 
 def map_sizes(value: Any, function: Callable[[Expr], Any]) -> Any:
-    """An op's parameter, with `function` applied to each symbolic size in it."""
+    """Apply `function` to each symbolic size in an op's parameter, which may be a nested tuple."""
     if type(value) is tuple:
         return tuple([map_sizes(item, function) for item in value])
     return function(value) if type(value) is Expr else value
@@ -43,7 +43,7 @@ def map_sizes(value: Any, function: Callable[[Expr], Any]) -> Any:
 def innermost_scope(inputs: tuple[AnyTensor, ...], params: dict[str, Any] | None) -> Scope | None:
     scope = None
     if params:
-        # A size that only a run can tell ties the node to its feed or to the tensor that has it.
+        # A size known only at run time makes the node depend on its feed or its source tensor.
         sizes: list[Expr] = []
         map_sizes(tuple(params.values()), sizes.append)
         for symbol in symbols_of(sizes):
@@ -69,7 +69,7 @@ def _new_node(op: Op, inputs: tuple[AnyTensor, ...], params: dict[str, Any]) -> 
 def apply(
     op: Op, inputs: Sequence[AnyTensor], shape: Shape, dtype: AnyDType, /, **params: Any
 ) -> Tensor[Build, Any]:
-    """Build a use of `op`, whose rule has given `shape` and `dtype`. `params` must be hashable."""
+    """Build a call of `op` whose result has `shape` and `dtype`. `params` must be hashable."""
     if context.interceptors:
         return apply_many(op, inputs, [(shape, dtype)], **params)[0]
     return new_tensor(_new_node(op, tuple(inputs), params), shape, dtype, Build)
@@ -78,7 +78,7 @@ def apply(
 def apply_many(
     op: Op, inputs: Sequence[AnyTensor], results: Sequence[tuple[Shape, AnyDType]], /, **params: Any
 ) -> tuple[Tensor[Build, Any], ...]:
-    """The same for an op whose lowering returns a list."""
+    """Like `apply`, for an op whose lowering returns a list."""
     return tuple(dispatch(OpCall(op, tuple(inputs), results, params), build_node))
 
 
@@ -97,7 +97,7 @@ def dispatch(call: OpCall, build: Builder) -> Sequence[Any]:
 
 @contextmanager
 def intercepting(interceptor: Interceptor) -> Iterator[None]:
-    """Push an interceptor for a block. The ops that it builds pass through the whole stack."""
+    """Push an interceptor for a block. Ops that it builds itself pass through the whole stack."""
     outer = context.interceptors
     context.interceptors = (*outer, interceptor)
     try:
@@ -112,7 +112,7 @@ def identity(tf: Any, x: Any) -> Any:
 
 
 def attach_conditions(tree: T) -> T:
-    """Make the tensors in `tree` take the pending conditions, so that running them checks those."""
+    """Attach the pending conditions to each tensor in `tree`, so that running it checks them."""
     if not (conditions := take_conditions()):
         return tree
     atoms, structure = flatten(tree)
@@ -125,7 +125,7 @@ def attach_conditions(tree: T) -> T:
 
 
 def dependencies(node: Node) -> Sequence[AnyTensor]:
-    """A node's inputs, and the tensors whose data decide the sizes that it uses."""
+    """Return a node's inputs, then the tensors whose data determine the sizes that it uses."""
     if not node.params and not node.conditions:
         return node.inputs
     sizes = [condition.claim.size for condition in node.conditions]
@@ -135,10 +135,10 @@ def dependencies(node: Node) -> Sequence[AnyTensor]:
 
 
 def data_dependent_size() -> Symbol:
-    """A size that only running can tell. Set its `source` to the (tensor, axis) that has it."""
+    """Make a size known only at run time. Set its `source` to the (tensor, axis) that has it."""
     return Symbol("_", loose=True, awaited=not context.static)
 
 
 def parameter(scope: Scope, shape: Shape, dtype: AnyDType) -> Tensor[Value, Any]:
-    """What a traced function is given in place of an argument."""
+    """Make a tracer, which a traced function receives in place of an argument."""
     return new_tensor(Node(PARAMETER, scope=scope, where=scope.where), shape, dtype, Value)

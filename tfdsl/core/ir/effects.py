@@ -1,7 +1,7 @@
-"""Effects: nodes that change state, or that give another result each time.
+"""Effects: nodes that change state, or whose result differs each time they run.
 
-Each is rendered when it is built, and is never merged. One that has no value has a token in place
-of one, which is what a `ControlNode` holds.
+An effect is rendered when it is built, and is never merged with another. An effect with no value
+outputs a token instead, which a `ControlNode` wraps.
 """
 
 from __future__ import annotations
@@ -47,7 +47,7 @@ class ControlNode:
 
     @property
     def name(self) -> str | None:
-        """Its name, after those of its scopes."""
+        """The name scopes followed by the effect's name."""
         return self._token.name
 
     def __bool__(self) -> NoReturn:
@@ -63,17 +63,17 @@ def control_node(token: AnyTensor) -> ControlNode:
     return node
 
 
-# What a run returns in place of each effect that it has carried out.
+# A run returns this in place of each effect that it has executed.
 DONE = control_node(new_tensor(scalar(True, Bool)._node, (), Effect, Value))
 
 
 def unwrap_token(atom: Any) -> Any:
-    """An atom of a tree, with a token in place of a `ControlNode`."""
+    """Return the token of a `ControlNode`, and any other leaf unchanged."""
     return atom._token if type(atom) is ControlNode else atom
 
 
 def collect_runnables(caller: str, tree: object) -> list[AnyTensor]:
-    """The tensors and tokens in a tree."""
+    """Return the tensors and effect tokens in a tree."""
     atoms, structure = flatten(tree)
     found = [x for x in map(unwrap_token, atoms) if isinstance(x, Tensor)]
     if not found and (strays := [atom for atom in atoms if atom is not None]):
@@ -90,7 +90,7 @@ def apply_rendered(
     /,
     **params: Any,
 ) -> list[Tensor[Value, Any]]:
-    """`apply_many` for an op that is rendered at once, as each effect is."""
+    """Like `apply_many`, but renders the op immediately, as every effect requires."""
 
     def rendered(use: OpCall) -> list[Tensor[Value, Any]]:
         node = build_rendered_node(use.op, use.inputs, use.params, name)
@@ -109,7 +109,7 @@ def apply_rendered(
 def apply_control(
     op: Op, inputs: Sequence[AnyTensor], name: str | None = None, /, **params: Any
 ) -> ControlNode:
-    """The same for an op with no value, whose lowering returns a TensorFlow operation."""
+    """Like `apply_rendered`, for an op with no value, which lowers to a `tf.Operation`."""
     return control_node(apply_rendered(op, inputs, [((), Effect)], name, **params)[0])
 
 

@@ -1,6 +1,6 @@
-"""Turns expressions into a `Graph`: their structure alone, with equal pure nodes merged.
+"""Captures expressions as a `Graph`: their structure alone, with equal pure nodes merged.
 
-A graph holds no data and no user's symbol, so equal graphs can share what is compiled for them.
+A graph contains no data and no user-named symbol, so equal graphs can share an executable.
 """
 
 from __future__ import annotations
@@ -26,9 +26,9 @@ from tfdsl.shapes.unranked import known_axes
 
 ARGUMENT = leaf_op("argument")
 
-# A step, and one of its outputs.
+# The index of a step, and the index of one of its outputs.
 Port: TypeAlias = tuple[int, int]
-# A node, and one of its outputs.
+# A node, and the index of one of its outputs.
 Output: TypeAlias = tuple[Node, int]
 
 
@@ -36,7 +36,7 @@ class Step(NamedTuple):
     op: Op
     inputs: tuple[Port, ...]
     params: tuple[tuple[str, Any], ...]
-    # Those that depend on data, and so can only be verified in the graph.
+    # The conditions that depend on data, and so can only be checked inside the graph.
     conditions: tuple[Condition, ...] = ()
     site: Site = NOWHERE
     waits: tuple[Port, ...] = ()
@@ -55,11 +55,11 @@ class Graph:
     # For each numbered size: the port and axis that it is read from, or None if it is passed in.
     sizes: tuple[tuple[Port, int] | None, ...]
     where: tuple[SourceLine | None, ...] = field(eq=False)
-    # Whether some step's size depends on its data, so that examples could not share a batch.
+    # Whether some step has a data-dependent size, so that examples cannot be batched together.
     ragged: bool = False
-    # If it has effects, the order in which to lower the steps.
+    # The order in which to lower the steps. Empty if the graph has no effects.
     order: tuple[int, ...] = ()
-    # Whether it may wait for another thread.
+    # Whether running the graph may block on another thread.
     blocks: bool = False
 
     @property
@@ -68,12 +68,12 @@ class Graph:
 
     @cached_property
     def used(self) -> frozenset[Port]:
-        """The ports that are outputs, or that a step reads, measures or waits for."""
+        """The ports that are outputs, inputs, control dependencies or sources of a size."""
         read = (port for step in self.steps for port in (*step.inputs, *step.waits))
         return frozenset((*self.outputs, *read, *(size[0] for size in self.sizes if size)))
 
     def all_steps(self) -> Iterator[Step]:
-        """Its own steps, and those of the graphs that they hold."""
+        """Iterate over the steps of this graph and, recursively, of its subgraphs."""
         for step in self.steps:
             yield step
             for graph in step.subgraphs:
@@ -81,12 +81,12 @@ class Graph:
 
 
 class Capture(NamedTuple):
-    """A graph, and what it must be given to compute the expressions that it came from."""
+    """A graph, and the arguments and sizes with which it computes the captured expressions."""
 
     graph: Graph
     arguments: list[AnyTensor]
     sizes: list[Symbol]
-    # To verify before running, once `sizes` have values.
+    # Checked before running, once `sizes` have values.
     conditions: list[tuple[Condition, SourceLine | None]]
     effects: Collection[Node]
 
@@ -103,9 +103,9 @@ def capture(
     fed: Collection[Output] = (),
     also: Sequence[AnyTensor] = (),
 ) -> Capture:
-    """The graph of `outputs`, and of what it must `also` run.
+    """Capture the graph that computes `outputs` and also runs the tensors in `also`.
 
-    It takes `parameters`, then whatever is a leaf, outside or fed.
+    Its arguments are `parameters`, then each tensor that is a leaf node, `is_outside` or `fed`.
     """
     walk = _Walk(is_outside, fed)
     for tensor in parameters:
@@ -143,7 +143,7 @@ class _Walk:
         self._merged: dict[Any, int] = {}
 
     def _pending(self, tensors: Sequence[AnyTensor]) -> list[Node]:
-        """The nodes of `tensors` that become steps, and not arguments."""
+        """Return the nodes of `tensors` that become steps rather than arguments."""
         return [
             x._node
             for x in tensors
@@ -178,7 +178,7 @@ class _Walk:
                     self.ragged = True
             return step, tensor._index
         value = literal_value(tensor)
-        # By `repr`, since 0.0 equals -0.0 and NaN equals nothing.
+        # Literals are keyed by `repr`, because 0.0 == -0.0 and NaN != NaN.
         key = (tensor._node, tensor._index) if value is None else (tensor._dtype, repr(value))
         if key not in self._merged:
             step_ = Step(ARGUMENT, (), (("number", len(self.arguments)),))

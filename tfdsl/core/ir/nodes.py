@@ -43,13 +43,13 @@ def user_line() -> SourceLine:
 
 
 class Site(NamedTuple):
-    """Where a node was rendered."""
+    """The name, device and control dependencies that a node was rendered with."""
 
-    # Each name scope, outermost first, and a slash after each.
+    # The name scopes, outermost first, each followed by a slash.
     scope: str = ""
     name: str | None = None
     device: str | None = None
-    # How many of the node's last inputs it only waits for.
+    # How many of the node's last inputs are control dependencies.
     waits: int = 0
 
 
@@ -57,12 +57,12 @@ NOWHERE = Site()
 
 
 class ScopeKind(Enum):
-    # What is built stays in the enclosing graph, as under `grad`.
+    # The traced nodes stay in the enclosing graph, as under `grad`.
     INLINE = auto()
-    # A graph of its own, which serves calls from anywhere, as under `td.function`.
+    # A standalone graph that can be called from anywhere, as under `td.function`.
     FUNCTION = auto()
-    # The rest are subgraphs: a custom gradient's pullback, a loop's body or a branch, and the
-    # function of one example that `vmap` is given.
+    # The rest are subgraphs: a custom gradient's pullback, a loop body or a branch, and the
+    # per-example function of `vmap`.
     PULLBACK = auto()
     CONTROL_FLOW = auto()
     VECTORIZED = auto()
@@ -70,7 +70,7 @@ class ScopeKind(Enum):
 
 @define(eq=False)
 class Scope:
-    """One trace of a function. Whatever depends on its parameters dies with it."""
+    """One trace of a function. Tensors that depend on its parameters are invalid once it ends."""
 
     name: str
     kind: ScopeKind
@@ -78,18 +78,18 @@ class Scope:
     # Nodes with a greater serial were built in this trace.
     serial: int
     where: SourceLine
-    # The tensors that it differentiates for.
+    # The tensors that the trace differentiates with respect to.
     watched: Sequence[Any] = ()
-    # The tensors that it must still find in whatever is built from them.
+    # The tensors that rendering must not copy, since the trace looks for them in its results.
     anchors: Sequence[Any] = ()
     closed: bool = False
-    # The uses of `td.debug.print` in it, which its graph runs though no result needs them.
+    # The `td.debug.print` calls in the trace. Its graph runs them though no result needs them.
     prints: list[Any] = field(factory=list)
 
 
-# Depending on a placeholder is like being in an outermost trace that never ends.
+# The scope of nodes that depend on a placeholder. It acts as an outermost trace that never ends.
 FED = Scope("placeholder", ScopeKind.INLINE, 0, -1, SourceLine("", 0))
-# So is depending on state: the value is not the same in every run.
+# The same for nodes that depend on state, whose value may also differ between runs.
 STATEFUL = Scope("state", ScopeKind.INLINE, -1, -1, SourceLine("", 0))
 
 
@@ -98,9 +98,9 @@ def is_traced(node: Node) -> bool:
 
 
 class Node:
-    """One use of an op. A leaf holds its data, or its Python scalar, in `payload`.
+    """One application of an op. A leaf node holds its data or Python scalar in `payload`.
 
-    Any other node that was built under `td.debug.eager` holds its outputs there, as tensors.
+    Any other node built under `td.debug.eager` holds its outputs in `payload`, as tensors.
     """
 
     __slots__ = (

@@ -1,4 +1,4 @@
-"""`Op`, which declares an operation, and what its lowering is given."""
+"""`Op`, which declares an operation, and the context that its lowering receives."""
 
 from __future__ import annotations
 
@@ -14,13 +14,13 @@ if TYPE_CHECKING:
 
 
 class Batch(NamedTuple):
-    """Which of some TensorFlow tensors hold `size` examples on axis 0. The others are shared."""
+    """Which inputs are batched, with `size` examples on axis 0. All examples share the others."""
 
     size: Any
     mapped: Sequence[bool]
 
     def spread(self, tf: Any, tensors: Sequence[Any]) -> list[Any]:
-        """The first few of those tensors, with each shared one repeated for every example."""
+        """Broadcast each shared tensor over the batch. `tensors` may be a prefix of the inputs."""
         pairs = zip(tensors, self.mapped, strict=False)
         return [x if mapped else self._repeat(tf, x) for x, mapped in pairs]
 
@@ -30,46 +30,46 @@ class Batch(NamedTuple):
 
 
 class LoweringContext(Protocol):
-    """What a lowering that can fail, or that holds a graph, is given as `cx`.
+    """The `cx` argument of a lowering that can fail or that has a subgraph.
 
-    XLA drops assertions, so a failure is data: an int64 vector that the graph returns and that
-    the runtime raises. A lowering must keep its kernel safe meanwhile, say by clamping an index.
+    XLA drops assertions, so a failure is data: an int64 vector that the graph returns and the
+    runtime raises. Execution continues, so a lowering must stay safe, say by clamping an index.
     """
 
     xla: bool
-    # Whether the gradient of a loop's or a branch's body computes that body again.
+    # Whether the gradient of a loop body or a branch recomputes that body.
     recomputes: bool
-    # Whether the graph is handed to others, and so may not call Python.
+    # Whether the graph is being exported, and so must not call back into Python.
     exported: bool
 
     def require(self, ok: Any, message: str, *values: Any) -> None:
         """Fail the run unless the scalar `ok` is true. Up to two integers fill `message`'s `{}`."""
 
     def inline(self, graph: Any, arguments: Sequence[Any], sizes: Sequence[Any]) -> tuple[Any, Any]:
-        """Lower a graph held by this op. Returns its outputs, and its failure or None."""
+        """Lower a subgraph of this op. Return its outputs, and its failure or None."""
 
     def vectorize(
         self, graph: Any, arguments: Sequence[Any], sizes: Sequence[Any], batch: Batch
     ) -> tuple[Any, Any]:
-        """`inline` for a batch of examples. Every output has the batch on axis 0."""
+        """Like `inline`, for a batch of examples. Every output has the batch on axis 0."""
 
     def error(self, message: str) -> Exception:
-        """An error to raise, now or while a gradient is lowered, that names this op's line."""
+        """Make an error that names this op's line, to raise now or while lowering its gradient."""
 
     def propagate(self, failure: Any) -> None:
-        """Make a failure that came out of `inline` this op's own."""
+        """Report a failure returned by `inline` as a failure of this op."""
 
     def propagate_backward(self, failure: Any) -> bool:
-        """`propagate` for this op's gradient. False if that is inside a loop's or a branch's."""
+        """`propagate` from this op's gradient. Returns False inside a loop or branch gradient."""
 
     def halt_on_failure(self) -> list[Any]:
-        """Operations that raise any failure so far, for a kernel that no clamping makes safe."""
+        """Return operations that raise any failure so far, for a kernel unsafe on bad input."""
 
     def success(self) -> Any:
-        """Whether nothing has failed so far, or None if nothing could. It is for XLA's writes."""
+        """Whether nothing has failed so far, or None if nothing could. Gates writes under XLA."""
 
     def function(self, graph: Any, specs: Sequence[Any], constants: Any, sizes: Any) -> Any:
-        """A held graph as a TensorFlow function of `specs`. Its last arguments are `constants`."""
+        """Lower a subgraph to a TensorFlow function of `specs`, binding `constants` after them."""
 
     def no_failure(self) -> Any:
         """The failure vector that means success: all zeros."""
@@ -80,7 +80,7 @@ class LoweringContext(Protocol):
 
 @frozen(eq=False)
 class Op:
-    """All that tfdsl knows of an op, apart from its rule, which is the function that users call.
+    """The declaration of an op, apart from its shape rule, which is the function that users call.
 
     The lowering is called as `lower(tf, *inputs, **params)`. Each symbolic size in `params`, at any
     depth of tuples, arrives as an int or an int32 scalar. The name is only for messages.
@@ -89,7 +89,7 @@ class Op:
     name: str
     lower: Callable[..., Any] | None
     axes: AxisRule = field(kw_only=True)
-    # Whether "auto" may run it under XLA: not if XLA has other errors, or is always far slower.
+    # Whether "auto" may run it under XLA. False if XLA's errors differ or it is always far slower.
     xla: bool = field(kw_only=True)
     # Whether `lower` also takes `cx`, a `LoweringContext`.
     contextual: bool = False
@@ -97,29 +97,29 @@ class Op:
     merges: bool = True
     # Whether `vmap` may hand it to TensorFlow's vectorizer. If not, it is run for each example.
     vectorizes: bool = True
-    # Its own lowering for `vmap`, which also takes `batch`. It may return None to decline.
+    # An optional batching rule: a lowering that also takes `batch`, and returns None to decline.
     batched: Callable[..., Any] | None = None
-    # Whether it changes state, or gives another result each time. See `effects`.
+    # Whether it changes state, or its result differs each time. See `core/ir/effects.py`.
     effect: bool = False
-    # Whether that effect is to assign a variable. Under XLA it must heed `cx.success()`.
+    # Whether the effect assigns a variable. Under XLA it must write only if `cx.success()`.
     assigns: bool = False
-    # Whether it may wait for another thread.
+    # Whether it may block on another thread.
     blocks: bool = False
-    # Whether it may never end, as a loop with no bound.
+    # Whether it may never terminate, like a loop with no `max_steps`.
     unbounded: bool = False
-    # Whether it calls back into Python, so that running it twice would show.
+    # Whether it calls back into Python, so that running it twice would be observable.
     calls_python: bool = False
 
 
 def define_op(
     name: str, *, axes: AxisRule, xla: bool, **traits: Any
 ) -> Callable[[Callable[..., Any]], Op]:
-    """Decorate a lowering to make an `Op` of it. `traits` are the other fields of `Op`."""
+    """Turn the decorated lowering into an `Op`. `traits` are the other fields of `Op`."""
     return lambda lower: Op(name, lower, axes=axes, xla=xla, **traits)
 
 
 def leaf_op(name: str) -> Op:
-    """An op that is never lowered, since a graph takes its nodes as arguments."""
+    """Make an op that is never lowered, because its nodes become arguments of the graph."""
     return Op(name, None, axes=INDEPENDENT, xla=True)
 
 

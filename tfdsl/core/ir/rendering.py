@@ -1,7 +1,7 @@
-"""The name scope, device and control dependencies in force, and how they reach an expression.
+"""Rendering: applies the current name scope, device and control dependencies to an expression.
 
-They apply when an expression is rendered, not when it is written. So rendering copies it, down to
-the nearest nodes that have been rendered already.
+They apply when an expression is rendered, not when it is written. Rendering therefore copies the
+expression, stopping at nodes that are already rendered.
 """
 
 from __future__ import annotations
@@ -27,13 +27,13 @@ _NAME = re.compile(r"[A-Za-z0-9.][\w.\-]*(/[\w.\-]+)*", re.ASCII)
 
 @define(eq=False)
 class Placement:
-    """One `with` block, and all that are around it."""
+    """The combined settings of one `with` block and the blocks that enclose it."""
 
     scope: str = ""
     device: str | None = None
     waits: tuple[AnyTensor, ...] = ()
     outer: Placement | None = None
-    # Whether anything has been rendered in it.
+    # Whether anything has been rendered in the block.
     used: bool = False
     rewriter: Rewriter = field(factory=Rewriter)
 
@@ -60,7 +60,7 @@ class Placement:
         return node.site is None and node.op.lower is not None
 
 
-# Outside any block. It never copies anything.
+# The placement outside any block. Rendering with it copies nothing.
 ROOT_PLACEMENT = BuildContext.placement = Placement()
 
 
@@ -85,7 +85,7 @@ def check_name(name: str | None) -> str | None:
 def build_rendered_node(
     op: Op, inputs: Sequence[AnyTensor], params: dict[str, Any], name: str | None = None
 ) -> Node:
-    """A use of `op` that is rendered at once, and with it its inputs."""
+    """Build an already rendered node for a call of `op`, and render its inputs too."""
     place, deferred = context.placement, take_conditions()
     site = place.site(name)
     given = (*place.render(inputs), *place.waits)

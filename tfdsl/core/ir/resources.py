@@ -1,4 +1,4 @@
-"""Descriptions of what lives in a session: variables, queues, and the handles of raw ops."""
+"""Descriptions of session state: variables, queues, and the resource handles of raw ops."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ Aggregation: TypeAlias = Literal["none", "sum", "mean", "only_first_replica"]
 
 @frozen
 class VariableSpec:
-    """What TensorFlow's `VariableDef` says of a variable, beside its name and its first value."""
+    """The fields of TensorFlow's `VariableDef`, other than the name and the initial value."""
 
     shape: tuple[int, ...]
     dtype: AnyDType
@@ -37,7 +37,7 @@ class VariableSpec:
                 raise ValueError(f"{name} must be one of {options} (got {getattr(self, name)!r})")
 
     def options(self, tf: Any) -> dict[str, Any]:
-        """As the arguments of `tf.Variable`."""
+        """Return the equivalent keyword arguments of `tf.Variable`."""
         return {
             "trainable": self.trainable,
             "synchronization": tf.VariableSynchronization[self.synchronization.upper()],
@@ -47,23 +47,23 @@ class VariableSpec:
 
 @define(eq=False)
 class Stateful:
-    """Something of which each session makes its own, when it is first used."""
+    """A resource. Each session creates its own instance on first use."""
 
-    # Given `tf` and a name that is unique to it in the session, makes the handle.
+    # Creates the handle, given `tf` and a name that is unique in the session.
     create: Callable[[Any, str], Any]
     site: Site
     where: SourceLine
-    # If it has one, all that have this name are one thing.
+    # Resources with the same `shared_name` are the same resource.
     shared_name: str | None = None
     # Whether it is a variable, which is freed with its last handle.
     is_variable: bool = False
-    # Given `tf` and the handle, wakes whatever waits on it.
+    # Unblocks any thread that waits on the resource, given `tf` and the handle.
     close: Callable[[Any, Any], Any] | None = None
     traits: VariableSpec | None = None
     initial: AnyTensor | None = None
     # The state that `initial` depends on.
     needs: tuple[Stateful, ...] = ()
-    # What a session must have set up before it uses this. Each gives None once it is garbage.
+    # What a session must set up before using this. Each returns None once garbage-collected.
     followers: list[Callable[[], Setup | None]] = field(factory=list)
     serial: int = field(factory=next_serial)
 
@@ -88,7 +88,7 @@ def is_handle(x: AnyTensor) -> bool:
 
 
 def after_initialization(tf: Any, handle: Any, is_set: bool, cx: LoweringContext) -> Any:
-    """A block for using a variable. TensorFlow would take one with no value for an empty vector."""
+    """Guard a use of a variable. TensorFlow would read an uninitialized one as an empty vector."""
     if is_set:
         return nullcontext()
     cx.require(tf.raw_ops.VarIsInitializedOp(resource=handle), "the variable has no value yet")
@@ -104,7 +104,7 @@ def _read(
     return value
 
 
-# A `Ref` tensor is the output of this. Never merged, since each read has a gradient of its own.
+# The op behind a `Ref` tensor. Never merged, because each read has its own gradient.
 READ = define_op(
     "variable", axes=UNBATCHED, xla=True, merges=False, contextual=True, vectorizes=False
 )(_read)

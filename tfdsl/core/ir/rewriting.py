@@ -1,4 +1,4 @@
-"""Rewrites an expression by copying the nodes that change. Nodes themselves never do."""
+"""Rewrites an expression by copying the nodes that change. The original nodes are not mutated."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from tfdsl.shapes.unranked import UNRANKED
 
 
 class Rewriter:
-    """Maps nodes to their replacements. It remembers them, so that two rewrites share copies."""
+    """Maps nodes to their replacements. The map persists, so successive rewrites share copies."""
 
     def __init__(self, replacements: Mapping[Node, Node] = {}) -> None:
         self._copies = dict(replacements)
@@ -29,10 +29,10 @@ class Rewriter:
         site: Site | None = None,
         waits: Sequence[AnyTensor] = (),
     ) -> list[AnyTensor]:
-        """`outputs`, with each node that depends on a replaced one copied.
+        """Return `outputs`, with a copy of each node that depends on a replaced node.
 
-        The walk stops where `may_copy` is false. With a `site`, every node that it reaches is
-        copied, is placed there, and gets `waits` as its last inputs.
+        The traversal stops where `may_copy` is false. With a `site`, every node reached is copied,
+        is given that site, and gets the control dependencies `waits` as its last inputs.
         """
 
         def pending(tensors: Sequence[AnyTensor]) -> list[Node]:
@@ -87,8 +87,8 @@ class Rewriter:
 def replace_tensors(
     outputs: Sequence[AnyTensor], old: Sequence[AnyTensor], new: Sequence[AnyTensor]
 ) -> list[AnyTensor]:
-    """`outputs` built again, with `new` in place of `old`. Each of those is an op's only output."""
-    # A node is younger than its inputs, so none that is older than these can depend on them.
+    """Rebuild `outputs` with `new` in place of `old`. Each of those must be an op's only output."""
+    # A node is built after its inputs, so nodes built before `old` cannot depend on it.
     start = min((x._node.serial for x in old), default=math.inf)
     rewriter = Rewriter({a._node: b._node for a, b in zip(old, new, strict=True)})
     return rewriter.rewrite(outputs, lambda node: node.serial > start)

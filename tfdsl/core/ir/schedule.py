@@ -1,7 +1,7 @@
-"""The order in which a graph with effects is lowered, which is what gives reads their meaning.
+"""Orders the steps of a graph with effects. The order determines which value each read sees.
 
-Effects go in the order that they were built, and each pure step goes as early as it can. So a read
-comes before every write, except the last write to its variable that it waits for.
+Effects run in the order they were built, and each pure step runs as early as possible. So a read
+follows the last write to its variable that it depends on, and precedes every later write.
 """
 
 from collections import defaultdict
@@ -14,15 +14,15 @@ def schedule(
     effects: Sequence[int],
     reads: Mapping[int, int],
 ) -> tuple[int, ...]:
-    """Each step's number follows its `inputs` and `waits`. `reads` gives each read's handle."""
+    """Sort steps, each numbered after its `inputs` and `waits`. `reads` maps read to handle."""
     turns = {step: turn for turn, step in enumerate(effects)}
-    # Sets of effects, as one bit for each turn.
+    # Sets of effects are bit masks, with one bit for each effect in build order.
     touching: dict[int, int] = defaultdict(int)
     for step, turn in turns.items():
         for source in inputs[step]:
             touching[source] |= 1 << turn
     ancestors: list[int] = []
-    # How many effects are done by the time that each step is.
+    # For each step, the number of effects that have run once it has.
     done: list[int] = []
     for step, (data, control) in enumerate(zip(inputs, waits, strict=True)):
         before = 0

@@ -28,7 +28,7 @@ def tracing(
         context.placement, context.interceptors = ROOT_PLACEMENT, ()
     try:
         yield scope
-        # What no node in the trace took is left to the op that the caller builds.
+        # Conditions attached to no node in the trace pass to the op that the caller builds.
         conditions += context.conditions
     except BaseException:
         _take_effects(scope)
@@ -40,7 +40,7 @@ def tracing(
 
 
 def _take_effects(scope: Scope) -> list[Node]:
-    """The effects built in `scope`, except those in its subgraphs."""
+    """Remove and return the effects built in `scope`, except those in its subgraphs."""
     taken = [node for node in context.effects if node.serial > scope.serial]
     del context.effects[len(context.effects) - len(taken) :]
     return taken
@@ -49,9 +49,9 @@ def _take_effects(scope: Scope) -> list[Node]:
 def capture_trace(
     scope: Scope, outputs: Sequence[AnyTensor], parameters: Sequence[AnyTensor] = ()
 ) -> Capture:
-    """The graph of what was built in `scope`. It takes `parameters`, and then its closure.
+    """Capture the graph built in `scope`. Its arguments are `parameters`, then its closure.
 
-    Whatever was built earlier is in the closure, and so is computed outside. But a `FUNCTION` has
+    Nodes built earlier belong to the closure, and so are computed outside. But a `FUNCTION` has
     no enclosing graph, so it includes each earlier node whose value may differ between calls.
     """
     for node in (x._node for x in outputs):

@@ -1,4 +1,4 @@
-"""The walk over a graph, which serves nodes, tensors and TensorFlow's ops alike."""
+"""Graph traversal, shared by nodes, tensors and TensorFlow's ops."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ T = TypeVar("T")
 
 
 def toposort(roots: Iterable[T], inputs_of: Callable[[T], Iterable[T]]) -> list[T]:
-    """All that `roots` reach, once each, and each after its inputs. It uses no recursion."""
+    """List everything reachable from `roots` once, each after its inputs, without recursion."""
     order: list[T] = []
     seen: set[T] = set()
     stack: list[tuple[Any, Iterator[T]]] = [(None, iter(roots))]

@@ -1,4 +1,4 @@
-"""`flatten` and `unflatten` as straight-line code for one structure, which is far quicker."""
+"""Generates straight-line `flatten` and `unflatten` code for one structure, which is far faster."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from tfdsl.core.trees.flatten import Structure, container_of, field_names
 
 
 class _Code:
-    """Source that refers to every value and field by a name of its own, never by a user's text."""
+    """Generated source. Values and fields get generated names, so no user text is executed."""
 
     def __init__(self) -> None:
         self.lines: list[str] = []
@@ -26,7 +26,7 @@ class _Code:
 
 
 def flattener(structure: Structure) -> Callable[[Any], list[Any] | None]:
-    """It gives the atoms of a tree of this structure, or None. An atom may be any object."""
+    """Compile a function that returns a tree's leaves, of any type, or None on a mismatch."""
     code, atoms = _Code(), []
 
     def visit(structure: Structure, tree: str) -> None:

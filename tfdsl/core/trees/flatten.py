@@ -1,4 +1,4 @@
-"""Taking trees apart and putting them together. An atom is whatever is not a container."""
+"""Flattens and rebuilds trees. A leaf is anything that is not a container, tensor or not."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from tfdsl.core.listof import ListOf
 from tfdsl.core.tensor import Tensor
 from tfdsl.core.trees.opaque import hidden_arrays, is_trainable
 
-# None for an atom, else (class, keys, the children's structures).
+# None for a leaf, else (class, keys, the children's structures).
 Structure: TypeAlias = tuple[type, Any, tuple["Structure", ...]] | None
 
 LEAF_TYPES = (Tensor, np.ndarray)
@@ -26,12 +26,12 @@ TREES_HINT = "A tree is made of attrs classes, dataclasses, tuples, lists, dicts
 class _Container(NamedTuple):
     split: Callable[[Any], tuple[Any, Iterable[Any]]]
     join: Callable[[Any, list[Any]], Any]
-    # How a path names each child, given the keys and the number of children.
+    # Returns the path component of each child, given the keys and the number of children.
     steps: Callable[[Any, int], Iterable[str]]
 
 
 def field_names(cls: type) -> tuple[str, ...] | None:
-    """The fields of an attrs class, a dataclass or a named tuple."""
+    """Return the field names of an attrs class, a dataclass or a named tuple, else None."""
     if attrs.has(cls):
         return tuple(field.name for field in attrs.fields(cls))
     if dataclasses.is_dataclass(cls):
@@ -106,14 +106,14 @@ def _container(cls: type) -> _Container | None:
 
 
 def _is_equal_setting(a: Any, b: Any) -> bool:
-    """Two objects that compare only by identity, as locks do, are taken for equal."""
+    """Compare two attributes. Objects with identity equality only, like locks, count as equal."""
     has_no_equality = type(a).__eq__ is vars(object)["__eq__"]
     is_opaque = has_no_equality and not (callable(a) or isinstance(a, Enum))
     return a is b or (type(a) is type(b) and (is_opaque or bool(a == b)))
 
 
 def _guard_attributes(container: _Container) -> _Container:
-    """A subclass of a dict or a list is rebuilt from its items, so no state may be elsewhere."""
+    """A dict or list subclass is rebuilt from its items, so reject any state in its attributes."""
 
     def split(value: Any) -> tuple[Any, Iterable[Any]]:
         keys, items = container.split(value)
@@ -141,7 +141,7 @@ def container_of(structure: tuple[type, Any, Any]) -> _Container:
 
 
 def flatten(tree: Any) -> tuple[list[Any], Structure]:
-    """Every atom in order, static ones too, and a hashable description of the rest."""
+    """Return every leaf in order, static ones too, and the tree's hashable structure."""
     atoms: list[Any] = []
     try:
         return atoms, _flatten(tree, atoms)
@@ -171,7 +171,7 @@ def _unflatten(structure: Structure, atoms: Iterator[Any]) -> Any:
 
 
 def paths(structure: Structure, root: str = "") -> list[str]:
-    """Where each atom is, as in `model.layers[0].w`."""
+    """Return the path of each leaf, such as `model.layers[0].w`."""
     if structure is None:
         return [root]
     _, keys, children = structure
@@ -181,7 +181,7 @@ def paths(structure: Structure, root: str = "") -> list[str]:
 
 
 def reject_hidden_arrays(subject: str, atom: Any, advice: str, *, trainable: bool = False) -> None:
-    """Raise if a static atom has an array inside. With `trainable`, only one of floats counts."""
+    """Raise if a static leaf contains an array. With `trainable`, only float arrays count."""
     for path, array in () if isinstance(atom, LEAF_TYPES) else hidden_arrays(atom):
         if trainable and not is_trainable(array):
             continue
@@ -199,7 +199,7 @@ def reject_hidden_arrays(subject: str, atom: Any, advice: str, *, trainable: boo
 def reject_hidden_weights(
     caller: str, atoms: Sequence[Any], structure: Structure, root: str = "params"
 ) -> None:
-    """Raise if a tree to differentiate or to train has weights that are not among its leaves."""
+    """Raise if a tree to differentiate or train has weights hidden inside a static leaf."""
     advice = "To keep it fixed, leave it out of this tree: close over it, or pass it separately."
     for i, atom in enumerate(atoms):
         if not isinstance(atom, LEAF_TYPES) and next(hidden_arrays(atom), None):
@@ -210,7 +210,7 @@ def reject_hidden_weights(
 
 
 def classes(structure: Structure) -> Iterator[type]:
-    """The class of each container."""
+    """Iterate over the class of each container in `structure`."""
     if structure is not None:
         yield structure[0]
         for child in structure[2]:
@@ -218,7 +218,7 @@ def classes(structure: Structure) -> Iterator[type]:
 
 
 def flatten_like(structure: Structure, tree: Any, what: str, path: str = "") -> list[Any]:
-    """The atoms of `tree`, in the order of `structure`. `what` names the trees in an error."""
+    """Return the leaves of `tree` in the order of `structure`. `what` names the trees in errors."""
     cls: type = type(tree)
     container = _container(cls)
     if structure is None and container is None:
@@ -250,5 +250,5 @@ def replace_at(atoms: Sequence[Any], positions: Iterable[int], values: Iterable[
     return replaced
 
 
-# The code that reads every field of a record, which it is given as `tree`.
+# The code objects that read every field of a record. Each receives the record as `tree`.
 WALKS = (_flatten.__code__, flatten_like.__code__)

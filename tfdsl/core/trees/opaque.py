@@ -1,4 +1,4 @@
-"""Finds tensors inside objects that are not trees, where no walk over a tree would see them."""
+"""Finds tensors inside objects that are not trees, where flattening would miss them."""
 
 from __future__ import annotations
 
@@ -19,17 +19,17 @@ from tfdsl.core.tensor import Tensor
 from tfdsl.shapes.symbolic import SymbolicSize
 
 _SCALARS = (int, float, complex, str, bytes, types.NoneType, np.generic, enum.Enum, SymbolicSize)
-# These belong to the program and not to one value, and lead to nearly everything in the process.
+# These are global rather than owned by one value, and reach nearly everything in the process.
 _SHARED = (type, types.ModuleType, logging.Logger, io.IOBase)
 
 
 def is_array(value: object) -> bool:
-    """Whether it is a tensor or an array of any library, such as a Keras weight or a Series."""
+    """Whether `value` is a tensor or any library's array, such as a Keras weight or a Series."""
     return hasattr(type(value), "__array__") and not isinstance(value, _SCALARS)
 
 
 def attributes(value: object) -> dict[str, Any]:
-    """What an instance stores, in its `__dict__` and in its slots. No property is run."""
+    """Return the attributes in an instance's `__dict__` and slots, without running properties."""
     found = dict(vars(value)) if type(value).__dictoffset__ else {}
     for cls in type(value).__mro__:
         for name, slot in vars(cls).items() if "__slots__" in vars(cls) else ():
@@ -43,7 +43,7 @@ def attributes(value: object) -> dict[str, Any]:
 
 
 def _members(value: Any) -> Iterator[tuple[str, Any, Any]]:
-    """For each thing that `value` holds: a template for the step to it, its key, and itself."""
+    """Yield (path template, key, member) for each object that `value` refers to."""
     if isinstance(value, types.FunctionType):
         for name, cell in zip(value.__code__.co_freevars, value.__closure__ or (), strict=True):
             with suppress(ValueError):
@@ -62,7 +62,7 @@ def _members(value: Any) -> Iterator[tuple[str, Any, Any]]:
 
 
 def hidden_arrays(value: object) -> Iterator[tuple[str, Any]]:
-    """Each array that can be reached from `value`, with its path. Globals are not followed."""
+    """Yield the path and value of each array reachable from `value`, except through globals."""
     seen, pending = {id(value): value}, deque([("", value)])
     while pending:
         path, value = pending.popleft()
@@ -76,7 +76,7 @@ def hidden_arrays(value: object) -> Iterator[tuple[str, Any]]:
 
 
 def is_trainable(array: Any) -> bool:
-    """Whether it may have a gradient. Another library's array is taken to."""
+    """Whether `array` may have a gradient. Another library's array is assumed to."""
     if isinstance(array, Tensor):
         return issubclass(array.dtype, Inexact)
     return not isinstance(array, np.ndarray) or array.dtype.kind not in "biuSUT"
