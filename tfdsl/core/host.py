@@ -37,7 +37,6 @@ _PYTHON_TYPES: tuple[tuple[Any, AnyDType, AnyDType], ...] = (
     (bytes | str, String, String),
 )
 
-
 _PYTHON_SCALARS = (bool, int, float, complex, bytes, str)
 _WIDE: dict[AnyDType, AnyDType] = {Int32: Int64, Float32: Float64, Complex64: Complex128}
 

@@ -56,13 +56,12 @@ class Signature:
         converts_arrays: bool = False,
     ) -> None:
         self.name: str = getattr(function, "__name__", type(function).__name__)
+        self._annotations = function_annotations(function, self.name, local_names)
         if self.name == "__call__":
             self.name = getattr(function, "__qualname__", self.name).rpartition(">.")[2]
         self._signature = signature_of(function)
         self._function = inspect.unwrap(function)
         self._converts_arrays = converts_arrays
-        owner = getattr(function, "__name__", type(function).__name__)
-        self._annotations = function_annotations(function, owner, local_names)
         self._annotations.validate()
 
     @property

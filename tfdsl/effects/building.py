@@ -8,7 +8,6 @@ from typing import Any
 
 from tfdsl.context import context
 from tfdsl.core.dtypes import D
-from tfdsl.core.ir.axis_rules import INDEPENDENT
 from tfdsl.core.ir.effects import (
     GROUP,
     ControlNode,
@@ -16,20 +15,13 @@ from tfdsl.core.ir.effects import (
     apply_rendered,
     collect_runnables,
 )
-from tfdsl.core.ir.ops import Batch, define_op
+from tfdsl.core.ir.ops import unmerged_identity
 from tfdsl.core.ir.rendering import ROOT_PLACEMENT, Placement, check_name, placed_in
 from tfdsl.core.kinds import Build, Ref, Value
 from tfdsl.core.operands import tensor
 from tfdsl.core.tensor import AnyTensor, Built, Of, Tensor, new_tensor
 
-
-def _render_batch(tf: Any, x: Any, *, batch: Batch) -> Any:
-    return tf.identity(batch.spread(tf, [x])[0])
-
-
-@define_op("render", axes=INDEPENDENT, xla=True, merges=False, batched=_render_batch)
-def _render(tf: Any, x: Any) -> Any:
-    return tf.identity(x)
+_render = unmerged_identity("render")
 
 
 def render(x: Of[D], /, *, name: str | None = None) -> Tensor[Value, D]:
@@ -43,12 +35,8 @@ def render(x: Of[D], /, *, name: str | None = None) -> Tensor[Value, D]:
     11.0
     """
     x = tensor("render", x)
-    if (
-        x._kind is Value
-        and x._node.op.lower is None
-        and name is None
-        and context.placement is ROOT_PLACEMENT
-    ):
+    is_leaf_value = x._kind is Value and x._node.op.lower is None
+    if is_leaf_value and name is None and context.placement is ROOT_PLACEMENT:
         return _relabelled(x, Value)
     asked = (x._node.params or {}).get("name")
     name = name if name is not None else asked if isinstance(asked, str) else x._node.op.name

@@ -311,10 +311,8 @@ class State(Generic[T]):
     def assign(self, tree: T, /) -> ControlNode:
         """Return an effect that assigns each variable the leaf at the same path in `tree`."""
         given = flatten_like(self._structure, tree, "A State and its new value", "state")
-        effects = []
-        for place, old, new in zip(
-            paths(self._structure, "state"), self._atoms, given, strict=True
-        ):
+        effects, locations = [], paths(self._structure, "state")
+        for place, old, new in zip(locations, self._atoms, given, strict=True):
             if isinstance(old, Tensor):
                 effects.append(_assignment(_ASSIGN, old, new, None, place))
             elif old is not new and (isinstance(new, LEAF_TYPES) or old != new):
@@ -329,7 +327,6 @@ class State(Generic[T]):
 
 
 def state_of(tree: T) -> State[T]:
-    """A tree whose leaves are variables already."""
     state: State[T] = object.__new__(State)
     state._atoms, state._structure = flatten(tree)
     return state

@@ -28,7 +28,7 @@ from tfdsl.core.records import check_field_kinds
 from tfdsl.core.tensor import AnyTensor, Tensor
 from tfdsl.core.trees.flatten import flatten, flatten_like, paths, replace_at, unflatten
 from tfdsl.shapes.errors import DTypeError, ShapeError
-from tfdsl.shapes.relations import Condition, same
+from tfdsl.shapes.relations import same
 from tfdsl.shapes.sizes import Dim, Expr, Shape, symbols_of
 from tfdsl.shapes.symbolic import as_dim, is_integer
 from tfdsl.shapes.text import show
@@ -116,8 +116,6 @@ class Subgraph(NamedTuple):
     graph: Graph
     closure: list[AnyTensor]
     sizes: tuple[Expr, ...]
-    # For the op that holds the graph to verify.
-    conditions: tuple[Condition, ...]
 
 
 def capture_subgraph(
@@ -142,12 +140,9 @@ def capture_subgraph(
                 "Build it inside the function. To wait for it, put td.control_dependencies "
                 f"around {scope.name}."
             )
-    return Subgraph(
-        graph,
-        arguments[len(parameters) :],
-        tuple(symbol.size for symbol in symbols),
-        tuple(condition for condition, _ in conditions),
-    )
+    # The op that the caller builds for this subgraph checks these.
+    context.conditions += tuple(condition for condition, _ in conditions)
+    return Subgraph(graph, arguments[len(parameters) :], tuple(symbol.size for symbol in symbols))
 
 
 @cache

@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, TypeVarTuple, overload
 
-from tfdsl.context import context
 from tfdsl.core.dtypes import Bool, D
 from tfdsl.core.ir.axis_rules import AxisRule
 from tfdsl.core.ir.graph import Graph
 from tfdsl.core.ir.nodes import ScopeKind
-from tfdsl.core.ir.ops import Batch, LoweringContext, define_op
+from tfdsl.core.ir.ops import Batch, LoweringContext, Op
 from tfdsl.core.ir.tracing import tracing
 from tfdsl.core.operands import tensor
 from tfdsl.core.tensor import AnyTensor, Of, Operand
@@ -25,7 +24,7 @@ R = TypeVar("R")
 Ts = TypeVarTuple("Ts")
 
 
-def _choose(
+def _lower(
     tf: Any,
     pred: Any,
     *closures: Any,
@@ -60,9 +59,7 @@ def _choose(
 
 
 _AXES = AxisRule(lambda c: False, shapes=("sizes", "shapes"), creates_shards=True)
-_cond = define_op("cond", axes=_AXES, xla=True, contextual=True, vectorizes=False, batched=_choose)(
-    _choose
-)
+_cond = Op("cond", _lower, axes=_AXES, xla=True, contextual=True, vectorizes=False, batched=_lower)
 
 
 def predicate(caller: str, value: Any) -> AnyTensor:
@@ -117,7 +114,6 @@ def cond(pred: Any, if_true: Any, if_false: Any, /, *operands: *Ts) -> Any:
         (branch_result(place, a._shape, b._shape), a._dtype)
         for place, a, b in zip(result.places, result.tensors, others, strict=True)
     ]
-    context.conditions += first.conditions + second.conditions
     outputs = apply_with_subgraphs(
         _cond,
         (pred, *first.closure, *second.closure),

@@ -7,10 +7,10 @@ from typing import Any, Concatenate, Literal, ParamSpec, TypeVar, overload
 
 from tfdsl.context import context
 from tfdsl.core.dtypes import Floating, FloatingT, Inexact
-from tfdsl.core.ir.axis_rules import INDEPENDENT, AxisRule, ShardedCall
+from tfdsl.core.ir.axis_rules import AxisRule, ShardedCall
 from tfdsl.core.ir.build import apply, apply_many
 from tfdsl.core.ir.nodes import ScopeKind
-from tfdsl.core.ir.ops import Batch, Op, define_op
+from tfdsl.core.ir.ops import Batch, Op, unmerged_identity
 from tfdsl.core.ir.tracing import tracing
 from tfdsl.core.ir.traversal import toposort
 from tfdsl.core.kinds import Kind
@@ -35,15 +35,8 @@ P = ParamSpec("P")
 T = TypeVar("T")
 A = TypeVar("A")
 
-
-def _watch_batch(tf: Any, x: Any, *, batch: Batch) -> Any:
-    return tf.identity(batch.spread(tf, [x])[0])
-
-
-# Never merged: were `x` also used by way of a closure, that use would get a gradient too.
-@define_op("watch", axes=INDEPENDENT, xla=True, merges=False, batched=_watch_batch)
-def _watch(tf: Any, x: Any) -> Any:
-    return tf.identity(x)
+# Never merged: if `x` were also used through a closure, that use would get a gradient too.
+_watch = unmerged_identity("watch")
 
 
 def _gradient_batch(tf: Any, *inputs: Any, batch: Batch, **params: Any) -> list[Any]:

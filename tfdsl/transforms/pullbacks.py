@@ -164,7 +164,6 @@ def _with_pullback(f: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> 
         what = f"The first argument and what the pullback of {caller} returns"
         body = capture_subgraph(scope, seeds, _cotangents(caller, argument, gradient, what))
     check_pure("a pullback", body, "Move the effect to where the gradient is used.")
-    context.conditions += body.conditions
     outputs = apply_many(
         CUSTOM_GRADIENT,
         (*cut, *watched.leaves, *body.closure),

@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, overload
 
-from tfdsl.context import context
 from tfdsl.core.dtypes import D, DType
 from tfdsl.core.ir.axis_rules import AxisRule
 from tfdsl.core.ir.build import parameter
 from tfdsl.core.ir.graph import Graph
 from tfdsl.core.ir.nodes import ScopeKind
-from tfdsl.core.ir.ops import Batch, LoweringContext, define_op
+from tfdsl.core.ir.ops import Batch, LoweringContext, Op
 from tfdsl.core.ir.tracing import tracing
 from tfdsl.core.tensor import AnyTensor, Of
 from tfdsl.core.trees.flatten import replace_at
@@ -43,7 +42,7 @@ def _swap(tf: Any, x: Any) -> Any:
     return tf.transpose(x, [1, 0, *range(2, x.shape.rank)])
 
 
-def _loop(
+def _lower(
     tf: Any,
     *inputs: Any,
     body: Graph,
@@ -94,9 +93,7 @@ _AXES = AxisRule(
     shapes=("sizes", "results"),
     creates_shards=True,
 )
-SCAN = define_op("scan", axes=_AXES, xla=True, contextual=True, vectorizes=False, batched=_loop)(
-    _loop
-)
+SCAN = Op("scan", _lower, axes=_AXES, xla=True, contextual=True, vectorizes=False, batched=_lower)
 
 
 def _length(xs: Leaves, length: int | None) -> Dim:
@@ -196,9 +193,8 @@ def scan(
         for i in reversed(range(size)) if reverse else range(size):
             after, y = _step(f, carry, after, sliced.tree(x[i] for x in sliced.tensors))
             collected.append(y)
-        return carry.tree(after), stack_results(
-            caller, "y", collected[::-1] if reverse else collected
-        )
+        collected = collected[::-1] if reverse else collected
+        return carry.tree(after), stack_results(caller, "y", collected)
     with tracing(caller, ScopeKind.CONTROL_FLOW) as scope:
         given = [parameter(scope, x._shape, x._dtype) for x in carry.tensors]
         slices = [parameter(scope, x._shape[1:], x._dtype) for x in sliced.tensors]
@@ -206,7 +202,6 @@ def scan(
         ys = Leaves(caller, "y", y)
     body = capture_subgraph(scope, given + slices, after + ys.tensors)
     results = tuple((y._shape, y._dtype) for y in ys.tensors)
-    context.conditions += body.conditions
     outputs = apply_with_subgraphs(
         SCAN,
         (*carry.tensors, *sliced.tensors, *body.closure),

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any, ParamSpec, TypeVar
 
-from tfdsl.context import context
 from tfdsl.core.annotations.namespaces import signature_of
 from tfdsl.core.ir.axis_rules import AxisRule, ShardedCall
 from tfdsl.core.ir.build import apply_many, parameter
@@ -101,7 +100,6 @@ def _map(f: Callable[..., Any], axes: tuple[Any, ...], args: Any, kwargs: dict[s
     body = capture_subgraph(scope, given, result.tensors)
     check_pure(f"a function given to {caller}", body, "For effects in order, use td.scan.")
     results = tuple(((size, *y._shape), y._dtype) for y in result.tensors)
-    context.conditions += body.conditions
     outputs = apply_many(
         _vmap,
         (*inputs, *body.closure),

@@ -7,7 +7,6 @@ from typing import Any, TypeVar, overload
 
 from attrs import evolve
 
-from tfdsl.context import context
 from tfdsl.core.dtypes import Bool, D, DType
 from tfdsl.core.ir.axis_rules import AxisRule
 from tfdsl.core.ir.build import parameter
@@ -32,8 +31,6 @@ _UNBOUNDED = (
     "XLA cannot compile the gradient of a while_loop that has no max_steps.\n"
     'Pass max_steps=, or use backend="graph" or "auto".'
 )
-
-
 _AXES = AxisRule(lambda c: False, shapes=("sizes",), creates_shards=True)
 
 
@@ -173,7 +170,6 @@ def while_loop(
         given = [parameter(scope, x._shape, x._dtype) for x in carry.tensors]
         going = predicate(caller, cond(carry.tree(given)))
     test = capture_subgraph(scope, given, [going])
-    context.conditions += (*test.conditions, *step.conditions)
     outputs = apply_with_subgraphs(
         _unbounded_loop if limit is None else while_op,
         (*carry.tensors, *test.closure, *step.closure),

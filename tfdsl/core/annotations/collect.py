@@ -28,20 +28,7 @@ from tfdsl.core.ir.nodes import user_line
 from tfdsl.core.trees.flatten import field_names
 from tfdsl.shapes.errors import ShapeError
 
-__all__ = [
-    "Annotations",
-    "ContainerForm",
-    "Form",
-    "RecordForm",
-    "TensorForm",
-    "dims_of",
-    "field_forms",
-    "function_annotations",
-    "mentioned_locals",
-    "read",
-    "record_annotations",
-    "tensor_fields",
-]
+__all__ = ["ContainerForm", "Form", "RecordForm", "TensorForm", "dims_of", "mentioned_locals"]
 
 # Yields each annotation's name, its type hint, and the reader that parses it.
 _Source = Callable[[Context], Iterator[tuple[str, Any, Reader]]]
@@ -102,9 +89,8 @@ def _may_hold_arrays(form: Form, seen: set[type]) -> bool:
 
 
 def _place(name: str, owner: str) -> str:
-    return "the annotation of {} of {}".format(
-        "the result" if name == "return" else f'"{name}"', owner
-    )
+    subject = "the result" if name == "return" else f'"{name}"'
+    return f"the annotation of {subject} of {owner}"
 
 
 def read(hint: Any) -> Form:

@@ -265,8 +265,9 @@ class Matcher:
         if isinstance(form, ContainerForm) and form.keys is not None:
             assert isinstance(value, Mapping)
             items = value.items()
+            owner = str(subject)[0].lower() + str(subject)[1:]
             for key in value:
-                self.match(form.keys, key, Subject(f"A key of {_lower(subject)}"), "", names)
+                self.match(form.keys, key, Subject(f"A key of {owner}"), "", names)
         for (key, item), each in zip(items, _item_forms(form, len(value), subject), strict=True):
             step = f"[{key!r}]"
             self.match(each, item, subject.within(step), path + step, names)
@@ -291,10 +292,6 @@ class Matcher:
             return self.match(member, value, subject, path, names)
         near_misses = (error for error in errors if isinstance(error, RuleError | UnresolvedError))
         raise next(near_misses, _wrong_type(subject, form.hint, value))
-
-
-def _lower(subject: Subject) -> str:
-    return str(subject)[0].lower() + str(subject)[1:]
 
 
 def _item_forms(form: ContainerForm | VariadicForm, count: int, subject: Subject) -> Sequence[Form]:
@@ -332,9 +329,8 @@ def _allowed(argument: Any) -> Any:
 
 def _has_scalar_type(array: Any, scalar: type) -> bool:
     # One dtype may have two scalar types, such as `long` and `longlong`.
-    return issubclass(array.dtype.type, scalar) or issubclass(
-        np.dtype(array.dtype.str).type, scalar
-    )
+    candidates = (array.dtype.type, np.dtype(array.dtype.str).type)
+    return any(issubclass(candidate, scalar) for candidate in candidates)
 
 
 def _is_bearable(value: Any, hint: Any, subject: Subject) -> bool:

@@ -226,11 +226,9 @@ class Namespace:
         cls = self._definition
         if isinstance(cls, type) and "__path__" in self._globals:
             for name, module in list(sys.modules.items()):
-                names = (
-                    getattr(module, "__dict__", {}) if name.startswith(f"{cls.__module__}.") else {}
-                )
-                if names.get(cls.__name__) is cls:
-                    yield names
+                is_submodule = name.startswith(f"{cls.__module__}.")
+                if is_submodule and getattr(module, "__dict__", {}).get(cls.__name__) is cls:
+                    yield vars(module)
 
     def _already_imported(self, module: str, attribute: str | None) -> Any:
         """Look in `sys.modules`, and never import: the program may avoid the import on purpose."""

@@ -163,9 +163,8 @@ class Reader:
                 return UnionForm(tuple(map(reader.read, options)), options)
             return reader.read(namespace.lazy_attribute(variable, "__bound__") or Any)
 
-        return VariableForm(
-            variable, evolve(self, namespace=namespace)._expand(variable, read_bound)
-        )
+        bound = evolve(self, namespace=namespace)._expand(variable, read_bound)
+        return VariableForm(variable, bound)
 
     def _unresolved(self, hint: Unresolved) -> UnresolvedForm:
         def resolve(cls: Any) -> Form:
@@ -337,11 +336,10 @@ def _tuple(cls: type, items: list[Form]) -> Form:
     for i, item in enumerate(items):
         if isinstance(item, UnpackedForm):
             inner = item.form.bound if isinstance(item.form, VariableForm) else item.form
-            middle, position = (
-                (inner.items, 0) if isinstance(inner, ContainerForm) else ((inner,), 0)
-            )
-            if isinstance(inner, VariadicForm):
-                middle, position = inner.items, inner.position
+            middle: tuple[Form, ...] = (inner,)
+            if isinstance(inner, ContainerForm | VariadicForm):
+                middle = inner.items
+            position = inner.position if isinstance(inner, VariadicForm) else 0
             return VariadicForm(cls, (*items[:i], *middle, *items[i + 1 :]), i + position)
     return ContainerForm(cls, tuple(items), repeats=False)
 

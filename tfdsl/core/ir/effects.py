@@ -14,7 +14,7 @@ from tfdsl.core.dtypes import AnyDType, Bool, DType
 from tfdsl.core.ir.axis_rules import INDEPENDENT
 from tfdsl.core.ir.build import OpCall, dispatch
 from tfdsl.core.ir.nodes import STATEFUL
-from tfdsl.core.ir.ops import Op, define_op
+from tfdsl.core.ir.ops import Op
 from tfdsl.core.ir.rendering import build_rendered_node
 from tfdsl.core.kinds import Value
 from tfdsl.core.operands import scalar
@@ -113,8 +113,4 @@ def apply_control(
     return control_node(apply_rendered(op, inputs, [((), Effect)], name, **params)[0])
 
 
-def _group(tf: Any, *inputs: Any) -> Any:
-    return tf.group(*inputs)
-
-
-GROUP = define_op("group", axes=INDEPENDENT, xla=True, vectorizes=False)(_group)
+GROUP = Op("group", lambda tf, *xs: tf.group(*xs), axes=INDEPENDENT, xla=True, vectorizes=False)

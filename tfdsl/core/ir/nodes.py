@@ -97,46 +97,24 @@ def is_traced(node: Node) -> bool:
     return node.scope is not None and node.scope.depth > 0
 
 
+@define(eq=False, repr=False, weakref_slot=False, getstate_setstate=False)
 class Node:
     """One application of an op. A leaf node holds its data or Python scalar in `payload`.
 
     Any other node built under `td.debug.eager` holds its outputs in `payload`, as tensors.
     """
 
-    __slots__ = (
-        "conditions",
-        "inputs",
-        "op",
-        "params",
-        "payload",
-        "scope",
-        "serial",
-        "site",
-        "where",
-    )
-
-    def __init__(
-        self,
-        op: Op,
-        inputs: tuple[Any, ...] = (),
-        params: dict[str, Any] | None = None,
-        scope: Scope | None = None,
-        where: SourceLine | None = None,
-        conditions: tuple[Condition, ...] = (),
-        payload: Any = None,
-        site: Site | None = None,
-    ) -> None:
-        self.op = op
-        self.inputs = inputs
-        self.params = params
-        # The innermost trace whose parameters it depends on.
-        self.scope = scope
-        self.where = where
-        self.conditions = conditions
-        self.payload = payload
-        # None until it is rendered.
-        self.site = site
-        self.serial = next_serial()
+    op: Op
+    inputs: tuple[Any, ...] = ()
+    params: dict[str, Any] | None = None
+    # The innermost trace whose parameters the node depends on.
+    scope: Scope | None = None
+    where: SourceLine | None = None
+    conditions: tuple[Condition, ...] = ()
+    payload: Any = None
+    # None until the node is rendered.
+    site: Site | None = None
+    serial: int = field(factory=next_serial, init=False)
 
 
 def escaped_error(node: Node) -> RuntimeError:

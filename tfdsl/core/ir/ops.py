@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from attrs import field, frozen
 
 from tfdsl.core.ir.axis_rules import INDEPENDENT, AxisRule
-
-if TYPE_CHECKING:
-    pass
 
 
 class Batch(NamedTuple):
@@ -121,6 +118,16 @@ def define_op(
 def leaf_op(name: str) -> Op:
     """Make an op that is never lowered, because its nodes become arguments of the graph."""
     return Op(name, None, axes=INDEPENDENT, xla=True)
+
+
+def unmerged_identity(name: str) -> Op:
+    """Make an identity op whose calls are never merged, so that each marks a distinct tensor."""
+
+    def batched(tf: Any, x: Any, *, batch: Batch) -> Any:
+        return tf.identity(batch.spread(tf, [x])[0])
+
+    define = define_op(name, axes=INDEPENDENT, xla=True, merges=False, batched=batched)
+    return define(lambda tf, x: tf.identity(x))
 
 
 DATA = leaf_op("data")

@@ -203,10 +203,8 @@ def reject_hidden_weights(
     advice = "To keep it fixed, leave it out of this tree: close over it, or pass it separately."
     for i, atom in enumerate(atoms):
         if not isinstance(atom, LEAF_TYPES) and next(hidden_arrays(atom), None):
-            place = paths(structure, root)[i]
-            reject_hidden_arrays(
-                f'{caller} cannot reach into "{place}"', atom, advice, trainable=True
-            )
+            subject = f'{caller} cannot reach into "{paths(structure, root)[i]}"'
+            reject_hidden_arrays(subject, atom, advice, trainable=True)
 
 
 def classes(structure: Structure) -> Iterator[type]:
