@@ -1,11 +1,33 @@
 """Decides whether the string in an `Annotated` is a shape string or a comment, and applies it."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Collection
-from typing import Literal
+from typing import TYPE_CHECKING, Literal, Self
 
+from tfdsl.core.annotations.forms import (
+    ANY,
+    Form,
+    HostArrayForm,
+    PlainForm,
+    RecordForm,
+    RecursiveForm,
+    ShapedForm,
+    SizeForm,
+    TensorForm,
+    UnionForm,
+    UnresolvedForm,
+    VariableForm,
+    dims_of,
+    walk,
+)
+from tfdsl.core.listof import ListOf
 from tfdsl.shapes.errors import ShapeError
-from tfdsl.shapes.grammar import parse
+from tfdsl.shapes.grammar import parse, parse_arguments, parse_size
+
+if TYPE_CHECKING:
+    from tfdsl.core.annotations.parsing import Reader
 
 
 def parses(text: str) -> bool:
@@ -39,3 +61,98 @@ def misplaced_shape(
     elif name == "int" and len(parse(text).axes) == 1:
         advice = f'An integer that is a size is written Annotated[td.Size, "{text}"].'
     return ShapeError(f'{name} cannot take the shape string "{text}"', advice)
+
+
+def apply_string(reader: Reader, form: Form, text: str, *, is_shape: bool = False) -> Form:
+    """Add the shape `text` to `form`, or ignore it as a comment, or raise if it is misplaced."""
+    sizes = reader.context.sizes
+    if _takes_shape(form):
+        sizes.update(names_in(text))
+        is_shape = True
+    elif not parses(text):
+        return form
+    is_shape = is_shape or is_surely_shape(text, sizes)
+    match form:
+        case TensorForm():
+            return form._replace(pattern=parse(text))
+        case SizeForm():
+            return SizeForm(parse_size(text))
+        case RecordForm(cls=cls) if dims_of(cls):
+            return form._replace(sizes=parse_arguments(text, cls.__name__, dims_of(cls)))
+        case UnionForm() if is_shape and any(map(_is_array_like, walk(form))):
+            return ShapedForm(form, text)
+        case UnionForm() if is_shape and any(map(_may_take_shape, form.members)):
+            # As in `F32 | float | None`, where a scalar has no shape to check.
+            members = (
+                m if _is_scalar(m) else apply_string(reader, m, text, is_shape=True)
+                for m in form.members
+            )
+            return form._replace(members=tuple(members))
+        case UnresolvedForm(resolve=resolve):
+            return form._replace(
+                resolve=lambda cls: apply_string(reader, resolve(cls), text), has_shape=is_shape
+            )
+        case HostArrayForm() if is_shape:
+            return form._replace(pattern=parse(text))
+        case VariableForm() if is_shape or form.variable is Self:
+            return ShapedForm(form, text)
+    if is_shape and _may_take_shape(form):
+        return ShapedForm(form.form if isinstance(form, ShapedForm) else form, text)
+    if is_shape and (not _is_scalar(form) or _is_meant_as_shape(form, text, sizes)):
+        raise _cannot_take_shape(form, text)
+    warning = (
+        f'"{text}" is taken for a comment, and not for a shape, in {reader.place}. '
+        "Only a tensor, a Size and a record with @td.dims always take a shape string."
+    )
+    reader.context.comments.append((form, warning))
+    return form
+
+
+def _is_meant_as_shape(scalar: Form, text: str, sizes: set[str]) -> bool:
+    """A single word on a scalar may be a unit, as in `Annotated[float, "s"]`."""
+    names = names_in(text)
+    is_size = PlainForm(int) in walk(scalar) and bool(names) and names <= sizes
+    return is_size or len(parse(text).axes) > 1
+
+
+def _takes_shape(form: Form) -> bool:
+    """Whether a string on `form` is always a shape."""
+    if isinstance(form, UnionForm):
+        return any(map(_takes_shape, form.members))
+    if isinstance(form, VariableForm):
+        return _takes_shape(form.bound)
+    has_dims = isinstance(form, RecordForm) and bool(dims_of(form.cls))
+    return has_dims or isinstance(form, TensorForm | SizeForm)
+
+
+def _is_array_like(form: Form) -> bool:
+    """Whether `form` is a class with `__array__`: a data frame, or `ArrayLike`'s protocol."""
+    return isinstance(form, PlainForm) and hasattr(form.hint, "__array__")
+
+
+def _may_take_shape(form: Form) -> bool:
+    open_forms = HostArrayForm | VariableForm | ShapedForm | UnresolvedForm | RecursiveForm
+    if isinstance(form, UnionForm):
+        return any(map(_may_take_shape, form.members))
+    is_open = isinstance(form, open_forms) or form in (ANY, PlainForm(object))
+    return is_open or _takes_shape(form) or _is_array_like(form)
+
+
+def _is_scalar(form: Form) -> bool:
+    """Whether `form` is neither a tensor nor a container."""
+    if isinstance(form, UnionForm):
+        return all(map(_is_scalar, form.members))
+    return (
+        isinstance(form, PlainForm)
+        and not _may_take_shape(form)
+        and form.hint not in (list, tuple, dict, ListOf)
+    )
+
+
+def _cannot_take_shape(form: Form, text: str) -> ShapeError:
+    first = form.members[0] if isinstance(form, UnionForm) else form
+    head = first.hint if isinstance(first, PlainForm) else getattr(first, "cls", first)
+    name = getattr(head, "__name__", "This type")
+    if isinstance(first, RecordForm):
+        return misplaced_shape(name, text, "record")
+    return misplaced_shape(name, text, "other" if _is_scalar(first) else "container")

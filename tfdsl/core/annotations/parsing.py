@@ -13,7 +13,7 @@ import numpy as np
 import typing_extensions
 from attrs import evolve, field, frozen
 
-from tfdsl.core.annotations.comments import is_surely_shape, misplaced_shape, names_in, parses
+from tfdsl.core.annotations.comments import apply_string, names_in
 from tfdsl.core.annotations.forms import (
     ANY,
     ContainerForm,
@@ -22,7 +22,6 @@ from tfdsl.core.annotations.forms import (
     PlainForm,
     RecordForm,
     RecursiveForm,
-    ShapedForm,
     SizeForm,
     TensorForm,
     TypedDictForm,
@@ -32,7 +31,6 @@ from tfdsl.core.annotations.forms import (
     VariableForm,
     VariadicForm,
     classes_in,
-    dims_of,
     type_parameters,
     walk,
 )
@@ -43,8 +41,7 @@ from tfdsl.core.kinds import Kind
 from tfdsl.core.listof import ListOf
 from tfdsl.core.tensor import Tensor
 from tfdsl.core.trees.flatten import field_names
-from tfdsl.shapes.errors import ShapeError
-from tfdsl.shapes.grammar import parse, parse_arguments, parse_size
+from tfdsl.shapes.grammar import parse
 from tfdsl.shapes.symbolic import Size
 
 _QUALIFIERS = (typing.Final, typing.Required, typing.NotRequired, typing_extensions.ReadOnly)
@@ -276,56 +273,7 @@ class Reader:
         elif validators and isinstance(form, HostArrayForm):
             form = form._replace(cls=Annotated[form.cls, *validators])
         texts = [item for item in hint.__metadata__ if isinstance(item, str)]
-        return self._with_text(form, texts[-1]) if texts else form
-
-    def _with_text(self, form: Form, text: str, *, is_shape: bool = False) -> Form:
-        """The string of an `Annotated` is a shape, a comment, or a shape that cannot be kept."""
-        if _takes_shape(form):
-            self.context.sizes.update(names_in(text))
-            is_shape = True
-        elif not parses(text):
-            return form
-        is_shape = is_shape or is_surely_shape(text, self.context.sizes)
-        match form:
-            case TensorForm():
-                return form._replace(pattern=parse(text))
-            case SizeForm():
-                return SizeForm(parse_size(text))
-            case RecordForm(cls=cls) if dims_of(cls):
-                return form._replace(sizes=parse_arguments(text, cls.__name__, dims_of(cls)))
-            case UnionForm() if is_shape and any(map(_is_array_like, walk(form))):
-                return ShapedForm(form, text)
-            case UnionForm() if is_shape and any(map(_may_take_shape, form.members)):
-                # As in `F32 | float | None`, where a scalar has no shape to check.
-                members = (
-                    m if _is_scalar(m) else self._with_text(m, text, is_shape=True)
-                    for m in form.members
-                )
-                return form._replace(members=tuple(members))
-            case UnresolvedForm(resolve=resolve):
-                return form._replace(
-                    resolve=lambda cls: self._with_text(resolve(cls), text), has_shape=is_shape
-                )
-            case HostArrayForm() if is_shape:
-                return form._replace(pattern=parse(text))
-            case VariableForm() if is_shape or form.variable is Self:
-                return ShapedForm(form, text)
-        if is_shape and _may_take_shape(form):
-            return ShapedForm(form.form if isinstance(form, ShapedForm) else form, text)
-        if is_shape and (not _is_scalar(form) or self._is_meant_as_shape(form, text)):
-            raise _cannot_take_shape(form, text)
-        warning = (
-            f'"{text}" is taken for a comment, and not for a shape, in {self.place}. '
-            "Only a tensor, a Size and a record with @td.dims always take a shape string."
-        )
-        self.context.comments.append((form, warning))
-        return form
-
-    def _is_meant_as_shape(self, scalar: Form, text: str) -> bool:
-        """One word may well be a unit, as in `Annotated[float, "s"]`."""
-        names = names_in(text)
-        is_size = PlainForm(int) in walk(scalar) and bool(names) and names <= self.context.sizes
-        return is_size or len(parse(text).axes) > 1
+        return apply_string(self, form, texts[-1]) if texts else form
 
 
 def _repeated(cls: type, item: Form) -> ContainerForm:
@@ -359,46 +307,3 @@ def _axis_word(form: Form) -> str:
     hint = form.hint if isinstance(form, PlainForm) else None
     sizes = get_args(hint) if get_origin(hint) is Literal else ()
     return str(sizes[0]) if len(sizes) == 1 and type(sizes[0]) is int else "_"
-
-
-def _takes_shape(form: Form) -> bool:
-    """Whether a string on it is always a shape."""
-    if isinstance(form, UnionForm):
-        return any(map(_takes_shape, form.members))
-    if isinstance(form, VariableForm):
-        return _takes_shape(form.bound)
-    has_dims = isinstance(form, RecordForm) and bool(dims_of(form.cls))
-    return has_dims or isinstance(form, TensorForm | SizeForm)
-
-
-def _is_array_like(form: Form) -> bool:
-    """Such as a data frame, or the protocol in NumPy's `ArrayLike`."""
-    return isinstance(form, PlainForm) and hasattr(form.hint, "__array__")
-
-
-def _may_take_shape(form: Form) -> bool:
-    open_forms = HostArrayForm | VariableForm | ShapedForm | UnresolvedForm | RecursiveForm
-    if isinstance(form, UnionForm):
-        return any(map(_may_take_shape, form.members))
-    is_open = isinstance(form, open_forms) or form in (ANY, PlainForm(object))
-    return is_open or _takes_shape(form) or _is_array_like(form)
-
-
-def _is_scalar(form: Form) -> bool:
-    """Whether it is neither a tensor nor a holder of other values."""
-    if isinstance(form, UnionForm):
-        return all(map(_is_scalar, form.members))
-    return (
-        isinstance(form, PlainForm)
-        and not _may_take_shape(form)
-        and form.hint not in (list, tuple, dict, ListOf)
-    )
-
-
-def _cannot_take_shape(form: Form, text: str) -> ShapeError:
-    first = form.members[0] if isinstance(form, UnionForm) else form
-    head = first.hint if isinstance(first, PlainForm) else getattr(first, "cls", first)
-    name = getattr(head, "__name__", "This type")
-    if isinstance(first, RecordForm):
-        return misplaced_shape(name, text, "record")
-    return misplaced_shape(name, text, "other" if _is_scalar(first) else "container")
