@@ -14,15 +14,15 @@ from tfdsl.shapes.sizes import Assumptions
 from tfdsl.shapes.symbolic import is_integer
 
 
-def _number(value: object) -> Any:
+def _as_number(value: object) -> Any:
     if isinstance(value, float):
         return value
     return int(value) if is_integer(value) or isinstance(value, bool) else None  # type: ignore[call-overload]
 
 
-def _lifted(function: Callable[[Any, Any], Any], *, swap: bool = False) -> Any:
+def _operator(function: Callable[[Any, Any], Any], *, swap: bool = False) -> Any:
     def method(self: SymbolicFloat, other: object) -> Any:
-        number = _number(other)
+        number = _as_number(other)
         if number is None:
             if not isinstance(other, Number | np.ndarray):
                 return NotImplemented
@@ -32,8 +32,8 @@ def _lifted(function: Callable[[Any, Any], Any], *, swap: bool = False) -> Any:
     return method
 
 
-def _both_ways(function: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
-    return _lifted(function), _lifted(function, swap=True)
+def _operator_pair(function: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
+    return _operator(function), _operator(function, swap=True)
 
 
 class SymbolicFloat:
@@ -64,10 +64,10 @@ class SymbolicFloat:
         """Compute the value for another call, from the values of earlier floats keyed by `id`."""
         if self._function is None:
             return values[id(self)]
-        return self._function(*(values.get(id(item), _value(item)) for item in self._operands))
+        return self._function(*(values.get(id(item), _unwrap(item)) for item in self._operands))
 
     def _derive(self, function: Callable[..., Any], *operands: Any) -> Any:
-        value = function(*map(_value, operands))
+        value = function(*map(_unwrap, operands))
         if self.trace.closed:
             return value
         result = SymbolicFloat(value, self.trace, function, operands)
@@ -76,18 +76,18 @@ class SymbolicFloat:
         self.trace.pinned.append(result)
         return value
 
-    __add__, __radd__ = _both_ways(operator.add)
-    __sub__, __rsub__ = _both_ways(operator.sub)
-    __mul__, __rmul__ = _both_ways(operator.mul)
-    __truediv__, __rtruediv__ = _both_ways(operator.truediv)
-    __floordiv__, __rfloordiv__ = _both_ways(operator.floordiv)
-    __mod__, __rmod__ = _both_ways(operator.mod)
-    __pow__, __rpow__ = _both_ways(operator.pow)
-    __divmod__, __rdivmod__ = _both_ways(divmod)
-    __lt__, __gt__ = _both_ways(operator.lt)
-    __le__, __ge__ = _both_ways(operator.le)
-    __eq__ = _lifted(operator.eq)
-    __ne__ = _lifted(operator.ne)
+    __add__, __radd__ = _operator_pair(operator.add)
+    __sub__, __rsub__ = _operator_pair(operator.sub)
+    __mul__, __rmul__ = _operator_pair(operator.mul)
+    __truediv__, __rtruediv__ = _operator_pair(operator.truediv)
+    __floordiv__, __rfloordiv__ = _operator_pair(operator.floordiv)
+    __mod__, __rmod__ = _operator_pair(operator.mod)
+    __pow__, __rpow__ = _operator_pair(operator.pow)
+    __divmod__, __rdivmod__ = _operator_pair(divmod)
+    __lt__, __gt__ = _operator_pair(operator.lt)
+    __le__, __ge__ = _operator_pair(operator.le)
+    __eq__ = _operator(operator.eq)
+    __ne__ = _operator(operator.ne)
 
     def __neg__(self) -> Any:
         return self._derive(operator.neg, self)
@@ -131,5 +131,5 @@ class SymbolicFloat:
         return repr(float(self))
 
 
-def _value(number: Any) -> Any:
+def _unwrap(number: Any) -> Any:
     return number.value if type(number) is SymbolicFloat else number

@@ -13,7 +13,7 @@ T = TypeVar("T")
 
 _has_stale_tensorflow = False
 _locks: WeakSet[Any] = WeakSet()
-_parents_own: WeakSet[Any] = WeakSet()
+_leaked_in_child: WeakSet[Any] = WeakSet()
 
 
 def after_fork(action: Callable[[], None]) -> None:
@@ -25,14 +25,14 @@ def after_fork(action: Callable[[], None]) -> None:
 def mark_tensorflow_stale() -> None:
     global _has_stale_tensorflow
     _has_stale_tensorflow = True
-    for value in _parents_own:
+    for value in _leaked_in_child:
         # Holding it in a container is not enough: the container would release it at exit.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(value))
 
 
 def leak_in_child(value: T) -> T:
     """Never free `value` in a child, where its destructor would wait for TensorFlow's threads."""
-    _parents_own.add(value)
+    _leaked_in_child.add(value)
     return value
 
 

@@ -43,13 +43,13 @@ _WIDE: dict[AnyDType, AnyDType] = {Int32: Int64, Float32: Float64, Complex64: Co
 
 def default_dtype(value: object) -> AnyDType:
     """Return the dtype of a Python scalar when no tensor operand determines it."""
-    return _python_type(value)[0]
+    return _default_and_family(value)[0]
 
 
-def _python_type(value: object) -> tuple[AnyDType, AnyDType]:
-    for python_type, alone, family in _PYTHON_TYPES:
+def _default_and_family(value: object) -> tuple[AnyDType, AnyDType]:
+    for python_type, default, family in _PYTHON_TYPES:
         if isinstance(value, python_type):
-            return alone, family
+            return default, family
     raise TypeError(
         f"A value must be a tensor, a NumPy array or a Python scalar (got {type(value).__name__})"
     )
@@ -62,29 +62,29 @@ def limits(dtype: AnyDType) -> tuple[Any, Any]:
         return int(np.iinfo(dtype.type).min), int(np.iinfo(dtype.type).max)
     info = float_info(dtype)
     # Anything less than half an ulp above the largest float still rounds to it.
-    edge = int(info.max) + 2 ** (int(info.maxexp) - int(info.nmant) - 2) - 1
-    return -edge, edge
+    limit = int(info.max) + 2 ** (int(info.maxexp) - int(info.nmant) - 2) - 1
+    return -limit, limit
 
 
-def _overflow(value: Any, dtype: AnyDType) -> DTypeError:
+def _overflow_error(value: Any, dtype: AnyDType) -> DTypeError:
     if issubclass(dtype, Integer):
-        holds = "{} to {}".format(*limits(dtype))
+        bounds = "{} to {}".format(*limits(dtype))
     else:
-        holds = f"at most {float(float_info(dtype).max):g} either side of zero"
+        bounds = f"at most {float(float_info(dtype).max):g} either side of zero"
     shown = "A number of over 40 digits" if isinstance(value, int) and abs(value) > 1e40 else None
     return DTypeError(
-        f"{shown or f'The value {value}'} does not fit {dtype}, which holds {holds}",
+        f"{shown or f'The value {value}'} does not fit {dtype}, which holds {bounds}",
         "Use a value in that range or a wider dtype.",
     )
 
 
 def fit_scalar(value: Any, dtype: AnyDType) -> Any:
     """Check that a Python scalar fits `dtype`, and return it in the form that is stored."""
-    alone, family = _python_type(value)
+    default, family = _default_and_family(value)
     if not issubclass(dtype, family):
         raise DTypeError(
             f"The {type(value).__name__} {value!r} does not fit {dtype}",
-            f"Dtypes are never promoted. Convert the tensor with td.astype(x, td.{alone}).",
+            f"Dtypes are never promoted. Convert the tensor with td.astype(x, td.{default}).",
         )
     if family is String:
         return value.encode() if isinstance(value, str) else value
@@ -92,7 +92,7 @@ def fit_scalar(value: Any, dtype: AnyDType) -> Any:
         least, greatest = limits(dtype)
         for part in (value.real, value.imag):
             if (part < least or part > greatest) and abs(part) != math.inf:
-                raise _overflow(value, dtype)
+                raise _overflow_error(value, dtype)
     return value
 
 
@@ -102,22 +102,22 @@ def to_array(data: Any, dtype: AnyDType | None) -> tuple[NDArray[Any], AnyDType]
         raise DTypeError(f"{dtype} tensors cannot be made from data on the host")
     if isinstance(data, np.ndarray) and hasattr(data, "mask"):
         raise TypeError("A masked array would lose its mask in a tensor. Pass data.filled(value).")
-    python, own = _first_item(data), own_dtype(data)
+    first, typed = _first_item(data), own_dtype(data)
     try:
         # NumPy's own string dtypes would drop trailing zero bytes.
-        array = np.asarray(data, object if isinstance(python, bytes | str) else None)
+        array = np.asarray(data, object if isinstance(first, bytes | str) else None)
     except ValueError as error:
         raise ShapeError(f"Cannot make a tensor of rows of unequal length: {error}") from None
-    if own is None and isinstance(python, int | float) and _is_misread(array):
+    if typed is None and isinstance(first, int | float) and _is_inferred_wrongly(array):
         array = np.asarray(data, object)
     if array.dtype.kind in "OSUT":
-        return _from_objects(array, dtype, is_typed=own is not None)
-    if dtype is None and own is None:
+        return _from_objects(array, dtype, is_typed=typed is not None)
+    if dtype is None and typed is None:
         dtype = default_dtype(array.dtype.type().item())
     elif dtype is None:
         # Python numbers mixed with typed data take its dtype, unless they are of a wider kind.
-        is_kept = own is not None and own.kind == array.dtype.kind and own != np.dtype(object)
-        dtype = from_numpy(own if is_kept else array.dtype)
+        is_kept = typed is not None and typed.kind == array.dtype.kind and typed != np.dtype(object)
+        dtype = from_numpy(typed if is_kept else array.dtype)
     return _convert(array, dtype), dtype
 
 
@@ -142,7 +142,7 @@ def _first_item(data: Any) -> Any:
     return data
 
 
-def _is_misread(array: NDArray[Any]) -> bool:
+def _is_inferred_wrongly(array: NDArray[Any]) -> bool:
     """NumPy infers strings for numbers mixed with strings, and floats for mixed huge integers."""
     if array.dtype.kind == "f":
         return bool(np.any((array >= 2.0**63) & (array <= 2.0**64)))
@@ -172,7 +172,7 @@ def _convert(array: NDArray[Any], dtype: AnyDType) -> NDArray[Any]:
     source = from_numpy(array.dtype)
     if source is dtype or not array.size:
         return np.array(array, dtype.type, order="C")
-    _, family = _python_type(0 if source is Bool else np.zeros((), source.type).item())
+    _, family = _default_and_family(0 if source is Bool else np.zeros((), source.type).item())
     if not issubclass(dtype, family):
         raise DTypeError(
             f"{source} data does not fit {dtype}",

@@ -29,11 +29,11 @@ def data(payload: Any, shape: Shape, dtype: AnyDType) -> Tensor[Value, Any]:
     return new_tensor(Node(DATA, payload=payload), shape, dtype, Value)
 
 
-def is_host_leaf(atom: object) -> bool:
+def is_host_leaf(leaf: object) -> bool:
     """Whether a leaf is an array, or a NumPy scalar that has no equivalent Python scalar."""
-    if isinstance(atom, np.generic):
-        return not isinstance(atom, np.float64 | np.integer | np.bool_ | np.str_)
-    return isinstance(atom, np.ndarray)
+    if isinstance(leaf, np.generic):
+        return not isinstance(leaf, np.float64 | np.integer | np.bool_ | np.str_)
+    return isinstance(leaf, np.ndarray)
 
 
 def from_host(value: Any, dtype: AnyDType | None = None) -> Tensor[Value, Any]:
@@ -115,7 +115,7 @@ def operands(
     for i, item in enumerate(items):
         if type(item) is not Tensor:
             if not isinstance(item, np.ndarray):
-                _need_scalar(op, item)
+                _check_scalar(op, item)
                 continue
             item = items[i] = from_host(item)
         if dtype is None:
@@ -127,15 +127,15 @@ def operands(
                 f"Convert one of them, as in td.astype(x, td.{dtype}).",
             )
     if dtype is None:
-        alone = [scalar_dtype(item) for item in items]
-        dtype = max(alone, key=lambda d: ("int32", "float32", "complex64", d.name).index(d.name))
+        defaults = [scalar_dtype(item) for item in items]
+        dtype = max(defaults, key=lambda d: ("int32", "float32", "complex64", d.name).index(d.name))
     check_dtype(op, dtype, family)
     if offsets and dtype is Float16:
-        _refuse_lost_epsilon(items)
+        _reject_underflow(items)
     return [item if type(item) is Tensor else scalar(item, dtype) for item in items]
 
 
-def _refuse_lost_epsilon(items: Sequence[Any]) -> None:
+def _reject_underflow(items: Sequence[Any]) -> None:
     for item in items:
         if type(item) is float and 0 < abs(item) <= 2**-25:
             raise DTypeError(
@@ -144,7 +144,7 @@ def _refuse_lost_epsilon(items: Sequence[Any]) -> None:
             )
 
 
-def _need_scalar(op: str, value: object) -> None:
+def _check_scalar(op: str, value: object) -> None:
     if not isinstance(value, OPERAND_TYPES) and not isinstance(value, Expr):
         hint = "td.stack or td.asarray" if isinstance(value, list | tuple) else "td.asarray"
         raise TypeError(

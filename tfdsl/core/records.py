@@ -54,7 +54,7 @@ def dims(names: str, /) -> Callable[[type[T]], type[T]]:
         record: type = cls
         record_annotations(record).validate()
         if not issubclass(cls, tuple):
-            cls.__init__ = _checking(cls, cls.__init__)  # type: ignore[method-assign]
+            cls.__init__ = _wrap_init(cls, cls.__init__)  # type: ignore[method-assign]
         if not hasattr(cls, "_repr_html_"):
             cls._repr_html_ = html  # type: ignore[attr-defined]
         return cls
@@ -62,7 +62,7 @@ def dims(names: str, /) -> Callable[[type[T]], type[T]]:
     return decorate
 
 
-def _refuse_sizes(cls: type) -> None:
+def _reject_sizes(cls: type) -> None:
     """Catch `Dense(3, 4)`, which is how other libraries construct a layer."""
     first = next(iter(field_forms(cls).values()), None)
     if callable(getattr(cls, "init", None)) and isinstance(first, TensorForm | RecordForm):
@@ -72,7 +72,7 @@ def _refuse_sizes(cls: type) -> None:
         )
 
 
-def _has_sizes_of_its_own(form: Form) -> bool:
+def _has_non_tensor_shape(form: Form) -> bool:
     """Whether `form` has a shape string on an integer or a NumPy array, and contains no tensor."""
     parts = list(walk(form))
     return not any(isinstance(part, TensorForm | RecordForm) for part in parts) and any(
@@ -82,17 +82,17 @@ def _has_sizes_of_its_own(form: Form) -> bool:
     )
 
 
-def _checking(cls: type, initialize: Callable[..., None]) -> Callable[..., None]:
+def _wrap_init(cls: type, initialize: Callable[..., None]) -> Callable[..., None]:
     @wraps(initialize)
     def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
         if args and type(args[0]) is int:
-            _refuse_sizes(cls)
+            _reject_sizes(cls)
         initialize(self, *args, **kwargs)
         matcher = Matcher()
         for name, form in field_forms(cls).items():
             value = getattr(self, name, None)
             # A record of arrays or of booleans is a valid tree too, so only tensors are checked.
-            if holds_tensors(value) or _has_sizes_of_its_own(form):
+            if holds_tensors(value) or _has_non_tensor_shape(form):
                 subject = Subject(f'Argument "{name}"', f' of "{cls.__name__}"')
                 matcher.match(form, value, subject, name)
         matcher.binding.finish()
@@ -101,7 +101,7 @@ def _checking(cls: type, initialize: Callable[..., None]) -> Callable[..., None]
 
 
 @lru_cache(maxsize=1024)
-def _narrow_field(cls: type) -> tuple[str, str] | None:
+def _fixed_kind_field(cls: type) -> tuple[str, str] | None:
     for name, form in field_forms(cls).items() if field_names(cls) else ():
         if isinstance(form, TensorForm) and form.kind in (Build, Ref):
             return name, form.kind.__name__
@@ -111,10 +111,10 @@ def _narrow_field(cls: type) -> tuple[str, str] | None:
 def check_field_kinds(caller: str, structure: Structure) -> None:
     """Reject records with a `Build` or `Ref` field, for a caller that changes tensors' kinds."""
     for cls in classes(structure):
-        if narrow := _narrow_field(cls):
+        if fixed := _fixed_kind_field(cls):
             raise TypeError(
-                f'{caller} cannot return a {cls.__name__}: its field "{narrow[0]}" is declared '
-                f"as a {narrow[1]} tensor, and the result would not be one.\n"
+                f'{caller} cannot return a {cls.__name__}: its field "{fixed[0]}" is declared '
+                f"as a {fixed[1]} tensor, and the result would not be one.\n"
                 "Declare the field with Kind, as F32 does."
             )
 

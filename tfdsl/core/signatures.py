@@ -84,7 +84,7 @@ class Signature:
             if name == "self" and name not in forms:
                 _match_self(matcher, value, subject)
             elif name in forms and (name in arguments or isinstance(value, int | Tensor)):
-                matcher.match(_gathered(parameter, forms[name]), value, subject, name)
+                matcher.match(_parameter_form(parameter, forms[name]), value, subject, name)
         matcher.binding.finish()
         return matcher
 
@@ -130,7 +130,7 @@ def _match_self(matcher: Matcher, record: Any, subject: Subject) -> None:
         matcher.fields(record, subject, "self", Names(sizes={}))
 
 
-def _gathered(parameter: inspect.Parameter, form: Form) -> Form:
+def _parameter_form(parameter: inspect.Parameter, form: Form) -> Form:
     """The annotation of `*args` or `**kwargs` applies to each item, unless it is unpacked."""
     if isinstance(form, UnpackedForm):
         return form
@@ -154,11 +154,11 @@ d is 3 (from argument "x"), and the sizes 3 and 2 differ
     """
     caller = caller_frame()
     if isinstance(function, staticmethod | classmethod):
-        return type(function)(_checked(function.__func__, caller))
-    return _checked(function, caller)
+        return type(function)(_wrap_checked(function.__func__, caller))
+    return _wrap_checked(function, caller)
 
 
-def _checked(function: Callable[P, R], caller: FrameType) -> Callable[P, R]:
+def _wrap_checked(function: Callable[P, R], caller: FrameType) -> Callable[P, R]:
     if isinstance(function, type) or not callable(function):
         raise TypeError(
             f"@td.checked must decorate a function (got {function!r}).\n"

@@ -46,10 +46,10 @@ def _ops() -> Any:
     return operators
 
 
-def _read(x: Tensor[Kind, Any], use: str) -> NDArray[Any]:
+def _read(x: Tensor[Kind, Any], usage: str) -> NDArray[Any]:
     from tfdsl.runtime.run import read
 
-    return read(x, use)
+    return read(x, usage)
 
 
 def html(tree: object) -> str:
@@ -233,13 +233,13 @@ class Tensor(Generic[K_co, D]):
         # A DLPack consumer may write to the buffer, so it always gets a copy on the host.
         return np.empty(0).__dlpack_device__()
 
-    def _item(self, use: str) -> Any:
+    def _item(self, usage: str) -> Any:
         if self._node.scope is None and any(size != 1 for size in known_axes(self._shape)):
             raise ShapeError(
-                f"Cannot use a tensor of shape {show(self._shape)} in {use}: it is not one value",
+                f"Cannot use a tensor of shape {show(self._shape)} in {usage}: it is not one value",
                 "Reduce it first, as with td.all, td.any or td.mean.",
             )
-        return _read(self, use).item()
+        return _read(self, usage).item()
 
     def __bool__(self) -> bool:
         return bool(self._item("`if` or bool()"))

@@ -24,75 +24,75 @@ from tfdsl.sharding.collectives import REDUCED, Sharding
 from tfdsl.transforms.grad import GRADIENT
 
 
-def _own_value(split: Sharding, x: AnyTensor) -> AnyTensor | None:
+def _per_replica_value(sharding: Sharding, x: AnyTensor) -> AnyTensor | None:
     """Rebuild `x` from each replica's own rows, as TensorFlow would. None if it uses a gradient."""
 
-    def is_opened(y: AnyTensor) -> bool:
-        return split.axis(y) is None and not y._node.op.effect
+    def is_rewritable(y: AnyTensor) -> bool:
+        return sharding.axis(y) is None and not y._node.op.effect
 
     found = toposort(
-        [x], lambda y: y._node.inputs if is_opened(y) and y._node.op is not REDUCED else ()
+        [x], lambda y: y._node.inputs if is_rewritable(y) and y._node.op is not REDUCED else ()
     )
     if any(y._node.op is GRADIENT for y in found):
         return None
-    nodes = {y._node for y in found if is_opened(y)}
+    nodes = {y._node for y in found if is_rewritable(y)}
     own = {node: node.inputs[1]._node for node in nodes if node.op is REDUCED}
     return Rewriter(own).rewrite([x], nodes.__contains__)[0]
 
 
-def _refusal(variable: Stateful, reason: str) -> ValueError:
+def _variable_error(variable: Stateful, reason: str) -> ValueError:
     return ValueError(
         f"Cannot use the variable made at {variable.where} under a strategy: {reason}"
     )
 
 
-def _aggregated(split: Sharding, use: OpCall) -> AnyTensor:
-    handle, x = use.inputs
+def _aggregate(sharding: Sharding, call: OpCall) -> AnyTensor:
+    handle, x = call.inputs
     variable: Stateful = handle._node.payload
     assert variable.traits is not None
-    how = variable.traits.aggregation
-    if how == "none":
+    aggregation = variable.traits.aggregation
+    if aggregation == "none":
         if variable.traits.synchronization == "on_read":
-            raise _refusal(
+            raise _variable_error(
                 variable,
                 'synchronization="on_read" needs an aggregation, or it could never be read.\n'
                 'Pass aggregation="sum", "mean" or "only_first_replica".',
             )
         return x
-    if how == "mean" and not issubclass(x._dtype, Floating):
-        raise _refusal(variable, f'aggregation="mean" needs floats (got {x._dtype})')
-    if how == "sum" and x._dtype is Bool:
-        raise _refusal(variable, 'aggregation="sum" needs numbers (got Bool)')
-    own = _own_value(split, x)
+    if aggregation == "mean" and not issubclass(x._dtype, Floating):
+        raise _variable_error(variable, f'aggregation="mean" needs floats (got {x._dtype})')
+    if aggregation == "sum" and x._dtype is Bool:
+        raise _variable_error(variable, 'aggregation="sum" needs numbers (got Bool)')
+    own = _per_replica_value(sharding, x)
     if own is None:
         # As in TensorFlow's optimizers, a gradient is already aggregated over all rows.
         return x
-    if how == "only_first_replica":
-        return split.sum(where(size_tensor(split.replica.size) == 0, own, zeros_like(own)))
-    return split.sum(own) / split.replicas if how == "mean" else split.sum(own)
+    if aggregation == "only_first_replica":
+        return sharding.sum(where(size_tensor(sharding.replica.size) == 0, own, zeros_like(own)))
+    return sharding.sum(own) / sharding.replicas if aggregation == "mean" else sharding.sum(own)
 
 
 @cache
-def _once(op: Op) -> Op:
+def _on_first_replica(op: Op) -> Op:
     def lower(tf: Any, *inputs: Any, **params: Any) -> Any:
-        context = tf.distribute.get_replica_context()
-        own = tf.get_static_value(context.replica_id_in_sync_group)
+        replica = tf.distribute.get_replica_context()
+        own = tf.get_static_value(replica.replica_id_in_sync_group)
         # Replicas are lowered in turn between merge calls, and TensorFlow keeps the uses of a
         # variable in that order. So every replica's earlier reads come before the write.
-        first = context.merge_call(lambda s, ids: s.experimental_local_results(ids)[0], args=(own,))
+        first = replica.merge_call(lambda s, ids: s.experimental_local_results(ids)[0], args=(own,))
         assert op.lower is not None
         return op.lower(tf, *inputs, **params) if own == first else tf.no_op()
 
     return evolve(op, lower=lower)
 
 
-def _assign_together(c: ShardedCall) -> Sequence[AnyTensor]:
+def _shard_assignment(c: ShardedCall) -> Sequence[AnyTensor]:
     c.sharding.check_outermost(c.call)
-    inputs = (c.inputs[0], _aggregated(c.sharding, c.call))
-    return c.build(c.call._replace(op=_once(c.call.op), inputs=inputs))
+    inputs = (c.inputs[0], _aggregate(c.sharding, c.call))
+    return c.build(c.call._replace(op=_on_first_replica(c.call.op), inputs=inputs))
 
 
-ASSIGNMENT = AxisRule(lambda c: True, rewrite=_assign_together)
+ASSIGNMENT = AxisRule(lambda c: True, rewrite=_shard_assignment)
 
 
 def check_variables(captured: Capture) -> None:
@@ -101,12 +101,12 @@ def check_variables(captured: Capture) -> None:
     for number, x in zip(numbers, captured.arguments, strict=True):
         traits = x._node.payload.traits if is_handle(x) else None
         if traits and traits.synchronization == "none":
-            raise _refusal(
+            raise _variable_error(
                 x._node.payload,
                 'TensorFlow\'s strategies refuse synchronization="none".\nLeave it at "auto".',
             )
         if traits and traits.synchronization == "on_read" and number in read:
-            raise _refusal(
+            raise _variable_error(
                 x._node.payload,
                 'with synchronization="on_read", each replica would read another value.\n'
                 'Read it outside the function, or use "on_write".',

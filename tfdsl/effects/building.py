@@ -37,13 +37,13 @@ def render(x: Of[D], /, *, name: str | None = None) -> Tensor[Value, D]:
     x = tensor("render", x)
     is_leaf_value = x._kind is Value and x._node.op.lower is None
     if is_leaf_value and name is None and context.placement is ROOT_PLACEMENT:
-        return _relabelled(x, Value)
-    asked = (x._node.params or {}).get("name")
-    name = name if name is not None else asked if isinstance(asked, str) else x._node.op.name
+        return _with_kind(x, Value)
+    default = (x._node.params or {}).get("name")
+    name = name if name is not None else default if isinstance(default, str) else x._node.op.name
     return apply_rendered(_render, (x,), [(x._shape, x._dtype)], name)[0]
 
 
-def _relabelled(x: AnyTensor, kind: Any) -> Tensor[Any, Any]:
+def _with_kind(x: AnyTensor, kind: Any) -> Tensor[Any, Any]:
     return x if x._kind is kind else new_tensor(x._node, x._shape, x._dtype, kind, x._index)
 
 
@@ -53,7 +53,7 @@ def expr(x: Of[D], /) -> Built[D]:
     >>> td.expr(td.asarray(1)).kind.__name__
     'Build'
     """
-    return _relabelled(tensor("expr", x), Build)
+    return _with_kind(tensor("expr", x), Build)
 
 
 def value(x: Tensor[Ref, D], /) -> Tensor[Value, D]:
@@ -64,7 +64,7 @@ def value(x: Tensor[Ref, D], /) -> Tensor[Value, D]:
     """
     if not isinstance(x, Tensor) or x._kind is not Ref:
         raise TypeError(f"td.value takes a variable (got {x!r}).\nOtherwise, use td.render.")
-    return _relabelled(x, Value)
+    return _with_kind(x, Value)
 
 
 def group(*effects: object, name: str | None = None) -> ControlNode:
@@ -90,9 +90,9 @@ def no_op(*, name: str | None = None) -> ControlNode:
 @contextmanager
 def _block(**changes: Any) -> Iterator[Placement]:
     outer = context.placement
-    kept: dict[str, Any] = {"scope": outer.scope, "device": outer.device, "waits": outer.waits}
-    with placed_in(Placement(**kept | changes, outer=outer)) as place:
-        yield place
+    inherited: dict[str, Any] = {"scope": outer.scope, "device": outer.device, "waits": outer.waits}
+    with placed_in(Placement(**inherited | changes, outer=outer)) as placement:
+        yield placement
 
 
 @contextmanager
@@ -156,9 +156,9 @@ def control_dependencies(*effects: object) -> Iterator[None]:
     """
     caller, outer = "td.control_dependencies", context.placement
     waits = outer.render([x for tree in effects for x in collect_runnables(caller, tree)])
-    with _block(waits=(*outer.waits, *waits)) as place:
+    with _block(waits=(*outer.waits, *waits)) as placement:
         yield
-    if not place.used:
+    if not placement.used:
         raise RuntimeError(
             f"Nothing was rendered in this {caller} block, so nothing waits for its effects.\n"
             "Writing an expression there is not enough. Pass it to td.render."

@@ -26,7 +26,7 @@ T = TypeVar("T")
 K = TypeVar("K")
 
 
-def _sources(y: AnyTensor) -> list[Node]:
+def _reachable_nodes(y: AnyTensor) -> list[Node]:
     """Return the nodes that a gradient can reach from `y`."""
     return toposort(
         [y._node], lambda node: [x._node for x in _operands(node) if issubclass(x._dtype, Inexact)]
@@ -59,12 +59,12 @@ def _uses(xs: Sequence[AnyTensor], nodes: Sequence[Node]) -> list[list[AnyTensor
     ]
 
 
-def _refuse_outside(xs: Sequence[AnyTensor], nodes: Sequence[Node]) -> None:
+def _check_built_in_trace(xs: Sequence[AnyTensor], nodes: Sequence[Node]) -> None:
     """A traced function sees only the values of earlier nodes, so cannot differentiate them."""
     scope = next((s for s in reversed(context.scopes) if not s.watched), None)
-    following = {x._node for x in xs}
+    targets = {x._node for x in xs}
     for node in nodes if scope else ():
-        if scope and node.serial < scope.serial and following & {x._node for x in node.inputs}:
+        if scope and node.serial < scope.serial and targets & {x._node for x in node.inputs}:
             raise TypeError(
                 f"td.gradients cannot follow the {node.op.name} at {node.where}, which was built "
                 f"before {scope.name} was traced.\nBuild the expression inside the function."
@@ -94,24 +94,24 @@ def gradients(y: Any, xs: Any, /) -> Any:
     """
     caller = "td.gradients"
     (y,) = context.placement.render([tensor(caller, y, Floating)])
-    atoms, structure = flatten(xs.read() if isinstance(xs, State) else xs)
+    leaves, structure = flatten(xs.read() if isinstance(xs, State) else xs)
     check_field_kinds(caller, structure)
-    for atom in atoms:
-        if structure is None or isinstance(atom, (*LEAF_TYPES, State)):
-            check_rendered(caller, atom)
-    reject_hidden_weights(caller, atoms, structure, "xs")
-    places = [i for i, atom in enumerate(atoms) if is_differentiable(atom)]
-    nodes = _sources(y)
-    uses = _uses([atoms[i] for i in places], nodes)
+    for leaf in leaves:
+        if structure is None or isinstance(leaf, (*LEAF_TYPES, State)):
+            check_rendered(caller, leaf)
+    reject_hidden_weights(caller, leaves, structure, "xs")
+    positions = [i for i, leaf in enumerate(leaves) if is_differentiable(leaf)]
+    nodes = _reachable_nodes(y)
+    uses = _uses([leaves[i] for i in positions], nodes)
     targets = [x for each in uses for x in each]
-    _refuse_outside(targets, nodes)
+    _check_built_in_trace(targets, nodes)
     specs = [(x._shape, x._dtype) for x in targets]
     outputs = apply_many(GRADIENT, (y, *targets), specs, outputs=1, seeded=False)
     for output in outputs[:1]:
         # Not `apply_rendered`: under control dependencies it would replace the targets' reads.
         output._node.site = context.placement.site()._replace(waits=0)
     found = (new_tensor(g._node, g._shape, g._dtype, Value, g._index) for g in outputs)
-    for i, each in zip(places, uses, strict=True):
+    for i, each in zip(positions, uses, strict=True):
         parts: list[Any] = [next(found) for _ in each]
-        atoms[i] = parts[0] if len(parts) == 1 else render(reduce(add, parts))
-    return unflatten(structure, atoms)
+        leaves[i] = parts[0] if len(parts) == 1 else render(reduce(add, parts))
+    return unflatten(structure, leaves)

@@ -55,7 +55,7 @@ _CLOSE = _queue_op("close", _close, blocks=True)
 _SIZE = _queue_op("size", lambda tf, handle: tf.raw_ops.QueueSizeV2(handle=handle))
 
 
-def _member(number: int, hint: Any) -> TensorForm:
+def _parse_member(number: int, hint: Any) -> TensorForm:
     check_resolved(form := read(hint))
     if not isinstance(form, TensorForm):
         raise TypeError(f"Member {number} of a Queue must be a tensor type (got {hint!r})")
@@ -64,16 +64,16 @@ def _member(number: int, hint: Any) -> TensorForm:
             f"Member {number} of a Queue must have a shape, with one plain size for each axis",
             'Write it as in Annotated[F32, "n 3"]. A name may differ from one item to the next.',
         )
-    alone = isinstance(form.dtype, tuple) and len(form.dtype) == 1
-    return TensorForm(Kind, as_dtype(form.dtype[0] if alone else form.dtype), form.pattern)
+    is_single = isinstance(form.dtype, tuple) and len(form.dtype) == 1
+    return TensorForm(Kind, as_dtype(form.dtype[0] if is_single else form.dtype), form.pattern)
 
 
-class _Applied(types.GenericAlias):
+class _QueueAlias(types.GenericAlias):
     """The run-time value of `Queue[...]`, which passes its type arguments to the constructor."""
 
     def __call__(self, *args: Any, **options: Any) -> Any:
         queue: Any = object.__new__(Queue)
-        queue._members = [_member(i, hint) for i, hint in enumerate(self.__args__)]
+        queue._members = [_parse_member(i, hint) for i, hint in enumerate(self.__args__)]
         queue.__init__(*args, **options)
         return queue
 
@@ -94,7 +94,7 @@ class Queue(Generic[*Ts]):
     _members: list[TensorForm]
 
     if not TYPE_CHECKING:
-        __class_getitem__ = classmethod(lambda cls, members: _Applied(cls, members))
+        __class_getitem__ = classmethod(lambda cls, members: _QueueAlias(cls, members))
 
     def __init__(self, *, capacity: int | None = None, shared_name: str | None = None) -> None:
         if not getattr(self, "_members", None):

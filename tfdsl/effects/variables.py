@@ -69,12 +69,12 @@ def check_not_tracing(what: str) -> None:
         )
 
 
-def state_in(what: str, tensors: Sequence[AnyTensor]) -> tuple[Stateful, ...]:
+def resources_of(what: str, tensors: Sequence[AnyTensor]) -> tuple[Stateful, ...]:
     """Return the resources that `tensors` depend on. Raise if they depend on a placeholder."""
-    scopes_ = {x._node.scope for x in tensors}
-    if FED in scopes_:
+    scopes = {x._node.scope for x in tensors}
+    if FED in scopes:
         raise ValueError(f"{what} must not depend on a placeholder, since it runs with no feeds")
-    arguments = capture(tensors).arguments if scopes_ - {None} else ()
+    arguments = capture(tensors).arguments if scopes - {None} else ()
     return tuple(x._node.payload for x in arguments if is_handle(x))
 
 
@@ -83,20 +83,20 @@ def _create(tf: Any, name: str, *, shape: tuple[int, ...], dtype: AnyDType) -> A
 
 
 def new_variable(
-    shape: Shape, dtype: AnyDType, name: str | None, initial: AnyTensor | None = None, **how: Any
+    shape: Shape, dtype: AnyDType, name: str | None, initial: AnyTensor | None = None, **spec: Any
 ) -> Tensor[Ref, Any]:
     check_not_tracing("a variable")
-    needs = () if initial is None else state_in("A variable's initial value", [initial])
+    needs = () if initial is None else resources_of("A variable's initial value", [initial])
     if not all(map(has_value, shape)):
         raise ShapeError(
             f"A variable's shape must be known before it runs (got {show(shape)})",
             "Run the initial value first, with td.run.",
         )
-    place, sizes = context.placement, tuple(map(value_of, shape))
-    site = place.site(name)._replace(waits=0)
+    placement, sizes = context.placement, tuple(map(value_of, shape))
+    site = placement.site(name)._replace(waits=0)
     create = partial(_create, shape=sizes, dtype=dtype)
     stateful = Stateful(create, site, user_line(), is_variable=True, initial=initial, needs=needs)
-    stateful.traits = VariableSpec(sizes, dtype, **how)
+    stateful.traits = VariableSpec(sizes, dtype, **spec)
     for need in needs:
         need.followers.append(weakref.ref(stateful))
     return reader(stateful)
@@ -149,8 +149,8 @@ def variable(
     """
     x = tensor("variable", initial)
     trainable = synchronization != "on_read" if trainable is None else trainable
-    how = {"trainable": trainable, "synchronization": synchronization, "aggregation": aggregation}
-    return new_variable(x._shape, x._dtype, name, x, **how)
+    spec = {"trainable": trainable, "synchronization": synchronization, "aggregation": aggregation}
+    return new_variable(x._shape, x._dtype, name, x, **spec)
 
 
 def uninitialized_variable(
@@ -185,7 +185,7 @@ def add_initializer(effect: ControlNode, /) -> None:
     if not isinstance(effect, ControlNode):
         raise TypeError(f"td.add_initializer takes a ControlNode (got {type(effect).__name__})")
     (token,) = collect_runnables("td.add_initializer", effect)
-    initializer = Initializer(token, state_in("An initializer", [token]))
+    initializer = Initializer(token, resources_of("An initializer", [token]))
     if not initializer.needs:
         raise ValueError(
             "An initializer must use a variable, a queue or a handle, or nothing would start it.\n"
@@ -226,8 +226,8 @@ _ASSIGN, _ASSIGN_ADD = (
 )
 
 
-def new_value_of(op: str, place: str = "") -> str:
-    return f'The new value of "{place}"' if place else f"The value given to {op}"
+def new_value_of(op: str, path: str = "") -> str:
+    return f'The new value of "{path}"' if path else f"The value given to {op}"
 
 
 def check_assigned_dtype(what: str, old: AnyDType, new: AnyDType) -> None:
@@ -246,9 +246,9 @@ def check_assignment(what: str, old: Shape, new: Shape) -> None:
         )
 
 
-def _assignment(op: Op, ref: Any, new: Any, name: str | None, place: str = "") -> ControlNode:
+def _build_assignment(op: Op, ref: Any, new: Any, name: str | None, path: str = "") -> ControlNode:
     ref = check_variable(f"td.{op.name}", ref)
-    what = new_value_of(op.name, place)
+    what = new_value_of(op.name, path)
     if isinstance(new, LEAF_TYPES):
         x = tensor(op.name, new)
         check_assigned_dtype(what, ref._dtype, x._dtype)
@@ -275,7 +275,7 @@ def assign(
     >>> v.numpy()
     array([1.5, 1.5], dtype=float32)
     """
-    return _assignment(_ASSIGN, ref, new, name)
+    return _build_assignment(_ASSIGN, ref, new, name)
 
 
 def assign_add(
@@ -289,7 +289,7 @@ def assign_add(
     60
     """
     check_dtype("assign_add", check_variable("td.assign_add", ref)._dtype, Numeric)
-    return _assignment(_ASSIGN_ADD, ref, amount, name)
+    return _build_assignment(_ASSIGN_ADD, ref, amount, name)
 
 
 class State(Generic[T]):
@@ -311,13 +311,13 @@ class State(Generic[T]):
     def assign(self, tree: T, /) -> ControlNode:
         """Return an effect that assigns each variable the leaf at the same path in `tree`."""
         given = flatten_like(self._structure, tree, "A State and its new value", "state")
-        effects, locations = [], paths(self._structure, "state")
-        for place, old, new in zip(locations, self._atoms, given, strict=True):
+        effects, all_paths = [], paths(self._structure, "state")
+        for path, old, new in zip(all_paths, self._atoms, given, strict=True):
             if isinstance(old, Tensor):
-                effects.append(_assignment(_ASSIGN, old, new, None, place))
+                effects.append(_build_assignment(_ASSIGN, old, new, None, path))
             elif old is not new and (isinstance(new, LEAF_TYPES) or old != new):
                 raise TypeError(
-                    f'"{place}" is static, and must stay {old!r} (got {new!r}).\n'
+                    f'"{path}" is static, and must stay {old!r} (got {new!r}).\n'
                     "Only tensors become variables. Make it one with td.asarray."
                 )
         return group(effects)
@@ -345,12 +345,12 @@ def variables(tree: Any, /, *, name: str | None = None) -> State[Any]:
     >>> td.run(state.read())
     {'w': <Tensor[Value, Float32] "2" [1., 1.]>, 'step': <Tensor[Value, Int32] "" 1>}
     """
-    atoms, structure = flatten(tree)
+    leaves, structure = flatten(tree)
     check_field_kinds("td.variables", structure)
     if structure is None and not isinstance(tree, LEAF_TYPES):
         raise TypeError(f"td.variables takes a tensor or a tree (got {type(tree).__name__})")
-    reject_hidden_weights("td.variables", atoms, structure, "tree")
+    reject_hidden_weights("td.variables", leaves, structure, "tree")
     for i, path in enumerate(paths(structure, check_name(name) or "state")):
-        if isinstance(atoms[i], LEAF_TYPES):
-            atoms[i] = variable(atoms[i], name="/".join(re.findall(r"(?a)[\w\-]+", path)))
-    return state_of(unflatten(structure, atoms))
+        if isinstance(leaves[i], LEAF_TYPES):
+            leaves[i] = variable(leaves[i], name="/".join(re.findall(r"(?a)[\w\-]+", path)))
+    return state_of(unflatten(structure, leaves))

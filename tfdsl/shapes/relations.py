@@ -99,7 +99,7 @@ def value_of(dim: Dim) -> int:
     return value
 
 
-def _settle(size: Expr, message: str, *, exact: bool) -> bool:
+def _decide_or_defer(size: Expr, message: str, *, exact: bool) -> bool:
     if has_value(size):
         return decide(size, exact=exact)
     if any(symbol.awaited for symbol in size.symbols):
@@ -152,38 +152,38 @@ def same(a: Dim, b: Dim) -> bool:
         return True
     for symbol in symbols_of((a, b)):
         if symbol.split:
-            return _same_split(a, b, symbol)
+            return _same_sharded(a, b, symbol)
     difference = _with_equalities(a - b)
     if isinstance(difference, int):
         return difference == 0
     if is_loose(difference):
-        if _has_moved_on(a, b) or _has_moved_on(b, a):
+        if _differs_in_loop(a, b) or _differs_in_loop(b, a):
             return False
     elif not equal_when_exact(a, b) and (names_clash(a, b) or not has_value(difference)):
         return False
-    return _settle(difference, f"the sizes {a} and {b} must be equal", exact=True)
+    return _decide_or_defer(difference, f"the sizes {a} and {b} must be equal", exact=True)
 
 
-def rows_each(dim: Dim, split: Symbol) -> Dim | None:
+def row_multiple(dim: Dim, sharded: Symbol) -> Dim | None:
     """Return `k` if `dim` is `sharded * k`, else None."""
-    quotient = exact_quotient(dim, split.size) if dim != 0 else None
-    return None if quotient is None or split in symbols_of([quotient]) else quotient
+    quotient = exact_quotient(dim, sharded.size) if dim != 0 else None
+    return None if quotient is None or sharded in symbols_of([quotient]) else quotient
 
 
-def _same_split(a: Dim, b: Dim, split: Symbol) -> bool:
-    left, right = rows_each(a, split), rows_each(b, split)
+def _same_sharded(a: Dim, b: Dim, sharded: Symbol) -> bool:
+    left, right = row_multiple(a, sharded), row_multiple(b, sharded)
     if left is not None and right is not None:
         return same(left, right)
     if 1 not in (a, b) and has_value(a - b) and not peek(a - b):
         raise ShapeError(
-            f"Cannot treat the sizes {a} and {b} as equal: {split} is split among replicas",
-            f"Name it {split} in the annotation of each argument that has it, and write "
+            f"Cannot treat the sizes {a} and {b} as equal: {sharded} is split among replicas",
+            f"Name it {sharded} in the annotation of each argument that has it, and write "
             "x.shape[0] in place of len(x) or a number.",
         )
     return False
 
 
-def _has_moved_on(a: Dim, b: Dim) -> bool:
+def _differs_in_loop(a: Dim, b: Dim) -> bool:
     return isinstance(a, Expr) and a.symbol is not None and b in a.symbol.unlike
 
 
@@ -215,4 +215,4 @@ def at_most(a: Dim, b: Dim) -> bool:
         return True
     if sign_of(slack + 1) == -1:
         return False
-    return _settle(slack, f"the size {a} must be at most {b}", exact=False)
+    return _decide_or_defer(slack, f"the size {a} must be at most {b}", exact=False)

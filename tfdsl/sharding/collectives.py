@@ -20,7 +20,7 @@ from tfdsl.ops.manipulation import with_shape
 from tfdsl.ops.ranges import arange
 from tfdsl.ops.selection import where
 from tfdsl.shapes.errors import ShapeError
-from tfdsl.shapes.relations import rows_each
+from tfdsl.shapes.relations import row_multiple
 from tfdsl.shapes.sizes import Dim, Expr, Shape, Symbol, substitute, symbols_of
 from tfdsl.shapes.text import show_all
 from tfdsl.shapes.unranked import known_axes
@@ -31,7 +31,7 @@ def enclosing_bodies() -> list[Scope]:
     return [s for s in context.scopes if s.kind in (ScopeKind.CONTROL_FLOW, ScopeKind.VECTORIZED)]
 
 
-def _exchanged(tf: Any, xs: Sequence[Any], exchange: Callable[[list[Any]], Any]) -> list[Any]:
+def _run_collective(tf: Any, xs: Sequence[Any], exchange: Callable[[list[Any]], Any]) -> list[Any]:
     """Run `exchange` on `xs`, cast to and from the few dtypes that collective kernels support."""
     sent = []
     for x in xs:
@@ -53,24 +53,24 @@ def all_reduce_sum(tf: Any, *xs: Any) -> list[Any]:
     def exchange(sent: list[Any]) -> list[Any]:
         # One call packs its tensors into one, so they must share a dtype.
         for dtype in dict.fromkeys(x.dtype for x in sent):
-            places = [i for i, x in enumerate(sent) if x.dtype == dtype]
-            sent = replace_at(sent, places, replica.all_reduce("SUM", [sent[i] for i in places]))
+            group = [i for i, x in enumerate(sent) if x.dtype == dtype]
+            sent = replace_at(sent, group, replica.all_reduce("SUM", [sent[i] for i in group]))
         return sent
 
-    totals = _exchanged(tf, xs, exchange)
+    totals = _run_collective(tf, xs, exchange)
     for x, total in zip(xs, totals, strict=True):
         total.set_shape(x.shape)
     return totals
 
 
-def _gathered(tf: Any, x: Any, *, axis: int) -> Any:
+def _all_gather(tf: Any, x: Any, *, axis: int) -> Any:
     replica = tf.distribute.get_replica_context()
     if x.dtype == tf.string:
         return replica.all_gather(x, axis)
-    return _exchanged(tf, [x], lambda sent: replica.all_gather(sent, axis))[0]
+    return _run_collective(tf, [x], lambda sent: replica.all_gather(sent, axis))[0]
 
 
-def _own_rows(tf: Any, x: Any, *, axis: int, first: Any, count: Any) -> Any:
+def _slice_rows(tf: Any, x: Any, *, axis: int, first: Any, count: Any) -> Any:
     # Slice on the device of the full tensor, so that only the shard is copied to the replica.
     with tf.device(None):
         return x[(*[slice(None)] * axis, slice(first, first + count))]
@@ -90,10 +90,10 @@ def _with_gradient(name: str, backward: Callable[[Any, Any], Any]) -> Op:
 
 
 ALL_REDUCE = _collective("all_reduce", all_reduce_sum, vectorizes=False)
-_ALL_GATHER = _collective("all_gather", _gathered, vectorizes=False)
-_OWN_ROWS = _collective("own_rows", _own_rows)
+_ALL_GATHER = _collective("all_gather", _all_gather, vectorizes=False)
+_SLICE_ROWS = _collective("own_rows", _slice_rows)
 # Returns its first input, a reduction over all rows. The second is the replica's partial reduction.
-REDUCED = _collective("reduced", lambda tf, whole, own: whole)
+REDUCED = _collective("reduced", lambda tf, total, own: total)
 # Both are the identity on a replicated tensor. In the backward pass, the first divides the
 # cotangent among the replicas, and the second sums their partial cotangents.
 DIVIDE_COTANGENT = _with_gradient(
@@ -136,22 +136,22 @@ class Sharding:
 
     def is_valid(self, shape: Shape) -> bool:
         axes = self.axes(shape)
-        return len(axes) < 2 and all(rows_each(shape[i], self.rows) is not None for i in axes)
+        return len(axes) < 2 and all(row_multiple(shape[i], self.rows) is not None for i in axes)
 
     def error(
-        self, use: OpCall, reason: str = "it mixes the rows", hint: str | None = None
+        self, call: OpCall, reason: str = "it mixes the rows", hint: str | None = None
     ) -> ShapeError:
-        shapes = [x._shape for x in use.inputs if x._shape]
+        shapes = [x._shape for x in call.inputs if x._shape]
         given = f" of {show_all(shapes)}" if shapes else ""
         return ShapeError(
-            f"Cannot split {self.rows} among replicas in {use.op.name}{given}: {reason}",
+            f"Cannot split {self.rows} among replicas in {call.op.name}{given}: {reason}",
             hint or "Return what it needs from the function, and do it outside.",
         )
 
-    def check_outermost(self, use: OpCall) -> None:
+    def check_outermost(self, call: OpCall) -> None:
         for scope in enclosing_bodies():
             raise self.error(
-                use,
+                call,
                 f"replicas cannot exchange values inside {scope.name}",
                 f"Return the rows from {scope.name}, and reduce them outside it.",
             )
@@ -162,7 +162,7 @@ class Sharding:
 
     def slice_rows(self, x: AnyTensor, shape: Shape, axis: int, first: Dim) -> AnyTensor:
         params = {"axis": axis, "first": first, "count": shape[axis]}
-        return build_node(OpCall(_OWN_ROWS, (x,), [(shape, x._dtype)], params))[0]
+        return build_node(OpCall(_SLICE_ROWS, (x,), [(shape, x._dtype)], params))[0]
 
     def take_shard(self, x: AnyTensor, shape: Shape) -> AnyTensor:
         """Slice this replica's shard from the full tensor `x`. `shape` shows the sharded axis."""
@@ -184,13 +184,13 @@ class Sharding:
         results = [(x._shape, x._dtype) for x in xs]
         return build_node(OpCall(ALL_REDUCE, tuple(xs), results, {})) if xs else []
 
-    def on_replicated(self, op: Op, xs: Sequence[AnyTensor]) -> list[AnyTensor]:
+    def apply_to_replicated(self, op: Op, xs: Sequence[AnyTensor]) -> list[AnyTensor]:
         return [apply_like(op, x) if self.is_replicated_float(x) else x for x in xs]
 
     def stack_replicas(self, x: AnyTensor) -> AnyTensor:
         """Stack every replica's value of `x` along a new first axis."""
-        places = with_shape(arange(self.replicas), (self.replicas, *[1] * len(x._shape)))
-        is_own = places == size_tensor(self.replica.size)
+        ids = with_shape(arange(self.replicas), (self.replicas, *[1] * len(x._shape)))
+        is_own = ids == size_tensor(self.replica.size)
         # Booleans work too: their sum is cast back to Bool, like any sum to its dtype.
         result = self.sum(where(is_own, x[None], zeros_like(x)[None]))
         # The result needs all the replicas, so its value must not be read during the trace.

@@ -49,11 +49,11 @@ def _build_replicated(sharding: Sharding, build: Builder, call: OpCall) -> Seque
     if not sharding.mentions(tuple(call.params.values())) and not any(map(sharding.axes, shapes)):
         return build(call)
     _check_results(sharding, call)
-    whole = call._replace(
+    replicated = call._replace(
         results=[(sharding.globalize(shape), dtype) for shape, dtype in call.results],
         params={name: sharding.globalize(value) for name, value in call.params.items()},
     )
     if not call.inputs and shapes == [()]:
         # A scalar made from sizes alone counts rows, and so is a reduction over them.
-        return [apply_like(REDUCED, *build(whole), *build(call))]
-    return list(map(sharding.take_shard, build(whole), shapes))
+        return [apply_like(REDUCED, *build(replicated), *build(call))]
+    return list(map(sharding.take_shard, build(replicated), shapes))

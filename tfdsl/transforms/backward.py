@@ -22,7 +22,7 @@ def dense_gradient(tf: Any, x: Any, gradient: Any) -> Any:
     return gradient
 
 
-def _constants(ys: list[Any], xs: list[Any]) -> list[Any]:
+def _stop_points(ys: list[Any], xs: list[Any]) -> list[Any]:
     """Return the tensors where the backward pass can stop, as their gradients never reach `xs`.
 
     Otherwise TensorFlow differentiates everything after a `stop_gradient`, which can fail.
@@ -38,7 +38,7 @@ def _constants(ys: list[Any], xs: list[Any]) -> list[Any]:
 def gradients_for(tf: Any, ys: list[Any], xs: list[Any], seeds: list[Any] | None) -> list[Any]:
     found = [None] * len(xs)
     if ys and xs:
-        found = tf.gradients(ys, xs, grad_ys=seeds, stop_gradients=_constants(ys, xs))
+        found = tf.gradients(ys, xs, grad_ys=seeds, stop_gradients=_stop_points(ys, xs))
     return [dense_gradient(tf, x, gradient) for x, gradient in zip(xs, found, strict=True)]
 
 
@@ -54,13 +54,13 @@ def loop_invariants(tf: Any, tensors: Sequence[Any]) -> Callable[[], list[Any]]:
         for x in tensors
     ]
 
-    def rejoined(x: Any, wide: Any) -> Any:
+    def with_wide_gradient(x: Any, wide: Any) -> Any:
         def backward(gradient: Any) -> Any:
             return tf.cast(dense_gradient(tf, x, gradient), tf.float32)
 
         return tf.custom_gradient(lambda wide: (tf.identity(x), backward))(wide)
 
-    return lambda: [x if wide is None else rejoined(x, wide) for x, wide in pairs]
+    return lambda: [x if wide is None else with_wide_gradient(x, wide) for x, wide in pairs]
 
 
 def lower_body(
@@ -83,10 +83,10 @@ def lower_body(
         failures.append(failure)
         return outputs
 
-    return _recomputed(tf, outputs_of, inputs), failures[0]
+    return _rematerialize(tf, outputs_of, inputs), failures[0]
 
 
-def _recomputed(
+def _rematerialize(
     tf: Any, function: Callable[[Sequence[Any]], list[Any]], inputs: Sequence[Any]
 ) -> list[Any]:
     # A second-order gradient can only reach tensors of the graph that it differentiates.
@@ -105,7 +105,7 @@ def _recomputed(
 
     def backward(*given: Any) -> list[Any]:
         seeds = [dense_gradient(tf, outputs[i], g) for i, g in zip(results, given, strict=True)]
-        return _recomputed(tf, pullback, [*inputs, *seeds])
+        return _rematerialize(tf, pullback, [*inputs, *seeds])
 
     def forward(*_: Any) -> tuple[list[Any], Any]:
         return [tf.stop_gradient(outputs[i]) for i in results], backward

@@ -35,11 +35,11 @@ from tfdsl.shapes.text import show
 from tfdsl.transforms.rules import Mapped, mapped_size
 
 
-def _as_tensors(atoms: Iterable[Any]) -> list[Any]:
-    return [from_host(atom) if is_host_leaf(atom) else unwrap_token(atom) for atom in atoms]
+def _as_tensors(leaves: Iterable[Any]) -> list[Any]:
+    return [from_host(leaf) if is_host_leaf(leaf) else unwrap_token(leaf) for leaf in leaves]
 
 
-def _closed(x: AnyTensor) -> Any:
+def _wrap_token(x: AnyTensor) -> Any:
     if x._dtype is not Effect:
         return x
     return apply_control(GROUP, (x,)) if x._shape else control_node(x)
@@ -53,36 +53,36 @@ def _is_unchanged(a: Any, b: Any) -> bool:
     return not isinstance(a, Tensor) and not isinstance(b, Tensor) and bool(a == b)
 
 
-class Leaves:
+class FlatTree:
     """A flattened tree, whose tensors can be replaced. `name` is the root of paths in messages."""
 
     def __init__(self, caller: str, name: str, tree: Any) -> None:
-        atoms, self._structure = flatten(tree)
+        leaves, self._structure = flatten(tree)
         check_field_kinds(caller, self._structure)
-        self._atoms = _as_tensors(atoms)
+        self._leaves = _as_tensors(leaves)
         self._paths = paths(self._structure, name)
         self._name = name
-        self._positions = [i for i, atom in enumerate(self._atoms) if isinstance(atom, Tensor)]
-        self.tensors: list[AnyTensor] = [self._atoms[i] for i in self._positions]
-        self.places = [self._paths[i] for i in self._positions]
+        self._positions = [i for i, leaf in enumerate(self._leaves) if isinstance(leaf, Tensor)]
+        self.tensors: list[AnyTensor] = [self._leaves[i] for i in self._positions]
+        self.paths = [self._paths[i] for i in self._positions]
 
     def tree(self, tensors: Iterable[AnyTensor]) -> Any:
-        atoms = replace_at(self._atoms, self._positions, map(_closed, tensors))
-        return unflatten(self._structure, atoms)
+        leaves = replace_at(self._leaves, self._positions, map(_wrap_token, tensors))
+        return unflatten(self._structure, leaves)
 
-    def counterparts(self, tree: Any, what: str) -> list[Any]:
+    def leaves_of(self, tree: Any, what: str) -> list[Any]:
         """Return the leaves of another tree of this structure, at the positions of the tensors."""
-        atoms = flatten_like(self._structure, tree, what, self._name)
-        return _as_tensors(atoms[i] for i in self._positions)
+        leaves = flatten_like(self._structure, tree, what, self._name)
+        return _as_tensors(leaves[i] for i in self._positions)
 
-    def matching(self, tree: Any, what: str) -> list[AnyTensor]:
+    def match_tensors(self, tree: Any, what: str) -> list[AnyTensor]:
         """Return the tensors of `tree`, which must match in structure, dtypes and static leaves."""
-        atoms = _as_tensors(flatten_like(self._structure, tree, what, self._name))
-        for place, a, b in zip(self._paths, self._atoms, atoms, strict=True):
+        leaves = _as_tensors(flatten_like(self._structure, tree, what, self._name))
+        for path, a, b in zip(self._paths, self._leaves, leaves, strict=True):
             if isinstance(a, Tensor) and isinstance(b, Tensor):
                 if a._dtype is not b._dtype:
                     raise DTypeError(
-                        f'{what} must give "{place}" one dtype (got {a._dtype} and {b._dtype})',
+                        f'{what} must give "{path}" one dtype (got {a._dtype} and {b._dtype})',
                         "Dtypes are never promoted. Convert one of them with td.astype.",
                     )
             elif not _is_unchanged(a, b):
@@ -90,18 +90,18 @@ class Leaves:
                     "a tensor" if isinstance(x, Tensor) else repr(x) for x in (a, b)
                 )
                 raise TypeError(
-                    f'{what} must agree on "{place}" (got {found}).\n'
+                    f'{what} must agree on "{path}" (got {found}).\n'
                     "Only tensors can differ in a run. Make it one with td.asarray."
                 )
-        return [atoms[i] for i in self._positions]
+        return [leaves[i] for i in self._positions]
 
 
-def sliced_size(caller: str, leaves: Sequence[Mapped]) -> Dim:
+def mapped_axis_size(caller: str, mapped: Sequence[Mapped]) -> Dim:
     """Return the size of the axis that `caller` maps over."""
     try:
-        return mapped_size(caller, leaves)
+        return mapped_size(caller, mapped)
     except ShapeError as error:
-        if not any("[" in leaf.place and not leaf.shape for leaf in leaves):
+        if not any("[" in x.path and not x.shape for x in mapped):
             raise
         raise ShapeError(
             error.message,

@@ -15,9 +15,9 @@ from tfdsl.core.operands import tensor
 from tfdsl.core.tensor import AnyTensor, Of, Operand
 from tfdsl.shapes.errors import DTypeError
 from tfdsl.transforms.backward import lower_body
-from tfdsl.transforms.bodies import Leaves, apply_with_subgraphs, capture_subgraph, check_callable
+from tfdsl.transforms.bodies import FlatTree, apply_with_subgraphs, capture_subgraph, check_callable
 from tfdsl.transforms.rules import branch_result, check_predicate
-from tfdsl.transforms.stepping import or_success, with_shapes
+from tfdsl.transforms.stepping import failure_vector, with_shapes
 from tfdsl.transforms.unrolled import should_unroll
 
 R = TypeVar("R")
@@ -46,7 +46,7 @@ def _lower(
             return cx.vectorize(graph, arguments, sizes, Batch(batch.size, batch.mapped[1:][part]))
 
         outputs, failure = lower_body(tf, cx, lower, closures[part])
-        return [*outputs, or_success(cx, failure)]
+        return [*outputs, failure_vector(cx, failure)]
 
     middle = len(if_true.arguments)
     *outputs, failure = tf.cond(
@@ -62,7 +62,7 @@ _AXES = AxisRule(lambda c: False, shapes=("sizes", "shapes"), creates_shards=Tru
 _cond = Op("cond", _lower, axes=_AXES, xla=True, contextual=True, vectorizes=False, batched=_lower)
 
 
-def predicate(caller: str, value: Any) -> AnyTensor:
+def as_predicate(caller: str, value: Any) -> AnyTensor:
     pred = tensor(caller, value)
     if pred._dtype is not Bool:
         raise DTypeError(
@@ -98,21 +98,21 @@ def cond(pred: Any, if_true: Any, if_false: Any, /, *operands: *Ts) -> Any:
     >>> int(td.cond(d != 0, lambda: n // d, lambda: n))
     7
     """
-    pred = predicate("td.cond", pred)
+    pred = as_predicate("td.cond", pred)
     check_callable("td.cond", "if_true", if_true)
     check_callable("td.cond", "if_false", if_false)
-    given = Leaves("td.cond", "operands", operands)
+    args = FlatTree("td.cond", "operands", operands)
     if should_unroll([pred]):
-        return (if_true if pred else if_false)(*given.tree(given.tensors))
+        return (if_true if pred else if_false)(*args.tree(args.tensors))
     with tracing("td.cond", ScopeKind.CONTROL_FLOW) as scope:
-        result = Leaves("td.cond", "result", if_true(*given.tree(given.tensors)))
+        result = FlatTree("td.cond", "result", if_true(*args.tree(args.tensors)))
     first = capture_subgraph(scope, (), result.tensors)
     with tracing("td.cond", ScopeKind.CONTROL_FLOW) as scope:
-        others = result.matching(if_false(*given.tree(given.tensors)), "The branches of td.cond")
+        others = result.match_tensors(if_false(*args.tree(args.tensors)), "The branches of td.cond")
     second = capture_subgraph(scope, (), others)
     specs = [
-        (branch_result(place, a._shape, b._shape), a._dtype)
-        for place, a, b in zip(result.places, result.tensors, others, strict=True)
+        (branch_result(path, a._shape, b._shape), a._dtype)
+        for path, a, b in zip(result.paths, result.tensors, others, strict=True)
     ]
     outputs = apply_with_subgraphs(
         _cond,

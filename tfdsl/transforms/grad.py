@@ -41,10 +41,10 @@ _watch = unmerged_identity("watch")
 
 def _gradient_batch(tf: Any, *inputs: Any, batch: Batch, **params: Any) -> list[Any]:
     # Each example has its own copy of the watched tensors, so one backward pass covers them all.
-    return _differentiated(tf, *batch.spread(tf, inputs), **params)
+    return _lower_gradient(tf, *batch.spread(tf, inputs), **params)
 
 
-def _differentiated(tf: Any, *inputs: Any, outputs: int, seeded: bool) -> list[Any]:
+def _lower_gradient(tf: Any, *inputs: Any, outputs: int, seeded: bool) -> list[Any]:
     ys, rest = list(inputs[:outputs]), list(inputs[outputs:])
     seeds, xs = (rest[:outputs], rest[outputs:]) if seeded else (None, rest)
     return gradients_for(tf, ys, xs, seeds)
@@ -66,48 +66,48 @@ def _shard(c: ShardedCall) -> Sequence[AnyTensor]:
         if replicated and _crosses_shards(c, xs):
             sharding.check_outermost(call._replace(inputs=xs[:1]))
         return c.build(call)
-    ys = sharding.on_replicated(DIVIDE_COTANGENT, c.inputs[:count])
+    ys = sharding.apply_to_replicated(DIVIDE_COTANGENT, c.inputs[:count])
     shares = c.build(call._replace(inputs=(*ys, *c.inputs[count:])))
     return replace_at(shares, replicated, sharding.sum_all([shares[i] for i in replicated]))
 
 
 _AXES = AxisRule(lambda c: False, rewrite=_shard)
-GRADIENT = Op("gradient", _differentiated, batched=_gradient_batch, axes=_AXES, xla=True)
+GRADIENT = Op("gradient", _lower_gradient, batched=_gradient_batch, axes=_AXES, xla=True)
 
 
 class Watched:
     """Marks a tree's float leaves for differentiation. Pass `self.tree` to the function."""
 
     def __init__(self, caller: str, tree: Any) -> None:
-        atoms, self._structure = flatten(tree)
+        leaves, self._structure = flatten(tree)
         check_field_kinds(caller, self._structure)
-        reject_hidden_weights(caller, atoms, self._structure)
-        atoms = [from_host(atom) if is_host_leaf(atom) else atom for atom in atoms]
-        if not any(isinstance(a, Tensor) for a in atoms) and any(a is not None for a in atoms):
+        reject_hidden_weights(caller, leaves, self._structure)
+        leaves = [from_host(leaf) if is_host_leaf(leaf) else leaf for leaf in leaves]
+        if not any(isinstance(a, Tensor) for a in leaves) and any(a is not None for a in leaves):
             raise TypeError(
                 f"The argument that {caller} differentiates must be a tensor or a tree of them "
                 f"(got {type(tree).__name__}{' with no tensor' if self._structure else ''}).\n"
                 f"Make a tensor with td.asarray. {TREES_HINT}"
             )
-        self._places = [i for i, atom in enumerate(atoms) if is_differentiable(atom)]
-        floats = [atoms[i] for i in self._places]
+        self._positions = [i for i, leaf in enumerate(leaves) if is_differentiable(leaf)]
+        floats = [leaves[i] for i in self._positions]
         if context.placement.waits:
             # Rendering inside the function stops at the watched tensors, so render these now.
             floats = context.placement.render(floats)
-        self.leaves = [apply(_watch, (x,), x._shape, x._dtype) for x in floats]
-        self._atoms = replace_at(atoms, self._places, self.leaves)
-        self.tree = unflatten(self._structure, self._atoms)
+        self.tensors = [apply(_watch, (x,), x._shape, x._dtype) for x in floats]
+        self._leaves = replace_at(leaves, self._positions, self.tensors)
+        self.tree = unflatten(self._structure, self._leaves)
 
     def gradient(self, ys: Sequence[AnyTensor], seeds: Sequence[AnyTensor] = ()) -> Any:
         """Differentiate `ys`, with cotangents `seeds` or else ones. Other leaves pass through."""
-        specs = [(x._shape, x._dtype) for x in self.leaves]
-        inputs = (*ys, *seeds, *self.leaves)
+        specs = [(x._shape, x._dtype) for x in self.tensors]
+        inputs = (*ys, *seeds, *self.tensors)
         gradients = apply_many(GRADIENT, inputs, specs, outputs=len(ys), seeded=bool(seeds))
-        return unflatten(self._structure, replace_at(self._atoms, self._places, gradients))
+        return unflatten(self._structure, replace_at(self._leaves, self._positions, gradients))
 
 
-def is_differentiable(atom: object) -> bool:
-    return isinstance(atom, Tensor) and issubclass(atom._dtype, Inexact)
+def is_differentiable(leaf: object) -> bool:
+    return isinstance(leaf, Tensor) and issubclass(leaf._dtype, Inexact)
 
 
 def check_scalar_result(caller: str, shape: Shape) -> None:
@@ -124,7 +124,7 @@ def _differentiate(
     if not args:
         raise TypeError(f"{caller} differentiates the first positional argument, but got none")
     watched = Watched(caller, args[0])
-    with tracing(caller, ScopeKind.INLINE, watched.leaves):
+    with tracing(caller, ScopeKind.INLINE, watched.tensors):
         result = f(watched.tree, *args[1:], **kwargs)
     if has_aux and not (isinstance(result, tuple) and len(result) == 2):
         raise TypeError(

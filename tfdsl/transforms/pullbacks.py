@@ -23,7 +23,7 @@ from tfdsl.ops.selection import stop_gradient
 from tfdsl.shapes.errors import DTypeError
 from tfdsl.sharding.collectives import DIVIDE_COTANGENT, SUM_COTANGENT, enclosing_bodies
 from tfdsl.transforms.backward import dense_gradient
-from tfdsl.transforms.bodies import Leaves, capture_subgraph, check_callable, check_pure
+from tfdsl.transforms.bodies import FlatTree, capture_subgraph, check_callable, check_pure
 from tfdsl.transforms.grad import Watched, is_differentiable
 from tfdsl.transforms.rules import check_cotangent
 
@@ -33,18 +33,18 @@ R = TypeVar("R")
 E = TypeVar("E", bound=DType)
 
 
-def _cotangents(caller: str, values: Leaves, tree: Any, what: str) -> list[AnyTensor]:
+def _cotangents(caller: str, values: FlatTree, tree: Any, what: str) -> list[AnyTensor]:
     """Check and return the cotangent in `tree` for each float leaf of `values`."""
     found = []
-    gradients = values.counterparts(tree, what)
-    for place, value, gradient in zip(values.places, values.tensors, gradients, strict=True):
+    gradients = values.leaves_of(tree, what)
+    for path, value, gradient in zip(values.paths, values.tensors, gradients, strict=True):
         if is_differentiable(value):
-            subject = f'The gradient for "{place}" in {caller}'
+            subject = f'The gradient for "{path}" in {caller}'
             if not isinstance(gradient, Tensor):
                 raise TypeError(f"{subject} must be a tensor (got {type(gradient).__name__})")
             if gradient._dtype is not value._dtype:
                 raise DTypeError(f"{subject} must be {value._dtype} (got {gradient._dtype})")
-            check_cotangent(caller, place, value._shape, gradient._shape)
+            check_cotangent(caller, path, value._shape, gradient._shape)
             found.append(gradient)
     return found
 
@@ -67,23 +67,23 @@ def vjp(f: Callable[[Any], Any], x: Any, /) -> tuple[Any, Callable[[Any], Any]]:
     """
     caller = "td.vjp"
     check_callable(caller, "f", f)
-    watched, home = Watched(caller, x), list(context.scopes)
-    with tracing(caller, ScopeKind.INLINE, watched.leaves):
-        result = Leaves(caller, "y", f(watched.tree))
+    watched, scopes = Watched(caller, x), list(context.scopes)
+    with tracing(caller, ScopeKind.INLINE, watched.tensors):
+        result = FlatTree(caller, "y", f(watched.tree))
     ys = [y for y in result.tensors if is_differentiable(y)]
 
     def pullback(gradient: Any, /) -> Any:
         seeds = _cotangents(caller, result, gradient, f"The result of {caller} and its gradient")
-        if context.scopes == home:
+        if context.scopes == scopes:
             return watched.gradient(ys, seeds)
         # A loop body cannot differentiate nodes outside it, so it gets its own forward pass.
-        again = Watched(caller, x)
-        return again.gradient(replace_tensors(ys, watched.leaves, again.leaves), seeds)
+        rebuilt = Watched(caller, x)
+        return rebuilt.gradient(replace_tensors(ys, watched.tensors, rebuilt.tensors), seeds)
 
     return result.tree(result.tensors), pullback
 
 
-def _attach(
+def _lower(
     tf: Any,
     *inputs: Any,
     pullback: Graph,
@@ -94,10 +94,11 @@ def _attach(
 ) -> list[Any]:
     """The identity on the results. Cotangents go to them, and via `pullback` to the argument."""
     end = results + len(pullback.outputs)
-    tied, closure = inputs[:end] if batch is None else batch.spread(tf, inputs[:end]), inputs[end:]
+    primals = inputs[:end] if batch is None else batch.spread(tf, inputs[:end])
+    closure = inputs[end:]
 
     def backward(*gradients: Any) -> list[Any]:
-        seeds = [dense_gradient(tf, y, g) for y, g in zip(tied, gradients, strict=False)]
+        seeds = [dense_gradient(tf, y, g) for y, g in zip(primals, gradients, strict=False)]
         # A second-order gradient can only reach tensors of the graph that it differentiates.
         arguments = [*seeds, *map(tf.identity, closure)]
         if batch is None:
@@ -113,7 +114,7 @@ def _attach(
     def forward(*values: Any) -> tuple[Sequence[Any], Any]:
         return [tf.identity(y) for y in values[:results]], backward
 
-    return list(tf.custom_gradient(forward)(*tied))
+    return list(tf.custom_gradient(forward)(*primals))
 
 
 def _shard(c: ShardedCall) -> Sequence[AnyTensor]:
@@ -125,8 +126,8 @@ def _shard(c: ShardedCall) -> Sequence[AnyTensor]:
             sharding.check_outermost(call)
         return c.build(call)
     end = c.params["results"] + len(c.params["pullback"].outputs)
-    inputs = (*sharding.on_replicated(DIVIDE_COTANGENT, c.inputs[:end]), *c.inputs[end:])
-    return sharding.on_replicated(SUM_COTANGENT, c.build(call._replace(inputs=inputs)))
+    inputs = (*sharding.apply_to_replicated(DIVIDE_COTANGENT, c.inputs[:end]), *c.inputs[end:])
+    return sharding.apply_to_replicated(SUM_COTANGENT, c.build(call._replace(inputs=inputs)))
 
 
 CUSTOM_GRADIENT = define_op(
@@ -135,44 +136,44 @@ CUSTOM_GRADIENT = define_op(
     xla=True,
     contextual=True,
     vectorizes=False,
-    batched=_attach,
-)(_attach)
+    batched=_lower,
+)(_lower)
 
 
-def _with_pullback(f: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+def _call_with_pullback(f: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
     caller = "td.custom_gradient"
     if not args:
         raise TypeError(f"{caller} differentiates the first positional argument, but got none")
     watched = Watched(caller, args[0])
-    with tracing(caller, ScopeKind.INLINE, anchors=watched.leaves):
+    with tracing(caller, ScopeKind.INLINE, anchors=watched.tensors):
         returned = f(watched.tree, *args[1:], **kwargs)
     if not (isinstance(returned, tuple) and len(returned) == 2 and callable(returned[1])):
         raise TypeError(
             f"A function decorated with {caller} must return (result, pullback) "
             f"(got {type(returned).__name__})"
         )
-    result, argument = Leaves(caller, "y", returned[0]), Leaves(caller, "x", watched.tree)
-    places = [i for i, y in enumerate(result.tensors) if is_differentiable(y)]
-    ys = [result.tensors[i] for i in places]
-    if not ys or not watched.leaves:
+    result, argument = FlatTree(caller, "y", returned[0]), FlatTree(caller, "x", watched.tree)
+    positions = [i for i, y in enumerate(result.tensors) if is_differentiable(y)]
+    ys = [result.tensors[i] for i in positions]
+    if not ys or not watched.tensors:
         return result.tree(result.tensors)
     # Gradients reach the argument only via the pullback. Closed-over tensors stay differentiable.
-    cut = replace_tensors(ys, watched.leaves, [stop_gradient(x) for x in watched.leaves])
+    detached = replace_tensors(ys, watched.tensors, [stop_gradient(x) for x in watched.tensors])
     with tracing(caller, ScopeKind.PULLBACK) as scope:
         seeds = [parameter(scope, y._shape, y._dtype) for y in ys]
-        gradient = returned[1](result.tree(replace_at(result.tensors, places, seeds)))
+        gradient = returned[1](result.tree(replace_at(result.tensors, positions, seeds)))
         what = f"The first argument and what the pullback of {caller} returns"
         body = capture_subgraph(scope, seeds, _cotangents(caller, argument, gradient, what))
     check_pure("a pullback", body, "Move the effect to where the gradient is used.")
     outputs = apply_many(
         CUSTOM_GRADIENT,
-        (*cut, *watched.leaves, *body.closure),
+        (*detached, *watched.tensors, *body.closure),
         [(y._shape, y._dtype) for y in ys],
         pullback=body.graph,
         sizes=body.sizes,
         results=len(ys),
     )
-    return result.tree(replace_at(result.tensors, places, outputs))
+    return result.tree(replace_at(result.tensors, positions, outputs))
 
 
 def custom_gradient(
@@ -191,7 +192,7 @@ def custom_gradient(
     check_callable("td.custom_gradient", "f", f)
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        return _with_pullback(f, args, kwargs)
+        return _call_with_pullback(f, args, kwargs)
 
     # Not `wraps`: the return annotation describes the pair, and would be checked on the result.
     for name in set(functools.WRAPPER_ASSIGNMENTS) - {"__annotations__", "__annotate__"}:

@@ -15,26 +15,26 @@ from tfdsl.shapes.text import format_rank, show
 class Mapped(NamedTuple):
     """A leaf, and the axis that `vmap` or `scan` maps over."""
 
-    place: str
+    path: str
     shape: Shape
     axis: int = 0
 
 
 def mapped_size(caller: str, leaves: Sequence[Mapped]) -> Dim:
     """Return the common size of the mapped axes. There must be at least one leaf."""
-    for place, shape, axis in leaves:
+    for path, shape, axis in leaves:
         if not -len(shape) <= axis < len(shape):
             raise ShapeError(
-                f'Cannot apply {caller} on axis {axis} of "{place}", which has shape '
+                f'Cannot apply {caller} on axis {axis} of "{path}", which has shape '
                 f"{show(shape)}: it has {format_rank(len(shape))}"
             )
     first = leaves[0]
     size = first.shape[first.axis]
-    for place, shape, axis in leaves[1:]:
+    for path, shape, axis in leaves[1:]:
         if not same(size, shape[axis]):
             raise ShapeError(
-                f'Cannot apply {caller} to "{first.place}" of shape {show(first.shape)} and '
-                f'"{place}" of shape {show(shape)}: the sizes {size} and {shape[axis]} differ'
+                f'Cannot apply {caller} to "{first.path}" of shape {show(first.shape)} and '
+                f'"{path}" of shape {show(shape)}: the sizes {size} and {shape[axis]} differ'
             )
         size = better(size, shape[axis])
     return size
@@ -48,28 +48,28 @@ def check_predicate(caller: str, shape: Shape) -> None:
         )
 
 
-def branch_result(place: str, if_true: Shape, if_false: Shape) -> Shape:
+def branch_result(path: str, if_true: Shape, if_false: Shape) -> Shape:
     """Return the shape of one leaf of the result of `cond`."""
     if not same_shape(if_true, if_false):
         raise ShapeError(
-            f'The branches of td.cond must give "{place}" one shape '
+            f'The branches of td.cond must give "{path}" one shape '
             f"(got {show(if_true)} and {show(if_false)})"
         )
     return tuple(map(better, if_true, if_false))
 
 
-def check_carry(caller: str, place: str, before: Shape, after: Shape) -> None:
+def check_carry(caller: str, path: str, before: Shape, after: Shape) -> None:
     if not same_shape(before, after):
         raise ShapeError(
-            f'The body of {caller} must keep the shape of "{place}" '
+            f'The body of {caller} must keep the shape of "{path}" '
             f"(got {show(before)}, and then {show(after)})",
             "To collect results, return them from td.scan, or fill a buffer with .at[i].set.",
         )
 
 
-def check_cotangent(caller: str, place: str, value: Shape, cotangent: Shape) -> None:
+def check_cotangent(caller: str, path: str, value: Shape, cotangent: Shape) -> None:
     if not same_shape(value, cotangent):
         raise ShapeError(
-            f'The gradient for "{place}" in {caller} must have shape {show(value)} '
+            f'The gradient for "{path}" in {caller} must have shape {show(value)} '
             f"(got {show(cotangent)})"
         )

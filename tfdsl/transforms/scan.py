@@ -20,14 +20,14 @@ from tfdsl.shapes.relations import better, same
 from tfdsl.shapes.sizes import Dim
 from tfdsl.shapes.symbolic import as_size
 from tfdsl.transforms.bodies import (
-    Leaves,
+    FlatTree,
     apply_with_subgraphs,
     capture_subgraph,
     check_callable,
-    sliced_size,
+    mapped_axis_size,
 )
 from tfdsl.transforms.rules import Mapped
-from tfdsl.transforms.stepping import stacking_loop, unless_empty, with_shapes
+from tfdsl.transforms.stepping import run_unless_empty, stacking_loop, with_shapes
 from tfdsl.transforms.unrolled import should_unroll, stack_results
 from tfdsl.transforms.while_loop import next_carry
 
@@ -38,7 +38,7 @@ E = TypeVar("E", bound=DType)
 F = TypeVar("F", bound=DType)
 
 
-def _swap(tf: Any, x: Any) -> Any:
+def _swap_leading(tf: Any, x: Any) -> Any:
     return tf.transpose(x, [1, 0, *range(2, x.shape.rank)])
 
 
@@ -61,7 +61,7 @@ def _lower(
     if batch is not None:
         init, leading = batch.spread(tf, init), (length, batch.size)
         pairs = zip(xs, batch.mapped[first:last], strict=True)
-        xs = tuple(_swap(tf, x) if mapped else x for x, mapped in pairs)
+        xs = tuple(_swap_leading(tf, x) if mapped else x for x, mapped in pairs)
 
     dummies = [tf.zeros(0, dtype.name) for _, dtype in results]
     wanted = [i for i in range(len(results)) if first + i not in unused]
@@ -76,7 +76,7 @@ def _lower(
         return [*outputs[:first], *(outputs[first + i] for i in wanted)], failure
 
     specs = [tf.TensorSpec(static_sizes((*leading[1:], *s)), dtype.name) for s, dtype in results]
-    outputs = unless_empty(
+    outputs = run_unless_empty(
         tf,
         cx,
         length,
@@ -84,7 +84,7 @@ def _lower(
         lambda: [*init, *(tf.zeros([*leading, *shape], dtype.name) for shape, dtype in results)],
     )
     ys = with_shapes(outputs[first:], [(*leading, *shape) for shape, _ in results])
-    ys = [y if batch is None else _swap(tf, y) for y in ys]
+    ys = [y if batch is None else _swap_leading(tf, y) for y in ys]
     return [*outputs[:first], *replace_at(dummies, wanted, ys)]
 
 
@@ -96,7 +96,7 @@ _AXES = AxisRule(
 SCAN = Op("scan", _lower, axes=_AXES, xla=True, contextual=True, vectorizes=False, batched=_lower)
 
 
-def _length(xs: Leaves, length: int | None) -> Dim:
+def _length(xs: FlatTree, length: int | None) -> Dim:
     given = None if length is None else as_size(length, "The length of td.scan")
     if not xs.tensors:
         if given is None:
@@ -105,15 +105,15 @@ def _length(xs: Leaves, length: int | None) -> Dim:
                 "To scan Python numbers, make a tensor of them with td.asarray."
             )
         return given
-    leaves = [Mapped(place, x._shape) for place, x in zip(xs.places, xs.tensors, strict=True)]
-    found = sliced_size("td.scan", leaves)
+    leaves = [Mapped(path, x._shape) for path, x in zip(xs.paths, xs.tensors, strict=True)]
+    found = mapped_axis_size("td.scan", leaves)
     if given is not None and not same(given, found):
         raise ShapeError(f"The length of td.scan must be that of xs, {found} (got {given})")
     return found if given is None else better(found, given)
 
 
 def _step(
-    f: Callable[[Any, Any], Any], carry: Leaves, before: Sequence[AnyTensor], x: Any
+    f: Callable[[Any, Any], Any], carry: FlatTree, before: Sequence[AnyTensor], x: Any
 ) -> tuple[list[AnyTensor], Any]:
     result = f(carry.tree(before), x)
     if not (isinstance(result, tuple) and len(result) == 2):
@@ -186,7 +186,7 @@ def scan(
     """
     caller = "td.scan"
     check_callable(caller, "f", f)
-    carry, sliced = Leaves(caller, "carry", init), Leaves(caller, "xs", xs)
+    carry, sliced = FlatTree(caller, "carry", init), FlatTree(caller, "xs", xs)
     size = _length(sliced, length)
     if should_unroll([*carry.tensors, *sliced.tensors]) and isinstance(size, int) and size:
         after, collected = carry.tensors, []
@@ -199,7 +199,7 @@ def scan(
         given = [parameter(scope, x._shape, x._dtype) for x in carry.tensors]
         slices = [parameter(scope, x._shape[1:], x._dtype) for x in sliced.tensors]
         after, y = _step(f, carry, given, sliced.tree(slices))
-        ys = Leaves(caller, "y", y)
+        ys = FlatTree(caller, "y", y)
     body = capture_subgraph(scope, given + slices, after + ys.tensors)
     results = tuple((y._shape, y._dtype) for y in ys.tensors)
     outputs = apply_with_subgraphs(

@@ -15,7 +15,7 @@ def with_shapes(tensors: Sequence[Any], shapes: Sequence[Any]) -> list[Any]:
     return list(tensors)
 
 
-def or_success(cx: LoweringContext, failure: Any) -> Any:
+def failure_vector(cx: LoweringContext, failure: Any) -> Any:
     return cx.no_failure() if failure is None else failure
 
 
@@ -67,7 +67,7 @@ def stacking_loop(
     return [*carry, *stacked], failure if can_fail else None
 
 
-def unless_empty(
+def run_unless_empty(
     tf: Any,
     cx: LoweringContext,
     length: Any,
@@ -81,7 +81,7 @@ def unless_empty(
 
         def some() -> list[Any]:
             outputs, failure = compute()
-            return [*outputs, or_success(cx, failure)]
+            return [*outputs, failure_vector(cx, failure)]
 
         *outputs, failure = tf.cond(length > 0, some, lambda: [*empty(), cx.no_failure()])
     cx.propagate(failure)

@@ -8,7 +8,7 @@ from typing import Any
 from tfdsl.context import context
 from tfdsl.core.tensor import AnyTensor
 from tfdsl.ops.joining import stack
-from tfdsl.transforms.bodies import Leaves
+from tfdsl.transforms.bodies import FlatTree
 
 
 def should_unroll(tensors: Sequence[AnyTensor]) -> bool:
@@ -17,6 +17,6 @@ def should_unroll(tensors: Sequence[AnyTensor]) -> bool:
 
 
 def stack_results(caller: str, name: str, trees: Sequence[Any]) -> Any:
-    first = Leaves(caller, name, trees[0])
-    rows = [first.matching(tree, f"The results of {caller}") for tree in trees]
+    first = FlatTree(caller, name, trees[0])
+    rows = [first.match_tensors(tree, f"The results of {caller}") for tree in trees]
     return first.tree(stack(column) for column in zip(*rows, strict=True))

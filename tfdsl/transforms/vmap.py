@@ -15,14 +15,14 @@ from tfdsl.core.ir.tracing import tracing
 from tfdsl.core.tensor import AnyTensor
 from tfdsl.ops.manipulation import moveaxis
 from tfdsl.transforms.bodies import (
-    Leaves,
+    FlatTree,
     capture_subgraph,
     check_callable,
     check_pure,
-    sliced_size,
+    mapped_axis_size,
 )
 from tfdsl.transforms.rules import Mapped
-from tfdsl.transforms.stepping import unless_empty, with_shapes
+from tfdsl.transforms.stepping import run_unless_empty, with_shapes
 from tfdsl.transforms.unrolled import should_unroll, stack_results
 
 P = ParamSpec("P")
@@ -51,7 +51,7 @@ def _vmap(
     cx: LoweringContext,
 ) -> list[Any]:
     batch = Batch(size, [i < mapped for i in range(len(inputs))])
-    outputs = unless_empty(
+    outputs = run_unless_empty(
         tf,
         cx,
         size,
@@ -72,22 +72,22 @@ def _argument_names(f: Callable[..., Any], count: int) -> list[str]:
 
 def _map(f: Callable[..., Any], axes: tuple[Any, ...], args: Any, kwargs: dict[str, Any]) -> Any:
     caller, names = "td.vmap", _argument_names(f, len(args))
-    trees = [Leaves(caller, name, arg) for name, arg in zip(names, args, strict=True)]
+    trees = [FlatTree(caller, name, arg) for name, arg in zip(names, args, strict=True)]
     found = [
-        (x, Mapped(place, x._shape, axis))
+        (x, Mapped(path, x._shape, axis))
         for tree, axis in zip(trees, axes, strict=True)
         if axis is not None
-        for place, x in zip(tree.places, tree.tensors, strict=True)
+        for path, x in zip(tree.paths, tree.tensors, strict=True)
     ]
     if not found:
         raise TypeError(f"{caller} needs a tensor to map over, among the positional arguments")
-    size = sliced_size(caller, [leaf for _, leaf in found])
+    size = mapped_axis_size(caller, [leaf for _, leaf in found])
     inputs = [moveaxis(x, leaf.axis, 0) if leaf.axis else x for x, leaf in found]
 
     def call(given: Iterable[AnyTensor]) -> Any:
-        left = iter(given)
+        remaining = iter(given)
         example = [
-            tree.tree([x if axis is None else next(left) for x in tree.tensors])
+            tree.tree([x if axis is None else next(remaining) for x in tree.tensors])
             for tree, axis in zip(trees, axes, strict=True)
         ]
         return f(*example, **kwargs)
@@ -96,7 +96,7 @@ def _map(f: Callable[..., Any], axes: tuple[Any, ...], args: Any, kwargs: dict[s
         return stack_results(caller, "result", [call([x[i] for x in inputs]) for i in range(size)])
     with tracing(caller, ScopeKind.VECTORIZED) as scope:
         given = [parameter(scope, x._shape[1:], x._dtype) for x in inputs]
-        result = Leaves(caller, "result", call(given))
+        result = FlatTree(caller, "result", call(given))
     body = capture_subgraph(scope, given, result.tensors)
     check_pure(f"a function given to {caller}", body, "For effects in order, use td.scan.")
     results = tuple(((size, *y._shape), y._dtype) for y in result.tensors)

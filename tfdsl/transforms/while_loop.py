@@ -17,10 +17,10 @@ from tfdsl.core.ir.tracing import tracing
 from tfdsl.core.tensor import AnyTensor, Of, Operand
 from tfdsl.shapes.symbolic import as_size
 from tfdsl.transforms.backward import is_float, loop_invariants, lower_body
-from tfdsl.transforms.bodies import Leaves, apply_with_subgraphs, capture_subgraph, check_callable
-from tfdsl.transforms.cond import predicate
+from tfdsl.transforms.bodies import FlatTree, apply_with_subgraphs, capture_subgraph, check_callable
+from tfdsl.transforms.cond import as_predicate
 from tfdsl.transforms.rules import check_carry
-from tfdsl.transforms.stepping import or_success, with_shapes
+from tfdsl.transforms.stepping import failure_vector, with_shapes
 from tfdsl.transforms.unrolled import should_unroll
 
 C = TypeVar("C")
@@ -49,51 +49,51 @@ def while_op(
     init, test_closure = inputs[:count], inputs[count:middle]
     body_closure = loop_invariants(tf, inputs[middle:])
 
-    def tested(carry: Sequence[Any], earlier: Any) -> tuple[Any, Any, list[Any]]:
-        (going,), failure = cx.inline(test, [*carry, *test_closure], sizes[0])
-        failure = cx.first_failure(or_success(cx, earlier), or_success(cx, failure))
+    def run_test(carry: Sequence[Any], earlier: Any) -> tuple[Any, Any, list[Any]]:
+        (running,), failure = cx.inline(test, [*carry, *test_closure], sizes[0])
+        failure = cx.first_failure(failure_vector(cx, earlier), failure_vector(cx, failure))
         # Stop on a failure: the carry is then arbitrary, and the loop might never end.
-        return going & tf.equal(failure[0], 0), failure, list(carry)
+        return running & tf.equal(failure[0], 0), failure, list(carry)
 
     def inline(given: Sequence[Any]) -> tuple[list[Any], Any]:
         return cx.inline(body, given, sizes[1])
 
     def outlined(given: Sequence[Any]) -> tuple[list[Any], Any]:
-        how = {"autograph": False, "experimental_attributes": {"_noinline": True}}
-        return tf.function(lambda: inline(given), **how)()  # type: ignore[no-any-return]
+        options = {"autograph": False, "experimental_attributes": {"_noinline": True}}
+        return tf.function(lambda: inline(given), **options)()  # type: ignore[no-any-return]
 
-    def step(going: Any, failure: Any, carry: list[Any]) -> tuple[Any, Any, list[Any]]:
+    def step(running: Any, failure: Any, carry: list[Any]) -> tuple[Any, Any, list[Any]]:
         inputs = [*carry, *body_closure()]
         carry, failure = lower_body(tf, cx, outlined if outline else inline, inputs)
-        return tested(with_shapes(carry, [x.shape for x in init]), failure)
+        return run_test(with_shapes(carry, [x.shape for x in init]), failure)
 
     _, failure, carry = tf.while_loop(
-        lambda going, *rest: going, step, tested(init, None), maximum_iterations=max_steps
+        lambda running, *rest: running, step, run_test(init, None), maximum_iterations=max_steps
     )
     cx.propagate(failure)
     if not cx.xla or max_steps is not None:
         return list(carry)
 
-    def refuse(gradient: Any) -> Any:
+    def reject(gradient: Any) -> Any:
         raise cx.error(_UNBOUNDED)
 
-    guard = tf.custom_gradient(lambda x: (tf.identity(x), refuse))
+    guard = tf.custom_gradient(lambda x: (tf.identity(x), reject))
     return [guard(x) if is_float(x) else x for x in carry]
 
 
 _unbounded_loop = evolve(while_op, unbounded=True)
 
 
-def next_carry(caller: str, carry: Leaves, tree: Any) -> list[AnyTensor]:
+def next_carry(caller: str, carry: FlatTree, tree: Any) -> list[AnyTensor]:
     """Check that `tree`, returned by a loop body, matches the carry, and return its tensors."""
-    after = carry.matching(tree, f"The carries before and after a step of {caller}")
-    for place, a, b in zip(carry.places, carry.tensors, after, strict=True):
-        check_carry(caller, place, a._shape, b._shape)
+    after = carry.match_tensors(tree, f"The carries before and after a step of {caller}")
+    for path, a, b in zip(carry.paths, carry.tensors, after, strict=True):
+        check_carry(caller, path, a._shape, b._shape)
     return after
 
 
 def check_same_carry(caller: str, name: str, before: Any, after: Any) -> None:
-    next_carry(caller, Leaves(caller, name, before), after)
+    next_carry(caller, FlatTree(caller, name, before), after)
 
 
 # The first three widen a carry of `Value` or `Build` tensors to `Kind`.
@@ -152,15 +152,15 @@ def while_loop(
     check_callable(caller, "cond", cond)
     check_callable(caller, "body", body)
     limit = None if max_steps is None else as_size(max_steps, f"max_steps of {caller}")
-    carry = Leaves(caller, "carry", init)
+    carry = FlatTree(caller, "carry", init)
     while should_unroll(carry.tensors) and isinstance(limit, int | None):
         value = carry.tree(carry.tensors)
-        going = predicate(caller, cond(value))
-        if not should_unroll([going]):
+        running = as_predicate(caller, cond(value))
+        if not should_unroll([running]):
             break
-        if limit == 0 or not going:
+        if limit == 0 or not running:
             return value
-        carry = Leaves(caller, "carry", carry.tree(next_carry(caller, carry, body(value))))
+        carry = FlatTree(caller, "carry", carry.tree(next_carry(caller, carry, body(value))))
         limit = limit and limit - 1
     with tracing(caller, ScopeKind.CONTROL_FLOW) as scope:
         given = [parameter(scope, x._shape, x._dtype) for x in carry.tensors]
@@ -168,8 +168,8 @@ def while_loop(
     step = capture_subgraph(scope, given, after)
     with tracing(caller, ScopeKind.CONTROL_FLOW) as scope:
         given = [parameter(scope, x._shape, x._dtype) for x in carry.tensors]
-        going = predicate(caller, cond(carry.tree(given)))
-    test = capture_subgraph(scope, given, [going])
+        running = as_predicate(caller, cond(carry.tree(given)))
+    test = capture_subgraph(scope, given, [running])
     outputs = apply_with_subgraphs(
         _unbounded_loop if limit is None else while_op,
         (*carry.tensors, *test.closure, *step.closure),

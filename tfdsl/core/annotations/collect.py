@@ -48,7 +48,7 @@ class Annotations:
 
     @property
     def forms(self) -> dict[str, Form]:
-        if self._last is None or any(each.has_grown() for each in self._last[1].namespaces):
+        if self._last is None or any(each.has_new_names() for each in self._last[1].namespaces):
             _, context = self._last = self._read()
             for form, warning in context.comments:
                 if form == ANY or _may_hold_arrays(form, set()):
@@ -68,7 +68,7 @@ class Annotations:
             try:
                 forms[name] = reader.read(hint)
             except ShapeError as error:
-                raise ShapeError(f"{error.message} (in {reader.place})", error.hint) from None
+                raise ShapeError(f"{error.message} (in {reader.location})", error.hint) from None
         return forms
 
     def _warn_once(self, message: str) -> None:
@@ -88,7 +88,7 @@ def _may_hold_arrays(form: Form, seen: set[type]) -> bool:
     return False
 
 
-def _place(name: str, owner: str) -> str:
+def _describe_location(name: str, owner: str) -> str:
     subject = "the result" if name == "return" else f'"{name}"'
     return f"the annotation of {subject} of {owner}"
 
@@ -104,12 +104,12 @@ def function_annotations(
     def source(context: Context) -> Iterator[tuple[str, Any, Reader]]:
         namespace = context.namespace(function, local_names)
         for name, hint in raw_annotations(function).items():
-            yield name, hint, Reader(context, namespace, _place(name, owner))
+            yield name, hint, Reader(context, namespace, _describe_location(name, owner))
 
     return Annotations(source)
 
 
-def _fields(cls: type, context: Context) -> Iterator[tuple[str, Any, Reader]]:
+def _field_hints(cls: type, context: Context) -> Iterator[tuple[str, Any, Reader]]:
     context.sizes.update(symbol.name for symbol in dims_of(cls))
     names = field_names(cls) or ()
     # A generic base is parsed with the type arguments that its subclass passed to it.
@@ -124,13 +124,13 @@ def _fields(cls: type, context: Context) -> Iterator[tuple[str, Any, Reader]]:
         arguments = {**readers[base].arguments, Self: RecordForm(cls)}
         for name, hint in raw_annotations(base).items():
             if name in names:
-                place = _place(name, base.__name__)
-                yield name, hint, evolve(readers[base], place=place, arguments=arguments)
+                location = _describe_location(name, base.__name__)
+                yield name, hint, evolve(readers[base], location=location, arguments=arguments)
 
 
 @lru_cache(maxsize=1024)
 def record_annotations(cls: type) -> Annotations:
-    return Annotations(partial(_fields, cls))
+    return Annotations(partial(_field_hints, cls))
 
 
 def field_forms(cls: type) -> dict[str, Form]:

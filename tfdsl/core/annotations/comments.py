@@ -99,9 +99,9 @@ def apply_string(reader: Reader, form: Form, text: str, *, is_shape: bool = Fals
     if is_shape and _may_take_shape(form):
         return ShapedForm(form.form if isinstance(form, ShapedForm) else form, text)
     if is_shape and (not _is_scalar(form) or _is_meant_as_shape(form, text, sizes)):
-        raise _cannot_take_shape(form, text)
+        raise _shape_string_error(form, text)
     warning = (
-        f'"{text}" is taken for a comment, and not for a shape, in {reader.place}. '
+        f'"{text}" is taken for a comment, and not for a shape, in {reader.location}. '
         "Only a tensor, a Size and a record with @td.dims always take a shape string."
     )
     reader.context.comments.append((form, warning))
@@ -149,7 +149,7 @@ def _is_scalar(form: Form) -> bool:
     )
 
 
-def _cannot_take_shape(form: Form, text: str) -> ShapeError:
+def _shape_string_error(form: Form, text: str) -> ShapeError:
     first = form.members[0] if isinstance(form, UnionForm) else form
     head = first.hint if isinstance(first, PlainForm) else getattr(first, "cls", first)
     name = getattr(head, "__name__", "This type")

@@ -70,7 +70,7 @@ _OUTSIDE = Names()
 
 
 @cache
-def _bearable() -> Any:
+def _load_beartype() -> Any:
     # Importing beartype takes longer than the rest of tfdsl together.
     from beartype import BeartypeConf
     from beartype.door import is_bearable
@@ -89,7 +89,7 @@ def _describe(hint: Any) -> str:
     return hint.__name__ if isinstance(hint, type) else str(hint).replace("typing.", "")
 
 
-def _wrong_type(subject: Subject, hint: Any, value: object) -> TypeError:
+def _type_error(subject: Subject, hint: Any, value: object) -> TypeError:
     found = type(value).__name__
     if isinstance(value, Tensor):
         found = f"Tensor[{value.kind.__name__}, {value.dtype}]"
@@ -120,39 +120,39 @@ class Matcher:
                 if form.pattern is not None:
                     self._shape(names.translate(form.pattern), value, subject, path)
             case HostArrayForm():
-                self._host_array(form, value, subject)
+                self._match_array(form, value, subject)
                 if form.pattern is not None:
                     self._shape(names.translate(form.pattern), value, subject, path)
             case SizeForm():
                 if not is_integer(value):
-                    raise _wrong_type(subject, int, value)
+                    raise _type_error(subject, int, value)
                 if form.pattern is not None:
                     self.found[path] = pattern = names.translate(form.pattern)
                     self.binding.match(pattern, (as_dim(value, "A size"),), subject, scalar=True)
             case RecordForm():
                 if not isinstance(value, form.cls):
-                    raise _wrong_type(subject, form.cls, value)
+                    raise _type_error(subject, form.cls, value)
                 self.fields(value, subject, path, names_inside(form, names))
             case ContainerForm() | VariadicForm():
-                self._container(form, value, subject, path, names)
+                self._match_items(form, value, subject, path, names)
             case UnionForm():
-                self._union(form, value, subject, path, names)
+                self._match_union(form, value, subject, path, names)
             case PlainForm():
                 if not _is_bearable(value, form.hint, subject):
-                    raise _wrong_type(subject, form.hint, value)
+                    raise _type_error(subject, form.hint, value)
             case TypedDictForm():
-                self._typed_dict(form, value, subject, path, names)
+                self._match_dict(form, value, subject, path, names)
             case VariableForm():
-                self._variable(form, value, subject, path, names)
+                self._match_typevar(form, value, subject, path, names)
             case ShapedForm():
                 self.match(form.form, value, subject, path, names)
-                self._shape_of_value(form.text, value, subject, path, names)
+                self._match_shaped(form.text, value, subject, path, names)
             case UnpackedForm():
                 self.match(form.form, value, subject, path, names)
             case RecursiveForm():
                 self.match(form.expand(), value, subject, path, names)
             case UnresolvedForm():
-                self._unresolved(form, value, subject, path, names)
+                self._match_unresolved(form, value, subject, path, names)
 
     def fields(self, record: Any, subject: Subject, path: str, names: Names = _OUTSIDE) -> None:
         cls: type = type(record)
@@ -167,9 +167,9 @@ class Matcher:
 
     def _tensor(self, form: TensorForm, value: AnyTensor, subject: Subject, names: Names) -> None:
         if not isinstance(value, Tensor):
-            raise _wrong_type(subject, Tensor, value)
+            raise _type_error(subject, Tensor, value)
         if not issubclass(value.kind, _allowed(form.kind)):
-            raise _wrong_type(subject, f"a {_describe(_allowed(form.kind))} tensor", value)
+            raise _type_error(subject, f"a {_describe(_allowed(form.kind))} tensor", value)
         allowed, variable = _allowed(form.dtype), form.variable
         while variable in names.types and issubclass(value.dtype, allowed):
             argument, names = names.types[variable]
@@ -183,16 +183,16 @@ class Matcher:
                 "Dtypes are never promoted. Use td.astype, or td.asarray(data, dtype=...).",
             )
 
-    def _host_array(self, form: HostArrayForm, value: Any, subject: Subject) -> None:
+    def _match_array(self, form: HostArrayForm, value: Any, subject: Subject) -> None:
         array = value
         if self._converts_arrays and isinstance(value, Tensor):
             array = np.empty(0, value.dtype.type)
         if not _is_bearable(array, form.cls, subject):
-            raise _wrong_type(subject, form.cls, value)
+            raise _type_error(subject, form.cls, value)
         if form.scalars and not any(_has_scalar_type(array, each) for each in form.scalars):
-            raise _wrong_type(subject, f"an array of {_describe(form.scalars)}", value)
+            raise _type_error(subject, f"an array of {_describe(form.scalars)}", value)
 
-    def _variable(
+    def _match_typevar(
         self, form: VariableForm, value: Any, subject: Subject, path: str, names: Names
     ) -> None:
         if form.variable in names.types:
@@ -206,7 +206,7 @@ class Matcher:
             own = PlainForm(cls) if field_names(cls) is None else RecordForm(cls)
             self.match(own, value, subject, path, names)
 
-    def _shape_of_value(
+    def _match_shaped(
         self, text: str, value: Any, subject: Subject, path: str, names: Names
     ) -> None:
         cls: type = type(value)
@@ -222,7 +222,7 @@ class Matcher:
         elif isinstance(value, list) or is_array(value):
             self._shape(names.translate(parse(text)), np.asarray(value), subject, path)
 
-    def _unresolved(
+    def _match_unresolved(
         self, form: UnresolvedForm, value: Any, subject: Subject, path: str, names: Names
     ) -> None:
         # A local class, or one imported for type checkers, is found through its instance.
@@ -236,11 +236,11 @@ class Matcher:
         else:
             form.warn(f"{form.problem}. That part of it is not checked.")
 
-    def _typed_dict(
+    def _match_dict(
         self, form: TypedDictForm, value: Any, subject: Subject, path: str, names: Names
     ) -> None:
         if not isinstance(value, Mapping):
-            raise _wrong_type(subject, form.cls, value)
+            raise _type_error(subject, form.cls, value)
         for key, entry in form.entries.items():
             step = f"[{key!r}]"
             if key in value:
@@ -248,7 +248,7 @@ class Matcher:
             elif key in form.required:
                 raise TypeError(f"{subject} must have the key {key!r} (got {list(value)})")
 
-    def _container(
+    def _match_items(
         self,
         form: ContainerForm | VariadicForm,
         value: Any,
@@ -257,7 +257,7 @@ class Matcher:
         names: Names,
     ) -> None:
         if not isinstance(value, form.cls):
-            raise _wrong_type(subject, form.cls, value)
+            raise _type_error(subject, form.cls, value)
         # Iterating over an iterator would consume it.
         if not isinstance(value, Collection) or isinstance(value, Tensor):
             return
@@ -272,7 +272,7 @@ class Matcher:
             step = f"[{key!r}]"
             self.match(each, item, subject.within(step), path + step, names)
 
-    def _union(
+    def _match_union(
         self, form: UnionForm, value: Any, subject: Subject, path: str, names: Names
     ) -> None:
         errors: list[Exception] = []
@@ -291,16 +291,16 @@ class Matcher:
                 context.conditions = deferred
             return self.match(member, value, subject, path, names)
         near_misses = (error for error in errors if isinstance(error, RuleError | UnresolvedError))
-        raise next(near_misses, _wrong_type(subject, form.hint, value))
+        raise next(near_misses, _type_error(subject, form.hint, value))
 
 
 def _item_forms(form: ContainerForm | VariadicForm, count: int, subject: Subject) -> Sequence[Form]:
     items = form.items
     if isinstance(form, VariadicForm):
-        at, spare = form.position, count - len(items) + 1
-        if spare < 0:
+        at, count_left = form.position, count - len(items) + 1
+        if count_left < 0:
             raise TypeError(f"{subject} must have at least {len(items) - 1} items (got {count})")
-        return (*items[:at], *[items[at]] * spare, *items[at + 1 :])
+        return (*items[:at], *[items[at]] * count_left, *items[at + 1 :])
     if not form.repeats and count != len(items):
         raise TypeError(f"{subject} must have {len(items)} items (got {count})")
     return items * count if form.repeats else items
@@ -345,11 +345,11 @@ def _is_bearable(value: Any, hint: Any, subject: Subject) -> bool:
         return all(hasattr(value, name) for name in get_protocol_members(hint))
     if hint is Never or hint is NoReturn:
         return False
-    bearable = _bearable()
+    is_bearable = _load_beartype()
     from beartype.roar import BeartypeDecorHintException
 
     try:
-        return bool(bearable(value, hint))
+        return bool(is_bearable(value, hint))
     except BeartypeDecorHintException:
         problem = f"{_describe(hint)} cannot be checked at run time"
         if holds_tensors(value):

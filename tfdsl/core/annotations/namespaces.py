@@ -86,16 +86,16 @@ def _globals_of(definition: Any) -> dict[str, Any]:
 
 def _enclosing_scopes(definition: Any, frame: FrameType | None) -> Iterator[Mapping[str, Any]]:
     """Yield the variables of the enclosing running functions and classes, innermost first."""
-    path, home = getattr(definition, "__qualname__", ""), _globals_of(definition)
+    path, globals_ = getattr(definition, "__qualname__", ""), _globals_of(definition)
     generic = {f"<generic parameters of {part}>" for part in path.split(".")}
     while frame is not None:
         module, code = frame.f_globals.get("__name__", "builtins"), frame.f_code
-        if frame.f_globals is home or module == getattr(definition, "__module__", None):
-            is_around = path.startswith(f"{code.co_qualname}.") or code.co_name in generic
-            if (is_around or code.co_name == "<module>") and frame.f_locals is not frame.f_globals:
+        if frame.f_globals is globals_ or module == getattr(definition, "__module__", None):
+            encloses = path.startswith(f"{code.co_qualname}.") or code.co_name in generic
+            if (encloses or code.co_name == "<module>") and frame.f_locals is not frame.f_globals:
                 yield frame.f_locals
             # Code that is run by `exec` has globals that no module holds.
-            if frame.f_globals is not home:
+            if frame.f_globals is not globals_:
                 yield frame.f_globals
         frame = frame.f_back
 
@@ -156,7 +156,7 @@ class Namespace:
             yield names[part]
             names = getattr(names[part], "__dict__", {})
 
-    def has_grown(self) -> bool:
+    def has_new_names(self) -> bool:
         """Whether a name that was missing has been defined since."""
         if not self._missing or self._globals.keys().isdisjoint(self._missing):
             return False
@@ -166,14 +166,14 @@ class Namespace:
     def evaluate(self, source: str | ForwardRef) -> Any:
         text = source if isinstance(source, str) else source.__forward_arg__
         module = sys.modules.get(getattr(source, "__forward_module__", None) or "")
-        home = vars(module) if module else self._globals
+        globals_ = vars(module) if module else self._globals
 
         def compute(found: dict[str, Any]) -> Any:
             names = self._locals | found
             if sys.version_info >= (3, 14) and isinstance(source, ForwardRef):
                 # A `ForwardRef` also holds the variables of its enclosing functions.
-                return source.evaluate(globals=home, locals=names)
-            return eval(f"({text},)[0]" if text.startswith("*") else text.strip(), home, names)
+                return source.evaluate(globals=globals_, locals=names)
+            return eval(f"({text},)[0]" if text.startswith("*") else text.strip(), globals_, names)
 
         return self._with_missing_names(compute, text)
 

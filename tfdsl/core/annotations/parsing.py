@@ -76,7 +76,7 @@ class Reader:
     context: Context
     namespace: Namespace
     # For messages, such as `the annotation of "x" of f`.
-    place: str
+    location: str
     # The values of the type variables of a generic alias or base class.
     arguments: Mapping[Any, Form] = {}
     # The aliases, strings and classes being expanded, to detect recursive types.
@@ -168,7 +168,7 @@ class Reader:
             given = hint._arguments
             return self.read(cls if given is None else types.GenericAlias(cls, given))
 
-        problem = f"Cannot resolve {self.place}: {hint._cause}"
+        problem = f"Cannot resolve {self.location}: {hint._cause}"
         return UnresolvedForm(hint.__name__, problem, resolve, self.context.warn)
 
     def _tensor(self, kind: Any, dtype: Any) -> Form:
@@ -250,8 +250,8 @@ class Reader:
         allowed = classes_in(self.read(get_args(dtype)[0])) if get_args(dtype) else Any
         axes, pattern = self.read(shape), None
         if isinstance(axes, ContainerForm) and not axes.repeats:
-            pattern = parse(" ".join(map(_axis_word, axes.items)))
-        return HostArrayForm(cls, () if allowed is Any else _flat(allowed), pattern)
+            pattern = parse(" ".join(map(_axis_text, axes.items)))
+        return HostArrayForm(cls, () if allowed is Any else _flatten_classes(allowed), pattern)
 
     def _jaxtyping(self, hint: Any) -> Form:
         array = self.read(hint.array_type)
@@ -292,17 +292,17 @@ def _tuple(cls: type, items: list[Form]) -> Form:
     return ContainerForm(cls, tuple(items), repeats=False)
 
 
-def _flat(classes: Any) -> tuple[type, ...]:
-    return sum(map(_flat, classes), ()) if isinstance(classes, tuple) else (classes,)
+def _flatten_classes(classes: Any) -> tuple[type, ...]:
+    return sum(map(_flatten_classes, classes), ()) if isinstance(classes, tuple) else (classes,)
 
 
 def _subclass_hint(classes: Any) -> Any:
-    if any(map(typing_extensions.is_protocol, _flat(classes))):
+    if any(map(typing_extensions.is_protocol, _flatten_classes(classes))):
         return type
-    return types.GenericAlias(type, typing.Union[_flat(classes)])  # noqa: UP007
+    return types.GenericAlias(type, typing.Union[_flatten_classes(classes)])  # noqa: UP007
 
 
-def _axis_word(form: Form) -> str:
+def _axis_text(form: Form) -> str:
     """Return the literal size in one item of a NumPy shape type, or "_" if it has none."""
     hint = form.hint if isinstance(form, PlainForm) else None
     sizes = get_args(hint) if get_origin(hint) is Literal else ()

@@ -115,12 +115,12 @@ def attach_conditions(tree: T) -> T:
     """Attach the pending conditions to each tensor in `tree`, so that running it checks them."""
     if not (conditions := take_conditions()):
         return tree
-    atoms, structure = flatten(tree)
-    positions = [i for i, x in enumerate(atoms) if isinstance(x, Tensor)]
+    leaves, structure = flatten(tree)
+    positions = [i for i, x in enumerate(leaves) if isinstance(x, Tensor)]
     for i in positions:
         context.conditions = conditions
-        atoms[i] = apply(identity, (atoms[i],), atoms[i]._shape, atoms[i]._dtype)
-    result: T = unflatten(structure, atoms) if positions else tree
+        leaves[i] = apply(identity, (leaves[i],), leaves[i]._shape, leaves[i]._dtype)
+    result: T = unflatten(structure, leaves) if positions else tree
     return result
 
 

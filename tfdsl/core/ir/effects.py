@@ -67,17 +67,17 @@ def control_node(token: AnyTensor) -> ControlNode:
 DONE = control_node(new_tensor(scalar(True, Bool)._node, (), Effect, Value))
 
 
-def unwrap_token(atom: Any) -> Any:
+def unwrap_token(leaf: Any) -> Any:
     """Return the token of a `ControlNode`, and any other leaf unchanged."""
-    return atom._token if type(atom) is ControlNode else atom
+    return leaf._token if type(leaf) is ControlNode else leaf
 
 
 def collect_runnables(caller: str, tree: object) -> list[AnyTensor]:
     """Return the tensors and effect tokens in a tree."""
-    atoms, structure = flatten(tree)
-    found = [x for x in map(unwrap_token, atoms) if isinstance(x, Tensor)]
-    if not found and (strays := [atom for atom in atoms if atom is not None]):
-        what = type(strays[0]).__name__ + (f" in a {structure[0].__name__}" if structure else "")
+    leaves, structure = flatten(tree)
+    found = [x for x in map(unwrap_token, leaves) if isinstance(x, Tensor)]
+    if not found and (others := [leaf for leaf in leaves if leaf is not None]):
+        what = type(others[0]).__name__ + (f" in a {structure[0].__name__}" if structure else "")
         raise TypeError(f"{caller} takes effects, tensors and trees of them (got {what})")
     return found
 
@@ -92,18 +92,18 @@ def apply_rendered(
 ) -> list[Tensor[Value, Any]]:
     """Like `apply_many`, but renders the op immediately, as every effect requires."""
 
-    def rendered(use: OpCall) -> list[Tensor[Value, Any]]:
-        node = build_rendered_node(use.op, use.inputs, use.params, name)
+    def build(call: OpCall) -> list[Tensor[Value, Any]]:
+        node = build_rendered_node(call.op, call.inputs, call.params, name)
         if op.effect:
             node.scope = node.scope or STATEFUL
             if context.scopes:
                 context.effects.append(node)
         return [
             new_tensor(node, context.placement.rewriter.rename_shape(shape), dtype, Value, i)
-            for i, (shape, dtype) in enumerate(use.results)
+            for i, (shape, dtype) in enumerate(call.results)
         ]
 
-    return list(dispatch(OpCall(op, tuple(inputs), results, params), rendered))
+    return list(dispatch(OpCall(op, tuple(inputs), results, params), build))
 
 
 def apply_control(

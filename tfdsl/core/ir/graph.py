@@ -107,27 +107,27 @@ def capture(
 
     Its arguments are `parameters`, then each tensor that is a leaf node, `is_outside` or `fed`.
     """
-    walk = _Walk(is_outside, fed)
+    builder = _GraphBuilder(is_outside, fed)
     for tensor in parameters:
-        walk.port(tensor)
-    walk.visit((*also, *outputs))
-    ports = tuple(map(walk.port, outputs))
+        builder.port(tensor)
+    builder.visit((*also, *outputs))
+    ports = tuple(map(builder.port, outputs))
     graph = Graph(
-        tuple(walk.steps),
+        tuple(builder.steps),
         ports,
-        tuple(x._dtype for x in walk.arguments),
-        tuple(len(known_axes(x._shape)) for x in walk.arguments),
-        tuple(walk.sources),
-        tuple(walk.where),
-        walk.ragged,
-        walk.order(),
-        any(node.op.blocks for node in walk.effects),
+        tuple(x._dtype for x in builder.arguments),
+        tuple(len(known_axes(x._shape)) for x in builder.arguments),
+        tuple(builder.sources),
+        tuple(builder.where),
+        builder.ragged,
+        builder.order(),
+        any(node.op.blocks for node in builder.effects),
     )
-    sizes = [symbol for symbol in walk.numbers if symbol.source is None]
-    return Capture(graph, walk.arguments, sizes, walk.conditions, walk.effects)
+    sizes = [symbol for symbol in builder.numbers if symbol.source is None]
+    return Capture(graph, builder.arguments, sizes, builder.conditions, builder.effects)
 
 
-class _Walk:
+class _GraphBuilder:
     def __init__(self, is_outside: Callable[[Node], bool], fed: Collection[Output]) -> None:
         self.steps: list[Step] = []
         self.where: list[SourceLine | None] = []
@@ -139,7 +139,7 @@ class _Walk:
         self.effects: dict[Node, int] = {}
         self._is_outside = is_outside
         self._fed = fed
-        self._done: dict[Node, int] = {}
+        self._indices: dict[Node, int] = {}
         self._merged: dict[Any, int] = {}
 
     def _pending(self, tensors: Sequence[AnyTensor]) -> list[Node]:
@@ -157,21 +157,21 @@ class _Walk:
 
     def visit(self, roots: Sequence[AnyTensor]) -> None:
         for node in toposort(self._pending(roots), lambda node: self._pending(dependencies(node))):
-            self._done[node] = self._add(node)
+            self._indices[node] = self._add(node)
 
     def order(self) -> tuple[int, ...]:
         if not self.effects:
             return ()
         inputs = [[source for source, _ in step.inputs] for step in self.steps]
         waits = [[source for source, _ in step.waits] for step in self.steps]
-        for node, index in self._done.items():
+        for node, index in self._indices.items():
             waits[index] += [self.port(x)[0] for x in dependencies(node)[len(node.inputs) :]]
         reads = {i: inputs[i][0] for i, step in enumerate(self.steps) if step.op is READ}
         built = sorted(self.effects, key=lambda node: node.serial)
         return schedule(inputs, waits, [self.effects[node] for node in built], reads)
 
     def port(self, tensor: AnyTensor) -> Port:
-        step = self._done.get(tensor._node)
+        step = self._indices.get(tensor._node)
         if step is not None and not self._is_fed(tensor):
             for size in known_axes(tensor._shape):
                 if type(size) is Expr and any(_is_source(tensor, s) for s in size.symbols):
@@ -181,8 +181,8 @@ class _Walk:
         # Literals are keyed by `repr`, because 0.0 == -0.0 and NaN != NaN.
         key = (tensor._node, tensor._index) if value is None else (tensor._dtype, repr(value))
         if key not in self._merged:
-            step_ = Step(ARGUMENT, (), (("number", len(self.arguments)),))
-            self._merged[key] = self._append(step_, None)
+            argument = Step(ARGUMENT, (), (("number", len(self.arguments)),))
+            self._merged[key] = self._append(argument, None)
             self.arguments.append(tensor)
         return self._merged[key], 0
 
@@ -192,12 +192,12 @@ class _Walk:
         return len(self.steps) - 1
 
     def _add(self, node: Node) -> int:
-        params = map_sizes(tuple(node.params.items()), self._number) if node.params else ()
+        params = map_sizes(tuple(node.params.items()), self._renumber) if node.params else ()
         checks = []
         for condition in node.conditions:
             size, exact = condition.claim
             if any(symbol.source is not None for symbol in size.symbols):
-                checks.append(Condition(Claim(self._number(size), exact), condition.message))
+                checks.append(Condition(Claim(self._renumber(size), exact), condition.message))
             else:
                 self.conditions.append((condition, node.where))
         ports, site = tuple([self.port(x) for x in node.inputs]), node.site or NOWHERE
@@ -212,7 +212,7 @@ class _Walk:
             index = self._merged[step] = self._append(step, node.where)
         return index
 
-    def _number(self, size: Expr) -> Any:
+    def _renumber(self, size: Expr) -> Any:
         for symbol in size.symbols:
             if symbol not in self.numbers:
                 self.numbers[symbol] = numbered_size(len(self.numbers)).size

@@ -41,9 +41,9 @@ class Placement:
         return Site(self.scope, check_name(name), self.device, len(self.waits))
 
     def use(self) -> None:
-        place: Placement | None = self
-        while place is not None and not place.used:
-            place.used, place = True, place.outer
+        placement: Placement | None = self
+        while placement is not None and not placement.used:
+            placement.used, placement = True, placement.outer
 
     def render(self, tensors: Sequence[AnyTensor]) -> list[AnyTensor]:
         self.use()
@@ -52,9 +52,9 @@ class Placement:
                 x._node.site = NOWHERE
         if self.outer is None:
             return list(tensors)
-        return self.rewriter.rewrite(tensors, self._is_recipe, self.site(), self.waits)
+        return self.rewriter.rewrite(tensors, self._needs_copy, self.site(), self.waits)
 
-    def _is_recipe(self, node: Node) -> bool:
+    def _needs_copy(self, node: Node) -> bool:
         if node.op is READ and node.site is not None:
             return bool(self.waits) and not node.site.waits
         return node.site is None and node.op.lower is not None
@@ -65,10 +65,10 @@ ROOT_PLACEMENT = BuildContext.placement = Placement()
 
 
 @contextmanager
-def placed_in(place: Placement) -> Iterator[Placement]:
-    before, context.placement = context.placement, place
+def placed_in(placement: Placement) -> Iterator[Placement]:
+    before, context.placement = context.placement, placement
     try:
-        yield place
+        yield placement
     finally:
         context.placement = before
 
@@ -86,9 +86,9 @@ def build_rendered_node(
     op: Op, inputs: Sequence[AnyTensor], params: dict[str, Any], name: str | None = None
 ) -> Node:
     """Build an already rendered node for a call of `op`, and render its inputs too."""
-    place, deferred = context.placement, take_conditions()
-    site = place.site(name)
-    given = (*place.render(inputs), *place.waits)
-    params, conditions = place.rewriter.rename_sizes(params, deferred)
+    placement, deferred = context.placement, take_conditions()
+    site = placement.site(name)
+    given = (*placement.render(inputs), *placement.waits)
+    params, conditions = placement.rewriter.rename_sizes(params, deferred)
     scope = innermost_scope(given, params)
     return Node(op, given, params, scope, user_line(), conditions, site=site)

@@ -15,12 +15,12 @@ def schedule(
     reads: Mapping[int, int],
 ) -> tuple[int, ...]:
     """Sort steps, each numbered after its `inputs` and `waits`. `reads` maps read to handle."""
-    turns = {step: turn for turn, step in enumerate(effects)}
+    ranks = {step: rank for rank, step in enumerate(effects)}
     # Sets of effects are bit masks, with one bit for each effect in build order.
-    touching: dict[int, int] = defaultdict(int)
-    for step, turn in turns.items():
+    users: dict[int, int] = defaultdict(int)
+    for step, rank in ranks.items():
         for source in inputs[step]:
-            touching[source] |= 1 << turn
+            users[source] |= 1 << rank
     ancestors: list[int] = []
     # For each step, the number of effects that have run once it has.
     done: list[int] = []
@@ -28,12 +28,12 @@ def schedule(
         before = 0
         for source in (*data, *control):
             before |= ancestors[source]
-        if step in turns:
-            before |= 1 << turns[step]
-            done.append(turns[step] + 1)
+        if step in ranks:
+            before |= 1 << ranks[step]
+            done.append(ranks[step] + 1)
         elif step in reads:
-            done.append((before & touching[reads[step]]).bit_length())
+            done.append((before & users[reads[step]]).bit_length())
         else:
             done.append(max((done[source] for source in (*data, *control)), default=0))
         ancestors.append(before)
-    return tuple(sorted(range(len(done)), key=lambda step: (done[step], step not in turns)))
+    return tuple(sorted(range(len(done)), key=lambda step: (done[step], step not in ranks)))

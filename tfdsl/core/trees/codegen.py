@@ -27,11 +27,11 @@ class _Code:
 
 def flattener(structure: Structure) -> Callable[[Any], list[Any] | None]:
     """Compile a function that returns a tree's leaves, of any type, or None on a mismatch."""
-    code, atoms = _Code(), []
+    code, leaves = _Code(), []
 
     def visit(structure: Structure, tree: str) -> None:
         if structure is None:
-            atoms.append(tree)
+            leaves.append(tree)
             return
         cls, keys, children = structure
         parts, fields = [code.name() for _ in children], field_names(cls)
@@ -53,7 +53,7 @@ def flattener(structure: Structure) -> Callable[[Any], list[Any] | None]:
             visit(child, part)
 
     visit(structure, "given")
-    return code.function(f"[{', '.join(atoms)}]")  # type: ignore[no-any-return]
+    return code.function(f"[{', '.join(leaves)}]")  # type: ignore[no-any-return]
 
 
 def unflattener(structure: Structure) -> Callable[[list[Any]], Any]:

@@ -39,7 +39,7 @@ def field_names(cls: type) -> tuple[str, ...] | None:
     return getattr(cls, "_fields", None) if issubclass(cls, tuple) else None
 
 
-def _record(cls: type, names: tuple[str, ...]) -> _Container:
+def _record_container(cls: type, names: tuple[str, ...]) -> _Container:
     def join(keys: None, values: list[Any]) -> Any:
         if issubclass(cls, tuple):
             return tuple.__new__(cls, values)
@@ -51,14 +51,14 @@ def _record(cls: type, names: tuple[str, ...]) -> _Container:
 
     def split(record: Any) -> tuple[None, list[Any]]:
         if has_dict and not vars(record).keys() <= fields:
-            _refuse_other_attributes(record, names)
+            _reject_extra_attributes(record, names)
         return None, [getattr(record, name) for name in names]
 
     has_dict, fields = bool(cls.__dictoffset__), frozenset(names)
     return _Container(split, join, lambda keys, count: [f".{name}" for name in names])
 
 
-def _refuse_other_attributes(record: Any, names: tuple[str, ...]) -> None:
+def _reject_extra_attributes(record: Any, names: tuple[str, ...]) -> None:
     cls = type(record)
     for name in sorted(vars(record).keys() - set(names)):
         if not (
@@ -70,7 +70,7 @@ def _refuse_other_attributes(record: Any, names: tuple[str, ...]) -> None:
             )
 
 
-def _mapping(cls: Any) -> _Container:
+def _mapping_container(cls: Any) -> _Container:
     has_factory = issubclass(cls, defaultdict)
 
     def join(keys: Any, values: list[Any]) -> Any:
@@ -91,9 +91,9 @@ def _mapping(cls: Any) -> _Container:
 def _container(cls: type) -> _Container | None:
     names = field_names(cls)
     if names is not None:
-        return _record(cls, names)
+        return _record_container(cls, names)
     if issubclass(cls, dict):
-        container = _mapping(cls)
+        container = _mapping_container(cls)
     elif issubclass(cls, list | tuple):
         container = _Container(
             lambda items: (None, items),
@@ -105,7 +105,7 @@ def _container(cls: type) -> _Container | None:
     return _guard_attributes(container) if cls.__dictoffset__ else container
 
 
-def _is_equal_setting(a: Any, b: Any) -> bool:
+def _attributes_equal(a: Any, b: Any) -> bool:
     """Compare two attributes. Objects with identity equality only, like locks, count as equal."""
     has_no_equality = type(a).__eq__ is vars(object)["__eq__"]
     is_opaque = has_no_equality and not (callable(a) or isinstance(a, Enum))
@@ -118,11 +118,11 @@ def _guard_attributes(container: _Container) -> _Container:
     def split(value: Any) -> tuple[Any, Iterable[Any]]:
         keys, items = container.split(value)
         known = set(map(id, items)) if vars(value) else set()
-        others = {name: held for name, held in vars(value).items() if id(held) not in known}
+        others = {name: item for name, item in vars(value).items() if id(item) not in known}
         rebuilt = vars(container.join(keys, list(items))) if others else {}
-        for name, held in others.items():
-            has_tensor = next(hidden_arrays(held), None)
-            if has_tensor or name not in rebuilt or not _is_equal_setting(held, rebuilt[name]):
+        for name, item in others.items():
+            has_tensor = next(hidden_arrays(item), None)
+            if has_tensor or name not in rebuilt or not _attributes_equal(item, rebuilt[name]):
                 raise TypeError(
                     f"{type(value).__name__} has {'a tensor' if has_tensor else 'a value'} in the "
                     f'attribute "{name}", which is not one of its items, so a copy of the tree '
@@ -142,31 +142,31 @@ def container_of(structure: tuple[type, Any, Any]) -> _Container:
 
 def flatten(tree: Any) -> tuple[list[Any], Structure]:
     """Return every leaf in order, static ones too, and the tree's hashable structure."""
-    atoms: list[Any] = []
+    leaves: list[Any] = []
     try:
-        return atoms, _flatten(tree, atoms)
+        return leaves, _flatten(tree, leaves)
     except RecursionError:
         raise ValueError("A tree must not contain itself, or nest hundreds deep") from None
 
 
-def _flatten(tree: Any, atoms: list[Any]) -> Structure:
+def _flatten(tree: Any, leaves: list[Any]) -> Structure:
     cls: type = type(tree)
     container = None if cls is Tensor else _container(cls)
     if container is None:
-        atoms.append(tree)
+        leaves.append(tree)
         return None
     keys, children = container.split(tree)
-    return cls, keys, tuple([_flatten(child, atoms) for child in children])
+    return cls, keys, tuple([_flatten(child, leaves) for child in children])
 
 
-def unflatten(structure: Structure, atoms: Iterable[Any]) -> Any:
-    return _unflatten(structure, iter(atoms))
+def unflatten(structure: Structure, leaves: Iterable[Any]) -> Any:
+    return _unflatten(structure, iter(leaves))
 
 
-def _unflatten(structure: Structure, atoms: Iterator[Any]) -> Any:
+def _unflatten(structure: Structure, leaves: Iterator[Any]) -> Any:
     if structure is None:
-        return next(atoms)
-    children = [_unflatten(child, atoms) for child in structure[2]]
+        return next(leaves)
+    children = [_unflatten(child, leaves) for child in structure[2]]
     return container_of(structure).join(structure[1], children)
 
 
@@ -180,31 +180,31 @@ def paths(structure: Structure, root: str = "") -> list[str]:
     return [path for step, child in pairs for path in paths(child, root + step)]
 
 
-def reject_hidden_arrays(subject: str, atom: Any, advice: str, *, trainable: bool = False) -> None:
+def reject_hidden_arrays(subject: str, leaf: Any, advice: str, *, trainable: bool = False) -> None:
     """Raise if a static leaf contains an array. With `trainable`, only float arrays count."""
-    for path, array in () if isinstance(atom, LEAF_TYPES) else hidden_arrays(atom):
+    for path, array in () if isinstance(leaf, LEAF_TYPES) else hidden_arrays(leaf):
         if trainable and not is_trainable(array):
             continue
         if not path:
             raise TypeError(
-                f"{subject}, which is a {type(atom).__name__}.\nConvert it with td.asarray."
+                f"{subject}, which is a {type(leaf).__name__}.\nConvert it with td.asarray."
             )
         raise TypeError(
-            f"{subject}, which is a {type(atom).__name__} and not a tree, but has a tensor at "
+            f"{subject}, which is a {type(leaf).__name__} and not a tree, but has a tensor at "
             f'"{path}".\nHold it in a field of an attrs class or a dataclass, which may have a '
             f"__call__. {advice}"
         )
 
 
 def reject_hidden_weights(
-    caller: str, atoms: Sequence[Any], structure: Structure, root: str = "params"
+    caller: str, leaves: Sequence[Any], structure: Structure, root: str = "params"
 ) -> None:
     """Raise if a tree to differentiate or train has weights hidden inside a static leaf."""
     advice = "To keep it fixed, leave it out of this tree: close over it, or pass it separately."
-    for i, atom in enumerate(atoms):
-        if not isinstance(atom, LEAF_TYPES) and next(hidden_arrays(atom), None):
+    for i, leaf in enumerate(leaves):
+        if not isinstance(leaf, LEAF_TYPES) and next(hidden_arrays(leaf), None):
             subject = f'{caller} cannot reach into "{paths(structure, root)[i]}"'
-            reject_hidden_arrays(subject, atom, advice, trainable=True)
+            reject_hidden_arrays(subject, leaf, advice, trainable=True)
 
 
 def classes(structure: Structure) -> Iterator[type]:
@@ -237,12 +237,12 @@ def flatten_like(structure: Structure, tree: Any, what: str, path: str = "") -> 
 
 
 def _mismatch(what: str, path: str, expected: str, found: str) -> ValueError:
-    place = f' at "{path}"' if path else ""
-    return ValueError(f"{what} must have the same structure (got {expected} and {found}{place})")
+    location = f' at "{path}"' if path else ""
+    return ValueError(f"{what} must have the same structure (got {expected} and {found}{location})")
 
 
-def replace_at(atoms: Sequence[Any], positions: Iterable[int], values: Iterable[Any]) -> list[Any]:
-    replaced = list(atoms)
+def replace_at(leaves: Sequence[Any], positions: Iterable[int], values: Iterable[Any]) -> list[Any]:
+    replaced = list(leaves)
     for position, value in zip(positions, values, strict=True):
         replaced[position] = value
     return replaced
