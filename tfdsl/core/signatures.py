@@ -77,7 +77,7 @@ class Signature:
     def match_arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Matcher:
         matcher, forms = Matcher(converts_arrays=self._converts_arrays), self.forms
         arguments = self.bind(args, kwargs)
-        matcher.self_class = self._self_class(arguments)
+        matcher.self_class = self._defining_class(arguments)
         for name, parameter in self._signature.parameters.items():
             value = arguments.get(name, parameter.default)
             subject = Subject(f'Argument "{name}"', f' of "{self.name}"')
@@ -88,8 +88,7 @@ class Signature:
         matcher.binding.finish()
         return matcher
 
-    def _self_class(self, arguments: dict[str, Any]) -> type | None:
-        """Find the class that defines this method, from the instance that it is called on."""
+    def _defining_class(self, arguments: dict[str, Any]) -> type | None:
         given = arguments.get("self", arguments.get("cls"))
         given = getattr(self._function, "__self__", given)
         if given is None:

@@ -26,8 +26,7 @@ T = TypeVar("T")
 K = TypeVar("K")
 
 
-def _reachable_nodes(y: AnyTensor) -> list[Node]:
-    """Return the nodes that a gradient can reach from `y`."""
+def _backward_nodes(y: AnyTensor) -> list[Node]:
     return toposort(
         [y._node], lambda node: [x._node for x in _operands(node) if issubclass(x._dtype, Inexact)]
     )
@@ -101,7 +100,7 @@ def gradients(y: Any, xs: Any, /) -> Any:
             check_rendered(caller, leaf)
     reject_hidden_weights(caller, leaves, structure, "xs")
     positions = [i for i, leaf in enumerate(leaves) if is_differentiable(leaf)]
-    nodes = _reachable_nodes(y)
+    nodes = _backward_nodes(y)
     uses = _uses([leaves[i] for i in positions], nodes)
     targets = [x for each in uses for x in each]
     _check_built_in_trace(targets, nodes)

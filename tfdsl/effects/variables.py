@@ -326,12 +326,6 @@ class State(Generic[T]):
         return f"State({self.read()!r})"
 
 
-def state_of(tree: T) -> State[T]:
-    state: State[T] = object.__new__(State)
-    state._atoms, state._structure = flatten(tree)
-    return state
-
-
 # The first overload widens a single `Value` or `Build` tensor to `Kind`.
 @overload
 def variables(tree: Of[D], /, *, name: str | None = None) -> State[Of[D]]: ...
@@ -353,4 +347,6 @@ def variables(tree: Any, /, *, name: str | None = None) -> State[Any]:
     for i, path in enumerate(paths(structure, check_name(name) or "state")):
         if isinstance(leaves[i], LEAF_TYPES):
             leaves[i] = variable(leaves[i], name="/".join(re.findall(r"(?a)[\w\-]+", path)))
-    return state_of(unflatten(structure, leaves))
+    state: State[Any] = object.__new__(State)
+    state._atoms, state._structure = leaves, structure
+    return state

@@ -66,7 +66,7 @@ def misplaced_shape(
 def apply_string(reader: Reader, form: Form, text: str, *, is_shape: bool = False) -> Form:
     """Add the shape `text` to `form`, or ignore it as a comment, or raise if it is misplaced."""
     sizes = reader.context.sizes
-    if _takes_shape(form):
+    if _always_takes_shape(form):
         sizes.update(names_in(text))
         is_shape = True
     elif not parses(text):
@@ -115,12 +115,11 @@ def _is_meant_as_shape(scalar: Form, text: str, sizes: set[str]) -> bool:
     return is_size or len(parse(text).axes) > 1
 
 
-def _takes_shape(form: Form) -> bool:
-    """Whether a string on `form` is always a shape."""
+def _always_takes_shape(form: Form) -> bool:
     if isinstance(form, UnionForm):
-        return any(map(_takes_shape, form.members))
+        return any(map(_always_takes_shape, form.members))
     if isinstance(form, VariableForm):
-        return _takes_shape(form.bound)
+        return _always_takes_shape(form.bound)
     has_dims = isinstance(form, RecordForm) and bool(dims_of(form.cls))
     return has_dims or isinstance(form, TensorForm | SizeForm)
 
@@ -135,7 +134,7 @@ def _may_take_shape(form: Form) -> bool:
     if isinstance(form, UnionForm):
         return any(map(_may_take_shape, form.members))
     is_open = isinstance(form, open_forms) or form in (ANY, PlainForm(object))
-    return is_open or _takes_shape(form) or _is_array_like(form)
+    return is_open or _always_takes_shape(form) or _is_array_like(form)
 
 
 def _is_scalar(form: Form) -> bool:
