@@ -25,15 +25,15 @@ OPERAND_TYPES = (Tensor, int, float, complex, SymbolicSize, np.ndarray, np.gener
 
 
 def data(payload: Any, shape: Shape, dtype: AnyDType) -> Tensor[Value, Any]:
-    """A tensor that holds a NumPy array or a TensorFlow tensor, which nothing else may change."""
+    """Wrap a NumPy array or a TensorFlow tensor as a tensor. `payload` must never be mutated."""
     return new_tensor(Node(DATA, payload=payload), shape, dtype, Value)
 
 
-def is_host_leaf(atom: object) -> bool:
-    """Whether a tree's atom is an array, or a NumPy scalar that no Python scalar can stand for."""
-    if isinstance(atom, np.generic):
-        return not isinstance(atom, np.float64 | np.integer | np.bool_ | np.str_)
-    return isinstance(atom, np.ndarray)
+def is_host_leaf(leaf: object) -> bool:
+    """Whether a leaf is an array, or a NumPy scalar that has no equivalent Python scalar."""
+    if isinstance(leaf, np.generic):
+        return not isinstance(leaf, np.float64 | np.integer | np.bool_ | np.str_)
+    return isinstance(leaf, np.ndarray)
 
 
 def from_host(value: Any, dtype: AnyDType | None = None) -> Tensor[Value, Any]:
@@ -52,7 +52,7 @@ def _cast(tf: Any, x: Any, *, dtype: AnyDType) -> Any:
 
 
 def size_tensor(size: Dim, dtype: AnyDType = Int32) -> Tensor[Build, Any]:
-    """A size as a scalar tensor. It stays symbolic, as long as it cannot overflow."""
+    """Convert a size to a scalar tensor. It stays symbolic unless it could overflow."""
     if isinstance(size, int):
         return scalar(size, dtype)
     if not issubclass(dtype, Numeric):
@@ -63,20 +63,20 @@ def size_tensor(size: Dim, dtype: AnyDType = Int32) -> Tensor[Build, Any]:
         return scalar(value_of(size), dtype)
     if size.symbol is not None or context.static:
         return apply(_size, (), (), dtype, size=size, dtype=dtype)
-    # Each name has 32 bits in a graph, so the arithmetic on them is done here, in 64.
+    # Symbols are int32 in a graph, so compute the arithmetic on them explicitly in int64.
     wide = evaluate(size, lambda symbol: size_tensor(symbol.size, Int64))
     return apply(_cast, (wide,), (), dtype, dtype=dtype)
 
 
 def _stays_within(size: Dim, least: int, greatest: int) -> bool:
-    """Whether it is in range. That is verified in each call, unless no shape could break it."""
+    """Whether `size` is in range. Each call checks this, unless it holds for every shape."""
     if bound_of(size) <= greatest and (least < 0 or sign_of(size) == 1):
         return True
     return at_most(least, size) and at_most(size, greatest)
 
 
 def scalar(value: Any, dtype: AnyDType) -> Tensor[Build, Any]:
-    """A Python scalar or a size as a tensor of `dtype`, which it must fit."""
+    """Convert a Python scalar or a size to a tensor of `dtype`. Raise if it does not fit."""
     if type(value) is SymbolicFloat:
         fit_scalar(value.value, dtype)
     elif isinstance(value, SymbolicSize | Expr):
@@ -93,20 +93,20 @@ def scalar_dtype(value: Any) -> AnyDType:
 
 
 def literal_value(x: AnyTensor) -> Any:
-    """The Python scalar that `x` was made from, if it is the same in every run. Else None."""
+    """Return the Python scalar that `x` was made from, or None if `x` may differ between runs."""
     node = x._node
     return node.payload if node.op is LITERAL and type(node.payload) is not SymbolicFloat else None
 
 
 def tensor(op: str, x: Any, family: Family = DType) -> AnyTensor:
-    """One argument of `op`, as a tensor whose dtype is in `family`."""
+    """Convert one argument of `op` to a tensor, and check that its dtype is in `family`."""
     return operands(op, (x,), family)[0]
 
 
 def operands(
     op: str, values: Sequence[Any], family: Family = DType, *, offsets: bool = False
 ) -> list[AnyTensor]:
-    """Arguments that must share one dtype. Python scalars and sizes take that of the others.
+    """Convert arguments to tensors of one dtype. Python scalars and sizes adopt the others' dtype.
 
     With `offsets`, a Python float may be an epsilon, and so must not round to zero.
     """
@@ -115,7 +115,7 @@ def operands(
     for i, item in enumerate(items):
         if type(item) is not Tensor:
             if not isinstance(item, np.ndarray):
-                _need_scalar(op, item)
+                _check_scalar(op, item)
                 continue
             item = items[i] = from_host(item)
         if dtype is None:
@@ -127,15 +127,15 @@ def operands(
                 f"Convert one of them, as in td.astype(x, td.{dtype}).",
             )
     if dtype is None:
-        alone = [scalar_dtype(item) for item in items]
-        dtype = max(alone, key=lambda d: ("int32", "float32", "complex64", d.name).index(d.name))
+        defaults = [scalar_dtype(item) for item in items]
+        dtype = max(defaults, key=lambda d: ("int32", "float32", "complex64", d.name).index(d.name))
     check_dtype(op, dtype, family)
     if offsets and dtype is Float16:
-        _refuse_lost_epsilon(items)
+        _reject_underflow(items)
     return [item if type(item) is Tensor else scalar(item, dtype) for item in items]
 
 
-def _refuse_lost_epsilon(items: Sequence[Any]) -> None:
+def _reject_underflow(items: Sequence[Any]) -> None:
     for item in items:
         if type(item) is float and 0 < abs(item) <= 2**-25:
             raise DTypeError(
@@ -144,7 +144,7 @@ def _refuse_lost_epsilon(items: Sequence[Any]) -> None:
             )
 
 
-def _need_scalar(op: str, value: object) -> None:
+def _check_scalar(op: str, value: object) -> None:
     if not isinstance(value, OPERAND_TYPES) and not isinstance(value, Expr):
         hint = "td.stack or td.asarray" if isinstance(value, list | tuple) else "td.asarray"
         raise TypeError(

@@ -28,9 +28,10 @@ T = TypeVar("T")
 
 
 def dims(names: str, /) -> Callable[[type[T]], type[T]]:
-    """Make an attrs class or a dataclass generic in sizes. Its fields and methods share the names.
+    """Make an attrs class or a dataclass generic in the sizes `names`, separated by spaces.
 
-    `Annotated[Dense, "784 10"]` applies it. Its constructor checks the fields against each other.
+    Its fields and methods share these names, and `Annotated[Dense, "784 10"]` gives them values.
+    Its constructor checks the fields' shapes against each other.
 
     >>> @td.dims("i o")
     ... @frozen
@@ -53,7 +54,7 @@ def dims(names: str, /) -> Callable[[type[T]], type[T]]:
         record: type = cls
         record_annotations(record).validate()
         if not issubclass(cls, tuple):
-            cls.__init__ = _checking(cls, cls.__init__)  # type: ignore[method-assign]
+            cls.__init__ = _wrap_init(cls, cls.__init__)  # type: ignore[method-assign]
         if not hasattr(cls, "_repr_html_"):
             cls._repr_html_ = html  # type: ignore[attr-defined]
         return cls
@@ -61,8 +62,8 @@ def dims(names: str, /) -> Callable[[type[T]], type[T]]:
     return decorate
 
 
-def _refuse_sizes(cls: type) -> None:
-    """`Dense(3, 4)` is how other libraries make a layer."""
+def _reject_sizes(cls: type) -> None:
+    """Catch `Dense(3, 4)`, which is how other libraries construct a layer."""
     first = next(iter(field_forms(cls).values()), None)
     if callable(getattr(cls, "init", None)) and isinstance(first, TensorForm | RecordForm):
         raise TypeError(
@@ -71,8 +72,8 @@ def _refuse_sizes(cls: type) -> None:
         )
 
 
-def _has_sizes_of_its_own(form: Form) -> bool:
-    """Whether it names sizes of integers or of NumPy arrays, and holds no tensors."""
+def _has_non_tensor_shape(form: Form) -> bool:
+    """Whether `form` has a shape string on an integer or a NumPy array, and contains no tensor."""
     parts = list(walk(form))
     return not any(isinstance(part, TensorForm | RecordForm) for part in parts) and any(
         (isinstance(part, SizeForm | HostArrayForm) and part.pattern is not None)
@@ -81,17 +82,17 @@ def _has_sizes_of_its_own(form: Form) -> bool:
     )
 
 
-def _checking(cls: type, initialize: Callable[..., None]) -> Callable[..., None]:
+def _wrap_init(cls: type, initialize: Callable[..., None]) -> Callable[..., None]:
     @wraps(initialize)
     def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
         if args and type(args[0]) is int:
-            _refuse_sizes(cls)
+            _reject_sizes(cls)
         initialize(self, *args, **kwargs)
         matcher = Matcher()
         for name, form in field_forms(cls).items():
             value = getattr(self, name, None)
-            # A record of arrays or of flags is a fair tree too, so only tensors are held to this.
-            if holds_tensors(value) or _has_sizes_of_its_own(form):
+            # A record of arrays or of booleans is a valid tree too, so only tensors are checked.
+            if holds_tensors(value) or _has_non_tensor_shape(form):
                 subject = Subject(f'Argument "{name}"', f' of "{cls.__name__}"')
                 matcher.match(form, value, subject, name)
         matcher.binding.finish()
@@ -100,7 +101,7 @@ def _checking(cls: type, initialize: Callable[..., None]) -> Callable[..., None]
 
 
 @lru_cache(maxsize=1024)
-def _narrow_field(cls: type) -> tuple[str, str] | None:
+def _fixed_kind_field(cls: type) -> tuple[str, str] | None:
     for name, form in field_forms(cls).items() if field_names(cls) else ():
         if isinstance(form, TensorForm) and form.kind in (Build, Ref):
             return name, form.kind.__name__
@@ -108,18 +109,18 @@ def _narrow_field(cls: type) -> tuple[str, str] | None:
 
 
 def check_field_kinds(caller: str, structure: Structure) -> None:
-    """A record's fields keep their declared types, so a caller that changes kinds refuses some."""
+    """Reject records with a `Build` or `Ref` field, for a caller that changes tensors' kinds."""
     for cls in classes(structure):
-        if narrow := _narrow_field(cls):
+        if fixed := _fixed_kind_field(cls):
             raise TypeError(
-                f'{caller} cannot return a {cls.__name__}: its field "{narrow[0]}" is declared '
-                f"as a {narrow[1]} tensor, and the result would not be one.\n"
+                f'{caller} cannot return a {cls.__name__}: its field "{fixed[0]}" is declared '
+                f"as a {fixed[1]} tensor, and the result would not be one.\n"
                 "Declare the field with Kind, as F32 does."
             )
 
 
 def checked_record(cls: type[T], fields: dict[str, Any], subject: Subject | None = None) -> T:
-    """A record of these fields, all in order, held to their annotations. `__init__` is skipped."""
+    """Build and check a record from all its `fields`, in order, without calling `__init__`."""
     record: T = unflatten((cls, None, (None,) * len(fields)), fields.values())
     check_fields(record, subject or Subject(f'The record "{cls.__name__}"'))
     return record

@@ -1,4 +1,4 @@
-"""A function's annotations, matched against one call of it."""
+"""Checks a call's arguments and result against the function's annotations."""
 
 from __future__ import annotations
 
@@ -33,16 +33,16 @@ R = TypeVar("R")
 
 
 class CheckedCall(NamedTuple):
-    """A call in progress, whose names `ensure_shape` shares."""
+    """A checked call in progress. `ensure_shape` shares its size names."""
 
     code: CodeType | None
     binding: Binding
-    # What each `ensure_shape` in it has named. One that runs again, in a loop, names afresh.
+    # The names bound by each `ensure_shape` line. A line that runs again, in a loop, rebinds them.
     ensured: dict[SourceLine, Binding]
 
 
 def current_call() -> CheckedCall | None:
-    """The checked call whose own body, not that of a function it calls, is now running."""
+    """Return the innermost checked call if its own body, and not a callee's, is now running."""
     innermost = context.calls[-1] if context.calls else None
     return innermost if innermost and innermost.code is user_frame().f_code else None
 
@@ -56,13 +56,12 @@ class Signature:
         converts_arrays: bool = False,
     ) -> None:
         self.name: str = getattr(function, "__name__", type(function).__name__)
+        self._annotations = function_annotations(function, self.name, local_names)
         if self.name == "__call__":
             self.name = getattr(function, "__qualname__", self.name).rpartition(">.")[2]
         self._signature = signature_of(function)
         self._function = inspect.unwrap(function)
         self._converts_arrays = converts_arrays
-        owner = getattr(function, "__name__", type(function).__name__)
-        self._annotations = function_annotations(function, owner, local_names)
         self._annotations.validate()
 
     @property
@@ -78,19 +77,18 @@ class Signature:
     def match_arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Matcher:
         matcher, forms = Matcher(converts_arrays=self._converts_arrays), self.forms
         arguments = self.bind(args, kwargs)
-        matcher.self_class = self._self_class(arguments)
+        matcher.self_class = self._defining_class(arguments)
         for name, parameter in self._signature.parameters.items():
             value = arguments.get(name, parameter.default)
             subject = Subject(f'Argument "{name}"', f' of "{self.name}"')
             if name == "self" and name not in forms:
                 _match_self(matcher, value, subject)
             elif name in forms and (name in arguments or isinstance(value, int | Tensor)):
-                matcher.match(_gathered(parameter, forms[name]), value, subject, name)
+                matcher.match(_parameter_form(parameter, forms[name]), value, subject, name)
         matcher.binding.finish()
         return matcher
 
-    def _self_class(self, arguments: dict[str, Any]) -> type | None:
-        """The class that defines this method, found from the instance that it is called on."""
+    def _defining_class(self, arguments: dict[str, Any]) -> type | None:
         given = arguments.get("self", arguments.get("cls"))
         given = getattr(self._function, "__self__", given)
         if given is None:
@@ -103,7 +101,7 @@ class Signature:
         return self.match_arguments(args, kwargs), take_conditions()
 
     def finish_call(self, matcher: Matcher, deferred: tuple[Condition, ...], result: R) -> R:
-        """Check `result`, and attach to it the conditions that all the annotations deferred."""
+        """Check `result`, and attach to it every condition that the annotations deferred."""
         if "return" in self.forms:
             subject = Subject("The result", f' of "{self.name}"')
             matcher.match(self.forms["return"], result, subject, "return")
@@ -131,8 +129,8 @@ def _match_self(matcher: Matcher, record: Any, subject: Subject) -> None:
         matcher.fields(record, subject, "self", Names(sizes={}))
 
 
-def _gathered(parameter: inspect.Parameter, form: Form) -> Form:
-    """The annotation of `*args` or `**kwargs` is that of each one, unless it is unpacked."""
+def _parameter_form(parameter: inspect.Parameter, form: Form) -> Form:
+    """The annotation of `*args` or `**kwargs` applies to each item, unless it is unpacked."""
     if isinstance(form, UnpackedForm):
         return form
     if parameter.kind is parameter.VAR_POSITIONAL:
@@ -155,11 +153,11 @@ d is 3 (from argument "x"), and the sizes 3 and 2 differ
     """
     caller = caller_frame()
     if isinstance(function, staticmethod | classmethod):
-        return type(function)(_checked(function.__func__, caller))
-    return _checked(function, caller)
+        return type(function)(_wrap_checked(function.__func__, caller))
+    return _wrap_checked(function, caller)
 
 
-def _checked(function: Callable[P, R], caller: FrameType) -> Callable[P, R]:
+def _wrap_checked(function: Callable[P, R], caller: FrameType) -> Callable[P, R]:
     if isinstance(function, type) or not callable(function):
         raise TypeError(
             f"@td.checked must decorate a function (got {function!r}).\n"

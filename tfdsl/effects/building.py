@@ -1,4 +1,4 @@
-"""Giving an expression a fixed identity, with a name, a device and things to wait for."""
+"""Rendering: gives an expression a fixed identity, a name, a device and control dependencies."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ from typing import Any
 
 from tfdsl.context import context
 from tfdsl.core.dtypes import D
-from tfdsl.core.ir.axis_rules import INDEPENDENT
 from tfdsl.core.ir.effects import (
     GROUP,
     ControlNode,
@@ -16,71 +15,60 @@ from tfdsl.core.ir.effects import (
     apply_rendered,
     collect_runnables,
 )
-from tfdsl.core.ir.ops import Batch, define_op
+from tfdsl.core.ir.ops import unmerged_identity
 from tfdsl.core.ir.rendering import ROOT_PLACEMENT, Placement, check_name, placed_in
 from tfdsl.core.kinds import Build, Ref, Value
 from tfdsl.core.operands import tensor
 from tfdsl.core.tensor import AnyTensor, Built, Of, Tensor, new_tensor
 
-
-def _render_batch(tf: Any, x: Any, *, batch: Batch) -> Any:
-    return tf.identity(batch.spread(tf, [x])[0])
-
-
-@define_op("render", axes=INDEPENDENT, xla=True, merges=False, batched=_render_batch)
-def _render(tf: Any, x: Any) -> Any:
-    return tf.identity(x)
+_render = unmerged_identity("render")
 
 
 def render(x: Of[D], /, *, name: str | None = None) -> Tensor[Value, D]:
-    """`x` with a fixed identity, so that it can be fed and named in `td.gradients`.
+    """Give `x` a fixed identity, so that it can be fed, or differentiated in `td.gradients`.
 
-    The name scope, device and control dependencies in force apply to it, and to all that it is
-    made from, down to whatever is rendered already.
+    The current name scope, device and control dependencies apply to `x` and to every part of it
+    that is not rendered yet. `name` names the result, by default after its op.
 
     >>> hidden = td.render(td.asarray(3.0) * 2)
     >>> float(td.run(hidden + 1, feeds=[td.feed(hidden, 10.0)]))
     11.0
     """
     x = tensor("render", x)
-    if (
-        x._kind is Value
-        and x._node.op.lower is None
-        and name is None
-        and context.placement is ROOT_PLACEMENT
-    ):
-        return _relabelled(x, Value)
-    asked = (x._node.params or {}).get("name")
-    name = name if name is not None else asked if isinstance(asked, str) else x._node.op.name
+    is_leaf_value = x._kind is Value and x._node.op.lower is None
+    if is_leaf_value and name is None and context.placement is ROOT_PLACEMENT:
+        return _with_kind(x, Value)
+    default = (x._node.params or {}).get("name")
+    name = name if name is not None else default if isinstance(default, str) else x._node.op.name
     return apply_rendered(_render, (x,), [(x._shape, x._dtype)], name)[0]
 
 
-def _relabelled(x: AnyTensor, kind: Any) -> Tensor[Any, Any]:
+def _with_kind(x: AnyTensor, kind: Any) -> Tensor[Any, Any]:
     return x if x._kind is kind else new_tensor(x._node, x._shape, x._dtype, kind, x._index)
 
 
 def expr(x: Of[D], /) -> Built[D]:
-    """The same tensor, as a `Build` one.
+    """Return the same tensor, with the kind `Build`.
 
     >>> td.expr(td.asarray(1)).kind.__name__
     'Build'
     """
-    return _relabelled(tensor("expr", x), Build)
+    return _with_kind(tensor("expr", x), Build)
 
 
 def value(x: Tensor[Ref, D], /) -> Tensor[Value, D]:
-    """A variable as a tensor that cannot be assigned. It is no snapshot: each run reads it.
+    """Return a read-only view of a variable. It is not a snapshot: each run reads the variable.
 
     >>> td.value(td.variable(td.asarray(1))).kind.__name__
     'Value'
     """
     if not isinstance(x, Tensor) or x._kind is not Ref:
-        raise TypeError(f"td.value takes a variable (got {x!r}).\nFor any other, use td.render.")
-    return _relabelled(x, Value)
+        raise TypeError(f"td.value takes a variable (got {x!r}).\nOtherwise, use td.render.")
+    return _with_kind(x, Value)
 
 
 def group(*effects: object, name: str | None = None) -> ControlNode:
-    """One effect that runs all of these, which are effects, tensors or trees of them.
+    """Combine effects, tensors or trees of them into one effect that runs them all.
 
     >>> a, b = td.variable(td.asarray(0)), td.variable(td.asarray(1))
     >>> td.run(td.group(td.assign(a, b), td.assign(b, a)))
@@ -102,14 +90,14 @@ def no_op(*, name: str | None = None) -> ControlNode:
 @contextmanager
 def _block(**changes: Any) -> Iterator[Placement]:
     outer = context.placement
-    kept: dict[str, Any] = {"scope": outer.scope, "device": outer.device, "waits": outer.waits}
-    with placed_in(Placement(**kept | changes, outer=outer)) as place:
-        yield place
+    inherited: dict[str, Any] = {"scope": outer.scope, "device": outer.device, "waits": outer.waits}
+    with placed_in(Placement(**inherited | changes, outer=outer)) as placement:
+        yield placement
 
 
 @contextmanager
 def name_scope(name: str, /) -> Iterator[None]:
-    """Put `name/` before the name of whatever is rendered in the block.
+    """Prefix `name/` to the name of everything rendered in the block.
 
     >>> with td.name_scope("encoder"), td.name_scope("layer1"):
     ...     td.variable(td.zeros(3), name="bias").name
@@ -121,7 +109,7 @@ def name_scope(name: str, /) -> Iterator[None]:
 
 @contextmanager
 def device(name: str | None, /) -> Iterator[None]:
-    """Put whatever is rendered or run in the block on a device. None leaves it to TensorFlow.
+    """Place everything rendered or run in the block on the device `name`. None means automatic.
 
     >>> with td.device("/CPU:0"):
     ...     td.render(td.ones(2) + 1).device
@@ -135,7 +123,7 @@ def device(name: str | None, /) -> Iterator[None]:
 
 @contextmanager
 def colocate_with(x: Tensor[Value | Ref, Any], /) -> Iterator[None]:
-    """`td.device`, for the device that `x` was put on.
+    """Like `td.device`, with the device that `x` was placed on.
 
     >>> with td.device("/CPU:0"):
     ...     table = td.variable(td.ones(2))
@@ -158,7 +146,7 @@ def check_rendered(caller: str, x: object) -> None:
 
 @contextmanager
 def control_dependencies(*effects: object) -> Iterator[None]:
-    """Make whatever is rendered or run in the block wait for these effects, tensors or trees.
+    """Make everything rendered or run in the block wait for these effects, tensors or trees.
 
     >>> v = td.variable(td.asarray(0))
     >>> with td.control_dependencies(td.assign(v, 24)):
@@ -168,9 +156,9 @@ def control_dependencies(*effects: object) -> Iterator[None]:
     """
     caller, outer = "td.control_dependencies", context.placement
     waits = outer.render([x for tree in effects for x in collect_runnables(caller, tree)])
-    with _block(waits=(*outer.waits, *waits)) as place:
+    with _block(waits=(*outer.waits, *waits)) as placement:
         yield
-    if not place.used:
+    if not placement.used:
         raise RuntimeError(
             f"Nothing was rendered in this {caller} block, so nothing waits for its effects.\n"
             "Writing an expression there is not enough. Pass it to td.render."

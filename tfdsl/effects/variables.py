@@ -1,4 +1,4 @@
-"""Variables, one at a time and in trees, and the effects that write them."""
+"""Variables, trees of variables, and the effects that assign them."""
 
 from __future__ import annotations
 
@@ -69,12 +69,12 @@ def check_not_tracing(what: str) -> None:
         )
 
 
-def state_in(what: str, tensors: Sequence[AnyTensor]) -> tuple[Stateful, ...]:
-    """The state that `tensors` depend on. They must need no feed."""
-    scopes_ = {x._node.scope for x in tensors}
-    if FED in scopes_:
+def resources_of(what: str, tensors: Sequence[AnyTensor]) -> tuple[Stateful, ...]:
+    """Return the resources that `tensors` depend on. Raise if they depend on a placeholder."""
+    scopes = {x._node.scope for x in tensors}
+    if FED in scopes:
         raise ValueError(f"{what} must not depend on a placeholder, since it runs with no feeds")
-    arguments = capture(tensors).arguments if scopes_ - {None} else ()
+    arguments = capture(tensors).arguments if scopes - {None} else ()
     return tuple(x._node.payload for x in arguments if is_handle(x))
 
 
@@ -83,20 +83,20 @@ def _create(tf: Any, name: str, *, shape: tuple[int, ...], dtype: AnyDType) -> A
 
 
 def new_variable(
-    shape: Shape, dtype: AnyDType, name: str | None, initial: AnyTensor | None = None, **how: Any
+    shape: Shape, dtype: AnyDType, name: str | None, initial: AnyTensor | None = None, **spec: Any
 ) -> Tensor[Ref, Any]:
     check_not_tracing("a variable")
-    needs = () if initial is None else state_in("A variable's initial value", [initial])
+    needs = () if initial is None else resources_of("A variable's initial value", [initial])
     if not all(map(has_value, shape)):
         raise ShapeError(
             f"A variable's shape must be known before it runs (got {show(shape)})",
             "Run the initial value first, with td.run.",
         )
-    place, sizes = context.placement, tuple(map(value_of, shape))
-    site = place.site(name)._replace(waits=0)
+    placement, sizes = context.placement, tuple(map(value_of, shape))
+    site = placement.site(name)._replace(waits=0)
     create = partial(_create, shape=sizes, dtype=dtype)
     stateful = Stateful(create, site, user_line(), is_variable=True, initial=initial, needs=needs)
-    stateful.traits = VariableSpec(sizes, dtype, **how)
+    stateful.traits = VariableSpec(sizes, dtype, **spec)
     for need in needs:
         need.followers.append(weakref.ref(stateful))
     return reader(stateful)
@@ -136,10 +136,11 @@ def variable(
     synchronization: Synchronization = "auto",
     aggregation: Aggregation = "none",
 ) -> Tensor[Ref, Any]:
-    """A variable, which starts as `initial` in each session. Using it in an expression reads it.
+    """Make a variable that starts as `initial` in each session. An expression using it reads it.
 
-    `minimize` skips one that is not `trainable`, as by default one that is synchronized "on_read"
-    is not. `synchronization` and `aggregation` say how the replicas of a strategy share it.
+    `minimize` updates only `trainable` variables: by default, all but those synchronized "on_read".
+    Under a strategy, `synchronization` says when replicas' values are combined ("auto", "on_write"
+    or "on_read"), and `aggregation` says how ("none", "sum", "mean" or "only_first_replica").
 
     >>> v = td.variable(td.asarray([1.0, 2.0]))
     >>> td.run(td.assign(v, v * 10))
@@ -148,14 +149,14 @@ def variable(
     """
     x = tensor("variable", initial)
     trainable = synchronization != "on_read" if trainable is None else trainable
-    how = {"trainable": trainable, "synchronization": synchronization, "aggregation": aggregation}
-    return new_variable(x._shape, x._dtype, name, x, **how)
+    spec = {"trainable": trainable, "synchronization": synchronization, "aggregation": aggregation}
+    return new_variable(x._shape, x._dtype, name, x, **spec)
 
 
 def uninitialized_variable(
     shape: int | Sequence[int], dtype: type[D], /, *, name: str | None = None
 ) -> Tensor[Ref, D]:
-    """A variable that must be assigned before it is read.
+    """Make a variable that must be assigned before it is read.
 
     >>> td.uninitialized_variable((2, 3), td.Float32)
     <Tensor[Ref, Float32] "2 3" from variable>
@@ -164,7 +165,7 @@ def uninitialized_variable(
 
 
 def initial_value(ref: Tensor[Ref, D], /) -> Of[D] | None:
-    """What a variable starts as, if anything.
+    """Return a variable's initial value, or None if it is uninitialized.
 
     >>> int(td.initial_value(td.variable(td.asarray(42))))
     42
@@ -184,7 +185,7 @@ def add_initializer(effect: ControlNode, /) -> None:
     if not isinstance(effect, ControlNode):
         raise TypeError(f"td.add_initializer takes a ControlNode (got {type(effect).__name__})")
     (token,) = collect_runnables("td.add_initializer", effect)
-    initializer = Initializer(token, state_in("An initializer", [token]))
+    initializer = Initializer(token, resources_of("An initializer", [token]))
     if not initializer.needs:
         raise ValueError(
             "An initializer must use a variable, a queue or a handle, or nothing would start it.\n"
@@ -225,8 +226,8 @@ _ASSIGN, _ASSIGN_ADD = (
 )
 
 
-def new_value_of(op: str, place: str = "") -> str:
-    return f'The new value of "{place}"' if place else f"The value given to {op}"
+def new_value_of(op: str, path: str = "") -> str:
+    return f'The new value of "{path}"' if path else f"The value given to {op}"
 
 
 def check_assigned_dtype(what: str, old: AnyDType, new: AnyDType) -> None:
@@ -245,9 +246,9 @@ def check_assignment(what: str, old: Shape, new: Shape) -> None:
         )
 
 
-def _assignment(op: Op, ref: Any, new: Any, name: str | None, place: str = "") -> ControlNode:
+def _build_assignment(op: Op, ref: Any, new: Any, name: str | None, path: str = "") -> ControlNode:
     ref = check_variable(f"td.{op.name}", ref)
-    what = new_value_of(op.name, place)
+    what = new_value_of(op.name, path)
     if isinstance(new, LEAF_TYPES):
         x = tensor(op.name, new)
         check_assigned_dtype(what, ref._dtype, x._dtype)
@@ -267,20 +268,20 @@ def initial_assignment(stateful: Stateful) -> AnyTensor:
 def assign(
     ref: Tensor[Ref, D], new: Operand[D] | str | bytes, /, *, name: str | None = None
 ) -> ControlNode:
-    """An effect that gives a variable a new value of the same shape. A Python number fills it.
+    """Return an effect that sets the variable `ref` to `new`, of the same shape or a Python scalar.
 
     >>> v = td.variable(td.zeros(2))
     >>> td.run(td.assign(v, 1.5))
     >>> v.numpy()
     array([1.5, 1.5], dtype=float32)
     """
-    return _assignment(_ASSIGN, ref, new, name)
+    return _build_assignment(_ASSIGN, ref, new, name)
 
 
 def assign_add(
     ref: Tensor[Ref, NumericT], amount: Operand[NumericT], /, *, name: str | None = None
 ) -> ControlNode:
-    """An effect that adds to a variable in one step, so that threads lose no update.
+    """Return an effect that atomically adds `amount` to the variable `ref`, so no update is lost.
 
     >>> v = td.variable(td.asarray(42))
     >>> td.run(td.group(td.assign_add(v, 17), td.assign_add(v, 1)))
@@ -288,7 +289,7 @@ def assign_add(
     60
     """
     check_dtype("assign_add", check_variable("td.assign_add", ref)._dtype, Numeric)
-    return _assignment(_ASSIGN_ADD, ref, amount, name)
+    return _build_assignment(_ASSIGN_ADD, ref, amount, name)
 
 
 class State(Generic[T]):
@@ -304,21 +305,19 @@ class State(Generic[T]):
         raise TypeError("State cannot be called; make one with td.variables(tree)")
 
     def read(self) -> T:
-        """The tree, with a variable at each leaf."""
+        """Return the tree, with a variable in place of each tensor."""
         return unflatten(self._structure, self._atoms)  # type: ignore[no-any-return]
 
     def assign(self, tree: T, /) -> ControlNode:
-        """An effect that gives each variable the value at its place in `tree`."""
+        """Return an effect that assigns each variable the leaf at the same path in `tree`."""
         given = flatten_like(self._structure, tree, "A State and its new value", "state")
-        effects = []
-        for place, old, new in zip(
-            paths(self._structure, "state"), self._atoms, given, strict=True
-        ):
+        effects, all_paths = [], paths(self._structure, "state")
+        for path, old, new in zip(all_paths, self._atoms, given, strict=True):
             if isinstance(old, Tensor):
-                effects.append(_assignment(_ASSIGN, old, new, None, place))
+                effects.append(_build_assignment(_ASSIGN, old, new, None, path))
             elif old is not new and (isinstance(new, LEAF_TYPES) or old != new):
                 raise TypeError(
-                    f'"{place}" is static, and must stay {old!r} (got {new!r}).\n'
+                    f'"{path}" is static, and must stay {old!r} (got {new!r}).\n'
                     "Only tensors become variables. Make it one with td.asarray."
                 )
         return group(effects)
@@ -327,32 +326,27 @@ class State(Generic[T]):
         return f"State({self.read()!r})"
 
 
-def state_of(tree: T) -> State[T]:
-    """A tree whose leaves are variables already."""
-    state: State[T] = object.__new__(State)
-    state._atoms, state._structure = flatten(tree)
-    return state
-
-
-# The first widens a lone `Value` or `Build` tensor to `Kind`.
+# The first overload widens a single `Value` or `Build` tensor to `Kind`.
 @overload
 def variables(tree: Of[D], /, *, name: str | None = None) -> State[Of[D]]: ...
 @overload
 def variables(tree: T, /, *, name: str | None = None) -> State[T]: ...
 def variables(tree: Any, /, *, name: str | None = None) -> State[Any]:
-    """A variable for each leaf of a tree, which starts as that leaf and is named after its place.
+    """Make a variable from each tensor in `tree`, named by its path under `name` or "state".
 
     >>> state = td.variables({"w": td.zeros(2), "step": td.asarray(0)})
     >>> td.run(state.assign(td.tree.map(lambda x: x + 1, state.read())))
     >>> td.run(state.read())
     {'w': <Tensor[Value, Float32] "2" [1., 1.]>, 'step': <Tensor[Value, Int32] "" 1>}
     """
-    atoms, structure = flatten(tree)
+    leaves, structure = flatten(tree)
     check_field_kinds("td.variables", structure)
     if structure is None and not isinstance(tree, LEAF_TYPES):
         raise TypeError(f"td.variables takes a tensor or a tree (got {type(tree).__name__})")
-    reject_hidden_weights("td.variables", atoms, structure, "tree")
+    reject_hidden_weights("td.variables", leaves, structure, "tree")
     for i, path in enumerate(paths(structure, check_name(name) or "state")):
-        if isinstance(atoms[i], LEAF_TYPES):
-            atoms[i] = variable(atoms[i], name="/".join(re.findall(r"(?a)[\w\-]+", path)))
-    return state_of(unflatten(structure, atoms))
+        if isinstance(leaves[i], LEAF_TYPES):
+            leaves[i] = variable(leaves[i], name="/".join(re.findall(r"(?a)[\w\-]+", path)))
+    state: State[Any] = object.__new__(State)
+    state._atoms, state._structure = leaves, structure
+    return state

@@ -1,4 +1,4 @@
-"""One split: its symbols, and the ops that move between a replica's rows and all of them."""
+"""`Sharding`, and the collective ops that convert between shards and replicated tensors."""
 
 from __future__ import annotations
 
@@ -20,19 +20,19 @@ from tfdsl.ops.manipulation import with_shape
 from tfdsl.ops.ranges import arange
 from tfdsl.ops.selection import where
 from tfdsl.shapes.errors import ShapeError
-from tfdsl.shapes.relations import rows_each
+from tfdsl.shapes.relations import row_multiple
 from tfdsl.shapes.sizes import Dim, Expr, Shape, Symbol, substitute, symbols_of
 from tfdsl.shapes.text import show_all
 from tfdsl.shapes.unranked import known_axes
 
 
 def enclosing_bodies() -> list[Scope]:
-    """The open traces inside which TensorFlow's strategies cannot exchange tensors."""
+    """Return the open traces inside which TensorFlow's strategies cannot run collectives."""
     return [s for s in context.scopes if s.kind in (ScopeKind.CONTROL_FLOW, ScopeKind.VECTORIZED)]
 
 
-def _exchanged(tf: Any, xs: Sequence[Any], exchange: Callable[[list[Any]], Any]) -> list[Any]:
-    """Collective kernels take few dtypes, so each tensor travels in one of those."""
+def _run_collective(tf: Any, xs: Sequence[Any], exchange: Callable[[list[Any]], Any]) -> list[Any]:
+    """Run `exchange` on `xs`, cast to and from the few dtypes that collective kernels support."""
     sent = []
     for x in xs:
         if x.dtype.is_complex:
@@ -47,31 +47,31 @@ def _exchanged(tf: Any, xs: Sequence[Any], exchange: Callable[[list[Any]], Any])
 
 
 def all_reduce_sum(tf: Any, *xs: Any) -> list[Any]:
-    """The sum over the replicas of each of `xs`."""
+    """Sum each of `xs` across the replicas."""
     replica = tf.distribute.get_replica_context()
 
     def exchange(sent: list[Any]) -> list[Any]:
         # One call packs its tensors into one, so they must share a dtype.
         for dtype in dict.fromkeys(x.dtype for x in sent):
-            places = [i for i, x in enumerate(sent) if x.dtype == dtype]
-            sent = replace_at(sent, places, replica.all_reduce("SUM", [sent[i] for i in places]))
+            group = [i for i, x in enumerate(sent) if x.dtype == dtype]
+            sent = replace_at(sent, group, replica.all_reduce("SUM", [sent[i] for i in group]))
         return sent
 
-    totals = _exchanged(tf, xs, exchange)
+    totals = _run_collective(tf, xs, exchange)
     for x, total in zip(xs, totals, strict=True):
         total.set_shape(x.shape)
     return totals
 
 
-def _gathered(tf: Any, x: Any, *, axis: int) -> Any:
+def _all_gather(tf: Any, x: Any, *, axis: int) -> Any:
     replica = tf.distribute.get_replica_context()
     if x.dtype == tf.string:
         return replica.all_gather(x, axis)
-    return _exchanged(tf, [x], lambda sent: replica.all_gather(sent, axis))[0]
+    return _run_collective(tf, [x], lambda sent: replica.all_gather(sent, axis))[0]
 
 
-def _own_rows(tf: Any, x: Any, *, axis: int, first: Any, count: Any) -> Any:
-    # Cut where the whole tensor is, so that only these rows go to the replica's device.
+def _slice_rows(tf: Any, x: Any, *, axis: int, first: Any, count: Any) -> Any:
+    # Slice on the device of the full tensor, so that only the shard is copied to the replica.
     with tf.device(None):
         return x[(*[slice(None)] * axis, slice(first, first + count))]
 
@@ -90,12 +90,12 @@ def _with_gradient(name: str, backward: Callable[[Any, Any], Any]) -> Op:
 
 
 ALL_REDUCE = _collective("all_reduce", all_reduce_sum, vectorizes=False)
-_ALL_GATHER = _collective("all_gather", _gathered, vectorizes=False)
-_OWN_ROWS = _collective("own_rows", _own_rows)
-# Its value is its first input, a reduction over all rows. Its second is that over the replica's.
-REDUCED = _collective("reduced", lambda tf, whole, own: whole)
-# Both pass a whole tensor on. The first makes a replica's share of its gradient, and the second
-# makes the gradient from the shares.
+_ALL_GATHER = _collective("all_gather", _all_gather, vectorizes=False)
+_SLICE_ROWS = _collective("own_rows", _slice_rows)
+# Returns its first input, a reduction over all rows. The second is the replica's partial reduction.
+REDUCED = _collective("reduced", lambda tf, total, own: total)
+# Both are the identity on a replicated tensor. In the backward pass, the first divides the
+# cotangent among the replicas, and the second sums their partial cotangents.
 DIVIDE_COTANGENT = _with_gradient(
     "share", lambda tf, g: g / tf.distribute.get_replica_context().num_replicas_in_sync
 )
@@ -103,29 +103,29 @@ SUM_COTANGENT = _with_gradient("total", lambda tf, g: all_reduce_sum(tf, g)[0])
 
 
 def apply_like(op: Op, x: AnyTensor, *others: AnyTensor) -> AnyTensor:
-    """`op` of `x`, with the same shape and dtype."""
+    """Build `op`, bypassing the interceptors, with a result of the shape and dtype of `x`."""
     return build_node(OpCall(op, (x, *others), [(x._shape, x._dtype)], {}))[0]
 
 
 class Sharding:
-    """In a graph, `rows` is the count of a replica's own. To the user it is that of all."""
+    """The sharded size `rows` is a shard's size in a graph, but the global size to the user."""
 
     def __init__(self, rows: Symbol, replicas: int) -> None:
         rows.split = True
         self.rows, self.replicas = rows, replicas
         self.total = Symbol(rows.name, value=rows.value, trace=rows.trace)
-        # The number of a replica's first row, and its own number. Lowering gives the real ones.
+        # The index of a replica's first row, and its id. Lowering supplies the real values.
         self.first = Symbol("first", value=0)
         self.replica = Symbol("replica", value=0)
 
     def mentions(self, value: Any) -> bool:
-        """Whether a size, or any in a tuple, depends on the split one."""
+        """Whether a size, or any size in a tuple, depends on the sharded size."""
         sizes: list[Expr] = []
         map_sizes(value, sizes.append)
         return self.rows in symbols_of(sizes)
 
     def globalize(self, value: Any) -> Any:
-        """The same sizes, for the rows of all replicas."""
+        """Replace the size of a shard with the global size in `value`."""
         return map_sizes(value, lambda size: substitute(size, {self.rows: self.total.size}))
 
     def axes(self, shape: Shape) -> list[int]:
@@ -136,41 +136,41 @@ class Sharding:
 
     def is_valid(self, shape: Shape) -> bool:
         axes = self.axes(shape)
-        return len(axes) < 2 and all(rows_each(shape[i], self.rows) is not None for i in axes)
+        return len(axes) < 2 and all(row_multiple(shape[i], self.rows) is not None for i in axes)
 
     def error(
-        self, use: OpCall, reason: str = "it mixes the rows", hint: str | None = None
+        self, call: OpCall, reason: str = "it mixes the rows", hint: str | None = None
     ) -> ShapeError:
-        shapes = [x._shape for x in use.inputs if x._shape]
+        shapes = [x._shape for x in call.inputs if x._shape]
         given = f" of {show_all(shapes)}" if shapes else ""
         return ShapeError(
-            f"Cannot split {self.rows} among replicas in {use.op.name}{given}: {reason}",
+            f"Cannot split {self.rows} among replicas in {call.op.name}{given}: {reason}",
             hint or "Return what it needs from the function, and do it outside.",
         )
 
-    def check_outermost(self, use: OpCall) -> None:
+    def check_outermost(self, call: OpCall) -> None:
         for scope in enclosing_bodies():
             raise self.error(
-                use,
+                call,
                 f"replicas cannot exchange values inside {scope.name}",
                 f"Return the rows from {scope.name}, and reduce them outside it.",
             )
 
     def start(self, size: Dim) -> Dim:
-        """Where a replica's part of an axis of this size starts."""
+        """Return the offset of this replica's shard along an axis of this size."""
         return substitute(size, {self.rows: self.first.size})
 
     def slice_rows(self, x: AnyTensor, shape: Shape, axis: int, first: Dim) -> AnyTensor:
         params = {"axis": axis, "first": first, "count": shape[axis]}
-        return build_node(OpCall(_OWN_ROWS, (x,), [(shape, x._dtype)], params))[0]
+        return build_node(OpCall(_SLICE_ROWS, (x,), [(shape, x._dtype)], params))[0]
 
     def take_shard(self, x: AnyTensor, shape: Shape) -> AnyTensor:
-        """A replica's rows of `x`, which holds those of all. `shape` says which axis is split."""
+        """Slice this replica's shard from the full tensor `x`. `shape` shows the sharded axis."""
         axes = self.axes(shape)
         return self.slice_rows(x, shape, axes[0], self.start(shape[axes[0]])) if axes else x
 
     def all_gather(self, x: AnyTensor) -> AnyTensor:
-        """The rows of all replicas, as the result of the function."""
+        """Concatenate the shards of all replicas, for a result of the function."""
         axis = self.axis(x)
         if axis is None:
             return x
@@ -180,20 +180,20 @@ class Sharding:
         return apply_like(ALL_REDUCE, x)
 
     def sum_all(self, xs: Sequence[AnyTensor]) -> Sequence[AnyTensor]:
-        """`sum` of each of `xs`, in one all-reduce."""
+        """Sum each of `xs` across the replicas, in one all-reduce."""
         results = [(x._shape, x._dtype) for x in xs]
         return build_node(OpCall(ALL_REDUCE, tuple(xs), results, {})) if xs else []
 
-    def on_replicated(self, op: Op, xs: Sequence[AnyTensor]) -> list[AnyTensor]:
+    def apply_to_replicated(self, op: Op, xs: Sequence[AnyTensor]) -> list[AnyTensor]:
         return [apply_like(op, x) if self.is_replicated_float(x) else x for x in xs]
 
     def stack_replicas(self, x: AnyTensor) -> AnyTensor:
-        """What each replica has for `x`, along a new first axis."""
-        places = with_shape(arange(self.replicas), (self.replicas, *[1] * len(x._shape)))
-        is_own = places == size_tensor(self.replica.size)
-        # A sum of booleans is cast back to Bool, as any other is to its dtype.
+        """Stack every replica's value of `x` along a new first axis."""
+        ids = with_shape(arange(self.replicas), (self.replicas, *[1] * len(x._shape)))
+        is_own = ids == size_tensor(self.replica.size)
+        # Booleans work too: their sum is cast back to Bool, like any sum to its dtype.
         result = self.sum(where(is_own, x[None], zeros_like(x)[None]))
-        # Only the replicas together can compute it, so the trace may not read it.
+        # The result needs all the replicas, so its value must not be read during the trace.
         result._node.scope = result._node.scope or context.scopes[0]
         return result
 

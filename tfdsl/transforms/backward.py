@@ -13,7 +13,7 @@ def is_float(x: Any) -> bool:
 
 
 def dense_gradient(tf: Any, x: Any, gradient: Any) -> Any:
-    """TensorFlow gives None where nothing flows, and slices where only some rows have any."""
+    """Densify a gradient: TensorFlow uses None for zero, and `IndexedSlices` for sparse rows."""
     if gradient is None:
         return tf.zeros_like(x)
     if isinstance(gradient, tf.IndexedSlices):
@@ -22,10 +22,10 @@ def dense_gradient(tf: Any, x: Any, gradient: Any) -> Any:
     return gradient
 
 
-def _constants(ys: list[Any], xs: list[Any]) -> list[Any]:
-    """The tensors where the backward pass can stop, since no gradient of theirs reaches `xs`.
+def _stop_points(ys: list[Any], xs: list[Any]) -> list[Any]:
+    """Return the tensors where the backward pass can stop, as their gradients never reach `xs`.
 
-    TensorFlow would differentiate all that follows a `stop_gradient`, and fail where it cannot.
+    Otherwise TensorFlow differentiates everything after a `stop_gradient`, which can fail.
     """
 
     def consumers(op: Any) -> list[Any]:
@@ -38,14 +38,14 @@ def _constants(ys: list[Any], xs: list[Any]) -> list[Any]:
 def gradients_for(tf: Any, ys: list[Any], xs: list[Any], seeds: list[Any] | None) -> list[Any]:
     found = [None] * len(xs)
     if ys and xs:
-        found = tf.gradients(ys, xs, grad_ys=seeds, stop_gradients=_constants(ys, xs))
+        found = tf.gradients(ys, xs, grad_ys=seeds, stop_gradients=_stop_points(ys, xs))
     return [dense_gradient(tf, x, gradient) for x, gradient in zip(xs, found, strict=True)]
 
 
 def loop_invariants(tf: Any, tensors: Sequence[Any]) -> Callable[[], list[Any]]:
-    """Call the result inside a loop's body, for tensors that every step uses.
+    """Return a function to call inside a loop body, which gives back the loop-invariant `tensors`.
 
-    A loop adds up their gradients in their own dtype. For 16-bit ones, this makes that float32.
+    A loop accumulates their gradients in their own dtype. This makes it use float32 for 16 bits.
     """
     pairs = [
         (tf.stop_gradient(x), tf.cast(x, tf.float32))
@@ -54,13 +54,13 @@ def loop_invariants(tf: Any, tensors: Sequence[Any]) -> Callable[[], list[Any]]:
         for x in tensors
     ]
 
-    def rejoined(x: Any, wide: Any) -> Any:
+    def with_wide_gradient(x: Any, wide: Any) -> Any:
         def backward(gradient: Any) -> Any:
             return tf.cast(dense_gradient(tf, x, gradient), tf.float32)
 
         return tf.custom_gradient(lambda wide: (tf.identity(x), backward))(wide)
 
-    return lambda: [x if wide is None else rejoined(x, wide) for x, wide in pairs]
+    return lambda: [x if wide is None else with_wide_gradient(x, wide) for x, wide in pairs]
 
 
 def lower_body(
@@ -69,10 +69,10 @@ def lower_body(
     lower: Callable[[Sequence[Any]], tuple[list[Any], Any]],
     inputs: Sequence[Any],
 ) -> tuple[list[Any], Any]:
-    """Lower the body of a loop or a branch, which gives its outputs and its failure.
+    """Lower a loop body or a branch with `lower`, which returns its outputs and its failure.
 
-    TensorFlow passes a body's intermediate values to its gradient as data, but XLA must know some
-    of them, such as axes, when it compiles. So under XLA the gradient computes the body again.
+    TensorFlow passes a body's intermediate values to its gradient as data, but XLA needs some of
+    them, such as axes, at compile time. So under XLA the gradient recomputes the body.
     """
     if not cx.recomputes:
         return lower(inputs)
@@ -83,13 +83,13 @@ def lower_body(
         failures.append(failure)
         return outputs
 
-    return _recomputed(tf, outputs_of, inputs), failures[0]
+    return _rematerialize(tf, outputs_of, inputs), failures[0]
 
 
-def _recomputed(
+def _rematerialize(
     tf: Any, function: Callable[[Sequence[Any]], list[Any]], inputs: Sequence[Any]
 ) -> list[Any]:
-    # The gradient of a gradient can reach only the tensors of the graph that it differentiates.
+    # A second-order gradient can only reach tensors of the graph that it differentiates.
     inputs = [tf.identity(x) for x in inputs]
     floats = [i for i, x in enumerate(inputs) if is_float(x)]
     outputs = function(inputs)
@@ -105,7 +105,7 @@ def _recomputed(
 
     def backward(*given: Any) -> list[Any]:
         seeds = [dense_gradient(tf, outputs[i], g) for i, g in zip(results, given, strict=True)]
-        return _recomputed(tf, pullback, [*inputs, *seeds])
+        return _rematerialize(tf, pullback, [*inputs, *seeds])
 
     def forward(*_: Any) -> tuple[list[Any], Any]:
         return [tf.stop_gradient(outputs[i]) for i in results], backward

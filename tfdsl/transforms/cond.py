@@ -5,27 +5,26 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, TypeVarTuple, overload
 
-from tfdsl.context import context
 from tfdsl.core.dtypes import Bool, D
 from tfdsl.core.ir.axis_rules import AxisRule
 from tfdsl.core.ir.graph import Graph
 from tfdsl.core.ir.nodes import ScopeKind
-from tfdsl.core.ir.ops import Batch, LoweringContext, define_op
+from tfdsl.core.ir.ops import Batch, LoweringContext, Op
 from tfdsl.core.ir.tracing import tracing
 from tfdsl.core.operands import tensor
 from tfdsl.core.tensor import AnyTensor, Of, Operand
 from tfdsl.shapes.errors import DTypeError
 from tfdsl.transforms.backward import lower_body
-from tfdsl.transforms.bodies import Leaves, apply_with_subgraphs, capture_subgraph, check_callable
+from tfdsl.transforms.bodies import FlatTree, apply_with_subgraphs, capture_subgraph, check_callable
 from tfdsl.transforms.rules import branch_result, check_predicate
-from tfdsl.transforms.stepping import or_success, with_shapes
+from tfdsl.transforms.stepping import failure_vector, with_shapes
 from tfdsl.transforms.unrolled import should_unroll
 
 R = TypeVar("R")
 Ts = TypeVarTuple("Ts")
 
 
-def _choose(
+def _lower(
     tf: Any,
     pred: Any,
     *closures: Any,
@@ -37,7 +36,7 @@ def _choose(
     batch: Batch | None = None,
 ) -> list[Any] | None:
     if batch is not None and batch.mapped[0]:
-        # Computing both branches for all examples would fail, or give NaN gradients, in the other.
+        # Running both branches for all examples could fail, or give NaN gradients, where not taken.
         return None
 
     def branch(graph: Graph, part: slice, sizes: Sequence[Any]) -> list[Any]:
@@ -47,7 +46,7 @@ def _choose(
             return cx.vectorize(graph, arguments, sizes, Batch(batch.size, batch.mapped[1:][part]))
 
         outputs, failure = lower_body(tf, cx, lower, closures[part])
-        return [*outputs, or_success(cx, failure)]
+        return [*outputs, failure_vector(cx, failure)]
 
     middle = len(if_true.arguments)
     *outputs, failure = tf.cond(
@@ -60,12 +59,10 @@ def _choose(
 
 
 _AXES = AxisRule(lambda c: False, shapes=("sizes", "shapes"), creates_shards=True)
-_cond = define_op("cond", axes=_AXES, xla=True, contextual=True, vectorizes=False, batched=_choose)(
-    _choose
-)
+_cond = Op("cond", _lower, axes=_AXES, xla=True, contextual=True, vectorizes=False, batched=_lower)
 
 
-def predicate(caller: str, value: Any) -> AnyTensor:
+def as_predicate(caller: str, value: Any) -> AnyTensor:
     pred = tensor(caller, value)
     if pred._dtype is not Bool:
         raise DTypeError(
@@ -93,31 +90,30 @@ def cond(
     *operands: *Ts,
 ) -> R: ...
 def cond(pred: Any, if_true: Any, if_false: Any, /, *operands: *Ts) -> Any:
-    """`if_true(*operands)` if the scalar `pred` is true, else `if_false(*operands)`.
+    """Compute `if_true(*operands)` if the scalar `pred` is true, else `if_false(*operands)`.
 
-    Both are traced, and must return trees of one structure. Only the one that is chosen runs.
+    Both branches are traced, and must return trees of the same structure. Only the chosen one runs.
 
     >>> n, d = td.asarray(7), td.asarray(0)
     >>> int(td.cond(d != 0, lambda: n // d, lambda: n))
     7
     """
-    pred = predicate("td.cond", pred)
+    pred = as_predicate("td.cond", pred)
     check_callable("td.cond", "if_true", if_true)
     check_callable("td.cond", "if_false", if_false)
-    given = Leaves("td.cond", "operands", operands)
+    args = FlatTree("td.cond", "operands", operands)
     if should_unroll([pred]):
-        return (if_true if pred else if_false)(*given.tree(given.tensors))
+        return (if_true if pred else if_false)(*args.tree(args.tensors))
     with tracing("td.cond", ScopeKind.CONTROL_FLOW) as scope:
-        result = Leaves("td.cond", "result", if_true(*given.tree(given.tensors)))
+        result = FlatTree("td.cond", "result", if_true(*args.tree(args.tensors)))
     first = capture_subgraph(scope, (), result.tensors)
     with tracing("td.cond", ScopeKind.CONTROL_FLOW) as scope:
-        others = result.matching(if_false(*given.tree(given.tensors)), "The branches of td.cond")
+        others = result.match_tensors(if_false(*args.tree(args.tensors)), "The branches of td.cond")
     second = capture_subgraph(scope, (), others)
     specs = [
-        (branch_result(place, a._shape, b._shape), a._dtype)
-        for place, a, b in zip(result.places, result.tensors, others, strict=True)
+        (branch_result(path, a._shape, b._shape), a._dtype)
+        for path, a, b in zip(result.paths, result.tensors, others, strict=True)
     ]
-    context.conditions += first.conditions + second.conditions
     outputs = apply_with_subgraphs(
         _cond,
         (pred, *first.closure, *second.closure),

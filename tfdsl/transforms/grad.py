@@ -7,10 +7,10 @@ from typing import Any, Concatenate, Literal, ParamSpec, TypeVar, overload
 
 from tfdsl.context import context
 from tfdsl.core.dtypes import Floating, FloatingT, Inexact
-from tfdsl.core.ir.axis_rules import INDEPENDENT, AxisRule, ShardedCall
+from tfdsl.core.ir.axis_rules import AxisRule, ShardedCall
 from tfdsl.core.ir.build import apply, apply_many
 from tfdsl.core.ir.nodes import ScopeKind
-from tfdsl.core.ir.ops import Batch, Op, define_op
+from tfdsl.core.ir.ops import Batch, Op, unmerged_identity
 from tfdsl.core.ir.tracing import tracing
 from tfdsl.core.ir.traversal import toposort
 from tfdsl.core.kinds import Kind
@@ -35,37 +35,30 @@ P = ParamSpec("P")
 T = TypeVar("T")
 A = TypeVar("A")
 
-
-def _watch_batch(tf: Any, x: Any, *, batch: Batch) -> Any:
-    return tf.identity(batch.spread(tf, [x])[0])
-
-
-# Never merged: were `x` also used by way of a closure, that use would get a gradient too.
-@define_op("watch", axes=INDEPENDENT, xla=True, merges=False, batched=_watch_batch)
-def _watch(tf: Any, x: Any) -> Any:
-    return tf.identity(x)
+# Never merged: if `x` were also used through a closure, that use would get a gradient too.
+_watch = unmerged_identity("watch")
 
 
 def _gradient_batch(tf: Any, *inputs: Any, batch: Batch, **params: Any) -> list[Any]:
-    # Each example has its own copy of what is watched, so one backward pass serves them all.
-    return _differentiated(tf, *batch.spread(tf, inputs), **params)
+    # Each example has its own copy of the watched tensors, so one backward pass covers them all.
+    return _lower_gradient(tf, *batch.spread(tf, inputs), **params)
 
 
-def _differentiated(tf: Any, *inputs: Any, outputs: int, seeded: bool) -> list[Any]:
+def _lower_gradient(tf: Any, *inputs: Any, outputs: int, seeded: bool) -> list[Any]:
     ys, rest = list(inputs[:outputs]), list(inputs[outputs:])
     seeds, xs = (rest[:outputs], rest[outputs:]) if seeded else (None, rest)
     return gradients_for(tf, ys, xs, seeds)
 
 
 def _crosses_shards(c: ShardedCall, xs: Sequence[AnyTensor]) -> bool:
-    """Whether a sharded tensor may lie between `xs` and what is differentiated."""
+    """Whether a sharded tensor may lie between `xs` and the outputs being differentiated."""
     start = min((x._node.serial for x in xs), default=0)
     between = toposort(c.inputs, lambda x: x._node.inputs if x._node.serial > start else ())
     return any(c.sharding.axis(x) is not None for x in between)
 
 
 def _shard(c: ShardedCall) -> Sequence[AnyTensor]:
-    """Each replica computes its share of a replicated tensor's gradient, and those are summed."""
+    """Each replica computes a partial gradient of a replicated tensor, and those are summed."""
     call, sharding, count = c.call, c.sharding, c.params["outputs"]
     xs = c.inputs[len(c.inputs) - len(call.results) :]
     replicated = [i for i, x in enumerate(xs) if sharding.is_replicated_float(x)]
@@ -73,48 +66,48 @@ def _shard(c: ShardedCall) -> Sequence[AnyTensor]:
         if replicated and _crosses_shards(c, xs):
             sharding.check_outermost(call._replace(inputs=xs[:1]))
         return c.build(call)
-    ys = sharding.on_replicated(DIVIDE_COTANGENT, c.inputs[:count])
+    ys = sharding.apply_to_replicated(DIVIDE_COTANGENT, c.inputs[:count])
     shares = c.build(call._replace(inputs=(*ys, *c.inputs[count:])))
     return replace_at(shares, replicated, sharding.sum_all([shares[i] for i in replicated]))
 
 
 _AXES = AxisRule(lambda c: False, rewrite=_shard)
-GRADIENT = Op("gradient", _differentiated, batched=_gradient_batch, axes=_AXES, xla=True)
+GRADIENT = Op("gradient", _lower_gradient, batched=_gradient_batch, axes=_AXES, xla=True)
 
 
 class Watched:
-    """A tree whose float leaves can be differentiated for. Give `tree` to the function."""
+    """Marks a tree's float leaves for differentiation. Pass `self.tree` to the function."""
 
     def __init__(self, caller: str, tree: Any) -> None:
-        atoms, self._structure = flatten(tree)
+        leaves, self._structure = flatten(tree)
         check_field_kinds(caller, self._structure)
-        reject_hidden_weights(caller, atoms, self._structure)
-        atoms = [from_host(atom) if is_host_leaf(atom) else atom for atom in atoms]
-        if not any(isinstance(a, Tensor) for a in atoms) and any(a is not None for a in atoms):
+        reject_hidden_weights(caller, leaves, self._structure)
+        leaves = [from_host(leaf) if is_host_leaf(leaf) else leaf for leaf in leaves]
+        if not any(isinstance(a, Tensor) for a in leaves) and any(a is not None for a in leaves):
             raise TypeError(
-                f"The argument that {caller} differentiates for must be a tensor or a tree of them "
+                f"The argument that {caller} differentiates must be a tensor or a tree of them "
                 f"(got {type(tree).__name__}{' with no tensor' if self._structure else ''}).\n"
                 f"Make a tensor with td.asarray. {TREES_HINT}"
             )
-        self._places = [i for i, atom in enumerate(atoms) if is_differentiable(atom)]
-        floats = [atoms[i] for i in self._places]
+        self._positions = [i for i, leaf in enumerate(leaves) if is_differentiable(leaf)]
+        floats = [leaves[i] for i in self._positions]
         if context.placement.waits:
-            # Rendering inside the function stops at what is watched, and would not reach these.
+            # Rendering inside the function stops at the watched tensors, so render these now.
             floats = context.placement.render(floats)
-        self.leaves = [apply(_watch, (x,), x._shape, x._dtype) for x in floats]
-        self._atoms = replace_at(atoms, self._places, self.leaves)
-        self.tree = unflatten(self._structure, self._atoms)
+        self.tensors = [apply(_watch, (x,), x._shape, x._dtype) for x in floats]
+        self._leaves = replace_at(leaves, self._positions, self.tensors)
+        self.tree = unflatten(self._structure, self._leaves)
 
     def gradient(self, ys: Sequence[AnyTensor], seeds: Sequence[AnyTensor] = ()) -> Any:
-        """The gradient of `ys`, weighted by `seeds` or else summed. Other leaves pass through."""
-        specs = [(x._shape, x._dtype) for x in self.leaves]
-        inputs = (*ys, *seeds, *self.leaves)
+        """Differentiate `ys`, with cotangents `seeds` or else ones. Other leaves pass through."""
+        specs = [(x._shape, x._dtype) for x in self.tensors]
+        inputs = (*ys, *seeds, *self.tensors)
         gradients = apply_many(GRADIENT, inputs, specs, outputs=len(ys), seeded=bool(seeds))
-        return unflatten(self._structure, replace_at(self._atoms, self._places, gradients))
+        return unflatten(self._structure, replace_at(self._leaves, self._positions, gradients))
 
 
-def is_differentiable(atom: object) -> bool:
-    return isinstance(atom, Tensor) and issubclass(atom._dtype, Inexact)
+def is_differentiable(leaf: object) -> bool:
+    return isinstance(leaf, Tensor) and issubclass(leaf._dtype, Inexact)
 
 
 def check_scalar_result(caller: str, shape: Shape) -> None:
@@ -129,9 +122,9 @@ def _differentiate(
     caller: str, f: Callable[..., Any], has_aux: bool, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> tuple[Any, Any]:
     if not args:
-        raise TypeError(f"{caller} differentiates for the first positional argument, but got none")
+        raise TypeError(f"{caller} differentiates the first positional argument, but got none")
     watched = Watched(caller, args[0])
-    with tracing(caller, ScopeKind.INLINE, watched.leaves):
+    with tracing(caller, ScopeKind.INLINE, watched.tensors):
         result = f(watched.tree, *args[1:], **kwargs)
     if has_aux and not (isinstance(result, tuple) and len(result) == 2):
         raise TypeError(
@@ -162,8 +155,9 @@ def grad(
     f: Callable[Concatenate[T, P], tuple[Tensor[Kind, FloatingT], A]], /, *, has_aux: Literal[True]
 ) -> Callable[Concatenate[T, P], tuple[T, A]]: ...
 def grad(f: Callable[..., Any], /, *, has_aux: bool = False) -> Callable[..., Any]:
-    """The gradient of a scalar function with respect to its first argument, which is any tree.
+    """Make a function for the gradient of the scalar `f` with respect to its first argument.
 
+    That argument may be any tree. Leaves that are not floats are returned unchanged.
     With `has_aux=True`, `f` returns `(value, aux)` and the result is `(gradient, aux)`.
 
     >>> td.grad(lambda x: td.sum(x * x))(td.asarray([1.0, 2.0])).numpy()
@@ -187,7 +181,9 @@ def value_and_grad(
     f: Callable[Concatenate[T, P], tuple[Tensor[Kind, FloatingT], A]], /, *, has_aux: Literal[True]
 ) -> Callable[Concatenate[T, P], tuple[tuple[Tensor[Kind, FloatingT], A], T]]: ...
 def value_and_grad(f: Callable[..., Any], /, *, has_aux: bool = False) -> Callable[..., Any]:
-    """Like `grad`, but the result is `(what f returns, gradient)`, from one forward pass.
+    """Like `grad`, but return `(value, gradient)` from one forward pass.
+
+    With `has_aux=True`, `f` returns `(value, aux)` and the result is `((value, aux), gradient)`.
 
     >>> value, gradient = td.value_and_grad(lambda x: x * x)(td.asarray(3.0))
     >>> float(value), float(gradient)

@@ -8,15 +8,15 @@ from typing import Any
 from tfdsl.context import context
 from tfdsl.core.tensor import AnyTensor
 from tfdsl.ops.joining import stack
-from tfdsl.transforms.bodies import Leaves
+from tfdsl.transforms.bodies import FlatTree
 
 
 def should_unroll(tensors: Sequence[AnyTensor]) -> bool:
-    """Whether a transform of these should run its function at once, as plain Python would."""
+    """Whether a transform of these tensors should call its function eagerly, without tracing."""
     return "eager" in context.debugging and all(x._node.scope is None for x in tensors)
 
 
 def stack_results(caller: str, name: str, trees: Sequence[Any]) -> Any:
-    first = Leaves(caller, name, trees[0])
-    rows = [first.matching(tree, f"The results of {caller}") for tree in trees]
+    first = FlatTree(caller, name, trees[0])
+    rows = [first.match_tensors(tree, f"The results of {caller}") for tree in trees]
     return first.tree(stack(column) for column in zip(*rows, strict=True))

@@ -1,4 +1,4 @@
-"""The annotations of a function or a record, as forms."""
+"""Collects the annotations of a function or a record, parsed into forms."""
 
 from __future__ import annotations
 
@@ -28,27 +28,14 @@ from tfdsl.core.ir.nodes import user_line
 from tfdsl.core.trees.flatten import field_names
 from tfdsl.shapes.errors import ShapeError
 
-__all__ = [
-    "Annotations",
-    "ContainerForm",
-    "Form",
-    "RecordForm",
-    "TensorForm",
-    "dims_of",
-    "field_forms",
-    "function_annotations",
-    "mentioned_locals",
-    "read",
-    "record_annotations",
-    "tensor_fields",
-]
+__all__ = ["ContainerForm", "Form", "RecordForm", "TensorForm", "dims_of", "mentioned_locals"]
 
-# Each annotation's name, its hint, and the reader for it.
+# Yields each annotation's name, its type hint, and the reader that parses it.
 _Source = Callable[[Context], Iterator[tuple[str, Any, Reader]]]
 
 
 class Annotations:
-    """They are read when first needed, and again once a name that they lacked is defined."""
+    """Lazily parsed annotations. They are parsed again once a missing name has been defined."""
 
     def __init__(self, source: _Source) -> None:
         self._source = source
@@ -61,7 +48,7 @@ class Annotations:
 
     @property
     def forms(self) -> dict[str, Form]:
-        if self._last is None or any(each.has_grown() for each in self._last[1].namespaces):
+        if self._last is None or any(each.has_new_names() for each in self._last[1].namespaces):
             _, context = self._last = self._read()
             for form, warning in context.comments:
                 if form == ANY or _may_hold_arrays(form, set()):
@@ -71,7 +58,7 @@ class Annotations:
     def _read(self) -> tuple[dict[str, Form], Context]:
         forms = self._read_in(context := Context(self._warn_once))
         if context.comments:
-            # Whether a string is a comment depends on the names in the annotations after it too.
+            # Whether a string is a comment also depends on the size names in later annotations.
             forms = self._read_in(context := Context(self._warn_once, context.sizes))
         return forms, context
 
@@ -81,7 +68,7 @@ class Annotations:
             try:
                 forms[name] = reader.read(hint)
             except ShapeError as error:
-                raise ShapeError(f"{error.message} (in {reader.place})", error.hint) from None
+                raise ShapeError(f"{error.message} (in {reader.location})", error.hint) from None
         return forms
 
     def _warn_once(self, message: str) -> None:
@@ -101,10 +88,9 @@ def _may_hold_arrays(form: Form, seen: set[type]) -> bool:
     return False
 
 
-def _place(name: str, owner: str) -> str:
-    return "the annotation of {} of {}".format(
-        "the result" if name == "return" else f'"{name}"', owner
-    )
+def _describe_location(name: str, owner: str) -> str:
+    subject = "the result" if name == "return" else f'"{name}"'
+    return f"the annotation of {subject} of {owner}"
 
 
 def read(hint: Any) -> Form:
@@ -118,15 +104,15 @@ def function_annotations(
     def source(context: Context) -> Iterator[tuple[str, Any, Reader]]:
         namespace = context.namespace(function, local_names)
         for name, hint in raw_annotations(function).items():
-            yield name, hint, Reader(context, namespace, _place(name, owner))
+            yield name, hint, Reader(context, namespace, _describe_location(name, owner))
 
     return Annotations(source)
 
 
-def _fields(cls: type, context: Context) -> Iterator[tuple[str, Any, Reader]]:
+def _field_hints(cls: type, context: Context) -> Iterator[tuple[str, Any, Reader]]:
     context.sizes.update(symbol.name for symbol in dims_of(cls))
     names = field_names(cls) or ()
-    # A generic base is read with the type arguments that its subclass gave it.
+    # A generic base is parsed with the type arguments that its subclass passed to it.
     readers: dict[Any, Reader] = {}
     for base in cls.__mro__:
         reader = readers.get(base) or Reader(context, context.namespace(base), cls.__name__)
@@ -138,22 +124,22 @@ def _fields(cls: type, context: Context) -> Iterator[tuple[str, Any, Reader]]:
         arguments = {**readers[base].arguments, Self: RecordForm(cls)}
         for name, hint in raw_annotations(base).items():
             if name in names:
-                place = _place(name, base.__name__)
-                yield name, hint, evolve(readers[base], place=place, arguments=arguments)
+                location = _describe_location(name, base.__name__)
+                yield name, hint, evolve(readers[base], location=location, arguments=arguments)
 
 
 @lru_cache(maxsize=1024)
 def record_annotations(cls: type) -> Annotations:
-    return Annotations(partial(_fields, cls))
+    return Annotations(partial(_field_hints, cls))
 
 
 def field_forms(cls: type) -> dict[str, Form]:
-    """The declared form of each field of a record, inherited ones too."""
+    """Return the declared form of each field of a record, including inherited fields."""
     return record_annotations(cls).forms
 
 
 def tensor_fields(cls: type) -> dict[str, TensorForm]:
-    """The fields of a record that data is read into. Each must be a tensor of one dtype."""
+    """Return the field forms of a record to read data into. Each must be a tensor of one dtype."""
     names = field_names(cls) if isinstance(cls, type) else None
     if not names:
         raise TypeError(

@@ -49,19 +49,19 @@ from tfdsl.shapes.symbolic import SymbolicSize, as_dim, is_integer
 
 
 class Names(NamedTuple):
-    """What the names and type variables inside a record's fields mean to the call."""
+    """Maps the size names and type variables in a record's fields to those of the call."""
 
-    # None outside any record: there a name means itself.
+    # None outside any record, where names are not translated.
     sizes: dict[Symbol, Dim] | None = None
     types: Mapping[Any, tuple[Form, Names]] = {}
-    # The record whose own the other type variables are. None if they are the call's.
+    # Identifies the record instance that owns the other type variables. None if the call does.
     instance: object = None
 
     def translate(self, pattern: Pattern) -> Pattern:
         if self.sizes is None:
             return pattern
         for name in pattern.variables:
-            # A name that the annotation did not apply belongs to this one instance.
+            # A name that the annotation gave no value is private to this instance.
             self.sizes.setdefault(name, Symbol(name.name, variable=True, loose=True).size)
         return pattern.renamed(self.sizes)
 
@@ -70,7 +70,7 @@ _OUTSIDE = Names()
 
 
 @cache
-def _bearable() -> Any:
+def _load_beartype() -> Any:
     # Importing beartype takes longer than the rest of tfdsl together.
     from beartype import BeartypeConf
     from beartype.door import is_bearable
@@ -89,7 +89,7 @@ def _describe(hint: Any) -> str:
     return hint.__name__ if isinstance(hint, type) else str(hint).replace("typing.", "")
 
 
-def _wrong_type(subject: Subject, hint: Any, value: object) -> TypeError:
+def _type_error(subject: Subject, hint: Any, value: object) -> TypeError:
     found = type(value).__name__
     if isinstance(value, Tensor):
         found = f"Tensor[{value.kind.__name__}, {value.dtype}]"
@@ -100,14 +100,14 @@ def _wrong_type(subject: Subject, hint: Any, value: object) -> TypeError:
 
 
 class Matcher:
-    """Matches the values of one call. `found` tells which pattern the atom at each path has."""
+    """Matches the values of one call. `found` maps each leaf's path to its shape pattern."""
 
     def __init__(self, *, converts_arrays: bool = False) -> None:
         self.binding = Binding()
         self.found: dict[str, Pattern] = {}
         # What `Self` means, in a method.
         self.self_class: type | None = None
-        # Whether each NumPy array that the user passed has become a tensor.
+        # Whether the user's NumPy arrays have already been converted to tensors.
         self._converts_arrays = converts_arrays or bool(context.scopes)
         self._dtypes: dict[tuple[object, Any], AnyDType] = {}
 
@@ -120,39 +120,39 @@ class Matcher:
                 if form.pattern is not None:
                     self._shape(names.translate(form.pattern), value, subject, path)
             case HostArrayForm():
-                self._host_array(form, value, subject)
+                self._match_array(form, value, subject)
                 if form.pattern is not None:
                     self._shape(names.translate(form.pattern), value, subject, path)
             case SizeForm():
                 if not is_integer(value):
-                    raise _wrong_type(subject, int, value)
+                    raise _type_error(subject, int, value)
                 if form.pattern is not None:
                     self.found[path] = pattern = names.translate(form.pattern)
                     self.binding.match(pattern, (as_dim(value, "A size"),), subject, scalar=True)
             case RecordForm():
                 if not isinstance(value, form.cls):
-                    raise _wrong_type(subject, form.cls, value)
+                    raise _type_error(subject, form.cls, value)
                 self.fields(value, subject, path, names_inside(form, names))
             case ContainerForm() | VariadicForm():
-                self._container(form, value, subject, path, names)
+                self._match_items(form, value, subject, path, names)
             case UnionForm():
-                self._union(form, value, subject, path, names)
+                self._match_union(form, value, subject, path, names)
             case PlainForm():
                 if not _is_bearable(value, form.hint, subject):
-                    raise _wrong_type(subject, form.hint, value)
+                    raise _type_error(subject, form.hint, value)
             case TypedDictForm():
-                self._typed_dict(form, value, subject, path, names)
+                self._match_dict(form, value, subject, path, names)
             case VariableForm():
-                self._variable(form, value, subject, path, names)
+                self._match_typevar(form, value, subject, path, names)
             case ShapedForm():
                 self.match(form.form, value, subject, path, names)
-                self._shape_of_value(form.text, value, subject, path, names)
+                self._match_shaped(form.text, value, subject, path, names)
             case UnpackedForm():
                 self.match(form.form, value, subject, path, names)
             case RecursiveForm():
                 self.match(form.expand(), value, subject, path, names)
             case UnresolvedForm():
-                self._unresolved(form, value, subject, path, names)
+                self._match_unresolved(form, value, subject, path, names)
 
     def fields(self, record: Any, subject: Subject, path: str, names: Names = _OUTSIDE) -> None:
         cls: type = type(record)
@@ -167,9 +167,9 @@ class Matcher:
 
     def _tensor(self, form: TensorForm, value: AnyTensor, subject: Subject, names: Names) -> None:
         if not isinstance(value, Tensor):
-            raise _wrong_type(subject, Tensor, value)
+            raise _type_error(subject, Tensor, value)
         if not issubclass(value.kind, _allowed(form.kind)):
-            raise _wrong_type(subject, f"a {_describe(_allowed(form.kind))} tensor", value)
+            raise _type_error(subject, f"a {_describe(_allowed(form.kind))} tensor", value)
         allowed, variable = _allowed(form.dtype), form.variable
         while variable in names.types and issubclass(value.dtype, allowed):
             argument, names = names.types[variable]
@@ -183,16 +183,16 @@ class Matcher:
                 "Dtypes are never promoted. Use td.astype, or td.asarray(data, dtype=...).",
             )
 
-    def _host_array(self, form: HostArrayForm, value: Any, subject: Subject) -> None:
+    def _match_array(self, form: HostArrayForm, value: Any, subject: Subject) -> None:
         array = value
         if self._converts_arrays and isinstance(value, Tensor):
             array = np.empty(0, value.dtype.type)
         if not _is_bearable(array, form.cls, subject):
-            raise _wrong_type(subject, form.cls, value)
+            raise _type_error(subject, form.cls, value)
         if form.scalars and not any(_has_scalar_type(array, each) for each in form.scalars):
-            raise _wrong_type(subject, f"an array of {_describe(form.scalars)}", value)
+            raise _type_error(subject, f"an array of {_describe(form.scalars)}", value)
 
-    def _variable(
+    def _match_typevar(
         self, form: VariableForm, value: Any, subject: Subject, path: str, names: Names
     ) -> None:
         if form.variable in names.types:
@@ -206,7 +206,7 @@ class Matcher:
             own = PlainForm(cls) if field_names(cls) is None else RecordForm(cls)
             self.match(own, value, subject, path, names)
 
-    def _shape_of_value(
+    def _match_shaped(
         self, text: str, value: Any, subject: Subject, path: str, names: Names
     ) -> None:
         cls: type = type(value)
@@ -222,7 +222,7 @@ class Matcher:
         elif isinstance(value, list) or is_array(value):
             self._shape(names.translate(parse(text)), np.asarray(value), subject, path)
 
-    def _unresolved(
+    def _match_unresolved(
         self, form: UnresolvedForm, value: Any, subject: Subject, path: str, names: Names
     ) -> None:
         # A local class, or one imported for type checkers, is found through its instance.
@@ -236,11 +236,11 @@ class Matcher:
         else:
             form.warn(f"{form.problem}. That part of it is not checked.")
 
-    def _typed_dict(
+    def _match_dict(
         self, form: TypedDictForm, value: Any, subject: Subject, path: str, names: Names
     ) -> None:
         if not isinstance(value, Mapping):
-            raise _wrong_type(subject, form.cls, value)
+            raise _type_error(subject, form.cls, value)
         for key, entry in form.entries.items():
             step = f"[{key!r}]"
             if key in value:
@@ -248,7 +248,7 @@ class Matcher:
             elif key in form.required:
                 raise TypeError(f"{subject} must have the key {key!r} (got {list(value)})")
 
-    def _container(
+    def _match_items(
         self,
         form: ContainerForm | VariadicForm,
         value: Any,
@@ -257,26 +257,27 @@ class Matcher:
         names: Names,
     ) -> None:
         if not isinstance(value, form.cls):
-            raise _wrong_type(subject, form.cls, value)
-        # Looking inside an iterator would use it up.
+            raise _type_error(subject, form.cls, value)
+        # Iterating over an iterator would consume it.
         if not isinstance(value, Collection) or isinstance(value, Tensor):
             return
         items: Iterable[tuple[Any, Any]] = enumerate(value)
         if isinstance(form, ContainerForm) and form.keys is not None:
             assert isinstance(value, Mapping)
             items = value.items()
+            owner = str(subject)[0].lower() + str(subject)[1:]
             for key in value:
-                self.match(form.keys, key, Subject(f"A key of {_lower(subject)}"), "", names)
+                self.match(form.keys, key, Subject(f"A key of {owner}"), "", names)
         for (key, item), each in zip(items, _item_forms(form, len(value), subject), strict=True):
             step = f"[{key!r}]"
             self.match(each, item, subject.within(step), path + step, names)
 
-    def _union(
+    def _match_union(
         self, form: UnionForm, value: Any, subject: Subject, path: str, names: Names
     ) -> None:
         errors: list[Exception] = []
         deferred = context.conditions
-        # An unresolved member would accept what a later one can check.
+        # Try unresolved members last: they would accept a value that another member can check.
         for member in sorted(form.members, key=lambda form: isinstance(form, UnresolvedForm)):
             trial = Matcher(converts_arrays=self._converts_arrays)
             trial.self_class = self.self_class
@@ -290,27 +291,23 @@ class Matcher:
                 context.conditions = deferred
             return self.match(member, value, subject, path, names)
         near_misses = (error for error in errors if isinstance(error, RuleError | UnresolvedError))
-        raise next(near_misses, _wrong_type(subject, form.hint, value))
-
-
-def _lower(subject: Subject) -> str:
-    return str(subject)[0].lower() + str(subject)[1:]
+        raise next(near_misses, _type_error(subject, form.hint, value))
 
 
 def _item_forms(form: ContainerForm | VariadicForm, count: int, subject: Subject) -> Sequence[Form]:
     items = form.items
     if isinstance(form, VariadicForm):
-        at, spare = form.position, count - len(items) + 1
-        if spare < 0:
+        at, count_left = form.position, count - len(items) + 1
+        if count_left < 0:
             raise TypeError(f"{subject} must have at least {len(items) - 1} items (got {count})")
-        return (*items[:at], *[items[at]] * spare, *items[at + 1 :])
+        return (*items[:at], *[items[at]] * count_left, *items[at + 1 :])
     if not form.repeats and count != len(items):
         raise TypeError(f"{subject} must have {len(items)} items (got {count})")
     return items * count if form.repeats else items
 
 
 def holds_tensors(value: Any) -> bool:
-    """Unlike `flatten`, this takes any value, since an argument need not be a tree."""
+    """Whether `value` contains a tensor. Unlike `flatten`, this also accepts invalid trees."""
     seen, pending = set(), [value]
     while pending:
         if isinstance(value := pending.pop(), Tensor):
@@ -331,10 +328,9 @@ def _allowed(argument: Any) -> Any:
 
 
 def _has_scalar_type(array: Any, scalar: type) -> bool:
-    # A dtype may have two scalar types, as `long` and `longlong` are.
-    return issubclass(array.dtype.type, scalar) or issubclass(
-        np.dtype(array.dtype.str).type, scalar
-    )
+    # One dtype may have two scalar types, such as `long` and `longlong`.
+    candidates = (array.dtype.type, np.dtype(array.dtype.str).type)
+    return any(issubclass(candidate, scalar) for candidate in candidates)
 
 
 def _is_bearable(value: Any, hint: Any, subject: Subject) -> bool:
@@ -345,15 +341,15 @@ def _is_bearable(value: Any, hint: Any, subject: Subject) -> bool:
     elif isinstance(value, SymbolicSize):
         value = peek(value.dim) if has_value(value.dim) else 1
     if is_protocol(hint):
-        # `isinstance` takes only those that are marked as checkable at run time.
+        # `isinstance` only accepts protocols that are marked `runtime_checkable`.
         return all(hasattr(value, name) for name in get_protocol_members(hint))
     if hint is Never or hint is NoReturn:
         return False
-    bearable = _bearable()
+    is_bearable = _load_beartype()
     from beartype.roar import BeartypeDecorHintException
 
     try:
-        return bool(bearable(value, hint))
+        return bool(is_bearable(value, hint))
     except BeartypeDecorHintException:
         problem = f"{_describe(hint)} cannot be checked at run time"
         if holds_tensors(value):

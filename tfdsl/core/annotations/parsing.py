@@ -1,4 +1,4 @@
-"""Reads one of Python's type hints into a form."""
+"""Parses a Python type hint into a form."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ import numpy as np
 import typing_extensions
 from attrs import evolve, field, frozen
 
-from tfdsl.core.annotations.comments import is_surely_shape, misplaced_shape, names_in, parses
+from tfdsl.core.annotations.comments import apply_string, names_in
 from tfdsl.core.annotations.forms import (
     ANY,
     ContainerForm,
@@ -22,7 +22,6 @@ from tfdsl.core.annotations.forms import (
     PlainForm,
     RecordForm,
     RecursiveForm,
-    ShapedForm,
     SizeForm,
     TensorForm,
     TypedDictForm,
@@ -32,7 +31,6 @@ from tfdsl.core.annotations.forms import (
     VariableForm,
     VariadicForm,
     classes_in,
-    dims_of,
     type_parameters,
     walk,
 )
@@ -43,8 +41,7 @@ from tfdsl.core.kinds import Kind
 from tfdsl.core.listof import ListOf
 from tfdsl.core.tensor import Tensor
 from tfdsl.core.trees.flatten import field_names
-from tfdsl.shapes.errors import ShapeError
-from tfdsl.shapes.grammar import parse, parse_arguments, parse_size
+from tfdsl.shapes.grammar import parse
 from tfdsl.shapes.symbolic import Size
 
 _QUALIFIERS = (typing.Final, typing.Required, typing.NotRequired, typing_extensions.ReadOnly)
@@ -55,14 +52,14 @@ _STANDARD = ("builtins", "collections", "collections.abc")
 
 @frozen
 class Context:
-    """What the annotations of one function or class share."""
+    """The state shared by all annotations of one function or class."""
 
     warn: Callable[[str], None]
-    # The names in their shape strings.
+    # The size names in their shape strings.
     sizes: set[str] = field(factory=set)
-    # Each string that was taken for a comment, but is a valid shape: the form, and a warning.
+    # A form and a warning for each string that parses as a shape but was treated as a comment.
     comments: list[tuple[Form, str]] = field(factory=list)
-    # Where names were looked up.
+    # The namespaces in which names were looked up.
     namespaces: list[Namespace] = field(factory=list)
 
     def namespace(self, owner: Any, local_names: Mapping[str, Any] = {}) -> Namespace:
@@ -78,11 +75,11 @@ def _is_alias(hint: Any) -> bool:
 class Reader:
     context: Context
     namespace: Namespace
-    # As in `the annotation of "x" of f`.
-    place: str
-    # What the type variables of a generic alias or base class stand for.
+    # For messages, such as `the annotation of "x" of f`.
+    location: str
+    # The values of the type variables of a generic alias or base class.
     arguments: Mapping[Any, Form] = {}
-    # The aliases, strings and classes that are being read.
+    # The aliases, strings and classes being expanded, to detect recursive types.
     expanding: tuple[Any, ...] = ()
 
     def read(self, hint: Any) -> Form:
@@ -126,7 +123,7 @@ class Reader:
         return read(evolve(self, expanding=(*self.expanding, key)))
 
     def within(self, generic: Any, arguments: tuple[Any, ...]) -> Reader:
-        """A reader for the body of a generic alias or class, given its type arguments."""
+        """Return a reader for the body of a generic alias or class, given its type arguments."""
         parameters, forms = type_parameters(generic), self._items(arguments)
         for i, parameter in enumerate(parameters if arguments else ()):
             if isinstance(parameter, typing.TypeVarTuple):
@@ -134,7 +131,7 @@ class Reader:
                 forms[i:end] = [_tuple(tuple, forms[i:end])]
         bound = dict(zip(parameters, forms, strict=False))
         inside = evolve(self, namespace=self.context.namespace(generic), arguments=bound)
-        # A parameter that is left out is its default, or else any type within its bound.
+        # An omitted parameter takes its default, or else any type within its bound.
         for parameter in parameters[len(forms) :]:
             if isinstance(parameter, TypeVar) and getattr(parameter, "has_default", bool)():
                 default = inside.namespace.lazy_attribute(parameter, "__default__")
@@ -151,7 +148,7 @@ class Reader:
     def _variable(self, variable: Any) -> VariableForm:
         if not isinstance(variable, TypeVar):
             return VariableForm(variable, ANY if variable is Self else _repeated(tuple, ANY))
-        # One that is declared in brackets has no module of its own.
+        # A type variable declared with PEP 695 syntax has no module of its own.
         is_inline = variable.__module__ == "typing"
         namespace = self.namespace if is_inline else self.context.namespace(variable)
 
@@ -163,16 +160,15 @@ class Reader:
                 return UnionForm(tuple(map(reader.read, options)), options)
             return reader.read(namespace.lazy_attribute(variable, "__bound__") or Any)
 
-        return VariableForm(
-            variable, evolve(self, namespace=namespace)._expand(variable, read_bound)
-        )
+        bound = evolve(self, namespace=namespace)._expand(variable, read_bound)
+        return VariableForm(variable, bound)
 
     def _unresolved(self, hint: Unresolved) -> UnresolvedForm:
         def resolve(cls: Any) -> Form:
             given = hint._arguments
             return self.read(cls if given is None else types.GenericAlias(cls, given))
 
-        problem = f"Cannot resolve {self.place}: {hint._cause}"
+        problem = f"Cannot resolve {self.location}: {hint._cause}"
         return UnresolvedForm(hint.__name__, problem, resolve, self.context.warn)
 
     def _tensor(self, kind: Any, dtype: Any) -> Form:
@@ -201,7 +197,7 @@ class Reader:
         return self._subclass(cls, arguments)
 
     def _subclass(self, cls: type, arguments: tuple[Any, ...]) -> Form:
-        """A class's type arguments are its items only where its bases say so."""
+        """A class's type arguments describe its items only if a container base class says so."""
         bases = [b for b in getattr(cls, "__orig_bases__", ()) if isinstance(get_origin(b), type)]
         if issubclass(cls, Iterable) and bases and not typing_extensions.is_protocol(cls):
 
@@ -215,7 +211,7 @@ class Reader:
         return PlainForm(cls)
 
     def _items(self, arguments: Iterable[Any]) -> list[Form]:
-        """With each unpacked tuple of a fixed length spliced in."""
+        """Parse tuple items, splicing in each unpacked tuple of fixed length."""
         items: list[Form] = []
         for form in map(self.read, arguments):
             inner = form.form if isinstance(form, UnpackedForm) else None
@@ -254,8 +250,8 @@ class Reader:
         allowed = classes_in(self.read(get_args(dtype)[0])) if get_args(dtype) else Any
         axes, pattern = self.read(shape), None
         if isinstance(axes, ContainerForm) and not axes.repeats:
-            pattern = parse(" ".join(map(_axis_word, axes.items)))
-        return HostArrayForm(cls, () if allowed is Any else _flat(allowed), pattern)
+            pattern = parse(" ".join(map(_axis_text, axes.items)))
+        return HostArrayForm(cls, () if allowed is Any else _flatten_classes(allowed), pattern)
 
     def _jaxtyping(self, hint: Any) -> Form:
         array = self.read(hint.array_type)
@@ -277,56 +273,7 @@ class Reader:
         elif validators and isinstance(form, HostArrayForm):
             form = form._replace(cls=Annotated[form.cls, *validators])
         texts = [item for item in hint.__metadata__ if isinstance(item, str)]
-        return self._with_text(form, texts[-1]) if texts else form
-
-    def _with_text(self, form: Form, text: str, *, is_shape: bool = False) -> Form:
-        """The string of an `Annotated` is a shape, a comment, or a shape that cannot be kept."""
-        if _takes_shape(form):
-            self.context.sizes.update(names_in(text))
-            is_shape = True
-        elif not parses(text):
-            return form
-        is_shape = is_shape or is_surely_shape(text, self.context.sizes)
-        match form:
-            case TensorForm():
-                return form._replace(pattern=parse(text))
-            case SizeForm():
-                return SizeForm(parse_size(text))
-            case RecordForm(cls=cls) if dims_of(cls):
-                return form._replace(sizes=parse_arguments(text, cls.__name__, dims_of(cls)))
-            case UnionForm() if is_shape and any(map(_is_array_like, walk(form))):
-                return ShapedForm(form, text)
-            case UnionForm() if is_shape and any(map(_may_take_shape, form.members)):
-                # As in `F32 | float | None`, where a scalar has no shape to check.
-                members = (
-                    m if _is_scalar(m) else self._with_text(m, text, is_shape=True)
-                    for m in form.members
-                )
-                return form._replace(members=tuple(members))
-            case UnresolvedForm(resolve=resolve):
-                return form._replace(
-                    resolve=lambda cls: self._with_text(resolve(cls), text), has_shape=is_shape
-                )
-            case HostArrayForm() if is_shape:
-                return form._replace(pattern=parse(text))
-            case VariableForm() if is_shape or form.variable is Self:
-                return ShapedForm(form, text)
-        if is_shape and _may_take_shape(form):
-            return ShapedForm(form.form if isinstance(form, ShapedForm) else form, text)
-        if is_shape and (not _is_scalar(form) or self._is_meant_as_shape(form, text)):
-            raise _cannot_take_shape(form, text)
-        warning = (
-            f'"{text}" is taken for a comment, and not for a shape, in {self.place}. '
-            "Only a tensor, a Size and a record with @td.dims always take a shape string."
-        )
-        self.context.comments.append((form, warning))
-        return form
-
-    def _is_meant_as_shape(self, scalar: Form, text: str) -> bool:
-        """One word may well be a unit, as in `Annotated[float, "s"]`."""
-        names = names_in(text)
-        is_size = PlainForm(int) in walk(scalar) and bool(names) and names <= self.context.sizes
-        return is_size or len(parse(text).axes) > 1
+        return apply_string(self, form, texts[-1]) if texts else form
 
 
 def _repeated(cls: type, item: Form) -> ContainerForm:
@@ -337,70 +284,26 @@ def _tuple(cls: type, items: list[Form]) -> Form:
     for i, item in enumerate(items):
         if isinstance(item, UnpackedForm):
             inner = item.form.bound if isinstance(item.form, VariableForm) else item.form
-            middle, position = (
-                (inner.items, 0) if isinstance(inner, ContainerForm) else ((inner,), 0)
-            )
-            if isinstance(inner, VariadicForm):
-                middle, position = inner.items, inner.position
+            middle: tuple[Form, ...] = (inner,)
+            if isinstance(inner, ContainerForm | VariadicForm):
+                middle = inner.items
+            position = inner.position if isinstance(inner, VariadicForm) else 0
             return VariadicForm(cls, (*items[:i], *middle, *items[i + 1 :]), i + position)
     return ContainerForm(cls, tuple(items), repeats=False)
 
 
-def _flat(classes: Any) -> tuple[type, ...]:
-    return sum(map(_flat, classes), ()) if isinstance(classes, tuple) else (classes,)
+def _flatten_classes(classes: Any) -> tuple[type, ...]:
+    return sum(map(_flatten_classes, classes), ()) if isinstance(classes, tuple) else (classes,)
 
 
 def _subclass_hint(classes: Any) -> Any:
-    if any(map(typing_extensions.is_protocol, _flat(classes))):
+    if any(map(typing_extensions.is_protocol, _flatten_classes(classes))):
         return type
-    return types.GenericAlias(type, typing.Union[_flat(classes)])  # noqa: UP007
+    return types.GenericAlias(type, typing.Union[_flatten_classes(classes)])  # noqa: UP007
 
 
-def _axis_word(form: Form) -> str:
-    """The size that an item of an array's shape type fixes, if it does."""
+def _axis_text(form: Form) -> str:
+    """Return the literal size in one item of a NumPy shape type, or "_" if it has none."""
     hint = form.hint if isinstance(form, PlainForm) else None
     sizes = get_args(hint) if get_origin(hint) is Literal else ()
     return str(sizes[0]) if len(sizes) == 1 and type(sizes[0]) is int else "_"
-
-
-def _takes_shape(form: Form) -> bool:
-    """Whether a string on it is always a shape."""
-    if isinstance(form, UnionForm):
-        return any(map(_takes_shape, form.members))
-    if isinstance(form, VariableForm):
-        return _takes_shape(form.bound)
-    has_dims = isinstance(form, RecordForm) and bool(dims_of(form.cls))
-    return has_dims or isinstance(form, TensorForm | SizeForm)
-
-
-def _is_array_like(form: Form) -> bool:
-    """Such as a data frame, or the protocol in NumPy's `ArrayLike`."""
-    return isinstance(form, PlainForm) and hasattr(form.hint, "__array__")
-
-
-def _may_take_shape(form: Form) -> bool:
-    open_forms = HostArrayForm | VariableForm | ShapedForm | UnresolvedForm | RecursiveForm
-    if isinstance(form, UnionForm):
-        return any(map(_may_take_shape, form.members))
-    is_open = isinstance(form, open_forms) or form in (ANY, PlainForm(object))
-    return is_open or _takes_shape(form) or _is_array_like(form)
-
-
-def _is_scalar(form: Form) -> bool:
-    """Whether it is neither a tensor nor a holder of other values."""
-    if isinstance(form, UnionForm):
-        return all(map(_is_scalar, form.members))
-    return (
-        isinstance(form, PlainForm)
-        and not _may_take_shape(form)
-        and form.hint not in (list, tuple, dict, ListOf)
-    )
-
-
-def _cannot_take_shape(form: Form, text: str) -> ShapeError:
-    first = form.members[0] if isinstance(form, UnionForm) else form
-    head = first.hint if isinstance(first, PlainForm) else getattr(first, "cls", first)
-    name = getattr(head, "__name__", "This type")
-    if isinstance(first, RecordForm):
-        return misplaced_shape(name, text, "record")
-    return misplaced_shape(name, text, "other" if _is_scalar(first) else "container")

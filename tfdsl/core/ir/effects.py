@@ -1,7 +1,7 @@
-"""Effects: nodes that change state, or that give another result each time.
+"""Effects: nodes that change state, or whose result differs each time they run.
 
-Each is rendered when it is built, and is never merged. One that has no value has a token in place
-of one, which is what a `ControlNode` holds.
+An effect is rendered when it is built, and is never merged with another. An effect with no value
+outputs a token instead, which a `ControlNode` wraps.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from tfdsl.core.dtypes import AnyDType, Bool, DType
 from tfdsl.core.ir.axis_rules import INDEPENDENT
 from tfdsl.core.ir.build import OpCall, dispatch
 from tfdsl.core.ir.nodes import STATEFUL
-from tfdsl.core.ir.ops import Op, define_op
+from tfdsl.core.ir.ops import Op
 from tfdsl.core.ir.rendering import build_rendered_node
 from tfdsl.core.kinds import Value
 from tfdsl.core.operands import scalar
@@ -47,7 +47,7 @@ class ControlNode:
 
     @property
     def name(self) -> str | None:
-        """Its name, after those of its scopes."""
+        """The name scopes followed by the effect's name."""
         return self._token.name
 
     def __bool__(self) -> NoReturn:
@@ -63,21 +63,21 @@ def control_node(token: AnyTensor) -> ControlNode:
     return node
 
 
-# What a run returns in place of each effect that it has carried out.
+# A run returns this in place of each effect that it has executed.
 DONE = control_node(new_tensor(scalar(True, Bool)._node, (), Effect, Value))
 
 
-def unwrap_token(atom: Any) -> Any:
-    """An atom of a tree, with a token in place of a `ControlNode`."""
-    return atom._token if type(atom) is ControlNode else atom
+def unwrap_token(leaf: Any) -> Any:
+    """Return the token of a `ControlNode`, and any other leaf unchanged."""
+    return leaf._token if type(leaf) is ControlNode else leaf
 
 
 def collect_runnables(caller: str, tree: object) -> list[AnyTensor]:
-    """The tensors and tokens in a tree."""
-    atoms, structure = flatten(tree)
-    found = [x for x in map(unwrap_token, atoms) if isinstance(x, Tensor)]
-    if not found and (strays := [atom for atom in atoms if atom is not None]):
-        what = type(strays[0]).__name__ + (f" in a {structure[0].__name__}" if structure else "")
+    """Return the tensors and effect tokens in a tree."""
+    leaves, structure = flatten(tree)
+    found = [x for x in map(unwrap_token, leaves) if isinstance(x, Tensor)]
+    if not found and (others := [leaf for leaf in leaves if leaf is not None]):
+        what = type(others[0]).__name__ + (f" in a {structure[0].__name__}" if structure else "")
         raise TypeError(f"{caller} takes effects, tensors and trees of them (got {what})")
     return found
 
@@ -90,31 +90,27 @@ def apply_rendered(
     /,
     **params: Any,
 ) -> list[Tensor[Value, Any]]:
-    """`apply_many` for an op that is rendered at once, as each effect is."""
+    """Like `apply_many`, but renders the op immediately, as every effect requires."""
 
-    def rendered(use: OpCall) -> list[Tensor[Value, Any]]:
-        node = build_rendered_node(use.op, use.inputs, use.params, name)
+    def build(call: OpCall) -> list[Tensor[Value, Any]]:
+        node = build_rendered_node(call.op, call.inputs, call.params, name)
         if op.effect:
             node.scope = node.scope or STATEFUL
             if context.scopes:
                 context.effects.append(node)
         return [
             new_tensor(node, context.placement.rewriter.rename_shape(shape), dtype, Value, i)
-            for i, (shape, dtype) in enumerate(use.results)
+            for i, (shape, dtype) in enumerate(call.results)
         ]
 
-    return list(dispatch(OpCall(op, tuple(inputs), results, params), rendered))
+    return list(dispatch(OpCall(op, tuple(inputs), results, params), build))
 
 
 def apply_control(
     op: Op, inputs: Sequence[AnyTensor], name: str | None = None, /, **params: Any
 ) -> ControlNode:
-    """The same for an op with no value, whose lowering returns a TensorFlow operation."""
+    """Like `apply_rendered`, for an op with no value, which lowers to a `tf.Operation`."""
     return control_node(apply_rendered(op, inputs, [((), Effect)], name, **params)[0])
 
 
-def _group(tf: Any, *inputs: Any) -> Any:
-    return tf.group(*inputs)
-
-
-GROUP = define_op("group", axes=INDEPENDENT, xla=True, vectorizes=False)(_group)
+GROUP = Op("group", lambda tf, *xs: tf.group(*xs), axes=INDEPENDENT, xla=True, vectorizes=False)

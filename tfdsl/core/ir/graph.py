@@ -1,6 +1,6 @@
-"""Turns expressions into a `Graph`: their structure alone, with equal pure nodes merged.
+"""Captures expressions as a `Graph`: their structure alone, with equal pure nodes merged.
 
-A graph holds no data and no user's symbol, so equal graphs can share what is compiled for them.
+A graph contains no data and no user-named symbol, so equal graphs can share an executable.
 """
 
 from __future__ import annotations
@@ -26,9 +26,9 @@ from tfdsl.shapes.unranked import known_axes
 
 ARGUMENT = leaf_op("argument")
 
-# A step, and one of its outputs.
+# The index of a step, and the index of one of its outputs.
 Port: TypeAlias = tuple[int, int]
-# A node, and one of its outputs.
+# A node, and the index of one of its outputs.
 Output: TypeAlias = tuple[Node, int]
 
 
@@ -36,7 +36,7 @@ class Step(NamedTuple):
     op: Op
     inputs: tuple[Port, ...]
     params: tuple[tuple[str, Any], ...]
-    # Those that depend on data, and so can only be verified in the graph.
+    # The conditions that depend on data, and so can only be checked inside the graph.
     conditions: tuple[Condition, ...] = ()
     site: Site = NOWHERE
     waits: tuple[Port, ...] = ()
@@ -55,11 +55,11 @@ class Graph:
     # For each numbered size: the port and axis that it is read from, or None if it is passed in.
     sizes: tuple[tuple[Port, int] | None, ...]
     where: tuple[SourceLine | None, ...] = field(eq=False)
-    # Whether some step's size depends on its data, so that examples could not share a batch.
+    # Whether some step has a data-dependent size, so that examples cannot be batched together.
     ragged: bool = False
-    # If it has effects, the order in which to lower the steps.
+    # The order in which to lower the steps. Empty if the graph has no effects.
     order: tuple[int, ...] = ()
-    # Whether it may wait for another thread.
+    # Whether running the graph may block on another thread.
     blocks: bool = False
 
     @property
@@ -68,12 +68,12 @@ class Graph:
 
     @cached_property
     def used(self) -> frozenset[Port]:
-        """The ports that are outputs, or that a step reads, measures or waits for."""
+        """The ports that are outputs, inputs, control dependencies or sources of a size."""
         read = (port for step in self.steps for port in (*step.inputs, *step.waits))
         return frozenset((*self.outputs, *read, *(size[0] for size in self.sizes if size)))
 
     def all_steps(self) -> Iterator[Step]:
-        """Its own steps, and those of the graphs that they hold."""
+        """Iterate over the steps of this graph and, recursively, of its subgraphs."""
         for step in self.steps:
             yield step
             for graph in step.subgraphs:
@@ -81,12 +81,12 @@ class Graph:
 
 
 class Capture(NamedTuple):
-    """A graph, and what it must be given to compute the expressions that it came from."""
+    """A graph, and the arguments and sizes with which it computes the captured expressions."""
 
     graph: Graph
     arguments: list[AnyTensor]
     sizes: list[Symbol]
-    # To verify before running, once `sizes` have values.
+    # Checked before running, once `sizes` have values.
     conditions: list[tuple[Condition, SourceLine | None]]
     effects: Collection[Node]
 
@@ -103,31 +103,31 @@ def capture(
     fed: Collection[Output] = (),
     also: Sequence[AnyTensor] = (),
 ) -> Capture:
-    """The graph of `outputs`, and of what it must `also` run.
+    """Capture the graph that computes `outputs` and also runs the tensors in `also`.
 
-    It takes `parameters`, then whatever is a leaf, outside or fed.
+    Its arguments are `parameters`, then each tensor that is a leaf node, `is_outside` or `fed`.
     """
-    walk = _Walk(is_outside, fed)
+    builder = _GraphBuilder(is_outside, fed)
     for tensor in parameters:
-        walk.port(tensor)
-    walk.visit((*also, *outputs))
-    ports = tuple(map(walk.port, outputs))
+        builder.port(tensor)
+    builder.visit((*also, *outputs))
+    ports = tuple(map(builder.port, outputs))
     graph = Graph(
-        tuple(walk.steps),
+        tuple(builder.steps),
         ports,
-        tuple(x._dtype for x in walk.arguments),
-        tuple(len(known_axes(x._shape)) for x in walk.arguments),
-        tuple(walk.sources),
-        tuple(walk.where),
-        walk.ragged,
-        walk.order(),
-        any(node.op.blocks for node in walk.effects),
+        tuple(x._dtype for x in builder.arguments),
+        tuple(len(known_axes(x._shape)) for x in builder.arguments),
+        tuple(builder.sources),
+        tuple(builder.where),
+        builder.ragged,
+        builder.order(),
+        any(node.op.blocks for node in builder.effects),
     )
-    sizes = [symbol for symbol in walk.numbers if symbol.source is None]
-    return Capture(graph, walk.arguments, sizes, walk.conditions, walk.effects)
+    sizes = [symbol for symbol in builder.numbers if symbol.source is None]
+    return Capture(graph, builder.arguments, sizes, builder.conditions, builder.effects)
 
 
-class _Walk:
+class _GraphBuilder:
     def __init__(self, is_outside: Callable[[Node], bool], fed: Collection[Output]) -> None:
         self.steps: list[Step] = []
         self.where: list[SourceLine | None] = []
@@ -139,11 +139,11 @@ class _Walk:
         self.effects: dict[Node, int] = {}
         self._is_outside = is_outside
         self._fed = fed
-        self._done: dict[Node, int] = {}
+        self._indices: dict[Node, int] = {}
         self._merged: dict[Any, int] = {}
 
     def _pending(self, tensors: Sequence[AnyTensor]) -> list[Node]:
-        """The nodes of `tensors` that become steps, and not arguments."""
+        """Return the nodes of `tensors` that become steps rather than arguments."""
         return [
             x._node
             for x in tensors
@@ -157,32 +157,32 @@ class _Walk:
 
     def visit(self, roots: Sequence[AnyTensor]) -> None:
         for node in toposort(self._pending(roots), lambda node: self._pending(dependencies(node))):
-            self._done[node] = self._add(node)
+            self._indices[node] = self._add(node)
 
     def order(self) -> tuple[int, ...]:
         if not self.effects:
             return ()
         inputs = [[source for source, _ in step.inputs] for step in self.steps]
         waits = [[source for source, _ in step.waits] for step in self.steps]
-        for node, index in self._done.items():
+        for node, index in self._indices.items():
             waits[index] += [self.port(x)[0] for x in dependencies(node)[len(node.inputs) :]]
         reads = {i: inputs[i][0] for i, step in enumerate(self.steps) if step.op is READ}
         built = sorted(self.effects, key=lambda node: node.serial)
         return schedule(inputs, waits, [self.effects[node] for node in built], reads)
 
     def port(self, tensor: AnyTensor) -> Port:
-        step = self._done.get(tensor._node)
+        step = self._indices.get(tensor._node)
         if step is not None and not self._is_fed(tensor):
             for size in known_axes(tensor._shape):
                 if type(size) is Expr and any(_is_source(tensor, s) for s in size.symbols):
                     self.ragged = True
             return step, tensor._index
         value = literal_value(tensor)
-        # By `repr`, since 0.0 equals -0.0 and NaN equals nothing.
+        # Literals are keyed by `repr`, because 0.0 == -0.0 and NaN != NaN.
         key = (tensor._node, tensor._index) if value is None else (tensor._dtype, repr(value))
         if key not in self._merged:
-            step_ = Step(ARGUMENT, (), (("number", len(self.arguments)),))
-            self._merged[key] = self._append(step_, None)
+            argument = Step(ARGUMENT, (), (("number", len(self.arguments)),))
+            self._merged[key] = self._append(argument, None)
             self.arguments.append(tensor)
         return self._merged[key], 0
 
@@ -192,12 +192,12 @@ class _Walk:
         return len(self.steps) - 1
 
     def _add(self, node: Node) -> int:
-        params = map_sizes(tuple(node.params.items()), self._number) if node.params else ()
+        params = map_sizes(tuple(node.params.items()), self._renumber) if node.params else ()
         checks = []
         for condition in node.conditions:
             size, exact = condition.claim
             if any(symbol.source is not None for symbol in size.symbols):
-                checks.append(Condition(Claim(self._number(size), exact), condition.message))
+                checks.append(Condition(Claim(self._renumber(size), exact), condition.message))
             else:
                 self.conditions.append((condition, node.where))
         ports, site = tuple([self.port(x) for x in node.inputs]), node.site or NOWHERE
@@ -212,7 +212,7 @@ class _Walk:
             index = self._merged[step] = self._append(step, node.where)
         return index
 
-    def _number(self, size: Expr) -> Any:
+    def _renumber(self, size: Expr) -> Any:
         for symbol in size.symbols:
             if symbol not in self.numbers:
                 self.numbers[symbol] = numbered_size(len(self.numbers)).size

@@ -1,7 +1,7 @@
-"""The name scope, device and control dependencies in force, and how they reach an expression.
+"""Rendering: applies the current name scope, device and control dependencies to an expression.
 
-They apply when an expression is rendered, not when it is written. So rendering copies it, down to
-the nearest nodes that have been rendered already.
+They apply when an expression is rendered, not when it is written. Rendering therefore copies the
+expression, stopping at nodes that are already rendered.
 """
 
 from __future__ import annotations
@@ -27,13 +27,13 @@ _NAME = re.compile(r"[A-Za-z0-9.][\w.\-]*(/[\w.\-]+)*", re.ASCII)
 
 @define(eq=False)
 class Placement:
-    """One `with` block, and all that are around it."""
+    """The combined settings of one `with` block and the blocks that enclose it."""
 
     scope: str = ""
     device: str | None = None
     waits: tuple[AnyTensor, ...] = ()
     outer: Placement | None = None
-    # Whether anything has been rendered in it.
+    # Whether anything has been rendered in the block.
     used: bool = False
     rewriter: Rewriter = field(factory=Rewriter)
 
@@ -41,9 +41,9 @@ class Placement:
         return Site(self.scope, check_name(name), self.device, len(self.waits))
 
     def use(self) -> None:
-        place: Placement | None = self
-        while place is not None and not place.used:
-            place.used, place = True, place.outer
+        placement: Placement | None = self
+        while placement is not None and not placement.used:
+            placement.used, placement = True, placement.outer
 
     def render(self, tensors: Sequence[AnyTensor]) -> list[AnyTensor]:
         self.use()
@@ -52,23 +52,23 @@ class Placement:
                 x._node.site = NOWHERE
         if self.outer is None:
             return list(tensors)
-        return self.rewriter.rewrite(tensors, self._is_recipe, self.site(), self.waits)
+        return self.rewriter.rewrite(tensors, self._needs_copy, self.site(), self.waits)
 
-    def _is_recipe(self, node: Node) -> bool:
+    def _needs_copy(self, node: Node) -> bool:
         if node.op is READ and node.site is not None:
             return bool(self.waits) and not node.site.waits
         return node.site is None and node.op.lower is not None
 
 
-# Outside any block. It never copies anything.
+# The placement outside any block. Rendering with it copies nothing.
 ROOT_PLACEMENT = BuildContext.placement = Placement()
 
 
 @contextmanager
-def placed_in(place: Placement) -> Iterator[Placement]:
-    before, context.placement = context.placement, place
+def placed_in(placement: Placement) -> Iterator[Placement]:
+    before, context.placement = context.placement, placement
     try:
-        yield place
+        yield placement
     finally:
         context.placement = before
 
@@ -85,10 +85,10 @@ def check_name(name: str | None) -> str | None:
 def build_rendered_node(
     op: Op, inputs: Sequence[AnyTensor], params: dict[str, Any], name: str | None = None
 ) -> Node:
-    """A use of `op` that is rendered at once, and with it its inputs."""
-    place, deferred = context.placement, take_conditions()
-    site = place.site(name)
-    given = (*place.render(inputs), *place.waits)
-    params, conditions = place.rewriter.rename_sizes(params, deferred)
+    """Build an already rendered node for a call of `op`, and render its inputs too."""
+    placement, deferred = context.placement, take_conditions()
+    site = placement.site(name)
+    given = (*placement.render(inputs), *placement.waits)
+    params, conditions = placement.rewriter.rename_sizes(params, deferred)
     scope = innermost_scope(given, params)
     return Node(op, given, params, scope, user_line(), conditions, site=site)

@@ -1,4 +1,4 @@
-"""`flatten` and `unflatten` as straight-line code for one structure, which is far quicker."""
+"""Generates straight-line `flatten` and `unflatten` code for one structure, which is far faster."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from tfdsl.core.trees.flatten import Structure, container_of, field_names
 
 
 class _Code:
-    """Source that refers to every value and field by a name of its own, never by a user's text."""
+    """Generated source. Values and fields get generated names, so no user text is executed."""
 
     def __init__(self) -> None:
         self.lines: list[str] = []
@@ -26,12 +26,12 @@ class _Code:
 
 
 def flattener(structure: Structure) -> Callable[[Any], list[Any] | None]:
-    """It gives the atoms of a tree of this structure, or None. An atom may be any object."""
-    code, atoms = _Code(), []
+    """Compile a function that returns a tree's leaves, of any type, or None on a mismatch."""
+    code, leaves = _Code(), []
 
     def visit(structure: Structure, tree: str) -> None:
         if structure is None:
-            atoms.append(tree)
+            leaves.append(tree)
             return
         cls, keys, children = structure
         parts, fields = [code.name() for _ in children], field_names(cls)
@@ -53,7 +53,7 @@ def flattener(structure: Structure) -> Callable[[Any], list[Any] | None]:
             visit(child, part)
 
     visit(structure, "given")
-    return code.function(f"[{', '.join(atoms)}]")  # type: ignore[no-any-return]
+    return code.function(f"[{', '.join(leaves)}]")  # type: ignore[no-any-return]
 
 
 def unflattener(structure: Structure) -> Callable[[list[Any]], Any]:
