@@ -84,8 +84,8 @@ def gelu(x: Of[FloatingT], /, *, approximate: bool = False) -> Built[FloatingT]:
     return apply(_gelu, (x,), x._shape, x._dtype, approximate=bool(approximate))
 
 
-def _normalizer(name: str, from_logs: Callable[[AnyTensor], AnyTensor]) -> Op:
-    def across_replicas(c: ShardedCall) -> list[AnyTensor] | None:
+def _softmax_op(name: str, from_logs: Callable[[AnyTensor], AnyTensor]) -> Op:
+    def rewrite_sharded(c: ShardedCall) -> list[AnyTensor] | None:
         (x,), axis = c.inputs, c.params["axis"]
         if c.axes[0] != axis:
             return None
@@ -96,14 +96,14 @@ def _normalizer(name: str, from_logs: Callable[[AnyTensor], AnyTensor]) -> Op:
             return tf.identity(x)
         return getattr(tf.nn, name)(x, axis=axis)
 
-    return Op(name, in_float32(lower), axes=along(rewrite=across_replicas), xla=True)
+    return Op(name, in_float32(lower), axes=along(rewrite=rewrite_sharded), xla=True)
 
 
-_softmax = _normalizer("softmax", exp)
-_log_softmax = _normalizer("log_softmax", lambda logs: logs)
+_softmax = _softmax_op("softmax", exp)
+_log_softmax = _softmax_op("log_softmax", lambda logs: logs)
 
 
-def _normalize(op: Op, x: Any, axis: int, constant: int) -> Built[Any]:
+def _apply_softmax(op: Op, x: Any, axis: int, constant: int) -> Built[Any]:
     x = tensor(op.name, x, Floating)
     axis = normalize_axis(op.name, x._shape, axis)
     if x._shape[axis] == 1:
@@ -121,9 +121,9 @@ def softmax(x: Of[FloatingT], /, axis: int = -1) -> Built[FloatingT]:
     >>> td.nn.softmax(td.asarray([0.0, 0.0, -np.inf])).numpy()
     array([0.5, 0.5, 0. ], dtype=float32)
     """
-    return _normalize(_softmax, x, axis, 1)
+    return _apply_softmax(_softmax, x, axis, 1)
 
 
 def log_softmax(x: Of[FloatingT], /, axis: int = -1) -> Built[FloatingT]:
     """`log(softmax(x))`, without underflow."""
-    return _normalize(_log_softmax, x, axis, 0)
+    return _apply_softmax(_log_softmax, x, axis, 0)

@@ -23,7 +23,7 @@ from tfdsl.core.ir.ops import LoweringContext
 from tfdsl.core.operands import literal_value, operands, tensor
 from tfdsl.core.tensor import Built, Of, Operand
 from tfdsl.ops.elementwise import binary, elementwise_op, real_dtype, tf_elementwise, unary
-from tfdsl.ops.lowering.complex_functions import elementary
+from tfdsl.ops.lowering.complex_functions import call_math
 from tfdsl.ops.lowering.dtypes import in_float32, in_signed
 from tfdsl.shapes.errors import DTypeError
 
@@ -35,35 +35,35 @@ _divide = tf_elementwise("divide", "realdiv")
 
 def add(x1: Operand[NumericT], x2: Operand[NumericT], /) -> Built[NumericT]:
     """`x1 + x2`."""
-    return binary(ADD, Numeric, x1, x2, doing="add", offsets=True)
+    return binary(ADD, Numeric, x1, x2, action="add", offsets=True)
 
 
 def subtract(x1: Operand[NumericT], x2: Operand[NumericT], /) -> Built[NumericT]:
     """`x1 - x2`."""
-    return binary(_subtract, Numeric, x1, x2, doing="subtract", offsets=True)
+    return binary(_subtract, Numeric, x1, x2, action="subtract", offsets=True)
 
 
 def multiply(x1: Operand[NumericT], x2: Operand[NumericT], /) -> Built[NumericT]:
     """`x1 * x2`."""
-    return binary(_multiply, Numeric, x1, x2, doing="multiply the elements of")
+    return binary(_multiply, Numeric, x1, x2, action="multiply the elements of")
 
 
 def divide(x1: Operand[InexactT], x2: Operand[InexactT], /) -> Built[InexactT]:
     """`x1 / x2`. It refuses integers: convert them, or use `//`."""
-    return binary(_divide, Inexact, x1, x2, doing="divide")
+    return binary(_divide, Inexact, x1, x2, action="divide")
 
 
 @in_float32
-def _quotient(tf: Any, x: Any, y: Any) -> Any:
+def _floor_quotient(tf: Any, x: Any, y: Any) -> Any:
     if x.dtype.is_integer:
         return tf.math.floordiv(x, y)
     # `floor(x / y)` can disagree with the remainder: 1.0 // 0.1 is 9.0, though 1.0 / 0.1 is 10.0.
-    whole = tf.math.rint((x - tf.math.floormod(x, y)) / y)
-    whole = tf.where(tf.math.is_inf(y) & tf.math.is_finite(x), -tf.cast(x * y < 0, x.dtype), whole)
-    return tf.stop_gradient(tf.where(tf.equal(y, 0), x / y, whole))
+    q = tf.math.rint((x - tf.math.floormod(x, y)) / y)
+    q = tf.where(tf.math.is_inf(y) & tf.math.is_finite(x), -tf.cast(x * y < 0, x.dtype), q)
+    return tf.stop_gradient(tf.where(tf.equal(y, 0), x / y, q))
 
 
-def _division(
+def _make_division(
     name: str, compute: Callable[[Any, Any, Any], Any]
 ) -> Callable[[Any, Any], Built[Any]]:
     def lower(tf: Any, x: Any, y: Any, *, cx: LoweringContext) -> Any:
@@ -71,18 +71,18 @@ def _division(
         cx.require(~tf.reduce_any(zero) | tf.equal(tf.size(x), 0), "integer division by zero")
         return compute(tf, x, tf.where(zero, tf.ones_like(y), y))
 
-    plain, checked = elementwise_op(name)(compute), elementwise_op(name, contextual=True)(lower)
+    unchecked, checked = elementwise_op(name)(compute), elementwise_op(name, contextual=True)(lower)
 
     def build(x1: Any, x2: Any) -> Built[Any]:
         x1, x2 = operands(name, (x1, x2), Real)
         can_fail = issubclass(x2._dtype, Integer) and not literal_value(x2)
-        return binary(checked if can_fail else plain, Real, x1, x2, doing="divide")
+        return binary(checked if can_fail else unchecked, Real, x1, x2, action="divide")
 
     return build
 
 
-_floor_divide = _division("floor_divide", _quotient)
-_remainder = _division("remainder", lambda tf, x, y: tf.math.floormod(x, y))
+_floor_divide = _make_division("floor_divide", _floor_quotient)
+_remainder = _make_division("remainder", lambda tf, x, y: tf.math.floormod(x, y))
 
 
 def floor_divide(x1: Operand[RealT], x2: Operand[RealT], /) -> Built[RealT]:
@@ -107,11 +107,11 @@ def _inverse(tf: Any, x: Any) -> Any:
 _reciprocal = elementwise_op("reciprocal")(_inverse)
 
 
-def _inverse_root(tf: Any, x: Any) -> Any:
+def _inverse_sqrt(tf: Any, x: Any) -> Any:
     """`rsqrt` is -inf at -0.0 and NaN at -inf. The power is inf and 0."""
     if x.dtype.is_floating:
         x = tf.where(tf.equal(x, 0) | tf.math.is_inf(x), tf.abs(x), x)
-    return elementary(tf, x, name="rsqrt")
+    return call_math(tf, x, name="rsqrt")
 
 
 # Only these exponents are static, so one that changes round a loop still compiles few times.
@@ -122,7 +122,7 @@ _CHEAP_POWERS: dict[complex, Callable[[Any, Any], Any]] = {
     3: lambda tf, x: tf.square(x) * x,
     4: lambda tf, x: tf.square(tf.square(x)),
     0.5: lambda tf, x: tf.sqrt(x),
-    -0.5: _inverse_root,
+    -0.5: _inverse_sqrt,
     -1: _inverse,
     -2: lambda tf, x: _inverse(tf, tf.square(x)),
 }

@@ -45,13 +45,13 @@ def astype(x: Of[Any], dtype: type[D], /) -> Built[D]:
     array([ -1,   2, 127], dtype=int8)
     """
     x, target = tensor("astype", x), as_dtype(dtype)
-    doing = f"Cannot convert {x._dtype} to {target}"
+    prefix = f"Cannot convert {x._dtype} to {target}"
     if issubclass(x._dtype, Complex) and issubclass(target, Real):
         raise DTypeError(
-            f"{doing}: that would drop the imaginary part", "Take td.real(x) or td.abs(x) first."
+            f"{prefix}: that would drop the imaginary part", "Take td.real(x) or td.abs(x) first."
         )
     if x._dtype is not target and not all(
         issubclass(d, Numeric | Bool) for d in (x._dtype, target)
     ):
-        raise DTypeError(f"{doing}: astype converts only numbers and booleans")
+        raise DTypeError(f"{prefix}: astype converts only numbers and booleans")
     return apply(_astype, (x,), x._shape, target, dtype=target)

@@ -31,17 +31,17 @@ from tfdsl.shapes.symbolic import public_size
 from tfdsl.shapes.text import show
 
 
-def _padding(pad: int | None) -> Any:
+def _tf_padding(pad: int | None) -> Any:
     return "SAME" if pad is None else pad_widths(pad, 2) if pad else "VALID"
 
 
 def _conv1d(tf: Any, x: Any, kernel: Any, *, strides: Any, pad: int | None) -> Any:
-    padding = [[0, 0], *pad_widths(pad, 1)] if pad else _padding(pad)
+    padding = [[0, 0], *pad_widths(pad, 1)] if pad else _tf_padding(pad)
     return tf.nn.conv2d(x[:, None], kernel[None], [1, 1, *strides, 1], padding)[:, 0]
 
 
 def _conv2d(tf: Any, x: Any, kernel: Any, *, strides: Any, pad: int | None) -> Any:
-    return tf.nn.conv2d(x, kernel, [1, *strides, 1], _padding(pad))
+    return tf.nn.conv2d(x, kernel, [1, *strides, 1], _tf_padding(pad))
 
 
 @in_float32
@@ -59,7 +59,7 @@ _CONVOLUTIONS = {
 @define_op("depthwise_conv2d", axes=BATCH_FIRST, xla=False)
 @guard_empty
 @in_float32
-def _depthwise(tf: Any, x: Any, kernel: Any, *, strides: Any, pad: int | None) -> Any:
+def _depthwise_conv2d(tf: Any, x: Any, kernel: Any, *, strides: Any, pad: int | None) -> Any:
     return tf.raw_ops.DepthwiseConv2dNative(
         input=tf.pad(x, pad_widths(pad, 2)) if pad else x,
         filter=kernel,
@@ -71,30 +71,30 @@ def _depthwise(tf: Any, x: Any, kernel: Any, *, strides: Any, pad: int | None) -
 @define_op("conv_transpose2d", axes=BATCH_FIRST, xla=False)
 @guard_empty
 @in_float32
-def _transposed(tf: Any, x: Any, kernel: Any, *, strides: Any, pad: int | None) -> Any:
+def _conv_transpose2d(tf: Any, x: Any, kernel: Any, *, strides: Any, pad: int | None) -> Any:
     (batch, *sizes, _), (*window, _, outputs) = sizes_of(tf, x), sizes_of(tf, kernel)
-    spread = _spread(sizes, window, strides, pad and 0)
+    spatial = _transposed_sizes(sizes, window, strides, pad and 0)
     y = tf.nn.conv2d_transpose(
         x,
         tf.transpose(kernel, [0, 1, 3, 2]),
-        shape_vector(tf, [batch, *spread, outputs]),
+        shape_vector(tf, [batch, *spatial, outputs]),
         [1, *strides, 1],
-        _padding(pad and 0),
+        _tf_padding(pad and 0),
     )
     return y[:, pad:-pad, pad:-pad] if pad else y
 
 
-def _spread(sizes: Any, window: Any, strides: Any, pad: Dim | None) -> Shape:
+def _transposed_sizes(sizes: Any, window: Any, strides: Any, pad: Dim | None) -> Shape:
     return tuple(
         size * stride if pad is None else (size - 1) * stride + extent - 2 * pad
         for size, extent, stride in zip(sizes, window, strides, strict=True)
     )
 
 
-def _check_channels(doing: str, x: Shape, kernel: Shape, rank: int) -> None:
-    check_batch_rank(doing, x, rank)
+def _check_channels(prefix: str, x: Shape, kernel: Shape, rank: int) -> None:
+    check_batch_rank(prefix, x, rank)
     if len(kernel) != rank + 2:
-        raise ShapeError(f'{doing}: the kernel must be "{" ".join(AXES[rank])} inputs outputs"')
+        raise ShapeError(f'{prefix}: the kernel must be "{" ".join(AXES[rank])} inputs outputs"')
     if not same(x[-1], kernel[-2]):
         hint = None
         if x[1] == kernel[-2]:
@@ -103,25 +103,25 @@ def _check_channels(doing: str, x: Shape, kernel: Shape, rank: int) -> None:
         elif x[-1] == kernel[-1]:
             hint = "The kernel's last two axes are its inputs, then its outputs."
         raise ShapeError(
-            f"{doing}: the input has {x[-1]} channels, but the kernel takes {kernel[-2]}", hint
+            f"{prefix}: the input has {x[-1]} channels, but the kernel takes {kernel[-2]}", hint
         )
 
 
-def _apply(op: Op, rank: int, x: Any, kernel: Any, stride: Extent, padding: Padding) -> Built[Any]:
+def _conv(op: Op, rank: int, x: Any, kernel: Any, stride: Extent, padding: Padding) -> Built[Any]:
     x, kernel = operands(op.name, (x, kernel), Floating)
     strides, pad = as_extents(op.name, "stride", stride, rank), padding_width(padding)
-    doing = f"Cannot convolve {show(x._shape)} with {show(kernel._shape)}"
-    _check_channels(doing, x._shape, kernel._shape, rank)
+    prefix = f"Cannot convolve {show(x._shape)} with {show(kernel._shape)}"
+    _check_channels(prefix, x._shape, kernel._shape, rank)
     sizes, window, (inputs, outputs) = x._shape[1:-1], kernel._shape[:-2], kernel._shape[-2:]
-    if op is not _transposed:
-        places = output_sizes(doing, sizes, window, strides, pad)
+    if op is not _conv_transpose2d:
+        spatial = output_sizes(prefix, sizes, window, strides, pad)
     else:
-        places = _spread(sizes, window, strides, pad)
-        if not all(at_most(1, size) for size in (*sizes, *places)):
-            raise ShapeError(f"{doing}: the input or the result has no height or no width")
-    shape = (x._shape[0], *places, inputs * outputs if op is _depthwise else outputs)
-    how = {"strides": specialize_sizes(strides), "pad": specialize_sizes([pad])[0]}
-    return apply(op, (x, kernel), shape, x._dtype, shape=shape, **how)
+        spatial = _transposed_sizes(sizes, window, strides, pad)
+        if not all(at_most(1, size) for size in (*sizes, *spatial)):
+            raise ShapeError(f"{prefix}: the input or the result has no height or no width")
+    shape = (x._shape[0], *spatial, inputs * outputs if op is _depthwise_conv2d else outputs)
+    params = {"strides": specialize_sizes(strides), "pad": specialize_sizes([pad])[0]}
+    return apply(op, (x, kernel), shape, x._dtype, shape=shape, **params)
 
 
 def conv1d(
@@ -132,7 +132,7 @@ def conv1d(
     >>> td.nn.conv1d(td.ones((8, 28, 3)), td.ones((5, 3, 16))).shape
     (8, 24, 16)
     """
-    return _apply(_CONVOLUTIONS[1], 1, x, kernel, stride, padding)
+    return _conv(_CONVOLUTIONS[1], 1, x, kernel, stride, padding)
 
 
 def conv2d(
@@ -146,7 +146,7 @@ def conv2d(
     >>> td.nn.conv2d(td.ones((8, 28, 28, 3)), td.ones((5, 5, 3, 16))).shape
     (8, 24, 24, 16)
     """
-    return _apply(_CONVOLUTIONS[2], 2, x, kernel, stride, padding)
+    return _conv(_CONVOLUTIONS[2], 2, x, kernel, stride, padding)
 
 
 def conv3d(
@@ -157,7 +157,7 @@ def conv3d(
     >>> td.nn.conv3d(td.ones((8, 9, 9, 9, 3)), td.ones((3, 3, 3, 3, 16)), 2, 1).shape
     (8, 5, 5, 5, 16)
     """
-    return _apply(_CONVOLUTIONS[3], 3, x, kernel, stride, padding)
+    return _conv(_CONVOLUTIONS[3], 3, x, kernel, stride, padding)
 
 
 def depthwise_conv2d(
@@ -169,7 +169,7 @@ def depthwise_conv2d(
     (8, 24, 24, 6)
     """
     (step,) = as_extents("depthwise_conv2d", "stride", stride, 1)
-    return _apply(_depthwise, 2, x, kernel, public_size(step), padding)
+    return _conv(_depthwise_conv2d, 2, x, kernel, public_size(step), padding)
 
 
 def conv_transpose2d(
@@ -182,4 +182,4 @@ def conv_transpose2d(
     >>> td.nn.conv_transpose2d(td.ones((8, 7, 7, 3)), td.ones((4, 4, 3, 16)), 2, 1).shape
     (8, 14, 14, 16)
     """
-    return _apply(_transposed, 2, x, kernel, stride, padding)
+    return _conv(_conv_transpose2d, 2, x, kernel, stride, padding)

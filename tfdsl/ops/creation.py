@@ -29,7 +29,7 @@ from tfdsl.shapes.sizes import Shape
 from tfdsl.shapes.symbolic import ShapeLike, as_dim, as_shape
 from tfdsl.shapes.text import show
 
-_COUNTABLE = (Numeric, Bool)
+_NUMERIC_OR_BOOL = (Numeric, Bool)
 
 
 @define_op("full", axes=BROADCASTING, xla=True)
@@ -55,14 +55,14 @@ def as_scalar(op: str, name: str, value: Any, dtype: AnyDType | None) -> AnyTens
     return x
 
 
-def _filled(op: str, shape: Shape, value: Any, dtype: AnyDType | None) -> Built[Any]:
+def _fill(op: str, shape: Shape, value: Any, dtype: AnyDType | None) -> Built[Any]:
     fill = as_scalar(op, "fill value", value, dtype)
     return apply(_full, (fill,), shape, fill._dtype, shape=shape)
 
 
-def _constant(op: str, shape: Shape, value: int, dtype: AnyDType) -> Built[Any]:
-    check_dtype(op, as_dtype(dtype), _COUNTABLE)
-    return _filled(op, shape, bool(value) if dtype is Bool else value, dtype)
+def _fill_constant(op: str, shape: Shape, value: int, dtype: AnyDType) -> Built[Any]:
+    check_dtype(op, as_dtype(dtype), _NUMERIC_OR_BOOL)
+    return _fill(op, shape, bool(value) if dtype is Bool else value, dtype)
 
 
 @overload
@@ -75,7 +75,7 @@ def zeros(shape: ShapeLike, dtype: AnyDType = Float32) -> Built[Any]:
     >>> td.zeros((2, 3))
     <Tensor[Build, Float32] "2 3" from full>
     """
-    return _constant("zeros", as_shape(shape), 0, dtype)
+    return _fill_constant("zeros", as_shape(shape), 0, dtype)
 
 
 @overload
@@ -84,7 +84,7 @@ def ones(shape: ShapeLike) -> Built[Float32]: ...
 def ones(shape: ShapeLike, dtype: type[D]) -> Built[D]: ...
 def ones(shape: ShapeLike, dtype: AnyDType = Float32) -> Built[Any]:
     """A tensor of ones."""
-    return _constant("ones", as_shape(shape), 1, dtype)
+    return _fill_constant("ones", as_shape(shape), 1, dtype)
 
 
 @overload
@@ -105,7 +105,7 @@ def full(shape: ShapeLike, fill_value: Any, dtype: AnyDType | None = None) -> Bu
     >>> td.full(3, 7).numpy()
     array([7, 7, 7], dtype=int32)
     """
-    return _filled("full", as_shape(shape), fill_value, None if dtype is None else as_dtype(dtype))
+    return _fill("full", as_shape(shape), fill_value, None if dtype is None else as_dtype(dtype))
 
 
 @overload
@@ -115,7 +115,7 @@ def zeros_like(x: Of[Any], /, dtype: type[D]) -> Built[D]: ...
 def zeros_like(x: Of[Any], /, dtype: AnyDType | None = None) -> Built[Any]:
     """Zeros in the shape of `x`, and by default its dtype."""
     x = tensor("zeros_like", x)
-    return _constant("zeros_like", x._shape, 0, dtype or x._dtype)
+    return _fill_constant("zeros_like", x._shape, 0, dtype or x._dtype)
 
 
 @overload
@@ -125,7 +125,7 @@ def ones_like(x: Of[Any], /, dtype: type[D]) -> Built[D]: ...
 def ones_like(x: Of[Any], /, dtype: AnyDType | None = None) -> Built[Any]:
     """Ones in the shape of `x`, and by default its dtype."""
     x = tensor("ones_like", x)
-    return _constant("ones_like", x._shape, 1, dtype or x._dtype)
+    return _fill_constant("ones_like", x._shape, 1, dtype or x._dtype)
 
 
 @overload
@@ -135,16 +135,16 @@ def full_like(x: Of[Any], /, fill_value: Operand[D] | str | bytes, dtype: type[D
 def full_like(x: Of[Any], /, fill_value: Any, dtype: AnyDType | None = None) -> Built[Any]:
     """One value in the shape of `x`, and by default its dtype."""
     x = tensor("full_like", x)
-    return _filled("full_like", x._shape, fill_value, as_dtype(dtype or x._dtype))
+    return _fill("full_like", x._shape, fill_value, as_dtype(dtype or x._dtype))
 
 
-def _diagonal_numbers(tf: Any, rows: Any, columns: Any) -> Any:
+def _diagonal_offsets(tf: Any, rows: Any, columns: Any) -> Any:
     return tf.range(columns) - tf.range(rows)[:, None]
 
 
 @define_op("eye", axes=UNBATCHED, xla=True)
 def _eye(tf: Any, *, shape: Any, k: Any, dtype: AnyDType) -> Any:
-    return to_dtype(tf, tf.equal(_diagonal_numbers(tf, *shape), k), dtype.name)
+    return to_dtype(tf, tf.equal(_diagonal_offsets(tf, *shape), k), dtype.name)
 
 
 @overload
@@ -155,15 +155,15 @@ def eye(
     n_rows: int, n_cols: int | None = None, /, *, k: int = 0, dtype: AnyDType = Float32
 ) -> Built[Any]:
     """Ones on diagonal `k`, counted upwards from the main one, and zeros elsewhere."""
-    check_dtype("eye", as_dtype(dtype), _COUNTABLE)
+    check_dtype("eye", as_dtype(dtype), _NUMERIC_OR_BOOL)
     shape = as_shape((n_rows, n_rows if n_cols is None else n_cols))
     return apply(_eye, (), shape, dtype, shape=shape, k=as_dim(k, "The k of eye"), dtype=dtype)
 
 
-def _triangle_op(name: str, keeps: str) -> Op:
+def _triangle_op(name: str, comparison: str) -> Op:
     def lower(tf: Any, x: Any, *, k: Any) -> Any:
-        numbers = _diagonal_numbers(tf, size_of(tf, x, -2), size_of(tf, x, -1))
-        return tf.where(getattr(tf, keeps)(numbers, k), x, tf.zeros((), x.dtype))
+        offsets = _diagonal_offsets(tf, size_of(tf, x, -2), size_of(tf, x, -1))
+        return tf.where(getattr(tf, comparison)(offsets, k), x, tf.zeros((), x.dtype))
 
     return Op(name, lower, axes=on_last(2), xla=True)
 
@@ -172,8 +172,8 @@ _tril = _triangle_op("tril", "less_equal")
 _triu = _triangle_op("triu", "greater_equal")
 
 
-def _triangle(op: Op, x: Any, k: int) -> Built[Any]:
-    x = tensor(op.name, x, _COUNTABLE)
+def _apply_triangle(op: Op, x: Any, k: int) -> Built[Any]:
+    x = tensor(op.name, x, _NUMERIC_OR_BOOL)
     check_min_rank(op.name, x._shape, 2)
     return apply(op, (x,), x._shape, x._dtype, k=as_dim(k, f"The k of {op.name}"))
 
@@ -185,9 +185,9 @@ def tril(x: Of[D], /, *, k: int = 0) -> Built[D]:
     array([[ True, False],
            [ True,  True]])
     """
-    return _triangle(_tril, x, k)
+    return _apply_triangle(_tril, x, k)
 
 
 def triu(x: Of[D], /, *, k: int = 0) -> Built[D]:
     """Each matrix, with zeros below diagonal `k`."""
-    return _triangle(_triu, x, k)
+    return _apply_triangle(_triu, x, k)

@@ -36,8 +36,8 @@ def declared_shapes(patterns: Sequence[Any], binding: Binding) -> list[Shape]:
         return shape
 
     shapes = list(map(shape_of, patterns))
-    alone = {size.symbol for shape in shapes for size in shape if isinstance(size, Expr)}
-    if not alone.issuperset(new):
+    standalone = {size.symbol for shape in shapes for size in shape if isinstance(size, Expr)}
+    if not standalone.issuperset(new):
         raise ShapeError(
             f"Each new name in {', '.join(map(str, patterns))} must be the whole size of some axis",
             "Its value is read from that axis.",
@@ -50,11 +50,11 @@ def static_sizes(shape: Sequence[Any]) -> tuple[int | None, ...]:
 
 
 @define_op("ensure_shape", axes=INDEPENDENT, xla=True)
-def _ranked(tf: Any, x: Any, *, shape: tuple[int | None, ...]) -> Any:
+def _ensure_shape(tf: Any, x: Any, *, shape: tuple[int | None, ...]) -> Any:
     return tf.ensure_shape(x, shape)
 
 
-def _like(x: AnyTensor, op: Op, shape: Shape, /, **params: Any) -> AnyTensor:
+def _apply_keeping_kind(x: AnyTensor, op: Op, shape: Shape, /, **params: Any) -> AnyTensor:
     """The result of an effect stays a `Value`."""
     if x._kind is Value and x._node.site is not None:
         return apply_rendered(op, (x,), [(shape, x._dtype)], **params)[0]
@@ -71,7 +71,7 @@ def with_rank(x: AnyTensor, pattern: Pattern, binding: Binding) -> AnyTensor:
             f"Cannot give {pattern} to a tensor of unknown rank", "Give one size for each axis."
         )
     shape = tuple(n if isinstance(n, int) else data_dependent_size().size for n in declared)
-    result = _like(x, _ranked, shape, shape=static_sizes(shape))
+    result = _apply_keeping_kind(x, _ensure_shape, shape, shape=static_sizes(shape))
     bind_size_sources([result])
     return result
 
@@ -79,17 +79,17 @@ def with_rank(x: AnyTensor, pattern: Pattern, binding: Binding) -> AnyTensor:
 def as_declared(shape: Shape, pattern: Pattern, binding: Binding) -> Shape:
     """`shape` has matched `pattern`. A size that depends on data takes the name that it matched."""
 
-    def depends(size: Dim) -> bool:
+    def is_data_dependent(size: Dim) -> bool:
         return any(symbol.source is not None for symbol in symbols_of([size]))
 
-    if not any(map(depends, shape)):
+    if not any(map(is_data_dependent, shape)):
         return shape
     sizes: list[Dim] = []
     for axis, found in align(pattern, shape) or ():
         named = None if axis.size is None or axis.broadcastable else Pattern((axis,), "")
-        wanted = named and Binding(binding).shape_of(named, lambda name: unknown_size())
-        pairs = zip(found, wanted or found, strict=True)
-        sizes += [b if depends(a) and not is_loose(b) else a for a, b in pairs]
+        declared = named and Binding(binding).shape_of(named, lambda name: unknown_size())
+        pairs = zip(found, declared or found, strict=True)
+        sizes += [b if is_data_dependent(a) and not is_loose(b) else a for a, b in pairs]
     return tuple(sizes)
 
 
@@ -99,7 +99,7 @@ def conform(x: AnyTensor, pattern: Pattern, binding: Binding, subject: Subject) 
     binding.match(pattern, x._shape, subject)
     binding.finish()
     shape = as_declared(x._shape, pattern, binding)
-    return _like(x, identity, shape) if context.conditions or shape != x._shape else x
+    return _apply_keeping_kind(x, identity, shape) if context.conditions or shape != x._shape else x
 
 
 def bind_size_sources(tensors: Sequence[AnyTensor], new: Sequence[Symbol] | None = None) -> None:

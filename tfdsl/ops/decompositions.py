@@ -12,7 +12,7 @@ from tfdsl.core.ir.ops import define_op
 from tfdsl.core.tensor import Built, Of
 from tfdsl.ops.elementwise import real_dtype
 from tfdsl.ops.factors import eigh_op, qr_op, singular_values, svd_op
-from tfdsl.ops.lowering.conditioning import divide_by_real, nan_unless_finite, unit_scale
+from tfdsl.ops.lowering.conditioning import divide_by_real, nan_unless_finite, pow2_scale
 from tfdsl.ops.lowering.dtypes import constant_like, in_float32
 from tfdsl.ops.matrices import R, as_matrices, min_size
 
@@ -89,7 +89,7 @@ def eigh(x: Of[Any], /) -> EighResult[Any, Any]:
 @in_float32
 @nan_unless_finite
 def _eigvalsh(tf: Any, x: Any) -> Any:
-    scale = unit_scale(tf, x)
+    scale = pow2_scale(tf, x)
     return tf.math.real(tf.linalg.eigvalsh(divide_by_real(tf, x, scale))) * scale[..., 0]
 
 

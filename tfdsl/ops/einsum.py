@@ -38,13 +38,13 @@ def check_text(op: str, noun: str, text: object) -> None:
 
 def _parse(equation: str) -> tuple[list[str], str]:
     """The term of each operand, and of the output. In them, one dot stands for `...`."""
-    doing = f'Cannot read the equation "{equation}"'
+    prefix = f'Cannot read the equation "{equation}"'
     left, arrow, output = "".join(equation.split()).partition("->")
     terms = left.split(",")
     for term in (*terms, output):
         if not _TERM.fullmatch(term):
             raise ShapeError(
-                f'{doing}: "{term}" must be letters, with at most one ...',
+                f'{prefix}: "{term}" must be letters, with at most one ...',
                 'Write one letter for each axis, as in "bij,bjk->bik".',
             )
     letters = [letter for letter in left if letter.isalpha()]
@@ -52,34 +52,35 @@ def _parse(equation: str) -> tuple[list[str], str]:
         output = "..." + "".join(sorted(c for c in letters if letters.count(c) == 1))
     for letter in output.replace(".", ""):
         if output.count(letter) > 1:
-            raise ShapeError(f"{doing}: the output repeats {letter}")
+            raise ShapeError(f"{prefix}: the output repeats {letter}")
         if letter not in letters:
-            raise ShapeError(f"{doing}: the output has {letter}, which no operand has")
+            raise ShapeError(f"{prefix}: the output has {letter}, which no operand has")
     return [term.replace("...", ".") for term in terms], output.replace("...", ".")
 
 
-def _split(doing: str, term: str, shape: Shape) -> tuple[Shape, Shape]:
+def _split_shape(prefix: str, term: str, shape: Shape) -> tuple[Shape, Shape]:
     """The sizes of a term's letters, and of its `...`."""
     before, dots, after = term.partition(".")
-    spare = len(shape) - len(before) - len(after)
-    if spare < 0 or (spare and not dots):
+    named = len(before) + len(after)
+    ellipsis_rank = len(shape) - named
+    if ellipsis_rank < 0 or (ellipsis_rank and not dots):
         raise ShapeError(
-            f'{doing}: "{term.replace(".", "...")}" names {format_rank(len(before) + len(after))}, '
+            f'{prefix}: "{term.replace(".", "...")}" names {format_rank(named)}, '
             f"but {show(shape)} has {len(shape)}",
             "Each letter is one axis, and ... is any number of them.",
         )
-    start, end = len(before), len(before) + spare
+    start, end = len(before), len(before) + ellipsis_rank
     return (*shape[:start], *shape[end:]), shape[start:end]
 
 
-def _letter_sizes(doing: str, terms: Sequence[str], shapes: Sequence[Shape]) -> dict[str, Dim]:
+def _letter_sizes(prefix: str, terms: Sequence[str], shapes: Sequence[Shape]) -> dict[str, Dim]:
     sizes: dict[str, Dim] = {}
     for term, shape in zip(terms, shapes, strict=True):
         for letter, size in zip(term.replace(".", ""), shape, strict=True):
             known = sizes.setdefault(letter, size)
             if not same(known, size):
                 raise ShapeError(
-                    f"{doing}: the letter {letter} has the sizes {known} and {size}",
+                    f"{prefix}: the letter {letter} has the sizes {known} and {size}",
                     "Only the axes under ... broadcast." if 1 in (known, size) else None,
                 )
             sizes[letter] = better(known, size)
@@ -109,11 +110,11 @@ def _einsum(tf: Any, *inputs: Any, equation: str) -> Any:
     return tf.einsum(equation, *inputs)
 
 
-def _stretched(x: AnyTensor, start: int, own: Shape, batch: Shape) -> AnyTensor:
+def _broadcast_ellipsis(x: AnyTensor, start: int, ellipsis: Shape, batch: Shape) -> AnyTensor:
     """`x` at full size on the axes of its `...`, since TensorFlow's letters never stretch."""
-    full = batch[len(batch) - len(own) :]
-    shape = (*x._shape[:start], *full, *x._shape[start + len(own) :])
-    return x if own == full else broadcast_to(x, public_shape(shape))
+    full = batch[len(batch) - len(ellipsis) :]
+    shape = (*x._shape[:start], *full, *x._shape[start + len(ellipsis) :])
+    return x if ellipsis == full else broadcast_to(x, public_shape(shape))
 
 
 def einsum(equation: str, /, *operands: Of[NumericT]) -> Built[NumericT]:
@@ -130,25 +131,25 @@ def einsum(equation: str, /, *operands: Of[NumericT]) -> Built[NumericT]:
             f"{len(terms)} terms (got {len(operands)})"
         )
     inputs = read_operands("einsum", operands, Numeric)
-    doing = f'Cannot apply einsum "{equation}" to {show_all(x._shape for x in inputs)}'
-    parts = [_split(doing, term, x._shape) for term, x in zip(terms, inputs, strict=True)]
-    sizes = _letter_sizes(doing, terms, [named for named, _ in parts])
+    prefix = f'Cannot apply einsum "{equation}" to {show_all(x._shape for x in inputs)}'
+    parts = [_split_shape(prefix, term, x._shape) for term, x in zip(terms, inputs, strict=True)]
+    sizes = _letter_sizes(prefix, terms, [named for named, _ in parts])
     try:
-        batch = broadcast("broadcast", *(own for _, own in parts))
+        batch = broadcast("broadcast", *(ellipsis for _, ellipsis in parts))
     except ShapeError as cause:
-        batches = show_all(own for _, own in parts if own)
-        raise ShapeError(f"{doing}: the axes under ..., {batches}, differ", cause.hint) from None
+        batches = show_all(ellipsis for _, ellipsis in parts if ellipsis)
+        raise ShapeError(f"{prefix}: the axes under ..., {batches}, differ", cause.hint) from None
     if batch and "." not in output:
         raise ShapeError(
-            f"{doing}: the output has no ... for the axes {show(batch)}",
+            f"{prefix}: the output has no ... for the axes {show(batch)}",
             "Add ... to the output. To sum over those axes, name them with letters.",
         )
     free = [letter for letter in string.ascii_letters if letter not in sizes][: len(batch)]
     if len(free) < len(batch):
-        raise ShapeError(f"{doing}: it may have at most {len(string.ascii_letters)} distinct axes")
+        raise ShapeError(f"{prefix}: it may have at most {len(string.ascii_letters)} distinct axes")
     shape = tuple(size for c in output for size in (batch if c == "." else (sizes[c],)))
-    for i, (term, (_, own)) in enumerate(zip(terms, parts, strict=True)):
-        inputs[i] = _stretched(inputs[i], term.find("."), own, batch)
-        terms[i] = term.replace(".", "".join(free[len(free) - len(own) :]))
-    spelled = f"{','.join(terms)}->{output.replace('.', ''.join(free))}"
-    return apply(_einsum, inputs, shape, inputs[0]._dtype, equation=spelled)
+    for i, (term, (_, ellipsis)) in enumerate(zip(terms, parts, strict=True)):
+        inputs[i] = _broadcast_ellipsis(inputs[i], term.find("."), ellipsis, batch)
+        terms[i] = term.replace(".", "".join(free[len(free) - len(ellipsis) :]))
+    explicit = f"{','.join(terms)}->{output.replace('.', ''.join(free))}"
+    return apply(_einsum, inputs, shape, inputs[0]._dtype, equation=explicit)

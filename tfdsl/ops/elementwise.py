@@ -39,13 +39,13 @@ def binary(
     x1: Any,
     x2: Any,
     *,
-    doing: str = "",
+    action: str = "",
     dtype: AnyDType | None = None,
     offsets: bool = False,
 ) -> Built[Any]:
-    """Two operands of one dtype, broadcast. `doing` completes "Cannot ...", as in "add"."""
+    """Two operands of one dtype, broadcast. `action` completes "Cannot ...", as in "add"."""
     x1, x2 = operands(op.name, (x1, x2), family, offsets=offsets)
-    shape = broadcast(doing or f"apply {op.name} to", x1._shape, x2._shape)
+    shape = broadcast(action or f"apply {op.name} to", x1._shape, x2._shape)
     return apply(op, (x1, x2), shape, dtype or x1._dtype)
 
 

@@ -27,28 +27,30 @@ def _lookup(
 ) -> Any:
     count, lengths = len(shards), [size_of(tf, shard, 0) for shard in shards]
     total = sum(lengths)
-    dealt = [tf.equal(n, (total + count - 1 - i) // count) for i, n in enumerate(lengths)]
-    cx.require(tf.reduce_all(dealt), "its shards do not hold {} rows dealt among {}", total, count)
+    matches = [tf.equal(n, (total + count - 1 - i) // count) for i, n in enumerate(lengths)]
+    cx.require(
+        tf.reduce_all(matches), "its shards do not hold {} rows dealt among {}", total, count
+    )
     flat = safe_indices(tf, cx, tf.reshape(ids, [-1]), total, ids=("row", "rows"))
     rows, owners = flat // count, tf.cast(flat % count, tf.int32)
 
-    def pick(number: int, wanted: Any) -> Any:
-        with tf.device(devices[number]) if devices[number] else nullcontext():
-            shard = pad_empty_axes(tf, shards[number], [0])
+    def gather_shard(i: int, shard_rows: Any) -> Any:
+        with tf.device(devices[i]) if devices[i] else nullcontext():
+            shard = pad_empty_axes(tf, shards[i], [0])
             return tf.gather(
-                shard, tf.minimum(wanted, tf.cast(size_of(tf, shard, 0), tf.int64) - 1)
+                shard, tf.minimum(shard_rows, tf.cast(size_of(tf, shard, 0), tf.int64) - 1)
             )
 
     if count == 1:
-        found = pick(0, rows)
+        found = gather_shard(0, rows)
     elif cx.xla:
         # XLA's shapes are fixed, so each shard answers for every id.
-        answers = tf.stack([pick(number, rows) for number in range(count)], axis=1)
-        found = tf.gather(answers, owners, batch_dims=1)
+        candidates = tf.stack([gather_shard(i, rows) for i in range(count)], axis=1)
+        found = tf.gather(candidates, owners, batch_dims=1)
     else:
-        places = tf.dynamic_partition(tf.range(tf.size(flat)), owners, count)
-        parts = [pick(number, tf.gather(rows, place)) for number, place in enumerate(places)]
-        found = tf.gather(tf.concat(parts, 0), tf.math.invert_permutation(tf.concat(places, 0)))
+        positions = tf.dynamic_partition(tf.range(tf.size(flat)), owners, count)
+        parts = [gather_shard(i, tf.gather(rows, group)) for i, group in enumerate(positions)]
+        found = tf.gather(tf.concat(parts, 0), tf.math.invert_permutation(tf.concat(positions, 0)))
     return tf.reshape(found, shape_vector(tf, [*sizes_of(tf, ids), *sizes_of(tf, shards[0])[1:]]))
 
 

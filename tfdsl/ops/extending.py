@@ -25,7 +25,7 @@ from tfdsl.shapes.symbolic import as_shape, as_size, is_integer
 from tfdsl.shapes.text import format_rank, show
 
 # For each mode: which element stands at place `i` of an axis of size `n`, with `i` maybe outside.
-_SOURCES: dict[str, Callable[[Any, Any, Any], Any]] = {
+_PAD_INDICES: dict[str, Callable[[Any, Any, Any], Any]] = {
     "edge": lambda tf, i, n: tf.clip_by_value(i, 0, n - 1),
     "wrap": lambda tf, i, n: i % n,
     "reflect": lambda tf, i, n: n - 1 - tf.abs(n - 1 - i % tf.maximum(2 * n - 2, 1)),
@@ -42,12 +42,12 @@ def _pad(tf: Any, x: Any, *fill: Any, widths: Any, axes: tuple[int, ...], mode: 
             head, tail = (tf.broadcast_to(fill[0], shape) for shape in shapes)
             x = tf.concat([head, x, tail], axis)
         else:
-            places = tf.range(before + sizes[axis] + after) - before
-            x = tf.gather(x, _SOURCES[mode](tf, places, sizes[axis]), axis=axis)
+            positions = tf.range(before + sizes[axis] + after) - before
+            x = tf.gather(x, _PAD_INDICES[mode](tf, positions, sizes[axis]), axis=axis)
     return tf.identity(x)
 
 
-def _pad_widths(shape: Shape, pad_width: Any) -> list[Shape]:
+def _normalize_pad_width(shape: Shape, pad_width: Any) -> list[Shape]:
     nested = isinstance(pad_width, Sequence) and not (pad_width and all(map(is_integer, pad_width)))
     given = pad_width if nested else [pad_width]
     pairs = [as_shape(pair, "A pad width") for pair in given]
@@ -78,14 +78,14 @@ def pad(
         inputs = operands("pad", (x, zero if constant_values is None else constant_values))
         if inputs[1]._shape:
             raise ShapeError(f"The constant of pad must be a scalar (got {show(inputs[1]._shape)})")
-    elif mode not in _SOURCES:
+    elif mode not in _PAD_INDICES:
         raise ValueError(
             'The mode of pad must be "constant", "edge", "reflect", "symmetric" or "wrap" '
             f"(got {mode!r})"
         )
     elif constant_values is not None:
         raise ValueError(f'pad takes constant_values only with mode="constant" (got {mode!r})')
-    pairs = _pad_widths(x._shape, pad_width)
+    pairs = _normalize_pad_width(x._shape, pad_width)
     axes = tuple(axis for axis, pair in enumerate(pairs) if pair != (0, 0))
     for axis in axes if mode != "constant" else ():
         if not at_most(1, x._shape[axis]):
@@ -130,22 +130,22 @@ def _repeat_each(
     if total is None:
         reject_dynamic_shape(cx)
     counts = tf.broadcast_to(tf.cast(counts, tf.int64), [size_of(tf, x, axis)])
-    least = reduce_min_int(tf, counts)
-    cx.require(least >= 0, "the count {} is negative", least)
+    min_count = reduce_min_int(tf, counts)
+    cx.require(min_count >= 0, "the count {} is negative", min_count)
     counts = tf.maximum(counts, 0)
     total = tf.cast(tf.reduce_sum(counts) if total is None else total, tf.int64)
-    places = tf.raw_ops.UpperBound(
+    indices = tf.raw_ops.UpperBound(
         sorted_inputs=tf.cumsum(counts)[None], values=tf.range(total)[None]
     )
-    return tf.gather(x, places[0], axis=axis)
+    return tf.gather(x, indices[0], axis=axis)
 
 
 def _repeat_all(x: AnyTensor, count: Dim, axis: int) -> Built[Any]:
     size = x._shape[axis]
-    apart = with_shape(x, replace_axis(x._shape, axis, (size, 1)))
+    expanded = with_shape(x, replace_axis(x._shape, axis, (size, 1)))
     counts = replace_axis((1,) * len(x._shape), axis, (1, count))
     shape = replace_axis(x._shape, axis, (size, count))
-    copies = apply(_tile, (apart,), shape, x._dtype, counts=counts)
+    copies = apply(_tile, (expanded,), shape, x._dtype, counts=counts)
     return with_shape(copies, replace_axis(x._shape, axis, (size * count,)))
 
 
@@ -166,14 +166,14 @@ def repeat(
     if is_integer(given):
         return _repeat_all(x, as_size(given, "The count of repeat"), axis)  # type: ignore[arg-type]
     counts, size = integer_tensor("repeat", given, "counts"), x._shape[axis]
-    doing = f"repeat axis {axis} of {show(x._shape)} by the counts {show(counts._shape)}"
-    check_broadcasts_to(doing, counts._shape, (size,))
+    action = f"repeat axis {axis} of {show(x._shape)} by the counts {show(counts._shape)}"
+    check_broadcasts_to(action, counts._shape, (size,))
     if isinstance(given, Sequence) and all(map(is_integer, given)):
         total = sum(as_shape(given)) * (size if len(given) == 1 else 1)
         shape = replace_axis(x._shape, axis, (total,))
         return apply(_repeat_each, (x, counts), shape, x._dtype, axis=axis, total=total)
-    found = data_dependent_size()
-    shape = replace_axis(x._shape, axis, (found.size,))
+    symbol = data_dependent_size()
+    shape = replace_axis(x._shape, axis, (symbol.size,))
     result = apply(_repeat_each, (x, counts), shape, x._dtype, axis=axis, total=None)
-    found.source = (result, axis)
+    symbol.source = (result, axis)
     return result

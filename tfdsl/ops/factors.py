@@ -11,12 +11,12 @@ from typing import Any
 
 from tfdsl.core.ir.axis_rules import on_last
 from tfdsl.core.ir.ops import define_op
-from tfdsl.ops.lowering.conditioning import divide_by_real, nan_unless_finite, unit_scale
+from tfdsl.ops.lowering.conditioning import divide_by_real, nan_unless_finite, pow2_scale
 from tfdsl.ops.lowering.dtypes import constant_like, in_float32, to_dtype
 from tfdsl.ops.lowering.shapes import size_of
 
 
-def _unit(tf: Any, x: Any, size: Any) -> Any:
+def _padded_signs(tf: Any, x: Any, size: Any) -> Any:
     """The sign of each of `x`, with 1 for zero, made up to `size` on the last axis with ones."""
     signs = tf.sign(tf.where(tf.equal(x, 0), tf.ones_like(x), x))
     ones = tf.ones(tf.concat([tf.shape(x)[:-1], [size]], 0), x.dtype)
@@ -29,7 +29,7 @@ def _column_signs(tf: Any, vectors: Any) -> Any:
     large = sizes > 0.6 * tf.reduce_max(sizes, -2, keepdims=True)
     first = large & tf.equal(tf.cumsum(tf.cast(large, tf.int32), -2), 1)
     leaders = tf.reduce_sum(tf.where(first, vectors, tf.zeros_like(vectors)), -2)
-    return _unit(tf, leaders, size_of(tf, vectors, -1))
+    return _padded_signs(tf, leaders, size_of(tf, vectors, -1))
 
 
 def _nan_gradient_at_ties(tf: Any, vectors: Any, values: Any) -> Any:
@@ -48,7 +48,7 @@ def _nan_gradient_at_ties(tf: Any, vectors: Any, values: Any) -> Any:
 @in_float32
 @nan_unless_finite
 def eigh_op(tf: Any, x: Any) -> Any:
-    scale = unit_scale(tf, x)
+    scale = pow2_scale(tf, x)
     values, vectors = tf.linalg.eigh(divide_by_real(tf, x, scale))
     values = tf.math.real(values) * scale[..., 0]
     vectors = _nan_gradient_at_ties(tf, vectors, values)
@@ -71,10 +71,10 @@ def _qr_gradient(tf: Any, x: Any, q: Any, r: Any, dq: Any, dr: Any) -> Any:
 @nan_unless_finite
 def qr_op(tf: Any, x: Any, *, complete: bool) -> Any:
     def factor(x: Any) -> Any:
-        scale = unit_scale(tf, x, -2)
+        scale = pow2_scale(tf, x, -2)
         q, r = tf.linalg.qr(divide_by_real(tf, x, scale), full_matrices=complete)
         r *= to_dtype(tf, scale, r.dtype)
-        signs = _unit(tf, tf.linalg.diag_part(r), size_of(tf, r, -2))
+        signs = _padded_signs(tf, tf.linalg.diag_part(r), size_of(tf, r, -2))
         q, r = q * signs[..., None, :], r * tf.math.conj(signs)[..., None]
         return [q, r], lambda dq, dr: _qr_gradient(tf, x, q, r, dq, dr)
 
@@ -89,10 +89,10 @@ def _svd_gradient(tf: Any, s: Any, u: Any, v: Any, ds: Any, du: Any, dv: Any) ->
 
     row, column = s[..., None, :], s[..., None]
     j, k = adjoint(u) @ du, adjoint(v) @ dv
-    turns = (j - adjoint(j)) * to_dtype(tf, row, u.dtype)
-    turns += (k - adjoint(k)) * to_dtype(tf, column, u.dtype)
+    skew = (j - adjoint(j)) * to_dtype(tf, row, u.dtype)
+    skew += (k - adjoint(k)) * to_dtype(tf, column, u.dtype)
     phases = tf.linalg.diag_part(j - adjoint(j)) * inverse(2 * s)
-    inner = turns * inverse(row**2 - column**2) + tf.linalg.diag(to_dtype(tf, ds, u.dtype) + phases)
+    inner = skew * inverse(row**2 - column**2) + tf.linalg.diag(to_dtype(tf, ds, u.dtype) + phases)
     left = u @ inner + (du - u @ j) * inverse(row)
     return left @ adjoint(v) + (u * inverse(row)) @ adjoint(dv - v @ k)
 
@@ -104,14 +104,14 @@ def singular_factors(tf: Any, x: Any, *, full: bool = False) -> Any:
         s, u, v = tf.linalg.svd(x, full_matrices=full)
         return [s, u, v], lambda ds, du, dv: _svd_gradient(tf, s, u, v, ds, du, dv)
 
-    scale = unit_scale(tf, x)
-    unit = divide_by_real(tf, x, scale)
-    s, u, v = factor(unit)[0] if full else tf.custom_gradient(factor)(unit)
+    scale = pow2_scale(tf, x)
+    scaled = divide_by_real(tf, x, scale)
+    s, u, v = factor(scaled)[0] if full else tf.custom_gradient(factor)(scaled)
     return s * scale[..., 0], u, v
 
 
 def singular_values(tf: Any, x: Any) -> Any:
-    scale = unit_scale(tf, x)
+    scale = pow2_scale(tf, x)
     return tf.linalg.svd(divide_by_real(tf, x, scale), compute_uv=False) * scale[..., 0]
 
 
@@ -122,5 +122,5 @@ def svd_op(tf: Any, x: Any, *, full: bool) -> Any:
     s, u, v = singular_factors(tf, x, full=full)
     u, v = (_nan_gradient_at_ties(tf, m, s) for m in (u, v))
     signs = tf.math.conj(_column_signs(tf, u))
-    u, v = (m * _unit(tf, signs, size_of(tf, m, -1))[..., None, :] for m in (u, v))
+    u, v = (m * _padded_signs(tf, signs, size_of(tf, m, -1))[..., None, :] for m in (u, v))
     return [u, s, tf.linalg.adjoint(v)]

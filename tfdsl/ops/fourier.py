@@ -34,7 +34,7 @@ from tfdsl.shapes.text import show
 Norm: TypeAlias = Literal["backward", "ortho", "forward"]
 
 # The power of the length that scales a forward transform. TensorFlow scales only the inverse.
-_POWERS = {"backward": 0.0, "ortho": -0.5, "forward": -1.0}
+_NORM_EXPONENTS = {"backward": 0.0, "ortho": -0.5, "forward": -1.0}
 _FLOATS = (Float32, Float64)
 
 
@@ -46,29 +46,29 @@ def _resize(tf: Any, x: Any, size: Any) -> Any:
     return tf.concat([x, tf.zeros([*rest, tf.maximum(size - old, 0)], x.dtype)], -1)[..., :size]
 
 
-def _lower(tf: Any, x: Any, *, kind: str, axis: int, n: Any, power: float) -> Any:
+def _lower(tf: Any, x: Any, *, kind: str, axis: int, n: Any, exponent: float) -> Any:
     last = x.shape.rank - 1
     swap = [last if i == axis else axis if i == last else i for i in range(last + 1)]
     x = _resize(tf, permute(tf, x, swap), n // 2 + 1 if kind == "irfft" else n)
     y = getattr(tf.signal, kind)(x, *([[n]] if kind.endswith("rfft") else []))
-    if power:
-        y *= to_dtype(tf, tf.cast(n, tf.float64) ** power, y.dtype)
+    if exponent:
+        y *= to_dtype(tf, tf.cast(n, tf.float64) ** exponent, y.dtype)
     return permute(tf, y, swap)
 
 
 @cache
-def _op(name: str) -> Op:
+def _fft_op(name: str) -> Op:
     return Op(name, _lower, axes=along(), xla=True)
 
 
-def _power(op: str, kind: str, norm: str, hermitian: bool) -> float:
-    if norm not in _POWERS:
+def _norm_exponent(op: str, kind: str, norm: str, hermitian: bool) -> float:
+    if norm not in _NORM_EXPONENTS:
         raise ValueError(
             f'The norm of {op} must be "backward", "ortho" or "forward" (got {norm!r})'
         )
     # A Hermitian transform runs TensorFlow's kernel for the opposite direction.
-    power = -1 - _POWERS[norm] if hermitian else _POWERS[norm]
-    return -power if kind.startswith("i") else power
+    exponent = -1 - _NORM_EXPONENTS[norm] if hermitian else _NORM_EXPONENTS[norm]
+    return -exponent if kind.startswith("i") else exponent
 
 
 def _transform(
@@ -87,8 +87,8 @@ def _transform(
     if kind == "rfft":
         dtype = Complex64 if x._dtype is Float32 else Complex128
     shape = replace_axis(x._shape, axis, (n // 2 + 1 if kind == "rfft" else n,))
-    power = _power(op, kind, norm, hermitian)
-    return apply(_op(op), (x,), shape, dtype, kind=kind, axis=axis, n=n, power=power)
+    exponent = _norm_exponent(op, kind, norm, hermitian)
+    return apply(_fft_op(op), (x,), shape, dtype, kind=kind, axis=axis, n=n, exponent=exponent)
 
 
 def _transform_many(
@@ -97,18 +97,18 @@ def _transform_many(
     """Apply the transform `last` on the last of `axes`, and `other` on the rest."""
     op = f"{last}n"
     result: AnyTensor = tensor(op, x, _FLOATS if last == "rfft" else Complex)
-    doing = f"Cannot apply {op} to {show(result._shape)}"
+    prefix = f"Cannot apply {op} to {show(result._shape)}"
     check_min_rank(op, result._shape, 1)
     if s is not None and axes is None:
-        raise ShapeError(f"{doing}: s needs axes, to say which axis has each size")
-    places = normalize_axes(op, result._shape, axes)
-    sizes = (-1,) * len(places) if s is None else as_dims(s, f"The s of {op}")
-    if len(sizes) != len(places) or not places:
-        raise ShapeError(f"{doing}: it needs at least one axis, and one size in s for each")
-    lengths = [result._shape[i] if n == -1 else n for n, i in zip(sizes, places, strict=True)]
-    steps = [(other, n, axis) for n, axis in zip(lengths[:-1], places[:-1], strict=True)]
+        raise ShapeError(f"{prefix}: s needs axes, to say which axis has each size")
+    indices = normalize_axes(op, result._shape, axes)
+    sizes = (-1,) * len(indices) if s is None else as_dims(s, f"The s of {op}")
+    if len(sizes) != len(indices) or not indices:
+        raise ShapeError(f"{prefix}: it needs at least one axis, and one size in s for each")
+    lengths = [result._shape[i] if n == -1 else n for n, i in zip(sizes, indices, strict=True)]
+    steps = [(other, n, axis) for n, axis in zip(lengths[:-1], indices[:-1], strict=True)]
     # The real axis is the first to be transformed, and the last to be transformed back.
-    steps.insert(0 if last == "rfft" else len(steps), (last, lengths[-1], places[-1]))
+    steps.insert(0 if last == "rfft" else len(steps), (last, lengths[-1], indices[-1]))
     for kind, n, axis in steps:
         result = built = _transform(op, kind, result, None if s is None else n, axis, norm)
     return built

@@ -32,7 +32,7 @@ def _frequencies(tf: Any, spacing: Any, *, n: Any, real: bool, dtype: AnyDType) 
     return tf.cast(tf.cast(steps, tf.float64) / (tf.cast(n, tf.float64) * spacing), dtype.name)
 
 
-def _build(op: str, n: int, d: float, dtype: AnyDType, *, real: bool) -> Built[Any]:
+def _build_frequencies(op: str, n: int, d: float, dtype: AnyDType, *, real: bool) -> Built[Any]:
     size = as_dim(n, f"The n of {op}")
     if not at_most(1, size):
         raise ShapeError(f"The n of {op} must be at least 1 (got {size})")
@@ -51,7 +51,7 @@ def fftfreq(n: int, /, *, d: float = 1.0, dtype: AnyDType = Float32) -> Built[An
     >>> td.fft.fftfreq(4).numpy()
     array([ 0.  ,  0.25, -0.5 , -0.25], dtype=float32)
     """
-    return _build("fftfreq", n, d, dtype, real=False)
+    return _build_frequencies("fftfreq", n, d, dtype, real=False)
 
 
 @overload
@@ -60,13 +60,13 @@ def rfftfreq(n: int, /, *, d: float = 1.0) -> Built[Float32]: ...
 def rfftfreq(n: int, /, *, d: float = 1.0, dtype: type[FloatingT]) -> Built[FloatingT]: ...
 def rfftfreq(n: int, /, *, d: float = 1.0, dtype: AnyDType = Float32) -> Built[Any]:
     """The same for `rfft`."""
-    return _build("rfftfreq", n, d, dtype, real=True)
+    return _build_frequencies("rfftfreq", n, d, dtype, real=True)
 
 
 def _shift(op: str, x: Any, axes: Axes, direction: int) -> Built[Any]:
     x = tensor(op, x)
-    places = normalize_axes(op, x._shape, axes)
-    return roll(x, [public_size(direction * (x._shape[i] // 2)) for i in places], axis=places)
+    indices = normalize_axes(op, x._shape, axes)
+    return roll(x, [public_size(direction * (x._shape[i] // 2)) for i in indices], axis=indices)
 
 
 def fftshift(x: Of[D], /, *, axes: Axes = None) -> Built[D]:

@@ -65,17 +65,17 @@ def integer_tensor(op: str, value: Any, noun: str = "indices") -> AnyTensor:
 
 
 def _gather(
-    tf: Any, x: Any, *indices: Any, axes: tuple[int, ...], place: int, cx: LoweringContext
+    tf: Any, x: Any, *indices: Any, axes: tuple[int, ...], at: int, cx: LoweringContext
 ) -> Any:
     sizes, rest = sizes_of(tf, x), other_axes(x.shape.rank, axes)
     safe = [safe_indices(tf, cx, i, sizes[axis]) for i, axis in zip(indices, axes, strict=True)]
-    if axes == (place,):
-        return (gather if cx.xla or 0 in x.shape else gather_on_device)(tf, x, safe[0], place)
+    if axes == (at,):
+        return (gather if cx.xla or 0 in x.shape else gather_on_device)(tf, x, safe[0], at)
     flat = safe[0]
     for index, axis in zip(safe[1:], axes[1:], strict=True):
         flat = flat * tf.cast(sizes[axis], tf.int64) + index
     groups = [[axis] for axis in rest]
-    return gather(tf, merge_axes(tf, x, *groups[:place], axes, *groups[place:]), flat, place)
+    return gather(tf, merge_axes(tf, x, *groups[:at], axes, *groups[at:]), flat, at)
 
 
 @cache
@@ -85,13 +85,13 @@ def _gather_op(name: str) -> Op:
 
 
 def gather_axes(
-    op: str, x: AnyTensor, indices: Sequence[AnyTensor], axes: Sequence[int], place: int
+    op: str, x: AnyTensor, indices: Sequence[AnyTensor], axes: Sequence[int], at: int
 ) -> Built[Any]:
-    """Index `axes` of `x` together. The axes of the indices go at `place` among the others."""
-    picked = broadcast("combine the indices", *(index._shape for index in indices))
+    """Index `axes` of `x` together. The axes of the indices go at `at` among the others."""
+    index_shape = broadcast("combine the indices", *(index._shape for index in indices))
     rest = [size for axis, size in enumerate(x._shape) if axis not in axes]
-    shape = (*rest[:place], *picked, *rest[place:])
-    return apply(_gather_op(op), (x, *indices), shape, x._dtype, axes=tuple(axes), place=place)
+    shape = (*rest[:at], *index_shape, *rest[at:])
+    return apply(_gather_op(op), (x, *indices), shape, x._dtype, axes=tuple(axes), at=at)
 
 
 def resolve_axis(op: str, x: AnyTensor, axis: int | None) -> int:
@@ -122,8 +122,8 @@ def _take_along_axis(tf: Any, x: Any, indices: Any, *, axis: int, cx: LoweringCo
     safe = safe_indices(tf, cx, indices, sizes[axis])
     for i, size in enumerate(sizes):
         size = tf.cast(size, tf.int64)
-        lying = [-1 if j == i else 1 for j in range(len(sizes))]
-        flat = flat * size + (safe if i == axis else tf.reshape(tf.range(size), lying))
+        range_shape = [-1 if j == i else 1 for j in range(len(sizes))]
+        flat = flat * size + (safe if i == axis else tf.reshape(tf.range(size), range_shape))
     return gather(tf, tf.reshape(x, [-1]), flat)
 
 
@@ -138,10 +138,10 @@ def take_along_axis(
     """
     x, ids = tensor("take_along_axis", x), integer_tensor("take_along_axis", indices)
     axis = normalize_axis("take_along_axis", x._shape, axis)
-    doing = f"Cannot apply take_along_axis to {show(x._shape)} and {show(ids._shape)}"
+    prefix = f"Cannot apply take_along_axis to {show(x._shape)} and {show(ids._shape)}"
     if len(x._shape) != len(ids._shape):
         raise ShapeError(
-            f"{doing}: the indices must have {format_rank(len(x._shape))} too",
+            f"{prefix}: the indices must have {format_rank(len(x._shape))} too",
             f"For one index on each line, pass td.expand_dims(indices, axis={axis})."
             if len(ids._shape) == len(x._shape) - 1
             else None,
@@ -149,7 +149,7 @@ def take_along_axis(
     try:
         shape = broadcast_pair(replace_axis(x._shape, axis, (1,)), ids._shape)
     except ShapeError as cause:
-        raise ShapeError(f"{doing}: {cause.message}") from None
+        raise ShapeError(f"{prefix}: {cause.message}") from None
     return apply(_take_along_axis, (x, ids), shape, x._dtype, axis=axis)
 
 

@@ -15,7 +15,7 @@ from tfdsl.core.operands import scalar
 from tfdsl.core.tensor import AnyTensor, Built, Tensor
 from tfdsl.ops.gathering import gather_axes, index_tensor, nonzero
 from tfdsl.ops.lowering.shapes import sizes_of
-from tfdsl.ops.slicing import Span, is_negative, position, span, span_size
+from tfdsl.ops.slicing import Span, is_negative, parse_integer, parse_slice, span_size
 from tfdsl.shapes.errors import DTypeError, ShapeError
 from tfdsl.shapes.relations import same_shape
 from tfdsl.shapes.sizes import Dim, Shape
@@ -23,26 +23,26 @@ from tfdsl.shapes.symbolic import is_integer
 from tfdsl.shapes.text import format_rank, show
 
 # What is done to one axis: it is kept whole, or cut at a position or to a span. None adds an axis.
-Cut: TypeAlias = str | Dim | Span | None
-WHOLE = ":"
+AxisIndex: TypeAlias = str | Dim | Span | None
+FULL_SLICE = ":"
 
 
 class Selection(NamedTuple):
     """Cuts, and then integer tensors that index `axes` of what the cuts leave."""
 
-    cuts: tuple[Cut, ...]
+    basic: tuple[AxisIndex, ...]
     indices: tuple[AnyTensor, ...]
     axes: tuple[int, ...]
     # Where the axes of the indices go among the others.
-    place: int
+    at: int
 
 
 def index_items(index: Any) -> list[Any]:
     """The items of an index, with arrays and lists as tensors."""
-    return [_item(item) for item in (index if isinstance(index, tuple) else (index,))]
+    return [_convert_item(item) for item in (index if isinstance(index, tuple) else (index,))]
 
 
-def _item(item: Any) -> Any:
+def _convert_item(item: Any) -> Any:
     if item is None or item is ... or isinstance(item, slice) or is_integer(item):
         return item
     if not isinstance(item, Tensor | np.ndarray | list | tuple | range):
@@ -68,15 +68,15 @@ def is_mask(item: object) -> bool:
     return isinstance(item, Tensor) and item._dtype is Bool
 
 
-def _width(item: Any) -> int:
+def _axes_consumed(item: Any) -> int:
     """How many axes an item uses up."""
     return 0 if item is None or item is ... else len(item._shape) if is_mask(item) else 1
 
 
-def _spare_axes(shape: Shape, items: Sequence[Any]) -> int:
+def _ellipsis_rank(shape: Shape, items: Sequence[Any]) -> int:
     if sum(item is ... for item in items) > 1:
         raise ShapeError(f"Cannot index {show(shape)}: an index may have only one ...")
-    used = sum(map(_width, items))
+    used = sum(map(_axes_consumed, items))
     if used > len(shape):
         raise ShapeError(
             f"Cannot index {format_rank(used)} of {show(shape)}: it has {format_rank(len(shape))}"
@@ -94,93 +94,95 @@ def check_mask(shape: Shape, axis: int, mask: Shape) -> None:
         )
 
 
-def read_index(shape: Shape, items: Sequence[Any]) -> Selection:
-    spare = _spare_axes(shape, items)
-    cuts: list[Cut] = []
+def parse_index(shape: Shape, items: Sequence[Any]) -> Selection:
+    ellipsis_rank = _ellipsis_rank(shape, items)
+    basic: list[AxisIndex] = []
     indices: list[AnyTensor] = []
     axes: list[int] = []
     # For each tensor and integer: its place in the index, and the axis that it is at once cut.
-    picks: list[tuple[int, int]] = []
+    advanced: list[tuple[int, int]] = []
     axis = 0
     for number, item in enumerate(items):
-        kept = sum(not is_integer(cut) for cut in cuts)
+        kept = sum(not is_integer(entry) for entry in basic)
         if item is None:
-            cuts.append(None)
+            basic.append(None)
         elif item is ...:
-            cuts += [WHOLE] * spare
-            axis, spare = axis + spare, 0
+            basic += [FULL_SLICE] * ellipsis_rank
+            axis, ellipsis_rank = axis + ellipsis_rank, 0
         elif isinstance(item, slice):
-            cut = span(shape, axis, item)
-            cuts.append(WHOLE if cut == (0, shape[axis], 1) else cut)
+            entry = parse_slice(shape, axis, item)
+            basic.append(FULL_SLICE if entry == (0, shape[axis], 1) else entry)
         elif isinstance(item, Tensor):
             if is_mask(item):
                 check_mask(shape, axis, item._shape)
             indices += nonzero(item) if is_mask(item) else [item]
-            axes += range(kept, kept + _width(item))
-            cuts += [WHOLE] * _width(item)
-            picks.append((number, kept))
+            axes += range(kept, kept + _axes_consumed(item))
+            basic += [FULL_SLICE] * _axes_consumed(item)
+            advanced.append((number, kept))
         else:
-            cuts.append(position(shape, axis, item))
-            picks.append((number, kept))
-        axis += _width(item)
+            basic.append(parse_integer(shape, axis, item))
+            advanced.append((number, kept))
+        axis += _axes_consumed(item)
     # As in NumPy, the indices' axes go first unless the tensors and integers stand together.
-    together = bool(picks) and picks[-1][0] - picks[0][0] == len(picks) - 1
-    place = picks[0][1] if together else 0
-    return Selection((*cuts, *[WHOLE] * spare), tuple(indices), tuple(axes), place)
+    adjacent = bool(advanced) and advanced[-1][0] - advanced[0][0] == len(advanced) - 1
+    at = advanced[0][1] if adjacent else 0
+    return Selection((*basic, *[FULL_SLICE] * ellipsis_rank), tuple(indices), tuple(axes), at)
 
 
-def _is_cut(c: ShardedCall, position: int, axis: int) -> bool:
-    return bool([cut for cut in c.params["cuts"] if cut is not None][axis] != WHOLE)
+def _is_sliced(c: ShardedCall, position: int, axis: int) -> bool:
+    return bool([entry for entry in c.params["basic"] if entry is not None][axis] != FULL_SLICE)
 
 
-@define_op("getitem", axes=mixing(_is_cut), xla=True)
-def _cut(tf: Any, x: Any, *, cuts: Any, backwards: tuple[bool, ...]) -> Any:
+@define_op("getitem", axes=mixing(_is_sliced), xla=True)
+def _slice(tf: Any, x: Any, *, basic: Any, backwards: tuple[bool, ...]) -> Any:
     sizes, index = iter(sizes_of(tf, x)), []
-    for cut, backward in zip(cuts, backwards, strict=True):
-        size = None if cut is None else next(sizes)
+    for entry, backward in zip(basic, backwards, strict=True):
+        size = None if entry is None else next(sizes)
         if backward:
             # Counted from the end, since only then can a bound be before the first element.
-            cut = (cut[1] - 1 - size, cut[0] - 1 - size, cut[2])
-        if isinstance(cut, str):
-            cut = (None,)
-        index.append(slice(*cut) if isinstance(cut, tuple) else cut)
+            entry = (entry[1] - 1 - size, entry[0] - 1 - size, entry[2])
+        if isinstance(entry, str):
+            entry = (None,)
+        index.append(slice(*entry) if isinstance(entry, tuple) else entry)
     return x[tuple(index)] if index else tf.identity(x)
 
 
-def apply_cuts(x: AnyTensor, cuts: Sequence[Cut]) -> Built[Any]:
+def apply_basic_index(x: AnyTensor, basic: Sequence[AxisIndex]) -> Built[Any]:
     sizes, shape = iter(x._shape), []
-    for cut in cuts:
-        size = 1 if cut is None else next(sizes)
-        if not is_integer(cut):
-            shape.append(span_size(cut) if isinstance(cut, tuple) else size)
-    backwards = tuple(isinstance(cut, tuple) and is_negative(cut[2]) for cut in cuts)
-    return apply(_cut, (x,), tuple(shape), x._dtype, cuts=tuple(cuts), backwards=backwards)
+    for entry in basic:
+        size = 1 if entry is None else next(sizes)
+        if not is_integer(entry):
+            shape.append(span_size(entry) if isinstance(entry, tuple) else size)
+    backwards = tuple(isinstance(entry, tuple) and is_negative(entry[2]) for entry in basic)
+    return apply(_slice, (x,), tuple(shape), x._dtype, basic=tuple(basic), backwards=backwards)
 
 
 @define_op("getitem", axes=UNBATCHED, xla=True)
-def _rows(tf: Any, x: Any, start: Any, *, count: int) -> Any:
+def _row_slice(tf: Any, x: Any, start: Any, *, count: int) -> Any:
     rest = sizes_of(tf, x)[1:]
     return tf.slice(x, [start, *[0] * len(rest)], [count, *rest])
 
 
-def _take_rows(x: AnyTensor, cuts: tuple[Cut, ...]) -> tuple[AnyTensor, tuple[Cut, ...]]:
+def _take_rows(
+    x: AnyTensor, basic: tuple[AxisIndex, ...]
+) -> tuple[AnyTensor, tuple[AxisIndex, ...]]:
     """Make the first row an argument, so that a loop over the batches of data compiles once."""
-    first = cuts[0] if cuts and x._node.op is DATA else None
+    first = basic[0] if basic and x._node.op is DATA else None
     low, high, step = first if isinstance(first, tuple) else (first, first, 1)
     if not (isinstance(low, int) and isinstance(high, int) and step == 1):
-        return x, cuts
+        return x, basic
     count = high - low if isinstance(first, tuple) else 1
-    rows = apply(_rows, (x, scalar(low, Int32)), (count, *x._shape[1:]), x._dtype, count=count)
-    return rows, (WHOLE if isinstance(first, tuple) else 0, *cuts[1:])
+    rows = apply(_row_slice, (x, scalar(low, Int32)), (count, *x._shape[1:]), x._dtype, count=count)
+    return rows, (FULL_SLICE if isinstance(first, tuple) else 0, *basic[1:])
 
 
 def select(op: str, x: AnyTensor, selection: Selection) -> Built[Any]:
-    cuts, indices, axes, place = selection
+    basic, indices, axes, at = selection
     if not indices:
-        return apply_cuts(*_take_rows(x, cuts))
-    if any(cut != WHOLE for cut in cuts):
-        x = apply_cuts(x, cuts)
-    return gather_axes(op, x, indices, axes, place)
+        return apply_basic_index(*_take_rows(x, basic))
+    if any(entry != FULL_SLICE for entry in basic):
+        x = apply_basic_index(x, basic)
+    return gather_axes(op, x, indices, axes, at)
 
 
 def getitem(x: AnyTensor, index: Any, /) -> Built[Any]:
@@ -190,4 +192,4 @@ def getitem(x: AnyTensor, index: Any, /) -> Built[Any]:
     >>> x[-1, ::2].numpy(), x[x > 3].numpy()
     (array([3, 5], dtype=int32), array([4, 5], dtype=int32))
     """
-    return select("getitem", x, read_index(x._shape, index_items(index)))
+    return select("getitem", x, parse_index(x._shape, index_items(index)))

@@ -74,7 +74,7 @@ def asarray(data: Any, /, dtype: AnyDType | None = None) -> AnyTensor:
 
 
 @cache
-def _fed_size(name: str) -> Dim:
+def _placeholder_size(name: str) -> Dim:
     return Symbol(name, awaited=True).size
 
 
@@ -90,7 +90,7 @@ def placeholder(shape: str, dtype: type[D], /) -> Tensor[Value, D]:
             f"A placeholder's shape must have one plain size for each axis (got {pattern})",
             "To leave the rank open, write a td.function with this annotation.",
         )
-    names = {name: _fed_size(name.name) for name in pattern.variables}
+    names = {name: _placeholder_size(name.name) for name in pattern.variables}
     sizes = tuple(
         Symbol("_", loose=True, awaited=True).size if size is None else substitute(size, names)
         for size, _, _ in pattern.axes

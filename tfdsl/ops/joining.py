@@ -21,7 +21,7 @@ from tfdsl.shapes.symbolic import as_dim, as_shape, is_integer
 from tfdsl.shapes.text import format_rank, show
 
 
-def _members(op: str, arrays: Sequence[Any]) -> list[AnyTensor]:
+def _check_arrays(op: str, arrays: Sequence[Any]) -> list[AnyTensor]:
     if not isinstance(arrays, Sequence):
         raise TypeError(
             f"{op} takes a list or tuple of tensors (got {type(arrays).__name__}).\n"
@@ -32,25 +32,25 @@ def _members(op: str, arrays: Sequence[Any]) -> list[AnyTensor]:
     return operands(op, arrays)
 
 
-def common_shape(doing: str, shapes: Sequence[Shape], free: int | None = None) -> Shape:
-    """The shape that all of `shapes` have, on every axis but `free`."""
+def _common_shape(action: str, shapes: Sequence[Shape], skip: int | None = None) -> Shape:
+    """The shape that all of `shapes` have, on every axis but `skip`."""
     result = list(shapes[0])
     for shape in shapes[1:]:
-        start = f"Cannot {doing} {show(tuple(result))} and {show(shape)}"
+        prefix = f"Cannot {action} {show(tuple(result))} and {show(shape)}"
         if len(shape) != len(result):
             raise ShapeError(
-                f"{start}: one has {format_rank(len(result))} and the other {len(shape)}",
+                f"{prefix}: one has {format_rank(len(result))} and the other {len(shape)}",
                 "Add the missing axis by indexing with None.",
             )
-        differing = [i for i, size in enumerate(shape) if i != free and not same(result[i], size)]
+        differing = [i for i, size in enumerate(shape) if i != skip and not same(result[i], size)]
         if differing:
             i, hint = differing[0], None
-            if len(differing) == 1 and (free is None or result[free] == shape[free]):
+            if len(differing) == 1 and (skip is None or result[skip] == shape[skip]):
                 hint = f"To join them along that axis, use td.concat with axis={i}."
             raise ShapeError(
-                f"{start}: the sizes {result[i]} and {shape[i]} differ on axis {i}", hint
+                f"{prefix}: the sizes {result[i]} and {shape[i]} differ on axis {i}", hint
             )
-        result = [a if i == free else better(a, shape[i]) for i, a in enumerate(result)]
+        result = [a if i == skip else better(a, shape[i]) for i, a in enumerate(result)]
     return tuple(result)
 
 
@@ -65,13 +65,13 @@ def concat(arrays: Sequence[Of[D]], /, *, axis: int | None = 0) -> Built[D]:
     >>> td.concat([td.ones((2, 3)), td.ones((2, 4))], axis=1).shape
     (2, 7)
     """
-    parts = _members("concat", arrays)
+    parts = _check_arrays("concat", arrays)
     if axis is None:
         parts, axis = [reshape(x, (-1,)) for x in parts], 0
     if not parts[0]._shape:
         raise ShapeError('Cannot concatenate "": a scalar has no axis', "Use td.stack.")
     axis = normalize_axis("concat", parts[0]._shape, axis)
-    shape = common_shape("concatenate", [x._shape for x in parts], axis)
+    shape = _common_shape("concatenate", [x._shape for x in parts], axis)
     total: Dim = sum(x._shape[axis] for x in parts)
     return apply(_concat, parts, replace_axis(shape, axis, (total,)), parts[0]._dtype, axis=axis)
 
@@ -87,8 +87,8 @@ def stack(arrays: Sequence[Of[D]], /, *, axis: int = 0) -> Built[D]:
     >>> td.stack([td.ones(3), td.zeros(3)]).shape
     (2, 3)
     """
-    parts = _members("stack", arrays)
-    shape = common_shape("stack", [x._shape for x in parts])
+    parts = _check_arrays("stack", arrays)
+    shape = _common_shape("stack", [x._shape for x in parts])
     axis = normalize_axis("stack", shape, axis, new=1)
     shape = (*shape[:axis], len(parts), *shape[axis:])
     return apply(_stack, parts, shape, parts[0]._dtype, axis=axis)
@@ -129,22 +129,22 @@ def split(
     """
     x = tensor("split", x)
     axis = normalize_axis("split", x._shape, axis)
-    size, doing = x._shape[axis], f"Cannot split axis {axis} of {show(x._shape)} into"
+    size, prefix = x._shape[axis], f"Cannot split axis {axis} of {show(x._shape)} into"
     if is_integer(sections_or_sizes):
         count = value_of(as_dim(sections_or_sizes, "The number of parts"))  # type: ignore[arg-type]
         if count < 1:
-            raise ShapeError(f"{doing} {count} parts: it needs at least one")
+            raise ShapeError(f"{prefix} {count} parts: it needs at least one")
         sizes = (size // count,) * count
         if not same(size, size // count * count):
             raise ShapeError(
-                f"{doing} {count} equal parts: {size} does not divide by {count}",
+                f"{prefix} {count} equal parts: {size} does not divide by {count}",
                 "For unequal parts, pass their sizes.",
             )
     else:
         sizes = as_shape(sections_or_sizes, "The sizes of split")
         if not same(size, sum(sizes)):
             raise ShapeError(
-                f"{doing} the sizes {sizes}: they add up to {sum(sizes)}, not {size}",
+                f"{prefix} the sizes {sizes}: they add up to {sum(sizes)}, not {size}",
                 "Give the size of every part, and not the places to cut.",
             )
     results = [(replace_axis(x._shape, axis, (part,)), x._dtype) for part in sizes]

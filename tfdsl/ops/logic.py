@@ -24,7 +24,7 @@ _BITS = (Integer, Bool)
 
 
 def _compare(name: str, family: Family, x1: Any, x2: Any) -> Built[Bool]:
-    return binary(tf_elementwise(name, name), family, x1, x2, doing="compare", dtype=Bool)
+    return binary(tf_elementwise(name, name), family, x1, x2, action="compare", dtype=Bool)
 
 
 def equal(x1: Operand[D] | str | bytes, x2: Operand[D] | str | bytes, /) -> Built[Bool]:
@@ -77,7 +77,7 @@ def logical_not(x: Of[Bool], /) -> Built[Bool]:
     return unary(tf_elementwise("logical_not", "logical_not"), Bool, x)
 
 
-def _bitwise(name: str, on_integers: str, on_booleans: str) -> Op:
+def _bitwise_op(name: str, on_integers: str, on_booleans: str) -> Op:
     def lower(tf: Any, *inputs: Any) -> Any:
         if inputs[0].dtype.is_bool:
             return getattr(tf.math, on_booleans)(*inputs)
@@ -86,10 +86,10 @@ def _bitwise(name: str, on_integers: str, on_booleans: str) -> Op:
     return elementwise_op(name)(lower)
 
 
-_and = _bitwise("bitwise_and", "bitwise_and", "logical_and")
-_or = _bitwise("bitwise_or", "bitwise_or", "logical_or")
-_xor = _bitwise("bitwise_xor", "bitwise_xor", "logical_xor")
-_invert = _bitwise("bitwise_invert", "invert", "logical_not")
+_and = _bitwise_op("bitwise_and", "bitwise_and", "logical_and")
+_or = _bitwise_op("bitwise_or", "bitwise_or", "logical_or")
+_xor = _bitwise_op("bitwise_xor", "bitwise_xor", "logical_xor")
+_invert = _bitwise_op("bitwise_invert", "invert", "logical_not")
 
 
 def bitwise_and(x1: Operand[BitsT], x2: Operand[BitsT], /) -> Built[BitsT]:
@@ -112,21 +112,21 @@ def bitwise_invert(x: Of[BitsT], /) -> Built[BitsT]:
     return unary(_invert, _BITS, x)
 
 
-def _within_width(tf: Any, count: Any) -> Any:
+def _is_valid_shift(tf: Any, count: Any) -> Any:
     """The graph clamps any other count and XLA does not, so neither is trusted with one."""
     return (count >= 0) & (count < 8 * count.dtype.size)
 
 
 @elementwise_op("bitwise_left_shift")
 def _left_shift(tf: Any, x: Any, count: Any) -> Any:
-    return tf.where(_within_width(tf, count), tf.bitwise.left_shift(x, count), tf.zeros_like(x))
+    return tf.where(_is_valid_shift(tf, count), tf.bitwise.left_shift(x, count), tf.zeros_like(x))
 
 
 @elementwise_op("bitwise_right_shift")
 def _right_shift(tf: Any, x: Any, count: Any) -> Any:
     zero = tf.zeros((), x.dtype)
-    emptied = tf.where(x < 0, tf.bitwise.invert(zero), zero)
-    return tf.where(_within_width(tf, count), tf.bitwise.right_shift(x, count), emptied)
+    shifted_out = tf.where(x < 0, tf.bitwise.invert(zero), zero)
+    return tf.where(_is_valid_shift(tf, count), tf.bitwise.right_shift(x, count), shifted_out)
 
 
 def bitwise_left_shift(x1: Operand[IntegerT], x2: Operand[IntegerT], /) -> Built[IntegerT]:

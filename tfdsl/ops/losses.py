@@ -25,7 +25,7 @@ from tfdsl.shapes.text import show
 _ONE_HOT = "If the labels are one-hot, pass td.argmax(labels, axis=-1)."
 
 
-def _mismatch(a: Shape, b: Shape) -> str | None:
+def _describe_mismatch(a: Shape, b: Shape) -> str | None:
     """Why two shapes are not one, or None if they are."""
     if len(a) != len(b):
         return f"the ranks {len(a)} and {len(b)} differ"
@@ -35,9 +35,9 @@ def _mismatch(a: Shape, b: Shape) -> str | None:
     return None
 
 
-def _spare_axis_hint(shape: Shape, wanted: Shape) -> str | None:
+def _squeeze_hint(shape: Shape, expected: Shape) -> str | None:
     for axis, size in enumerate(shape):
-        if size == 1 and (*shape[:axis], *shape[axis + 1 :]) == wanted:
+        if size == 1 and (*shape[:axis], *shape[axis + 1 :]) == expected:
             return f"Drop the axis of size 1 from {show(shape)} with td.squeeze(x, axis={axis})."
     return None
 
@@ -69,16 +69,16 @@ def cross_entropy(logits: Of[FloatingT], class_ids: Of[IntegerT]) -> Built[Float
             f"Cannot apply cross_entropy to {ids._dtype}: its class ids must be integers", _ONE_HOT
         )
     check_dtype("cross_entropy", ids._dtype, Integer, "its class ids must be")
-    doing = f"Cannot apply cross_entropy to {show(scores._shape)} and {show(ids._shape)}"
-    if reason := _mismatch(batch, ids._shape):
+    prefix = f"Cannot apply cross_entropy to {show(scores._shape)} and {show(ids._shape)}"
+    if reason := _describe_mismatch(batch, ids._shape):
         raise ShapeError(
-            f"{doing}: the class ids must be {show(batch)}, and {reason}",
-            _spare_axis_hint(ids._shape, batch)
+            f"{prefix}: the class ids must be {show(batch)}, and {reason}",
+            _squeeze_hint(ids._shape, batch)
             or (_ONE_HOT if one_hot else "The classes must be the last axis of the logits."),
         )
     if scores._shape[-1] == 1:
         suspect(
-            f"{doing}: there is one class, so the loss is always 0",
+            f"{prefix}: there is one class, so the loss is always 0",
             "For two classes, give the model two outputs.",
         )
     check_nonempty("cross_entropy", scores._shape, (len(batch),))
@@ -95,13 +95,13 @@ def _sigmoid_cross_entropy(tf: Any, logits: Any, labels: Any) -> Any:
     return weighted(tf.nn.softplus(logits), 1 - labels) + weighted(tf.nn.softplus(-logits), labels)
 
 
-def _alike(op: str, a: Any, b: Any) -> tuple[list[AnyTensor], Shape]:
+def _same_shape_operands(op: str, a: Any, b: Any) -> tuple[list[AnyTensor], Shape]:
     x, y = operands(op, (a, b), Floating)
-    if reason := _mismatch(x._shape, y._shape):
+    if reason := _describe_mismatch(x._shape, y._shape):
         raise ShapeError(
             f"Cannot apply {op} to {show(x._shape)} and {show(y._shape)}: {reason}",
-            _spare_axis_hint(x._shape, y._shape)
-            or _spare_axis_hint(y._shape, x._shape)
+            _squeeze_hint(x._shape, y._shape)
+            or _squeeze_hint(y._shape, x._shape)
             or "A loss never broadcasts. If that is meant, use td.broadcast_to.",
         )
     return [x, y], tuple(map(better, x._shape, y._shape))
@@ -113,7 +113,7 @@ def sigmoid_cross_entropy(logits: Of[FloatingT], labels: Of[FloatingT]) -> Built
     >>> td.nn.sigmoid_cross_entropy(td.asarray([0.0, 100.0]), td.ones(2)).numpy().round(3)
     array([0.693, 0.   ], dtype=float32)
     """
-    inputs, shape = _alike("sigmoid_cross_entropy", logits, labels)
+    inputs, shape = _same_shape_operands("sigmoid_cross_entropy", logits, labels)
     return apply(_sigmoid_cross_entropy, inputs, shape, inputs[0]._dtype)
 
 
@@ -123,14 +123,14 @@ def squared_error(a: Of[FloatingT], b: Of[FloatingT]) -> Built[FloatingT]:
     >>> td.nn.squared_error(td.asarray([1.0, 2.0]), td.asarray([1.0, 5.0])).numpy()
     array([0., 9.], dtype=float32)
     """
-    inputs, shape = _alike("squared_error", a, b)
+    inputs, shape = _same_shape_operands("squared_error", a, b)
     op = tf_elementwise("squared_error", "math.squared_difference")
     return apply(op, inputs, shape, inputs[0]._dtype)
 
 
 def absolute_error(a: Of[FloatingT], b: Of[FloatingT]) -> Built[FloatingT]:
     """`abs(a - b)`, for two tensors of one shape."""
-    (x, y), _ = _alike("absolute_error", a, b)
+    (x, y), _ = _same_shape_operands("absolute_error", a, b)
     return abs(x - y)
 
 
@@ -140,7 +140,7 @@ def huber_error(a: Of[FloatingT], b: Of[FloatingT], delta: float = 1.0) -> Built
     >>> td.nn.huber_error(td.asarray([0.5, 3.0]), td.zeros(2)).numpy()
     array([0.125, 2.5  ], dtype=float32)
     """
-    (x, y), _ = _alike("huber_error", a, b)
+    (x, y), _ = _same_shape_operands("huber_error", a, b)
     # `abs` has no second derivative at 0, so the quadratic part must not go through it.
     error = x - y
     return where(abs(error) <= delta, 0.5 * error * error, delta * (abs(error) - 0.5 * delta))
@@ -162,7 +162,7 @@ def soft_cross_entropy(logits: Of[FloatingT], probabilities: Of[FloatingT]) -> B
     0.693
     """
     op = _soft_cross_entropy
-    inputs, shape = _alike(op.name, logits, probabilities)
+    inputs, shape = _same_shape_operands(op.name, logits, probabilities)
     check_min_rank(op.name, shape, 1)
     check_nonempty(op.name, shape, (len(shape) - 1,))
     return apply(op, inputs, shape[:-1], inputs[0]._dtype)

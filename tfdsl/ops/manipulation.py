@@ -22,7 +22,7 @@ from tfdsl.shapes.symbolic import ShapeLike, as_dims, as_shape
 from tfdsl.shapes.text import format_rank, show
 
 
-def moves_rows(c: ShardedCall, before: Shape, after: Shape) -> bool:
+def mixes_shards(c: ShardedCall, before: Shape, after: Shape) -> bool:
     """Whether a reshape changes what comes before the sharded size, in row-major order."""
     old, new = c.sharding.axes(before), c.sharding.axes(after)
     return (
@@ -34,7 +34,7 @@ def moves_rows(c: ShardedCall, before: Shape, after: Shape) -> bool:
 
 @define_op(
     "reshape",
-    axes=AxisRule(lambda c: moves_rows(c, c.inputs[0]._shape, c.params["shape"])),
+    axes=AxisRule(lambda c: mixes_shards(c, c.inputs[0]._shape, c.params["shape"])),
     xla=True,
 )
 def _reshape(tf: Any, x: Any, *, shape: Any) -> Any:
@@ -61,7 +61,7 @@ def transpose_op(tf: Any, x: Any, *, perm: tuple[int, ...]) -> Any:
     return tf.transpose(x, perm)
 
 
-def _permuted(x: AnyTensor, order: Sequence[int]) -> Built[Any]:
+def _permute_axes(x: AnyTensor, order: Sequence[int]) -> Built[Any]:
     shape = tuple(x._shape[axis] for axis in order)
     return apply(transpose_op, (x,), shape, x._dtype, perm=tuple(order))
 
@@ -79,7 +79,7 @@ def permute_dims(x: Of[D], /, axes: Sequence[int]) -> Built[D]:
             f"Cannot permute {show(x._shape)} by {axes}: it has {format_rank(len(x._shape))}",
             "Name every axis once, or use td.moveaxis to name only those that move.",
         )
-    return _permuted(x, order)
+    return _permute_axes(x, order)
 
 
 def matrix_transpose(x: Of[D], /) -> Built[D]:
@@ -87,7 +87,7 @@ def matrix_transpose(x: Of[D], /) -> Built[D]:
     x = tensor("matrix_transpose", x)
     check_min_rank("matrix_transpose", x._shape, 2)
     rank = len(x._shape)
-    return _permuted(x, (*range(rank - 2), rank - 1, rank - 2))
+    return _permute_axes(x, (*range(rank - 2), rank - 1, rank - 2))
 
 
 def transpose(x: Of[D], /) -> Built[D]:
@@ -99,7 +99,7 @@ def transpose(x: Of[D], /) -> Built[D]:
             if len(x._shape) > 2
             else "To make a column of a vector, index it with [:, None].",
         )
-    return _permuted(x, (1, 0))
+    return _permute_axes(x, (1, 0))
 
 
 def moveaxis(
@@ -118,9 +118,9 @@ def moveaxis(
             "each needs exactly one destination"
         )
     order = [axis for axis in range(len(x._shape)) if axis not in old]
-    for place, axis in sorted(zip(new, old, strict=True)):
-        order.insert(place, axis)
-    return _permuted(x, order)
+    for position, axis in sorted(zip(new, old, strict=True)):
+        order.insert(position, axis)
+    return _permute_axes(x, order)
 
 
 @define_op("expand_dims", axes=INDEPENDENT, xla=True)
@@ -140,8 +140,8 @@ def expand_dims(x: Of[D], /, axis: int | Sequence[int] = 0) -> Built[D]:
     given = axis if isinstance(axis, Sequence) else (axis,)
     axes = tuple(sorted(normalize_axes("expand_dims", x._shape, given, new=len(given))))
     shape = list(x._shape)
-    for place in axes:
-        shape.insert(place, 1)
+    for position in axes:
+        shape.insert(position, 1)
     return apply(_expand_dims, (x,), tuple(shape), x._dtype, axes=axes)
 
 

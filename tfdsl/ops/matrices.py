@@ -32,7 +32,7 @@ from tfdsl.ops.conversion import astype
 from tfdsl.ops.creation import eye
 from tfdsl.ops.elementwise import real_dtype
 from tfdsl.ops.indexing import getitem
-from tfdsl.ops.lowering.conditioning import divide_by_real, nan_unless_finite, pivots, unit_scale
+from tfdsl.ops.lowering.conditioning import divide_by_real, lu_pivots, nan_unless_finite, pow2_scale
 from tfdsl.ops.lowering.dtypes import constant_like, in_float32
 from tfdsl.ops.lowering.shapes import merge_axes, shape_vector, size_of
 from tfdsl.ops.manipulation import broadcast_to
@@ -58,7 +58,7 @@ def as_matrices(op: str, x: Any, family: Family = Inexact, *, square: bool = Fal
 
 
 @define_op("size", axes=UNBATCHED, xla=True)
-def _shorter(tf: Any, *, sizes: Any) -> Any:
+def _min_size_vector(tf: Any, *, sizes: Any) -> Any:
     return tf.zeros([tf.minimum(*sizes)], tf.bool)
 
 
@@ -68,9 +68,9 @@ def min_size(a: Dim, b: Dim) -> Dim:
         return a if sign > 0 else b
     if has_value(b - a):
         return a if decide(b - a, exact=False) else b
-    found = data_dependent_size()
-    found.source = (apply(_shorter, (), (found.size,), Bool, sizes=(a, b)), 0)
-    return found.size
+    symbol = data_dependent_size()
+    symbol.source = (apply(_min_size_vector, (), (symbol.size,), Bool, sizes=(a, b)), 0)
+    return symbol.size
 
 
 @define_op("diagonal", axes=on_last(2), xla=True)
@@ -80,7 +80,7 @@ def _diagonal(tf: Any, x: Any) -> Any:
     return tf.gather(flat, tf.range(tf.minimum(rows, columns)) * (columns + 1), axis=rank - 2)
 
 
-def _diagonals(op: str, x: Any, offset: int, family: Family) -> Built[Any]:
+def _extract_diagonal(op: str, x: Any, offset: int, family: Family) -> Built[Any]:
     x, k = as_matrices(op, x, family), as_dim(offset, f"The offset of {op}")
     if k != 0:
         rows, columns = (-k, 0) if is_negative(k) else (0, k)
@@ -94,7 +94,7 @@ def diagonal(x: Of[D], /, *, offset: int = 0) -> Built[D]:
     >>> td.linalg.diagonal(td.asarray([[1, 2], [3, 4]])).numpy()
     array([1, 4], dtype=int32)
     """
-    return _diagonals("diagonal", x, offset, DType)
+    return _extract_diagonal("diagonal", x, offset, DType)
 
 
 @overload
@@ -104,25 +104,25 @@ def trace(x: Of[Any], /, *, offset: int = 0, dtype: type[NumericT]) -> Built[Num
 def trace(x: Of[Any], /, *, offset: int = 0, dtype: AnyDType | None = None) -> Built[Any]:
     """The sum of each matrix's `diagonal`. With `dtype`, `x` is converted first."""
     x = x if dtype is None else astype(x, dtype)
-    return reductions.sum(_diagonals("trace", x, offset, Numeric), axis=-1)
+    return reductions.sum(_extract_diagonal("trace", x, offset, Numeric), axis=-1)
 
 
 def _inverse(tf: Any, x: Any) -> Any:
-    scale = unit_scale(tf, x)
+    scale = pow2_scale(tf, x)
     return divide_by_real(tf, tf.linalg.inv(divide_by_real(tf, x, scale)), scale)
 
 
-def _eliminated(tf: Any, x: Any) -> tuple[Any, Any, Any]:
+def _lu_det(tf: Any, x: Any) -> tuple[Any, Any, Any]:
     """The determinant, its sign, and the logarithm of its size, as the graph gives them."""
 
     def forward(x: Any) -> tuple[Any, Any]:
-        factors = pivots(tf, x)
+        factors = lu_pivots(tf, x)
         sign = tf.reduce_prod(tf.sign(factors), -1)
         logarithm = tf.reduce_sum(tf.math.log(tf.abs(factors)), -1)
         det = tf.cast(tf.reduce_prod(tf.cast(factors, tf.float64), -1), x.dtype)
 
-        def backward(for_det: Any, _: Any, for_logarithm: Any) -> Any:
-            weight = tf.math.multiply_no_nan(_eliminated(tf, x)[0], for_det) + for_logarithm
+        def backward(det_cotangent: Any, _: Any, log_cotangent: Any) -> Any:
+            weight = tf.math.multiply_no_nan(_lu_det(tf, x)[0], det_cotangent) + log_cotangent
             weight = tf.where(tf.equal(sign, 0), constant_like(tf, x, math.nan), weight)
             return weight[..., None, None] * tf.linalg.matrix_transpose(_inverse(tf, x))
 
@@ -144,7 +144,7 @@ def _determinant_op(name: str, lower: Callable[..., Any]) -> Op:
 
 
 def _lower_det(tf: Any, x: Any, *, cx: LoweringContext) -> Any:
-    return _eliminated(tf, x)[0] if cx.xla and x.dtype.is_floating else tf.linalg.det(x)
+    return _lu_det(tf, x)[0] if cx.xla and x.dtype.is_floating else tf.linalg.det(x)
 
 
 _det = _determinant_op("det", _lower_det)
@@ -167,7 +167,7 @@ class SlogdetResult(NamedTuple, Generic[D, R]):
 
 def _lower_slogdet(tf: Any, x: Any, *, cx: LoweringContext) -> Any:
     if cx.xla and x.dtype.is_floating:
-        return list(_eliminated(tf, x)[1:])
+        return list(_lu_det(tf, x)[1:])
     sign, logarithm = tf.linalg.slogdet(x)
     if x.dtype.is_complex:
         # The imaginary part is zero, but it has the gradient that TensorFlow leaves off the sign.
@@ -192,17 +192,17 @@ def slogdet(x: Of[Any], /) -> SlogdetResult[Any, Any]:
     return SlogdetResult(*apply_many(_slogdet, (x,), results))
 
 
-def _need_regular(tf: Any, cx: LoweringContext, x: Any, message: str) -> None:
+def _require_invertible(tf: Any, cx: LoweringContext, x: Any, message: str) -> None:
     """The graph's kernels fail with `message` on a zero pivot, where XLA's give huge numbers."""
     if cx.xla and x.dtype.is_floating:
-        cx.require(tf.reduce_all(tf.not_equal(pivots(tf, x), 0)), message)
+        cx.require(tf.reduce_all(tf.not_equal(lu_pivots(tf, x), 0)), message)
 
 
 @define_op("inv", axes=on_last(2), xla=False, contextual=True)
 @in_float32
 @nan_unless_finite
 def _inv(tf: Any, x: Any, *, cx: LoweringContext) -> Any:
-    _need_regular(tf, cx, x, "Input is not invertible.")
+    _require_invertible(tf, cx, x, "Input is not invertible.")
     return _inverse(tf, x) if cx.xla else tf.linalg.inv(x)
 
 
@@ -213,11 +213,11 @@ def inv(x: Of[InexactT], /) -> Built[InexactT]:
 
 
 @nan_unless_finite
-def _solution(tf: Any, a: Any, b: Any, *, cx: LoweringContext) -> Any:
+def _solve_matrices(tf: Any, a: Any, b: Any, *, cx: LoweringContext) -> Any:
     if not cx.xla:
         return tf.linalg.solve(a, b)
-    _need_regular(tf, cx, a, "Input matrix is not invertible.")
-    scale = unit_scale(tf, a)
+    _require_invertible(tf, cx, a, "Input matrix is not invertible.")
+    scale = pow2_scale(tf, a)
     return divide_by_real(tf, tf.linalg.solve(divide_by_real(tf, a, scale), b), scale)
 
 
@@ -234,7 +234,7 @@ def _solve(tf: Any, a: Any, b: Any, *, batch: Any, cx: LoweringContext) -> Any:
         tf.broadcast_to(m, shape_vector(tf, [*batch, size_of(tf, m, -2), size_of(tf, m, -1)]))
         for m in (a, b[:, None] if vector else b)
     )
-    result = _solution(tf, a, b, cx=cx)
+    result = _solve_matrices(tf, a, b, cx=cx)
     return result[..., 0] if vector else result
 
 
@@ -247,17 +247,17 @@ def solve(x1: Of[InexactT], x2: Of[InexactT], /) -> Built[InexactT]:
     x1, x2 = operands("solve", (x1, x2), Inexact)
     a, b = as_matrices("solve", x1, square=True)._shape, x2._shape
     check_min_rank("solve", b, 1)
-    doing = f"Cannot solve {show(a)} for {show(b)}"
+    prefix = f"Cannot solve {show(a)} for {show(b)}"
     if not same(a[-1], b[-2:][0]):
         raise ShapeError(
-            f"{doing}: the sizes {a[-1]} and {b[-2:][0]} differ",
+            f"{prefix}: the sizes {a[-1]} and {b[-2:][0]} differ",
             "For a batch of vectors, index it with [..., None]." if a[-1] == b[-1] else None,
         )
     try:
         batch = broadcast_pair(a[:-2], b[:-2])
     except ShapeError as cause:
         raise ShapeError(
-            f"{doing}: the batch axes {show(a[:-2])} and {show(b[:-2])} differ", cause.hint
+            f"{prefix}: the batch axes {show(a[:-2])} and {show(b[:-2])} differ", cause.hint
         ) from None
     return apply(_solve, (x1, x2), (*batch, *b[-2:]), x1._dtype, batch=batch)
 

@@ -14,9 +14,9 @@ from tfdsl.core.tensor import AnyTensor, Built, Of
 from tfdsl.ops import reductions
 from tfdsl.ops.decompositions import svdvals
 from tfdsl.ops.elementwise import real_dtype
-from tfdsl.ops.lowering.conditioning import unit_scale
+from tfdsl.ops.lowering.conditioning import pow2_scale
 from tfdsl.ops.lowering.dtypes import constant_like, in_float32
-from tfdsl.ops.lowering.extrema import reduce_extreme
+from tfdsl.ops.lowering.extrema import reduce_extremum
 from tfdsl.ops.manipulation import expand_dims
 from tfdsl.ops.matrices import as_matrices
 from tfdsl.shapes.axes import Axes, normalize_axes
@@ -32,21 +32,21 @@ def _combine_norms(c: ShardedCall, partial: AnyTensor) -> AnyTensor:
 
 @define_op("vector_norm", axes=along(combine=_combine_norms), xla=True)
 @in_float32
-def _vector_norm(tf: Any, x: Any, *, order: float, **how: Any) -> Any:
+def _vector_norm(tf: Any, x: Any, *, order: float, **params: Any) -> Any:
     x = tf.abs(x)
     if order == 0:
-        return tf.reduce_sum(tf.cast(tf.not_equal(x, 0), x.dtype), **how)
+        return tf.reduce_sum(tf.cast(tf.not_equal(x, 0), x.dtype), **params)
     if order == 1:
-        return tf.reduce_sum(x, **how)
+        return tf.reduce_sum(x, **params)
     if math.isinf(order):
-        norm = reduce_extreme(tf, "max" if order > 0 else "min", x, **how)
+        norm = reduce_extremum(tf, "max" if order > 0 else "min", x, **params)
         # The greatest of no elements is -inf.
         return tf.where(norm < 0, tf.zeros_like(norm), norm)
     # Scaled, so that the powers neither overflow nor vanish.
-    scale = unit_scale(tf, x, how["axis"])
+    scale = pow2_scale(tf, x, params["axis"])
     x /= scale
     powers = tf.square(x) if order == 2 else x ** constant_like(tf, x, order)
-    total = tf.reduce_sum(powers, **how)
+    total = tf.reduce_sum(powers, **params)
     # A root has an infinite slope at zero, which would make the zero vector's gradient NaN.
     zero = tf.equal(total, 0) & (order > 0)
     safe = tf.where(zero, tf.ones_like(total), total)
@@ -81,8 +81,8 @@ def vector_norm(
     if ord == -math.inf:
         reductions.check_nonempty("vector_norm", x._shape, axes)
     shape = reductions.reduced_shape(x._shape, axes, keepdims)
-    how = {"order": float(ord), "axis": axes, "keepdims": bool(keepdims)}
-    return apply(_vector_norm, (x,), shape, real_dtype(x._dtype), **how)
+    params = {"order": float(ord), "axis": axes, "keepdims": bool(keepdims)}
+    return apply(_vector_norm, (x,), shape, real_dtype(x._dtype), **params)
 
 
 @overload

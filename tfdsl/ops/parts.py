@@ -27,19 +27,19 @@ from tfdsl.ops.elementwise import binary, elementwise_op, real_dtype, tf_element
 from tfdsl.ops.lowering.dtypes import constant_like, float_bits, in_float32
 
 
-def _rounding(name: str, whole: Callable[[Any, Any], Any]) -> Op:
+def _rounding_op(name: str, round_real: Callable[[Any, Any], Any]) -> Op:
     def lower(tf: Any, x: Any) -> Any:
         if x.dtype.is_complex:
-            return tf.complex(whole(tf, tf.math.real(x)), whole(tf, tf.math.imag(x)))
-        return tf.identity(x) if x.dtype.is_integer else whole(tf, x)
+            return tf.complex(round_real(tf, tf.math.real(x)), round_real(tf, tf.math.imag(x)))
+        return tf.identity(x) if x.dtype.is_integer else round_real(tf, x)
 
     return elementwise_op(name)(in_float32(lower))
 
 
-_floor = _rounding("floor", lambda tf, x: tf.floor(x))
-_ceil = _rounding("ceil", lambda tf, x: tf.math.ceil(x))
-_trunc = _rounding("trunc", lambda tf, x: tf.where(x < 0, tf.math.ceil(x), tf.floor(x)))
-_round = _rounding("round", lambda tf, x: tf.math.rint(x))
+_floor = _rounding_op("floor", lambda tf, x: tf.floor(x))
+_ceil = _rounding_op("ceil", lambda tf, x: tf.math.ceil(x))
+_trunc = _rounding_op("trunc", lambda tf, x: tf.where(x < 0, tf.math.ceil(x), tf.floor(x)))
+_round = _rounding_op("round", lambda tf, x: tf.math.rint(x))
 
 
 def floor(x: Of[RealT], /) -> Built[RealT]:
@@ -66,7 +66,7 @@ def round(x: Of[NumericT], /) -> Built[NumericT]:
     return unary(_round, Numeric, x)
 
 
-def _classifier(name: str, path: str, *, finite: bool) -> Op:
+def _classification_op(name: str, path: str, *, finite: bool) -> Op:
     def lower(tf: Any, x: Any) -> Any:
         test = getattr(tf.math, path)
         if x.dtype.is_complex:
@@ -77,9 +77,9 @@ def _classifier(name: str, path: str, *, finite: bool) -> Op:
     return elementwise_op(name)(lower)
 
 
-_isfinite = _classifier("isfinite", "is_finite", finite=True)
-_isinf = _classifier("isinf", "is_inf", finite=False)
-_isnan = _classifier("isnan", "is_nan", finite=False)
+_isfinite = _classification_op("isfinite", "is_finite", finite=True)
+_isinf = _classification_op("isinf", "is_inf", finite=False)
+_isnan = _classification_op("isnan", "is_nan", finite=False)
 
 
 def isfinite(x: Of[NumericT], /) -> Built[Bool]:
@@ -124,8 +124,8 @@ def _nextafter(tf: Any, x: Any, y: Any) -> Any:
     # There is no 16-bit kernel. Floats of one sign are in the order of their bits.
     bits, one = float_bits(tf, x), tf.ones((), tf.int16)
     moved = tf.where(tf.equal(y > x, x > 0), bits + one, bits - one)
-    least = tf.where(y > 0, one, one + tf.int16.min)
-    result = tf.bitcast(tf.where(tf.equal(x, 0), least, moved), x.dtype)
+    smallest = tf.where(y > 0, one, one + tf.int16.min)
+    result = tf.bitcast(tf.where(tf.equal(x, 0), smallest, moved), x.dtype)
     result = tf.where(tf.equal(x, y), y, result)
     return tf.where(tf.math.is_nan(x) | tf.math.is_nan(y), constant_like(tf, x, math.nan), result)
 

@@ -30,7 +30,7 @@ from tfdsl.shapes.relations import at_most
 from tfdsl.shapes.text import show
 
 
-def _in_planes(tf: Any, kind: str, x: Any, window: Any, strides: Any, padding: str) -> Any:
+def _pool_separably(tf: Any, kind: str, x: Any, window: Any, strides: Any, padding: str) -> Any:
     """TensorFlow's kernels for two axes take the most dtypes, and pooling is separable."""
     pool = getattr(tf.nn, f"{kind}_pool2d")
     if len(window) == 1:
@@ -46,38 +46,38 @@ def _in_planes(tf: Any, kind: str, x: Any, window: Any, strides: Any, padding: s
     return tf.reshape(x, shape_vector(tf, [batch, size_of(tf, x, 1), *plane, channels]))
 
 
-def _same_margins(tf: Any, x: Any, window: Any, strides: Any) -> list[list[Any]]:
+def _same_padding(tf: Any, x: Any, window: Any, strides: Any) -> list[list[Any]]:
     widths: list[list[Any]] = []
     for size, extent, stride in zip(sizes_of(tf, x)[1:-1], window, strides, strict=True):
-        lack = (size - 1) // stride * stride + extent - size
-        lack = max(lack, 0) if isinstance(lack, int) else tf.maximum(lack, 0)
-        widths.append([lack // 2, lack - lack // 2])
+        total = (size - 1) // stride * stride + extent - size
+        total = max(total, 0) if isinstance(total, int) else tf.maximum(total, 0)
+        widths.append([total // 2, total - total // 2])
     return [[0, 0], *widths, [0, 0]]
 
 
-def _average(tf: Any, x: Any, *, window: Any, strides: Any, pad: int | None) -> Any:
-    pool = partial(_in_planes, tf, "avg", window=window, strides=strides, padding="VALID")
+def _avg_pool(tf: Any, x: Any, *, window: Any, strides: Any, pad: int | None) -> Any:
+    pool = partial(_pool_separably, tf, "avg", window=window, strides=strides, padding="VALID")
     if pad == 0:
         return pool(x)
     # With "SAME", TensorFlow's gradient is wrong for a window that overhangs both ends.
-    widths = pad_widths(pad, len(window)) if pad else _same_margins(tf, x, window, strides)
+    widths = pad_widths(pad, len(window)) if pad else _same_padding(tf, x, window, strides)
     inside = tf.pad(tf.ones_like(x[:1, ..., :1]), widths)
     return pool(tf.pad(x, widths)) / pool(inside)
 
 
-def _greatest(tf: Any, x: Any, *, window: Any, strides: Any, pad: int | None) -> Any:
+def _max_pool(tf: Any, x: Any, *, window: Any, strides: Any, pad: int | None) -> Any:
     padding = "SAME" if pad is None else "VALID"
-    pool = partial(_in_planes, tf, "max", window=window, strides=strides, padding=padding)
+    pool = partial(_pool_separably, tf, "max", window=window, strides=strides, padding=padding)
     x = tf.pad(x, pad_widths(pad, len(window)), constant_values=-math.inf) if pad else x
     # The kernels skip a NaN, and start from the least finite number.
-    nan, least = constant_like(tf, x, math.nan), constant_like(tf, x, -math.inf)
-    grades = pool(tf.where(tf.math.is_nan(x), 2.0, tf.cast(x > least, tf.float32)))
-    return tf.where(tf.equal(grades, 1), pool(x), tf.where(grades > 1, nan, least))
+    nan, neg_inf = constant_like(tf, x, math.nan), constant_like(tf, x, -math.inf)
+    codes = pool(tf.where(tf.math.is_nan(x), 2.0, tf.cast(x > neg_inf, tf.float32)))
+    return tf.where(tf.equal(codes, 1), pool(x), tf.where(codes > 1, nan, neg_inf))
 
 
 @cache
 def _pool_op(kind: str, rank: int) -> Op:
-    lower = _greatest if kind == "max" else _average
+    lower = _max_pool if kind == "max" else _avg_pool
     return Op(f"{kind}_pool{rank}d", guard_empty(in_float32(lower)), axes=BATCH_FIRST, xla=True)
 
 
@@ -88,17 +88,17 @@ def _pool(kind: str, rank: int, x: Any, window: Any, stride: Any, padding: Paddi
     op, pad = _pool_op(kind, rank), padding_width(padding)
     x, sizes = tensor(op.name, x, Floating), as_extents(op.name, "window", window, rank)
     strides = sizes if stride is None else as_extents(op.name, "stride", stride, rank)
-    doing = f"Cannot apply {op.name} to {show(x._shape)}"
-    check_batch_rank(doing, x._shape, rank)
+    prefix = f"Cannot apply {op.name} to {show(x._shape)}"
+    check_batch_rank(prefix, x._shape, rank)
     if pad is not None and not all(at_most(pad + 1, size) for size in sizes):
-        raise ShapeError(f"{doing}: the padding {pad} must be less than the window")
-    shape = (x._shape[0], *output_sizes(doing, x._shape[1:-1], sizes, strides, pad), x._shape[-1])
-    how = {
+        raise ShapeError(f"{prefix}: the padding {pad} must be less than the window")
+    shape = (x._shape[0], *output_sizes(prefix, x._shape[1:-1], sizes, strides, pad), x._shape[-1])
+    params = {
         "window": specialize_sizes(sizes),
         "strides": specialize_sizes(strides),
         "pad": specialize_sizes([pad])[0],
     }
-    return apply(op, (x,), shape, x._dtype, shape=shape, **how)
+    return apply(op, (x,), shape, x._dtype, shape=shape, **params)
 
 
 def max_pool1d(
@@ -158,13 +158,13 @@ def _resize(tf: Any, x: Any, *, sizes: Any, method: str) -> Any:
         if method == "nearest":
             x = tf.gather(x, centres // (2 * new), axis=axis)
             continue
-        past = tf.maximum(centres - new, 0)
-        first = past // (2 * new)
-        share = tf.cast(past % (2 * new), x.dtype) / tf.cast(2 * new, x.dtype)
+        offset = tf.maximum(centres - new, 0)
+        first = offset // (2 * new)
+        weight = tf.cast(offset % (2 * new), x.dtype) / tf.cast(2 * new, x.dtype)
         low, high = (tf.gather(x, i, axis=axis) for i in (first, tf.minimum(first + 1, old - 1)))
-        share = tf.reshape(share, [-1] + [1] * (3 - axis))
+        weight = tf.reshape(weight, [-1] + [1] * (3 - axis))
         # Not `low + (high - low) * share`, which makes NaN of an infinity.
-        x = low * (1 - share) + tf.math.multiply_no_nan(high, share)
+        x = low * (1 - weight) + tf.math.multiply_no_nan(high, weight)
     return x
 
 
@@ -177,11 +177,11 @@ def resize(
     array([0., 1., 3., 4.], dtype=float32)
     """
     x, sizes = tensor("resize", x, Floating), as_extents("resize", "size", size, 2)
-    doing = f"Cannot resize {show(x._shape)}"
-    check_batch_rank(doing, x._shape, 2)
+    prefix = f"Cannot resize {show(x._shape)}"
+    check_batch_rank(prefix, x._shape, 2)
     if method not in ("bilinear", "nearest"):
         raise ValueError(f'method must be "bilinear" or "nearest" (got {method!r})')
     if not all(at_most(1, old) for old in x._shape[1:3]):
-        raise ShapeError(f"{doing}: it has no pixels")
+        raise ShapeError(f"{prefix}: it has no pixels")
     shape = (x._shape[0], *sizes, x._shape[3])
     return apply(_resize, (x,), shape, x._dtype, sizes=sizes, method=method)

@@ -95,32 +95,32 @@ def tensordot(
     """
     x1, x2 = operands("tensordot", (x1, x2), Numeric)
     a, b = x1._shape, x2._shape
-    doing = f"Cannot contract {show(a)} with {show(b)}"
+    prefix = f"Cannot contract {show(a)} with {show(b)}"
     if not isinstance(axes, Sequence):
         count = value_of(as_size(axes, "The axes of tensordot"))
         if count > min(len(a), len(b)):
-            raise ShapeError(f"{doing}: each needs at least {format_rank(count)}")
+            raise ShapeError(f"{prefix}: each needs at least {format_rank(count)}")
         axes = range(-count, 0), range(count)
     if len(axes) != 2:
         raise TypeError(f"The axes of tensordot must be an integer or two tuples (got {axes!r})")
     left, right = normalize_axes("tensordot", a, axes[0]), normalize_axes("tensordot", b, axes[1])
     if len(left) != len(right):
-        raise ShapeError(f"{doing}: the axes {left} and {right} do not pair up")
+        raise ShapeError(f"{prefix}: the axes {left} and {right} do not pair up")
     for i, j in zip(left, right, strict=True):
         if not same(a[i], b[j]):
-            raise ShapeError(f"{doing}: the sizes {a[i]} and {b[j]} of axes {i} and {j} differ")
+            raise ShapeError(f"{prefix}: the sizes {a[i]} and {b[j]} of axes {i} and {j} differ")
     shape = (*(a[i] for i in other_axes(len(a), left)), *(b[j] for j in other_axes(len(b), right)))
     return apply(_tensordot, (x1, x2), shape, x1._dtype, left=left, right=right, shape=shape)
 
 
-def _paired_vectors(op: str, a: Shape, b: Shape, axis: int) -> tuple[Shape, int]:
+def _broadcast_vectors(op: str, a: Shape, b: Shape, axis: int) -> tuple[Shape, int]:
     """The shape that two stacks of vectors broadcast to, and their axis counted from the right."""
-    doing = f"Cannot apply {op} to {show(a)} and {show(b)}"
+    prefix = f"Cannot apply {op} to {show(a)} and {show(b)}"
     i, j = normalize_axis(op, a, axis), normalize_axis(op, b, axis)
     if i - len(a) != j - len(b):
-        raise ShapeError(f"{doing}: with unequal ranks, the axis must be negative (got {axis})")
+        raise ShapeError(f"{prefix}: with unequal ranks, the axis must be negative (got {axis})")
     if not same(a[i], b[j]):
-        raise ShapeError(f"{doing}: the sizes {a[i]} and {b[j]} differ on axis {axis}")
+        raise ShapeError(f"{prefix}: the sizes {a[i]} and {b[j]} differ on axis {axis}")
     return broadcast(f"apply {op} to", a, b), i - len(a)
 
 
@@ -137,7 +137,7 @@ def vecdot(x1: Of[NumericT], x2: Of[NumericT], /, *, axis: int = -1) -> Built[Nu
     array([3., 3.], dtype=float32)
     """
     x1, x2 = operands("vecdot", (x1, x2), Numeric)
-    shape, axis = _paired_vectors("vecdot", x1._shape, x2._shape, axis)
+    shape, axis = _broadcast_vectors("vecdot", x1._shape, x2._shape, axis)
     return apply(
         _vecdot, (x1, x2), replace_axis(shape, axis + len(shape), ()), x1._dtype, axis=axis
     )
@@ -153,7 +153,7 @@ def _cross(tf: Any, a: Any, b: Any, *, axis: int) -> Any:
 def cross(x1: Of[NumericT], x2: Of[NumericT], /, *, axis: int = -1) -> Built[NumericT]:
     """The cross product of vectors of size 3 along `axis`. The other axes broadcast."""
     x1, x2 = operands("cross", (x1, x2), Numeric)
-    shape, axis = _paired_vectors("cross", x1._shape, x2._shape, axis)
+    shape, axis = _broadcast_vectors("cross", x1._shape, x2._shape, axis)
     if not same(shape[axis], 3):
         raise ShapeError(
             f"Cannot apply cross to {show(x1._shape)} and {show(x2._shape)}: "

@@ -141,8 +141,10 @@ def linspace(
     dtype = as_dtype(dtype or operands("linspace", (start, stop, 0.0), Inexact)[0]._dtype)
     check_dtype("linspace", dtype, Inexact, "it makes")
     exact = Complex128 if issubclass(dtype, Complex) else Float64
-    held = dtype if any(isinstance(end, Tensor | np.ndarray) for end in (start, stop)) else exact
+    end_dtype = (
+        dtype if any(isinstance(end, Tensor | np.ndarray) for end in (start, stop)) else exact
+    )
     for end in (start, stop):
         as_scalar("linspace", "bound", end, dtype)
-    ends = [as_scalar("linspace", "bound", end, held) for end in (start, stop)]
+    ends = [as_scalar("linspace", "bound", end, end_dtype) for end in (start, stop)]
     return apply(_linspace, ends, (size,), dtype, num=size, endpoint=bool(endpoint), dtype=dtype)

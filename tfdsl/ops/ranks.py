@@ -22,20 +22,20 @@ from tfdsl.shapes.broadcasting import check_broadcasts_to
 from tfdsl.shapes.text import show
 
 
-def _significant(tf: Any, x: Any, values: Any, rtol: Any = None) -> Any:
+def _is_significant(tf: Any, x: Any, values: Any, rtol: Any = None) -> Any:
     if rtol is None:
         longer = tf.cast(tf.maximum(size_of(tf, x, -2), size_of(tf, x, -1)), values.dtype)
         rtol = longer * float(np.finfo(values.dtype.as_numpy_dtype).eps)
     return values > rtol[..., None] * values[..., :1]
 
 
-def _inputs(op: Op, x: Any, rtol: Any) -> tuple[AnyTensor, ...]:
+def _check_inputs(op: Op, x: Any, rtol: Any) -> tuple[AnyTensor, ...]:
     x = as_matrices(op.name, x)
     if rtol is None:
         return (x,)
     _, rtol = operands(op.name, (scalar(0, real_dtype(x._dtype)), rtol))
-    doing = f"apply {op.name} to {show(x._shape)} with the rtol {show(rtol._shape)}"
-    check_broadcasts_to(doing, rtol._shape, x._shape[:-2])
+    action = f"apply {op.name} to {show(x._shape)} with the rtol {show(rtol._shape)}"
+    check_broadcasts_to(action, rtol._shape, x._shape[:-2])
     return x, rtol
 
 
@@ -45,7 +45,7 @@ def _matrix_rank(tf: Any, x: Any, *rtol: Any, cx: LoweringContext) -> Any:
     is_finite = tf.math.is_finite(tf.abs(x))
     cx.require(tf.reduce_all(is_finite), "a matrix with a NaN or an infinity has no rank")
     x = tf.where(is_finite, x, tf.zeros_like(x))
-    kept = _significant(tf, x, singular_values(tf, x), *rtol)
+    kept = _is_significant(tf, x, singular_values(tf, x), *rtol)
     return tf.reduce_sum(tf.cast(kept, tf.int32), -1)
 
 
@@ -55,7 +55,7 @@ def matrix_rank(x: Of[InexactT], /, *, rtol: float | Of[FloatingT] | None = None
     >>> int(td.linalg.matrix_rank(td.ones((3, 3))))
     1
     """
-    inputs = _inputs(_matrix_rank, x, rtol)
+    inputs = _check_inputs(_matrix_rank, x, rtol)
     return apply(_matrix_rank, inputs, inputs[0]._shape[:-2], Int32)
 
 
@@ -77,7 +77,7 @@ def _with_pinv_gradient(tf: Any, x: Any, value: Any) -> Any:
 @nan_unless_finite
 def _pinv(tf: Any, x: Any, *rtol: Any) -> Any:
     s, u, v = singular_factors(tf, tf.stop_gradient(x))
-    kept, one = _significant(tf, x, s, *rtol), tf.ones_like(s)
+    kept, one = _is_significant(tf, x, s, *rtol), tf.ones_like(s)
     inverses = to_dtype(tf, tf.cast(kept, s.dtype) / tf.where(kept, s, one), x.dtype)
     value = tf.stop_gradient(tf.matmul(v * inverses[..., None, :], u, adjoint_b=True))
     return _with_pinv_gradient(tf, x, value)
@@ -85,6 +85,6 @@ def _pinv(tf: Any, x: Any, *rtol: Any) -> Any:
 
 def pinv(x: Of[InexactT], /, *, rtol: float | Of[FloatingT] | None = None) -> Built[InexactT]:
     """The pseudo-inverse, from the singular values that `matrix_rank` would count."""
-    inputs = _inputs(_pinv, x, rtol)
+    inputs = _check_inputs(_pinv, x, rtol)
     *batch, m, n = inputs[0]._shape
     return apply(_pinv, inputs, (*batch, n, m), inputs[0]._dtype)

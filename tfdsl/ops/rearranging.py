@@ -15,7 +15,7 @@ from tfdsl.core.operands import tensor
 from tfdsl.core.tensor import Built, Of
 from tfdsl.ops.einsum import check_text
 from tfdsl.ops.lowering.shapes import permute, shape_vector
-from tfdsl.ops.manipulation import moves_rows
+from tfdsl.ops.manipulation import mixes_shards
 from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.relations import at_most, same
 from tfdsl.shapes.sizes import Dim, Shape, product
@@ -29,7 +29,7 @@ _DOTS = "..."
 Group = tuple[str, ...] | str
 
 
-def _parse_side(doing: str, text: str) -> tuple[Group, ...]:
+def _parse_side(prefix: str, text: str) -> tuple[Group, ...]:
     groups: list[Group] = []
     inside: list[str] | None = None
     for token in _TOKEN.findall(text):
@@ -39,16 +39,16 @@ def _parse_side(doing: str, text: str) -> tuple[Group, ...]:
             groups.append(tuple(inside))
             inside = None
         elif token in ("(", ")"):
-            raise ShapeError(f"{doing}: brackets must be in pairs, and never nested")
+            raise ShapeError(f"{prefix}: brackets must be in pairs, and never nested")
         elif token not in ("1", _DOTS) and not token.isidentifier():
             hint = "Name the axis, and pass its size as a keyword." if token.isdigit() else None
-            raise ShapeError(f'{doing}: "{token}" is not a name, 1 or ...', hint)
+            raise ShapeError(f'{prefix}: "{token}" is not a name, 1 or ...', hint)
         elif inside is not None:
             inside += [] if token == "1" else [token]
         else:
             groups.append(_DOTS if token == _DOTS else () if token == "1" else (token,))
     if inside is not None:
-        raise ShapeError(f"{doing}: brackets must be in pairs, and never nested")
+        raise ShapeError(f"{prefix}: brackets must be in pairs, and never nested")
     return tuple(groups)
 
 
@@ -58,62 +58,62 @@ def _names(groups: Sequence[Group]) -> list[str]:
 
 @lru_cache(maxsize=256)
 def _parse(pattern: str) -> tuple[tuple[Group, ...], tuple[Group, ...]]:
-    doing = f'Cannot read the pattern "{pattern}"'
+    prefix = f'Cannot read the pattern "{pattern}"'
     if pattern.count("->") != 1:
-        raise ShapeError(f"{doing}: it needs exactly one ->", 'Write it as in "b t d -> t b d".')
-    left, right = (_parse_side(doing, side) for side in pattern.split("->"))
+        raise ShapeError(f"{prefix}: it needs exactly one ->", 'Write it as in "b t d -> t b d".')
+    left, right = (_parse_side(prefix, side) for side in pattern.split("->"))
     before, after = _names(left), _names(right)
     for name in (*before, *after):
         if before.count(name) > 1 or after.count(name) > 1:
-            raise ShapeError(f"{doing}: {name} appears twice on one side")
+            raise ShapeError(f"{prefix}: {name} appears twice on one side")
         if name not in before or name not in after:
             raise ShapeError(
-                f"{doing}: {name} appears on only one side",
+                f"{prefix}: {name} appears on only one side",
                 "To drop or add an axis, use a reduction or td.broadcast_to.",
             )
     if _DOTS in before and _DOTS not in left:
-        raise ShapeError(f"{doing}: on the left, ... must not be in brackets")
+        raise ShapeError(f"{prefix}: on the left, ... must not be in brackets")
     return left, right
 
 
-def _expand(groups: Sequence[Group], count: int) -> list[tuple[str, ...]]:
+def _expand_ellipsis(groups: Sequence[Group], count: int) -> list[tuple[str, ...]]:
     """The groups with a name for each of the `count` axes under `...`."""
-    hidden = [f"{_DOTS}{i}" for i in range(count)]
+    dots = [f"{_DOTS}{i}" for i in range(count)]
     result: list[tuple[str, ...]] = []
     for group in groups:
         if isinstance(group, str):
-            result += [(name,) for name in hidden]
+            result += [(name,) for name in dots]
         else:
-            result.append(tuple(n for name in group for n in (hidden if name == _DOTS else [name])))
+            result.append(tuple(n for name in group for n in (dots if name == _DOTS else [name])))
     return result
 
 
-def _solve(doing: str, group: tuple[str, ...], size: Dim, sizes: dict[str, Dim]) -> None:
+def _solve_group(prefix: str, group: tuple[str, ...], size: Dim, sizes: dict[str, Dim]) -> None:
     """Work out the one name in `group` whose size is not given, and check the others."""
     label = group[0] if len(group) == 1 else f"({' '.join(group)})"
     missing = [name for name in group if name not in sizes]
     known = product(sizes[name] for name in group if name in sizes)
     if len(missing) > 1:
         raise ShapeError(
-            f"{doing}: {label} could split {size} in many ways",
+            f"{prefix}: {label} could split {size} in many ways",
             f"Pass the size of all but one of {join_with_and(missing)}, as in {missing[0]}=2.",
         )
     if not missing:
         if not same(known, size):
-            raise ShapeError(f"{doing}: {label} is {known}, but that axis has size {size}")
+            raise ShapeError(f"{prefix}: {label} is {known}, but that axis has size {size}")
     elif not at_most(1, known) or not same(size, size // known * known):
-        raise ShapeError(f"{doing}: the size {size} of {label} does not divide by {known}")
+        raise ShapeError(f"{prefix}: the size {size} of {label} does not divide by {known}")
     else:
         sizes[missing[0]] = size // known
 
 
-def _moves_rows(c: ShardedCall) -> bool:
+def _mixes(c: ShardedCall) -> bool:
     parts = c.params["split"]
     moved = tuple(parts[i] for i in c.params["order"])
-    return moves_rows(c, c.inputs[0]._shape, parts) or moves_rows(c, moved, c.params["shape"])
+    return mixes_shards(c, c.inputs[0]._shape, parts) or mixes_shards(c, moved, c.params["shape"])
 
 
-@define_op("rearrange", axes=AxisRule(_moves_rows, shapes=("split", "shape")), xla=True)
+@define_op("rearrange", axes=AxisRule(_mixes, shapes=("split", "shape")), xla=True)
 def _rearrange(tf: Any, x: Any, *, split: Any, order: tuple[int, ...], shape: Any) -> Any:
     parts = tf.reshape(x, shape_vector(tf, split))
     return tf.reshape(permute(tf, parts, order), shape_vector(tf, shape))
@@ -128,22 +128,22 @@ def rearrange(x: Of[D], pattern: str, /, **sizes: int) -> Built[D]:
     x = tensor("rearrange", x)
     check_text("rearrange", "pattern", pattern)
     left, right = _parse(pattern)
-    doing = f'Cannot rearrange {show(x._shape)} by "{pattern}"'
+    prefix = f'Cannot rearrange {show(x._shape)} by "{pattern}"'
     named = len(left) - (_DOTS in left)
     if len(x._shape) < named or (len(x._shape) > named and _DOTS not in left):
         raise ShapeError(
-            f"{doing}: the pattern names {format_rank(named)}, but it has {len(x._shape)}"
+            f"{prefix}: the pattern names {format_rank(named)}, but it has {len(x._shape)}"
         )
-    before, after = (_expand(side, len(x._shape) - named) for side in (left, right))
+    before, after = (_expand_ellipsis(side, len(x._shape) - named) for side in (left, right))
     names = _names(before)
     for name in sizes:
         if name not in names:
             raise ShapeError(
-                f"{doing}: it is given the size of {name}, which is not in the pattern"
+                f"{prefix}: it is given the size of {name}, which is not in the pattern"
             )
     known = {name: as_size(size, f"The size {name}") for name, size in sizes.items()}
     for group, size in zip(before, x._shape, strict=True):
-        _solve(doing, group, size, known)
+        _solve_group(prefix, group, size, known)
     # A group that is only moved keeps its own size, which reads better than `h*(d//h)`.
     moved = dict(zip(before, x._shape, strict=True))
     shape: Shape = tuple(

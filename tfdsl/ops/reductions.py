@@ -32,7 +32,7 @@ from tfdsl.core.tensor import AnyTensor, Built, Of
 from tfdsl.ops.conversion import astype
 from tfdsl.ops.lowering.conditioning import safe_sqrt
 from tfdsl.ops.lowering.dtypes import in_float32
-from tfdsl.ops.lowering.extrema import reduce_extreme
+from tfdsl.ops.lowering.extrema import reduce_extremum
 from tfdsl.ops.lowering.shapes import size_of
 from tfdsl.ops.manipulation import with_shape
 from tfdsl.ops.parts import isfinite
@@ -57,21 +57,21 @@ def check_nonempty(op: str, shape: Shape, axes: Sequence[int]) -> None:
 
 
 def _reduce(
-    op: Op, family: Family, x: Any, axis: Axes, keepdims: bool, *settings: AnyTensor
+    op: Op, family: Family, x: Any, axis: Axes, keepdims: bool, *extra_inputs: AnyTensor
 ) -> Built[Any]:
     x = tensor(op.name, x, family)
     axes = normalize_axes(op.name, x._shape, axis)
     if op in (MAX, MIN):
         check_nonempty(op.name, x._shape, axes)
     shape = reduced_shape(x._shape, axes, keepdims)
-    return apply(op, (x, *settings), shape, x._dtype, axis=axes, keepdims=bool(keepdims))
+    return apply(op, (x, *extra_inputs), shape, x._dtype, axis=axes, keepdims=bool(keepdims))
 
 
 def widen(x: AnyTensor) -> AnyTensor:
     return astype(x, Float32) if x._dtype in (Float16, BFloat16) else x
 
 
-def _count(c: ShardedCall, like: AnyTensor) -> AnyTensor:
+def _reduced_count(c: ShardedCall, like: AnyTensor) -> AnyTensor:
     """How many elements the call reduces to one, over all the replicas."""
     shape = c.inputs[0]._shape
     return astype(size_tensor(product(shape[axis] for axis in c.params["axis"])), like._dtype)
@@ -79,20 +79,20 @@ def _count(c: ShardedCall, like: AnyTensor) -> AnyTensor:
 
 def _combine_means(c: ShardedCall, partial: AnyTensor) -> AnyTensor:
     x = widen(c.inputs[0])
-    return astype(sum(x, **c.params) / _count(c, x), partial._dtype)
+    return astype(sum(x, **c.params) / _reduced_count(c, x), partial._dtype)
 
 
 def _reduce_again(c: ShardedCall, partial: AnyTensor) -> AnyTensor:
     return _reduce(c.call.op, DType, c.sharding.stack_replicas(partial), 0, False)
 
 
-def _reduction(name: str, combine: Callable[..., AnyTensor], tf_name: str = "") -> Op:
+def _reduction_op(name: str, combine: Callable[..., AnyTensor], tf_name: str = "") -> Op:
     find = attrgetter(f"reduce_{tf_name or name}")
-    lower = in_float32(lambda tf, x, **how: find(tf)(x, **how))
+    lower = in_float32(lambda tf, x, **params: find(tf)(x, **params))
     return Op(name, lower, axes=along(combine=combine), xla=True)
 
 
-def combine_extremes(
+def combine_extrema(
     c: ShardedCall, partial: AnyTensor, reduce: Op, count_ties: Callable[[AnyTensor], AnyTensor]
 ) -> AnyTensor:
     """The maximum or minimum of all replicas. Ties share the gradient, whichever replica has them.
@@ -108,10 +108,10 @@ def combine_extremes(
     return best + c.sharding.sum(zero * share)
 
 
-def _extreme(name: str) -> Op:
-    def lower(tf: Any, x: Any, *, cx: LoweringContext, **how: Any) -> Any:
+def _extremum_op(name: str) -> Op:
+    def lower(tf: Any, x: Any, *, cx: LoweringContext, **params: Any) -> Any:
         # Where an export runs, Grappler would move this inside a `sqrt`, and lose its NaN.
-        return reduce_extreme(tf, name, x, xla=cx.xla or cx.exported, **how)
+        return reduce_extremum(tf, name, x, xla=cx.xla or cx.exported, **params)
 
     def combine(c: ShardedCall, partial: AnyTensor) -> AnyTensor:
         def count_ties(best: AnyTensor) -> AnyTensor:
@@ -120,20 +120,20 @@ def _extreme(name: str) -> Op:
             is_best = astype(x == kept, Float32)
             return build_node(OpCall(_sum, (is_best,), [(best._shape, Float32)], c.params))[0]
 
-        return combine_extremes(c, partial, c.call.op, count_ties)
+        return combine_extrema(c, partial, c.call.op, count_ties)
 
     return Op(name, lower, contextual=True, axes=along(combine=combine), xla=True)
 
 
-_sum = _reduction("sum", sum_replicas)
-_count_nonzero = _reduction("count_nonzero", sum_replicas, "sum")
-_prod = _reduction("prod", _reduce_again)
-_mean = _reduction("mean", _combine_means)
-_logsumexp = _reduction("logsumexp", _reduce_again)
-_all = _reduction("all", _reduce_again)
-_any = _reduction("any", _reduce_again)
-MAX = _extreme("max")
-MIN = _extreme("min")
+_sum = _reduction_op("sum", sum_replicas)
+_count_nonzero = _reduction_op("count_nonzero", sum_replicas, "sum")
+_prod = _reduction_op("prod", _reduce_again)
+_mean = _reduction_op("mean", _combine_means)
+_logsumexp = _reduction_op("logsumexp", _reduce_again)
+_all = _reduction_op("all", _reduce_again)
+_any = _reduction_op("any", _reduce_again)
+MAX = _extremum_op("max")
+MIN = _extremum_op("min")
 
 
 @overload
@@ -179,28 +179,28 @@ def _variance(tf: Any, x: Any, correction: Any, *, axis: Sequence[int], keepdims
     return tf.reduce_sum(squares, axis, keepdims) / tf.maximum(count - correction, 0)
 
 
-def _deviation(tf: Any, *inputs: Any, **how: Any) -> Any:
-    return safe_sqrt(tf, _variance(tf, *inputs, **how))
+def _standard_deviation(tf: Any, *inputs: Any, **params: Any) -> Any:
+    return safe_sqrt(tf, _variance(tf, *inputs, **params))
 
 
 def _combine_variances(c: ShardedCall, partial: AnyTensor) -> AnyTensor:
     x, correction = map(widen, c.inputs)
     centred = x - mean(x, axis=c.params["axis"], keepdims=True)
-    variance = sum(centred * centred, **c.params) / maximum(_count(c, x) - correction, 0)
+    variance = sum(centred * centred, **c.params) / maximum(_reduced_count(c, x) - correction, 0)
     if c.call.op is _std:
         variance = where(variance == 0, 0, sqrt(variance))
     return astype(variance, partial._dtype)
 
 
 _var = Op("var", in_float32(_variance), axes=along(combine=_combine_variances), xla=True)
-_std = Op("std", in_float32(_deviation), axes=along(combine=_combine_variances), xla=True)
+_std = Op("std", in_float32(_standard_deviation), axes=along(combine=_combine_variances), xla=True)
 
 
-def _spread(op: Op, x: Any, axis: Axes, correction: float, keepdims: bool) -> Built[Any]:
-    x, lost = operands(op.name, (x, correction), Floating)
-    if lost._shape:
-        raise ShapeError(f"The correction of {op.name} must be a scalar (got {show(lost._shape)})")
-    return _reduce(op, Floating, x, axis, keepdims, lost)
+def _apply_variance(op: Op, x: Any, axis: Axes, correction: float, keepdims: bool) -> Built[Any]:
+    x, ddof = operands(op.name, (x, correction), Floating)
+    if ddof._shape:
+        raise ShapeError(f"The correction of {op.name} must be a scalar (got {show(ddof._shape)})")
+    return _reduce(op, Floating, x, axis, keepdims, ddof)
 
 
 def var(
@@ -211,14 +211,14 @@ def var(
     >>> float(td.var(td.asarray([1.0, 3.0]), correction=1))
     2.0
     """
-    return _spread(_var, x, axis, correction, keepdims)
+    return _apply_variance(_var, x, axis, correction, keepdims)
 
 
 def std(
     x: Of[FloatingT], /, *, axis: Axes = None, correction: float = 0, keepdims: bool = False
 ) -> Built[FloatingT]:
     """The standard deviation: the square root of `var`. Where it is 0, so is its gradient."""
-    return _spread(_std, x, axis, correction, keepdims)
+    return _apply_variance(_std, x, axis, correction, keepdims)
 
 
 def max(x: Of[RealT], /, *, axis: Axes = None, keepdims: bool = False) -> Built[RealT]:
@@ -242,19 +242,19 @@ def logsumexp(
     return _reduce(_logsumexp, Floating, x, axis, keepdims)
 
 
-def _truth(op: str, x: Any) -> AnyTensor:
+def _to_bool(op: str, x: Any) -> AnyTensor:
     x = tensor(op, x, (Numeric, Bool))
     return x if x._dtype is Bool else astype(x, Bool)
 
 
 def all(x: Of[Any], /, *, axis: Axes = None, keepdims: bool = False) -> Built[Bool]:
     """Whether every element over `axis` is true, or not zero."""
-    return _reduce(_all, Bool, _truth("all", x), axis, keepdims)
+    return _reduce(_all, Bool, _to_bool("all", x), axis, keepdims)
 
 
 def any(x: Of[Any], /, *, axis: Axes = None, keepdims: bool = False) -> Built[Bool]:
     """Whether some element over `axis` is true, or not zero."""
-    return _reduce(_any, Bool, _truth("any", x), axis, keepdims)
+    return _reduce(_any, Bool, _to_bool("any", x), axis, keepdims)
 
 
 def count_nonzero(x: Of[Any], /, *, axis: Axes = None, keepdims: bool = False) -> Built[Int32]:
@@ -263,5 +263,5 @@ def count_nonzero(x: Of[Any], /, *, axis: Axes = None, keepdims: bool = False) -
     >>> int(td.count_nonzero(td.asarray([0.0, 2.0, 3.0])))
     2
     """
-    ones = astype(_truth("count_nonzero", x), Int32)
+    ones = astype(_to_bool("count_nonzero", x), Int32)
     return _reduce(_count_nonzero, Int32, ones, axis, keepdims)

@@ -32,7 +32,7 @@ from tfdsl.ops.lowering.indices import safe_indices
 from tfdsl.ops.lowering.products import safe_product
 from tfdsl.ops.lowering.shapes import merge_axes, shape_vector, sizes_of
 from tfdsl.ops.manipulation import with_shape
-from tfdsl.ops.reductions import MAX, MIN, combine_extremes, widen
+from tfdsl.ops.reductions import MAX, MIN, combine_extrema, widen
 from tfdsl.ops.selection import maximum
 from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.relations import same_shape
@@ -53,20 +53,20 @@ def _product(tf: Any, rows: Any, ids: Any, *, count: Any) -> Any:
 
 
 def _mean(tf: Any, rows: Any, ids: Any, *, count: Any) -> Any:
-    members = tf.maximum(_sum(tf, tf.ones_like(ids), ids, count=count), 1)
-    return _sum(tf, rows, ids, count=count) / to_dtype(tf, members, rows.dtype)[:, None]
+    counts = tf.maximum(_sum(tf, tf.ones_like(ids), ids, count=count), 1)
+    return _sum(tf, rows, ids, count=count) / to_dtype(tf, counts, rows.dtype)[:, None]
 
 
-def _extreme(name: str, empty: float) -> Callable[..., Any]:
+def _extremum_lowering(name: str, empty: float) -> Callable[..., Any]:
     def lower(tf: Any, rows: Any, ids: Any, *, count: Any) -> Any:
         result = getattr(tf.math, f"unsorted_segment_{name}")(rows, ids, count)
         if not rows.dtype.is_floating:
             return result
         # TensorFlow starts from the last finite number, and may skip a NaN.
         start, nan = constant_like(tf, rows, empty), constant_like(tf, rows, math.nan)
-        grades = tf.where(tf.math.is_nan(rows), 2, tf.cast(tf.not_equal(rows, start), tf.int32))
-        grade = tf.math.unsorted_segment_max(grades, ids, count)
-        return tf.where(grade > 1, nan, tf.where(grade > 0, result, start))
+        codes = tf.where(tf.math.is_nan(rows), 2, tf.cast(tf.not_equal(rows, start), tf.int32))
+        code = tf.math.unsorted_segment_max(codes, ids, count)
+        return tf.where(code > 1, nan, tf.where(code > 0, result, start))
 
     return lower
 
@@ -76,20 +76,20 @@ REDUCERS = {
     "sum": in_float32(_sum),
     "product": in_float32(_product),
     "mean": in_float32(_mean),
-    "max": in_float32(_extreme("max", -math.inf)),
-    "min": in_float32(_extreme("min", math.inf)),
+    "max": in_float32(_extremum_lowering("max", -math.inf)),
+    "min": in_float32(_extremum_lowering("min", math.inf)),
 }
 
 
 def _segment_op(name: str, combine: Callable[[ShardedCall, AnyTensor], AnyTensor]) -> Op:
     def lower(tf: Any, data: Any, ids: Any, *, count: Any, cx: LoweringContext) -> Any:
-        lead, rank = ids.shape.rank, data.shape.rank
-        rows = merge_axes(tf, data, range(lead), range(lead, rank))
+        id_rank, rank = ids.shape.rank, data.shape.rank
+        rows = merge_axes(tf, data, range(id_rank), range(id_rank, rank))
         safe = safe_indices(tf, cx, tf.reshape(ids, [-1]), count, ids=("segment", "segments"))
         # With no segments, even a clamped id would be out of range.
-        room = max(count, 1) if isinstance(count, int) else tf.maximum(count, 1)
-        result = REDUCERS[name](tf, rows, safe, count=room)[:count]
-        return tf.reshape(result, shape_vector(tf, [count, *sizes_of(tf, data)[lead:]]))
+        safe_count = max(count, 1) if isinstance(count, int) else tf.maximum(count, 1)
+        result = REDUCERS[name](tf, rows, safe, count=safe_count)[:count]
+        return tf.reshape(result, shape_vector(tf, [count, *sizes_of(tf, data)[id_rank:]]))
 
     axes = AxisRule(lambda c: c.axes[1] is not None, combine)
     return Op(f"segment_{name}", lower, contextual=True, axes=axes, xla=True)
@@ -97,38 +97,38 @@ def _segment_op(name: str, combine: Callable[[ShardedCall, AnyTensor], AnyTensor
 
 def _combine_means(c: ShardedCall, local: AnyTensor) -> AnyTensor:
     x, ids, count = widen(c.inputs[0]), c.inputs[1], public_size(c.params["count"])
-    members = maximum(segment_sum(astype(ones_like(ids), Int32), ids, count), 1)
+    counts = maximum(segment_sum(astype(ones_like(ids), Int32), ids, count), 1)
     column = (local._shape[0], *[1] * (len(local._shape) - 1))
-    members = with_shape(astype(members, x._dtype), column)
-    return astype(segment_sum(x, ids, count) / members, local._dtype)
+    counts = with_shape(astype(counts, x._dtype), column)
+    return astype(segment_sum(x, ids, count) / counts, local._dtype)
 
 
-def _combine_extremes(reduce: Op, c: ShardedCall, local: AnyTensor) -> AnyTensor:
+def _combine_extrema(reduce: Op, c: ShardedCall, local: AnyTensor) -> AnyTensor:
     def count_ties(best: AnyTensor) -> AnyTensor:
         x, ids = c.inputs
         is_best = astype(x == take(best, ids, axis=0), Float32)
         results = [(best._shape, Float32)]
         return build_node(OpCall(_segment_sum, (is_best, ids), results, c.params))[0]
 
-    return combine_extremes(c, local, reduce, count_ties)
+    return combine_extrema(c, local, reduce, count_ties)
 
 
 _segment_sum = _segment_op("sum", sum_replicas)
 _segment_mean = _segment_op("mean", _combine_means)
-_segment_max = _segment_op("max", partial(_combine_extremes, MAX))
-_segment_min = _segment_op("min", partial(_combine_extremes, MIN))
+_segment_max = _segment_op("max", partial(_combine_extrema, MAX))
+_segment_min = _segment_op("min", partial(_combine_extrema, MIN))
 
 
-def _segments(op: Op, family: Family, data: Any, ids: Any, num_segments: int) -> Built[Any]:
+def _reduce_segments(op: Op, family: Family, data: Any, ids: Any, num_segments: int) -> Built[Any]:
     data, ids = tensor(op.name, data, family), integer_tensor(op.name, ids, "ids")
-    count, lead = as_size(num_segments, "The number of segments"), len(ids._shape)
-    if not same_shape(data._shape[:lead], ids._shape):
+    count, id_rank = as_size(num_segments, "The number of segments"), len(ids._shape)
+    if not same_shape(data._shape[:id_rank], ids._shape):
         raise ShapeError(
             f"Cannot apply {op.name} to {show(data._shape)} and the ids {show(ids._shape)}: "
             "the data's shape must start with that of the ids",
             "Give one id for each row.",
         )
-    return apply(op, (data, ids), (count, *data._shape[lead:]), data._dtype, count=count)
+    return apply(op, (data, ids), (count, *data._shape[id_rank:]), data._dtype, count=count)
 
 
 def segment_sum(
@@ -139,25 +139,25 @@ def segment_sum(
     >>> td.segment_sum(td.asarray([1, 2, 4]), td.asarray([2, 0, 2]), 3).numpy()
     array([2, 0, 5], dtype=int32)
     """
-    return _segments(_segment_sum, Numeric, data, ids, num_segments)
+    return _reduce_segments(_segment_sum, Numeric, data, ids, num_segments)
 
 
 def segment_mean(
     data: Of[InexactT], ids: Of[IntegerT] | HostIndices, /, num_segments: int
 ) -> Built[InexactT]:
     """Like `segment_sum`, for the mean. An empty segment gives 0."""
-    return _segments(_segment_mean, Inexact, data, ids, num_segments)
+    return _reduce_segments(_segment_mean, Inexact, data, ids, num_segments)
 
 
 def segment_max(
     data: Of[RealT], ids: Of[IntegerT] | HostIndices, /, num_segments: int
 ) -> Built[RealT]:
     """Like `segment_sum`, for the greatest. An empty segment gives -inf, or the least integer."""
-    return _segments(_segment_max, Real, data, ids, num_segments)
+    return _reduce_segments(_segment_max, Real, data, ids, num_segments)
 
 
 def segment_min(
     data: Of[RealT], ids: Of[IntegerT] | HostIndices, /, num_segments: int
 ) -> Built[RealT]:
     """Like `segment_sum`, for the least. An empty segment gives inf, or the greatest integer."""
-    return _segments(_segment_min, Real, data, ids, num_segments)
+    return _reduce_segments(_segment_min, Real, data, ids, num_segments)

@@ -11,12 +11,12 @@ from tfdsl.core.ir.ops import LoweringContext, Op, define_op
 from tfdsl.core.operands import operands, tensor
 from tfdsl.core.tensor import AnyTensor, Built, Host, Of, Operand
 from tfdsl.ops.elementwise import binary, elementwise_op, tf_elementwise, unary
-from tfdsl.ops.lowering.extrema import extreme
+from tfdsl.ops.lowering.extrema import elementwise_extremum
 from tfdsl.shapes.broadcasting import broadcast
 from tfdsl.shapes.errors import DTypeError
 
 
-def _mask(op: str, condition: Any) -> AnyTensor:
+def _as_mask(op: str, condition: Any) -> AnyTensor:
     mask = tensor(op, condition)
     if mask._dtype is not Bool:
         raise DTypeError(
@@ -48,20 +48,20 @@ def where(condition: Any, x1: Any, x2: Any, /) -> Built[Any]:
     >>> td.where(x > 0, x, 0.0).numpy()
     array([0., 2.], dtype=float32)
     """
-    inputs = (_mask("where", condition), *operands("where", (x1, x2)))
+    inputs = (_as_mask("where", condition), *operands("where", (x1, x2)))
     # With the highest rank first, no pair is judged on a result that the third would have fixed.
     shapes = sorted((x._shape for x in inputs), key=len, reverse=True)
     shape = broadcast("apply where to", *shapes)
     return apply(tf_elementwise("where", "where"), inputs, shape, inputs[1]._dtype)
 
 
-def _extreme_op(name: str) -> Op:
+def _extremum_op(name: str) -> Op:
     declare = elementwise_op(name, contextual=True)
-    return declare(lambda tf, x, y, *, cx: extreme(tf, name, x, y, xla=cx.xla))
+    return declare(lambda tf, x, y, *, cx: elementwise_extremum(tf, name, x, y, xla=cx.xla))
 
 
-_maximum = _extreme_op("maximum")
-_minimum = _extreme_op("minimum")
+_maximum = _extremum_op("maximum")
+_minimum = _extremum_op("minimum")
 
 
 def maximum(x1: Operand[RealT], x2: Operand[RealT], /) -> Built[RealT]:
@@ -77,7 +77,7 @@ def minimum(x1: Operand[RealT], x2: Operand[RealT], /) -> Built[RealT]:
 @elementwise_op("clip", contextual=True)
 def _clip(tf: Any, x: Any, *bounds: Any, kernels: tuple[str, ...], cx: LoweringContext) -> Any:
     for name, bound in zip(kernels, bounds, strict=True):
-        x = extreme(tf, name, x, bound, xla=cx.xla)
+        x = elementwise_extremum(tf, name, x, bound, xla=cx.xla)
     return x
 
 
@@ -124,4 +124,4 @@ def check(x: Of[D], condition: Operand[Bool], message: str) -> Built[D]:
     if not isinstance(message, str):
         raise TypeError(f"The message of check must be a string (got {type(message).__name__})")
     x = tensor("check", x)
-    return apply(_check, (x, _mask("check", condition)), x._shape, x._dtype, message=message)
+    return apply(_check, (x, _as_mask("check", condition)), x._shape, x._dtype, message=message)

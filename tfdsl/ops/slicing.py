@@ -26,7 +26,7 @@ def _is_concrete(*dims: Dim) -> bool:
     )
 
 
-def _is_opaque(dim: Dim) -> bool:
+def _is_unknown_to_plugin(dim: Dim) -> bool:
     """Whether only the plugin's ignorance hides what `dim` is, even its sign."""
     return isinstance(dim, Expr) and any(
         s.loose and not s.awaited and s.value is None for s in dim.symbols
@@ -42,18 +42,18 @@ def is_negative(dim: Dim) -> bool:
     return all(coefficient < 0 for monomial, coefficient in dim.terms if monomial)
 
 
-def _within(index: Dim, size: Dim) -> bool:
-    if _is_opaque(index):
+def _is_in_range(index: Dim, size: Dim) -> bool:
+    if _is_unknown_to_plugin(index):
         return True
     if is_negative(index):
         return at_most(index, -1) and at_most(-size, index)
     return at_most(0, index) and at_most(index, size - 1)
 
 
-def position(shape: Shape, axis: int, value: Any) -> Dim:
+def parse_integer(shape: Shape, axis: int, value: Any) -> Dim:
     """An integer index, counted from the start."""
     index, size = as_dim(value, "An index"), shape[axis]
-    if not _within(index, size):
+    if not _is_in_range(index, size):
         raise ShapeError(
             f"Cannot index axis {axis} of {show(shape)} with {index}: its size is {size}",
             "The last index is -1." if index == size else None,
@@ -61,20 +61,20 @@ def position(shape: Shape, axis: int, value: Any) -> Dim:
     return index + size if is_negative(index) else index
 
 
-def _edge(bound: Dim, size: Dim, *, backwards: bool) -> Dim | None:
+def _resolve_bound(bound: Dim, size: Dim, *, backwards: bool) -> Dim | None:
     """Where a bound cuts the axis, or None if that is out of range."""
     edge = (bound + size if is_negative(bound) else bound) + int(backwards)
     if _is_concrete(bound, size):
         return 0 if not at_most(0, edge) else edge if at_most(edge, size) else size
-    if isinstance(bound, int) and edge != 0 and _is_opaque(size):
+    if isinstance(bound, int) and edge != 0 and _is_unknown_to_plugin(size):
         return unknown_size()
-    if _is_opaque(bound):
+    if _is_unknown_to_plugin(bound):
         return edge
     signed = at_most(bound, -1) if is_negative(bound) else at_most(0, bound)
     return edge if signed and at_most(0, edge) and at_most(edge, size) else None
 
 
-def _part(value: Any) -> Dim | None:
+def _parse_part(value: Any) -> Dim | None:
     if isinstance(value, Tensor):
         raise TypeError(
             "A slice must be made of integers or sizes (got a tensor).\n"
@@ -83,35 +83,35 @@ def _part(value: Any) -> Dim | None:
     return None if value is None else as_dim(value, "Each part of a slice")
 
 
-def span(shape: Shape, axis: int, item: slice) -> Span:
-    start, stop, step = parts = [_part(part) for part in (item.start, item.stop, item.step)]
+def parse_slice(shape: Shape, axis: int, item: slice) -> Span:
+    start, stop, step = parts = [_parse_part(part) for part in (item.start, item.stop, item.step)]
     text = ":".join("" if part is None else str(part) for part in parts).removesuffix(":")
-    doing, size = f"Cannot slice axis {axis} of {show(shape)} with [{text}]", shape[axis]
+    prefix, size = f"Cannot slice axis {axis} of {show(shape)} with [{text}]", shape[axis]
     step = 1 if step is None else step
     backwards = is_negative(step)
     if not at_most(1, -step if backwards else step):
-        raise ShapeError(f"{doing}: the step must not be zero")
+        raise ShapeError(f"{prefix}: the step must not be zero")
 
     def edge(bound: Dim | None, default: Dim) -> Dim:
-        cut = default if bound is None else _edge(bound, size, backwards=backwards)
-        if cut is None:
+        resolved = default if bound is None else _resolve_bound(bound, size, backwards=backwards)
+        if resolved is None:
             raise ShapeError(
-                f"{doing}: {bound} is out of range for the size {size}",
+                f"{prefix}: {bound} is out of range for the size {size}",
                 "Where a size is symbolic, a bound is never clamped.",
             )
-        return cut
+        return resolved
 
     low = edge(stop if backwards else start, 0)
     high = edge(start if backwards else stop, size)
-    if not _is_opaque(high - low) and not at_most(low, high):
+    if not _is_unknown_to_plugin(high - low) and not at_most(low, high):
         if not _is_concrete(low, high):
-            raise ShapeError(f"{doing}: it would have the negative size {high - low}")
+            raise ShapeError(f"{prefix}: it would have the negative size {high - low}")
         high = low
     return low, high, step
 
 
-def span_size(cut: Span) -> Dim:
-    low, high, step = cut
+def span_size(span: Span) -> Dim:
+    low, high, step = span
     if low == high:
         return 0
     return (high - low - 1) // (-step if is_negative(step) else step) + 1

@@ -43,25 +43,27 @@ def specialize_sizes(sizes: Sequence[Dim | None]) -> tuple[Any, ...]:
     return tuple(size if context.static or size is None else value_of(size) for size in sizes)
 
 
-def check_batch_rank(doing: str, shape: Shape, rank: int) -> None:
+def check_batch_rank(prefix: str, shape: Shape, rank: int) -> None:
     if len(shape) != rank + 2:
         raise ShapeError(
-            f'{doing}: the input must be "batch {" ".join(AXES[rank])} channels"',
+            f'{prefix}: the input must be "batch {" ".join(AXES[rank])} channels"',
             "Add the batch axis with x[None], or the channel axis with x[..., None]."
             if len(shape) == rank + 1
             else None,
         )
 
 
-def output_sizes(doing: str, sizes: Shape, window: Shape, strides: Shape, pad: Dim | None) -> Shape:
+def output_sizes(
+    prefix: str, sizes: Shape, window: Shape, strides: Shape, pad: Dim | None
+) -> Shape:
     """How many places the window has along each axis."""
     result = []
     for name, size, extent, stride in zip(AXES[len(sizes)], sizes, window, strides, strict=True):
         if not at_most(1, extent):
-            raise ShapeError(f"{doing}: the window's {name} is 0")
+            raise ShapeError(f"{prefix}: the window's {name} is 0")
         if pad is not None and not at_most(extent, size + 2 * pad):
             raise ShapeError(
-                f"{doing}: the window's {name} {extent} is more than the input's {size + 2 * pad}",
+                f"{prefix}: the window's {name} {extent} is more than the input's {size + 2 * pad}",
                 'Use padding="same", or a smaller window.',
             )
         result.append((size - 1 if pad is None else size + 2 * pad - extent) // stride + 1)

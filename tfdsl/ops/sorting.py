@@ -24,7 +24,7 @@ from tfdsl.core.operands import operands, tensor
 from tfdsl.core.tensor import Built, Of, Operand
 from tfdsl.ops.gathering import gather_axes, integer_tensor
 from tfdsl.ops.lowering.dtypes import float_bits
-from tfdsl.ops.lowering.extrema import reduce_extreme
+from tfdsl.ops.lowering.extrema import reduce_extremum
 from tfdsl.ops.lowering.shapes import batched_along_axis, size_of
 from tfdsl.ops.reductions import check_nonempty, reduced_shape
 from tfdsl.shapes.axes import normalize_axis, replace_axis
@@ -35,7 +35,7 @@ from tfdsl.shapes.symbolic import as_size
 from tfdsl.shapes.text import show
 
 
-def _keys(tf: Any, x: Any) -> Any:
+def _int_keys(tf: Any, x: Any) -> Any:
     """Integers in the same order as `x`. The backends do not agree on how floats order NaN."""
     if x.dtype.is_floating:
         bits = float_bits(tf, x)
@@ -45,7 +45,7 @@ def _keys(tf: Any, x: Any) -> Any:
     return tf.cast(x, tf.int32) if x.dtype.size < 4 else x
 
 
-def _ordering(name: str, lower: Callable[..., Any]) -> Op:
+def _ordering_op(name: str, lower: Callable[..., Any]) -> Op:
     # TensorFlow's vectorizer cannot read the bits of a float, and would leave `vmap` to a loop.
     return Op(name, lower, batched=batched_along_axis(lower), axes=along(), xla=True)
 
@@ -56,7 +56,7 @@ def _arg_op(name: str) -> Op:
         if x.dtype.is_bool:
             keys = x if name == "argmax" else ~x
         else:
-            best = reduce_extreme(tf, name[3:], x, xla=False, axis=axis, keepdims=True)
+            best = reduce_extremum(tf, name[3:], x, xla=False, axis=axis, keepdims=True)
             keys = tf.equal(x, best)
         if x.dtype.is_floating:
             # As in NumPy, the index is that of what `max` or `min` gives: NaN, if there is one.
@@ -70,14 +70,14 @@ def _arg_op(name: str) -> Op:
             )
         return tf.cast(index, dtype.name)
 
-    return _ordering(name, lower)
+    return _ordering_op(name, lower)
 
 
 _argmax = _arg_op("argmax")
 _argmin = _arg_op("argmin")
 
 
-def _arg(op: Op, x: Any, axis: int | None, keepdims: bool, dtype: AnyDType) -> Built[Any]:
+def _arg_reduce(op: Op, x: Any, axis: int | None, keepdims: bool, dtype: AnyDType) -> Built[Any]:
     x = tensor(op.name, x, (Real, Bool))
     check_dtype(op.name, as_dtype(dtype), Integer, "its dtype= must be one of the")
     axis = None if axis is None else normalize_axis(op.name, x._shape, axis)
@@ -110,7 +110,7 @@ def argmax(
     >>> td.argmax(td.asarray([[1, 9, 9], [7, 2, 3]]), axis=1).numpy()
     array([1, 0], dtype=int32)
     """
-    return _arg(_argmax, x, axis, keepdims, dtype)
+    return _arg_reduce(_argmax, x, axis, keepdims, dtype)
 
 
 @overload
@@ -123,23 +123,23 @@ def argmin(
     x: Of[Any], /, *, axis: int | None = None, keepdims: bool = False, dtype: AnyDType = Int32
 ) -> Built[Any]:
     """The index of the first least element along `axis`, or in the flattened tensor."""
-    return _arg(_argmin, x, axis, keepdims, dtype)
+    return _arg_reduce(_argmin, x, axis, keepdims, dtype)
 
 
-def _ranked(tf: Any, x: Any, *, axis: int, k: Any = None, descending: bool = True) -> list[Any]:
+def _sort_top_k(tf: Any, x: Any, *, axis: int, k: Any = None, descending: bool = True) -> list[Any]:
     """The first `k` elements in order, and their indices."""
     last = x.shape.rank - 1
     swap = [last if i == axis else axis if i == last else i for i in range(last + 1)]
     x = tf.transpose(x, swap)
-    keys = _keys(tf, x) if descending else tf.bitwise.invert(_keys(tf, x))
+    keys = _int_keys(tf, x) if descending else tf.bitwise.invert(_int_keys(tf, x))
     indices = tf.math.top_k(keys, size_of(tf, x, last) if k is None else k).indices
     values = tf.gather(x, indices, axis=last, batch_dims=last)
     return [tf.transpose(values, swap), tf.transpose(indices, swap)]
 
 
-_sort = _ordering("sort", lambda tf, x, **how: _ranked(tf, x, **how)[0])
-_argsort = _ordering("argsort", lambda tf, x, **how: _ranked(tf, x, **how)[1])
-_top_k = _ordering("top_k", _ranked)
+_sort = _ordering_op("sort", lambda tf, x, **params: _sort_top_k(tf, x, **params)[0])
+_argsort = _ordering_op("argsort", lambda tf, x, **params: _sort_top_k(tf, x, **params)[1])
+_top_k = _ordering_op("top_k", _sort_top_k)
 
 
 def sort(
@@ -188,8 +188,10 @@ def top_k(x: Of[RealT], k: int, /, *, axis: int = -1) -> tuple[Built[RealT], Bui
 @define_op("searchsorted", axes=batched_input(1), xla=True)
 def _searchsorted(tf: Any, table: Any, x: Any, *, side: str) -> Any:
     search = tf.raw_ops.LowerBound if side == "left" else tf.raw_ops.UpperBound
-    places = search(sorted_inputs=_keys(tf, table)[None], values=tf.reshape(_keys(tf, x), [1, -1]))
-    return tf.reshape(places, tf.shape(x))
+    positions = search(
+        sorted_inputs=_int_keys(tf, table)[None], values=tf.reshape(_int_keys(tf, x), [1, -1])
+    )
+    return tf.reshape(positions, tf.shape(x))
 
 
 def searchsorted(

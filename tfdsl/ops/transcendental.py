@@ -10,125 +10,125 @@ from tfdsl.core.dtypes import Floating, FloatingT, Inexact, InexactT
 from tfdsl.core.ir.ops import Op
 from tfdsl.core.tensor import Built, Of, Operand
 from tfdsl.ops.elementwise import binary, elementwise_op, tf_elementwise, unary
-from tfdsl.ops.lowering.complex_functions import elementary
+from tfdsl.ops.lowering.complex_functions import call_math
 from tfdsl.ops.lowering.conditioning import safe_sqrt
 from tfdsl.ops.lowering.dtypes import constant_like, in_float32
 
 
 @cache
-def _op(name: str) -> Op:
-    return elementwise_op(name)(partial(elementary, name=name))
+def _math_op(name: str) -> Op:
+    return elementwise_op(name)(partial(call_math, name=name))
 
 
-def _math(name: str, x: Any) -> Built[Any]:
-    return unary(_op(name), Inexact, x)
+def _apply_math(name: str, x: Any) -> Built[Any]:
+    return unary(_math_op(name), Inexact, x)
 
 
 def sqrt(x: Of[InexactT], /) -> Built[InexactT]:
     """The square root."""
-    return _math("sqrt", x)
+    return _apply_math("sqrt", x)
 
 
 def rsqrt(x: Of[InexactT], /) -> Built[InexactT]:
     """`1 / sqrt(x)`."""
-    return _math("rsqrt", x)
+    return _apply_math("rsqrt", x)
 
 
 def exp(x: Of[InexactT], /) -> Built[InexactT]:
     """`e ** x`."""
-    return _math("exp", x)
+    return _apply_math("exp", x)
 
 
 def expm1(x: Of[InexactT], /) -> Built[InexactT]:
     """`exp(x) - 1`, accurate near zero."""
-    return _math("expm1", x)
+    return _apply_math("expm1", x)
 
 
 def log(x: Of[InexactT], /) -> Built[InexactT]:
     """The natural logarithm."""
-    return _math("log", x)
+    return _apply_math("log", x)
 
 
 def log1p(x: Of[InexactT], /) -> Built[InexactT]:
     """`log(1 + x)`, accurate near zero."""
-    return _math("log1p", x)
+    return _apply_math("log1p", x)
 
 
 def sin(x: Of[InexactT], /) -> Built[InexactT]:
     """The sine of an angle in radians."""
-    return _math("sin", x)
+    return _apply_math("sin", x)
 
 
 def cos(x: Of[InexactT], /) -> Built[InexactT]:
     """The cosine of an angle in radians."""
-    return _math("cos", x)
+    return _apply_math("cos", x)
 
 
 def tan(x: Of[InexactT], /) -> Built[InexactT]:
     """The tangent of an angle in radians."""
-    return _math("tan", x)
+    return _apply_math("tan", x)
 
 
 def asin(x: Of[InexactT], /) -> Built[InexactT]:
     """The inverse sine, in radians."""
-    return _math("asin", x)
+    return _apply_math("asin", x)
 
 
 def acos(x: Of[InexactT], /) -> Built[InexactT]:
     """The inverse cosine, in radians."""
-    return _math("acos", x)
+    return _apply_math("acos", x)
 
 
 def atan(x: Of[InexactT], /) -> Built[InexactT]:
     """The inverse tangent, in radians."""
-    return _math("atan", x)
+    return _apply_math("atan", x)
 
 
 def sinh(x: Of[InexactT], /) -> Built[InexactT]:
     """The hyperbolic sine."""
-    return _math("sinh", x)
+    return _apply_math("sinh", x)
 
 
 def cosh(x: Of[InexactT], /) -> Built[InexactT]:
     """The hyperbolic cosine."""
-    return _math("cosh", x)
+    return _apply_math("cosh", x)
 
 
 def tanh(x: Of[InexactT], /) -> Built[InexactT]:
     """The hyperbolic tangent."""
-    return _math("tanh", x)
+    return _apply_math("tanh", x)
 
 
 def asinh(x: Of[InexactT], /) -> Built[InexactT]:
     """The inverse hyperbolic sine."""
-    return _math("asinh", x)
+    return _apply_math("asinh", x)
 
 
 def acosh(x: Of[InexactT], /) -> Built[InexactT]:
     """The inverse hyperbolic cosine."""
-    return _math("acosh", x)
+    return _apply_math("acosh", x)
 
 
 def atanh(x: Of[InexactT], /) -> Built[InexactT]:
     """The inverse hyperbolic tangent."""
-    return _math("atanh", x)
+    return _apply_math("atanh", x)
 
 
-def _logarithm(base: int) -> Op:
+def _logarithm_op(base: int) -> Op:
     def lower(tf: Any, x: Any) -> Any:
-        y = elementary(tf, x, name="log") / constant_like(tf, x, math.log(base))
+        y = call_math(tf, x, name="log") / constant_like(tf, x, math.log(base))
         if x.dtype.is_complex:
             return y
         # A power of the base must give a whole number, or `floor` of it would be one too few.
-        whole = tf.round(y)
-        exact = tf.math.is_finite(y) & tf.equal(tf.pow(constant_like(tf, x, base), whole), x)
-        return y + tf.stop_gradient(tf.where(exact, whole - y, tf.zeros_like(y)))
+        rounded = tf.round(y)
+        exact = tf.math.is_finite(y) & tf.equal(tf.pow(constant_like(tf, x, base), rounded), x)
+        return y + tf.stop_gradient(tf.where(exact, rounded - y, tf.zeros_like(y)))
 
     return elementwise_op(f"log{base}")(in_float32(lower))
 
 
-_log2 = _logarithm(2)
-_log10 = _logarithm(10)
+_log2 = _logarithm_op(2)
+_log10 = _logarithm_op(10)
 
 
 def log2(x: Of[InexactT], /) -> Built[InexactT]:

@@ -15,15 +15,15 @@ from tfdsl.core.operands import operands
 from tfdsl.core.tensor import AnyTensor, Built, Index, Of, Operand
 from tfdsl.ops.creation import zeros_like
 from tfdsl.ops.indexing import (
-    WHOLE,
+    FULL_SLICE,
     Selection,
     check_mask,
     index_items,
     is_mask,
-    read_index,
+    parse_index,
     select,
 )
-from tfdsl.ops.lowering.extrema import extreme
+from tfdsl.ops.lowering.extrema import elementwise_extremum
 from tfdsl.ops.lowering.indices import gather
 from tfdsl.ops.lowering.shapes import (
     merge_axes,
@@ -42,7 +42,7 @@ from tfdsl.shapes.symbolic import is_integer, public_size
 from tfdsl.shapes.text import show
 
 # For each update but `set`: what merges the values for one place, and what applies the result.
-_STEPS = {
+_UPDATE_OPS = {
     "add": ("sum", "add"),
     "multiply": ("product", "multiply"),
     "min": ("min", "minimum"),
@@ -50,54 +50,54 @@ _STEPS = {
 }
 
 
-def _combine(tf: Any, how: str, old: Any, new: Any) -> Any:
-    if how in ("min", "max"):
-        return extreme(tf, _STEPS[how][1], old, new)
-    return new if how == "set" else getattr(tf, _STEPS[how][1])(old, new)
+def _combine(tf: Any, mode: str, old: Any, new: Any) -> Any:
+    if mode in ("min", "max"):
+        return elementwise_extremum(tf, _UPDATE_OPS[mode][1], old, new)
+    return new if mode == "set" else getattr(tf, _UPDATE_OPS[mode][1])(old, new)
 
 
-def _scatter_rows(tf: Any, how: str, rows: Any, places: Any, new: Any, *, unique: bool) -> Any:
+def _scatter_rows(tf: Any, mode: str, rows: Any, indices: Any, new: Any, *, unique: bool) -> Any:
     if unique:
-        new = _combine(tf, how, None if how == "set" else tf.gather(rows, places), new)
+        new = _combine(tf, mode, None if mode == "set" else tf.gather(rows, indices), new)
         # TensorFlow refuses to write even nothing to rows that are empty.
         result = tf.tensor_scatter_nd_update(
-            pad_empty_axes(tf, rows, [1]), places[:, None], pad_empty_axes(tf, new, [1])
+            pad_empty_axes(tf, rows, [1]), indices[:, None], pad_empty_axes(tf, new, [1])
         )
         return result if rows.shape[1] else tf.slice(result, [0, 0], sizes_of(tf, rows))
     # Where places repeat, TensorFlow's scatter has no fixed order and the wrong gradient.
     count = sizes_of(tf, rows)[0]
-    last = tf.math.unsorted_segment_max(tf.range(tf.size(places)), places, count)
-    if how == "set":
+    last = tf.math.unsorted_segment_max(tf.range(tf.size(indices)), indices, count)
+    if mode == "set":
         # The spare row serves the places that nothing is written to, even if that is all of them.
-        spare = tf.zeros([1, sizes_of(tf, new)[1]], new.dtype)
-        merged = gather(tf, tf.concat([spare, new], 0), tf.maximum(last, -1) + 1)
+        dummy_row = tf.zeros([1, sizes_of(tf, new)[1]], new.dtype)
+        merged = gather(tf, tf.concat([dummy_row, new], 0), tf.maximum(last, -1) + 1)
     else:
-        merged = REDUCERS[_STEPS[how][0]](tf, new, places, count=count)
-    return tf.where((last >= 0)[:, None], _combine(tf, how, rows, merged), rows)
+        merged = REDUCERS[_UPDATE_OPS[mode][0]](tf, new, indices, count=count)
+    return tf.where((last >= 0)[:, None], _combine(tf, mode, rows, merged), rows)
 
 
 def _scatter(
-    tf: Any, x: Any, places: Any, value: Any, *, how: str, whole: Any, kept: Any, unique: bool
+    tf: Any, x: Any, indices: Any, value: Any, *, mode: str, full: Any, kept: Any, unique: bool
 ) -> Any:
-    """`whole` are the axes of `x` that are not indexed, and `kept` the same axes of `places`."""
+    """`full` are the axes of `x` that are not indexed, and `kept` the same axes of `indices`."""
     if x.shape.num_elements() == 0:
         return tf.identity(x)
-    sizes, shape = sizes_of(tf, x), sizes_of(tf, places)
-    for axis, place in zip(whole, kept, strict=True):
-        shape[place] = sizes[axis]
+    sizes, shape = sizes_of(tf, x), sizes_of(tf, indices)
+    for axis, position in zip(full, kept, strict=True):
+        shape[position] = sizes[axis]
     value = tf.broadcast_to(value, shape_vector(tf, shape))
-    indexed = other_axes(len(sizes), whole)
+    indexed = other_axes(len(sizes), full)
     new = merge_axes(tf, value, other_axes(len(shape), kept), kept)
-    rows = merge_axes(tf, x, indexed, whole)
-    rows = _scatter_rows(tf, how, rows, tf.reshape(places, [-1]), new, unique=unique)
-    order = [*indexed, *whole]
+    rows = merge_axes(tf, x, indexed, full)
+    rows = _scatter_rows(tf, mode, rows, tf.reshape(indices, [-1]), new, unique=unique)
+    order = [*indexed, *full]
     result = tf.reshape(rows, shape_vector(tf, [sizes[axis] for axis in order]))
     return permute(tf, result, [order.index(axis) for axis in range(len(order))])
 
 
-def _masked(tf: Any, x: Any, mask: Any, value: Any, *, how: str) -> Any:
+def _masked_update(tf: Any, x: Any, mask: Any, value: Any, *, mode: str) -> Any:
     mask = mask[(..., *[None] * (x.shape.rank - mask.shape.rank))]
-    return tf.where(mask, _combine(tf, how, x, value), x)
+    return tf.where(mask, _combine(tf, mode, x, value), x)
 
 
 def _combine_additions(c: ShardedCall, local: AnyTensor) -> AnyTensor:
@@ -106,57 +106,59 @@ def _combine_additions(c: ShardedCall, local: AnyTensor) -> AnyTensor:
 
 
 @cache
-def _scatter_op(name: str, how: str) -> Op:
+def _scatter_op(name: str, mode: str) -> Op:
     axes = AxisRule(
-        lambda c: c.axes[0] not in c.params["whole"] or c.axes[1] is not None,
-        _combine_additions if how == "add" else None,
+        lambda c: c.axes[0] not in c.params["full"] or c.axes[1] is not None,
+        _combine_additions if mode == "add" else None,
     )
     return Op(name, _scatter, axes=axes, xla=True)
 
 
 @cache
 def _masked_op(name: str) -> Op:
-    return Op(name, _masked, axes=INDEPENDENT, xla=True)
+    return Op(name, _masked_update, axes=INDEPENDENT, xla=True)
 
 
-def flat_indices(x: AnyTensor, whole: Sequence[int]) -> AnyTensor:
+def flat_indices(x: AnyTensor, full: Sequence[int]) -> AnyTensor:
     """A number for each place in `x`, with size 1 on the axes that an update covers whole."""
-    shape = tuple(1 if axis in whole else size for axis, size in enumerate(x._shape))
+    shape = tuple(1 if axis in full else size for axis, size in enumerate(x._shape))
     return with_shape(arange(public_size(product(shape))), shape)
 
 
 def scatter(
     op: str,
-    how: str,
+    mode: str,
     x: AnyTensor,
-    places: AnyTensor,
+    indices: AnyTensor,
     value: AnyTensor,
-    whole: dict[int, int],
+    full: dict[int, int],
     *,
     unique: bool,
 ) -> Built[Any]:
-    """Update `x` at some of its `flat_indices`. `whole` maps its whole axes to those of them."""
-    axes = {"whole": tuple(whole), "kept": tuple(whole.values())}
-    inputs = (x, places, value)
-    return apply(_scatter_op(op, how), inputs, x._shape, x._dtype, how=how, unique=unique, **axes)
+    """Update `x` at some of its `flat_indices`. `full` maps its whole axes to those of them."""
+    axes = {"full": tuple(full), "kept": tuple(full.values())}
+    inputs = (x, indices, value)
+    return apply(
+        _scatter_op(op, mode), inputs, x._shape, x._dtype, mode=mode, unique=unique, **axes
+    )
 
 
-def _whole_axes(selection: Selection) -> dict[int, int]:
+def _full_axes(selection: Selection) -> dict[int, int]:
     """Where each axis that is neither cut nor indexed ends up in the result."""
     origins: list[int | None] = []
     axis = 0
-    for cut in selection.cuts:
-        if not is_integer(cut):
-            origins.append(axis if cut == WHOLE else None)
-        axis += cut is not None
+    for entry in selection.basic:
+        if not is_integer(entry):
+            origins.append(axis if entry == FULL_SLICE else None)
+        axis += entry is not None
     origins = [origin for i, origin in enumerate(origins) if i not in selection.axes]
     added = max((len(index._shape) for index in selection.indices), default=0)
-    origins[selection.place : selection.place] = [None] * added
+    origins[selection.at : selection.at] = [None] * added
     return {origin: i for i, origin in enumerate(origins) if origin is not None}
 
 
-def _updated(how: str, family: Family, x: AnyTensor, index: Any, value: Any) -> Built[Any]:
-    op, items = f".at[].{how}", index_items(index)
+def _update(mode: str, family: Family, x: AnyTensor, index: Any, value: Any) -> Built[Any]:
+    op, items = f".at[].{mode}", index_items(index)
     x, value = operands(op, (x, value), family)
     if len(items) == 1 and is_mask(mask := items[0]):
         rest = x._shape[len(mask._shape) :]
@@ -166,15 +168,15 @@ def _updated(how: str, family: Family, x: AnyTensor, index: Any, value: Any) -> 
             check_broadcasts_to(
                 f"update {show(rest)} with {show(value._shape)}", value._shape, rest
             )
-            return apply(_masked_op(op), (x, mask, value), x._shape, x._dtype, how=how)
-    selection = read_index(x._shape, items)
-    whole = _whole_axes(selection)
-    places = select(op, flat_indices(x, list(whole)), selection)
-    sizes = {place: x._shape[axis] for axis, place in whole.items()}
-    target = tuple(sizes.get(i, size) for i, size in enumerate(places._shape))
+            return apply(_masked_op(op), (x, mask, value), x._shape, x._dtype, mode=mode)
+    selection = parse_index(x._shape, items)
+    full = _full_axes(selection)
+    indices = select(op, flat_indices(x, list(full)), selection)
+    sizes = {position: x._shape[axis] for axis, position in full.items()}
+    target = tuple(sizes.get(i, size) for i, size in enumerate(indices._shape))
     check_broadcasts_to(f"update {show(target)} with {show(value._shape)}", value._shape, target)
     unique = not any(index._shape for index in selection.indices)
-    return scatter(op, how, x, places, value, whole, unique=unique)
+    return scatter(op, mode, x, indices, value, full, unique=unique)
 
 
 @define_op("set_row", axes=UNBATCHED, xla=True)
@@ -205,23 +207,23 @@ class Update(Generic[D]):
 
     def set(self, value: Operand[D] | str | bytes, /) -> Built[D]:
         """With `value` in place of `x[index]`."""
-        return _updated("set", DType, self._x, self._index, value)
+        return _update("set", DType, self._x, self._index, value)
 
     def add(self: Update[NumericT], value: Operand[NumericT], /) -> Built[NumericT]:
         """With `value` added to `x[index]`."""
-        return _updated("add", Numeric, self._x, self._index, value)
+        return _update("add", Numeric, self._x, self._index, value)
 
     def multiply(self: Update[NumericT], value: Operand[NumericT], /) -> Built[NumericT]:
         """With `x[index]` multiplied by `value`."""
-        return _updated("multiply", Numeric, self._x, self._index, value)
+        return _update("multiply", Numeric, self._x, self._index, value)
 
     def min(self: Update[RealT], value: Operand[RealT], /) -> Built[RealT]:
         """With `x[index]` lowered to at most `value`."""
-        return _updated("min", Real, self._x, self._index, value)
+        return _update("min", Real, self._x, self._index, value)
 
     def max(self: Update[RealT], value: Operand[RealT], /) -> Built[RealT]:
         """With `x[index]` raised to at least `value`."""
-        return _updated("max", Real, self._x, self._index, value)
+        return _update("max", Real, self._x, self._index, value)
 
 
 class At(Generic[D]):

@@ -13,7 +13,7 @@ from tfdsl.core.ir.ops import LoweringContext, Op
 from tfdsl.core.operands import operands, tensor
 from tfdsl.core.tensor import AnyTensor, Built, Of, Tensor
 from tfdsl.ops.gathering import integer_tensor
-from tfdsl.ops.indexing import WHOLE, Cut, apply_cuts
+from tfdsl.ops.indexing import FULL_SLICE, AxisIndex, apply_basic_index
 from tfdsl.ops.joining import unstack
 from tfdsl.ops.lowering.indices import gather
 from tfdsl.ops.lowering.shapes import size_of
@@ -26,29 +26,29 @@ from tfdsl.shapes.symbolic import as_dim, as_shape, is_integer
 from tfdsl.shapes.text import format_rank, show
 
 
-def _shifted(tf: Any, x: Any, start: Any, *, axis: int, size: Any, cx: LoweringContext) -> Any:
-    start, room = tf.cast(start, tf.int64), tf.cast(size_of(tf, x, axis) - size, tf.int64)
+def _slice_axis(tf: Any, x: Any, start: Any, *, axis: int, size: Any, cx: LoweringContext) -> Any:
+    start, max_start = tf.cast(start, tf.int64), tf.cast(size_of(tf, x, axis) - size, tf.int64)
     message = f"the start {{}} on axis {axis} is out of range: it must be from 0 to {{}}"
-    cx.require((start >= 0) & (start <= room), message, start, room)
-    safe = tf.cast(tf.maximum(tf.minimum(start, room), 0), tf.int32)
+    cx.require((start >= 0) & (start <= max_start), message, start, max_start)
+    safe = tf.cast(tf.maximum(tf.minimum(start, max_start), 0), tf.int32)
     # XLA cannot differentiate a slice whose start changes round a loop, but it can a gather.
     return gather(tf, x, safe + tf.range(size), axis)
 
 
 @cache
-def _shifted_op(name: str) -> Op:
-    return Op(name, _shifted, contextual=True, axes=along(), xla=True)
+def _slice_axis_op(name: str) -> Op:
+    return Op(name, _slice_axis, contextual=True, axes=along(), xla=True)
 
 
-def _read_starts(op: str, shape: Shape, starts: Any, sizes: Shape) -> list[Dim | AnyTensor]:
-    doing = f"Cannot apply {op} to {show(shape)} and the block {show(sizes)}"
+def _parse_starts(op: str, shape: Shape, starts: Any, sizes: Shape) -> list[Dim | AnyTensor]:
+    prefix = f"Cannot apply {op} to {show(shape)} and the block {show(sizes)}"
     is_vector = isinstance(starts, Tensor) and len(starts._shape) == 1
     corner: Sequence[Any] = unstack(starts) if is_vector else starts
     if not isinstance(corner, Sequence):
         raise TypeError(f"The starts of {op} must be a tuple, with one for each axis")
     if not len(shape) == len(corner) == len(sizes):
         raise ShapeError(
-            f"{doing}: it has {format_rank(len(shape))}, and each needs one start and one size"
+            f"{prefix}: it has {format_rank(len(shape))}, and each needs one start and one size"
         )
     result: list[Dim | AnyTensor] = []
     for axis, (given, size) in enumerate(zip(corner, sizes, strict=True)):
@@ -56,25 +56,26 @@ def _read_starts(op: str, shape: Shape, starts: Any, sizes: Shape) -> list[Dim |
             as_dim(given, "A start") if is_integer(given) else integer_tensor(op, given, "starts")
         )
         if isinstance(start, Tensor) and start._shape:
-            raise ShapeError(f"{doing}: each start must be a scalar (got {show(start._shape)})")
-        least = 0 if isinstance(start, Tensor) else start
-        if not (at_most(0, least) and at_most(least + size, shape[axis])):
+            raise ShapeError(f"{prefix}: each start must be a scalar (got {show(start._shape)})")
+        low = 0 if isinstance(start, Tensor) else start
+        if not (at_most(0, low) and at_most(low + size, shape[axis])):
             raise ShapeError(
-                f"{doing}: {least} to {least + size} is outside the size {shape[axis]} "
-                f"of axis {axis}"
+                f"{prefix}: {low} to {low + size} is outside the size {shape[axis]} of axis {axis}"
             )
         result.append(start)
     return result
 
 
-def _block(op: str, x: AnyTensor, starts: Sequence[Dim | AnyTensor], sizes: Shape) -> Built[Any]:
+def _slice(op: str, x: AnyTensor, starts: Sequence[Dim | AnyTensor], sizes: Shape) -> Built[Any]:
     pairs = list(zip(starts, sizes, strict=True))
-    cuts: list[Cut] = [WHOLE if isinstance(s, Tensor) else (s, s + n, 1) for s, n in pairs]
-    block = apply_cuts(x, cuts)
+    basic: list[AxisIndex] = [
+        FULL_SLICE if isinstance(s, Tensor) else (s, s + n, 1) for s, n in pairs
+    ]
+    block = apply_basic_index(x, basic)
     for axis, (start, size) in enumerate(pairs):
         if isinstance(start, Tensor):
             shape = replace_axis(block._shape, axis, (size,))
-            block = apply(_shifted_op(op), (block, start), shape, x._dtype, axis=axis, size=size)
+            block = apply(_slice_axis_op(op), (block, start), shape, x._dtype, axis=axis, size=size)
     return block
 
 
@@ -88,7 +89,7 @@ def dynamic_slice(
     """
     op = "dynamic_slice"
     x, shape = tensor(op, x), as_shape(sizes, "The sizes of dynamic_slice")
-    return _block(op, x, _read_starts(op, x._shape, starts, shape), shape)
+    return _slice(op, x, _parse_starts(op, x._shape, starts, shape), shape)
 
 
 def dynamic_update_slice(
@@ -101,12 +102,12 @@ def dynamic_update_slice(
     """
     op = "dynamic_update_slice"
     x, update = operands(op, (x, update))
-    corner = _read_starts(op, x._shape, starts, update._shape)
-    whole = {
+    corner = _parse_starts(op, x._shape, starts, update._shape)
+    full = {
         axis: axis
         for axis, start in enumerate(corner)
         if isinstance(start, int) and start == 0 and update._shape[axis] == x._shape[axis]
     }
-    sizes = tuple(1 if axis in whole else size for axis, size in enumerate(update._shape))
-    places = _block(op, flat_indices(x, list(whole)), corner, sizes)
-    return scatter(op, "set", x, places, update, whole, unique=True)
+    sizes = tuple(1 if axis in full else size for axis, size in enumerate(update._shape))
+    indices = _slice(op, flat_indices(x, list(full)), corner, sizes)
+    return scatter(op, "set", x, indices, update, full, unique=True)

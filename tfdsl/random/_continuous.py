@@ -28,7 +28,7 @@ from tfdsl.ops.conversion import astype
 from tfdsl.ops.lowering.dtypes import constant_like
 from tfdsl.ops.manipulation import broadcast_to
 from tfdsl.ops.selection import check, clip, where
-from tfdsl.random._keys import Key, bits_of
+from tfdsl.random._keys import Key, key_bits
 from tfdsl.random._philox import bits
 from tfdsl.shapes.broadcasting import check_broadcasts_to
 from tfdsl.shapes.errors import DTypeError
@@ -38,7 +38,7 @@ from tfdsl.shapes.text import show
 
 
 @define_op("uniform", axes=INDEPENDENT, xla=True)
-def _unit(tf: Any, words: Any, *, dtype: AnyDType, without_zero: bool) -> Any:
+def _bits_to_unit(tf: Any, words: Any, *, dtype: AnyDType, without_zero: bool) -> Any:
     """The top bits, as many as the dtype holds exactly, as a fraction. It never rounds up to 1."""
     digits = int(float_info(dtype).nmant) + 1
     top = tf.bitwise.right_shift(words, constant_like(tf, words, 8 * words.dtype.size - digits))
@@ -48,9 +48,11 @@ def _unit(tf: Any, words: Any, *, dtype: AnyDType, without_zero: bool) -> Any:
     return tf.cast(wide * 2.0**-digits, dtype.name)
 
 
-def unit(op: str, key: Key, shape: Shape, dtype: AnyDType, *, without_zero: bool) -> Built[Any]:
-    words = bits(bits_of(op, key), shape, UInt64 if dtype is Float64 else UInt32)
-    return apply(_unit, (words,), shape, dtype, dtype=dtype, without_zero=without_zero)
+def draw_unit(
+    op: str, key: Key, shape: Shape, dtype: AnyDType, *, without_zero: bool
+) -> Built[Any]:
+    words = bits(key_bits(op, key), shape, UInt64 if dtype is Float64 else UInt32)
+    return apply(_bits_to_unit, (words,), shape, dtype, dtype=dtype, without_zero=without_zero)
 
 
 def _float_dtype(op: str, dtype: AnyDType) -> AnyDType:
@@ -58,7 +60,7 @@ def _float_dtype(op: str, dtype: AnyDType) -> AnyDType:
     return dtype
 
 
-def setting(op: str, name: str, value: Any, shape: Shape, dtype: AnyDType) -> AnyTensor:
+def as_parameter(op: str, name: str, value: Any, shape: Shape, dtype: AnyDType) -> AnyTensor:
     """A number, or a tensor of them, that sets the distribution of each element of the result."""
     x = tensor(op, value) if isinstance(value, Tensor | np.ndarray) else scalar(value, dtype)
     if x._dtype is not dtype:
@@ -70,28 +72,28 @@ def setting(op: str, name: str, value: Any, shape: Shape, dtype: AnyDType) -> An
     return x
 
 
-def ordered(op: str, names: tuple[str, str], low: AnyTensor, high: AnyTensor) -> AnyTensor:
+def _check_ordered(op: str, names: tuple[str, str], low: AnyTensor, high: AnyTensor) -> AnyTensor:
     """`low`, checked to be less than `high`: now if they are plain numbers, else in the run."""
     message = f"{names[0]} of {op} must be less than {names[1]}"
-    least, greatest = literal_value(low), literal_value(high)
-    if least is None or greatest is None:
+    low_value, high_value = literal_value(low), literal_value(high)
+    if low_value is None or high_value is None:
         return check(low, low < high, message)
-    if not least < greatest:
-        raise ValueError(f"{message} (got {least} and {greatest})")
+    if not low_value < high_value:
+        raise ValueError(f"{message} (got {low_value} and {high_value})")
     return low
 
 
-def _padded(x: AnyTensor, shape: Shape) -> AnyTensor:
+def _to_rank(x: AnyTensor, shape: Shape) -> AnyTensor:
     """Two settings that each broadcast to the result must have its rank to meet each other."""
     return x if len(x._shape) in (0, len(shape)) else broadcast_to(x, shape)  # type: ignore[arg-type]
 
 
-def bounds(
+def as_bounds(
     op: str, given: dict[str, Any], shape: Shape, dtype: AnyDType
 ) -> tuple[AnyTensor, AnyTensor]:
-    low, high = (_padded(setting(op, *item, shape, dtype), shape) for item in given.items())
+    low, high = (_to_rank(as_parameter(op, *item, shape, dtype), shape) for item in given.items())
     first, second = given
-    return ordered(op, (first, second), low, high), high
+    return _check_ordered(op, (first, second), low, high), high
 
 
 @overload
@@ -128,20 +130,20 @@ def uniform(
     array([0.399, 0.881, 0.736], dtype=float32)
     """
     op, sizes = "random.uniform", as_shape(shape)
-    fractions = unit(op, key, sizes, _float_dtype(op, dtype), without_zero=False)
+    uniforms = draw_unit(op, key, sizes, _float_dtype(op, dtype), without_zero=False)
     if any(isinstance(bound, float) and abs(bound) == math.inf for bound in (minval, maxval)):
         raise ValueError(f"The bounds of {op} must be finite (got {minval} and {maxval})")
-    low, high = bounds(op, {"minval": minval, "maxval": maxval}, sizes, dtype)
+    low, high = as_bounds(op, {"minval": minval, "maxval": maxval}, sizes, dtype)
     if (literal_value(low), literal_value(high)) == (0, 1):
-        return fractions
+        return uniforms
     # `high - low` might overflow, and rounding might reach either end.
-    drawn = low * (1 - fractions) + high * fractions
-    return where((drawn >= low) & (drawn < high), drawn, low)
+    samples = low * (1 - uniforms) + high * uniforms
+    return where((samples >= low) & (samples < high), samples, low)
 
 
 @define_op("normal", axes=INDEPENDENT, xla=True)
-def _normal(tf: Any, fractions: Any) -> Any:
-    return tf.math.ndtri(fractions)
+def _normal(tf: Any, uniforms: Any) -> Any:
+    return tf.math.ndtri(uniforms)
 
 
 @overload
@@ -156,8 +158,8 @@ def normal(key: Key, /, shape: ShapeLike = (), *, dtype: AnyDType = Float32) -> 
     """
     op, sizes = "random.normal", as_shape(shape)
     wide = Float64 if _float_dtype(op, dtype) is Float64 else Float32
-    drawn = apply(_normal, (unit(op, key, sizes, wide, without_zero=True),), sizes, wide)
-    return drawn if dtype is wide else astype(drawn, dtype)
+    samples = apply(_normal, (draw_unit(op, key, sizes, wide, without_zero=True),), sizes, wide)
+    return samples if dtype is wide else astype(samples, dtype)
 
 
 def _cdf(tf: Any, z: Any) -> Any:
@@ -176,11 +178,11 @@ def _quantile(tf: Any, p: Any) -> Any:
 
 
 @define_op("truncated_normal", axes=INDEPENDENT, xla=True)
-def _truncated_normal(tf: Any, fractions: Any, lower: Any, upper: Any) -> Any:
+def _truncated_normal(tf: Any, uniforms: Any, lower: Any, upper: Any) -> Any:
     # Probabilities are precise near 0 and not near 1, so an upper tail is drawn as a lower one.
     sign = tf.where(lower > 0, constant_like(tf, lower, -1), constant_like(tf, lower, 1))
     start, stop = _cdf(tf, sign * lower), _cdf(tf, sign * upper)
-    return sign * _quantile(tf, start + (stop - start) * fractions)
+    return sign * _quantile(tf, start + (stop - start) * uniforms)
 
 
 @overload
@@ -217,7 +219,7 @@ def truncated_normal(
     True
     """
     op, sizes = "random.truncated_normal", as_shape(shape)
-    low, high = bounds(op, {"lower": lower, "upper": upper}, sizes, _float_dtype(op, dtype))
-    fractions = unit(op, key, sizes, Float64, without_zero=True)
-    inputs = (fractions, astype(low, Float64), astype(high, Float64))
+    low, high = as_bounds(op, {"lower": lower, "upper": upper}, sizes, _float_dtype(op, dtype))
+    uniforms = draw_unit(op, key, sizes, Float64, without_zero=True)
+    inputs = (uniforms, astype(low, Float64), astype(high, Float64))
     return clip(astype(apply(_truncated_normal, inputs, sizes, Float64), dtype), low, high)

@@ -30,8 +30,8 @@ from tfdsl.ops.conversion import astype
 from tfdsl.ops.selection import check
 from tfdsl.ops.sorting import argmax, argsort
 from tfdsl.ops.transcendental import log
-from tfdsl.random._continuous import bounds, setting, unit
-from tfdsl.random._keys import Key, bits_of
+from tfdsl.random._continuous import as_bounds, as_parameter, draw_unit
+from tfdsl.random._keys import Key, key_bits
 from tfdsl.random._philox import bits
 from tfdsl.shapes.axes import normalize_axis
 from tfdsl.shapes.symbolic import ShapeLike, SymbolicSize, as_shape, as_size, is_integer
@@ -50,15 +50,15 @@ def bernoulli(
     array([ True, False, False, False])
     """
     op = "random.bernoulli"
-    chance = tensor(op, float(p) if type(p) is int else p, Floating)
-    sizes = chance._shape if shape is None else as_shape(shape)
-    message, number = f"p of {op} must be from 0 to 1", literal_value(chance)
+    probability = tensor(op, float(p) if type(p) is int else p, Floating)
+    sizes = probability._shape if shape is None else as_shape(shape)
+    message, number = f"p of {op} must be from 0 to 1", literal_value(probability)
     if number is None:
-        chance = check(chance, (chance >= 0) & (chance <= 1), message)
+        probability = check(probability, (probability >= 0) & (probability <= 1), message)
     elif not 0 <= number <= 1:
         raise ValueError(f"{message} (got {number})")
-    chance = _widened(setting(op, "p", chance, sizes, chance._dtype))
-    return unit(op, key, sizes, chance._dtype, without_zero=False) < chance
+    probability = _widened(as_parameter(op, "p", probability, sizes, probability._dtype))
+    return draw_unit(op, key, sizes, probability._dtype, without_zero=False) < probability
 
 
 @define_op("randint", axes=INDEPENDENT, xla=True)
@@ -101,8 +101,8 @@ def randint(
             # 256 is a fair `maxval` for bytes.
             fit_scalar(int(bound) - excess * (int(bound) > 0), dtype)
         else:
-            given[name] = astype(setting(op, name, bound, sizes, dtype), wide)
-    inputs = (bits(bits_of(op, key), sizes, UInt64), *bounds(op, given, sizes, wide))
+            given[name] = astype(as_parameter(op, name, bound, sizes, dtype), wide)
+    inputs = (bits(key_bits(op, key), sizes, UInt64), *as_bounds(op, given, sizes, wide))
     return apply(_randint, inputs, sizes, dtype, dtype=dtype)
 
 
@@ -115,8 +115,8 @@ def categorical(key: Key, logits: Of[FloatingT], /, *, axis: int = -1) -> Built[
     op = "random.categorical"
     scores = _widened(tensor(op, logits, Floating))
     axis = normalize_axis(op, scores._shape, axis)
-    fractions = unit(op, key, scores._shape, scores._dtype, without_zero=True)
-    return argmax(scores - log(-log(fractions)), axis=axis)
+    uniforms = draw_unit(op, key, scores._shape, scores._dtype, without_zero=True)
+    return argmax(scores - log(-log(uniforms)), axis=axis)
 
 
 @define_op(
@@ -124,7 +124,7 @@ def categorical(key: Key, logits: Of[FloatingT], /, *, axis: int = -1) -> Built[
     axes=mixing(lambda c, position, axis: position > 0 or axis == c.params["axis"]),
     xla=True,
 )
-def _reordered(tf: Any, x: Any, order: Any, *, axis: int) -> Any:
+def _permute(tf: Any, x: Any, order: Any, *, axis: int) -> Any:
     return tf.gather(x, order, axis=axis)
 
 
@@ -140,8 +140,8 @@ def permutation(key: Key, x: Any, /, *, axis: int = 0) -> Built[Any]:
     """
     op = "random.permutation"
     if is_integer(x):
-        return argsort(bits(bits_of(op, key), (as_size(x, f"The size of {op}"),), Int64))
+        return argsort(bits(key_bits(op, key), (as_size(x, f"The size of {op}"),), Int64))
     items = tensor(op, x)
     axis = normalize_axis(op, items._shape, axis)
-    order = argsort(bits(bits_of(op, key), (items._shape[axis],), Int64))
-    return apply(_reordered, (items, order), items._shape, items._dtype, axis=axis)
+    order = argsort(bits(key_bits(op, key), (items._shape[axis],), Int64))
+    return apply(_permute, (items, order), items._shape, items._dtype, axis=axis)

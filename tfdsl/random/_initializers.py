@@ -19,7 +19,7 @@ from tfdsl.shapes.sizes import product
 from tfdsl.shapes.symbolic import as_shape
 
 # The standard deviation of a standard normal that is cut off at -2 and 2.
-_TRUNCATED = 0.8796256610342398
+_TRUNCATED_STD = 0.8796256610342398
 
 
 def _fans(op: str, shape: Sequence[int]) -> tuple[Built[Float32], Built[Float32]]:
@@ -31,8 +31,8 @@ def _fans(op: str, shape: Sequence[int]) -> tuple[Built[Float32], Built[Float32]
 
 def glorot_uniform(key: Key, shape: Sequence[int], /) -> Built[Float32]:
     """Uniform, with the variance `2 / (fan_in + fan_out)`."""
-    inputs, outputs = _fans("glorot_uniform", shape)
-    return uniform(key, shape, minval=-1.0) * sqrt(6 / (inputs + outputs))
+    fan_in, fan_out = _fans("glorot_uniform", shape)
+    return uniform(key, shape, minval=-1.0) * sqrt(6 / (fan_in + fan_out))
 
 
 def he_normal(key: Key, shape: Sequence[int], /) -> Built[Float32]:
@@ -41,12 +41,14 @@ def he_normal(key: Key, shape: Sequence[int], /) -> Built[Float32]:
     >>> round(float(td.var(td.nn.he_normal(td.random.key(0), (20, 5000)))), 2)
     0.1
     """
-    return truncated_normal(key, shape) * (sqrt(2 / _fans("he_normal", shape)[0]) / _TRUNCATED)
+    return truncated_normal(key, shape) * (sqrt(2 / _fans("he_normal", shape)[0]) / _TRUNCATED_STD)
 
 
 def lecun_normal(key: Key, shape: Sequence[int], /) -> Built[Float32]:
     """A truncated normal with the variance `1 / fan_in`."""
-    return truncated_normal(key, shape) * (sqrt(1 / _fans("lecun_normal", shape)[0]) / _TRUNCATED)
+    return truncated_normal(key, shape) * (
+        sqrt(1 / _fans("lecun_normal", shape)[0]) / _TRUNCATED_STD
+    )
 
 
 def orthogonal(key: Key, shape: Sequence[int], /) -> Built[Float32]:

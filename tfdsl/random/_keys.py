@@ -35,7 +35,7 @@ class Key:
     bits: I64
 
 
-def bits_of(op: str, key: Key) -> AnyTensor:
+def key_bits(op: str, key: Key) -> AnyTensor:
     if not isinstance(key, Key):
         raise TypeError(
             f"The first argument of {op} must be a Key (got {type(key).__name__}).\n"
@@ -50,7 +50,7 @@ def bits_of(op: str, key: Key) -> AnyTensor:
     return x
 
 
-def _integer(op: str, name: str, value: Any) -> AnyTensor:
+def _as_int64(op: str, name: str, value: Any) -> AnyTensor:
     if isinstance(value, SymbolicSize):
         return scalar(value, Int64)
     if is_integer(value):
@@ -66,7 +66,7 @@ def _integer(op: str, name: str, value: Any) -> AnyTensor:
     return x if x._dtype is Int64 else astype(x, Int64)
 
 
-def _known(x: AnyTensor) -> int | None:
+def _host_value(x: AnyTensor) -> int | None:
     """The number in `x`, if it is data.
 
     Such keys are derived at once. Left lazy, a key that is split on each turn of a Python loop
@@ -79,7 +79,7 @@ def _known(x: AnyTensor) -> int | None:
 
 def key(seed: int | Of[Any], /) -> Key:
     """The key for a seed, which is any 64-bit signed integer."""
-    return Key(_integer("random.key", "seed", seed))
+    return Key(_as_int64("random.key", "seed", seed))
 
 
 def split(key: Key, /, num: int = 2) -> tuple[Key, ...]:
@@ -89,13 +89,13 @@ def split(key: Key, /, num: int = 2) -> tuple[Key, ...]:
     >>> float(td.random.uniform(key)) == float(td.random.uniform(subkey))
     False
     """
-    source = bits_of("random.split", key)
+    source = key_bits("random.split", key)
     if not is_integer(num):
         raise TypeError(f"num of random.split must be an integer (got {num!r})")
     count = operator.index(num)
     if count < 0:
         raise ValueError(f"num of random.split must not be negative (got {count})")
-    if (known := _known(source)) is not None:
+    if (known := _host_value(source)) is not None:
         return tuple(
             Key(from_host(host_block(known, SPLIT, i // 2)[i % 2], Int64)) for i in range(count)
         )
@@ -109,7 +109,7 @@ def fold_in(key: Key, data: int | Of[Any], /) -> Key:
     >>> td.vmap(td.random.normal)(keys).shape
     (3,)
     """
-    source, number = bits_of("random.fold_in", key), _integer("random.fold_in", "data", data)
-    if (known := _known(source)) is not None and (block := _known(number)) is not None:
+    source, number = key_bits("random.fold_in", key), _as_int64("random.fold_in", "data", data)
+    if (known := _host_value(source)) is not None and (block := _host_value(number)) is not None:
         return Key(from_host(host_block(known, FOLD_IN, block)[0], Int64))
     return Key(bits(source, (), Int64, FOLD_IN, number))

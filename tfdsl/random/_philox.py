@@ -22,7 +22,7 @@ _WORD = 2**32
 _PHILOX = 1
 
 
-def _draw_own_rows(c: ShardedCall) -> list[AnyTensor] | None:
+def _draw_shard(c: ShardedCall) -> list[AnyTensor] | None:
     """The stream is counted in blocks of 16 bytes, so a replica can start near its own rows."""
     (shape, dtype), sharding = c.call.results[0], c.sharding
     axes = sharding.axes(shape)
@@ -38,7 +38,7 @@ def _draw_own_rows(c: ShardedCall) -> list[AnyTensor] | None:
 
 
 @define_op(
-    "random_bits", axes=AxisRule(lambda c: True, rewrite=_draw_own_rows), xla=True, vectorizes=False
+    "random_bits", axes=AxisRule(lambda c: True, rewrite=_draw_shard), xla=True, vectorizes=False
 )
 def _bits(tf: Any, key: Any, *first: Any, shape: Any, dtype: AnyDType, purpose: int) -> Any:
     counter = tf.stack([*(first or [tf.constant(0, tf.int64)]), tf.constant(purpose, tf.int64)])
@@ -72,8 +72,8 @@ def host_block(key: int, purpose: int, block: int) -> tuple[int, int]:
         high1, low1 = divmod(0xCD9E8D57 * c2, _WORD)
         c0, c1, c2, c3 = high1 ^ c1 ^ k0, low1, high0 ^ c3 ^ k1, low0
         k0, k1 = (k0 + 0x9E3779B9) % _WORD, (k1 + 0xBB67AE85) % _WORD
-    return _signed(c1 * _WORD + c0), _signed(c3 * _WORD + c2)
+    return _to_signed(c1 * _WORD + c0), _to_signed(c3 * _WORD + c2)
 
 
-def _signed(number: int) -> int:
+def _to_signed(number: int) -> int:
     return number - 2**64 if number >= 2**63 else number

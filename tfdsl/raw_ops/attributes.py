@@ -21,7 +21,7 @@ from tfdsl.shapes.symbolic import is_integer
 
 
 @frozen
-class Embedded:
+class EmbeddedArray:
     """An array that is part of a graph. Calling it with `tf` makes the constant."""
 
     array: Any = field(eq=False)
@@ -38,16 +38,16 @@ class Embedded:
 
 
 @frozen
-class Traced:
+class TracedFunction:
     """A function. `key` names the op's parameter that holds its graph."""
 
     key: str
     specs: tuple[tuple[AnyDType, tuple[int | None, ...]], ...]
-    constants: tuple[Embedded, ...]
+    constants: tuple[EmbeddedArray, ...]
     sizes: tuple[int, ...]
 
 
-def need_allowed(subject: str, attribute: Attribute, dtype: AnyDType) -> AnyDType:
+def check_allowed(subject: str, attribute: Attribute, dtype: AnyDType) -> AnyDType:
     if attribute.allowed and dtype not in attribute.allowed:
         raise DTypeError(
             f"{subject} must be one of {', '.join(map(str, attribute.allowed))} (got {dtype})",
@@ -56,7 +56,7 @@ def need_allowed(subject: str, attribute: Attribute, dtype: AnyDType) -> AnyDTyp
     return dtype
 
 
-_WORDS = {
+_TYPE_DESCRIPTIONS = {
     "int": "an int",
     "float": "a float",
     "bool": "a bool",
@@ -70,10 +70,10 @@ def _is_list(value: object) -> bool:
     return isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping | Tensor)
 
 
-def _item(subject: str, attribute: Attribute, kind: str, value: Any) -> Any:
+def _convert_item(subject: str, attribute: Attribute, kind: str, value: Any) -> Any:
     is_bool = isinstance(value, bool | np.bool_)
     if kind == "type":
-        return need_allowed(subject, attribute, value if value in QUANTIZED else as_dtype(value))
+        return check_allowed(subject, attribute, value if value in QUANTIZED else as_dtype(value))
     if kind == "int" and is_integer(value) and not is_bool:
         return int(value)
     if kind == "float" and isinstance(value, Real) and not is_bool:
@@ -92,28 +92,28 @@ def _item(subject: str, attribute: Attribute, kind: str, value: Any) -> Any:
         return tuple(None if n is None or n == -1 else int(n) for n in value)
     if kind == "func" and callable(value):
         return value
-    raise TypeError(f"{subject} must be {_WORDS[kind]} (got {value!r})")
+    raise TypeError(f"{subject} must be {_TYPE_DESCRIPTIONS[kind]} (got {value!r})")
 
 
-def checked_setting(op: str, attribute: Attribute, value: Any, dtype: Any = None) -> Any:
+def convert_attribute(op: str, attribute: Attribute, value: Any, dtype: Any = None) -> Any:
     """A function stays as it is. `dtype` is that of a tensor, if the op says."""
     subject, kind = f'"{attribute.name}" of {op}', attribute.type
     if kind == "tensor":
-        return Embedded(*to_array(value, dtype))
+        return EmbeddedArray(*to_array(value, dtype))
     if not kind.startswith("list("):
-        return _item(subject, attribute, kind, value)
+        return _convert_item(subject, attribute, kind, value)
     if not _is_list(value):
         raise TypeError(f"{subject} must be a list (got {value!r})")
-    return tuple(_item(f"Each of {subject}", attribute, kind[5:-1], item) for item in value)
+    return tuple(_convert_item(f"Each of {subject}", attribute, kind[5:-1], item) for item in value)
 
 
-def for_tensorflow(tf: Any, value: Any, function: Callable[[Traced], Any]) -> Any:
+def to_tf_attribute(tf: Any, value: Any, function: Callable[[TracedFunction], Any]) -> Any:
     if type(value) is tuple:
-        return [for_tensorflow(tf, item, function) for item in value]
+        return [to_tf_attribute(tf, item, function) for item in value]
     if isinstance(value, type) and issubclass(value, DType):
         return tf.as_dtype(value.name)
-    if isinstance(value, Embedded):
+    if isinstance(value, EmbeddedArray):
         return tf.make_tensor_proto(value.array, value.dtype.name)
-    if isinstance(value, Traced):
+    if isinstance(value, TracedFunction):
         return function(value)
     return value.value if isinstance(value, Constant) else value

@@ -18,49 +18,49 @@ from tfdsl.core.tensor import AnyTensor
 from tfdsl.effects.building import expr
 from tfdsl.effects.variables import check_not_tracing, handle_of, new_variable
 from tfdsl.ops.declared import bind_size_sources
-from tfdsl.raw_ops.attributes import checked_setting
+from tfdsl.raw_ops.attributes import convert_attribute
 from tfdsl.raw_ops.definitions import Definition
 from tfdsl.raw_ops.functions import trace
 from tfdsl.raw_ops.inference import Inferred, Input, infer
 from tfdsl.raw_ops.inputs import convert_inputs, is_variable_handle
-from tfdsl.raw_ops.lowering import Settings, emit, raw_op
+from tfdsl.raw_ops.lowering import AttributeValues, emit, raw_op
 from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.sizes import Shape, Symbol
 from tfdsl.shapes.unranked import UNRANKED
 
 
-def _settings(
+def _convert_attributes(
     op: Definition, given: Mapping[str, Any], lists: Sequence[Sequence[Input]]
 ) -> tuple[dict[str, Any], dict[str, Graph]]:
     if unknown := sorted(given.keys() - op.settings.keys()):
         known = ", ".join(op.settings) or "none"
         raise TypeError(f'{op.name} has no attribute "{unknown[0]}" to set. It has {known}.')
-    mixed = [xs for port, xs in zip(op.inputs, lists, strict=True) if port.type_list_attr]
-    offered = [x.tensor for x in mixed[0]] if len(mixed) == 1 else None
+    type_lists = [xs for arg, xs in zip(op.inputs, lists, strict=True) if arg.type_list_attr]
+    default_inputs = [x.tensor for x in type_lists[0]] if len(type_lists) == 1 else None
     settings: dict[str, Any] = {}
     graphs: dict[str, Graph] = {}
 
-    def traced(name: str, f: Any) -> Any:
+    def trace_attribute(name: str, f: Any) -> Any:
         key = f"function{len(graphs)}"
-        value, graphs[key] = trace(f'"{name}" of {op.name}', key, f, offered)
+        value, graphs[key] = trace(f'"{name}" of {op.name}', key, f, default_inputs)
         return value
 
     for name, attribute in op.settings.items():
         if name not in given and attribute.is_required:
             raise TypeError(f'{op.name} needs the attribute "{name}"')
         if name in given:
-            value = checked_setting(op.name, attribute, given[name], given.get("dtype"))
+            value = convert_attribute(op.name, attribute, given[name], given.get("dtype"))
             if attribute.type == "list(func)":
-                value = tuple(traced(name, f) for f in value)
-            settings[name] = traced(name, value) if attribute.type == "func" else value
+                value = tuple(trace_attribute(name, f) for f in value)
+            settings[name] = trace_attribute(name, value) if attribute.type == "func" else value
     return settings, graphs
 
 
-def _create(tf: Any, name: str, *, op: Definition, settings: Settings) -> Any:
+def _create(tf: Any, name: str, *, op: Definition, settings: AttributeValues) -> Any:
     return emit(tf, op, (), (), (*settings, ("shared_name", name)), str)[0]
 
 
-def _session_owned(op: Definition, settings: dict[str, Any], name: str | None) -> AnyTensor:
+def _create_resource(op: Definition, settings: dict[str, Any], name: str | None) -> AnyTensor:
     if op.makes_variable:
         if settings["shape"] is None or None in settings["shape"]:
             raise ShapeError(f"{op.name} must be given each size (got {settings['shape']})")
@@ -74,18 +74,18 @@ def _session_owned(op: Definition, settings: dict[str, Any], name: str | None) -
     return new_handle(stateful, shape or (), dtype)  # type: ignore[arg-type]
 
 
-def _references(inputs: Sequence[Input], flags: Sequence[bool]) -> tuple[list[AnyTensor], Any]:
+def _split_refs(inputs: Sequence[Input], flags: Sequence[bool]) -> tuple[list[AnyTensor], Any]:
     """The tensors that the node takes, and what its lowering must know of each reference."""
     tensors, refs = [], []
-    for place, ((x, is_ref, _), is_variable) in enumerate(zip(inputs, flags, strict=True)):
+    for position, ((x, is_ref, _), is_variable) in enumerate(zip(inputs, flags, strict=True)):
         tensors.append(handle_of(x) if is_variable else x)
         if is_ref:
-            is_set = is_variable and stateful_of(x).initial is not None
-            refs.append((place, x._dtype, x._shape, is_variable, is_set))
+            has_initial = is_variable and stateful_of(x).initial is not None
+            refs.append((position, x._dtype, x._shape, is_variable, has_initial))
     return tensors, tuple(refs)
 
 
-def build(
+def build_call(
     op: Definition,
     values: Sequence[Any],
     attributes: Mapping[str, Any],
@@ -95,14 +95,14 @@ def build(
 ) -> list[list[AnyTensor]] | ControlNode:
     """The tensors of each output, or a `ControlNode` if the op has none."""
     lists = convert_inputs(op, values)
-    settings, graphs = _settings(op, attributes, lists)
+    settings, graphs = _convert_attributes(op, attributes, lists)
     if op.makes_variable or op.makes_handle:
-        return [[_session_owned(op, settings, name)]]
-    ports = list(zip(op.inputs, lists, strict=True))
-    counts = tuple(len(items) if port.is_list else None for port, items in ports)
+        return [[_create_resource(op, settings, name)]]
+    arg_lists = list(zip(op.inputs, lists, strict=True))
+    counts = tuple(len(items) if arg.is_list else None for arg, items in arg_lists)
     inputs = [given for items in lists for given in items]
     groups = infer(op, inputs, counts, tuple(settings.items()))
-    tensors, refs = _references(inputs, [port.is_variable for port, xs in ports for _ in xs])
+    tensors, refs = _split_refs(inputs, [arg.is_variable for arg, xs in arg_lists for _ in xs])
     new: list[Symbol] = []
 
     def shape_of(inferred: Inferred) -> Shape:
@@ -116,26 +116,26 @@ def build(
     results = [(shape_of(shape), dtype) for shape, dtype in found]
     params: dict[str, Any] = {"counts": counts, "settings": tuple(settings.items()), "refs": refs}
     params |= {"shapes": tuple(shape for shape, _ in found), "name": check_name(name), **graphs}
-    happens = effect or any(graph.has_effects for graph in graphs.values())
-    node = raw_op(op, happens, happens and not any(map(is_variable_handle, tensors)))
-    if happens and not results:
+    has_effects = effect or any(graph.has_effects for graph in graphs.values())
+    node = raw_op(op, has_effects, has_effects and not any(map(is_variable_handle, tensors)))
+    if has_effects and not results:
         return apply_control(node, tensors, name, **params)
     outputs: Sequence[AnyTensor]
-    if happens:
+    if has_effects:
         outputs = apply_rendered(node, tensors, results, name, **params)
     else:
         outputs = apply_many(node, tensors, results, **params)
     bind_size_sources(outputs, new)
-    left = iter(outputs if effect else map(expr, outputs))
-    return [[next(left) for _ in group] for group in groups]
+    remaining = iter(outputs if effect else map(expr, outputs))
+    return [[next(remaining) for _ in group] for group in groups]
 
 
-def natural(op: Definition, built: list[list[AnyTensor]] | ControlNode) -> Any:
+def pack_outputs(op: Definition, built: list[list[AnyTensor]] | ControlNode) -> Any:
     """A tensor, a list or a `ListOf` for each output, and a tuple of those if there are several."""
     if isinstance(built, ControlNode):
         return built
     parts = [
-        ListOf(*group) if port.type_list_attr else group if port.number_attr else group[0]
-        for port, group in zip(op.outputs, built, strict=True)
+        ListOf(*group) if arg.type_list_attr else group if arg.number_attr else group[0]
+        for arg, group in zip(op.outputs, built, strict=True)
     ]
     return parts[0] if len(parts) == 1 else tuple(parts)

@@ -23,7 +23,7 @@ from tfdsl.core.tensor import AnyTensor
 from tfdsl.core.trees.flatten import flatten
 from tfdsl.effects.building import group
 from tfdsl.ops.declared import conform
-from tfdsl.raw_ops.calls import build, natural
+from tfdsl.raw_ops.calls import build_call, pack_outputs
 from tfdsl.raw_ops.definitions import Definition, definition
 from tfdsl.raw_ops.quantized import BY_NAME
 from tfdsl.shapes.binding import Subject
@@ -31,21 +31,21 @@ from tfdsl.shapes.binding import Subject
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-def _inputs(op: Definition, values: Sequence[Any]) -> Sequence[Any]:
+def _assign_inputs(op: Definition, values: Sequence[Any]) -> Sequence[Any]:
     """One value for each input. With more or fewer values, their tensors are dealt in order."""
-    lists = [i for i, port in enumerate(op.inputs) if port.is_list]
+    lists = [i for i, arg in enumerate(op.inputs) if arg.is_list]
     if len(values) == len(op.inputs) and all(isinstance(values[i], list | tuple) for i in lists):
         return values
-    atoms = flatten(values)[0]
-    spare = len(atoms) - len(op.inputs)
-    if not lists and not spare:
-        return atoms
-    if len(lists) == 1 and spare >= -1:
-        start, end = lists[0], lists[0] + spare + 1
-        return [*atoms[:start], atoms[start:end], *atoms[end:]]
-    names = ", ".join(port.name + "[...]" * port.is_list for port in op.inputs) or "nothing"
+    leaves = flatten(values)[0]
+    extra = len(leaves) - len(op.inputs)
+    if not lists and not extra:
+        return leaves
+    if len(lists) == 1 and extra >= -1:
+        start, end = lists[0], lists[0] + extra + 1
+        return [*leaves[:start], leaves[start:end], *leaves[end:]]
+    names = ", ".join(arg.name + "[...]" * arg.is_list for arg in op.inputs) or "nothing"
     raise TypeError(
-        f"{op.name} takes {names} (got {len(atoms)} tensors in {len(values)} arguments)"
+        f"{op.name} takes {names} (got {len(leaves)} tensors in {len(values)} arguments)"
     )
 
 
@@ -55,20 +55,20 @@ def _leaves(form: Form | None) -> list[Form | None]:
     return [form]
 
 
-def _implied(op: Definition, result: Form | None) -> dict[str, Any]:
+def _implied_attributes(op: Definition, result: Form | None) -> dict[str, Any]:
     """The attributes that the annotation of the result decides."""
     dtypes = [leaf.dtype if isinstance(leaf, TensorForm) else None for leaf in _leaves(result)]
     found: dict[str, Any] = {}
     if all(dtype in BY_NAME.values() for dtype in dtypes):
-        if len(op.outputs) == 1 and (port := op.outputs[0]).is_list:
-            found = {port.number_attr: len(dtypes), port.type_list_attr: dtypes}
-            found[port.type_attr] = dtypes[0] if dtypes else None
+        if len(op.outputs) == 1 and (arg := op.outputs[0]).is_list:
+            found = {arg.number_attr: len(dtypes), arg.type_list_attr: dtypes}
+            found[arg.type_attr] = dtypes[0] if dtypes else None
         elif len(dtypes) == len(op.outputs):
-            found = {port.type_attr: dtype for port, dtype in zip(op.outputs, dtypes, strict=True)}
+            found = {arg.type_attr: dtype for arg, dtype in zip(op.outputs, dtypes, strict=True)}
     return {name: found[a.key] for name, a in op.settings.items() if a.key in found}
 
 
-class _Results:
+class _ResultPacker:
     """Deals an op's outputs, from left to right, into the form that an annotation has."""
 
     def __init__(self, name: str, groups: list[list[AnyTensor]], matcher: Matcher) -> None:
@@ -77,7 +77,7 @@ class _Results:
         self._count = sum(map(len, groups))
         self._matcher = matcher
 
-    def _misfit(self) -> TypeError:
+    def _count_error(self) -> TypeError:
         return TypeError(
             f"{self._subject} is annotated for more or fewer than {self._count} tensors"
         )
@@ -102,7 +102,7 @@ class _Results:
         if not isinstance(form, TensorForm):
             raise TypeError(f"{self._subject} must be annotated as tensors, or as a ControlNode")
         if not self._groups or not self._groups[0]:
-            raise self._misfit()
+            raise self._count_error()
         x = self._groups[0].pop(0)
         if not self._groups[0]:
             del self._groups[0]
@@ -114,7 +114,7 @@ class _Results:
     def take_all(self, form: Form) -> Any:
         result = self.take(form)
         if any(self._groups):
-            raise self._misfit()
+            raise self._count_error()
         return result
 
 
@@ -139,14 +139,14 @@ def _decorator(op_type: str, fixed: dict[str, Any], *, effect: bool) -> Callable
             given = {key: value for key, value in bound.kwargs.items() if value is not None}
             name, result = given.pop("name", None), signature.forms.get("return")
             check_resolved(result)
-            attributes = _implied(op, result) | fixed | given
-            built = build(op, _inputs(op, bound.args), attributes, name, effect=effect)
+            attributes = _implied_attributes(op, result) | fixed | given
+            built = build_call(op, _assign_inputs(op, bound.args), attributes, name, effect=effect)
             if result is None:
-                return natural(op, built)
+                return pack_outputs(op, built)
             if result == PlainForm(ControlNode):
                 return built if isinstance(built, ControlNode) else group(built, name=name)
             groups = [] if isinstance(built, ControlNode) else built
-            return _Results(signature.name, groups, matcher).take_all(result)
+            return _ResultPacker(signature.name, groups, matcher).take_all(result)
 
         return call
 

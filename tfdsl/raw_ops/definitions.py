@@ -17,7 +17,7 @@ from tfdsl.runtime.backend.loader import tensorflow
 
 
 @frozen
-class Port:
+class ArgDef:
     """An input or an output."""
 
     name: str
@@ -54,8 +54,8 @@ class Attribute:
 @frozen(eq=False)
 class Definition:
     name: str
-    inputs: tuple[Port, ...]
-    outputs: tuple[Port, ...]
+    inputs: tuple[ArgDef, ...]
+    outputs: tuple[ArgDef, ...]
     # All of them by key, and those that the inputs do not decide by name.
     attributes: Mapping[str, Attribute]
     settings: Mapping[str, Attribute]
@@ -63,7 +63,7 @@ class Definition:
 
     @property
     def makes_variable(self) -> bool:
-        return not self.inputs and any(port.is_variable for port in self.outputs)
+        return not self.inputs and any(arg.is_variable for arg in self.outputs)
 
     @property
     def makes_handle(self) -> bool:
@@ -71,7 +71,7 @@ class Definition:
         return (
             not self.inputs
             and "shared_name" in self.settings
-            and [port.dtype is Resource or port.is_ref for port in self.outputs] == [True]
+            and [arg.dtype is Resource or arg.is_ref for arg in self.outputs] == [True]
             and all(attribute.type != "func" for attribute in self.settings.values())
         )
 
@@ -95,9 +95,9 @@ def _dtypes(numbers: Any) -> Iterator[AnyDType]:
             yield BY_NAME[tensorflow().as_dtype(number).name]
 
 
-def _port(arg: Any, name: str) -> Port:
+def _arg_def(arg: Any, name: str) -> ArgDef:
     dtype = next(_dtypes([arg.type])) if arg.type else None
-    return Port(name, dtype, arg.type_attr, arg.type_list_attr, arg.number_attr, arg.is_ref)
+    return ArgDef(name, dtype, arg.type_attr, arg.type_list_attr, arg.number_attr, arg.is_ref)
 
 
 def _attribute(attr: Any, name: str) -> Attribute:
@@ -123,19 +123,19 @@ def definition(name: str) -> Definition:
         close = difflib.get_close_matches(name.lower().replace("_", ""), lower, 1)
         hint = f'. Did you mean "{lower[close[0]]}"?' if close else ""
         raise LookupError(f'TensorFlow has no op "{name}"{hint}')
-    decided = {a for x in op.input_arg for a in (x.type_attr, x.type_list_attr, x.number_attr)}
-    free = [attr for attr in op.attr if attr.name not in decided]
+    inferred = {a for x in op.input_arg for a in (x.type_attr, x.type_list_attr, x.number_attr)}
+    free = [attr for attr in op.attr if attr.name not in inferred]
     free.sort(key=lambda attr: attr.HasField("default_value"))
     # `tf.raw_ops` has its parameters in this order, and renames a few.
     names = iter(inspect.signature(getattr(tensorflow().raw_ops, name)).parameters)
-    inputs = tuple(_port(arg, next(names)) for arg in op.input_arg)
+    inputs = tuple(_arg_def(arg, next(names)) for arg in op.input_arg)
     settings = [_attribute(attr, next(names)) for attr in free]
-    others = [_attribute(attr, attr.name) for attr in op.attr if attr.name in decided]
-    has_state = any(port.is_ref or port.dtype is Resource for port in inputs)
+    others = [_attribute(attr, attr.name) for attr in op.attr if attr.name in inferred]
+    has_state = any(arg.is_ref or arg.dtype is Resource for arg in inputs)
     return Definition(
         name,
         inputs,
-        tuple(_port(arg, arg.name) for arg in op.output_arg),
+        tuple(_arg_def(arg, arg.name) for arg in op.output_arg),
         {attribute.key: attribute for attribute in (*others, *settings)},
         {attribute.name: attribute for attribute in settings},
         op.is_stateful or has_state or not op.output_arg,

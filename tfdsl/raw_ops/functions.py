@@ -18,14 +18,14 @@ from tfdsl.core.ir.tracing import capture_trace, tracing
 from tfdsl.core.signatures import Signature
 from tfdsl.core.tensor import AnyTensor
 from tfdsl.ops.declared import bind_size_sources, declared_shapes, static_sizes
-from tfdsl.raw_ops.attributes import Embedded, Traced
+from tfdsl.raw_ops.attributes import EmbeddedArray, TracedFunction
 from tfdsl.shapes.binding import Binding
 from tfdsl.shapes.relations import value_of
 from tfdsl.shapes.sizes import Dim, Shape
 
 
-def _parameters(
-    subject: str, f: Callable[..., Any], offered: Sequence[AnyTensor] | None
+def _parameter_specs(
+    subject: str, f: Callable[..., Any], default_inputs: Sequence[AnyTensor] | None
 ) -> list[tuple[Shape, AnyDType]]:
     signature, known = signature_of(f), Signature(f, {}).forms
     forms: list[Any] = [
@@ -37,7 +37,7 @@ def _parameters(
         shapes = declared_shapes([form.pattern for form in forms], Binding())
         return [(shape, as_dtype(form.dtype)) for shape, form in zip(shapes, forms, strict=True)]
     try:
-        signature.bind(*offered)  # type: ignore[misc]
+        signature.bind(*default_inputs)  # type: ignore[misc]
     except TypeError:
         raise TypeError(
             f"The function {subject} must say what it takes, since the op's inputs do not.\n"
@@ -45,17 +45,17 @@ def _parameters(
         ) from None
     new: dict[Dim, Dim] = {}
 
-    def inner(size: Dim) -> Dim:
+    def inner_size(size: Dim) -> Dim:
         return size if isinstance(size, int) else new.setdefault(size, data_dependent_size().size)
 
-    return [(tuple(map(inner, x._shape)), x._dtype) for x in offered or ()]
+    return [(tuple(map(inner_size, x._shape)), x._dtype) for x in default_inputs or ()]
 
 
 def trace(
-    subject: str, key: str, f: Callable[..., Any], offered: Sequence[AnyTensor] | None
-) -> tuple[Traced, Graph]:
-    """`f` takes what its annotations say, or else tensors like those `offered`."""
-    specs = _parameters(subject, f, offered)
+    subject: str, key: str, f: Callable[..., Any], default_inputs: Sequence[AnyTensor] | None
+) -> tuple[TracedFunction, Graph]:
+    """`f` takes what its annotations say, or else tensors like those `default_inputs`."""
+    specs = _parameter_specs(subject, f, default_inputs)
     with tracing(subject, ScopeKind.FUNCTION) as scope:
         given = [parameter(scope, *spec) for spec in specs]
         bind_size_sources(given)
@@ -68,8 +68,8 @@ def trace(
             "\nPass that among the op's inputs, and take it as a parameter."
         )
     with placed_in(ROOT_PLACEMENT):
-        constants = tuple(Embedded(x.numpy(), x._dtype) for x in closure)
+        constants = tuple(EmbeddedArray(x.numpy(), x._dtype) for x in closure)
     context.conditions += tuple(condition for condition, _ in captured.conditions)
     static = tuple((dtype, static_sizes(shape)) for shape, dtype in specs)
     sizes = tuple(value_of(symbol.size) for symbol in captured.sizes)
-    return Traced(key, static, constants, sizes), captured.graph
+    return TracedFunction(key, static, constants, sizes), captured.graph

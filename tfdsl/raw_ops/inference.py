@@ -19,9 +19,9 @@ from tfdsl.core.ir.ops import DATA
 from tfdsl.core.ir.resources import is_handle
 from tfdsl.core.operands import literal_value
 from tfdsl.core.tensor import AnyTensor, host_copy
-from tfdsl.raw_ops.attributes import Embedded
+from tfdsl.raw_ops.attributes import EmbeddedArray
 from tfdsl.raw_ops.definitions import Definition
-from tfdsl.raw_ops.lowering import Counts, Settings, emit
+from tfdsl.raw_ops.lowering import AttributeValues, Counts, emit
 from tfdsl.raw_ops.quantized import BY_NAME
 from tfdsl.runtime.backend.loader import tensorflow
 from tfdsl.shapes.errors import ShapeError
@@ -71,21 +71,21 @@ def _spec(given: Input, values: Mapping[Symbol, int] | None) -> _Spec:
     if is_handle(x) and not given.is_ref:
         return _Spec(x._dtype, shape, False, _Handle(x._node.payload.create))
     if given.sizes is not None and values is not None:
-        make = Embedded(np.reshape(list(map(number, given.sizes)), x.shape), x._dtype)
+        make = EmbeddedArray(np.reshape(list(map(number, given.sizes)), x.shape), x._dtype)
     elif issubclass(x._dtype, Integer) and x._node.op is DATA and x.size <= MAX_CONSTANT:
-        make = Embedded(host_copy(x), x._dtype)
+        make = EmbeddedArray(host_copy(x), x._dtype)
     elif literal_value(x) is not None:
-        make = Embedded(np.array(literal_value(x), x._dtype.type), x._dtype)
+        make = EmbeddedArray(np.array(literal_value(x), x._dtype.type), x._dtype)
     return _Spec(x._dtype, shape, given.is_ref, make)
 
 
 @lru_cache(maxsize=4096)
-def _ask(
-    op: Definition, specs: tuple[_Spec, ...], counts: Counts, settings: Settings
+def _infer_static(
+    op: Definition, specs: tuple[_Spec, ...], counts: Counts, settings: AttributeValues
 ) -> tuple[tuple[tuple[Inferred, AnyDType], ...], ...]:
     tf = tensorflow()
 
-    def stand_in(spec: _Spec) -> Any:
+    def make_input(spec: _Spec) -> Any:
         if spec.is_ref:
             return tf.raw_ops.VariableV2(shape=spec.shape, dtype=spec.dtype.name)
         if spec.make is not None:
@@ -96,21 +96,23 @@ def _ask(
         return None if y.shape.rank is None else tuple(y.shape), BY_NAME[y.dtype.base_dtype.name]
 
     with tf.Graph().as_default():
-        result = emit(tf, op, list(map(stand_in, specs)), counts, settings, lambda f: f.key)
+        result = emit(tf, op, list(map(make_input, specs)), counts, settings, lambda f: f.key)
     groups = [] if isinstance(result, tf.Operation) else [tf.nest.flatten(ys) for ys in result]
     return tuple(tuple(read(y) for y in ys if tf.is_tensor(y)) for ys in groups)
 
 
-def _probes(symbols: Sequence[Symbol]) -> list[dict[Symbol, int]]:
+def _probe_sizes(symbols: Sequence[Symbol]) -> list[dict[Symbol, int]]:
     """Two sets of large sizes, and small ones to expose a result such as `min(n, 3)`."""
-    large = [{s: start + step * i for i, s in enumerate(symbols)} for start, step in _LARGE]
+    large = [{s: start + step * i for i, s in enumerate(symbols)} for start, step in _LARGE_PROBES]
     return [*large, dict.fromkeys(symbols, 1), dict.fromkeys(symbols, 0)]
 
 
-_LARGE = ((1009, 102), (2503, 214))
+_LARGE_PROBES = ((1009, 102), (2503, 214))
 
 
-def _common(found: Sequence[tuple[Any, Mapping[Symbol, int]]], sizes: Sequence[Dim]) -> Dim | None:
+def _match_size(
+    found: Sequence[tuple[Any, Mapping[Symbol, int]]], sizes: Sequence[Dim]
+) -> Dim | None:
     for size in (found[0][0], *sizes):
         if size is not None and all(evaluate(size, at.__getitem__) == n for n, at in found):
             return size
@@ -118,40 +120,40 @@ def _common(found: Sequence[tuple[Any, Mapping[Symbol, int]]], sizes: Sequence[D
 
 
 def infer(
-    op: Definition, inputs: Sequence[Input], counts: Counts, settings: Settings
+    op: Definition, inputs: Sequence[Input], counts: Counts, settings: AttributeValues
 ) -> list[list[tuple[Inferred, AnyDType]]]:
     """For each output of `op`, the shape and dtype of each tensor in it."""
 
-    def ask(values: Mapping[Symbol, int] | None) -> Any:
-        return _ask(op, tuple(_spec(given, values) for given in inputs), counts, settings)
+    def infer_at(values: Mapping[Symbol, int] | None) -> Any:
+        return _infer_static(op, tuple(_spec(given, values) for given in inputs), counts, settings)
 
     try:
-        plain = ask(None)
+        static = infer_at(None)
     except (TypeError, ValueError) as error:
         shapes = f" to {show_all(given.tensor._shape for given in inputs)}" if inputs else ""
         reason = _NODE.sub("", str(error)).strip()
         raise ShapeError(f"Cannot apply {op.name}{shapes}: {reason}") from None
     axes = [n for given in inputs for n in (*known_axes(given.tensor._shape), *(given.sizes or ()))]
     sizes = [size for size in dict.fromkeys(axes) if isinstance(size, Expr)]
-    answers = []
-    for number, values in enumerate(_probes(symbols_of(sizes)) if sizes else ()):
+    probed = []
+    for number, values in enumerate(_probe_sizes(symbols_of(sizes)) if sizes else ()):
         try:
-            answers.append((ask(values), values))
+            probed.append((infer_at(values), values))
         except (ValueError, ZeroDivisionError):
-            if number < len(_LARGE):
-                answers = []
+            if number < len(_LARGE_PROBES):
+                probed = []
                 break
 
-    def named(shape: Inferred, output: int, item: int) -> Inferred:
-        tried = [(answer[output][item][0], values) for answer, values in answers]
+    def with_symbols(shape: Inferred, output: int, item: int) -> Inferred:
+        tried = [(result[output][item][0], values) for result, values in probed]
         if shape is None or not tried or any(len(s or ()) != len(shape) for s, _ in tried):
             return shape
         return tuple(
-            _common([(s[axis], at) for s, at in tried], sizes) if size is None else size
+            _match_size([(s[axis], at) for s, at in tried], sizes) if size is None else size
             for axis, size in enumerate(shape)
         )
 
     return [
-        [(named(shape, i, j), dtype) for j, (shape, dtype) in enumerate(group)]
-        for i, group in enumerate(plain)
+        [(with_symbols(shape, i, j), dtype) for j, (shape, dtype) in enumerate(group)]
+        for i, group in enumerate(static)
     ]

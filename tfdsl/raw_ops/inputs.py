@@ -17,31 +17,31 @@ from tfdsl.core.trees.flatten import flatten
 from tfdsl.effects.variables import check_variable, handle_of
 from tfdsl.ops.inputs import asarray
 from tfdsl.ops.joining import stack
-from tfdsl.raw_ops.attributes import need_allowed
-from tfdsl.raw_ops.definitions import Definition, Port
+from tfdsl.raw_ops.attributes import check_allowed
+from tfdsl.raw_ops.definitions import ArgDef, Definition
 from tfdsl.raw_ops.inference import Input
 from tfdsl.shapes.errors import DTypeError, ShapeError
 from tfdsl.shapes.symbolic import SymbolicSize, as_dim, is_integer
 from tfdsl.shapes.text import join_with_and
 
 
-def _items(op: Definition, port: Port, value: Any) -> list[Any]:
-    if not port.is_list:
+def _items(op: Definition, arg: ArgDef, value: Any) -> list[Any]:
+    if not arg.is_list:
         return [value]
     if not isinstance(value, list | tuple):
         raise TypeError(
-            f'"{port.name}" of {op.name} must be a list of tensors (got {type(value).__name__})'
+            f'"{arg.name}" of {op.name} must be a list of tensors (got {type(value).__name__})'
         )
-    atoms = flatten(value)[0]
-    return atoms if atoms and all(isinstance(x, Tensor) for x in atoms) else list(value)
+    leaves = flatten(value)[0]
+    return leaves if leaves and all(isinstance(x, Tensor) for x in leaves) else list(value)
 
 
-def _guard_lengths(op: Definition, lists: Sequence[Sequence[Any]]) -> None:
-    tied = defaultdict(list)
-    for port, items in zip(op.inputs, lists, strict=True):
-        if port.is_list:
-            tied[port.number_attr or port.type_list_attr].append((port.name, len(items)))
-    for attribute, lengths in tied.items():
+def _check_list_lengths(op: Definition, lists: Sequence[Sequence[Any]]) -> None:
+    by_attribute = defaultdict(list)
+    for arg, items in zip(op.inputs, lists, strict=True):
+        if arg.is_list:
+            by_attribute[arg.number_attr or arg.type_list_attr].append((arg.name, len(items)))
+    for attribute, lengths in by_attribute.items():
         if len({length for _, length in lengths}) > 1:
             found = join_with_and(f'{length} in "{name}"' for name, length in lengths)
             raise ShapeError(
@@ -54,10 +54,10 @@ def _from_python(value: Any, dtype: AnyDType | None) -> Input:
     def convert(item: Any) -> AnyTensor:
         return asarray(item) if dtype is None else asarray(item, dtype)
 
-    atoms = flatten(value)[0]
-    if not any(isinstance(atom, SymbolicSize) for atom in atoms):
+    leaves = flatten(value)[0]
+    if not any(isinstance(leaf, SymbolicSize) for leaf in leaves):
         return Input(convert(value))
-    sizes = tuple(as_dim(n, "A size") for n in atoms) if all(map(is_integer, atoms)) else None
+    sizes = tuple(as_dim(n, "A size") for n in leaves) if all(map(is_integer, leaves)) else None
 
     def nested(item: Any) -> AnyTensor:
         return stack(list(map(nested, item))) if isinstance(item, list | tuple) else convert(item)
@@ -65,50 +65,50 @@ def _from_python(value: Any, dtype: AnyDType | None) -> Input:
     return Input(nested(value), sizes=sizes)
 
 
-class _Binder:
+class _DTypeBinder:
     """Gives each type attribute one dtype."""
 
     def __init__(self, op: Definition) -> None:
         self._op = op
         self._bound: dict[Any, tuple[AnyDType, str]] = {}
 
-    def take(self, port: Port, position: int, value: Any) -> Input:
-        op, key = self._op, port.type_attr or (port.type_list_attr, position)
-        subject = f'"{port.name}" of {op.name}'
-        attribute = op.attributes.get(port.type_attr or port.type_list_attr)
-        wanted, source = self._bound.get(key, (port.dtype, ""))
-        if port.is_variable:
+    def bind(self, arg: ArgDef, position: int, value: Any) -> Input:
+        op, key = self._op, arg.type_attr or (arg.type_list_attr, position)
+        subject = f'"{arg.name}" of {op.name}'
+        attribute = op.attributes.get(arg.type_attr or arg.type_list_attr)
+        expected, source = self._bound.get(key, (arg.dtype, ""))
+        if arg.is_variable:
             check_variable(subject, value)
-        if port.dtype is Resource and isinstance(value, Tensor) and value._node.op is READ:
+        if arg.dtype is Resource and isinstance(value, Tensor) and value._node.op is READ:
             value = handle_of(check_variable(subject, value))
         given = None
         if isinstance(value, Tensor | np.ndarray | np.generic):
-            given = Input(asarray(value), port.is_ref)
-        elif wanted is None and attribute and attribute.default_dtype:
+            given = Input(asarray(value), arg.is_ref)
+        elif expected is None and attribute and attribute.default_dtype:
             with suppress(DTypeError):
                 given = _from_python(value, attribute.default_dtype)
-        given = given or _from_python(value, wanted)
+        given = given or _from_python(value, expected)
         dtype = given.tensor._dtype
-        if wanted not in (None, dtype):
+        if expected not in (None, dtype):
             raise DTypeError(
-                f"{subject} must have dtype {wanted}{source} (got {dtype})",
-                f"Dtypes are never promoted. Use td.astype(x, td.{wanted}).",
+                f"{subject} must have dtype {expected}{source} (got {dtype})",
+                f"Dtypes are never promoted. Use td.astype(x, td.{expected}).",
             )
         if attribute is not None:
-            need_allowed(f"The dtype of {subject}", attribute, dtype)
-            self._bound.setdefault(key, (dtype, f', as "{port.name}" has'))
+            check_allowed(f"The dtype of {subject}", attribute, dtype)
+            self._bound.setdefault(key, (dtype, f', as "{arg.name}" has'))
         return given
 
 
 def convert_inputs(op: Definition, values: Sequence[Any]) -> list[list[Input]]:
     """One list for each input. Python numbers take the dtype that the tensors beside them have."""
-    lists = [_items(op, port, value) for port, value in zip(op.inputs, values, strict=True)]
-    _guard_lengths(op, lists)
-    binder = _Binder(op)
-    places = [(i, j) for i, items in enumerate(lists) for j in range(len(items))]
-    places.sort(key=lambda at: not hasattr(lists[at[0]][at[1]], "dtype"))
-    for i, j in places:
-        lists[i][j] = binder.take(op.inputs[i], j, lists[i][j])
+    lists = [_items(op, arg, value) for arg, value in zip(op.inputs, values, strict=True)]
+    _check_list_lengths(op, lists)
+    binder = _DTypeBinder(op)
+    positions = [(i, j) for i, items in enumerate(lists) for j in range(len(items))]
+    positions.sort(key=lambda at: not hasattr(lists[at[0]][at[1]], "dtype"))
+    for i, j in positions:
+        lists[i][j] = binder.bind(op.inputs[i], j, lists[i][j])
     return lists
 
 

@@ -11,12 +11,12 @@ from tfdsl.core.ir.axis_rules import OPAQUE
 from tfdsl.core.ir.ops import LoweringContext, Op
 from tfdsl.core.ir.resources import after_initialization
 from tfdsl.ops.declared import static_sizes
-from tfdsl.raw_ops.attributes import Traced, for_tensorflow
+from tfdsl.raw_ops.attributes import TracedFunction, to_tf_attribute
 from tfdsl.raw_ops.definitions import Definition
 
 # For each input of an op, the length of its list, or None if it is one tensor.
 Counts: TypeAlias = tuple[int | None, ...]
-Settings: TypeAlias = tuple[tuple[str, Any], ...]
+AttributeValues: TypeAlias = tuple[tuple[str, Any], ...]
 
 
 def emit(
@@ -24,21 +24,21 @@ def emit(
     op: Definition,
     inputs: Sequence[Any],
     counts: Counts,
-    settings: Settings,
-    function: Callable[[Traced], Any],
+    settings: AttributeValues,
+    function: Callable[[TracedFunction], Any],
 ) -> Any:
     """What `tf.raw_ops` returns: an operation, or else one tensor or list for each output."""
-    left = iter(inputs)
+    remaining = iter(inputs)
     arguments = {
-        port.name: next(left) if count is None else [next(left) for _ in range(count)]
-        for port, count in zip(op.inputs, counts, strict=True)
+        arg.name: next(remaining) if count is None else [next(remaining) for _ in range(count)]
+        for arg, count in zip(op.inputs, counts, strict=True)
     }
-    arguments |= {name: for_tensorflow(tf, value, function) for name, value in settings}
+    arguments |= {name: to_tf_attribute(tf, value, function) for name, value in settings}
     result = getattr(tf.raw_ops, op.name)(**arguments)
     return [result] if len(op.outputs) == 1 else result
 
 
-def _through_references(
+def _run_with_references(
     tf: Any,
     op: Definition,
     inputs: list[Any],
@@ -50,18 +50,18 @@ def _through_references(
     if op.name == "IsVariableInitialized":
         return [tf.raw_ops.VarIsInitializedOp(resource=inputs[0])]
     given, temporaries = list(inputs), []
-    for place, dtype, shape, is_variable, is_set in refs:
+    for position, dtype, shape, is_variable, has_initial in refs:
         name = uuid.uuid4().hex
-        given[place] = ref = tf.raw_ops.TemporaryVariable(
+        given[position] = ref = tf.raw_ops.TemporaryVariable(
             shape=shape, dtype=dtype.name, var_name=name
         )
         if op.name != "Assign":
-            old = inputs[place]
+            old = inputs[position]
             if is_variable:
-                with after_initialization(tf, old, is_set, cx):
+                with after_initialization(tf, old, has_initial, cx):
                     old = tf.raw_ops.ReadVariableOp(resource=old, dtype=dtype.name)
-            given[place] = tf.raw_ops.Assign(ref=ref, value=old)
-        temporaries.append((ref, name, shape, inputs[place] if is_variable else None))
+            given[position] = tf.raw_ops.Assign(ref=ref, value=old)
+        temporaries.append((ref, name, shape, inputs[position] if is_variable else None))
     outputs = run(given)
     # An output may be a reference too, and must not be read once its temporary is gone.
     copies = (tf.raw_ops.DeepCopy(x=y) for y in tf.nest.flatten(outputs))
@@ -77,7 +77,7 @@ def _through_references(
         return tf.no_op() if isinstance(outputs, tf.Operation) else list(map(tf.identity, done))
 
 
-def _verified(tf: Any, y: Any, shape: Any, cx: LoweringContext) -> Any:
+def _verify_shape(tf: Any, y: Any, shape: Any, cx: LoweringContext) -> Any:
     """The shape was inferred from data that a feed may replace, and in part guessed."""
     if shape is None:
         return y
@@ -97,18 +97,18 @@ def _lower(
     tf: Any,
     *inputs: Any,
     counts: Counts,
-    settings: Settings,
+    settings: AttributeValues,
     refs: Any,
     shapes: Any,
     name: str | None,
     cx: LoweringContext,
     **graphs: Any,
 ) -> Any:
-    def function(f: Traced) -> Any:
+    def function(f: TracedFunction) -> Any:
         specs = [tf.TensorSpec(shape, dtype.name) for dtype, shape in f.specs]
-        made = cx.function(graphs[f.key], specs, f.constants, f.sizes)
-        made.add_to_graph()
-        return made
+        tf_function = cx.function(graphs[f.key], specs, f.constants, f.sizes)
+        tf_function.add_to_graph()
+        return tf_function
 
     def run(given: Sequence[Any]) -> Any:
         result = emit(tf, op, given, counts, (*settings, ("name", name)), function)
@@ -118,10 +118,10 @@ def _lower(
         flat = tf.nest.flatten(list(result))
         return flat[0] if flat and isinstance(flat[0], tf.Operation) else flat
 
-    outputs = _through_references(tf, op, list(inputs), refs, cx, run) if refs else run(inputs)
+    outputs = _run_with_references(tf, op, list(inputs), refs, cx, run) if refs else run(inputs)
     if isinstance(outputs, tf.Operation):
         return outputs
-    return [_verified(tf, y, shape, cx) for y, shape in zip(outputs, shapes, strict=True)]
+    return [_verify_shape(tf, y, shape, cx) for y, shape in zip(outputs, shapes, strict=True)]
 
 
 @cache

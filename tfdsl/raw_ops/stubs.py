@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tfdsl.core.dtypes import AnyDType, Complex, Floating, Inexact, Integer, Numeric, Real, Resource
-from tfdsl.raw_ops.definitions import Attribute, Definition, Port, definition, op_names
+from tfdsl.raw_ops.definitions import ArgDef, Attribute, Definition, definition, op_names
 from tfdsl.raw_ops.quantized import BY_NAME, QUANTIZED, Quantized
 
 STUB = Path(__file__).parents[1] / "raw" / "__init__.pyi"
@@ -48,8 +48,8 @@ def _union(allowed: Sequence[AnyDType]) -> str:
     """Whole families by their own names, so that code that is generic in one can call the op."""
     families: list[AnyDType] = []
     for family in (Numeric, Real, Inexact, Integer, Floating, Complex, Quantized):
-        whole = all(dtype in allowed for dtype in BY_NAME.values() if issubclass(dtype, family))
-        if whole and not issubclass(family, tuple(families)):
+        has_all = all(dtype in allowed for dtype in BY_NAME.values() if issubclass(dtype, family))
+        if has_all and not issubclass(family, tuple(families)):
             families.append(family)
     rest = [d for d in BY_NAME.values() if d in allowed and not issubclass(d, tuple(families))]
     return " | ".join(map(_name, (*families, *rest))) or "_td.DType"
@@ -80,27 +80,27 @@ class _Writer:
     def signature(self, op: Definition) -> str:
         types = self._type_variables(op)
 
-        def dtype(port: Port) -> str:
-            return _name(port.dtype) if port.dtype else types.get(port.type_attr, "_Any")
+        def dtype(arg: ArgDef) -> str:
+            return _name(arg.dtype) if arg.dtype else types.get(arg.type_attr, "_Any")
 
-        def taken(port: Port) -> str:
-            item = f"Of[{dtype(port)}] | HostData"
-            if port.is_variable:
-                item = f"Tensor[Ref, {dtype(port)}]"
-            elif port.dtype is Resource:
-                item = f"_Holding[{dtype(port)}] | _Variable"
-            elif port.type_list_attr and (allowed := op.attributes[port.type_list_attr].allowed):
+        def input_type(arg: ArgDef) -> str:
+            item = f"Of[{dtype(arg)}] | HostData"
+            if arg.is_variable:
+                item = f"Tensor[Ref, {dtype(arg)}]"
+            elif arg.dtype is Resource:
+                item = f"_Holding[{dtype(arg)}] | _Variable"
+            elif arg.type_list_attr and (allowed := op.attributes[arg.type_list_attr].allowed):
                 item = f"_Holding[{_union(allowed)}] | HostData"
-            return f"Sequence[{item}]" if port.is_list else item
+            return f"Sequence[{item}]" if arg.is_list else item
 
-        def given(port: Port) -> str:
+        def output_type(arg: ArgDef) -> str:
             kind = "Ref" if op.makes_variable else "Value" if op.is_effect else "Build"
-            item = f"Tensor[{kind}, {dtype(port)}]"
-            if port.type_list_attr:
+            item = f"Tensor[{kind}, {dtype(arg)}]"
+            if arg.type_list_attr:
                 return f"ListOf[*tuple[{item}, ...]]"
-            return f"list[{item}]" if port.number_attr else item
+            return f"list[{item}]" if arg.number_attr else item
 
-        def setting(attribute: Attribute) -> str:
+        def attribute_type(attribute: Attribute) -> str:
             kind = attribute.type.removeprefix("list(").removesuffix(")")
             if kind == "type":
                 item = f"type[{types.get(attribute.key) or _union(attribute.allowed)}]"
@@ -111,9 +111,9 @@ class _Writer:
             hint = item if kind == attribute.type else f"Sequence[{item}]"
             return hint if attribute.is_required else f"{hint} = ..."
 
-        parameters = [f"{port.name}: {taken(port)}" for port in op.inputs]
-        parameters += ["*", *(f"{name}: {setting(a)}" for name, a in op.settings.items())]
-        results = list(map(given, op.outputs)) or ["ControlNode"]
+        parameters = [f"{arg.name}: {input_type(arg)}" for arg in op.inputs]
+        parameters += ["*", *(f"{name}: {attribute_type(a)}" for name, a in op.settings.items())]
+        results = list(map(output_type, op.outputs)) or ["ControlNode"]
         result = results[0] if len(results) == 1 else f"tuple[{', '.join(results)}]"
         return f"def {op.name}({', '.join(parameters)}, name: str | None = None) -> {result}: ..."
 

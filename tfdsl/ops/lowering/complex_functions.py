@@ -13,7 +13,7 @@ def _parts(tf: Any, z: Any) -> tuple[Any, Any]:
     return tf.math.real(z), tf.math.imag(z)
 
 
-def _swapped(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+def _with_swapped_parts(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
     """`sin` from `sinh`, and the like. Unlike a product with `i`, a swap keeps signed zeros."""
 
     def swap(tf: Any, z: Any) -> Any:
@@ -22,18 +22,18 @@ def _swapped(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
     return lambda tf, z: swap(tf, function(tf, swap(tf, z)))
 
 
-def log(tf: Any, z: Any) -> Any:
+def _log(tf: Any, z: Any) -> Any:
     x, y = _parts(tf, z)
     return tf.complex(tf.math.log(tf.abs(z)), tf.atan2(y, x))
 
 
 def _sinh(tf: Any, z: Any) -> Any:
     x, y = _parts(tf, z)
-    careful = tf.complex(tf.sinh(x) * tf.cos(y), tf.cosh(x) * tf.sin(y))
-    return tf.where(tf.abs(x) < 1, careful, tf.sinh(z))
+    accurate = tf.complex(tf.sinh(x) * tf.cos(y), tf.cosh(x) * tf.sin(y))
+    return tf.where(tf.abs(x) < 1, accurate, tf.sinh(z))
 
 
-def _odd(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+def _by_odd_symmetry(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
     """Compute an odd function only to the right of its cuts, so that -0.0 is to their left."""
 
     def mirrored(tf: Any, z: Any) -> Any:
@@ -46,29 +46,29 @@ def _odd(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
 
 def _atanh(tf: Any, z: Any) -> Any:
     x, y = _parts(tf, z)
-    careful = (log(tf, tf.complex(1 + x, y)) - log(tf, tf.complex(1 - x, -y))) / 2
-    return tf.where(tf.abs(tf.abs(z) - 1) < 0.5, careful, tf.atanh(z))
+    accurate = (_log(tf, tf.complex(1 + x, y)) - _log(tf, tf.complex(1 - x, -y))) / 2
+    return tf.where(tf.abs(tf.abs(z) - 1) < 0.5, accurate, tf.atanh(z))
 
 
 def _log1p(tf: Any, z: Any) -> Any:
     x, y = _parts(tf, z)
-    return tf.where(tf.abs(z) < 0.5, tf.math.log1p(z), log(tf, tf.complex(1 + x, y)))
+    return tf.where(tf.abs(z) < 0.5, tf.math.log1p(z), _log(tf, tf.complex(1 + x, y)))
 
 
-COMPLEX_FUNCTIONS: dict[str, Callable[[Any, Any], Any]] = {
-    "log": log,
+_COMPLEX_FUNCTIONS: dict[str, Callable[[Any, Any], Any]] = {
+    "log": _log,
     "log1p": _log1p,
     "rsqrt": lambda tf, z: tf.math.reciprocal(tf.sqrt(z)),
     "sinh": _sinh,
-    "sin": _swapped(_sinh),
+    "sin": _with_swapped_parts(_sinh),
     "atanh": _atanh,
-    "atan": _odd(_swapped(_atanh)),
-    "asinh": _odd(lambda tf, z: tf.asinh(z)),
+    "atan": _by_odd_symmetry(_with_swapped_parts(_atanh)),
+    "asinh": _by_odd_symmetry(lambda tf, z: tf.asinh(z)),
 }
 
 
-def elementary(tf: Any, x: Any, *, name: str) -> Any:
+def call_math(tf: Any, x: Any, *, name: str) -> Any:
     """`tf.math`'s function of this name, or ours."""
-    if x.dtype.is_complex and name in COMPLEX_FUNCTIONS:
-        return COMPLEX_FUNCTIONS[name](tf, x)
+    if x.dtype.is_complex and name in _COMPLEX_FUNCTIONS:
+        return _COMPLEX_FUNCTIONS[name](tf, x)
     return getattr(tf.math, name)(x)

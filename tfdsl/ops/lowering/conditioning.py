@@ -10,14 +10,14 @@ from tfdsl.ops.lowering.dtypes import constant_like, float_bits, to_dtype
 from tfdsl.ops.lowering.shapes import size_of
 
 
-def unit_scale(tf: Any, x: Any, axes: Any = (-2, -1)) -> Any:
+def pow2_scale(tf: Any, x: Any, axes: Any = (-2, -1)) -> Any:
     """About the greatest magnitude over `axes`. Dividing by it keeps squares in range.
 
     It is a power of two, so that division is exact.
     """
-    greatest = tf.reduce_max(tf.abs(tf.stop_gradient(x)), axes, keepdims=True)
-    exponent = float_bits(tf, constant_like(tf, greatest, math.inf))
-    power = tf.bitcast(tf.bitwise.bitwise_and(float_bits(tf, greatest), exponent), greatest.dtype)
+    largest = tf.reduce_max(tf.abs(tf.stop_gradient(x)), axes, keepdims=True)
+    exponent = float_bits(tf, constant_like(tf, largest, math.inf))
+    power = tf.bitcast(tf.bitwise.bitwise_and(float_bits(tf, largest), exponent), largest.dtype)
     return tf.where(tf.math.is_finite(power) & (power > 0), power, tf.ones_like(power))
 
 
@@ -44,36 +44,36 @@ def nan_unless_finite(lower: Callable[..., Any]) -> Callable[..., Any]:
         identity = to_dtype(tf, tf.eye(size_of(tf, x, -2), size_of(tf, x, -1)), x.dtype)
         safe = tf.where(is_finite[..., None, None], x, identity)
 
-        def spoil(y: Any) -> Any:
+        def mask_with_nan(y: Any) -> Any:
             mask = is_finite[(..., *[None] * (y.shape.rank - is_finite.shape.rank))]
             return tf.where(mask, y, constant_like(tf, y, math.nan))
 
-        return tf.nest.map_structure(spoil, lower(tf, safe, *others, **params))
+        return tf.nest.map_structure(mask_with_nan, lower(tf, safe, *others, **params))
 
     return checked
 
 
-def pivots(tf: Any, x: Any) -> Any:
+def lu_pivots(tf: Any, x: Any) -> Any:
     """Numbers whose product is the determinant, by Gaussian elimination with partial pivoting.
 
     The graph's kernels work so. XLA's use QR, which finds no exact zero in a singular matrix.
     """
     size = size_of(tf, x, -1)
-    places = tf.range(size)
+    positions = tf.range(size)
 
-    def eliminate(k: Any, x: Any, found: Any) -> tuple[Any, Any, Any]:
-        def row(is_it: Any) -> Any:
-            return tf.reduce_sum(tf.where(is_it[..., None], x, 0), -2, keepdims=True)
+    def eliminate(k: Any, x: Any, pivots: Any) -> tuple[Any, Any, Any]:
+        def select_row(mask: Any) -> Any:
+            return tf.reduce_sum(tf.where(mask[..., None], x, 0), -2, keepdims=True)
 
-        is_next = tf.equal(places, k)
-        column = tf.where(places >= k, tf.abs(tf.gather(x, k, axis=-1)), -1)
+        is_current = tf.equal(positions, k)
+        column = tf.where(positions >= k, tf.abs(tf.gather(x, k, axis=-1)), -1)
         best = tf.argmax(column, -1, output_type=tf.int32)[..., None]
-        is_best = tf.equal(places, best)
-        pivot_row = row(is_best)
+        is_best = tf.equal(positions, best)
+        pivot_row = select_row(is_best)
         pivot = tf.gather(pivot_row, k, axis=-1)
-        x = tf.where(is_best[..., None], row(is_next), x)
+        x = tf.where(is_best[..., None], select_row(is_current), x)
         x -= tf.math.divide_no_nan(tf.gather(x, k, axis=-1), pivot)[..., None] * pivot_row
-        return k + 1, x, tf.where(is_next, tf.where(tf.equal(best, k), pivot, -pivot), found)
+        return k + 1, x, tf.where(is_current, tf.where(tf.equal(best, k), pivot, -pivot), pivots)
 
     start = tf.constant(0), tf.stop_gradient(x), tf.ones(tf.shape(x)[:-1], x.dtype)
     if x.shape[-1] == 0:

@@ -6,14 +6,14 @@ from typing import Any
 from tfdsl.ops.lowering.dtypes import constant_like
 
 
-def reduce_min_int(tf: Any, x: Any, **how: Any) -> Any:
+def reduce_min_int(tf: Any, x: Any, **kw: Any) -> Any:
     """`reduce_min` of integers. For int64, a GPU has a kernel only for the maximum."""
     if x.dtype != tf.int64:
-        return tf.reduce_min(x, **how)
-    return tf.bitwise.invert(tf.reduce_max(tf.bitwise.invert(x), **how))
+        return tf.reduce_min(x, **kw)
+    return tf.bitwise.invert(tf.reduce_max(tf.bitwise.invert(x), **kw))
 
 
-def extreme(tf: Any, name: str, x: Any, y: Any, *, xla: bool = True) -> Any:
+def elementwise_extremum(tf: Any, name: str, x: Any, y: Any, *, xla: bool = True) -> Any:
     """The "maximum" or "minimum" of each pair. Left to itself, XLA would drop a NaN."""
     result = getattr(tf, name)(x, y)
     if not (xla and x.dtype.is_floating):
@@ -25,11 +25,11 @@ def extreme(tf: Any, name: str, x: Any, y: Any, *, xla: bool = True) -> Any:
     return tf.where(tf.math.is_nan(x) | tf.math.is_nan(y), tf.stop_gradient(x) + y, result)
 
 
-def reduce_extreme(tf: Any, name: str, x: Any, *, xla: bool = True, **how: Any) -> Any:
+def reduce_extremum(tf: Any, name: str, x: Any, *, xla: bool = True, **kw: Any) -> Any:
     """The same for a reduction, which is "max" or "min"."""
     if name == "min" and x.dtype.is_integer:
-        return reduce_min_int(tf, x, **how)
-    result = getattr(tf, f"reduce_{name}")(x, **how)
+        return reduce_min_int(tf, x, **kw)
+    result = getattr(tf, f"reduce_{name}")(x, **kw)
     if not (xla and x.dtype.is_floating):
         return result
-    return tf.where(tf.reduce_any(tf.math.is_nan(x), **how), constant_like(tf, x, math.nan), result)
+    return tf.where(tf.reduce_any(tf.math.is_nan(x), **kw), constant_like(tf, x, math.nan), result)

@@ -16,12 +16,12 @@ def safe_indices(
     """
     wraps = ids is None and not indices.dtype.is_unsigned
     indices, size = tf.cast(indices, tf.int64), tf.cast(size, tf.int64)
-    least, greatest = reduce_min_int(tf, indices), tf.reduce_max(indices)
-    low = least < (-size if wraps else 0)
+    smallest, largest = reduce_min_int(tf, indices), tf.reduce_max(indices)
+    too_low = smallest < (-size if wraps else 0)
     message = "the index {} is out of range for size {}"
     if ids is not None:
         message = f"the {ids[0]} id {{}} is out of range for {{}} {ids[1]}"
-    cx.require(~low & (greatest < size), message, tf.where(low, least, greatest), size)
+    cx.require(~too_low & (largest < size), message, tf.where(too_low, smallest, largest), size)
     if wraps:
         indices = tf.where(indices < 0, indices + size, indices)
     return tf.maximum(tf.minimum(indices, size - 1), 0)

@@ -9,9 +9,9 @@ def safe_product(tf: Any, x: Any, multiply: Callable[[Any], Any], add: Callable[
 
     TensorFlow's gradients of running and segment products divide by `x`, and omit the conjugate.
     """
-    plain = tf.stop_gradient(multiply(x))
+    value = tf.stop_gradient(multiply(x))
     if x.dtype.is_integer:
-        return plain
+        return value
     zero, one = tf.equal(x, 0), tf.ones((), x.dtype)
     factors = tf.where(zero, one, x)
     others = multiply(factors)
@@ -23,5 +23,5 @@ def safe_product(tf: Any, x: Any, multiply: Callable[[Any], Any], add: Callable[
         others = tf.where(finite, fixed * tf.exp(add(logs - tf.stop_gradient(logs))), fixed)
     zeros = add(tf.cast(zero, tf.int32))
     # This is zero too, but it has the gradient of a lone zero among the factors.
-    slope = add(tf.where(zero, x, 0 * one)) * tf.where(tf.equal(zeros, 1) & finite, others, 0 * one)
-    return tf.where(zeros > 0, plain + slope, others)
+    term = add(tf.where(zero, x, 0 * one)) * tf.where(tf.equal(zeros, 1) & finite, others, 0 * one)
+    return tf.where(zeros > 0, value + term, others)

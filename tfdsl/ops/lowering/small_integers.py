@@ -9,28 +9,28 @@ from typing import Any
 
 from tfdsl.ops.lowering.shapes import shape_vector, sizes_of
 
-_CARRIERS = {2: "float16", 4: "int32", 8: "int64"}
+_BITCAST_DTYPES = {2: "float16", 4: "int32", 8: "int64"}
 
 
-def _rows_of_bytes(tf: Any, x: Any, rows: Any) -> Any:
+def _gather_byte_rows(tf: Any, x: Any, rows: Any) -> Any:
     """`x` is a matrix of bytes, of even width."""
     pairs = tf.bitcast(tf.reshape(x, (x.shape[0], x.shape[1] // 2, 2)), tf.float16)
     return tf.reshape(tf.bitcast(tf.gather(pairs, rows), x.dtype), (-1, x.shape[1]))
 
 
-def _bytes(tf: Any, x: Any, indices: Any) -> Any:
+def _gather_bytes(tf: Any, x: Any, indices: Any) -> Any:
     (count, *rest), rows = x.shape, tf.reshape(indices, [-1])
     width, half = math.prod(rest), count // 2
     x = tf.reshape(x, (count, width))
     if width % 2 == 0:
-        found = _rows_of_bytes(tf, x, rows)
+        result = _gather_byte_rows(tf, x, rows)
     else:
         # Two rows together have an even width. An odd last row is left over.
         doubled = tf.reshape(x[: 2 * half], (half, 2 * width))
-        both = tf.cast(_rows_of_bytes(tf, doubled, tf.minimum(rows // 2, half - 1)), tf.float32)
-        found = tf.where(tf.equal(rows % 2, 0)[:, None], both[:, :width], both[:, width:])
-        found = tf.where((rows < 2 * half)[:, None], found, tf.cast(x[-1:], tf.float32))
-    return tf.reshape(tf.cast(found, x.dtype), shape_vector(tf, [*sizes_of(tf, indices), *rest]))
+        both = tf.cast(_gather_byte_rows(tf, doubled, tf.minimum(rows // 2, half - 1)), tf.float32)
+        result = tf.where(tf.equal(rows % 2, 0)[:, None], both[:, :width], both[:, width:])
+        result = tf.where((rows < 2 * half)[:, None], result, tf.cast(x[-1:], tf.float32))
+    return tf.reshape(tf.cast(result, x.dtype), shape_vector(tf, [*sizes_of(tf, indices), *rest]))
 
 
 def gather_on_device(tf: Any, x: Any, indices: Any, axis: int = 0) -> Any:
@@ -39,8 +39,8 @@ def gather_on_device(tf: Any, x: Any, indices: Any, axis: int = 0) -> Any:
         return tf.gather(x, indices, axis=axis)
     if x.dtype.size > 1:
         return tf.bitcast(
-            tf.gather(tf.bitcast(x, _CARRIERS[x.dtype.size]), indices, axis=axis), x.dtype
+            tf.gather(tf.bitcast(x, _BITCAST_DTYPES[x.dtype.size]), indices, axis=axis), x.dtype
         )
     if axis == 0 and x.shape.num_elements() and x.shape[0] > 1:
-        return _bytes(tf, x, indices)
+        return _gather_bytes(tf, x, indices)
     return tf.gather(x, indices, axis=axis)
