@@ -22,7 +22,7 @@ from tfdsl.ops.sliding import (
     output_sizes,
     pad_widths,
     padding_width,
-    specialize_sizes,
+    specialize,
 )
 from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.relations import at_most, same
@@ -120,7 +120,7 @@ def _conv(op: Op, rank: int, x: Any, kernel: Any, stride: Extent, padding: Paddi
         if not all(at_most(1, size) for size in (*sizes, *spatial)):
             raise ShapeError(f"{prefix}: the input or the result has no height or no width")
     shape = (x._shape[0], *spatial, inputs * outputs if op is _depthwise_conv2d else outputs)
-    params = {"strides": specialize_sizes(strides), "pad": specialize_sizes([pad])[0]}
+    params = {"strides": specialize(strides), "pad": specialize(pad)}
     return apply(op, (x, kernel), shape, x._dtype, shape=shape, **params)
 
 

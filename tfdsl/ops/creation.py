@@ -6,16 +6,7 @@ from typing import Any, overload
 
 import numpy as np
 
-from tfdsl.core.dtypes import (
-    AnyDType,
-    Bool,
-    D,
-    Float32,
-    Int32,
-    Numeric,
-    as_dtype,
-    check_dtype,
-)
+from tfdsl.core.dtypes import AnyDType, Bool, D, Float32, Int32, Numeric, as_dtype, check_dtype
 from tfdsl.core.ir.axis_rules import BROADCASTING, UNBATCHED, on_last
 from tfdsl.core.ir.build import apply
 from tfdsl.core.ir.ops import Op, define_op

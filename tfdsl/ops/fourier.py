@@ -6,15 +6,7 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any, Literal, TypeAlias, overload
 
-from tfdsl.core.dtypes import (
-    AnyDType,
-    Complex,
-    Complex64,
-    Complex128,
-    ComplexT,
-    Float32,
-    Float64,
-)
+from tfdsl.core.dtypes import AnyDType, Complex, Complex64, Complex128, ComplexT, Float32, Float64
 from tfdsl.core.ir.axis_rules import along
 from tfdsl.core.ir.build import apply
 from tfdsl.core.ir.ops import Op
@@ -32,6 +24,7 @@ from tfdsl.shapes.symbolic import as_dim, as_dims
 from tfdsl.shapes.text import show
 
 Norm: TypeAlias = Literal["backward", "ortho", "forward"]
+Ints: TypeAlias = Sequence[int] | None
 
 # The power of the length that scales a forward transform. TensorFlow scales only the inverse.
 _NORM_EXPONENTS = {"backward": 0.0, "ortho": -0.5, "forward": -1.0}
@@ -91,9 +84,7 @@ def _transform(
     return apply(_fft_op(op), (x,), shape, dtype, kind=kind, axis=axis, n=n, exponent=exponent)
 
 
-def _transform_many(
-    last: str, other: str, x: Any, s: Sequence[int] | None, axes: Sequence[int] | None, norm: str
-) -> Built[Any]:
+def _transform_many(last: str, other: str, x: Any, s: Ints, axes: Ints, norm: str) -> Built[Any]:
     """Apply the transform `last` on the last of `axes`, and `other` on the rest."""
     op = f"{last}n"
     result: AnyTensor = tensor(op, x, _FLOATS if last == "rfft" else Complex)
@@ -199,24 +190,14 @@ def ihfft(
 
 
 def fftn(
-    x: Of[ComplexT],
-    /,
-    *,
-    s: Sequence[int] | None = None,
-    axes: Sequence[int] | None = None,
-    norm: Norm = "backward",
+    x: Of[ComplexT], /, *, s: Ints = None, axes: Ints = None, norm: Norm = "backward"
 ) -> Built[ComplexT]:
     """`fft` along each of `axes`, or along all axes. `s` gives the `n` of each."""
     return _transform_many("fft", "fft", x, s, axes, norm)
 
 
 def ifftn(
-    x: Of[ComplexT],
-    /,
-    *,
-    s: Sequence[int] | None = None,
-    axes: Sequence[int] | None = None,
-    norm: Norm = "backward",
+    x: Of[ComplexT], /, *, s: Ints = None, axes: Ints = None, norm: Norm = "backward"
 ) -> Built[ComplexT]:
     """The inverse of `fftn`."""
     return _transform_many("ifft", "ifft", x, s, axes, norm)
@@ -224,29 +205,14 @@ def ifftn(
 
 @overload
 def rfftn(
-    x: Of[Float32],
-    /,
-    *,
-    s: Sequence[int] | None = None,
-    axes: Sequence[int] | None = None,
-    norm: Norm = "backward",
+    x: Of[Float32], /, *, s: Ints = None, axes: Ints = None, norm: Norm = "backward"
 ) -> Built[Complex64]: ...
 @overload
 def rfftn(
-    x: Of[Float64],
-    /,
-    *,
-    s: Sequence[int] | None = None,
-    axes: Sequence[int] | None = None,
-    norm: Norm = "backward",
+    x: Of[Float64], /, *, s: Ints = None, axes: Ints = None, norm: Norm = "backward"
 ) -> Built[Complex128]: ...
 def rfftn(
-    x: Of[Any],
-    /,
-    *,
-    s: Sequence[int] | None = None,
-    axes: Sequence[int] | None = None,
-    norm: Norm = "backward",
+    x: Of[Any], /, *, s: Ints = None, axes: Ints = None, norm: Norm = "backward"
 ) -> Built[Any]:
     """`rfft` along the last of `axes`, and `fft` along the others."""
     return _transform_many("rfft", "fft", x, s, axes, norm)
@@ -254,29 +220,14 @@ def rfftn(
 
 @overload
 def irfftn(
-    x: Of[Complex64],
-    /,
-    *,
-    s: Sequence[int] | None = None,
-    axes: Sequence[int] | None = None,
-    norm: Norm = "backward",
+    x: Of[Complex64], /, *, s: Ints = None, axes: Ints = None, norm: Norm = "backward"
 ) -> Built[Float32]: ...
 @overload
 def irfftn(
-    x: Of[Complex128],
-    /,
-    *,
-    s: Sequence[int] | None = None,
-    axes: Sequence[int] | None = None,
-    norm: Norm = "backward",
+    x: Of[Complex128], /, *, s: Ints = None, axes: Ints = None, norm: Norm = "backward"
 ) -> Built[Float64]: ...
 def irfftn(
-    x: Of[Any],
-    /,
-    *,
-    s: Sequence[int] | None = None,
-    axes: Sequence[int] | None = None,
-    norm: Norm = "backward",
+    x: Of[Any], /, *, s: Ints = None, axes: Ints = None, norm: Norm = "backward"
 ) -> Built[Any]:
     """The inverse of `rfftn`."""
     return _transform_many("irfft", "ifft", x, s, axes, norm)

@@ -24,7 +24,7 @@ from tfdsl.ops.declared import as_declared, with_rank
 from tfdsl.shapes.binding import Binding, Subject
 from tfdsl.shapes.errors import DTypeError, ShapeError
 from tfdsl.shapes.grammar import Axis, Pattern, parse
-from tfdsl.shapes.sizes import Dim, Expr, Shape, Symbol, substitute
+from tfdsl.shapes.sizes import Dim, Expr, Symbol, substitute
 from tfdsl.shapes.symbolic import SymbolicSize, as_shape
 from tfdsl.shapes.text import show
 
@@ -99,16 +99,11 @@ def placeholder(shape: str, dtype: type[D], /) -> Tensor[Value, D]:
     return new_tensor(node, sizes, as_dtype(dtype), Value)
 
 
-def ensured_pattern(shape: str | Sequence[int]) -> Pattern:
+def _as_pattern(shape: str | Sequence[int]) -> Pattern:
     if isinstance(shape, str):
         return parse(shape)
     sizes = as_shape(shape)
     return Pattern(tuple(map(Axis, sizes)), show(sizes)[1:-1])
-
-
-def match_ensured(binding: Binding, pattern: Pattern, shape: Shape) -> None:
-    binding.match(pattern, shape, Subject("The argument", ' of "ensure_shape"'))
-    binding.finish()
 
 
 def ensure_shape(x: Of[D], shape: str | Sequence[int], /) -> Built[D]:
@@ -120,7 +115,7 @@ def ensure_shape(x: Of[D], shape: str | Sequence[int], /) -> Built[D]:
     (5, 784)
     """
     x = tensor("ensure_shape", x)
-    pattern = ensured_pattern(shape)
+    pattern = _as_pattern(shape)
     call, where = current_call(), user_line()
     earlier = None
     if call is not None:
@@ -130,7 +125,8 @@ def ensure_shape(x: Of[D], shape: str | Sequence[int], /) -> Built[D]:
         earlier = next(reversed(call.ensured.values()), call.binding)
     binding = Binding(earlier)
     x = with_rank(x, pattern, binding)
-    match_ensured(binding, pattern, x._shape)
+    binding.match(pattern, x._shape, Subject("The argument", ' of "ensure_shape"'))
+    binding.finish()
     if call is not None:
         call.ensured[where] = binding
     return apply(identity, (x,), as_declared(x._shape, pattern, binding), x._dtype)

@@ -1,5 +1,6 @@
 """What `Tensor`'s operators and properties call. It is the one way up from `core`."""
 
+# ruff: noqa: F401
 from tfdsl.core.operands import OPERAND_TYPES
 from tfdsl.ops.arithmetic import (
     abs,
@@ -32,35 +33,3 @@ from tfdsl.ops.logic import (
 from tfdsl.ops.manipulation import matrix_transpose, transpose
 from tfdsl.ops.products import matmul
 from tfdsl.ops.updates import At
-
-__all__ = [
-    "OPERAND_TYPES",
-    "At",
-    "abs",
-    "add",
-    "asarray",
-    "bitwise_and",
-    "bitwise_invert",
-    "bitwise_left_shift",
-    "bitwise_or",
-    "bitwise_right_shift",
-    "bitwise_xor",
-    "divide",
-    "equal",
-    "floor_divide",
-    "getitem",
-    "greater",
-    "greater_equal",
-    "less",
-    "less_equal",
-    "matmul",
-    "matrix_transpose",
-    "multiply",
-    "negative",
-    "not_equal",
-    "positive",
-    "pow",
-    "remainder",
-    "subtract",
-    "transpose",
-]

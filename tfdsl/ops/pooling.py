@@ -23,7 +23,7 @@ from tfdsl.ops.sliding import (
     output_sizes,
     pad_widths,
     padding_width,
-    specialize_sizes,
+    specialize,
 )
 from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.relations import at_most
@@ -93,11 +93,7 @@ def _pool(kind: str, rank: int, x: Any, window: Any, stride: Any, padding: Paddi
     if pad is not None and not all(at_most(pad + 1, size) for size in sizes):
         raise ShapeError(f"{prefix}: the padding {pad} must be less than the window")
     shape = (x._shape[0], *output_sizes(prefix, x._shape[1:-1], sizes, strides, pad), x._shape[-1])
-    params = {
-        "window": specialize_sizes(sizes),
-        "strides": specialize_sizes(strides),
-        "pad": specialize_sizes([pad])[0],
-    }
+    params = {"window": specialize(sizes), "strides": specialize(strides), "pad": specialize(pad)}
     return apply(op, (x,), shape, x._dtype, shape=shape, **params)
 
 

@@ -140,11 +140,9 @@ def linspace(
     # The 0.0 makes integer bounds floats.
     dtype = as_dtype(dtype or operands("linspace", (start, stop, 0.0), Inexact)[0]._dtype)
     check_dtype("linspace", dtype, Inexact, "it makes")
-    exact = Complex128 if issubclass(dtype, Complex) else Float64
-    end_dtype = (
-        dtype if any(isinstance(end, Tensor | np.ndarray) for end in (start, stop)) else exact
-    )
+    wide = Complex128 if issubclass(dtype, Complex) else Float64
+    has_tensor = any(isinstance(end, Tensor | np.ndarray) for end in (start, stop))
     for end in (start, stop):
         as_scalar("linspace", "bound", end, dtype)
-    ends = [as_scalar("linspace", "bound", end, end_dtype) for end in (start, stop)]
+    ends = [as_scalar("linspace", "bound", x, dtype if has_tensor else wide) for x in (start, stop)]
     return apply(_linspace, ends, (size,), dtype, num=size, endpoint=bool(endpoint), dtype=dtype)

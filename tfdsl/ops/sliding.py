@@ -38,9 +38,11 @@ def padding_width(padding: Padding) -> Dim | None:
     return 0 if padding == "valid" else None
 
 
-def specialize_sizes(sizes: Sequence[Dim | None]) -> tuple[Any, ...]:
+def specialize(size: Any) -> Any:
     """TensorFlow builds these into its kernel. The plugin builds none, so it needs no value."""
-    return tuple(size if context.static or size is None else value_of(size) for size in sizes)
+    if isinstance(size, tuple):
+        return tuple(map(specialize, size))
+    return size if context.static or size is None else value_of(size)
 
 
 def check_batch_rank(prefix: str, shape: Shape, rank: int) -> None:

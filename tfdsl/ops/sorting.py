@@ -65,9 +65,8 @@ def _arg_op(name: str) -> Op:
         if axis is None:
             index = tf.reshape(tf.argmax(tf.reshape(keys, [-1])), [1] * x.shape.rank * keepdims)
         else:
-            index = (
-                tf.expand_dims(tf.argmax(keys, axis), axis) if keepdims else tf.argmax(keys, axis)
-            )
+            index = tf.argmax(keys, axis)
+            index = tf.expand_dims(index, axis) if keepdims else index
         return tf.cast(index, dtype.name)
 
     return _ordering_op(name, lower)

@@ -8,8 +8,6 @@ from tfdsl.core.dtypes import (
     AnyDType,
     Bool,
     D,
-    Float32,
-    Float64,
     Floating,
     FloatingT,
     Int32,
@@ -25,8 +23,9 @@ from tfdsl.core.ir.axis_rules import INDEPENDENT, mixing
 from tfdsl.core.ir.build import apply
 from tfdsl.core.ir.ops import define_op
 from tfdsl.core.operands import literal_value, tensor
-from tfdsl.core.tensor import AnyTensor, Built, Of, Operand
+from tfdsl.core.tensor import Built, Of, Operand
 from tfdsl.ops.conversion import astype
+from tfdsl.ops.reductions import widen
 from tfdsl.ops.selection import check
 from tfdsl.ops.sorting import argmax, argsort
 from tfdsl.ops.transcendental import log
@@ -35,10 +34,6 @@ from tfdsl.random._keys import Key, key_bits
 from tfdsl.random._philox import bits
 from tfdsl.shapes.axes import normalize_axis
 from tfdsl.shapes.symbolic import ShapeLike, SymbolicSize, as_shape, as_size, is_integer
-
-
-def _widened(x: AnyTensor) -> AnyTensor:
-    return x if x._dtype in (Float32, Float64) else astype(x, Float32)
 
 
 def bernoulli(
@@ -57,7 +52,7 @@ def bernoulli(
         probability = check(probability, (probability >= 0) & (probability <= 1), message)
     elif not 0 <= number <= 1:
         raise ValueError(f"{message} (got {number})")
-    probability = _widened(as_parameter(op, "p", probability, sizes, probability._dtype))
+    probability = widen(as_parameter(op, "p", probability, sizes, probability._dtype))
     return draw_unit(op, key, sizes, probability._dtype, without_zero=False) < probability
 
 
@@ -113,7 +108,7 @@ def categorical(key: Key, logits: Of[FloatingT], /, *, axis: int = -1) -> Built[
     array([1, 0], dtype=int32)
     """
     op = "random.categorical"
-    scores = _widened(tensor(op, logits, Floating))
+    scores = widen(tensor(op, logits, Floating))
     axis = normalize_axis(op, scores._shape, axis)
     uniforms = draw_unit(op, key, scores._shape, scores._dtype, without_zero=True)
     return argmax(scores - log(-log(uniforms)), axis=axis)

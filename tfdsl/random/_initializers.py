@@ -29,6 +29,10 @@ def _fans(op: str, shape: Sequence[int]) -> tuple[Built[Float32], Built[Float32]
     return size_tensor(window * sizes[-2], Float32), size_tensor(window * sizes[-1], Float32)
 
 
+def _fan_in_normal(op: str, key: Key, shape: Sequence[int], scale: int) -> Built[Float32]:
+    return truncated_normal(key, shape) * (sqrt(scale / _fans(op, shape)[0]) / _TRUNCATED_STD)
+
+
 def glorot_uniform(key: Key, shape: Sequence[int], /) -> Built[Float32]:
     """Uniform, with the variance `2 / (fan_in + fan_out)`."""
     fan_in, fan_out = _fans("glorot_uniform", shape)
@@ -41,14 +45,12 @@ def he_normal(key: Key, shape: Sequence[int], /) -> Built[Float32]:
     >>> round(float(td.var(td.nn.he_normal(td.random.key(0), (20, 5000)))), 2)
     0.1
     """
-    return truncated_normal(key, shape) * (sqrt(2 / _fans("he_normal", shape)[0]) / _TRUNCATED_STD)
+    return _fan_in_normal("he_normal", key, shape, 2)
 
 
 def lecun_normal(key: Key, shape: Sequence[int], /) -> Built[Float32]:
     """A truncated normal with the variance `1 / fan_in`."""
-    return truncated_normal(key, shape) * (
-        sqrt(1 / _fans("lecun_normal", shape)[0]) / _TRUNCATED_STD
-    )
+    return _fan_in_normal("lecun_normal", key, shape, 1)
 
 
 def orthogonal(key: Key, shape: Sequence[int], /) -> Built[Float32]:

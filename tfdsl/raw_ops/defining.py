@@ -6,13 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import wraps
 from typing import Any, TypeVar
 
-from tfdsl.core.annotations.forms import (
-    ContainerForm,
-    Form,
-    PlainForm,
-    TensorForm,
-    check_resolved,
-)
+from tfdsl.core.annotations.forms import ContainerForm, Form, PlainForm, TensorForm, check_resolved
 from tfdsl.core.annotations.matching import Matcher
 from tfdsl.core.annotations.namespaces import mentioned_locals, signature_of
 from tfdsl.core.boundary import caller_frame
@@ -123,10 +117,8 @@ def _decorator(op_type: str, fixed: dict[str, Any], *, effect: bool) -> Callable
         raise TypeError(f'Name the op, as in @td.pure_op("Softsign") (got {op_type!r})')
 
     def decorate(f: Any) -> Any:
-        signature, parameters = (
-            Signature(f, mentioned_locals(f, caller_frame())),
-            signature_of(f),
-        )
+        signature = Signature(f, mentioned_locals(f, caller_frame()))
+        parameters = signature_of(f)
 
         @wraps(f)
         def call(*args: Any, **kwargs: Any) -> Any:
