@@ -1,5 +1,5 @@
-"""The operations, one file a family.
+"""The ops, with one file for each family.
 
-An op's public function is its rule: it checks its arguments, works out the result's shape and
-dtype, and hands those to `apply` with its lowering. The plugin calls these same functions.
+An op's public function is its rule: it checks the arguments, computes the result's shape and dtype,
+and passes them to `apply` with the op's lowering. The mypy plugin calls these same functions.
 """

@@ -30,19 +30,19 @@ def relu(x: Of[RealT], /) -> Built[RealT]:
 
 
 def leaky_relu(x: Of[FloatingT], /, slope: float = 0.01) -> Built[FloatingT]:
-    """`x` where it is positive, and else `slope * x`."""
+    """`x` where it is positive, and `slope * x` elsewhere."""
     x = tensor("leaky_relu", x, Floating)
     return where(x > 0, x, slope * x)
 
 
 @elementwise_op("elu")
 def _elu(tf: Any, x: Any) -> Any:
-    # The graph's own kernel subtracts 1 from `exp(x)`, which loses a small `x`.
+    # TensorFlow's `Elu` kernel computes `exp(x) - 1`, which loses precision for a small `x`.
     return tf.where(x > 0, x, tf.math.expm1(x))
 
 
 def elu(x: Of[FloatingT], /) -> Built[FloatingT]:
-    """`x` where it is positive, and else `exp(x) - 1`."""
+    """`x` where it is positive, and `exp(x) - 1` elsewhere."""
     return unary(_elu, Floating, x)
 
 
@@ -75,7 +75,7 @@ def _gelu(tf: Any, x: Any, *, approximate: bool) -> Any:
 
 
 def gelu(x: Of[FloatingT], /, *, approximate: bool = False) -> Built[FloatingT]:
-    """`x` times the standard normal distribution function. `approximate` uses the tanh form.
+    """`x` times the standard normal CDF of `x`. `approximate` uses the tanh approximation.
 
     >>> round(float(td.nn.gelu(td.asarray(1.0))), 4)
     0.8413

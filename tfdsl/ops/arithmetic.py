@@ -49,7 +49,7 @@ def multiply(x1: Operand[NumericT], x2: Operand[NumericT], /) -> Built[NumericT]
 
 
 def divide(x1: Operand[InexactT], x2: Operand[InexactT], /) -> Built[InexactT]:
-    """`x1 / x2`. It refuses integers: convert them, or use `//`."""
+    """`x1 / x2`. Integers are rejected: convert them, or use `//`."""
     return binary(_divide, Inexact, x1, x2, action="divide")
 
 
@@ -100,7 +100,7 @@ def remainder(x1: Operand[RealT], x2: Operand[RealT], /) -> Built[RealT]:
 
 
 def _inverse(tf: Any, x: Any) -> Any:
-    """The graph's own `Reciprocal` is an approximation, which gives 0.99999994 for 1."""
+    """The graph backend's `Reciprocal` kernel is approximate: it returns 0.99999994 for 1."""
     return tf.realdiv(tf.ones((), x.dtype), x)
 
 
@@ -108,13 +108,13 @@ _reciprocal = elementwise_op("reciprocal")(_inverse)
 
 
 def _inverse_sqrt(tf: Any, x: Any) -> Any:
-    """`rsqrt` is -inf at -0.0 and NaN at -inf. The power is inf and 0."""
+    """`x ** -0.5`, which is inf at -0.0 and 0 at -inf, where `rsqrt` returns -inf and NaN."""
     if x.dtype.is_floating:
         x = tf.where(tf.equal(x, 0) | tf.math.is_inf(x), tf.abs(x), x)
     return call_math(tf, x, name="rsqrt")
 
 
-# Only these exponents are static, so one that changes round a loop still compiles few times.
+# Only these exponents are static, so an exponent that varies in a loop causes few recompilations.
 _CHEAP_POWERS: dict[complex, Callable[[Any, Any], Any]] = {
     0: lambda tf, x: tf.ones_like(x),
     1: lambda tf, x: tf.identity(x),
@@ -137,7 +137,7 @@ def _cheap_power(tf: Any, x: Any, *, exponent: complex) -> Any:
 def _integer_power(tf: Any, x: Any, y: Any, *, cx: LoweringContext) -> Any:
     ok = tf.reduce_all(y >= 0) | tf.equal(tf.size(x), 0)
     cx.require(ok, "an integer cannot be raised to a negative power")
-    # XLA reads only the low bits of an exponent, so it is given five at a time.
+    # XLA reads only the low bits of an exponent, so apply it five bits at a time.
     base, exponent, result = tf.cast(x, tf.int64), tf.cast(y, tf.uint64), 1
     for _ in range(0, 8 * y.dtype.size, 5):
         result *= tf.pow(base, tf.cast(exponent % 32, tf.int64))
@@ -198,7 +198,7 @@ def abs(x: Of[Complex64], /) -> Built[Float32]: ...
 @overload
 def abs(x: Of[Complex128], /) -> Built[Float64]: ...
 def abs(x: Of[Any], /) -> Built[Any]:
-    """The absolute value, which is real for a complex number too."""
+    """The absolute value. For complex input the result is real."""
     x = tensor("abs", x, Numeric)
     return unary(_abs, Numeric, x, dtype=real_dtype(x._dtype))
 

@@ -1,4 +1,4 @@
-"""Changing a tensor's dtype, which never happens unless it is asked for."""
+"""Dtype conversion, which is always explicit."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from tfdsl.shapes.errors import DTypeError
 
 
 def _saturate(tf: Any, x: Any, dtype: Any) -> Any:
-    """XLA saturates and the graph leaves it to the processor, so both are told what to do."""
+    """Clamp explicitly. An out-of-range cast saturates under XLA, but is CPU-specific otherwise."""
     x = tf.cast(x, tf.float32) if x.dtype.size == 2 else x
     above = x >= constant_like(tf, x, float(dtype.max + 1))
     x = tf.maximum(x, constant_like(tf, x, float(dtype.min)))
@@ -36,10 +36,10 @@ def _astype(tf: Any, x: Any, *, dtype: AnyDType) -> Any:
 
 
 def astype(x: Of[Any], dtype: type[D], /) -> Built[D]:
-    """`x` in another dtype.
+    """Convert `x` to `dtype`.
 
-    A float becomes an integer by rounding towards zero and stopping at the dtype's limits, with
-    NaN as 0. An integer wraps.
+    Float to integer rounds towards zero, saturates at the dtype's limits and maps NaN to 0.
+    Integer to integer wraps around.
 
     >>> td.astype(td.asarray([-1.7, 2.7, 300.0]), td.Int8).numpy()
     array([ -1,   2, 127], dtype=int8)

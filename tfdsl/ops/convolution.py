@@ -138,10 +138,11 @@ def conv1d(
 def conv2d(
     x: Of[FloatingT], kernel: Of[FloatingT], stride: Extent = 1, padding: Padding = "valid"
 ) -> Built[FloatingT]:
-    """Slide a kernel "kh kw i o", unflipped, over images "n h w i".
+    """Cross-correlate images "n h w i" with a kernel "kh kw i o", from `i` to `o` channels.
 
-    An integer `padding` puts that many zeros on each side. "same" pads so that only the stride
-    shrinks the result, with any odd zero at the end.
+    `stride` is one integer, or one for each spatial axis. `padding` is "valid" for none, an integer
+    for that many zeros on each side, or "same" for an output size of `ceil(size / stride)`. If
+    "same" needs an odd number of zeros, the extra one goes at the end.
 
     >>> td.nn.conv2d(td.ones((8, 28, 28, 3)), td.ones((5, 5, 3, 16))).shape
     (8, 24, 24, 16)
@@ -163,7 +164,7 @@ def conv3d(
 def depthwise_conv2d(
     x: Of[FloatingT], kernel: Of[FloatingT], stride: int = 1, padding: Padding = "valid"
 ) -> Built[FloatingT]:
-    """`conv2d` for each channel alone. A kernel "kh kw c m" gives each `m` outputs, so "c*m".
+    """`conv2d` of each channel separately. A kernel "kh kw c m" gives "c*m" output channels.
 
     >>> td.nn.depthwise_conv2d(td.ones((8, 28, 28, 3)), td.ones((5, 5, 3, 2))).shape
     (8, 24, 24, 6)
@@ -175,9 +176,10 @@ def depthwise_conv2d(
 def conv_transpose2d(
     x: Of[FloatingT], kernel: Of[FloatingT], stride: Extent = 1, padding: Padding = "valid"
 ) -> Built[FloatingT]:
-    """Spread each pixel of "n h w i" over a kernel "kh kw i o", as the gradient of `conv2d` does.
+    """The transposed convolution of images "n h w i" with a kernel "kh kw i o".
 
-    The height is `(h-1)*stride + kh - 2*padding`, or `h*stride` with "same".
+    This is the gradient of `conv2d` with respect to its input, for the same `stride` and `padding`.
+    The output height is `(h-1)*stride + kh - 2*padding`, or `h*stride` with "same".
 
     >>> td.nn.conv_transpose2d(td.ones((8, 7, 7, 3)), td.ones((4, 4, 3, 16)), 2, 1).shape
     (8, 14, 14, 16)

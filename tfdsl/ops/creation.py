@@ -1,4 +1,4 @@
-"""Tensors made from a shape: constants and triangles."""
+"""Constant tensors, identity matrices and triangular parts."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def _full(tf: Any, value: Any, *, shape: Any) -> Any:
 
 
 def as_scalar(op: str, name: str, value: Any, dtype: AnyDType | None) -> AnyTensor:
-    """A scalar argument as a tensor, of `dtype` if that is given."""
+    """Convert a scalar argument to a tensor, which must have `dtype` unless that is None."""
     if dtype is not None and not isinstance(value, Tensor | np.ndarray | list | tuple):
         return scalar(value, dtype)
     x = tensor(op, value)
@@ -91,7 +91,7 @@ def full(shape: ShapeLike, fill_value: float) -> Built[Float32]: ...
 @overload
 def full(shape: ShapeLike, fill_value: Host | str | bytes) -> Built[Any]: ...
 def full(shape: ShapeLike, fill_value: Any, dtype: AnyDType | None = None) -> Built[Any]:
-    """A tensor that holds one value everywhere, which may be a scalar tensor.
+    """A tensor filled with `fill_value`, which may be a scalar tensor.
 
     >>> td.full(3, 7).numpy()
     array([7, 7, 7], dtype=int32)
@@ -104,7 +104,7 @@ def zeros_like(x: Of[D], /) -> Built[D]: ...
 @overload
 def zeros_like(x: Of[Any], /, dtype: type[D]) -> Built[D]: ...
 def zeros_like(x: Of[Any], /, dtype: AnyDType | None = None) -> Built[Any]:
-    """Zeros in the shape of `x`, and by default its dtype."""
+    """Zeros with the shape of `x` and, by default, its dtype."""
     x = tensor("zeros_like", x)
     return _fill_constant("zeros_like", x._shape, 0, dtype or x._dtype)
 
@@ -114,7 +114,7 @@ def ones_like(x: Of[D], /) -> Built[D]: ...
 @overload
 def ones_like(x: Of[Any], /, dtype: type[D]) -> Built[D]: ...
 def ones_like(x: Of[Any], /, dtype: AnyDType | None = None) -> Built[Any]:
-    """Ones in the shape of `x`, and by default its dtype."""
+    """Ones with the shape of `x` and, by default, its dtype."""
     x = tensor("ones_like", x)
     return _fill_constant("ones_like", x._shape, 1, dtype or x._dtype)
 
@@ -124,7 +124,7 @@ def full_like(x: Of[D], /, fill_value: Operand[D] | str | bytes) -> Built[D]: ..
 @overload
 def full_like(x: Of[Any], /, fill_value: Operand[D] | str | bytes, dtype: type[D]) -> Built[D]: ...
 def full_like(x: Of[Any], /, fill_value: Any, dtype: AnyDType | None = None) -> Built[Any]:
-    """One value in the shape of `x`, and by default its dtype."""
+    """A tensor filled with `fill_value`, with the shape of `x` and, by default, its dtype."""
     x = tensor("full_like", x)
     return _fill("full_like", x._shape, fill_value, as_dtype(dtype or x._dtype))
 
@@ -145,7 +145,7 @@ def eye(n_rows: int, n_cols: int | None = None, /, *, k: int = 0, dtype: type[D]
 def eye(
     n_rows: int, n_cols: int | None = None, /, *, k: int = 0, dtype: AnyDType = Float32
 ) -> Built[Any]:
-    """Ones on diagonal `k`, counted upwards from the main one, and zeros elsewhere."""
+    """Ones on diagonal `k` and zeros elsewhere. `k > 0` is above the main diagonal."""
     check_dtype("eye", as_dtype(dtype), _NUMERIC_OR_BOOL)
     shape = as_shape((n_rows, n_rows if n_cols is None else n_cols))
     return apply(_eye, (), shape, dtype, shape=shape, k=as_dim(k, "The k of eye"), dtype=dtype)
@@ -170,7 +170,7 @@ def _apply_triangle(op: Op, x: Any, k: int) -> Built[Any]:
 
 
 def tril(x: Of[D], /, *, k: int = 0) -> Built[D]:
-    """Each matrix, with zeros above diagonal `k`.
+    """Zero the elements of each matrix above diagonal `k`. `k > 0` is above the main diagonal.
 
     >>> td.tril(td.ones((2, 2), td.Bool)).numpy()
     array([[ True, False],
@@ -180,5 +180,5 @@ def tril(x: Of[D], /, *, k: int = 0) -> Built[D]:
 
 
 def triu(x: Of[D], /, *, k: int = 0) -> Built[D]:
-    """Each matrix, with zeros below diagonal `k`."""
+    """Zero the elements of each matrix below diagonal `k`. `k > 0` is above the main diagonal."""
     return _apply_triangle(_triu, x, k)

@@ -1,4 +1,4 @@
-"""Running totals along an axis, and the differences that undo them."""
+"""Cumulative sums and products along an axis, and finite differences."""
 
 from __future__ import annotations
 
@@ -63,7 +63,9 @@ def cumulative_sum(
     dtype: AnyDType | None = None,
     include_initial: bool = False,
 ) -> Built[Any]:
-    """The running sum along `axis`, which only a vector may omit. `include_initial` starts at 0.
+    """The cumulative sum along `axis`, which may be omitted only for a vector.
+
+    `include_initial` prepends a 0. With `dtype`, `x` is converted first.
 
     >>> td.cumulative_sum(td.asarray([1, 2, 3]), include_initial=True).numpy()
     array([0, 1, 3, 6], dtype=int32)
@@ -87,7 +89,7 @@ def cumulative_prod(
     dtype: AnyDType | None = None,
     include_initial: bool = False,
 ) -> Built[Any]:
-    """Like `cumulative_sum`, for the product. `include_initial` starts at 1."""
+    """Like `cumulative_sum`, for the product. `include_initial` prepends a 1."""
     return _accumulate(_cumulative_prod, x, axis, dtype, 1 if include_initial else None)
 
 
@@ -108,7 +110,9 @@ def diff(
     prepend: Of[NumericT] | None = None,
     append: Of[NumericT] | None = None,
 ) -> Built[NumericT]:
-    """Each element less the one before it, `n` times over, after joining `prepend` and `append`.
+    """The difference `x[i + 1] - x[i]` along `axis`, applied `n` times.
+
+    `prepend` and `append` are first concatenated to `x` along that axis.
 
     >>> td.diff(td.asarray([1, 3, 6])).numpy()
     array([2, 3], dtype=int32)

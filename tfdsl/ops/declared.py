@@ -1,4 +1,4 @@
-"""Shapes that an annotation declares for results, where only running tells the size of a name."""
+"""Applies annotated shapes to results that have sizes known only at run time."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -18,7 +18,7 @@ from tfdsl.shapes.unranked import UNRANKED, known_axes
 
 
 def declared_shapes(patterns: Sequence[Any], binding: Binding) -> list[Shape]:
-    """Each `_`, and each name that `binding` lacks, is a new size for `bind_size_sources`."""
+    """Each `_` and each unbound name becomes a new size, to be bound by `bind_size_sources`."""
     new: list[Symbol] = []
 
     def new_size(name: Symbol | None = None) -> Dim:
@@ -55,14 +55,14 @@ def _ensure_shape(tf: Any, x: Any, *, shape: tuple[int | None, ...]) -> Any:
 
 
 def _apply_keeping_kind(x: AnyTensor, op: Op, shape: Shape, /, **params: Any) -> AnyTensor:
-    """The result of an effect stays a `Value`."""
+    """`apply`, except that the result of an effect stays a `Value`."""
     if x._kind is Value and x._node.site is not None:
         return apply_rendered(op, (x,), [(shape, x._dtype)], **params)[0]
     return apply(op, (x,), shape, x._dtype, **params)
 
 
 def with_rank(x: AnyTensor, pattern: Pattern, binding: Binding) -> AnyTensor:
-    """A tensor of unknown rank takes that of `pattern`, which the run verifies."""
+    """Give a tensor of unknown rank the rank of `pattern`, which is checked at run time."""
     if x._shape is not UNRANKED:
         return x
     declared = Binding(binding).shape_of(pattern, lambda name: unknown_size())
@@ -77,7 +77,7 @@ def with_rank(x: AnyTensor, pattern: Pattern, binding: Binding) -> AnyTensor:
 
 
 def as_declared(shape: Shape, pattern: Pattern, binding: Binding) -> Shape:
-    """`shape` has matched `pattern`. A size that depends on data takes the name that it matched."""
+    """In a `shape` that matched `pattern`, replace data-dependent sizes by the declared sizes."""
 
     def is_data_dependent(size: Dim) -> bool:
         return any(symbol.source is not None for symbol in symbols_of([size]))
@@ -94,7 +94,7 @@ def as_declared(shape: Shape, pattern: Pattern, binding: Binding) -> Shape:
 
 
 def conform(x: AnyTensor, pattern: Pattern, binding: Binding, subject: Subject) -> AnyTensor:
-    """`x`, held to `pattern`: now as far as can be told, and for the rest in the run."""
+    """Check `x` against `pattern`: now where the sizes are known, and otherwise at run time."""
     x = with_rank(x, pattern, binding)
     binding.match(pattern, x._shape, subject)
     binding.finish()
@@ -103,7 +103,7 @@ def conform(x: AnyTensor, pattern: Pattern, binding: Binding, subject: Subject) 
 
 
 def bind_size_sources(tensors: Sequence[AnyTensor], new: Sequence[Symbol] | None = None) -> None:
-    """Have each new size read from the first axis that has it. By default, all of them are new."""
+    """Bind each size in `new` (by default, every unbound size) to the first axis that has it."""
     for x in tensors:
         for axis, size in enumerate(known_axes(x._shape)):
             symbol = size.symbol if isinstance(size, Expr) else None

@@ -1,7 +1,7 @@
 """Matrix decompositions. Axes before the last two are batch axes.
 
-The sign of each vector is fixed, so that the backends agree on it. The gradients of the reduced QR
-and SVD are written out, since TensorFlow's own refuse a matrix whose sizes the kernel leaves open.
+The sign of each vector is normalized, so that the backends agree. The reduced QR and SVD have
+custom gradients, because TensorFlow's own require the matrix sizes to be static.
 """
 
 from __future__ import annotations
@@ -22,14 +22,14 @@ from tfdsl.ops.matrices import R, as_matrices, min_size
 
 
 def _padded_signs(tf: Any, x: Any, size: Any) -> Any:
-    """The sign of each of `x`, with 1 for zero, made up to `size` on the last axis with ones."""
+    """The sign of `x`, with 1 for zero. The last axis is cut, or padded with ones, to `size`."""
     signs = tf.sign(tf.where(tf.equal(x, 0), tf.ones_like(x), x))
     ones = tf.ones(tf.concat([tf.shape(x)[:-1], [size]], 0), x.dtype)
     return tf.concat([signs, ones], -1)[..., :size]
 
 
 def _column_signs(tf: Any, vectors: Any) -> Any:
-    """The sign of the first large element of each column. The largest may tie, and then flicker."""
+    """The sign of each column's first large element. Using the largest is unstable at ties."""
     sizes = tf.abs(vectors)
     large = sizes > 0.6 * tf.reduce_max(sizes, -2, keepdims=True)
     first = large & tf.equal(tf.cumsum(tf.cast(large, tf.int32), -2), 1)
@@ -38,7 +38,7 @@ def _column_signs(tf: Any, vectors: Any) -> Any:
 
 
 def _nan_gradient_at_ties(tf: Any, vectors: Any, values: Any) -> Any:
-    """The vector of a repeated value has no derivative, and the formulas would drop its terms."""
+    """Make the gradient NaN for a repeated value's vector, whose terms the formulas would drop."""
     copies = tf.reduce_sum(tf.cast(tf.equal(values[..., None], values[..., None, :]), tf.int32), -1)
     padding = tf.reduce_any(tf.zeros_like(vectors, tf.bool), -2)
     is_tied = tf.concat([copies > 1, padding], -1)[..., None, : size_of(tf, vectors, -1)]
@@ -52,18 +52,18 @@ def _nan_gradient_at_ties(tf: Any, vectors: Any, values: Any) -> Any:
 @define_op("cholesky", axes=on_last(2), xla=False)
 @in_float32
 def _cholesky(tf: Any, x: Any, *, upper: bool) -> Any:
-    # A kernel that fails leaves the other triangle unwritten.
+    # A failed kernel leaves the other triangle uninitialized.
     lower = tf.linalg.band_part(tf.linalg.cholesky(tf.linalg.adjoint(x) if upper else x), -1, 0)
-    # XLA's has failed as a whole if it meets a NaN, and the graph's only from there on.
+    # On failure XLA returns all NaN, but the graph backend only from the failing element onwards.
     failed = tf.reduce_any(tf.math.is_nan(tf.abs(lower)), (-2, -1), keepdims=True)
     lower = tf.linalg.band_part(tf.where(failed, constant_like(tf, x, math.nan), lower), -1, 0)
     return tf.linalg.adjoint(lower) if upper else lower
 
 
 def cholesky(x: Of[InexactT], /, *, upper: bool = False) -> Built[InexactT]:
-    """The lower triangular `L` for which `L @ conj(L.mT)` is `x`, or with `upper` that adjoint.
+    """The lower triangular `L` such that `L @ conj(L.mT) == x`, or `conj(L.mT)` if `upper`.
 
-    If `x` is not positive definite, the result holds NaN.
+    If `x` is not positive definite, the result contains NaN.
 
     >>> td.linalg.cholesky(td.asarray([[4.0, 2.0], [2.0, 2.0]])).numpy()
     array([[2., 0.],
@@ -107,7 +107,10 @@ class QRResult(NamedTuple, Generic[D]):
 def qr(
     x: Of[InexactT], /, *, mode: Literal["reduced", "complete"] = "reduced"
 ) -> QRResult[InexactT]:
-    """`Q` with orthonormal columns and an upper triangular `R`, whose diagonal is not negative.
+    """Factor `x` into `Q`, with orthonormal columns, and an upper triangular `R`.
+
+    The diagonal of `R` is non-negative. For an "m n" matrix, `Q` has `min(m, n)` columns if `mode`
+    is "reduced", and `m` if it is "complete".
 
     >>> [part.shape for part in td.linalg.qr(td.ones((5, 3)))]
     [(5, 3), (3, 3)]
@@ -144,7 +147,7 @@ def eigh(x: Of[Complex64], /) -> EighResult[Float32, Complex64]: ...
 @overload
 def eigh(x: Of[Complex128], /) -> EighResult[Float64, Complex128]: ...
 def eigh(x: Of[Any], /) -> EighResult[Any, Any]:
-    """The eigenvalues of a Hermitian matrix, least first, and its eigenvectors as columns.
+    """The eigenvalues of a Hermitian matrix in ascending order, and its eigenvectors as columns.
 
     >>> td.linalg.eigh(td.asarray([[2.0, 1.0], [1.0, 2.0]])).eigenvalues.numpy().round(4)
     array([1., 3.], dtype=float32)
@@ -169,7 +172,7 @@ def eigvalsh(x: Of[Complex64], /) -> Built[Float32]: ...
 @overload
 def eigvalsh(x: Of[Complex128], /) -> Built[Float64]: ...
 def eigvalsh(x: Of[Any], /) -> Built[Any]:
-    """The eigenvalues of a Hermitian matrix, least first."""
+    """The eigenvalues of a Hermitian matrix, in ascending order."""
     x = as_matrices("eigvalsh", x, square=True)
     return apply(_eigvalsh, (x,), x._shape[:-1], real_dtype(x._dtype))
 
@@ -191,7 +194,7 @@ def _svd_gradient(tf: Any, s: Any, u: Any, v: Any, ds: Any, du: Any, dv: Any) ->
 
 
 def singular_factors(tf: Any, x: Any, *, full: bool = False) -> Any:
-    """`s`, `u` and `v`, in TensorFlow's order."""
+    """The SVD as `(s, u, v)`, which is TensorFlow's order."""
 
     def factor(x: Any) -> Any:
         s, u, v = tf.linalg.svd(x, full_matrices=full)
@@ -232,7 +235,9 @@ def svd(x: Of[Complex64], /, *, full_matrices: bool = True) -> SVDResult[Complex
 @overload
 def svd(x: Of[Complex128], /, *, full_matrices: bool = True) -> SVDResult[Complex128, Float64]: ...
 def svd(x: Of[Any], /, *, full_matrices: bool = True) -> SVDResult[Any, Any]:
-    """The singular values `S`, greatest first, and their vectors. Full `U` and `Vh` are square.
+    """The singular value decomposition, with the singular values `S` in descending order.
+
+    With `full_matrices`, `U` and `Vh` are square. Otherwise they have one vector for each value.
 
     >>> [part.shape for part in td.linalg.svd(td.ones((5, 3)), full_matrices=False)]
     [(5, 3), (3,), (3, 3)]
@@ -258,6 +263,6 @@ def svdvals(x: Of[Complex64], /) -> Built[Float32]: ...
 @overload
 def svdvals(x: Of[Complex128], /) -> Built[Float64]: ...
 def svdvals(x: Of[Any], /) -> Built[Any]:
-    """The singular values, greatest first."""
+    """The singular values, in descending order."""
     x = as_matrices("svdvals", x)
     return apply(_svdvals, (x,), (*x._shape[:-2], min_size(*x._shape[-2:])), real_dtype(x._dtype))

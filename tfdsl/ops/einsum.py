@@ -27,7 +27,7 @@ _TERM = re.compile(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*")
 
 
 def check_text(op: str, noun: str, text: object) -> None:
-    """Refuse what cannot be a pattern before anything parses it."""
+    """Check that a pattern is a string of bounded length, before it is parsed."""
     if not isinstance(text, str):
         raise TypeError(f"The {noun} of {op} must be a string (got {type(text).__name__})")
     if len(text) > MAX_LENGTH:
@@ -37,7 +37,7 @@ def check_text(op: str, noun: str, text: object) -> None:
 
 
 def _parse(equation: str) -> tuple[list[str], str]:
-    """The term of each operand, and of the output. In them, one dot stands for `...`."""
+    """Return the term of each operand and the output term, with `...` shortened to one dot."""
     prefix = f'Cannot read the equation "{equation}"'
     left, arrow, output = "".join(equation.split()).partition("->")
     terms = left.split(",")
@@ -59,7 +59,7 @@ def _parse(equation: str) -> tuple[list[str], str]:
 
 
 def _split_shape(prefix: str, term: str, shape: Shape) -> tuple[Shape, Shape]:
-    """The sizes of a term's letters, and of its `...`."""
+    """Split `shape` into the sizes of the term's letters and the sizes under its `...`."""
     before, dots, after = term.partition(".")
     named = len(before) + len(after)
     ellipsis_rank = len(shape) - named
@@ -111,14 +111,14 @@ def _einsum(tf: Any, *inputs: Any, equation: str) -> Any:
 
 
 def _broadcast_ellipsis(x: AnyTensor, start: int, ellipsis: Shape, batch: Shape) -> AnyTensor:
-    """`x` at full size on the axes of its `...`, since TensorFlow's letters never stretch."""
+    """Broadcast the axes under `...` explicitly: they become letters, which do not broadcast."""
     full = batch[len(batch) - len(ellipsis) :]
     shape = (*x._shape[:start], *full, *x._shape[start + len(ellipsis) :])
     return x if ellipsis == full else broadcast_to(x, public_shape(shape))
 
 
 def einsum(equation: str, /, *operands: Of[NumericT]) -> Built[NumericT]:
-    """Sum products over the letters that the output lacks. Only axes under `...` broadcast.
+    """Einstein summation over the letters not in the output. Only axes under `...` broadcast.
 
     >>> td.einsum("...qd,...kd->...qk", td.ones((8, 2, 4)), td.ones((8, 3, 4))).shape
     (8, 2, 3)

@@ -17,7 +17,7 @@ from tfdsl.shapes.broadcasting import broadcast
 
 
 def elementwise_op(name: str, *, contextual: bool = False) -> Callable[[Callable[..., Any]], Op]:
-    """`define_op` for an op that treats each element alone, on either backend."""
+    """`define_op` for an elementwise op that both backends can run."""
     return define_op(name, axes=INDEPENDENT, xla=True, contextual=contextual)
 
 
@@ -43,12 +43,12 @@ def binary(
     dtype: AnyDType | None = None,
     offsets: bool = False,
 ) -> Built[Any]:
-    """Two operands of one dtype, broadcast. `action` completes "Cannot ...", as in "add"."""
+    """Apply `op` to two operands of one dtype. `action` follows "Cannot" in errors, as in "add"."""
     x1, x2 = operands(op.name, (x1, x2), family, offsets=offsets)
     shape = broadcast(action or f"apply {op.name} to", x1._shape, x2._shape)
     return apply(op, (x1, x2), shape, dtype or x1._dtype)
 
 
 def real_dtype(dtype: AnyDType) -> AnyDType:
-    """The dtype of each part of a complex number. Any other dtype is its own."""
+    """The dtype of a complex dtype's real part. Any other dtype is returned unchanged."""
     return Float32 if dtype is Complex64 else Float64 if dtype is Complex128 else dtype

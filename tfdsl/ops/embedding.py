@@ -1,4 +1,4 @@
-"""Rows of a table that may be dealt among several shards. `td.nn` exports it."""
+"""Lookup in an embedding table that may be sharded round-robin. `td.nn` exports it."""
 
 from __future__ import annotations
 
@@ -28,9 +28,7 @@ def _lookup(
     count, lengths = len(shards), [size_of(tf, shard, 0) for shard in shards]
     total = sum(lengths)
     matches = [tf.equal(n, (total + count - 1 - i) // count) for i, n in enumerate(lengths)]
-    cx.require(
-        tf.reduce_all(matches), "its shards do not hold {} rows dealt among {}", total, count
-    )
+    cx.require(tf.reduce_all(matches), "{} rows are not round-robin over {} shards", total, count)
     flat = safe_indices(tf, cx, tf.reshape(ids, [-1]), total, ids=("row", "rows"))
     rows, owners = flat // count, tf.cast(flat % count, tf.int32)
 
@@ -44,7 +42,7 @@ def _lookup(
     if count == 1:
         found = gather_shard(0, rows)
     elif cx.xla:
-        # XLA's shapes are fixed, so each shard answers for every id.
+        # XLA needs static shapes, so look up every id in every shard.
         candidates = tf.stack([gather_shard(i, rows) for i in range(count)], axis=1)
         found = tf.gather(candidates, owners, batch_dims=1)
     else:
@@ -57,9 +55,10 @@ def _lookup(
 def embedding_lookup(
     table: Of[D] | Sequence[Of[D]], ids: Of[IntegerT] | HostIndices, /
 ) -> Built[D]:
-    """The row of a table for each id. Of `n` shards, id `i` is row `i // n` of shard `i % n`.
+    """The row of `table` for each id. `table` is one tensor or a sequence of shards.
 
-    Each shard is read on its own device. An id that is negative or too large fails the run.
+    With `n` shards, id `i` is row `i // n` of shard `i % n`, and each shard is read on its own
+    device. An id that is negative or too large fails the run.
 
     >>> even, odd = td.asarray([[0, 0], [2, 2]]), td.asarray([[1, 1]])
     >>> td.nn.embedding_lookup([even, odd], [2, 1]).numpy()
@@ -81,7 +80,7 @@ def embedding_lookup(
     if lengths and (lengths != sorted(lengths, reverse=True) or lengths[0] - lengths[-1] > 1):
         raise ShapeError(
             f"Cannot apply {op} to the shards {show_all(x._shape for x in shards)}: "
-            "they do not hold rows that were dealt in turn",
+            "their sizes do not match a round-robin split of the rows",
             "Of n shards, shard i must be table[i::n].",
         )
     shape = (*indices._shape, *shards[0]._shape[1:])

@@ -24,7 +24,7 @@ from tfdsl.shapes.sizes import Dim, Shape, product
 from tfdsl.shapes.symbolic import as_shape, as_size, is_integer
 from tfdsl.shapes.text import format_rank, show
 
-# For each mode: which element stands at place `i` of an axis of size `n`, with `i` maybe outside.
+# For each mode, the index to read for position `i`, possibly out of range, of an axis of size `n`.
 _PAD_INDICES: dict[str, Callable[[Any, Any, Any], Any]] = {
     "edge": lambda tf, i, n: tf.clip_by_value(i, 0, n - 1),
     "wrap": lambda tf, i, n: i % n,
@@ -67,7 +67,11 @@ def pad(
     mode: Literal["constant", "edge", "reflect", "symmetric", "wrap"] = "constant",
     constant_values: Operand[D] | str | bytes | None = None,
 ) -> Built[D]:
-    """Extend each axis by a `(before, after)` pair, as NumPy does. The constant defaults to zero.
+    """Pad `x`, as `np.pad` does.
+
+    `pad_width` is a `(before, after)` pair for each axis, or one pair or one width for all axes.
+    `mode` fills with `constant_values` (zero by default), repeats the "edge", wraps around, or
+    mirrors the axis without ("reflect") or with ("symmetric") its edge element.
 
     >>> td.pad(td.asarray([1, 2, 3]), (2, 1), mode="reflect").numpy()
     array([3, 2, 1, 2, 3, 2], dtype=int32)
@@ -98,13 +102,13 @@ def pad(
 @define_op("tile", axes=mixing(lambda c, _, axis: c.params["counts"][axis] != 1), xla=True)
 def _tile(tf: Any, x: Any, *, counts: Any) -> Any:
     if x.dtype == tf.uint16:
-        # The one dtype that has no kernel.
+        # `Tile` has a kernel for every dtype but this one.
         return tf.cast(tf.tile(tf.cast(x, tf.int16), shape_vector(tf, counts)), x.dtype)
     return tf.tile(x, shape_vector(tf, counts))
 
 
 def tile(x: Of[D], repetitions: int | Sequence[int], /) -> Built[D]:
-    """Copies of `x` side by side, this many along each axis. They line up from the right.
+    """Repeat the whole of `x` along each axis. `repetitions` is aligned with the last axes.
 
     >>> td.tile(td.asarray([1, 2]), (2,)).numpy()
     array([1, 2, 1, 2], dtype=int32)
@@ -152,9 +156,9 @@ def _repeat_all(x: AnyTensor, count: Dim, axis: int) -> Built[Any]:
 def repeat(
     x: Of[D], repeats: Of[IntegerT] | HostIndices, /, *, axis: int | None = None
 ) -> Built[D]:
-    """Each slice along `axis` several times in a row. With no axis, `x` is flattened first.
+    """Repeat each slice along `axis` consecutively. With no axis, `x` is flattened first.
 
-    `repeats` is one count, or one for each slice. If it is a tensor, only running tells the size.
+    `repeats` is one count, or one for each slice. A tensor makes the result's size data-dependent.
 
     >>> td.repeat(td.asarray([1, 2]), 2).numpy()
     array([1, 1, 2, 2], dtype=int32)

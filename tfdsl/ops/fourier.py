@@ -1,4 +1,4 @@
-"""Discrete Fourier transforms. Those over several axes take one axis at a time."""
+"""Discrete Fourier transforms. The n-dimensional ones transform one axis at a time."""
 
 from __future__ import annotations
 
@@ -26,13 +26,13 @@ from tfdsl.shapes.text import show
 Norm: TypeAlias = Literal["backward", "ortho", "forward"]
 Ints: TypeAlias = Sequence[int] | None
 
-# The power of the length that scales a forward transform. TensorFlow scales only the inverse.
+# A forward transform is scaled by `n ** exponent`. TensorFlow scales only the inverse.
 _NORM_EXPONENTS = {"backward": 0.0, "ortho": -0.5, "forward": -1.0}
 _FLOATS = (Float32, Float64)
 
 
 def _resize(tf: Any, x: Any, size: Any) -> Any:
-    """Cut the last axis, or pad it with zeros."""
+    """Truncate or zero-pad the last axis to `size`."""
     *rest, old = sizes_of(tf, x)
     if isinstance(size, int) and isinstance(old, int) and size == old:
         return x
@@ -108,7 +108,10 @@ def _transform_many(last: str, other: str, x: Any, s: Ints, axes: Ints, norm: st
 def fft(
     x: Of[ComplexT], /, *, n: int | None = None, axis: int = -1, norm: Norm = "backward"
 ) -> Built[ComplexT]:
-    """The transform of complex numbers along `axis`, first cut or padded with zeros to size `n`.
+    """The discrete Fourier transform along `axis`, which is first truncated or zero-padded to `n`.
+
+    `norm` names the direction that is scaled by `1/n`: "backward" for the inverse, or "forward".
+    "ortho" scales both by `1/sqrt(n)`. `n` and `norm` mean the same in the other transforms.
 
     >>> td.fft.fft(td.ones(2, td.Complex64)).numpy()
     array([2.+0.j, 0.+0.j], dtype=complex64)
@@ -134,7 +137,7 @@ def rfft(
 def rfft(
     x: Of[Any], /, *, n: int | None = None, axis: int = -1, norm: Norm = "backward"
 ) -> Built[Any]:
-    """The transform of real numbers: the `n//2 + 1` frequencies that are not negative.
+    """`fft` of real input. Only the `n//2 + 1` non-negative frequencies are returned.
 
     >>> td.fft.rfft(td.ones((3, 8))).shape
     (3, 5)
@@ -168,7 +171,7 @@ def hfft(
 def hfft(
     x: Of[Any], /, *, n: int | None = None, axis: int = -1, norm: Norm = "backward"
 ) -> Built[Any]:
-    """The transform, of size `n`, of a signal with Hermitian symmetry, given by its first half."""
+    """`fft` of a Hermitian-symmetric signal of size `n`, given its first half. It is real."""
     return _transform(
         "hfft", "irfft", conj(tensor("hfft", x, Complex)), n, axis, norm, hermitian=True
     )
@@ -192,7 +195,7 @@ def ihfft(
 def fftn(
     x: Of[ComplexT], /, *, s: Ints = None, axes: Ints = None, norm: Norm = "backward"
 ) -> Built[ComplexT]:
-    """`fft` along each of `axes`, or along all axes. `s` gives the `n` of each."""
+    """`fft` along each of `axes`, or all axes. `s` gives the `n` for each, or -1 for its size."""
     return _transform_many("fft", "fft", x, s, axes, norm)
 
 

@@ -46,7 +46,7 @@ def fftfreq(n: int, /, *, d: float = 1.0) -> Built[Float32]: ...
 @overload
 def fftfreq(n: int, /, *, d: float = 1.0, dtype: type[FloatingT]) -> Built[FloatingT]: ...
 def fftfreq(n: int, /, *, d: float = 1.0, dtype: AnyDType = Float32) -> Built[Any]:
-    """The frequency of each element that `fft` gives, for `n` samples that are `d` apart.
+    """The frequency of each element of an `fft` of `n` samples with spacing `d`.
 
     >>> td.fft.fftfreq(4).numpy()
     array([ 0.  ,  0.25, -0.5 , -0.25], dtype=float32)
@@ -59,7 +59,7 @@ def rfftfreq(n: int, /, *, d: float = 1.0) -> Built[Float32]: ...
 @overload
 def rfftfreq(n: int, /, *, d: float = 1.0, dtype: type[FloatingT]) -> Built[FloatingT]: ...
 def rfftfreq(n: int, /, *, d: float = 1.0, dtype: AnyDType = Float32) -> Built[Any]:
-    """The same for `rfft`."""
+    """The frequency of each element of an `rfft` of `n` samples with spacing `d`."""
     return _build_frequencies("rfftfreq", n, d, dtype, real=True)
 
 

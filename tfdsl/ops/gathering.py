@@ -1,4 +1,4 @@
-"""Picking elements by integer tensors. An index out of range fails the run on every backend."""
+"""Indexing with integer tensors. An index out of range fails the run on every backend."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ def _is_symbolic(value: object) -> bool:
 
 
 def index_tensor(op: str, value: Any) -> AnyTensor:
-    """An argument that may also be a list, which ops otherwise refuse."""
+    """Convert indices to a tensor. Unlike other operands, they may be a list."""
     if not isinstance(value, list | tuple | range):
         return tensor(op, value)
     if _is_symbolic(value):
@@ -87,7 +87,7 @@ def _gather_op(name: str) -> Op:
 def gather_axes(
     op: str, x: AnyTensor, indices: Sequence[AnyTensor], axes: Sequence[int], at: int
 ) -> Built[Any]:
-    """Index `axes` of `x` together. The axes of the indices go at `at` among the others."""
+    """Index `axes` of `x` jointly. The indices' axes are inserted at position `at` of the rest."""
     index_shape = broadcast("combine the indices", *(index._shape for index in indices))
     rest = [size for axis, size in enumerate(x._shape) if axis not in axes]
     shape = (*rest[:at], *index_shape, *rest[at:])
@@ -95,7 +95,7 @@ def gather_axes(
 
 
 def resolve_axis(op: str, x: AnyTensor, axis: int | None) -> int:
-    """An `axis=` that may be left out for a vector."""
+    """Normalize an `axis=` that may be omitted for a vector."""
     if axis is None and len(x._shape) != 1:
         raise ShapeError(
             f"Cannot apply {op} to {show(x._shape)} without an axis: "
@@ -106,7 +106,7 @@ def resolve_axis(op: str, x: AnyTensor, axis: int | None) -> int:
 
 
 def take(x: Of[D], indices: Of[IntegerT] | HostIndices, /, *, axis: int | None = None) -> Built[D]:
-    """The slices of `x` at `indices`, whose axes replace `axis`. Only a vector needs no axis.
+    """The slices of `x` at `indices`, whose axes replace `axis`. A vector may omit `axis`.
 
     >>> td.take(td.ones((10, 4)), td.asarray([[1, 2, -1]]), axis=0).shape
     (1, 3, 4)
@@ -130,7 +130,7 @@ def _take_along_axis(tf: Any, x: Any, indices: Any, *, axis: int, cx: LoweringCo
 def take_along_axis(
     x: Of[D], indices: Of[IntegerT] | NDArray[np.integer], /, *, axis: int = -1
 ) -> Built[D]:
-    """For each line of `x` along `axis`, the elements at that line's own indices.
+    """Index each 1-D slice of `x` along `axis` with the matching slice of `indices`.
 
     >>> td.take_along_axis(td.asarray([[1, 2], [3, 4]]), td.asarray([[1], [0]])).numpy()
     array([[2],
@@ -165,7 +165,7 @@ def one_hot(ids: Of[IntegerT] | HostIndices, /, classes: int) -> Built[Float32]:
 @overload
 def one_hot(ids: Of[IntegerT] | HostIndices, /, classes: int, *, dtype: type[D]) -> Built[D]: ...
 def one_hot(ids: Any, /, classes: int, *, dtype: AnyDType = Float32) -> Built[Any]:
-    """A new last axis of size `classes`, with a 1 at each id. A negative id is out of range.
+    """One-hot encode `ids` on a new last axis of size `classes`. A negative id is out of range.
 
     >>> td.one_hot(td.asarray([2, 0]), 3).numpy()
     array([[0., 0., 1.],
@@ -185,7 +185,7 @@ def _nonzero(tf: Any, x: Any, *, cx: LoweringContext) -> Any:
 
 
 def nonzero(x: Of[Any], /) -> tuple[Built[Int32], ...]:
-    """Where `x` is true, or not zero: one vector for each axis. Only running tells their size.
+    """The indices of the nonzero elements: one vector, of data-dependent size, for each axis.
 
     >>> [index.numpy() for index in td.nonzero(td.asarray([[0, 5], [7, 0]]))]
     [array([0, 1], dtype=int32), array([1, 0], dtype=int32)]

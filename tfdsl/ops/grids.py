@@ -1,4 +1,4 @@
-"""Stretching several tensors to one shape."""
+"""Broadcasting several tensors to one shape."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def broadcast_arrays(*arrays: Of[D]) -> tuple[Built[D], ...]: ...
 @overload
 def broadcast_arrays(*arrays: Of[Any]) -> tuple[Built[Any], ...]: ...
 def broadcast_arrays(*arrays: Of[Any]) -> tuple[Built[Any], ...]:
-    """Each tensor, in the shape that an elementwise op on them all would have.
+    """Broadcast the tensors to their common shape, as an elementwise op would.
 
     >>> [x.shape for x in td.broadcast_arrays(td.ones((2, 1)), td.ones((1, 3)))]
     [(2, 3), (2, 3)]
@@ -36,7 +36,9 @@ def broadcast_arrays(*arrays: Of[Any]) -> tuple[Built[Any], ...]:
 
 
 def meshgrid(*arrays: Of[D], indexing: Literal["xy", "ij"] = "xy") -> tuple[Built[D], ...]:
-    """Each vector stretched over a grid that has an axis for each. "xy" swaps the first two axes.
+    """Broadcast each vector over a grid that has one axis for each vector.
+
+    With `indexing="ij"` the axes are in the order of the arguments. "xy" swaps the first two.
 
     >>> [x.shape for x in td.meshgrid(td.arange(2), td.arange(3), indexing="ij")]
     [(2, 3), (2, 3)]

@@ -1,4 +1,4 @@
-"""`x[index]`, as in NumPy. An index is read once into a `Selection`, which updates use too."""
+"""`x[index]`, as in NumPy. The index is parsed into a `Selection`, which `x.at` uses too."""
 
 from __future__ import annotations
 
@@ -22,23 +22,23 @@ from tfdsl.shapes.sizes import Dim, Shape
 from tfdsl.shapes.symbolic import is_integer
 from tfdsl.shapes.text import format_rank, show
 
-# What is done to one axis: it is kept whole, or cut at a position or to a span. None adds an axis.
+# A basic index for one axis: `FULL_SLICE`, an integer, a slice's `Span`, or None for a new axis.
 AxisIndex: TypeAlias = str | Dim | Span | None
 FULL_SLICE = ":"
 
 
 class Selection(NamedTuple):
-    """Cuts, and then integer tensors that index `axes` of what the cuts leave."""
+    """A basic index, followed by integer tensors that index `axes` of its result."""
 
     basic: tuple[AxisIndex, ...]
     indices: tuple[AnyTensor, ...]
     axes: tuple[int, ...]
-    # Where the axes of the indices go among the others.
+    # The position at which the indices' axes are inserted among the remaining axes.
     at: int
 
 
 def index_items(index: Any) -> list[Any]:
-    """The items of an index, with arrays and lists as tensors."""
+    """The items of an index, with arrays and lists converted to tensors."""
     return [_convert_item(item) for item in (index if isinstance(index, tuple) else (index,))]
 
 
@@ -69,7 +69,6 @@ def is_mask(item: object) -> bool:
 
 
 def _axes_consumed(item: Any) -> int:
-    """How many axes an item uses up."""
     return 0 if item is None or item is ... else len(item._shape) if is_mask(item) else 1
 
 
@@ -99,7 +98,7 @@ def parse_index(shape: Shape, items: Sequence[Any]) -> Selection:
     basic: list[AxisIndex] = []
     indices: list[AnyTensor] = []
     axes: list[int] = []
-    # For each tensor and integer: its place in the index, and the axis that it is at once cut.
+    # For each tensor and integer: its position in the index, and its axis after basic indexing.
     advanced: list[tuple[int, int]] = []
     axis = 0
     for number, item in enumerate(items):
@@ -123,7 +122,7 @@ def parse_index(shape: Shape, items: Sequence[Any]) -> Selection:
             basic.append(parse_integer(shape, axis, item))
             advanced.append((number, kept))
         axis += _axes_consumed(item)
-    # As in NumPy, the indices' axes go first unless the tensors and integers stand together.
+    # As in NumPy, the indices' axes go first unless the tensors and integers are adjacent.
     adjacent = bool(advanced) and advanced[-1][0] - advanced[0][0] == len(advanced) - 1
     at = advanced[0][1] if adjacent else 0
     return Selection((*basic, *[FULL_SLICE] * ellipsis_rank), tuple(indices), tuple(axes), at)
@@ -139,7 +138,7 @@ def _slice(tf: Any, x: Any, *, basic: Any, backwards: tuple[bool, ...]) -> Any:
     for entry, backward in zip(basic, backwards, strict=True):
         size = None if entry is None else next(sizes)
         if backward:
-            # Counted from the end, since only then can a bound be before the first element.
+            # Use negative bounds, since only they can refer to a position before the first element.
             entry = (entry[1] - 1 - size, entry[0] - 1 - size, entry[2])
         if isinstance(entry, str):
             entry = (None,)
@@ -163,10 +162,8 @@ def _row_slice(tf: Any, x: Any, start: Any, *, count: int) -> Any:
     return tf.slice(x, [start, *[0] * len(rest)], [count, *rest])
 
 
-def _take_rows(
-    x: AnyTensor, basic: tuple[AxisIndex, ...]
-) -> tuple[AnyTensor, tuple[AxisIndex, ...]]:
-    """Make the first row an argument, so that a loop over the batches of data compiles once."""
+def _take_rows(x: AnyTensor, basic: Sequence[AxisIndex]) -> tuple[AnyTensor, Sequence[AxisIndex]]:
+    """Pass the start row as a tensor, so that a loop over batches of data compiles only once."""
     first = basic[0] if basic and x._node.op is DATA else None
     low, high, step = first if isinstance(first, tuple) else (first, first, 1)
     if not (isinstance(low, int) and isinstance(high, int) and step == 1):

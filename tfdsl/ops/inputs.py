@@ -1,4 +1,4 @@
-"""Where tensors come from, and where their shapes are first checked."""
+"""`asarray` and `placeholder`, which bring data in, and `ensure_shape`, which checks it."""
 
 from __future__ import annotations
 
@@ -79,7 +79,7 @@ def _placeholder_size(name: str) -> Dim:
 
 
 def placeholder(shape: str, dtype: type[D], /) -> Tensor[Value, D]:
-    """An input, to be fed in each run. The placeholders of one run share their size names.
+    """An input to be fed in each run. A size name means the same in all placeholders of a run.
 
     >>> td.placeholder("b 784", td.Float32)
     <Tensor[Value, Float32] "b 784" from placeholder>
@@ -107,9 +107,10 @@ def _as_pattern(shape: str | Sequence[int]) -> Pattern:
 
 
 def ensure_shape(x: Of[D], shape: str | Sequence[int], /) -> Built[D]:
-    """Check the shape of `x`, and tell mypy what it is. Use it where data comes in.
+    """Check the shape of `x`, and declare it to mypy. Use it where data enters the program.
 
-    A name means what it does in the function's annotations. Any other name is a new size.
+    `shape` is a shape string or a sequence of sizes. A name from the enclosing function's
+    annotations refers to that size, and any other name is a new size.
 
     >>> td.ensure_shape(td.asarray(np.zeros((5, 784), np.float32)), "b 784").shape
     (5, 784)

@@ -1,4 +1,4 @@
-"""Joining tensors along an axis, and taking them apart."""
+"""Joining and splitting tensors along an axis."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ def _check_arrays(op: str, arrays: Sequence[Any]) -> list[AnyTensor]:
 
 
 def _common_shape(action: str, shapes: Sequence[Shape], skip: int | None = None) -> Shape:
-    """The shape that all of `shapes` have, on every axis but `skip`."""
+    """Check that `shapes` agree on every axis except `skip`, and return that shape."""
     result = list(shapes[0])
     for shape in shapes[1:]:
         prefix = f"Cannot {action} {show(tuple(result))} and {show(shape)}"
@@ -60,7 +60,7 @@ def _concat(tf: Any, *parts: Any, axis: int) -> Any:
 
 
 def concat(arrays: Sequence[Of[D]], /, *, axis: int | None = 0) -> Built[D]:
-    """Join tensors along an axis that they have. With `axis=None` they are flattened first.
+    """Join tensors along an existing axis. With `axis=None` they are flattened first.
 
     >>> td.concat([td.ones((2, 3)), td.ones((2, 4))], axis=1).shape
     (2, 7)
@@ -120,9 +120,9 @@ def _split(tf: Any, x: Any, *, sizes: Any, axis: int) -> Any:
 def split(
     x: Of[D], sections_or_sizes: int | Sequence[int], /, *, axis: int = 0
 ) -> tuple[Built[D], ...]:
-    """Cut `x` along `axis` into this many equal parts, or into parts of these sizes.
+    """Split `x` along `axis` into a number of equal parts, or into parts of the given sizes.
 
-    Unlike NumPy's, a sequence gives the sizes of the parts, and not the places to cut.
+    Unlike in NumPy, a sequence gives the sizes of the parts, not the indices to split at.
 
     >>> [part.shape for part in td.split(td.ones((2, 6)), (1, 5), axis=1)]
     [(2, 1), (2, 5)]
@@ -145,7 +145,7 @@ def split(
         if not same(size, sum(sizes)):
             raise ShapeError(
                 f"{prefix} the sizes {sizes}: they add up to {sum(sizes)}, not {size}",
-                "Give the size of every part, and not the places to cut.",
+                "Give the size of every part, not the indices to split at.",
             )
     results = [(replace_axis(x._shape, axis, (part,)), x._dtype) for part in sizes]
     return apply_many(_split, (x,), results, sizes=sizes, axis=axis)

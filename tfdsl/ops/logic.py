@@ -113,7 +113,7 @@ def bitwise_invert(x: Of[BitsT], /) -> Built[BitsT]:
 
 
 def _is_valid_shift(tf: Any, count: Any) -> Any:
-    """The graph clamps any other count and XLA does not, so neither is trusted with one."""
+    """The backends differ on an out-of-range count: the graph backend clamps it, XLA does not."""
     return (count >= 0) & (count < 8 * count.dtype.size)
 
 
@@ -130,7 +130,7 @@ def _right_shift(tf: Any, x: Any, count: Any) -> Any:
 
 
 def bitwise_left_shift(x1: Operand[IntegerT], x2: Operand[IntegerT], /) -> Built[IntegerT]:
-    """`x1 << x2`. A count that is negative or past the width shifts every bit out."""
+    """`x1 << x2`. The result is 0 if `x2` is negative, or at least the dtype's bit width."""
     return binary(_left_shift, Integer, x1, x2)
 
 

@@ -1,4 +1,4 @@
-"""Losses. They give one value for each example, and never broadcast. `td.nn` exports them."""
+"""Losses. They return one value for each example, and never broadcast. `td.nn` exports them."""
 
 from __future__ import annotations
 
@@ -26,7 +26,6 @@ _ONE_HOT = "If the labels are one-hot, pass td.argmax(labels, axis=-1)."
 
 
 def _describe_mismatch(a: Shape, b: Shape) -> str | None:
-    """Why two shapes are not one, or None if they are."""
     if len(a) != len(b):
         return f"the ranks {len(a)} and {len(b)} differ"
     for axis, (m, n) in enumerate(zip(a, b, strict=True)):
@@ -90,7 +89,7 @@ def cross_entropy(logits: Of[FloatingT], class_ids: Of[IntegerT]) -> Built[Float
 @in_float32
 def _sigmoid_cross_entropy(tf: Any, logits: Any, labels: Any) -> Any:
     # Not `max(x, 0) - x * z + log1p(exp(-abs(x)))`, whose derivatives are wrong at 0.
-    # A side with no weight adds nothing, even for an infinite logit.
+    # A term with zero weight contributes 0, even for an infinite logit.
     weighted = tf.math.multiply_no_nan
     return weighted(tf.nn.softplus(logits), 1 - labels) + weighted(tf.nn.softplus(-logits), labels)
 
@@ -108,7 +107,7 @@ def _same_shape_operands(op: str, a: Any, b: Any) -> tuple[list[AnyTensor], Shap
 
 
 def sigmoid_cross_entropy(logits: Of[FloatingT], labels: Of[FloatingT]) -> Built[FloatingT]:
-    """The loss of `sigmoid(logits)` for labels from 0 to 1, for two tensors of one shape.
+    """The binary cross-entropy of `sigmoid(logits)` and `labels` in [0, 1], of the same shape.
 
     >>> td.nn.sigmoid_cross_entropy(td.asarray([0.0, 100.0]), td.ones(2)).numpy().round(3)
     array([0.693, 0.   ], dtype=float32)
@@ -118,7 +117,7 @@ def sigmoid_cross_entropy(logits: Of[FloatingT], labels: Of[FloatingT]) -> Built
 
 
 def squared_error(a: Of[FloatingT], b: Of[FloatingT]) -> Built[FloatingT]:
-    """`(a - b) ** 2`, for two tensors of one shape.
+    """`(a - b) ** 2`, for two tensors of the same shape.
 
     >>> td.nn.squared_error(td.asarray([1.0, 2.0]), td.asarray([1.0, 5.0])).numpy()
     array([0., 9.], dtype=float32)
@@ -129,13 +128,13 @@ def squared_error(a: Of[FloatingT], b: Of[FloatingT]) -> Built[FloatingT]:
 
 
 def absolute_error(a: Of[FloatingT], b: Of[FloatingT]) -> Built[FloatingT]:
-    """`abs(a - b)`, for two tensors of one shape."""
+    """`abs(a - b)`, for two tensors of the same shape."""
     (x, y), _ = _same_shape_operands("absolute_error", a, b)
     return abs(x - y)
 
 
 def huber_error(a: Of[FloatingT], b: Of[FloatingT], delta: float = 1.0) -> Built[FloatingT]:
-    """Half the squared error up to a distance of `delta`, and from there on a straight line.
+    """The Huber loss: `0.5 * (a - b) ** 2` where `abs(a - b) <= delta`, and linear beyond.
 
     >>> td.nn.huber_error(td.asarray([0.5, 3.0]), td.zeros(2)).numpy()
     array([0.125, 2.5  ], dtype=float32)
@@ -149,7 +148,7 @@ def huber_error(a: Of[FloatingT], b: Of[FloatingT], delta: float = 1.0) -> Built
 @define_op("soft_cross_entropy", axes=on_last(1), xla=True)
 @in_float32
 def _soft_cross_entropy(tf: Any, logits: Any, probabilities: Any) -> Any:
-    # A class that is masked with -inf, and has no probability, adds nothing.
+    # A class that is masked with -inf and has probability 0 contributes 0.
     logs = tf.nn.log_softmax(logits)
     logs = tf.where(tf.equal(probabilities, 0) & tf.math.is_inf(logs), tf.zeros_like(logs), logs)
     return -tf.reduce_sum(probabilities * logs, -1)

@@ -23,7 +23,7 @@ from tfdsl.shapes.text import format_rank, show
 
 
 def mixes_shards(c: ShardedCall, before: Shape, after: Shape) -> bool:
-    """Whether a reshape changes what comes before the sharded size, in row-major order."""
+    """Whether a reshape changes the number of elements before the sharded axis."""
     old, new = c.sharding.axes(before), c.sharding.axes(after)
     return (
         len(old) != 1
@@ -42,12 +42,12 @@ def _reshape(tf: Any, x: Any, *, shape: Any) -> Any:
 
 
 def with_shape(x: AnyTensor, shape: Shape) -> Built[Any]:
-    """`reshape` without its rule, for ops whose own rule has settled the shape."""
+    """`reshape` without its checks, for ops that have already validated the shape."""
     return apply(_reshape, (x,), shape, x._dtype, shape=shape)
 
 
 def reshape(x: Of[D], /, shape: ShapeLike) -> Built[D]:
-    """Split and merge neighbouring axes. One size may be -1. To mix axes, flatten first.
+    """Split and merge adjacent axes. One size may be -1. For any other reshape, flatten first.
 
     >>> td.reshape(td.ones((2, 3, 4)), (2, -1)).shape
     (2, 12)
@@ -105,7 +105,7 @@ def transpose(x: Of[D], /) -> Built[D]:
 def moveaxis(
     x: Of[D], source: int | Sequence[int], destination: int | Sequence[int], /
 ) -> Built[D]:
-    """Move axes to new places. The others keep their order.
+    """Move the axes `source` to the positions `destination`. The others keep their order.
 
     >>> td.moveaxis(td.ones((2, 3, 4)), 0, -1).shape
     (3, 4, 2)
@@ -131,7 +131,7 @@ def _expand_dims(tf: Any, x: Any, *, axes: tuple[int, ...]) -> Any:
 
 
 def expand_dims(x: Of[D], /, axis: int | Sequence[int] = 0) -> Built[D]:
-    """Insert axes of size 1, at these places in the result.
+    """Insert axes of size 1, at the positions `axis` of the result.
 
     >>> td.expand_dims(td.ones((2, 3)), axis=-1).shape
     (2, 3, 1)
@@ -147,12 +147,12 @@ def expand_dims(x: Of[D], /, axis: int | Sequence[int] = 0) -> Built[D]:
 
 @define_op("squeeze", axes=INDEPENDENT, xla=True)
 def _squeeze(tf: Any, x: Any, *, axes: tuple[int, ...]) -> Any:
-    # To TensorFlow, no axes means all of those of size 1.
+    # With no axes, `tf.squeeze` would remove every axis of size 1.
     return tf.squeeze(x, axes) if axes else tf.identity(x)
 
 
 def squeeze(x: Of[D], /, axis: int | Sequence[int]) -> Built[D]:
-    """Remove axes of size 1. They must be named, so that a batch of one keeps its axis.
+    """Remove axes of size 1. `axis` is required, so that a batch of one keeps its batch axis.
 
     >>> td.squeeze(td.ones((1, 3, 1)), axis=-1).shape
     (1, 3)
@@ -175,7 +175,7 @@ def _broadcast_to(tf: Any, x: Any, *, shape: Any) -> Any:
 
 
 def broadcast_to(x: Of[D], /, shape: ShapeLike) -> Built[D]:
-    """Stretch axes of size 1, and add axes on the left, to reach `shape`.
+    """Broadcast `x` to `shape`, by repeating axes of size 1 and adding leading axes.
 
     >>> td.broadcast_to(td.ones((3, 1)), (2, 3, 4)).shape
     (2, 3, 4)
@@ -206,7 +206,7 @@ def _roll(tf: Any, x: Any, *, shifts: Any, axes: tuple[int, ...] | None) -> Any:
 
 
 def roll(x: Of[D], /, shift: int | Sequence[int], *, axis: Axes = None) -> Built[D]:
-    """Shift elements along `axis`, round the end. With no axis, shift them as if flattened.
+    """Shift elements along `axis`, wrapping around. With no axis, roll the flattened tensor.
 
     >>> td.roll(td.arange(4), 1).numpy()
     array([3, 0, 1, 2], dtype=int32)

@@ -63,7 +63,7 @@ def _min_size_vector(tf: Any, *, sizes: Any) -> Any:
 
 
 def min_size(a: Dim, b: Dim) -> Dim:
-    """The lesser of two sizes. No arithmetic on names can say which, so it may have to wait."""
+    """The smaller of two sizes. If symbolic sizes cannot be compared, it is found at run time."""
     if sign := sign_of(b - a):
         return a if sign > 0 else b
     if has_value(b - a):
@@ -89,7 +89,7 @@ def _extract_diagonal(op: str, x: Any, offset: int, family: Family) -> Built[Any
 
 
 def diagonal(x: Of[D], /, *, offset: int = 0) -> Built[D]:
-    """Diagonal `offset` of each matrix, counted upwards from the main one.
+    """Diagonal `offset` of each matrix. `offset > 0` is above the main diagonal.
 
     >>> td.linalg.diagonal(td.asarray([[1, 2], [3, 4]])).numpy()
     array([1, 4], dtype=int32)
@@ -102,7 +102,7 @@ def trace(x: Of[NumericT], /, *, offset: int = 0) -> Built[NumericT]: ...
 @overload
 def trace(x: Of[Any], /, *, offset: int = 0, dtype: type[NumericT]) -> Built[NumericT]: ...
 def trace(x: Of[Any], /, *, offset: int = 0, dtype: AnyDType | None = None) -> Built[Any]:
-    """The sum of each matrix's `diagonal`. With `dtype`, `x` is converted first."""
+    """The sum of `diagonal(x, offset=offset)`. With `dtype`, `x` is converted first."""
     x = x if dtype is None else astype(x, dtype)
     return reductions.sum(_extract_diagonal("trace", x, offset, Numeric), axis=-1)
 
@@ -113,7 +113,7 @@ def _inverse(tf: Any, x: Any) -> Any:
 
 
 def _lu_det(tf: Any, x: Any) -> tuple[Any, Any, Any]:
-    """The determinant, its sign, and the logarithm of its size, as the graph gives them."""
+    """The determinant, its sign and its log magnitude, matching the graph backend's kernels."""
 
     def forward(x: Any) -> tuple[Any, Any]:
         factors = lu_pivots(tf, x)
@@ -132,7 +132,7 @@ def _lu_det(tf: Any, x: Any) -> tuple[Any, Any, Any]:
 
 
 def _determinant_op(name: str, lower: Callable[..., Any]) -> Op:
-    """Its own lowering serves `vmap`, whose vectorizer would drop a custom gradient."""
+    """The op has its own `vmap` lowering, as TensorFlow's vectorizer drops custom gradients."""
     lower = in_float32(nan_unless_finite(lower))
 
     def batched(tf: Any, x: Any, *, batch: Batch, cx: LoweringContext) -> Any:
@@ -170,7 +170,7 @@ def _lower_slogdet(tf: Any, x: Any, *, cx: LoweringContext) -> Any:
         return list(_lu_det(tf, x)[1:])
     sign, logarithm = tf.linalg.slogdet(x)
     if x.dtype.is_complex:
-        # The imaginary part is zero, but it has the gradient that TensorFlow leaves off the sign.
+        # The imaginary part is zero, but it carries the sign's gradient, which TensorFlow omits.
         angle = tf.math.imag(logarithm)
         sign = tf.stop_gradient(sign) * tf.exp(tf.complex(tf.zeros_like(angle), angle))
     return [sign, tf.math.real(logarithm)]
@@ -186,14 +186,14 @@ def slogdet(x: Of[Complex64], /) -> SlogdetResult[Complex64, Float32]: ...
 @overload
 def slogdet(x: Of[Complex128], /) -> SlogdetResult[Complex128, Float64]: ...
 def slogdet(x: Of[Any], /) -> SlogdetResult[Any, Any]:
-    """The sign of the determinant and the logarithm of its size, which does not overflow."""
+    """The sign of the determinant and the log of its absolute value, without overflow."""
     x = as_matrices("slogdet", x, square=True)
     results = [(x._shape[:-2], dtype) for dtype in (x._dtype, real_dtype(x._dtype))]
     return SlogdetResult(*apply_many(_slogdet, (x,), results))
 
 
 def _require_invertible(tf: Any, cx: LoweringContext, x: Any, message: str) -> None:
-    """The graph's kernels fail with `message` on a zero pivot, where XLA's give huge numbers."""
+    """Fail on a zero pivot as the graph backend does. XLA would return huge numbers instead."""
     if cx.xla and x.dtype.is_floating:
         cx.require(tf.reduce_all(tf.not_equal(lu_pivots(tf, x), 0)), message)
 
@@ -207,7 +207,7 @@ def _inv(tf: Any, x: Any, *, cx: LoweringContext) -> Any:
 
 
 def inv(x: Of[InexactT], /) -> Built[InexactT]:
-    """The inverse. To multiply by it, `solve` is quicker and more accurate."""
+    """The matrix inverse. To multiply by an inverse, `solve` is faster and more accurate."""
     x = as_matrices("inv", x, square=True)
     return apply(_inv, (x,), x._shape, x._dtype)
 
@@ -222,7 +222,7 @@ def _solve_matrices(tf: Any, a: Any, b: Any, *, cx: LoweringContext) -> Any:
 
 
 def _is_matrix_axis(c: ShardedCall, position: int, axis: int) -> bool:
-    """The columns of the right-hand side are solved for separately."""
+    """The columns of the right-hand side are independent, so they may be sharded."""
     return axis == c.rank(position) - 2 or (position == 0 and axis == c.rank(0) - 1)
 
 
@@ -239,7 +239,7 @@ def _solve(tf: Any, a: Any, b: Any, *, batch: Any, cx: LoweringContext) -> Any:
 
 
 def solve(x1: Of[InexactT], x2: Of[InexactT], /) -> Built[InexactT]:
-    """The `y` for which `x1 @ y` is `x2`, which is one vector or else matrices.
+    """Solve `x1 @ y == x2` for `y`. `x2` is a vector if it has one axis, and otherwise matrices.
 
     >>> td.linalg.solve(td.asarray([[2.0, 0.0], [0.0, 4.0]]), td.ones(2)).numpy()
     array([0.5 , 0.25], dtype=float32)
@@ -263,7 +263,7 @@ def solve(x1: Of[InexactT], x2: Of[InexactT], /) -> Built[InexactT]:
 
 
 def matrix_power(x: Of[NumericT], n: int, /) -> Built[NumericT]:
-    """`x @ x @ ...`, with `n` factors. A negative `n` multiplies the inverse."""
+    """`x @ x @ ...`, with `n` factors. A negative `n` gives a power of the inverse."""
     exponent = value_of(as_dim(n, "The n of matrix_power"))
     base = as_matrices("matrix_power", x, Inexact if exponent < 0 else Numeric, square=True)
     shape = public_shape(base._shape)

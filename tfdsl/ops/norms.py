@@ -40,14 +40,14 @@ def _vector_norm(tf: Any, x: Any, *, order: float, **params: Any) -> Any:
         return tf.reduce_sum(x, **params)
     if math.isinf(order):
         norm = reduce_extremum(tf, "max" if order > 0 else "min", x, **params)
-        # The greatest of no elements is -inf.
+        # The maximum over an empty axis is -inf, but the norm is 0.
         return tf.where(norm < 0, tf.zeros_like(norm), norm)
-    # Scaled, so that the powers neither overflow nor vanish.
+    # Scale first, so that the powers neither overflow nor underflow.
     scale = pow2_scale(tf, x, params["axis"])
     x /= scale
     powers = tf.square(x) if order == 2 else x ** constant_like(tf, x, order)
     total = tf.reduce_sum(powers, **params)
-    # A root has an infinite slope at zero, which would make the zero vector's gradient NaN.
+    # A root has an infinite derivative at zero, which would make the zero vector's gradient NaN.
     zero = tf.equal(total, 0) & (order > 0)
     safe = tf.where(zero, tf.ones_like(total), total)
     root = tf.sqrt(safe) if order == 2 else safe ** constant_like(tf, x, 1 / order)
@@ -70,6 +70,8 @@ def vector_norm(
     x: Of[Any], /, *, axis: Axes = None, keepdims: bool = False, ord: float = 2
 ) -> Built[Any]:
     """`sum(abs(x) ** ord) ** (1 / ord)` over `axis`. The gradient at the zero vector is zero.
+
+    `ord=0` counts the nonzero elements. `inf` and `-inf` give the largest and smallest magnitude.
 
     >>> float(td.linalg.vector_norm(td.asarray([3.0, 4.0])))
     5.0
@@ -98,7 +100,11 @@ def matrix_norm(
     x: Of[Complex128], /, *, keepdims: bool = False, ord: MatrixOrder = "fro"
 ) -> Built[Float64]: ...
 def matrix_norm(x: Of[Any], /, *, keepdims: bool = False, ord: MatrixOrder = "fro") -> Built[Any]:
-    """The norm of each matrix. `ord` is "fro", "nuc", or 1, 2 or inf of either sign."""
+    """The norm of each matrix.
+
+    `ord` is "fro" (Frobenius), "nuc" (nuclear), 2 (the largest singular value), or 1 or inf (the
+    largest absolute column or row sum). -2, -1 and -inf take the smallest instead.
+    """
     x = as_matrices("matrix_norm", x)
     if ord == "fro":
         return vector_norm(x, axis=(-2, -1), keepdims=keepdims)

@@ -1,4 +1,4 @@
-"""What `Tensor`'s operators and properties call. It is the one way up from `core`."""
+"""The ops behind `Tensor`'s operators and properties. `core` imports no other op module."""
 
 # ruff: noqa: F401
 from tfdsl.core.operands import OPERAND_TYPES

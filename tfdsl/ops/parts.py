@@ -1,4 +1,4 @@
-"""The parts of a number: whole, sign, real and imaginary, and whether it is finite."""
+"""Rounding, signs, real and imaginary parts, and tests for finite values."""
 
 from __future__ import annotations
 
@@ -58,7 +58,7 @@ def trunc(x: Of[RealT], /) -> Built[RealT]:
 
 
 def round(x: Of[NumericT], /) -> Built[NumericT]:
-    """Round to the nearest whole number, and halves to the even one.
+    """Round to the nearest integer, with ties to even.
 
     >>> td.round(td.asarray([0.5, 1.5, 2.6])).numpy()
     array([0., 2., 3.], dtype=float32)
@@ -121,7 +121,7 @@ def copysign(x1: Operand[FloatingT], x2: Operand[FloatingT], /) -> Built[Floatin
 def _nextafter(tf: Any, x: Any, y: Any) -> Any:
     if x.dtype.size > 2:
         return tf.math.nextafter(x, y)
-    # There is no 16-bit kernel. Floats of one sign are in the order of their bits.
+    # There is no 16-bit kernel. Floats of the same sign are ordered like their bit patterns.
     bits, one = float_bits(tf, x), tf.ones((), tf.int16)
     moved = tf.where(tf.equal(y > x, x > 0), bits + one, bits - one)
     smallest = tf.where(y > 0, one, one + tf.int16.min)
@@ -131,7 +131,7 @@ def _nextafter(tf: Any, x: Any, y: Any) -> Any:
 
 
 def nextafter(x1: Operand[FloatingT], x2: Operand[FloatingT], /) -> Built[FloatingT]:
-    """The float next to `x1` in the direction of `x2`."""
+    """The next representable float after `x1` in the direction of `x2`."""
     return binary(_nextafter, Floating, x1, x2)
 
 
@@ -158,5 +158,5 @@ def imag(x: Of[Any], /) -> Built[Any]:
 
 
 def conj(x: Of[NumericT], /) -> Built[NumericT]:
-    """The complex conjugate. A real number is its own."""
+    """The complex conjugate. Real input is unchanged."""
     return unary(tf_elementwise("conj", "math.conj"), Numeric, x)

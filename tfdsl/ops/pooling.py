@@ -31,7 +31,7 @@ from tfdsl.shapes.text import show
 
 
 def _pool_separably(tf: Any, kind: str, x: Any, window: Any, strides: Any, padding: str) -> Any:
-    """TensorFlow's kernels for two axes take the most dtypes, and pooling is separable."""
+    """Pool with TensorFlow's 2-D kernels, which support the most dtypes. Pooling is separable."""
     pool = getattr(tf.nn, f"{kind}_pool2d")
     if len(window) == 1:
         return pool(x[:, None], (1, *window), (1, *strides), padding)[:, 0]
@@ -69,7 +69,7 @@ def _max_pool(tf: Any, x: Any, *, window: Any, strides: Any, pad: int | None) ->
     padding = "SAME" if pad is None else "VALID"
     pool = partial(_pool_separably, tf, "max", window=window, strides=strides, padding=padding)
     x = tf.pad(x, pad_widths(pad, len(window)), constant_values=-math.inf) if pad else x
-    # The kernels skip a NaN, and start from the least finite number.
+    # The kernels ignore NaN and start from the lowest finite number, so restore NaN and -inf.
     nan, neg_inf = constant_like(tf, x, math.nan), constant_like(tf, x, -math.inf)
     codes = pool(tf.where(tf.math.is_nan(x), 2.0, tf.cast(x > neg_inf, tf.float32)))
     return tf.where(tf.equal(codes, 1), pool(x), tf.where(codes > 1, nan, neg_inf))
@@ -107,7 +107,10 @@ def max_pool1d(
 def max_pool2d(
     x: Of[FloatingT], window: Extent, stride: Extent | None = None, padding: Padding = "valid"
 ) -> Built[FloatingT]:
-    """The greatest element in each window of images "n h w c". The stride defaults to the window.
+    """The maximum over each window of images "n h w c".
+
+    `window` and `stride` are one integer, or one for each spatial axis. `stride` defaults to
+    `window`. `padding` is as in `conv2d`, but padded elements are ignored.
 
     >>> td.nn.max_pool2d(td.ones((8, 28, 28, 3)), 2).shape
     (8, 14, 14, 3)
@@ -132,7 +135,7 @@ def avg_pool1d(
 def avg_pool2d(
     x: Of[FloatingT], window: Extent, stride: Extent | None = None, padding: Padding = "valid"
 ) -> Built[FloatingT]:
-    """Like `max_pool2d`, for the mean. Padding does not count towards it."""
+    """Like `max_pool2d`, for the mean. Padded elements are not counted."""
     return _pool("avg", 2, x, window, stride, padding)
 
 
@@ -149,7 +152,7 @@ def _resize(tf: Any, x: Any, *, sizes: Any, method: str) -> Any:
     # `tf.image.resize` computes only in float32, and XLA lacks the gradient of its "nearest".
     for axis, size in enumerate(sizes, 1):
         old, new = tf.cast(size_of(tf, x, axis), tf.int64), tf.cast(size, tf.int64)
-        # Where each new centre is, in old pixels, times `2 * new`.
+        # The centre of each output pixel in input coordinates, multiplied by `2 * new`.
         centres = (2 * tf.range(new) + 1) * old
         if method == "nearest":
             x = tf.gather(x, centres // (2 * new), axis=axis)
@@ -159,7 +162,7 @@ def _resize(tf: Any, x: Any, *, sizes: Any, method: str) -> Any:
         weight = tf.cast(offset % (2 * new), x.dtype) / tf.cast(2 * new, x.dtype)
         low, high = (tf.gather(x, i, axis=axis) for i in (first, tf.minimum(first + 1, old - 1)))
         weight = tf.reshape(weight, [-1] + [1] * (3 - axis))
-        # Not `low + (high - low) * share`, which makes NaN of an infinity.
+        # Not `low + (high - low) * weight`, which turns an infinity into NaN.
         x = low * (1 - weight) + tf.math.multiply_no_nan(high, weight)
     return x
 
@@ -167,7 +170,9 @@ def _resize(tf: Any, x: Any, *, sizes: Any, method: str) -> Any:
 def resize(
     x: Of[FloatingT], size: Extent, *, method: Literal["bilinear", "nearest"] = "bilinear"
 ) -> Built[FloatingT]:
-    """Images "n h w c" at a new height and width. Pixels are squares, and nothing is antialiased.
+    """Resize images "n h w c" to `size`, which is `(height, width)` or one integer for both.
+
+    `method` is the interpolation. It uses half-pixel centres, and no antialiasing.
 
     >>> td.nn.resize(td.asarray([[[[0.0], [4.0]]]]), (1, 4)).numpy().ravel()
     array([0., 1., 3., 4.], dtype=float32)

@@ -88,7 +88,9 @@ def _tensordot(tf: Any, a: Any, b: Any, *, left: Any, right: Any, shape: Any) ->
 def tensordot(
     x1: Of[NumericT], x2: Of[NumericT], /, *, axes: int | tuple[Sequence[int], Sequence[int]] = 2
 ) -> Built[NumericT]:
-    """Contract pairs of axes. An integer `n` pairs the last `n` of `x1` with the first of `x2`.
+    """Contract `axes[0]` of `x1` with `axes[1]` of `x2`.
+
+    An integer `n` contracts the last `n` axes of `x1` with the first `n` of `x2`.
 
     >>> td.tensordot(td.ones((5, 2)), td.ones((2, 4, 3)), axes=1).shape
     (5, 4, 3)
@@ -114,7 +116,7 @@ def tensordot(
 
 
 def _broadcast_vectors(op: str, a: Shape, b: Shape, axis: int) -> tuple[Shape, int]:
-    """The shape that two stacks of vectors broadcast to, and their axis counted from the right."""
+    """The broadcast shape of two batches of vectors, and their vector axis as a negative index."""
     prefix = f"Cannot apply {op} to {show(a)} and {show(b)}"
     i, j = normalize_axis(op, a, axis), normalize_axis(op, b, axis)
     if i - len(a) != j - len(b):
@@ -163,7 +165,7 @@ def cross(x1: Of[NumericT], x2: Of[NumericT], /, *, axis: int = -1) -> Built[Num
 
 
 def outer(x1: Of[NumericT], x2: Of[NumericT], /) -> Built[NumericT]:
-    """The matrix of products of each element of one vector with each of another."""
+    """The outer product of two vectors."""
     x1, x2 = operands("outer", (x1, x2), Numeric)
     if (len(x1._shape), len(x2._shape)) != (1, 1):
         raise ShapeError(

@@ -131,13 +131,13 @@ def linspace(
 def linspace(
     start: Any, stop: Any, /, num: int, *, dtype: AnyDType | None = None, endpoint: bool = True
 ) -> Built[Any]:
-    """`num` evenly spaced numbers from `start` to `stop`.
+    """`num` evenly spaced numbers from `start` to `stop`, which is included if `endpoint`.
 
     >>> td.linspace(0, 1, 5).numpy()
     array([0.  , 0.25, 0.5 , 0.75, 1.  ], dtype=float32)
     """
     size = as_size(num, "The num of linspace")
-    # The 0.0 makes integer bounds floats.
+    # The extra 0.0 makes integer bounds default to a float dtype.
     dtype = as_dtype(dtype or operands("linspace", (start, stop, 0.0), Inexact)[0]._dtype)
     check_dtype("linspace", dtype, Inexact, "it makes")
     wide = Complex128 if issubclass(dtype, Complex) else Float64

@@ -1,4 +1,4 @@
-"""Ops that take the smallest singular values for zero."""
+"""Ops that treat singular values below a tolerance as zero."""
 
 from __future__ import annotations
 
@@ -50,7 +50,9 @@ def _matrix_rank(tf: Any, x: Any, *rtol: Any, cx: LoweringContext) -> Any:
 
 
 def matrix_rank(x: Of[InexactT], /, *, rtol: float | Of[FloatingT] | None = None) -> Built[Int32]:
-    """How many singular values exceed `rtol` times the greatest. The default allows for rounding.
+    """The number of singular values that exceed `rtol` times the largest.
+
+    For an "m n" matrix, `rtol` defaults to `max(m, n)` times the machine epsilon.
 
     >>> int(td.linalg.matrix_rank(td.ones((3, 3))))
     1
@@ -64,7 +66,7 @@ def _with_pinv_gradient(tf: Any, x: Any, value: Any) -> Any:
     adjoint = tf.linalg.adjoint
 
     def gradient(g: Any) -> Any:
-        # Made again, so that this gradient can be differentiated in turn.
+        # Attach the gradient again, so that higher derivatives work.
         p = _with_pinv_gradient(tf, x, value)
         left, right = adjoint(g) @ p @ adjoint(p), adjoint(p) @ p @ adjoint(g)
         return left - x @ (p @ left) + right - (right @ p) @ x - adjoint(p) @ g @ adjoint(p)
@@ -84,7 +86,7 @@ def _pinv(tf: Any, x: Any, *rtol: Any) -> Any:
 
 
 def pinv(x: Of[InexactT], /, *, rtol: float | Of[FloatingT] | None = None) -> Built[InexactT]:
-    """The pseudo-inverse, from the singular values that `matrix_rank` would count."""
+    """The pseudo-inverse. Singular values count as zero by `rtol`, as in `matrix_rank`."""
     inputs = _check_inputs(_pinv, x, rtol)
     *batch, m, n = inputs[0]._shape
     return apply(_pinv, inputs, (*batch, n, m), inputs[0]._dtype)

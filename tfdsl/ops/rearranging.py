@@ -25,7 +25,7 @@ from tfdsl.shapes.text import format_rank, join_with_and, show
 _TOKEN = re.compile(r"\.\.\.|\w+|\S")
 _DOTS = "..."
 
-# One axis, as the names that are merged in it. A bare `...` is no tuple, since it is not one axis.
+# The names that are merged into one axis. A bare `...` is a string, since it is any number of axes.
 Group = tuple[str, ...] | str
 
 
@@ -77,7 +77,6 @@ def _parse(pattern: str) -> tuple[tuple[Group, ...], tuple[Group, ...]]:
 
 
 def _expand_ellipsis(groups: Sequence[Group], count: int) -> list[tuple[str, ...]]:
-    """The groups with a name for each of the `count` axes under `...`."""
     dots = [f"{_DOTS}{i}" for i in range(count)]
     result: list[tuple[str, ...]] = []
     for group in groups:
@@ -89,7 +88,7 @@ def _expand_ellipsis(groups: Sequence[Group], count: int) -> list[tuple[str, ...
 
 
 def _solve_group(prefix: str, group: tuple[str, ...], size: Dim, sizes: dict[str, Dim]) -> None:
-    """Work out the one name in `group` whose size is not given, and check the others."""
+    """Infer the one missing size in `group`, or check the product if none is missing."""
     label = group[0] if len(group) == 1 else f"({' '.join(group)})"
     missing = [name for name in group if name not in sizes]
     known = product(sizes[name] for name in group if name in sizes)
@@ -120,7 +119,7 @@ def _rearrange(tf: Any, x: Any, *, split: Any, order: tuple[int, ...], shape: An
 
 
 def rearrange(x: Of[D], pattern: str, /, **sizes: int) -> Built[D]:
-    """Split, reorder and merge axes by name. Keywords give the sizes that a split needs.
+    """Split, reorder and merge axes by an einops `pattern`. `sizes` gives the sizes of splits.
 
     >>> td.rearrange(td.ones((2, 5, 12)), "b t (h k) -> b h t k", h=3).shape
     (2, 3, 5, 4)

@@ -50,7 +50,7 @@ def reduced_shape(shape: Shape, axes: Sequence[int], keepdims: bool) -> Shape:
 
 
 def check_nonempty(op: str, shape: Shape, axes: Sequence[int]) -> None:
-    """Refuse an empty axis, for an op that has no answer over one."""
+    """Reject an empty axis, for a reduction that has no identity element."""
     for axis in axes:
         if not at_most(1, shape[axis]):
             raise ShapeError(f"Cannot apply {op} on axis {axis} of {show(shape)}: it is empty")
@@ -72,7 +72,7 @@ def widen(x: AnyTensor) -> AnyTensor:
 
 
 def _reduced_count(c: ShardedCall, like: AnyTensor) -> AnyTensor:
-    """How many elements the call reduces to one, over all the replicas."""
+    """The number of elements that are reduced into each result, across all replicas."""
     shape = c.inputs[0]._shape
     return astype(size_tensor(product(shape[axis] for axis in c.params["axis"])), like._dtype)
 
@@ -95,9 +95,9 @@ def _reduction_op(name: str, combine: Callable[..., AnyTensor], tf_name: str = "
 def combine_extrema(
     c: ShardedCall, partial: AnyTensor, reduce: Op, count_ties: Callable[[AnyTensor], AnyTensor]
 ) -> AnyTensor:
-    """The maximum or minimum of all replicas. Ties share the gradient, whichever replica has them.
+    """The maximum or minimum across replicas. Ties share the gradient, on whichever replicas.
 
-    `count_ties(best)` counts, in Float32, the replica's own elements that equal the result.
+    `count_ties(best)` counts, in Float32, the elements of this replica that equal the result.
     """
     best = _reduce(reduce, Real, c.sharding.stack_replicas(stop_gradient(partial)), 0, False)
     if not issubclass(partial._dtype, Inexact):
@@ -110,7 +110,7 @@ def combine_extrema(
 
 def _extremum_op(name: str) -> Op:
     def lower(tf: Any, x: Any, *, cx: LoweringContext, **params: Any) -> Any:
-        # Where an export runs, Grappler would move this inside a `sqrt`, and lose its NaN.
+        # In an exported graph, Grappler would move this inside a `sqrt`, which loses a NaN.
         return reduce_extremum(tf, name, x, xla=cx.xla or cx.exported, **params)
 
     def combine(c: ShardedCall, partial: AnyTensor) -> AnyTensor:
@@ -145,7 +145,7 @@ def sum(
 def sum(
     x: Of[Any], /, *, axis: Axes = None, dtype: AnyDType | None = None, keepdims: bool = False
 ) -> Built[Any]:
-    """The sum over `axis`, or over all axes. Small integers wrap unless `dtype` widens them first.
+    """The sum over `axis`, or all axes. Small integers wrap unless `dtype` converts them first.
 
     >>> td.sum(td.ones((2, 3)), axis=1).numpy()
     array([3., 3.], dtype=float32)
@@ -167,7 +167,7 @@ def prod(
 
 
 def mean(x: Of[InexactT], /, *, axis: Axes = None, keepdims: bool = False) -> Built[InexactT]:
-    """The mean over `axis`, or over all axes. It refuses integers."""
+    """The mean over `axis`, or over all axes. Integers are rejected."""
     return _reduce(_mean, Inexact, x, axis, keepdims)
 
 
@@ -206,7 +206,9 @@ def _apply_variance(op: Op, x: Any, axis: Axes, correction: float, keepdims: boo
 def var(
     x: Of[FloatingT], /, *, axis: Axes = None, correction: float = 0, keepdims: bool = False
 ) -> Built[FloatingT]:
-    """The variance: the sum of squared deviations, divided by the count less `correction`.
+    """The variance: the sum of squared deviations, divided by `count - correction`.
+
+    `correction` is NumPy's `ddof`: 0 gives the population variance, and 1 the sample variance.
 
     >>> float(td.var(td.asarray([1.0, 3.0]), correction=1))
     2.0
@@ -217,17 +219,17 @@ def var(
 def std(
     x: Of[FloatingT], /, *, axis: Axes = None, correction: float = 0, keepdims: bool = False
 ) -> Built[FloatingT]:
-    """The standard deviation: the square root of `var`. Where it is 0, so is its gradient."""
+    """The square root of `var`, with the same arguments. Where it is 0, so is its gradient."""
     return _apply_variance(_std, x, axis, correction, keepdims)
 
 
 def max(x: Of[RealT], /, *, axis: Axes = None, keepdims: bool = False) -> Built[RealT]:
-    """The greatest element over `axis`, which must not be empty. Ties share the gradient."""
+    """The maximum over `axis`, which must not be empty. Ties share the gradient."""
     return _reduce(MAX, Real, x, axis, keepdims)
 
 
 def min(x: Of[RealT], /, *, axis: Axes = None, keepdims: bool = False) -> Built[RealT]:
-    """The least element over `axis`, which must not be empty. Ties share the gradient."""
+    """The minimum over `axis`, which must not be empty. Ties share the gradient."""
     return _reduce(MIN, Real, x, axis, keepdims)
 
 
@@ -248,17 +250,17 @@ def _to_bool(op: str, x: Any) -> AnyTensor:
 
 
 def all(x: Of[Any], /, *, axis: Axes = None, keepdims: bool = False) -> Built[Bool]:
-    """Whether every element over `axis` is true, or not zero."""
+    """Whether every element over `axis` is true or nonzero."""
     return _reduce(_all, Bool, _to_bool("all", x), axis, keepdims)
 
 
 def any(x: Of[Any], /, *, axis: Axes = None, keepdims: bool = False) -> Built[Bool]:
-    """Whether some element over `axis` is true, or not zero."""
+    """Whether any element over `axis` is true or nonzero."""
     return _reduce(_any, Bool, _to_bool("any", x), axis, keepdims)
 
 
 def count_nonzero(x: Of[Any], /, *, axis: Axes = None, keepdims: bool = False) -> Built[Int32]:
-    """How many elements over `axis` are true, or not zero.
+    """The number of elements over `axis` that are true or nonzero.
 
     >>> int(td.count_nonzero(td.asarray([0.0, 2.0, 3.0])))
     2

@@ -1,4 +1,4 @@
-"""Reductions over the rows that share an id. The ids need not be in order."""
+"""Reductions over the rows that share an id. The ids need not be sorted."""
 
 from __future__ import annotations
 
@@ -62,7 +62,7 @@ def _extremum_lowering(name: str, empty: float) -> Callable[..., Any]:
         result = getattr(tf.math, f"unsorted_segment_{name}")(rows, ids, count)
         if not rows.dtype.is_floating:
             return result
-        # TensorFlow starts from the last finite number, and may skip a NaN.
+        # TensorFlow starts from the dtype's finite limit, and may ignore NaN, so restore both.
         start, nan = constant_like(tf, rows, empty), constant_like(tf, rows, math.nan)
         codes = tf.where(tf.math.is_nan(rows), 2, tf.cast(tf.not_equal(rows, start), tf.int32))
         code = tf.math.unsorted_segment_max(codes, ids, count)
@@ -71,7 +71,7 @@ def _extremum_lowering(name: str, empty: float) -> Callable[..., Any]:
     return lower
 
 
-# Each takes a matrix, an id in range for each of its rows, and `count=` segments.
+# Each takes a matrix, an in-range id for each row, and the number of segments as `count`.
 REDUCERS = {
     "sum": in_float32(_sum),
     "product": in_float32(_product),
@@ -152,12 +152,12 @@ def segment_mean(
 def segment_max(
     data: Of[RealT], ids: Of[IntegerT] | HostIndices, /, num_segments: int
 ) -> Built[RealT]:
-    """Like `segment_sum`, for the greatest. An empty segment gives -inf, or the least integer."""
+    """Like `segment_sum`, for the maximum. An empty segment gives -inf, or the lowest integer."""
     return _reduce_segments(_segment_max, Real, data, ids, num_segments)
 
 
 def segment_min(
     data: Of[RealT], ids: Of[IntegerT] | HostIndices, /, num_segments: int
 ) -> Built[RealT]:
-    """Like `segment_sum`, for the least. An empty segment gives inf, or the greatest integer."""
+    """Like `segment_sum`, for the minimum. An empty segment gives inf, or the highest integer."""
     return _reduce_segments(_segment_min, Real, data, ids, num_segments)

@@ -1,4 +1,4 @@
-"""Ops that pass elements through: choosing, bounding, checking and hiding from gradients."""
+"""Ops that pass elements through unchanged: selection, clipping, checks and `stop_gradient`."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ def where(condition: Any, x1: Any, x2: Any, /) -> Built[Any]:
     array([0., 2.], dtype=float32)
     """
     inputs = (_as_mask("where", condition), *operands("where", (x1, x2)))
-    # With the highest rank first, no pair is judged on a result that the third would have fixed.
+    # Start with the highest rank, so that no pair is rejected where all three would broadcast.
     shapes = sorted((x._shape for x in inputs), key=len, reverse=True)
     shape = broadcast("apply where to", *shapes)
     return apply(tf_elementwise("where", "where"), inputs, shape, inputs[1]._dtype)
@@ -65,12 +65,12 @@ _minimum = _extremum_op("minimum")
 
 
 def maximum(x1: Operand[RealT], x2: Operand[RealT], /) -> Built[RealT]:
-    """The greater of each pair, or NaN if either is."""
+    """The elementwise maximum, or NaN if either operand is NaN."""
     return binary(_maximum, Real, x1, x2, offsets=True)
 
 
 def minimum(x1: Operand[RealT], x2: Operand[RealT], /) -> Built[RealT]:
-    """The lesser of each pair, or NaN if either is."""
+    """The elementwise minimum, or NaN if either operand is NaN."""
     return binary(_minimum, Real, x1, x2)
 
 
@@ -84,7 +84,7 @@ def _clip(tf: Any, x: Any, *bounds: Any, kernels: tuple[str, ...], cx: LoweringC
 def clip(
     x: Of[RealT], /, min: Operand[RealT] | None = None, max: Operand[RealT] | None = None
 ) -> Built[RealT]:
-    """`x`, raised to at least `min` and then lowered to at most `max`.
+    """Clamp `x` between `min` and `max`, either of which may be None. If they cross, `max` wins.
 
     >>> td.clip(td.asarray([-2, 1, 9]), 0, 5).numpy()
     array([0, 1, 5], dtype=int32)
@@ -99,7 +99,7 @@ STOP_GRADIENT = tf_elementwise("stop_gradient", "stop_gradient")
 
 
 def stop_gradient(x: Of[D], /) -> Built[D]:
-    """`x`, which gradients take for a constant.
+    """Return `x`, treated as a constant by gradients.
 
     >>> float(td.grad(lambda x: x * td.stop_gradient(x))(td.asarray(3.0)))
     3.0
@@ -114,7 +114,7 @@ def _check(tf: Any, x: Any, condition: Any, *, message: str, cx: LoweringContext
 
 
 def check(x: Of[D], condition: Operand[Bool], message: str) -> Built[D]:
-    """`x`, but a run that uses it fails with `message` unless all of `condition` is true.
+    """Return `x`. A run that uses the result fails with `message` unless `condition` is all true.
 
     >>> x = td.asarray([1.0, -1.0])
     >>> td.run(td.check(x, x > 0, "x must be positive"))  # doctest: +ELLIPSIS

@@ -1,7 +1,7 @@
-"""The rules for an integer or a slice on one axis.
+"""The shape rules for indexing one axis with an integer or a slice.
 
-Literal bounds on a literal size clamp, as in NumPy. Anything symbolic must be in range, which is
-what lets `x[:t]` have size `t`.
+Literal bounds on a literal size are clamped, as in NumPy. If either is symbolic, the bound must be
+in range, so that `x[:t]` has size `t`.
 """
 
 from __future__ import annotations
@@ -15,26 +15,26 @@ from tfdsl.shapes.sizes import Dim, Expr, Shape, is_loose, unknown_size
 from tfdsl.shapes.symbolic import as_dim
 from tfdsl.shapes.text import show
 
-# The edges of a slice, from 0 to the size, and its step. A negative step starts at the high edge.
+# A slice as `(low, high, step)`, with bounds in `[0, size]`. A negative step starts from `high`.
 Span = tuple[Dim, Dim, Dim]
 
 
 def _is_concrete(*dims: Dim) -> bool:
-    """Whether these would be plain integers outside a trace, and so must act as those do."""
+    """Whether these would be plain integers outside a trace, and so must behave like them."""
     return all(
         s.loose and s.value is not None for d in dims if isinstance(d, Expr) for s in d.symbols
     )
 
 
 def _is_unknown_to_plugin(dim: Dim) -> bool:
-    """Whether only the plugin's ignorance hides what `dim` is, even its sign."""
+    """Whether `dim` has a value at run time that the plugin does not know, not even its sign."""
     return isinstance(dim, Expr) and any(
         s.loose and not s.awaited and s.value is None for s in dim.symbols
     )
 
 
 def is_negative(dim: Dim) -> bool:
-    """Whether a number counts backwards, as `-1`, `-k` and `1-k` are and `n-1` is not."""
+    """Whether `dim` counts from the end, as `-1`, `-k` and `1-k` do and `n-1` does not."""
     if isinstance(dim, int):
         return dim < 0
     if is_loose(dim) and has_value(dim):
@@ -51,7 +51,7 @@ def _is_in_range(index: Dim, size: Dim) -> bool:
 
 
 def parse_integer(shape: Shape, axis: int, value: Any) -> Dim:
-    """An integer index, counted from the start."""
+    """Check an integer index, and make it non-negative."""
     index, size = as_dim(value, "An index"), shape[axis]
     if not _is_in_range(index, size):
         raise ShapeError(
@@ -62,7 +62,7 @@ def parse_integer(shape: Shape, axis: int, value: Any) -> Dim:
 
 
 def _resolve_bound(bound: Dim, size: Dim, *, backwards: bool) -> Dim | None:
-    """Where a bound cuts the axis, or None if that is out of range."""
+    """The position of a slice bound in `[0, size]`, or None if it is out of range."""
     edge = (bound + size if is_negative(bound) else bound) + int(backwards)
     if _is_concrete(bound, size):
         return 0 if not at_most(0, edge) else edge if at_most(edge, size) else size

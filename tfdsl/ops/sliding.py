@@ -1,4 +1,4 @@
-"""What convolution and pooling share: a window that slides over the middle axes of a batch."""
+"""Sliding-window rules that convolution and pooling share."""
 
 from __future__ import annotations
 
@@ -13,10 +13,10 @@ from tfdsl.shapes.sizes import Dim, Shape
 from tfdsl.shapes.symbolic import as_dims, as_size, is_integer
 
 Padding: TypeAlias = Literal["valid", "same"] | int
-"""An integer pads each side by that much. With "same", only the stride shrinks the result."""
+"""An integer pads each side by that much. "same" gives an output size of `ceil(size / stride)`."""
 
 Extent: TypeAlias = int | Sequence[int]
-"""One number for every axis, or one for each."""
+"""One number for all spatial axes, or one for each."""
 
 AXES = {1: ("length",), 2: ("height", "width"), 3: ("depth", "height", "width")}
 
@@ -30,7 +30,7 @@ def as_extents(op: str, name: str, value: Extent, rank: int) -> Shape:
 
 
 def padding_width(padding: Padding) -> Dim | None:
-    """How much is added on each side, or None for "same"."""
+    """The padding on each side, or None for "same"."""
     if is_integer(padding):
         return as_size(cast(int, padding), "The padding")
     if padding not in ("valid", "same"):
@@ -39,7 +39,7 @@ def padding_width(padding: Padding) -> Dim | None:
 
 
 def specialize(size: Any) -> Any:
-    """TensorFlow builds these into its kernel. The plugin builds none, so it needs no value."""
+    """Make sizes concrete, for use as TensorFlow attributes. The plugin keeps them symbolic."""
     if isinstance(size, tuple):
         return tuple(map(specialize, size))
     return size if context.static or size is None else value_of(size)
@@ -58,7 +58,6 @@ def check_batch_rank(prefix: str, shape: Shape, rank: int) -> None:
 def output_sizes(
     prefix: str, sizes: Shape, window: Shape, strides: Shape, pad: Dim | None
 ) -> Shape:
-    """How many places the window has along each axis."""
     result = []
     for name, size, extent, stride in zip(AXES[len(sizes)], sizes, window, strides, strict=True):
         if not at_most(1, extent):
@@ -77,9 +76,9 @@ def pad_widths(pad: int, rank: int) -> list[list[int]]:
 
 
 def guard_empty(lower: Callable[..., Any]) -> Callable[..., Any]:
-    """Give each empty axis one zero, and cut the result back to `shape`.
+    """Make a lowering pad each empty axis to size 1, and slice its result back to `shape`.
 
-    On an empty tensor these kernels give the wrong shape, and one gradient aborts the process.
+    On an empty tensor these kernels return the wrong shape, and one gradient aborts the process.
     """
 
     def padded(tf: Any, *inputs: Any, shape: Any, **params: Any) -> Any:

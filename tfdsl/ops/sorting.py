@@ -36,7 +36,7 @@ from tfdsl.shapes.text import show
 
 
 def _int_keys(tf: Any, x: Any) -> Any:
-    """Integers in the same order as `x`. The backends do not agree on how floats order NaN."""
+    """Integer keys that sort like `x`. The backends disagree on how to order a float NaN."""
     if x.dtype.is_floating:
         bits = float_bits(tf, x)
         magnitude = tf.bitwise.bitwise_and(bits, bits.dtype.max)
@@ -46,20 +46,20 @@ def _int_keys(tf: Any, x: Any) -> Any:
 
 
 def _ordering_op(name: str, lower: Callable[..., Any]) -> Op:
-    # TensorFlow's vectorizer cannot read the bits of a float, and would leave `vmap` to a loop.
+    # TensorFlow's vectorizer cannot bitcast a float, so `vmap` would fall back to a loop.
     return Op(name, lower, batched=batched_along_axis(lower), axes=along(), xla=True)
 
 
 def _arg_op(name: str) -> Op:
     def lower(tf: Any, x: Any, *, axis: int | None, keepdims: bool, dtype: AnyDType) -> Any:
-        # A GPU's `ArgMax` takes no integers, and the backends do not agree on how it orders NaN.
+        # On a GPU `ArgMax` takes no integers, and the backends disagree on how it orders NaN.
         if x.dtype.is_bool:
             keys = x if name == "argmax" else ~x
         else:
             best = reduce_extremum(tf, name[3:], x, xla=False, axis=axis, keepdims=True)
             keys = tf.equal(x, best)
         if x.dtype.is_floating:
-            # As in NumPy, the index is that of what `max` or `min` gives: NaN, if there is one.
+            # As in NumPy, the first NaN wins, since `max` and `min` return NaN.
             is_nan = tf.math.is_nan(x)
             keys = is_nan | (keys & ~tf.reduce_any(is_nan, axis, keepdims=True))
         if axis is None:
@@ -104,7 +104,7 @@ def argmax(
 def argmax(
     x: Of[Any], /, *, axis: int | None = None, keepdims: bool = False, dtype: AnyDType = Int32
 ) -> Built[Any]:
-    """The index of the first greatest element along `axis`, or in the flattened tensor.
+    """The index of the first maximum along `axis`, or in the flattened tensor.
 
     >>> td.argmax(td.asarray([[1, 9, 9], [7, 2, 3]]), axis=1).numpy()
     array([1, 0], dtype=int32)
@@ -121,12 +121,12 @@ def argmin(
 def argmin(
     x: Of[Any], /, *, axis: int | None = None, keepdims: bool = False, dtype: AnyDType = Int32
 ) -> Built[Any]:
-    """The index of the first least element along `axis`, or in the flattened tensor."""
+    """The index of the first minimum along `axis`, or in the flattened tensor."""
     return _arg_reduce(_argmin, x, axis, keepdims, dtype)
 
 
 def _sort_top_k(tf: Any, x: Any, *, axis: int, k: Any = None, descending: bool = True) -> list[Any]:
-    """The first `k` elements in order, and their indices."""
+    """The first `k` elements in sorted order (by default, all), and their indices."""
     last = x.shape.rank - 1
     swap = [last if i == axis else axis if i == last else i for i in range(last + 1)]
     x = tf.transpose(x, swap)
@@ -144,7 +144,7 @@ _top_k = _ordering_op("top_k", _sort_top_k)
 def sort(
     x: Of[RealT], /, *, axis: int = -1, descending: bool = False, stable: bool = True
 ) -> Built[RealT]:
-    """`x` in order along `axis`. The sort is stable even when that is not asked for.
+    """Sort `x` along `axis`. The sort is always stable, even with `stable=False`.
 
     >>> td.sort(td.asarray([3, 1, 2]), descending=True).numpy()
     array([3, 2, 1], dtype=int32)
@@ -157,14 +157,14 @@ def sort(
 def argsort(
     x: Of[RealT], /, *, axis: int = -1, descending: bool = False, stable: bool = True
 ) -> Built[Int32]:
-    """The indices that would sort `x` along `axis`."""
+    """The indices that would sort `x` along `axis`. Like `sort`, it is always stable."""
     x = tensor("argsort", x, Real)
     axis = normalize_axis("argsort", x._shape, axis)
     return apply(_argsort, (x,), x._shape, Int32, axis=axis, descending=bool(descending))
 
 
 def top_k(x: Of[RealT], k: int, /, *, axis: int = -1) -> tuple[Built[RealT], Built[Int32]]:
-    """The `k` greatest elements along `axis`, greatest first, and their indices.
+    """The `k` largest elements along `axis`, in descending order, and their indices.
 
     >>> values, indices = td.top_k(td.asarray([3, 9, 5]), 2)
     >>> values.numpy(), indices.numpy()
@@ -187,10 +187,8 @@ def top_k(x: Of[RealT], k: int, /, *, axis: int = -1) -> tuple[Built[RealT], Bui
 @define_op("searchsorted", axes=batched_input(1), xla=True)
 def _searchsorted(tf: Any, table: Any, x: Any, *, side: str) -> Any:
     search = tf.raw_ops.LowerBound if side == "left" else tf.raw_ops.UpperBound
-    positions = search(
-        sorted_inputs=_int_keys(tf, table)[None], values=tf.reshape(_int_keys(tf, x), [1, -1])
-    )
-    return tf.reshape(positions, tf.shape(x))
+    keys, values = _int_keys(tf, table)[None], tf.reshape(_int_keys(tf, x), [1, -1])
+    return tf.reshape(search(sorted_inputs=keys, values=values), tf.shape(x))
 
 
 def searchsorted(
@@ -201,7 +199,10 @@ def searchsorted(
     side: Literal["left", "right"] = "left",
     sorter: Of[Any] | None = None,
 ) -> Built[Int32]:
-    """Where each of `x2` would go in the sorted vector `x1`: before its equals, or after them.
+    """The index at which to insert each element of `x2` to keep the vector `x1` sorted.
+
+    `side` inserts before ("left") or after ("right") equal elements. If `x1` is not sorted, pass
+    the indices that sort it as `sorter`.
 
     >>> td.searchsorted(td.asarray([1, 3, 5]), td.asarray([3, 4])).numpy()
     array([1, 2], dtype=int32)
@@ -219,7 +220,7 @@ def searchsorted(
         if not same_shape(table._shape, sorter._shape):
             raise ShapeError(
                 f"Cannot search {show(table._shape)} with the sorter {show(sorter._shape)}: "
-                "they must have one shape"
+                "they must have the same shape"
             )
         table = gather_axes("searchsorted", table, [sorter], [0], 0)
     return apply(_searchsorted, (table, x), x._shape, Int32, side=side)

@@ -1,4 +1,4 @@
-"""Roots, exponentials, logarithms and trigonometry. They all refuse integers."""
+"""Roots, exponentials, logarithms and trigonometry. They all reject integers."""
 
 from __future__ import annotations
 
@@ -119,7 +119,7 @@ def _logarithm_op(base: int) -> Op:
         y = call_math(tf, x, name="log") / constant_like(tf, x, math.log(base))
         if x.dtype.is_complex:
             return y
-        # A power of the base must give a whole number, or `floor` of it would be one too few.
+        # An exact power of the base must give an integer, or its `floor` would be off by one.
         rounded = tf.round(y)
         exact = tf.math.is_finite(y) & tf.equal(tf.pow(constant_like(tf, x, base), rounded), x)
         return y + tf.stop_gradient(tf.where(exact, rounded - y, tf.zeros_like(y)))
@@ -142,7 +142,7 @@ def log10(x: Of[InexactT], /) -> Built[InexactT]:
 
 
 def atan2(x1: Operand[FloatingT], x2: Operand[FloatingT], /) -> Built[FloatingT]:
-    """The angle of the point whose y is `x1` and whose x is `x2`, from -pi to pi."""
+    """The angle of the point `(x, y) = (x2, x1)`, from -pi to pi."""
     return binary(tf_elementwise("atan2", "atan2"), Floating, x1, x2)
 
 
@@ -163,7 +163,7 @@ def hypot(x1: Operand[FloatingT], x2: Operand[FloatingT], /) -> Built[FloatingT]
 @elementwise_op("logaddexp")
 @in_float32
 def _logaddexp(tf: Any, a: Any, b: Any) -> Any:
-    # Unlike `maximum` and `abs`, one choice for both keeps the gradient right where a equals b.
+    # Unlike `maximum` and `abs`, one shared comparison keeps the gradient right where `a == b`.
     first = a > b
     high, low = tf.where(first, a, b), tf.where(first, b, a)
     gap = tf.where(tf.math.is_inf(a) & tf.equal(a, b), tf.zeros_like(high), low - high)

@@ -1,4 +1,4 @@
-"""Pure updates: `x.at[index].set(value)` and its kin."""
+"""Functional updates, such as `x.at[index].set(value)`."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ from tfdsl.shapes.sizes import product
 from tfdsl.shapes.symbolic import is_integer, public_size
 from tfdsl.shapes.text import show
 
-# For each update but `set`: what merges the values for one place, and what applies the result.
+# For each mode but "set": the reduction over duplicate indices, and the op that applies its result.
 _UPDATE_OPS = {
     "add": ("sum", "add"),
     "multiply": ("product", "multiply"),
@@ -59,16 +59,16 @@ def _combine(tf: Any, mode: str, old: Any, new: Any) -> Any:
 def _scatter_rows(tf: Any, mode: str, rows: Any, indices: Any, new: Any, *, unique: bool) -> Any:
     if unique:
         new = _combine(tf, mode, None if mode == "set" else tf.gather(rows, indices), new)
-        # TensorFlow refuses to write even nothing to rows that are empty.
+        # TensorFlow rejects a scatter into empty rows, even with no updates.
         result = tf.tensor_scatter_nd_update(
             pad_empty_axes(tf, rows, [1]), indices[:, None], pad_empty_axes(tf, new, [1])
         )
         return result if rows.shape[1] else tf.slice(result, [0, 0], sizes_of(tf, rows))
-    # Where places repeat, TensorFlow's scatter has no fixed order and the wrong gradient.
+    # With duplicate indices, TensorFlow's scatter has no fixed order and the wrong gradient.
     count = sizes_of(tf, rows)[0]
     last = tf.math.unsorted_segment_max(tf.range(tf.size(indices)), indices, count)
     if mode == "set":
-        # The spare row serves the places that nothing is written to, even if that is all of them.
+        # Rows with no update read this dummy row, which exists even if there are no updates at all.
         dummy_row = tf.zeros([1, sizes_of(tf, new)[1]], new.dtype)
         merged = gather(tf, tf.concat([dummy_row, new], 0), tf.maximum(last, -1) + 1)
     else:
@@ -79,7 +79,7 @@ def _scatter_rows(tf: Any, mode: str, rows: Any, indices: Any, new: Any, *, uniq
 def _scatter(
     tf: Any, x: Any, indices: Any, value: Any, *, mode: str, full: Any, kept: Any, unique: bool
 ) -> Any:
-    """`full` are the axes of `x` that are not indexed, and `kept` the same axes of `indices`."""
+    """`full` lists the axes of `x` that are not indexed, and `kept` the same axes in `indices`."""
     if x.shape.num_elements() == 0:
         return tf.identity(x)
     sizes, shape = sizes_of(tf, x), sizes_of(tf, indices)
@@ -120,7 +120,7 @@ def _masked_op(name: str) -> Op:
 
 
 def flat_indices(x: AnyTensor, full: Sequence[int]) -> AnyTensor:
-    """A number for each place in `x`, with size 1 on the axes that an update covers whole."""
+    """Number the elements of `x`, with size 1 on the axes `full`, which an update covers fully."""
     shape = tuple(1 if axis in full else size for axis, size in enumerate(x._shape))
     return with_shape(arange(public_size(product(shape))), shape)
 
@@ -135,16 +135,16 @@ def scatter(
     *,
     unique: bool,
 ) -> Built[Any]:
-    """Update `x` at some of its `flat_indices`. `full` maps its whole axes to those of them."""
-    axes = {"full": tuple(full), "kept": tuple(full.values())}
-    inputs = (x, indices, value)
-    return apply(
-        _scatter_op(op, mode), inputs, x._shape, x._dtype, mode=mode, unique=unique, **axes
-    )
+    """Update `x` at `indices`, a selection from its `flat_indices`.
+
+    `full` maps each fully covered axis of `x` to the matching axis of `indices`.
+    """
+    params = {"mode": mode, "unique": unique, "full": tuple(full), "kept": tuple(full.values())}
+    return apply(_scatter_op(op, mode), (x, indices, value), x._shape, x._dtype, **params)
 
 
 def _full_axes(selection: Selection) -> dict[int, int]:
-    """Where each axis that is neither cut nor indexed ends up in the result."""
+    """Map each axis that is neither sliced nor indexed to its position in the result."""
     origins: list[int | None] = []
     axis = 0
     for entry in selection.basic:
@@ -162,7 +162,7 @@ def _update(mode: str, family: Family, x: AnyTensor, index: Any, value: Any) -> 
     x, value = operands(op, (x, value), family)
     if len(items) == 1 and is_mask(mask := items[0]):
         rest = x._shape[len(mask._shape) :]
-        # One value for every match needs no size that depends on data, so XLA and vmap can run it.
+        # With one value for all matches no size is data-dependent, so XLA and vmap can run it.
         if len(value._shape) <= len(rest) and len(mask._shape) <= len(x._shape):
             check_mask(x._shape, 0, mask._shape)
             check_broadcasts_to(
@@ -191,9 +191,9 @@ def set_row(table: AnyTensor, number: AnyTensor, row: AnyTensor) -> Built[Any]:
 
 
 class Update(Generic[D]):
-    """`x.at[index]`. Each method returns a copy of `x`, and its value stretches to `x[index]`.
+    """`x.at[index]`. Each method returns an updated copy, and broadcasts `value` to `x[index]`.
 
-    Where an index repeats, `set` keeps the last value and the others apply them all.
+    If an index is repeated, `set` keeps the last value and the other methods apply every value.
 
     >>> td.zeros(3).at[[0, 2, 2]].add(1.0).numpy()
     array([1., 0., 2.], dtype=float32)
@@ -206,23 +206,23 @@ class Update(Generic[D]):
         self._index = index
 
     def set(self, value: Operand[D] | str | bytes, /) -> Built[D]:
-        """With `value` in place of `x[index]`."""
+        """A copy of `x` with `x[index]` replaced by `value`."""
         return _update("set", DType, self._x, self._index, value)
 
     def add(self: Update[NumericT], value: Operand[NumericT], /) -> Built[NumericT]:
-        """With `value` added to `x[index]`."""
+        """A copy of `x` with `value` added to `x[index]`."""
         return _update("add", Numeric, self._x, self._index, value)
 
     def multiply(self: Update[NumericT], value: Operand[NumericT], /) -> Built[NumericT]:
-        """With `x[index]` multiplied by `value`."""
+        """A copy of `x` with `x[index]` multiplied by `value`."""
         return _update("multiply", Numeric, self._x, self._index, value)
 
     def min(self: Update[RealT], value: Operand[RealT], /) -> Built[RealT]:
-        """With `x[index]` lowered to at most `value`."""
+        """A copy of `x` with `x[index]` replaced by `minimum(x[index], value)`."""
         return _update("min", Real, self._x, self._index, value)
 
     def max(self: Update[RealT], value: Operand[RealT], /) -> Built[RealT]:
-        """With `x[index]` raised to at least `value`."""
+        """A copy of `x` with `x[index]` replaced by `maximum(x[index], value)`."""
         return _update("max", Real, self._x, self._index, value)
 
 
@@ -230,7 +230,7 @@ class At(Generic[D]):
     """`x.at`, which takes any index that `x` does."""
 
     __slots__ = ("_x",)
-    # Else Python would iterate by indexing, for ever.
+    # Otherwise Python would iterate through `__getitem__` forever.
     __iter__ = None
 
     def __init__(self, x: Of[D]) -> None:

@@ -1,4 +1,4 @@
-"""Blocks of a fixed shape at offsets that may be tensors. An offset is never clamped."""
+"""Slices of a fixed shape at offsets that may be tensors. Offsets are checked, never clamped."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ def _slice_axis(tf: Any, x: Any, start: Any, *, axis: int, size: Any, cx: Loweri
     message = f"the start {{}} on axis {axis} is out of range: it must be from 0 to {{}}"
     cx.require((start >= 0) & (start <= max_start), message, start, max_start)
     safe = tf.cast(tf.maximum(tf.minimum(start, max_start), 0), tf.int32)
-    # XLA cannot differentiate a slice whose start changes round a loop, but it can a gather.
+    # XLA cannot differentiate a slice whose start varies in a loop, so use a gather.
     return gather(tf, x, safe + tf.range(size), axis)
 
 
@@ -82,7 +82,7 @@ def _slice(op: str, x: AnyTensor, starts: Sequence[Dim | AnyTensor], sizes: Shap
 def dynamic_slice(
     x: Of[D], starts: Sequence[int | Of[IntegerT]] | Of[IntegerT], sizes: Sequence[int]
 ) -> Built[D]:
-    """The block of `x` with shape `sizes` and its first corner at `starts`. It must lie inside.
+    """The slice of `x` with shape `sizes` at the offsets `starts`. It must be within bounds.
 
     >>> td.dynamic_slice(td.arange(9), (td.asarray(4),), (2,)).numpy()
     array([4, 5], dtype=int32)
@@ -95,7 +95,7 @@ def dynamic_slice(
 def dynamic_update_slice(
     x: Of[D], update: Of[D], starts: Sequence[int | Of[IntegerT]] | Of[IntegerT]
 ) -> Built[D]:
-    """A copy of `x` with `update` written at `starts`. It must lie inside.
+    """A copy of `x` with `update` written at the offsets `starts`. It must be within bounds.
 
     >>> td.dynamic_update_slice(td.zeros(4), td.ones(2), (td.asarray(1),)).numpy()
     array([0., 1., 1., 0.], dtype=float32)

@@ -210,7 +210,7 @@ REJECTIONS = [
         "td.split(x, (a, c))",
         ShapeError,
         'Cannot split axis 0 of "a+b" into the sizes (a, c): they add up to a+c, not a+b',
-        "Give the size of every part, and not the places to cut.",
+        "Give the size of every part, not the indices to split at.",
         x="a+b",
     ),
     rejection(

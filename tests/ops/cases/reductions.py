@@ -157,7 +157,7 @@ REJECTIONS = [
     rejection(
         "td.searchsorted(x, 0, sorter=i)",
         ShapeError,
-        'Cannot search "a" with the sorter "b": they must have one shape',
+        'Cannot search "a" with the sorter "b": they must have the same shape',
         x="a",
         i=ints("b"),
     ),

@@ -1,6 +1,6 @@
-"""Functions of complex numbers for which a kernel of the graph's or of XLA's loses the answer.
+"""Complex functions for which the kernel of either backend is inaccurate.
 
-They square the parts, which overflows, or cancel near zero, or ignore the sign of a zero on a cut.
+Those kernels overflow by squaring the parts, cancel near zero, or ignore a signed zero on a cut.
 """
 
 from collections.abc import Callable
@@ -14,7 +14,7 @@ def _parts(tf: Any, z: Any) -> tuple[Any, Any]:
 
 
 def _with_swapped_parts(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-    """`sin` from `sinh`, and the like. Unlike a product with `i`, a swap keeps signed zeros."""
+    """Derive `sin` from `sinh`, and so on. Unlike multiplying by `i`, this keeps signed zeros."""
 
     def swap(tf: Any, z: Any) -> Any:
         return tf.complex(*reversed(_parts(tf, z)))
@@ -34,7 +34,7 @@ def _sinh(tf: Any, z: Any) -> Any:
 
 
 def _by_odd_symmetry(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-    """Compute an odd function only to the right of its cuts, so that -0.0 is to their left."""
+    """Evaluate an odd function in the right half-plane only, so -0.0 is left of its branch cut."""
 
     def mirrored(tf: Any, z: Any) -> Any:
         is_left = float_bits(tf, tf.math.real(z)) < 0
@@ -68,7 +68,7 @@ _COMPLEX_FUNCTIONS: dict[str, Callable[[Any, Any], Any]] = {
 
 
 def call_math(tf: Any, x: Any, *, name: str) -> Any:
-    """`tf.math`'s function of this name, or ours."""
+    """Call the `tf.math` function `name`, or its replacement for complex input."""
     if x.dtype.is_complex and name in _COMPLEX_FUNCTIONS:
         return _COMPLEX_FUNCTIONS[name](tf, x)
     return getattr(tf.math, name)(x)

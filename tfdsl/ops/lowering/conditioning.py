@@ -1,4 +1,4 @@
-"""What keeps the factorizations right for matrices that are singular, huge, tiny or not finite."""
+"""Keeps factorizations correct for matrices that are singular, huge, tiny or not finite."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ from tfdsl.ops.lowering.shapes import size_of
 
 
 def pow2_scale(tf: Any, x: Any, axes: Any = (-2, -1)) -> Any:
-    """About the greatest magnitude over `axes`. Dividing by it keeps squares in range.
+    """A power of two near the largest magnitude over `axes`.
 
-    It is a power of two, so that division is exact.
+    Dividing by it is exact, and keeps squares from overflowing or underflowing.
     """
     largest = tf.reduce_max(tf.abs(tf.stop_gradient(x)), axes, keepdims=True)
     exponent = float_bits(tf, constant_like(tf, largest, math.inf))
@@ -22,21 +22,21 @@ def pow2_scale(tf: Any, x: Any, axes: Any = (-2, -1)) -> Any:
 
 
 def divide_by_real(tf: Any, x: Any, scale: Any) -> Any:
-    """`x / scale` for a real `scale`, which a complex division would square."""
+    """`x / scale` for a real `scale`. Complex division would square `scale`, and may overflow."""
     if not x.dtype.is_complex:
         return x / scale
     return tf.complex(tf.math.real(x) / scale, tf.math.imag(x) / scale)
 
 
 def safe_sqrt(tf: Any, total: Any) -> Any:
-    """`sqrt`, with a gradient of 0 at 0, where its infinite slope would meet the squares' 0."""
+    """`sqrt` with a gradient of 0 at 0, where that of a sum of squares would be `inf * 0`."""
     return tf.where(tf.equal(total, 0), tf.zeros_like(total), tf.sqrt(total))
 
 
 def nan_unless_finite(lower: Callable[..., Any]) -> Callable[..., Any]:
-    """Make each result all NaN for a matrix that has a NaN or an infinity.
+    """Make a lowering return all NaN for a matrix that contains a NaN or an infinity.
 
-    The kernels would fail on one, or give finite numbers that mean nothing, and not alike.
+    The kernels would fail, or return meaningless finite numbers that differ between backends.
     """
 
     def checked(tf: Any, x: Any, *others: Any, **params: Any) -> Any:
@@ -54,9 +54,9 @@ def nan_unless_finite(lower: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def lu_pivots(tf: Any, x: Any) -> Any:
-    """Numbers whose product is the determinant, by Gaussian elimination with partial pivoting.
+    """The signed pivots of an LU with partial pivoting. Their product is the determinant.
 
-    The graph's kernels work so. XLA's use QR, which finds no exact zero in a singular matrix.
+    The graph backend's kernels use LU. XLA's use QR, which finds no exact 0 in a singular matrix.
     """
     size = size_of(tf, x, -1)
     positions = tf.range(size)

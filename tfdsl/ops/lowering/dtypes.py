@@ -7,12 +7,12 @@ import numpy as np
 
 
 def constant_like(tf: Any, x: Any, value: Any) -> Any:
-    """A scalar with the dtype of `x`. Casting would round it to float32 on the way."""
+    """A scalar with the dtype of `x`. `tf.cast` would first round the value to float32."""
     return tf.constant(np.array(value, x.dtype.as_numpy_dtype), x.dtype)
 
 
 def to_dtype(tf: Any, x: Any, dtype: Any) -> Any:
-    """`tf.cast`, but from real to complex too without a warning about the gradient."""
+    """`tf.cast`, without the gradient warning for a cast from real to complex."""
     dtype = tf.as_dtype(dtype)
     if dtype.is_complex and not x.dtype.is_complex:
         real = tf.cast(x, dtype.real_dtype)
@@ -21,7 +21,7 @@ def to_dtype(tf: Any, x: Any, dtype: Any) -> Any:
 
 
 def in_float32(lower: Callable[..., Any]) -> Callable[..., Any]:
-    """Make a lowering work on 16-bit floats in float32, and round only its results."""
+    """Make a lowering compute 16-bit floats in float32, and round only its results."""
 
     def widened(tf: Any, *inputs: Any, **params: Any) -> Any:
         half = inputs[0].dtype
@@ -36,9 +36,9 @@ def in_float32(lower: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def in_signed(lower: Callable[..., Any]) -> Callable[..., Any]:
-    """Make a lowering work on small and unsigned integers in int32 or int64.
+    """Make a lowering compute small and unsigned integers in int32 or int64.
 
-    Sums and products wrap to the same bits either way, so for those it is exact.
+    This is exact for sums and products, which wrap around to the same bits either way.
     """
 
     def widened(tf: Any, *inputs: Any, **params: Any) -> Any:

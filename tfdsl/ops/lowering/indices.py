@@ -1,4 +1,4 @@
-"""Checked indices, and gathering by them."""
+"""Bounds checks for indices, and a gather that is safe to use with them."""
 
 from typing import Any
 
@@ -10,9 +10,10 @@ from tfdsl.ops.lowering.shapes import pad_empty_axes
 def safe_indices(
     tf: Any, cx: LoweringContext, indices: Any, size: Any, *, ids: tuple[str, str] | None = None
 ) -> Any:
-    """`indices` as int64 from 0 to `size - 1`. Any that is out of range fails the run.
+    """Clamp `indices` to `[0, size)` as int64, and fail the run if any was out of range.
 
-    A negative index counts from the end. Not so an id, for which `ids` names one thing and many.
+    Negative indices count from the end. For ids, which may not be negative, pass as `ids` the
+    singular and plural nouns for the error, such as `("class", "classes")`.
     """
     wraps = ids is None and not indices.dtype.is_unsigned
     indices, size = tf.cast(indices, tf.int64), tf.cast(size, tf.int64)
@@ -28,5 +29,5 @@ def safe_indices(
 
 
 def gather(tf: Any, x: Any, indices: Any, axis: int = 0) -> Any:
-    """`tf.gather`, which also survives an empty axis so that `safe_indices` can report it."""
+    """`tf.gather` that tolerates an empty axis, so that `safe_indices` can report the error."""
     return tf.gather(pad_empty_axes(tf, x, [axis]) if x.shape[axis] == 0 else x, indices, axis=axis)

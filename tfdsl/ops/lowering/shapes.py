@@ -8,13 +8,13 @@ from tfdsl.core.ir.ops import Batch
 
 
 def size_of(tf: Any, x: Any, axis: int) -> Any:
-    """The size of an axis: an int if the kernel is specialised to it, else an int32 scalar."""
+    """The size of an axis: an int if it is static in the executable, else an int32 scalar."""
     size = x.shape[axis]
     return tf.shape(x)[axis] if size is None else size
 
 
 def shape_vector(tf: Any, shape: Any) -> Any:
-    """Sizes, each an int or an int32 scalar, as the vector that TensorFlow's ops take."""
+    """Convert sizes, each an int or an int32 scalar, to a shape vector."""
     return tf.convert_to_tensor(list(shape), tf.int32)
 
 
@@ -23,7 +23,7 @@ def sizes_of(tf: Any, x: Any) -> list[Any]:
 
 
 def merge_axes(tf: Any, x: Any, *groups: Sequence[int]) -> Any:
-    """`x` with one axis for each group of its axes. Every axis must be in a group."""
+    """Transpose and reshape `x` to one axis for each group. Every axis must be in a group."""
     sizes, order = sizes_of(tf, x), [axis for group in groups for axis in group]
     merged = [math.prod(sizes[axis] for axis in group) for group in groups]
     return tf.reshape(permute(tf, x, order), shape_vector(tf, merged))
@@ -38,7 +38,7 @@ def other_axes(rank: int, axes: Sequence[int]) -> list[int]:
 
 
 def pad_empty_axes(tf: Any, x: Any, axes: Sequence[int]) -> Any:
-    """`x` with one zero on each of `axes` that is empty."""
+    """Pad each of `axes` that is empty to size 1, with zeros."""
     for axis in axes:
         if not x.shape[axis]:
             sizes = sizes_of(tf, x)
@@ -49,7 +49,7 @@ def pad_empty_axes(tf: Any, x: Any, axes: Sequence[int]) -> Any:
 
 
 def batched_along_axis(lower: Callable[..., Any]) -> Callable[..., Any]:
-    """The lowering for `vmap` of an op of one tensor that works along `axis`."""
+    """Make the `vmap` lowering for a unary op that works along `axis`."""
 
     def batched(tf: Any, x: Any, *, batch: Batch, axis: int | None, **params: Any) -> Any:
         return None if axis is None else lower(tf, x, axis=axis + 1, **params)

@@ -1,7 +1,7 @@
-"""Gathering from a tensor of small or unsigned integers, for which a GPU has no kernel.
+"""Gathering from a tensor of small or unsigned integers, for which the GPU has no kernel.
 
-TensorFlow would copy the whole tensor to the host, as for each batch of a data set of images. So
-its bytes are gathered as another dtype.
+TensorFlow would copy the whole tensor to the host, for example for each batch of an image dataset.
+To avoid that, the tensor is bitcast to a dtype that has a kernel.
 """
 
 import math
@@ -13,7 +13,7 @@ _BITCAST_DTYPES = {2: "float16", 4: "int32", 8: "int64"}
 
 
 def _gather_byte_rows(tf: Any, x: Any, rows: Any) -> Any:
-    """`x` is a matrix of bytes, of even width."""
+    """Gather rows of a byte matrix of even width."""
     pairs = tf.bitcast(tf.reshape(x, (x.shape[0], x.shape[1] // 2, 2)), tf.float16)
     return tf.reshape(tf.bitcast(tf.gather(pairs, rows), x.dtype), (-1, x.shape[1]))
 
@@ -25,7 +25,7 @@ def _gather_bytes(tf: Any, x: Any, indices: Any) -> Any:
     if width % 2 == 0:
         result = _gather_byte_rows(tf, x, rows)
     else:
-        # Two rows together have an even width. An odd last row is left over.
+        # A pair of rows has an even width. An unpaired last row is handled separately.
         doubled = tf.reshape(x[: 2 * half], (half, 2 * width))
         both = tf.cast(_gather_byte_rows(tf, doubled, tf.minimum(rows // 2, half - 1)), tf.float32)
         result = tf.where(tf.equal(rows % 2, 0)[:, None], both[:, :width], both[:, width:])
@@ -34,7 +34,7 @@ def _gather_bytes(tf: Any, x: Any, indices: Any) -> Any:
 
 
 def gather_on_device(tf: Any, x: Any, indices: Any, axis: int = 0) -> Any:
-    """`tf.gather` on the graph. XLA needs none of this."""
+    """`tf.gather` for the graph backend. XLA does not need this workaround."""
     if not x.dtype.is_integer or x.dtype in (tf.int32, tf.int64):
         return tf.gather(x, indices, axis=axis)
     if x.dtype.size > 1:

@@ -8,7 +8,7 @@ def xla_error_message(reason: str) -> str:
 
 
 def reject_dynamic_shape(cx: LoweringContext) -> None:
-    """For a size that depends on data. XLA pads it to a bound, which then leaks into gradients."""
+    """Reject a data-dependent size under XLA, whose padding to a bound leaks into gradients."""
     if cx.xla:
         raise cx.error(
             "XLA cannot compile this: the size of the result depends on data.\n"
