@@ -1,4 +1,4 @@
-"""Distributions of floats."""
+"""Continuous distributions."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ from tfdsl.shapes.text import show
 
 @define_op("uniform", axes=INDEPENDENT, xla=True)
 def _bits_to_unit(tf: Any, words: Any, *, dtype: AnyDType, without_zero: bool) -> Any:
-    """The top bits, as many as the dtype holds exactly, as a fraction. It never rounds up to 1."""
+    """Convert to [0, 1) from only as many top bits as the dtype holds, so nothing rounds to 1."""
     digits = int(float_info(dtype).nmant) + 1
     top = tf.bitwise.right_shift(words, constant_like(tf, words, 8 * words.dtype.size - digits))
     if without_zero:
@@ -61,7 +61,7 @@ def _float_dtype(op: str, dtype: AnyDType) -> AnyDType:
 
 
 def as_parameter(op: str, name: str, value: Any, shape: Shape, dtype: AnyDType) -> AnyTensor:
-    """A number, or a tensor of them, that sets the distribution of each element of the result."""
+    """Convert a distribution's parameter to a tensor of `dtype` that broadcasts to `shape`."""
     x = tensor(op, value) if isinstance(value, Tensor | np.ndarray) else scalar(value, dtype)
     if x._dtype is not dtype:
         raise DTypeError(
@@ -73,7 +73,7 @@ def as_parameter(op: str, name: str, value: Any, shape: Shape, dtype: AnyDType) 
 
 
 def _check_ordered(op: str, names: tuple[str, str], low: AnyTensor, high: AnyTensor) -> AnyTensor:
-    """`low`, checked to be less than `high`: now if they are plain numbers, else in the run."""
+    """Return `low`, after checking `low < high`: now for literals, and otherwise at run time."""
     message = f"{names[0]} of {op} must be less than {names[1]}"
     low_value, high_value = literal_value(low), literal_value(high)
     if low_value is None or high_value is None:
@@ -84,7 +84,7 @@ def _check_ordered(op: str, names: tuple[str, str], low: AnyTensor, high: AnyTen
 
 
 def _to_rank(x: AnyTensor, shape: Shape) -> AnyTensor:
-    """Two settings that each broadcast to the result must have its rank to meet each other."""
+    """Give a non-scalar parameter the result's rank, so that two parameters broadcast together."""
     return x if len(x._shape) in (0, len(shape)) else broadcast_to(x, shape)  # type: ignore[arg-type]
 
 
@@ -124,7 +124,7 @@ def uniform(
     maxval: Any = 1.0,
     dtype: AnyDType = Float32,
 ) -> Built[Any]:
-    """Numbers from `minval` up to, but never equal to, `maxval`.
+    """Sample uniformly from `[minval, maxval)`. The bounds broadcast to `shape`.
 
     >>> td.random.uniform(td.random.key(0), 3).numpy().round(3)
     array([0.399, 0.881, 0.736], dtype=float32)
@@ -151,7 +151,7 @@ def normal(key: Key, /, shape: ShapeLike = ()) -> Built[Float32]: ...
 @overload
 def normal(key: Key, /, shape: ShapeLike = (), *, dtype: type[FloatingT]) -> Built[FloatingT]: ...
 def normal(key: Key, /, shape: ShapeLike = (), *, dtype: AnyDType = Float32) -> Built[Any]:
-    """Numbers from the normal distribution with mean 0 and variance 1.
+    """Sample from the standard normal distribution, with mean 0 and variance 1.
 
     >>> td.random.normal(td.random.key(0), (2, 3))
     <Tensor[Build, Float32] "2 3" from normal>
@@ -167,7 +167,7 @@ def _cdf(tf: Any, z: Any) -> Any:
 
 
 def _quantile(tf: Any, p: Any) -> Any:
-    """XLA's `ndtri` has no digits left in the far tail, so Newton's method takes over there."""
+    """The inverse normal CDF. XLA's `ndtri` is inaccurate in the far tail, so use Newton there."""
     edge = constant_like(tf, p, 1e-8)
     target = tf.math.log(tf.clip_by_value(p, constant_like(tf, p, 1e-300), edge))
     z = -tf.sqrt(-2 * target - tf.math.log(-4 * math.pi * target))
@@ -179,7 +179,7 @@ def _quantile(tf: Any, p: Any) -> Any:
 
 @define_op("truncated_normal", axes=INDEPENDENT, xla=True)
 def _truncated_normal(tf: Any, uniforms: Any, lower: Any, upper: Any) -> Any:
-    # Probabilities are precise near 0 and not near 1, so an upper tail is drawn as a lower one.
+    # Probabilities are precise near 0 but not near 1, so sample an upper tail as a negated lower.
     sign = tf.where(lower > 0, constant_like(tf, lower, -1), constant_like(tf, lower, 1))
     start, stop = _cdf(tf, sign * lower), _cdf(tf, sign * upper)
     return sign * _quantile(tf, start + (stop - start) * uniforms)
@@ -213,7 +213,7 @@ def truncated_normal(
     upper: Any = 2.0,
     dtype: AnyDType = Float32,
 ) -> Built[Any]:
-    """Numbers from the part of the standard normal distribution between `lower` and `upper`.
+    """Sample from the standard normal distribution truncated to `[lower, upper]`.
 
     >>> bool(td.all(abs(td.random.truncated_normal(td.random.key(0), 1000)) <= 2))
     True

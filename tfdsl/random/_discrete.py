@@ -1,4 +1,4 @@
-"""Distributions of booleans, integers and orders."""
+"""Discrete distributions and permutations."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ from tfdsl.shapes.symbolic import ShapeLike, SymbolicSize, as_shape, as_size, is
 def bernoulli(
     key: Key, /, p: Operand[FloatingT] = 0.5, shape: ShapeLike | None = None
 ) -> Built[Bool]:
-    """True with probability `p`. The shape is by default that of `p`.
+    """Sample booleans that are true with probability `p`. `shape` defaults to that of `p`.
 
     >>> td.random.bernoulli(td.random.key(0), 0.5, (4,)).numpy()
     array([ True, False, False, False])
@@ -59,7 +59,7 @@ def bernoulli(
 @define_op("randint", axes=INDEPENDENT, xla=True)
 def _randint(tf: Any, words: Any, low: Any, high: Any, *, dtype: AnyDType) -> Any:
     low, high = tf.bitcast(low, tf.int64), tf.bitcast(high, tf.int64)
-    # An empty range has failed the run by now, but must not divide by zero.
+    # An empty range has already failed the run, but must still not divide by zero.
     span = tf.where(tf.equal(low, high), tf.constant(1, tf.int64), high - low)
     offsets = tf.math.floormod(words, tf.bitcast(span, tf.uint64))
     return tf.cast(low + tf.bitcast(offsets, tf.int64), dtype.name)
@@ -82,7 +82,7 @@ def randint(
 def randint(
     key: Key, /, shape: ShapeLike, minval: Any, maxval: Any, *, dtype: AnyDType = Int32
 ) -> Built[Any]:
-    """Integers from `minval` up to, but not including, `maxval`.
+    """Sample integers uniformly from `[minval, maxval)`. The bounds broadcast to `shape`.
 
     >>> td.random.randint(td.random.key(0), (5,), 1, 7).shape
     (5,)
@@ -93,7 +93,7 @@ def randint(
     given = {"minval": minval, "maxval": maxval}
     for (name, bound), excess in zip(given.items(), (0, 1), strict=True):
         if is_integer(bound) and type(bound) is not SymbolicSize:
-            # 256 is a fair `maxval` for bytes.
+            # `maxval` is exclusive, so 256 is valid for UInt8.
             fit_scalar(int(bound) - excess * (int(bound) > 0), dtype)
         else:
             given[name] = astype(as_parameter(op, name, bound, sizes, dtype), wide)
@@ -102,7 +102,7 @@ def randint(
 
 
 def categorical(key: Key, logits: Of[FloatingT], /, *, axis: int = -1) -> Built[Int32]:
-    """An index along `axis`, drawn with the probabilities `softmax(logits)`.
+    """Sample an index along `axis`, with the probabilities `softmax(logits)`.
 
     >>> td.random.categorical(td.random.key(0), td.asarray([[0.0, 50.0], [50.0, 0.0]])).numpy()
     array([1, 0], dtype=int32)
@@ -128,7 +128,7 @@ def permutation(key: Key, x: int, /) -> Built[Int32]: ...
 @overload
 def permutation(key: Key, x: Of[D], /, *, axis: int = 0) -> Built[D]: ...
 def permutation(key: Key, x: Any, /, *, axis: int = 0) -> Built[Any]:
-    """`x` shuffled along `axis`. For an integer, it shuffles `arange(x)`.
+    """Shuffle `x` along `axis`. For an integer `x`, shuffle `arange(x)`.
 
     >>> sorted(td.random.permutation(td.random.key(0), 4).numpy().tolist())
     [0, 1, 2, 3]

@@ -1,4 +1,4 @@
-"""Starting weights. The last two axes are the inputs and the outputs. `td.nn` exports them."""
+"""Weight initializers, for shapes that end in (inputs, outputs). `td.nn` exports them."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from tfdsl.shapes.relations import value_of
 from tfdsl.shapes.sizes import product
 from tfdsl.shapes.symbolic import as_shape
 
-# The standard deviation of a standard normal that is cut off at -2 and 2.
+# The standard deviation of a standard normal truncated to [-2, 2].
 _TRUNCATED_STD = 0.8796256610342398
 
 
@@ -34,7 +34,7 @@ def _fan_in_normal(op: str, key: Key, shape: Sequence[int], scale: int) -> Built
 
 
 def glorot_uniform(key: Key, shape: Sequence[int], /) -> Built[Float32]:
-    """Uniform, with the variance `2 / (fan_in + fan_out)`."""
+    """A uniform distribution with the variance `2 / (fan_in + fan_out)`."""
     fan_in, fan_out = _fans("glorot_uniform", shape)
     return uniform(key, shape, minval=-1.0) * sqrt(6 / (fan_in + fan_out))
 
@@ -54,7 +54,7 @@ def lecun_normal(key: Key, shape: Sequence[int], /) -> Built[Float32]:
 
 
 def orthogonal(key: Key, shape: Sequence[int], /) -> Built[Float32]:
-    """As a matrix of all its leading axes by its last, it has orthonormal rows or columns."""
+    """Weights with orthonormal rows or columns, once all axes but the last are flattened."""
     sizes = as_shape(shape)
     check_min_rank("orthogonal", sizes, 2)
     if context.static:

@@ -1,4 +1,4 @@
-"""Keys, and how new ones come from old."""
+"""Random keys, and deriving new keys from them."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from tfdsl.shapes.text import show
 
 @frozen
 class Key:
-    """What a random draw depends on. Use each key once: to draw from, to split or to fold into.
+    """A random key. Use each key only once: for one sample, one `split` or `fold_in`.
 
     >>> td.random.key(7)
     Key(bits=<Tensor[Value, Int64] "" 7>)
@@ -31,7 +31,7 @@ class Key:
 
     __module__ = "tfdsl.random"
 
-    # A scalar, or a batch of them on their way into `vmap` or `scan`.
+    # A scalar, or a batch of keys to be passed to `vmap` or `scan`.
     bits: I64
 
 
@@ -67,10 +67,10 @@ def _as_int64(op: str, name: str, value: Any) -> AnyTensor:
 
 
 def _host_value(x: AnyTensor) -> int | None:
-    """The number in `x`, if it is data.
+    """The value of `x` if it is concrete data, and otherwise None.
 
-    Such keys are derived at once. Left lazy, a key that is split on each turn of a Python loop
-    would be an ever longer expression, compiled afresh each time.
+    Concrete keys are derived eagerly. Otherwise a key that is split in each iteration of a Python
+    loop would be an ever longer expression, recompiled each time.
     """
     if x._node.op is not DATA or context.static:
         return None
@@ -78,12 +78,12 @@ def _host_value(x: AnyTensor) -> int | None:
 
 
 def key(seed: int | Of[Any], /) -> Key:
-    """The key for a seed, which is any 64-bit signed integer."""
+    """Create a key from `seed`, which is any 64-bit signed integer."""
     return Key(_as_int64("random.key", "seed", seed))
 
 
 def split(key: Key, /, num: int = 2) -> tuple[Key, ...]:
-    """`num` new keys, independent of each other. The first few do not depend on `num`.
+    """Derive `num` independent keys. The key at each index does not depend on `num`.
 
     >>> key, subkey = td.random.split(td.random.key(0))
     >>> float(td.random.uniform(key)) == float(td.random.uniform(subkey))
@@ -103,7 +103,7 @@ def split(key: Key, /, num: int = 2) -> tuple[Key, ...]:
 
 
 def fold_in(key: Key, data: int | Of[Any], /) -> Key:
-    """A new key for each integer `data`, such as the number of a step.
+    """Derive a different key for each integer `data`, such as a step number.
 
     >>> keys = td.vmap(lambda i: td.random.fold_in(td.random.key(0), i))(td.arange(3))
     >>> td.vmap(td.random.normal)(keys).shape

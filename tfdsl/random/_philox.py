@@ -1,7 +1,7 @@
-"""The stream of bits: Philox 4x32-10 (Salmon et al., 2011), in a graph and on the host.
+"""The random bit stream: Philox 4x32-10 (Salmon et al., 2011), in a graph and on the host.
 
-Users store seeds, so nothing here may change. The 64-bit key is Philox's key. The low half of its
-counter numbers the blocks, and the high half says what they are for, so that no two uses overlap.
+Users store seeds, so the stream must never change. The 64-bit key is the Philox key. The counter's
+low half is the block index, and its high half is the purpose, so that no two purposes overlap.
 """
 
 import math
@@ -23,7 +23,7 @@ _PHILOX = 1
 
 
 def _draw_shard(c: ShardedCall) -> list[AnyTensor] | None:
-    """The stream is counted in blocks of 16 bytes, so a replica can start near its own rows."""
+    """Generate only this replica's shard, starting at the 16-byte block that contains its start."""
     (shape, dtype), sharding = c.call.results[0], c.sharding
     axes = sharding.axes(shape)
     if list(c.axes) != [None] or not (axes and sharding.is_valid(shape)):
@@ -42,7 +42,7 @@ def _draw_shard(c: ShardedCall) -> list[AnyTensor] | None:
 )
 def _bits(tf: Any, key: Any, *first: Any, shape: Any, dtype: AnyDType, purpose: int) -> Any:
     counter = tf.stack([*(first or [tf.constant(0, tf.int64)]), tf.constant(purpose, tf.int64)])
-    # The backends agree on this op alone, and only on a vector of 32-bit words.
+    # The backends give the same bits only for this op, and only for a vector of 32-bit words.
     per_item = tf.as_dtype(dtype.name).size // 4
     words = tf.raw_ops.StatelessRandomUniformFullIntV2(
         shape=[math.prod(shape, start=per_item)],
@@ -58,13 +58,13 @@ def _bits(tf: Any, key: Any, *first: Any, shape: Any, dtype: AnyDType, purpose: 
 def bits(
     key: AnyTensor, shape: Shape, dtype: AnyDType, purpose: int = DRAW, *first_block: AnyTensor
 ) -> Built[Any]:
-    """Integers of 32 or 64 random bits."""
+    """Random 32-bit or 64-bit integers, from `first_block` of the stream onwards if it is given."""
     inputs = (key, *first_block)
     return apply(_bits, inputs, shape, dtype, shape=shape, dtype=dtype, purpose=purpose)
 
 
 def host_block(key: int, purpose: int, block: int) -> tuple[int, int]:
-    """The two signed 64-bit integers that `bits` makes of one block."""
+    """Compute on the host the two signed 64-bit integers that `bits` returns for one block."""
     k1, k0 = divmod(key % _WORD**2, _WORD)
     (c1, c0), c2, c3 = divmod(block % _WORD**2, _WORD), purpose, 0
     for _ in range(10):

@@ -1,12 +1,12 @@
 """Every op that a current TensorFlow graph accepts, under the names of `tf.raw_ops`.
 
-A wrapper is made when it is first named. Type checkers read the stub beside this file.
+Each wrapper is created on first access. Type checkers read the stub beside this file.
 
 >>> td.raw.Softsign(td.asarray([1.0, 3.0])).numpy()
 array([0.5 , 0.75], dtype=float32)
 """
 
-# Every plain name belongs to an op: there is one called Any.
+# The imports are private, since any public name may be an op: there is one called `Any`.
 from tfdsl.raw_ops import definitions as _definitions
 from tfdsl.raw_ops import quantized as _quantized
 from tfdsl.raw_ops import wrappers as _wrappers

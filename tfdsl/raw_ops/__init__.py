@@ -1,1 +1,1 @@
-"""Builds any op in TensorFlow's registry. `td.raw`, `pure_op` and `build_op` stand on it."""
+"""Builds any op in TensorFlow's registry. This implements `td.raw`, `pure_op` and `build_op`."""

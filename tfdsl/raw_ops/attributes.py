@@ -1,4 +1,4 @@
-"""The values of an op's attributes: checked and made hashable, and later handed to TensorFlow."""
+"""Validates op attributes, makes them hashable, and converts them for TensorFlow."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from tfdsl.shapes.symbolic import is_integer
 
 @frozen
 class EmbeddedArray:
-    """An array that is part of a graph. Calling it with `tf` makes the constant."""
+    """A hashable array that is embedded in a graph. Call it with `tf` to create the constant."""
 
     array: Any = field(eq=False)
     dtype: AnyDType
@@ -39,7 +39,7 @@ class EmbeddedArray:
 
 @frozen
 class TracedFunction:
-    """A function. `key` names the op's parameter that holds its graph."""
+    """A function-valued attribute. `key` names the op parameter that holds its subgraph."""
 
     key: str
     specs: tuple[tuple[AnyDType, tuple[int | None, ...]], ...]
@@ -96,7 +96,7 @@ def _convert_item(subject: str, attribute: Attribute, kind: str, value: Any) -> 
 
 
 def convert_attribute(op: str, attribute: Attribute, value: Any, dtype: Any = None) -> Any:
-    """A function stays as it is. `dtype` is that of a tensor, if the op says."""
+    """Validate an attribute and make it hashable. `dtype` is for a tensor; a function is kept."""
     subject, kind = f'"{attribute.name}" of {op}', attribute.type
     if kind == "tensor":
         return EmbeddedArray(*to_array(value, dtype))

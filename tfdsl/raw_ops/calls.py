@@ -1,4 +1,4 @@
-"""One use of an op from the registry."""
+"""Builds one call of an op from TensorFlow's registry."""
 
 from __future__ import annotations
 
@@ -75,7 +75,7 @@ def _create_resource(op: Definition, settings: dict[str, Any], name: str | None)
 
 
 def _split_refs(inputs: Sequence[Input], flags: Sequence[bool]) -> tuple[list[AnyTensor], Any]:
-    """The tensors that the node takes, and what its lowering must know of each reference."""
+    """Return the node's input tensors, and what its lowering needs to know about each reference."""
     tensors, refs = [], []
     for position, ((x, is_ref, _), is_variable) in enumerate(zip(inputs, flags, strict=True)):
         tensors.append(handle_of(x) if is_variable else x)
@@ -93,7 +93,7 @@ def build_call(
     *,
     effect: bool,
 ) -> list[list[AnyTensor]] | ControlNode:
-    """The tensors of each output, or a `ControlNode` if the op has none."""
+    """Return the tensors of each output, or a `ControlNode` if the op has no outputs."""
     lists = convert_inputs(op, values)
     settings, graphs = _convert_attributes(op, attributes, lists)
     if op.makes_variable or op.makes_handle:
@@ -131,7 +131,7 @@ def build_call(
 
 
 def pack_outputs(op: Definition, built: list[list[AnyTensor]] | ControlNode) -> Any:
-    """A tensor, a list or a `ListOf` for each output, and a tuple of those if there are several."""
+    """Pack each output as a tensor, a list or a `ListOf`, and several outputs as a tuple."""
     if isinstance(built, ControlNode):
         return built
     parts = [

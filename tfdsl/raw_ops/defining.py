@@ -1,4 +1,4 @@
-"""`pure_op` and `build_op`: a typed function for an op of TensorFlow's, from its signature."""
+"""`pure_op` and `build_op`, which wrap a TensorFlow op as a typed function, given a signature."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 def _assign_inputs(op: Definition, values: Sequence[Any]) -> Sequence[Any]:
-    """One value for each input. With more or fewer values, their tensors are dealt in order."""
+    """Return one value for each input. If the counts differ, assign the leaves in order."""
     lists = [i for i, arg in enumerate(op.inputs) if arg.is_list]
     if len(values) == len(op.inputs) and all(isinstance(values[i], list | tuple) for i in lists):
         return values
@@ -50,7 +50,7 @@ def _leaves(form: Form | None) -> list[Form | None]:
 
 
 def _implied_attributes(op: Definition, result: Form | None) -> dict[str, Any]:
-    """The attributes that the annotation of the result decides."""
+    """The attributes that can be inferred from the return annotation."""
     dtypes = [leaf.dtype if isinstance(leaf, TensorForm) else None for leaf in _leaves(result)]
     found: dict[str, Any] = {}
     if all(dtype in BY_NAME.values() for dtype in dtypes):
@@ -63,7 +63,7 @@ def _implied_attributes(op: Definition, result: Form | None) -> dict[str, Any]:
 
 
 class _ResultPacker:
-    """Deals an op's outputs, from left to right, into the form that an annotation has."""
+    """Packs an op's outputs, from left to right, into the structure of the return annotation."""
 
     def __init__(self, name: str, groups: list[list[AnyTensor]], matcher: Matcher) -> None:
         self._subject = Subject("The result", f' of "{name}"')
@@ -146,10 +146,11 @@ def _decorator(op_type: str, fixed: dict[str, Any], *, effect: bool) -> Callable
 
 
 def pure_op(op_type: str, /, **attributes: Any) -> Callable[[F], F]:
-    """Make a typed function of an op in TensorFlow's registry. The body is never run.
+    """Wrap the TensorFlow op `op_type` as a typed function. The decorated body never runs.
 
     Positional parameters are the op's inputs. Keyword-only ones are its attributes, or its `name`.
-    The annotations are its rule, and are checked against TensorFlow's own inference.
+    `attributes` are fixed for all calls. The annotations give the result's shape and dtype, and are
+    checked against TensorFlow's own inference.
 
     >>> @td.pure_op("MatMul", transpose_b=True)
     ... def scores(q: Annotated[F32, "m d"], k: Annotated[F32, "n d"]) -> Annotated[F32, "m n"]: ...
@@ -160,7 +161,7 @@ def pure_op(op_type: str, /, **attributes: Any) -> Callable[[F], F]:
 
 
 def build_op(op_type: str, /, **attributes: Any) -> Callable[[F], F]:
-    """`pure_op` for an effect. Each call is a new node, and gives `Value`s or a `ControlNode`.
+    """`pure_op` for an effect. Each call is a new node, and returns `Value`s or a `ControlNode`.
 
     >>> @td.build_op("AssignSubVariableOp")
     ... def subtract(v: td.Tensor[td.Ref, td.Int32], amount: I32) -> td.ControlNode: ...

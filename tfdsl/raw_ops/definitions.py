@@ -1,4 +1,4 @@
-"""What TensorFlow's registry says of an op, under the names that `tf.raw_ops` uses."""
+"""Op definitions from TensorFlow's registry, with the parameter names that `tf.raw_ops` uses."""
 
 from __future__ import annotations
 
@@ -18,10 +18,10 @@ from tfdsl.runtime.backend.loader import tensorflow
 
 @frozen
 class ArgDef:
-    """An input or an output."""
+    """An input or an output of an op."""
 
     name: str
-    # It has one of these three.
+    # Exactly one of these three is set.
     dtype: AnyDType | None
     type_attr: str
     type_list_attr: str
@@ -34,19 +34,19 @@ class ArgDef:
 
     @property
     def is_variable(self) -> bool:
-        """Older ops take a variable as a reference. One to strings is the handle of a queue."""
+        """Legacy ops take a variable as a reference. A string reference is a queue's handle."""
         return self.is_ref and self.dtype is not String
 
 
 @frozen
 class Attribute:
-    # As the registry has it, which is how ports refer to it.
+    # The name in the registry, which `ArgDef`s refer to. `name` is the one in `tf.raw_ops`.
     key: str
     name: str
     # Such as "int" or "list(shape)".
     type: str
     is_required: bool
-    # The dtypes or strings that it may be, if not all.
+    # The allowed dtypes or strings. Empty if any is allowed.
     allowed: tuple[Any, ...]
     default_dtype: AnyDType | None
 
@@ -56,7 +56,7 @@ class Definition:
     name: str
     inputs: tuple[ArgDef, ...]
     outputs: tuple[ArgDef, ...]
-    # All of them by key, and those that the inputs do not decide by name.
+    # Every attribute by key, and by name those that cannot be inferred from the inputs.
     attributes: Mapping[str, Attribute]
     settings: Mapping[str, Attribute]
     is_effect: bool
@@ -67,7 +67,7 @@ class Definition:
 
     @property
     def makes_handle(self) -> bool:
-        """Whether it only names something that outlives a run, and so belongs to a session."""
+        """Whether the op only creates a handle to a resource, which a session must own."""
         return (
             not self.inputs
             and "shared_name" in self.settings
@@ -85,7 +85,7 @@ def _op_defs() -> dict[str, Any]:
 
 
 def op_names() -> list[str]:
-    """Those of the ops that a current graph accepts."""
+    """The names of the ops that the current graph version accepts."""
     return sorted(_op_defs())
 
 

@@ -54,7 +54,7 @@ def _parameter_specs(
 def trace(
     subject: str, key: str, f: Callable[..., Any], default_inputs: Sequence[AnyTensor] | None
 ) -> tuple[TracedFunction, Graph]:
-    """`f` takes what its annotations say, or else tensors like those `default_inputs`."""
+    """Trace `f` on the shapes in its annotations, or else on those of `default_inputs`."""
     specs = _parameter_specs(subject, f, default_inputs)
     with tracing(subject, ScopeKind.FUNCTION) as scope:
         given = [parameter(scope, *spec) for spec in specs]

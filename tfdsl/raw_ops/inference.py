@@ -1,7 +1,7 @@
 """The shapes and dtypes of a raw op's results, from TensorFlow's own inference.
 
-TensorFlow knows no names. So it is asked again with numbers in their place, and an axis that
-follows a size of the inputs each time is taken to be that size. The run verifies it.
+TensorFlow has no symbolic sizes, so inference is repeated with probe values in their place. An axis
+that equals an input size in every probe is assumed to be that size, which is checked at run time.
 """
 
 from __future__ import annotations
@@ -40,7 +40,7 @@ Inferred: TypeAlias = tuple[Dim | None, ...] | None
 class Input(NamedTuple):
     tensor: AnyTensor
     is_ref: bool = False
-    # If it was given as a list of sizes, some of them symbolic.
+    # Set if the input was a list of sizes, some of them symbolic.
     sizes: tuple[Dim, ...] | None = None
 
 
@@ -48,7 +48,7 @@ class _Spec(NamedTuple):
     dtype: AnyDType
     shape: tuple[int | None, ...] | None
     is_ref: bool
-    # Makes it, if more than its shape is known.
+    # Creates the input, if its value or resource is known as well as its shape.
     make: Callable[[Any], Any] | None
 
 
@@ -122,7 +122,7 @@ def _match_size(
 def infer(
     op: Definition, inputs: Sequence[Input], counts: Counts, settings: AttributeValues
 ) -> list[list[tuple[Inferred, AnyDType]]]:
-    """For each output of `op`, the shape and dtype of each tensor in it."""
+    """Return the shape and dtype of each tensor in each output of `op`."""
 
     def infer_at(values: Mapping[Symbol, int] | None) -> Any:
         return _infer_static(op, tuple(_spec(given, values) for given in inputs), counts, settings)

@@ -1,4 +1,4 @@
-"""Turns the arguments of a raw op into tensors of the dtypes that it asks for."""
+"""Converts the arguments of a raw op to tensors of the dtypes that it requires."""
 
 from __future__ import annotations
 
@@ -66,7 +66,7 @@ def _from_python(value: Any, dtype: AnyDType | None) -> Input:
 
 
 class _DTypeBinder:
-    """Gives each type attribute one dtype."""
+    """Binds each type attribute to one dtype, across the inputs that share it."""
 
     def __init__(self, op: Definition) -> None:
         self._op = op
@@ -101,7 +101,7 @@ class _DTypeBinder:
 
 
 def convert_inputs(op: Definition, values: Sequence[Any]) -> list[list[Input]]:
-    """One list for each input. Python numbers take the dtype that the tensors beside them have."""
+    """Return a list for each input. Python numbers adopt the dtype of the tensor inputs."""
     lists = [_items(op, arg, value) for arg, value in zip(op.inputs, values, strict=True)]
     _check_list_lengths(op, lists)
     binder = _DTypeBinder(op)

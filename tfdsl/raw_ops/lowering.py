@@ -1,4 +1,4 @@
-"""Puts a raw op into a TensorFlow graph."""
+"""Lowers a raw op into a TensorFlow graph."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def emit(
     settings: AttributeValues,
     function: Callable[[TracedFunction], Any],
 ) -> Any:
-    """What `tf.raw_ops` returns: an operation, or else one tensor or list for each output."""
+    """Call `tf.raw_ops`. Return an operation if it has no outputs, else an item for each output."""
     remaining = iter(inputs)
     arguments = {
         arg.name: next(remaining) if count is None else [next(remaining) for _ in range(count)]
@@ -46,7 +46,7 @@ def _run_with_references(
     cx: LoweringContext,
     run: Callable[..., Any],
 ) -> Any:
-    """Older ops change a reference in place. Each gets a temporary one, which is written back."""
+    """Legacy ops mutate a reference in place, so pass a temporary variable and write it back."""
     if op.name == "IsVariableInitialized":
         return [tf.raw_ops.VarIsInitializedOp(resource=inputs[0])]
     given, temporaries = list(inputs), []
@@ -63,7 +63,7 @@ def _run_with_references(
             given[position] = tf.raw_ops.Assign(ref=ref, value=old)
         temporaries.append((ref, name, shape, inputs[position] if is_variable else None))
     outputs = run(given)
-    # An output may be a reference too, and must not be read once its temporary is gone.
+    # An output may be a reference too, so copy it before its temporary variable is destroyed.
     copies = (tf.raw_ops.DeepCopy(x=y) for y in tf.nest.flatten(outputs))
     done = [outputs] if isinstance(outputs, tf.Operation) else list(copies)
     ends = list(done)
@@ -78,11 +78,11 @@ def _run_with_references(
 
 
 def _verify_shape(tf: Any, y: Any, shape: Any, cx: LoweringContext) -> Any:
-    """The shape was inferred from data that a feed may replace, and in part guessed."""
+    """Check the inferred shape, which is partly a guess and relies on data a feed may replace."""
     if shape is None:
         return y
     static = tf.TensorShape(static_sizes(shape))
-    # TensorFlow marks the output of Shape so that a function may not return it as it is.
+    # TensorFlow marks the output of `Shape` so that a function cannot return it directly.
     if not y.shape.is_subtype_of(static) or y.op.type == "Shape":
         y = tf.ensure_shape(y, static)
     for axis, size in enumerate(shape):

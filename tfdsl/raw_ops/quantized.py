@@ -6,7 +6,7 @@ from tfdsl.core.dtypes import ALL_DTYPES, AnyDType, DType
 
 
 class Quantized(DType):
-    """Integers that stand for floats in some range."""
+    """Integers that represent floats in some range."""
 
 
 class QInt8(Quantized, name="qint8", scalar=np.int8): ...

@@ -45,7 +45,7 @@ def _name(dtype: AnyDType) -> str:
 
 
 def _union(allowed: Sequence[AnyDType]) -> str:
-    """Whole families by their own names, so that code that is generic in one can call the op."""
+    """Name complete dtype families, so that code that is generic over a family can call the op."""
     families: list[AnyDType] = []
     for family in (Numeric, Real, Inexact, Integer, Floating, Complex, Quantized):
         has_all = all(dtype in allowed for dtype in BY_NAME.values() if issubclass(dtype, family))
@@ -57,7 +57,7 @@ def _union(allowed: Sequence[AnyDType]) -> str:
 
 class _Writer:
     def __init__(self) -> None:
-        # By bound, default, and a number that tells apart those of one op.
+        # Keyed by bound, default, and an index that distinguishes the type variables of one op.
         self.variables: dict[tuple[str, str, int], str] = {}
 
     def _type_variables(self, op: Definition) -> dict[str, str]:
@@ -72,7 +72,7 @@ class _Writer:
         return found
 
     def _variable(self, bound: str, default: str, number: int) -> str:
-        """mypy's message for a wrong dtype has this name, so it lists the right ones."""
+        """Name a type variable after its allowed dtypes, since mypy's errors show that name."""
         name = "_" + bound.replace("_td.", "").replace(" | ", "_")
         taken = sum(key[0] == bound for key in self.variables)
         return self.variables.setdefault((bound, default, number), name + "_" * taken)

@@ -1,4 +1,4 @@
-"""The function that `td.raw` has for an op."""
+"""Creates the `td.raw` function for an op."""
 
 from collections.abc import Callable
 from inspect import Parameter, Signature
