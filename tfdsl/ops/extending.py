@@ -11,7 +11,7 @@ from tfdsl.core.ir.build import apply, data_dependent_size
 from tfdsl.core.ir.ops import LoweringContext, define_op
 from tfdsl.core.operands import operands, tensor
 from tfdsl.core.tensor import AnyTensor, Built, Of, Operand
-from tfdsl.ops.gathering import HostIndices, integer_tensor
+from tfdsl.ops.gathering import GATHERS_ALONG_AXIS, HostIndices, integer_tensor
 from tfdsl.ops.lowering.extrema import reduce_min_int
 from tfdsl.ops.lowering.shapes import shape_vector, size_of, sizes_of
 from tfdsl.ops.lowering.xla import reject_dynamic_shape
@@ -122,12 +122,7 @@ def tile(x: Of[D], repetitions: int | Sequence[int], /) -> Built[D]:
     return apply(_tile, (x,), shape, x._dtype, counts=counts)
 
 
-@define_op(
-    "repeat",
-    axes=mixing(lambda c, position, axis: position > 0 or axis == c.params["axis"]),
-    xla=True,
-    contextual=True,
-)
+@define_op("repeat", axes=GATHERS_ALONG_AXIS, xla=True, contextual=True)
 def _repeat_each(
     tf: Any, x: Any, counts: Any, *, axis: int, total: Any, cx: LoweringContext
 ) -> Any:

@@ -31,8 +31,7 @@ _NORM_EXPONENTS = {"backward": 0.0, "ortho": -0.5, "forward": -1.0}
 _FLOATS = (Float32, Float64)
 
 
-def _resize(tf: Any, x: Any, size: Any) -> Any:
-    """Truncate or zero-pad the last axis to `size`."""
+def _resize_last_axis(tf: Any, x: Any, size: Any) -> Any:
     *rest, old = sizes_of(tf, x)
     if isinstance(size, int) and isinstance(old, int) and size == old:
         return x
@@ -42,7 +41,7 @@ def _resize(tf: Any, x: Any, size: Any) -> Any:
 def _lower(tf: Any, x: Any, *, kind: str, axis: int, n: Any, exponent: float) -> Any:
     last = x.shape.rank - 1
     swap = [last if i == axis else axis if i == last else i for i in range(last + 1)]
-    x = _resize(tf, permute(tf, x, swap), n // 2 + 1 if kind == "irfft" else n)
+    x = _resize_last_axis(tf, permute(tf, x, swap), n // 2 + 1 if kind == "irfft" else n)
     y = getattr(tf.signal, kind)(x, *([[n]] if kind.endswith("rfft") else []))
     if exponent:
         y *= to_dtype(tf, tf.cast(n, tf.float64) ** exponent, y.dtype)

@@ -21,7 +21,7 @@ from tfdsl.core.dtypes import (
     as_dtype,
     check_dtype,
 )
-from tfdsl.core.ir.axis_rules import INDEPENDENT, UNBATCHED, along
+from tfdsl.core.ir.axis_rules import INDEPENDENT, UNBATCHED, along, mixing
 from tfdsl.core.ir.build import apply, apply_many, data_dependent_size
 from tfdsl.core.ir.ops import LoweringContext, Op, define_op
 from tfdsl.core.operands import from_host, tensor
@@ -40,6 +40,8 @@ from tfdsl.shapes.symbolic import SymbolicSize, as_size
 from tfdsl.shapes.text import format_rank, show
 
 HostIndices: TypeAlias = int | Sequence[int] | np.integer | NDArray[np.integer]
+# For an op that gathers along `axis` of its first input, by indices that must be replicated.
+GATHERS_ALONG_AXIS = mixing(lambda c, position, axis: position > 0 or axis == c.params["axis"])
 
 
 def _is_symbolic(value: object) -> bool:

@@ -99,13 +99,6 @@ def placeholder(shape: str, dtype: type[D], /) -> Tensor[Value, D]:
     return new_tensor(node, sizes, as_dtype(dtype), Value)
 
 
-def _as_pattern(shape: str | Sequence[int]) -> Pattern:
-    if isinstance(shape, str):
-        return parse(shape)
-    sizes = as_shape(shape)
-    return Pattern(tuple(map(Axis, sizes)), show(sizes)[1:-1])
-
-
 def ensure_shape(x: Of[D], shape: str | Sequence[int], /) -> Built[D]:
     """Check the shape of `x`, and declare it to mypy. Use it where data enters the program.
 
@@ -116,7 +109,11 @@ def ensure_shape(x: Of[D], shape: str | Sequence[int], /) -> Built[D]:
     (5, 784)
     """
     x = tensor("ensure_shape", x)
-    pattern = _as_pattern(shape)
+    if isinstance(shape, str):
+        pattern = parse(shape)
+    else:
+        sizes = as_shape(shape)
+        pattern = Pattern(tuple(map(Axis, sizes)), show(sizes)[1:-1])
     call, where = current_call(), user_line()
     earlier = None
     if call is not None:

@@ -33,7 +33,6 @@ def _check_arrays(op: str, arrays: Sequence[Any]) -> list[AnyTensor]:
 
 
 def _common_shape(action: str, shapes: Sequence[Shape], skip: int | None = None) -> Shape:
-    """Check that `shapes` agree on every axis except `skip`, and return that shape."""
     result = list(shapes[0])
     for shape in shapes[1:]:
         prefix = f"Cannot {action} {show(tuple(result))} and {show(shape)}"

@@ -19,12 +19,13 @@ from tfdsl.core.dtypes import (
     check_dtype,
 )
 from tfdsl.core.host import fit_scalar
-from tfdsl.core.ir.axis_rules import INDEPENDENT, mixing
+from tfdsl.core.ir.axis_rules import INDEPENDENT
 from tfdsl.core.ir.build import apply
 from tfdsl.core.ir.ops import define_op
 from tfdsl.core.operands import literal_value, tensor
 from tfdsl.core.tensor import Built, Of, Operand
 from tfdsl.ops.conversion import astype
+from tfdsl.ops.gathering import GATHERS_ALONG_AXIS
 from tfdsl.ops.reductions import widen
 from tfdsl.ops.selection import check
 from tfdsl.ops.sorting import argmax, argsort
@@ -114,11 +115,7 @@ def categorical(key: Key, logits: Of[FloatingT], /, *, axis: int = -1) -> Built[
     return argmax(scores - log(-log(uniforms)), axis=axis)
 
 
-@define_op(
-    "permutation",
-    axes=mixing(lambda c, position, axis: position > 0 or axis == c.params["axis"]),
-    xla=True,
-)
+@define_op("permutation", axes=GATHERS_ALONG_AXIS, xla=True)
 def _permute(tf: Any, x: Any, order: Any, *, axis: int) -> Any:
     return tf.gather(x, order, axis=axis)
 

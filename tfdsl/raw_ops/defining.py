@@ -49,8 +49,7 @@ def _leaves(form: Form | None) -> list[Form | None]:
     return [form]
 
 
-def _implied_attributes(op: Definition, result: Form | None) -> dict[str, Any]:
-    """The attributes that can be inferred from the return annotation."""
+def _result_attributes(op: Definition, result: Form | None) -> dict[str, Any]:
     dtypes = [leaf.dtype if isinstance(leaf, TensorForm) else None for leaf in _leaves(result)]
     found: dict[str, Any] = {}
     if all(dtype in BY_NAME.values() for dtype in dtypes):
@@ -131,7 +130,7 @@ def _decorator(op_type: str, fixed: dict[str, Any], *, effect: bool) -> Callable
             given = {key: value for key, value in bound.kwargs.items() if value is not None}
             name, result = given.pop("name", None), signature.forms.get("return")
             check_resolved(result)
-            attributes = _implied_attributes(op, result) | fixed | given
+            attributes = _result_attributes(op, result) | fixed | given
             built = build_call(op, _assign_inputs(op, bound.args), attributes, name, effect=effect)
             if result is None:
                 return pack_outputs(op, built)

@@ -31,6 +31,7 @@ from tfdsl.shapes.unranked import UNRANKED, known_axes
 
 # Integer inputs of up to this many elements may be sizes or axes, so inference sees their values.
 MAX_CONSTANT = 256
+_LARGE_PROBES = ((1009, 102), (2503, 214))
 _NODE = re.compile(r" for '\{\{node.*", re.DOTALL)
 
 # None for an unknown size, and for an unknown rank.
@@ -105,9 +106,6 @@ def _probe_sizes(symbols: Sequence[Symbol]) -> list[dict[Symbol, int]]:
     """Two sets of large sizes, and small ones to expose a result such as `min(n, 3)`."""
     large = [{s: start + step * i for i, s in enumerate(symbols)} for start, step in _LARGE_PROBES]
     return [*large, dict.fromkeys(symbols, 1), dict.fromkeys(symbols, 0)]
-
-
-_LARGE_PROBES = ((1009, 102), (2503, 214))
 
 
 def _match_size(

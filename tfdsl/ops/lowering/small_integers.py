@@ -13,7 +13,7 @@ _BITCAST_DTYPES = {2: "float16", 4: "int32", 8: "int64"}
 
 
 def _gather_byte_rows(tf: Any, x: Any, rows: Any) -> Any:
-    """Gather rows of a byte matrix of even width."""
+    """Gather rows of a byte matrix, whose width must be even."""
     pairs = tf.bitcast(tf.reshape(x, (x.shape[0], x.shape[1] // 2, 2)), tf.float16)
     return tf.reshape(tf.bitcast(tf.gather(pairs, rows), x.dtype), (-1, x.shape[1]))
 
