@@ -30,19 +30,19 @@ def relu(x: Of[RealT], /) -> Built[RealT]:
 
 
 def leaky_relu(x: Of[FloatingT], /, slope: float = 0.01) -> Built[FloatingT]:
-    """`x` where it is positive, and else `slope * x`."""
+    """`x` where it is positive, and `slope * x` elsewhere."""
     x = tensor("leaky_relu", x, Floating)
     return where(x > 0, x, slope * x)
 
 
 @elementwise_op("elu")
 def _elu(tf: Any, x: Any) -> Any:
-    # The graph's own kernel subtracts 1 from `exp(x)`, which loses a small `x`.
+    # TensorFlow's `Elu` kernel computes `exp(x) - 1`, which loses precision for a small `x`.
     return tf.where(x > 0, x, tf.math.expm1(x))
 
 
 def elu(x: Of[FloatingT], /) -> Built[FloatingT]:
-    """`x` where it is positive, and else `exp(x) - 1`."""
+    """`x` where it is positive, and `exp(x) - 1` elsewhere."""
     return unary(_elu, Floating, x)
 
 
@@ -75,7 +75,7 @@ def _gelu(tf: Any, x: Any, *, approximate: bool) -> Any:
 
 
 def gelu(x: Of[FloatingT], /, *, approximate: bool = False) -> Built[FloatingT]:
-    """`x` times the standard normal distribution function. `approximate` uses the tanh form.
+    """`x` times the standard normal CDF of `x`. `approximate` uses the tanh approximation.
 
     >>> round(float(td.nn.gelu(td.asarray(1.0))), 4)
     0.8413
@@ -84,8 +84,8 @@ def gelu(x: Of[FloatingT], /, *, approximate: bool = False) -> Built[FloatingT]:
     return apply(_gelu, (x,), x._shape, x._dtype, approximate=bool(approximate))
 
 
-def _normalizer(name: str, from_logs: Callable[[AnyTensor], AnyTensor]) -> Op:
-    def across_replicas(c: ShardedCall) -> list[AnyTensor] | None:
+def _softmax_op(name: str, from_logs: Callable[[AnyTensor], AnyTensor]) -> Op:
+    def rewrite_sharded(c: ShardedCall) -> list[AnyTensor] | None:
         (x,), axis = c.inputs, c.params["axis"]
         if c.axes[0] != axis:
             return None
@@ -96,14 +96,14 @@ def _normalizer(name: str, from_logs: Callable[[AnyTensor], AnyTensor]) -> Op:
             return tf.identity(x)
         return getattr(tf.nn, name)(x, axis=axis)
 
-    return Op(name, in_float32(lower), axes=along(rewrite=across_replicas), xla=True)
+    return Op(name, in_float32(lower), axes=along(rewrite=rewrite_sharded), xla=True)
 
 
-_softmax = _normalizer("softmax", exp)
-_log_softmax = _normalizer("log_softmax", lambda logs: logs)
+_softmax = _softmax_op("softmax", exp)
+_log_softmax = _softmax_op("log_softmax", lambda logs: logs)
 
 
-def _normalize(op: Op, x: Any, axis: int, constant: int) -> Built[Any]:
+def _apply_softmax(op: Op, x: Any, axis: int, constant: int) -> Built[Any]:
     x = tensor(op.name, x, Floating)
     axis = normalize_axis(op.name, x._shape, axis)
     if x._shape[axis] == 1:
@@ -121,9 +121,9 @@ def softmax(x: Of[FloatingT], /, axis: int = -1) -> Built[FloatingT]:
     >>> td.nn.softmax(td.asarray([0.0, 0.0, -np.inf])).numpy()
     array([0.5, 0.5, 0. ], dtype=float32)
     """
-    return _normalize(_softmax, x, axis, 1)
+    return _apply_softmax(_softmax, x, axis, 1)
 
 
 def log_softmax(x: Of[FloatingT], /, axis: int = -1) -> Built[FloatingT]:
     """`log(softmax(x))`, without underflow."""
-    return _normalize(_log_softmax, x, axis, 0)
+    return _apply_softmax(_log_softmax, x, axis, 0)

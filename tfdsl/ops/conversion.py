@@ -1,4 +1,4 @@
-"""Changing a tensor's dtype, which never happens unless it is asked for."""
+"""Dtype conversion, which is always explicit."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from tfdsl.shapes.errors import DTypeError
 
 
 def _saturate(tf: Any, x: Any, dtype: Any) -> Any:
-    """XLA saturates and the graph leaves it to the processor, so both are told what to do."""
+    """Clamp explicitly. An out-of-range cast saturates under XLA, but is CPU-specific otherwise."""
     x = tf.cast(x, tf.float32) if x.dtype.size == 2 else x
     above = x >= constant_like(tf, x, float(dtype.max + 1))
     x = tf.maximum(x, constant_like(tf, x, float(dtype.min)))
@@ -36,22 +36,22 @@ def _astype(tf: Any, x: Any, *, dtype: AnyDType) -> Any:
 
 
 def astype(x: Of[Any], dtype: type[D], /) -> Built[D]:
-    """`x` in another dtype.
+    """Convert `x` to `dtype`.
 
-    A float becomes an integer by rounding towards zero and stopping at the dtype's limits, with
-    NaN as 0. An integer wraps.
+    Float to integer rounds towards zero, saturates at the dtype's limits and maps NaN to 0.
+    Integer to integer wraps around.
 
     >>> td.astype(td.asarray([-1.7, 2.7, 300.0]), td.Int8).numpy()
     array([ -1,   2, 127], dtype=int8)
     """
     x, target = tensor("astype", x), as_dtype(dtype)
-    doing = f"Cannot convert {x._dtype} to {target}"
+    prefix = f"Cannot convert {x._dtype} to {target}"
     if issubclass(x._dtype, Complex) and issubclass(target, Real):
         raise DTypeError(
-            f"{doing}: that would drop the imaginary part", "Take td.real(x) or td.abs(x) first."
+            f"{prefix}: that would drop the imaginary part", "Take td.real(x) or td.abs(x) first."
         )
     if x._dtype is not target and not all(
         issubclass(d, Numeric | Bool) for d in (x._dtype, target)
     ):
-        raise DTypeError(f"{doing}: astype converts only numbers and booleans")
+        raise DTypeError(f"{prefix}: astype converts only numbers and booleans")
     return apply(_astype, (x,), x._shape, target, dtype=target)

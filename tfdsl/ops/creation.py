@@ -1,4 +1,4 @@
-"""Tensors made from a shape: constants and triangles."""
+"""Constant tensors, identity matrices and triangular parts."""
 
 from __future__ import annotations
 
@@ -6,16 +6,7 @@ from typing import Any, overload
 
 import numpy as np
 
-from tfdsl.core.dtypes import (
-    AnyDType,
-    Bool,
-    D,
-    Float32,
-    Int32,
-    Numeric,
-    as_dtype,
-    check_dtype,
-)
+from tfdsl.core.dtypes import AnyDType, Bool, D, Float32, Int32, Numeric, as_dtype, check_dtype
 from tfdsl.core.ir.axis_rules import BROADCASTING, UNBATCHED, on_last
 from tfdsl.core.ir.build import apply
 from tfdsl.core.ir.ops import Op, define_op
@@ -29,7 +20,7 @@ from tfdsl.shapes.sizes import Shape
 from tfdsl.shapes.symbolic import ShapeLike, as_dim, as_shape
 from tfdsl.shapes.text import show
 
-_COUNTABLE = (Numeric, Bool)
+_NUMERIC_OR_BOOL = (Numeric, Bool)
 
 
 @define_op("full", axes=BROADCASTING, xla=True)
@@ -38,7 +29,7 @@ def _full(tf: Any, value: Any, *, shape: Any) -> Any:
 
 
 def as_scalar(op: str, name: str, value: Any, dtype: AnyDType | None) -> AnyTensor:
-    """A scalar argument as a tensor, of `dtype` if that is given."""
+    """Convert a scalar argument to a tensor, which must have `dtype` unless that is None."""
     if dtype is not None and not isinstance(value, Tensor | np.ndarray | list | tuple):
         return scalar(value, dtype)
     x = tensor(op, value)
@@ -55,14 +46,14 @@ def as_scalar(op: str, name: str, value: Any, dtype: AnyDType | None) -> AnyTens
     return x
 
 
-def _filled(op: str, shape: Shape, value: Any, dtype: AnyDType | None) -> Built[Any]:
+def _fill(op: str, shape: Shape, value: Any, dtype: AnyDType | None) -> Built[Any]:
     fill = as_scalar(op, "fill value", value, dtype)
     return apply(_full, (fill,), shape, fill._dtype, shape=shape)
 
 
-def _constant(op: str, shape: Shape, value: int, dtype: AnyDType) -> Built[Any]:
-    check_dtype(op, as_dtype(dtype), _COUNTABLE)
-    return _filled(op, shape, bool(value) if dtype is Bool else value, dtype)
+def _fill_constant(op: str, shape: Shape, value: int, dtype: AnyDType) -> Built[Any]:
+    check_dtype(op, as_dtype(dtype), _NUMERIC_OR_BOOL)
+    return _fill(op, shape, bool(value) if dtype is Bool else value, dtype)
 
 
 @overload
@@ -75,7 +66,7 @@ def zeros(shape: ShapeLike, dtype: AnyDType = Float32) -> Built[Any]:
     >>> td.zeros((2, 3))
     <Tensor[Build, Float32] "2 3" from full>
     """
-    return _constant("zeros", as_shape(shape), 0, dtype)
+    return _fill_constant("zeros", as_shape(shape), 0, dtype)
 
 
 @overload
@@ -84,7 +75,7 @@ def ones(shape: ShapeLike) -> Built[Float32]: ...
 def ones(shape: ShapeLike, dtype: type[D]) -> Built[D]: ...
 def ones(shape: ShapeLike, dtype: AnyDType = Float32) -> Built[Any]:
     """A tensor of ones."""
-    return _constant("ones", as_shape(shape), 1, dtype)
+    return _fill_constant("ones", as_shape(shape), 1, dtype)
 
 
 @overload
@@ -100,12 +91,12 @@ def full(shape: ShapeLike, fill_value: float) -> Built[Float32]: ...
 @overload
 def full(shape: ShapeLike, fill_value: Host | str | bytes) -> Built[Any]: ...
 def full(shape: ShapeLike, fill_value: Any, dtype: AnyDType | None = None) -> Built[Any]:
-    """A tensor that holds one value everywhere, which may be a scalar tensor.
+    """A tensor filled with `fill_value`, which may be a scalar tensor.
 
     >>> td.full(3, 7).numpy()
     array([7, 7, 7], dtype=int32)
     """
-    return _filled("full", as_shape(shape), fill_value, None if dtype is None else as_dtype(dtype))
+    return _fill("full", as_shape(shape), fill_value, None if dtype is None else as_dtype(dtype))
 
 
 @overload
@@ -113,9 +104,9 @@ def zeros_like(x: Of[D], /) -> Built[D]: ...
 @overload
 def zeros_like(x: Of[Any], /, dtype: type[D]) -> Built[D]: ...
 def zeros_like(x: Of[Any], /, dtype: AnyDType | None = None) -> Built[Any]:
-    """Zeros in the shape of `x`, and by default its dtype."""
+    """Zeros with the shape of `x` and, by default, its dtype."""
     x = tensor("zeros_like", x)
-    return _constant("zeros_like", x._shape, 0, dtype or x._dtype)
+    return _fill_constant("zeros_like", x._shape, 0, dtype or x._dtype)
 
 
 @overload
@@ -123,9 +114,9 @@ def ones_like(x: Of[D], /) -> Built[D]: ...
 @overload
 def ones_like(x: Of[Any], /, dtype: type[D]) -> Built[D]: ...
 def ones_like(x: Of[Any], /, dtype: AnyDType | None = None) -> Built[Any]:
-    """Ones in the shape of `x`, and by default its dtype."""
+    """Ones with the shape of `x` and, by default, its dtype."""
     x = tensor("ones_like", x)
-    return _constant("ones_like", x._shape, 1, dtype or x._dtype)
+    return _fill_constant("ones_like", x._shape, 1, dtype or x._dtype)
 
 
 @overload
@@ -133,18 +124,18 @@ def full_like(x: Of[D], /, fill_value: Operand[D] | str | bytes) -> Built[D]: ..
 @overload
 def full_like(x: Of[Any], /, fill_value: Operand[D] | str | bytes, dtype: type[D]) -> Built[D]: ...
 def full_like(x: Of[Any], /, fill_value: Any, dtype: AnyDType | None = None) -> Built[Any]:
-    """One value in the shape of `x`, and by default its dtype."""
+    """A tensor filled with `fill_value`, with the shape of `x` and, by default, its dtype."""
     x = tensor("full_like", x)
-    return _filled("full_like", x._shape, fill_value, as_dtype(dtype or x._dtype))
+    return _fill("full_like", x._shape, fill_value, as_dtype(dtype or x._dtype))
 
 
-def _diagonal_numbers(tf: Any, rows: Any, columns: Any) -> Any:
+def _diagonal_offsets(tf: Any, rows: Any, columns: Any) -> Any:
     return tf.range(columns) - tf.range(rows)[:, None]
 
 
 @define_op("eye", axes=UNBATCHED, xla=True)
 def _eye(tf: Any, *, shape: Any, k: Any, dtype: AnyDType) -> Any:
-    return to_dtype(tf, tf.equal(_diagonal_numbers(tf, *shape), k), dtype.name)
+    return to_dtype(tf, tf.equal(_diagonal_offsets(tf, *shape), k), dtype.name)
 
 
 @overload
@@ -154,16 +145,16 @@ def eye(n_rows: int, n_cols: int | None = None, /, *, k: int = 0, dtype: type[D]
 def eye(
     n_rows: int, n_cols: int | None = None, /, *, k: int = 0, dtype: AnyDType = Float32
 ) -> Built[Any]:
-    """Ones on diagonal `k`, counted upwards from the main one, and zeros elsewhere."""
-    check_dtype("eye", as_dtype(dtype), _COUNTABLE)
+    """Ones on diagonal `k` and zeros elsewhere. `k > 0` is above the main diagonal."""
+    check_dtype("eye", as_dtype(dtype), _NUMERIC_OR_BOOL)
     shape = as_shape((n_rows, n_rows if n_cols is None else n_cols))
     return apply(_eye, (), shape, dtype, shape=shape, k=as_dim(k, "The k of eye"), dtype=dtype)
 
 
-def _triangle_op(name: str, keeps: str) -> Op:
+def _triangle_op(name: str, comparison: str) -> Op:
     def lower(tf: Any, x: Any, *, k: Any) -> Any:
-        numbers = _diagonal_numbers(tf, size_of(tf, x, -2), size_of(tf, x, -1))
-        return tf.where(getattr(tf, keeps)(numbers, k), x, tf.zeros((), x.dtype))
+        offsets = _diagonal_offsets(tf, size_of(tf, x, -2), size_of(tf, x, -1))
+        return tf.where(getattr(tf, comparison)(offsets, k), x, tf.zeros((), x.dtype))
 
     return Op(name, lower, axes=on_last(2), xla=True)
 
@@ -172,22 +163,22 @@ _tril = _triangle_op("tril", "less_equal")
 _triu = _triangle_op("triu", "greater_equal")
 
 
-def _triangle(op: Op, x: Any, k: int) -> Built[Any]:
-    x = tensor(op.name, x, _COUNTABLE)
+def _apply_triangle(op: Op, x: Any, k: int) -> Built[Any]:
+    x = tensor(op.name, x, _NUMERIC_OR_BOOL)
     check_min_rank(op.name, x._shape, 2)
     return apply(op, (x,), x._shape, x._dtype, k=as_dim(k, f"The k of {op.name}"))
 
 
 def tril(x: Of[D], /, *, k: int = 0) -> Built[D]:
-    """Each matrix, with zeros above diagonal `k`.
+    """Zero the elements of each matrix above diagonal `k`. `k > 0` is above the main diagonal.
 
     >>> td.tril(td.ones((2, 2), td.Bool)).numpy()
     array([[ True, False],
            [ True,  True]])
     """
-    return _triangle(_tril, x, k)
+    return _apply_triangle(_tril, x, k)
 
 
 def triu(x: Of[D], /, *, k: int = 0) -> Built[D]:
-    """Each matrix, with zeros below diagonal `k`."""
-    return _triangle(_triu, x, k)
+    """Zero the elements of each matrix below diagonal `k`. `k > 0` is above the main diagonal."""
+    return _apply_triangle(_triu, x, k)

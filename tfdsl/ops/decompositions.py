@@ -1,4 +1,8 @@
-"""Matrix decompositions. Axes before the last two are batch axes."""
+"""Matrix decompositions. Axes before the last two are batch axes.
+
+The sign of each vector is normalized, so that the backends agree. The reduced QR and SVD have
+custom gradients, because TensorFlow's own require the matrix sizes to be static.
+"""
 
 from __future__ import annotations
 
@@ -8,30 +12,58 @@ from typing import Any, Generic, Literal, NamedTuple, overload
 from tfdsl.core.dtypes import Complex64, Complex128, D, Float32, Float64, FloatingT, InexactT
 from tfdsl.core.ir.axis_rules import on_last
 from tfdsl.core.ir.build import apply, apply_many
-from tfdsl.core.ir.ops import define_op
+from tfdsl.core.ir.ops import Op, define_op
 from tfdsl.core.tensor import Built, Of
 from tfdsl.ops.elementwise import real_dtype
-from tfdsl.ops.factors import eigh_op, qr_op, singular_values, svd_op
-from tfdsl.ops.lowering.conditioning import divide_by_real, nan_unless_finite, unit_scale
-from tfdsl.ops.lowering.dtypes import constant_like, in_float32
+from tfdsl.ops.lowering.conditioning import divide_by_real, nan_unless_finite, pow2_scale
+from tfdsl.ops.lowering.dtypes import constant_like, in_float32, to_dtype
+from tfdsl.ops.lowering.shapes import size_of
 from tfdsl.ops.matrices import R, as_matrices, min_size
+
+
+def _padded_signs(tf: Any, x: Any, size: Any) -> Any:
+    """The sign of `x`, with 1 for zero. The last axis is cut, or padded with ones, to `size`."""
+    signs = tf.sign(tf.where(tf.equal(x, 0), tf.ones_like(x), x))
+    ones = tf.ones(tf.concat([tf.shape(x)[:-1], [size]], 0), x.dtype)
+    return tf.concat([signs, ones], -1)[..., :size]
+
+
+def _column_signs(tf: Any, vectors: Any) -> Any:
+    """The sign of each column's first large element. Using the largest is unstable at ties."""
+    sizes = tf.abs(vectors)
+    large = sizes > 0.6 * tf.reduce_max(sizes, -2, keepdims=True)
+    first = large & tf.equal(tf.cumsum(tf.cast(large, tf.int32), -2), 1)
+    leaders = tf.reduce_sum(tf.where(first, vectors, tf.zeros_like(vectors)), -2)
+    return _padded_signs(tf, leaders, size_of(tf, vectors, -1))
+
+
+def _nan_gradient_at_ties(tf: Any, vectors: Any, values: Any) -> Any:
+    """Make the gradient NaN for a repeated value's vector, whose terms the formulas would drop."""
+    copies = tf.reduce_sum(tf.cast(tf.equal(values[..., None], values[..., None, :]), tf.int32), -1)
+    padding = tf.reduce_any(tf.zeros_like(vectors, tf.bool), -2)
+    is_tied = tf.concat([copies > 1, padding], -1)[..., None, : size_of(tf, vectors, -1)]
+
+    def gradient(g: Any) -> Any:
+        return tf.where(is_tied & tf.not_equal(g, 0), constant_like(tf, g, math.nan), g)
+
+    return tf.custom_gradient(lambda x: (tf.identity(x), gradient))(vectors)
 
 
 @define_op("cholesky", axes=on_last(2), xla=False)
 @in_float32
 def _cholesky(tf: Any, x: Any, *, upper: bool) -> Any:
-    # A kernel that fails leaves the other triangle unwritten.
+    # A failed kernel leaves the other triangle uninitialized.
     lower = tf.linalg.band_part(tf.linalg.cholesky(tf.linalg.adjoint(x) if upper else x), -1, 0)
-    # XLA's has failed as a whole if it meets a NaN, and the graph's only from there on.
+    # On failure XLA returns all NaN, but the graph backend only from the failing element onwards.
     failed = tf.reduce_any(tf.math.is_nan(tf.abs(lower)), (-2, -1), keepdims=True)
     lower = tf.linalg.band_part(tf.where(failed, constant_like(tf, x, math.nan), lower), -1, 0)
     return tf.linalg.adjoint(lower) if upper else lower
 
 
 def cholesky(x: Of[InexactT], /, *, upper: bool = False) -> Built[InexactT]:
-    """The lower triangular `L` for which `L @ conj(L.mT)` is `x`, or with `upper` that adjoint.
+    """The lower triangular `L` such that `L @ conj(L.mT) == x`, or `conj(L.mT)` if `upper`.
 
-    If `x` is not positive definite, the result holds NaN.
+    If `x` is not positive definite, the result contains NaN.
 
     >>> td.linalg.cholesky(td.asarray([[4.0, 2.0], [2.0, 2.0]])).numpy()
     array([[2., 0.],
@@ -39,6 +71,32 @@ def cholesky(x: Of[InexactT], /, *, upper: bool = False) -> Built[InexactT]:
     """
     x = as_matrices("cholesky", x, square=True)
     return apply(_cholesky, (x,), x._shape, x._dtype, upper=bool(upper))
+
+
+def _qr_gradient(tf: Any, x: Any, q: Any, r: Any, dq: Any, dr: Any) -> Any:
+    adjoint, k = tf.linalg.adjoint, size_of(tf, q, -1)
+    # The columns past the square part, which only a wide matrix has, are `adjoint(q) @ x`.
+    dq += x[..., k:] @ adjoint(dr[..., k:])
+    lower = tf.linalg.band_part(r[..., :k] @ adjoint(dr[..., :k]) - adjoint(dq) @ q, -1, 0)
+    lower -= tf.linalg.band_part(lower, 0, 0) / 2
+    product = adjoint(dq + q @ (lower + adjoint(lower)))
+    square = adjoint(tf.linalg.triangular_solve(r[..., :k], product, lower=False))
+    return tf.concat([square, q @ dr[..., k:]], -1)
+
+
+@define_op("qr", axes=on_last(2), xla=False, vectorizes=False)
+@in_float32
+@nan_unless_finite
+def _qr(tf: Any, x: Any, *, complete: bool) -> Any:
+    def factor(x: Any) -> Any:
+        scale = pow2_scale(tf, x, -2)
+        q, r = tf.linalg.qr(divide_by_real(tf, x, scale), full_matrices=complete)
+        r *= to_dtype(tf, scale, r.dtype)
+        signs = _padded_signs(tf, tf.linalg.diag_part(r), size_of(tf, r, -2))
+        q, r = q * signs[..., None, :], r * tf.math.conj(signs)[..., None]
+        return [q, r], lambda dq, dr: _qr_gradient(tf, x, q, r, dq, dr)
+
+    return factor(x)[0] if complete else tf.custom_gradient(factor)(x)
 
 
 class QRResult(NamedTuple, Generic[D]):
@@ -49,7 +107,10 @@ class QRResult(NamedTuple, Generic[D]):
 def qr(
     x: Of[InexactT], /, *, mode: Literal["reduced", "complete"] = "reduced"
 ) -> QRResult[InexactT]:
-    """`Q` with orthonormal columns and an upper triangular `R`, whose diagonal is not negative.
+    """Factor `x` into `Q`, with orthonormal columns, and an upper triangular `R`.
+
+    The diagonal of `R` is non-negative. For an "m n" matrix, `Q` has `min(m, n)` columns if `mode`
+    is "reduced", and `m` if it is "complete".
 
     >>> [part.shape for part in td.linalg.qr(td.ones((5, 3)))]
     [(5, 3), (3, 3)]
@@ -60,7 +121,18 @@ def qr(
     *batch, m, n = x._shape
     k = m if mode == "complete" else min_size(m, n)
     results = [((*batch, m, k), x._dtype), ((*batch, k, n), x._dtype)]
-    return QRResult(*apply_many(qr_op, (x,), results, complete=mode == "complete"))
+    return QRResult(*apply_many(_qr, (x,), results, complete=mode == "complete"))
+
+
+@define_op("eigh", axes=on_last(2), xla=False)
+@in_float32
+@nan_unless_finite
+def _eigh(tf: Any, x: Any) -> Any:
+    scale = pow2_scale(tf, x)
+    values, vectors = tf.linalg.eigh(divide_by_real(tf, x, scale))
+    values = tf.math.real(values) * scale[..., 0]
+    vectors = _nan_gradient_at_ties(tf, vectors, values)
+    return [values, vectors * tf.math.conj(_column_signs(tf, vectors))[..., None, :]]
 
 
 class EighResult(NamedTuple, Generic[R, D]):
@@ -75,21 +147,21 @@ def eigh(x: Of[Complex64], /) -> EighResult[Float32, Complex64]: ...
 @overload
 def eigh(x: Of[Complex128], /) -> EighResult[Float64, Complex128]: ...
 def eigh(x: Of[Any], /) -> EighResult[Any, Any]:
-    """The eigenvalues of a Hermitian matrix, least first, and its eigenvectors as columns.
+    """The eigenvalues of a Hermitian matrix in ascending order, and its eigenvectors as columns.
 
     >>> td.linalg.eigh(td.asarray([[2.0, 1.0], [1.0, 2.0]])).eigenvalues.numpy().round(4)
     array([1., 3.], dtype=float32)
     """
     x = as_matrices("eigh", x, square=True)
     results = ((x._shape[:-1], real_dtype(x._dtype)), (x._shape, x._dtype))
-    return EighResult(*apply_many(eigh_op, (x,), results))
+    return EighResult(*apply_many(_eigh, (x,), results))
 
 
 @define_op("eigvalsh", axes=on_last(2), xla=False)
 @in_float32
 @nan_unless_finite
 def _eigvalsh(tf: Any, x: Any) -> Any:
-    scale = unit_scale(tf, x)
+    scale = pow2_scale(tf, x)
     return tf.math.real(tf.linalg.eigvalsh(divide_by_real(tf, x, scale))) * scale[..., 0]
 
 
@@ -100,9 +172,54 @@ def eigvalsh(x: Of[Complex64], /) -> Built[Float32]: ...
 @overload
 def eigvalsh(x: Of[Complex128], /) -> Built[Float64]: ...
 def eigvalsh(x: Of[Any], /) -> Built[Any]:
-    """The eigenvalues of a Hermitian matrix, least first."""
+    """The eigenvalues of a Hermitian matrix, in ascending order."""
     x = as_matrices("eigvalsh", x, square=True)
     return apply(_eigvalsh, (x,), x._shape[:-1], real_dtype(x._dtype))
+
+
+def _svd_gradient(tf: Any, s: Any, u: Any, v: Any, ds: Any, du: Any, dv: Any) -> Any:
+    adjoint = tf.linalg.adjoint
+
+    def inverse(x: Any) -> Any:
+        return to_dtype(tf, tf.math.reciprocal_no_nan(x), u.dtype)
+
+    row, column = s[..., None, :], s[..., None]
+    j, k = adjoint(u) @ du, adjoint(v) @ dv
+    skew = (j - adjoint(j)) * to_dtype(tf, row, u.dtype)
+    skew += (k - adjoint(k)) * to_dtype(tf, column, u.dtype)
+    phases = tf.linalg.diag_part(j - adjoint(j)) * inverse(2 * s)
+    inner = skew * inverse(row**2 - column**2) + tf.linalg.diag(to_dtype(tf, ds, u.dtype) + phases)
+    left = u @ inner + (du - u @ j) * inverse(row)
+    return left @ adjoint(v) + (u * inverse(row)) @ adjoint(dv - v @ k)
+
+
+def singular_factors(tf: Any, x: Any, *, full: bool = False) -> Any:
+    """The SVD as `(s, u, v)`, which is TensorFlow's order."""
+
+    def factor(x: Any) -> Any:
+        s, u, v = tf.linalg.svd(x, full_matrices=full)
+        return [s, u, v], lambda ds, du, dv: _svd_gradient(tf, s, u, v, ds, du, dv)
+
+    scale = pow2_scale(tf, x)
+    scaled = divide_by_real(tf, x, scale)
+    s, u, v = factor(scaled)[0] if full else tf.custom_gradient(factor)(scaled)
+    return s * scale[..., 0], u, v
+
+
+def singular_values(tf: Any, x: Any) -> Any:
+    scale = pow2_scale(tf, x)
+    return tf.linalg.svd(divide_by_real(tf, x, scale), compute_uv=False) * scale[..., 0]
+
+
+@define_op("svd", axes=on_last(2), xla=False, vectorizes=False)
+@in_float32
+@nan_unless_finite
+def _svd(tf: Any, x: Any, *, full: bool) -> Any:
+    s, u, v = singular_factors(tf, x, full=full)
+    u, v = (_nan_gradient_at_ties(tf, m, s) for m in (u, v))
+    signs = tf.math.conj(_column_signs(tf, u))
+    u, v = (m * _padded_signs(tf, signs, size_of(tf, m, -1))[..., None, :] for m in (u, v))
+    return [u, s, tf.linalg.adjoint(v)]
 
 
 class SVDResult(NamedTuple, Generic[D, R]):
@@ -118,7 +235,9 @@ def svd(x: Of[Complex64], /, *, full_matrices: bool = True) -> SVDResult[Complex
 @overload
 def svd(x: Of[Complex128], /, *, full_matrices: bool = True) -> SVDResult[Complex128, Float64]: ...
 def svd(x: Of[Any], /, *, full_matrices: bool = True) -> SVDResult[Any, Any]:
-    """The singular values `S`, greatest first, and their vectors. Full `U` and `Vh` are square.
+    """The singular value decomposition, with the singular values `S` in descending order.
+
+    With `full_matrices`, `U` and `Vh` are square. Otherwise they have one vector for each value.
 
     >>> [part.shape for part in td.linalg.svd(td.ones((5, 3)), full_matrices=False)]
     [(5, 3), (3,), (3, 3)]
@@ -131,14 +250,10 @@ def svd(x: Of[Any], /, *, full_matrices: bool = True) -> SVDResult[Any, Any]:
         ((*batch, k), real_dtype(x._dtype)),
         ((*batch, n if full_matrices else k, n), x._dtype),
     )
-    return SVDResult(*apply_many(svd_op, (x,), results, full=bool(full_matrices)))
+    return SVDResult(*apply_many(_svd, (x,), results, full=bool(full_matrices)))
 
 
-@define_op("svdvals", axes=on_last(2), xla=False)
-@in_float32
-@nan_unless_finite
-def _svdvals(tf: Any, x: Any) -> Any:
-    return singular_values(tf, x)
+_svdvals = Op("svdvals", in_float32(nan_unless_finite(singular_values)), axes=on_last(2), xla=False)
 
 
 @overload
@@ -148,6 +263,6 @@ def svdvals(x: Of[Complex64], /) -> Built[Float32]: ...
 @overload
 def svdvals(x: Of[Complex128], /) -> Built[Float64]: ...
 def svdvals(x: Of[Any], /) -> Built[Any]:
-    """The singular values, greatest first."""
+    """The singular values, in descending order."""
     x = as_matrices("svdvals", x)
     return apply(_svdvals, (x,), (*x._shape[:-2], min_size(*x._shape[-2:])), real_dtype(x._dtype))

@@ -11,7 +11,7 @@ from tfdsl.core.ir.build import apply, data_dependent_size
 from tfdsl.core.ir.ops import LoweringContext, define_op
 from tfdsl.core.operands import operands, tensor
 from tfdsl.core.tensor import AnyTensor, Built, Of, Operand
-from tfdsl.ops.gathering import HostIndices, integer_tensor
+from tfdsl.ops.gathering import GATHERS_ALONG_AXIS, HostIndices, integer_tensor
 from tfdsl.ops.lowering.extrema import reduce_min_int
 from tfdsl.ops.lowering.shapes import shape_vector, size_of, sizes_of
 from tfdsl.ops.lowering.xla import reject_dynamic_shape
@@ -24,8 +24,8 @@ from tfdsl.shapes.sizes import Dim, Shape, product
 from tfdsl.shapes.symbolic import as_shape, as_size, is_integer
 from tfdsl.shapes.text import format_rank, show
 
-# For each mode: which element stands at place `i` of an axis of size `n`, with `i` maybe outside.
-_SOURCES: dict[str, Callable[[Any, Any, Any], Any]] = {
+# For each mode, the index to read for position `i`, possibly out of range, of an axis of size `n`.
+_PAD_INDICES: dict[str, Callable[[Any, Any, Any], Any]] = {
     "edge": lambda tf, i, n: tf.clip_by_value(i, 0, n - 1),
     "wrap": lambda tf, i, n: i % n,
     "reflect": lambda tf, i, n: n - 1 - tf.abs(n - 1 - i % tf.maximum(2 * n - 2, 1)),
@@ -42,12 +42,12 @@ def _pad(tf: Any, x: Any, *fill: Any, widths: Any, axes: tuple[int, ...], mode: 
             head, tail = (tf.broadcast_to(fill[0], shape) for shape in shapes)
             x = tf.concat([head, x, tail], axis)
         else:
-            places = tf.range(before + sizes[axis] + after) - before
-            x = tf.gather(x, _SOURCES[mode](tf, places, sizes[axis]), axis=axis)
+            positions = tf.range(before + sizes[axis] + after) - before
+            x = tf.gather(x, _PAD_INDICES[mode](tf, positions, sizes[axis]), axis=axis)
     return tf.identity(x)
 
 
-def _pad_widths(shape: Shape, pad_width: Any) -> list[Shape]:
+def _normalize_pad_width(shape: Shape, pad_width: Any) -> list[Shape]:
     nested = isinstance(pad_width, Sequence) and not (pad_width and all(map(is_integer, pad_width)))
     given = pad_width if nested else [pad_width]
     pairs = [as_shape(pair, "A pad width") for pair in given]
@@ -67,7 +67,11 @@ def pad(
     mode: Literal["constant", "edge", "reflect", "symmetric", "wrap"] = "constant",
     constant_values: Operand[D] | str | bytes | None = None,
 ) -> Built[D]:
-    """Extend each axis by a `(before, after)` pair, as NumPy does. The constant defaults to zero.
+    """Pad `x`, as `np.pad` does.
+
+    `pad_width` is a `(before, after)` pair for each axis, or one pair or one width for all axes.
+    `mode` fills with `constant_values` (zero by default), repeats the "edge", wraps around, or
+    mirrors the axis without ("reflect") or with ("symmetric") its edge element.
 
     >>> td.pad(td.asarray([1, 2, 3]), (2, 1), mode="reflect").numpy()
     array([3, 2, 1, 2, 3, 2], dtype=int32)
@@ -78,14 +82,14 @@ def pad(
         inputs = operands("pad", (x, zero if constant_values is None else constant_values))
         if inputs[1]._shape:
             raise ShapeError(f"The constant of pad must be a scalar (got {show(inputs[1]._shape)})")
-    elif mode not in _SOURCES:
+    elif mode not in _PAD_INDICES:
         raise ValueError(
             'The mode of pad must be "constant", "edge", "reflect", "symmetric" or "wrap" '
             f"(got {mode!r})"
         )
     elif constant_values is not None:
         raise ValueError(f'pad takes constant_values only with mode="constant" (got {mode!r})')
-    pairs = _pad_widths(x._shape, pad_width)
+    pairs = _normalize_pad_width(x._shape, pad_width)
     axes = tuple(axis for axis, pair in enumerate(pairs) if pair != (0, 0))
     for axis in axes if mode != "constant" else ():
         if not at_most(1, x._shape[axis]):
@@ -98,13 +102,13 @@ def pad(
 @define_op("tile", axes=mixing(lambda c, _, axis: c.params["counts"][axis] != 1), xla=True)
 def _tile(tf: Any, x: Any, *, counts: Any) -> Any:
     if x.dtype == tf.uint16:
-        # The one dtype that has no kernel.
+        # `Tile` has a kernel for every dtype but this one.
         return tf.cast(tf.tile(tf.cast(x, tf.int16), shape_vector(tf, counts)), x.dtype)
     return tf.tile(x, shape_vector(tf, counts))
 
 
 def tile(x: Of[D], repetitions: int | Sequence[int], /) -> Built[D]:
-    """Copies of `x` side by side, this many along each axis. They line up from the right.
+    """Repeat the whole of `x` along each axis. `repetitions` is aligned with the last axes.
 
     >>> td.tile(td.asarray([1, 2]), (2,)).numpy()
     array([1, 2, 1, 2], dtype=int32)
@@ -118,43 +122,38 @@ def tile(x: Of[D], repetitions: int | Sequence[int], /) -> Built[D]:
     return apply(_tile, (x,), shape, x._dtype, counts=counts)
 
 
-@define_op(
-    "repeat",
-    axes=mixing(lambda c, position, axis: position > 0 or axis == c.params["axis"]),
-    xla=True,
-    contextual=True,
-)
+@define_op("repeat", axes=GATHERS_ALONG_AXIS, xla=True, contextual=True)
 def _repeat_each(
     tf: Any, x: Any, counts: Any, *, axis: int, total: Any, cx: LoweringContext
 ) -> Any:
     if total is None:
         reject_dynamic_shape(cx)
     counts = tf.broadcast_to(tf.cast(counts, tf.int64), [size_of(tf, x, axis)])
-    least = reduce_min_int(tf, counts)
-    cx.require(least >= 0, "the count {} is negative", least)
+    min_count = reduce_min_int(tf, counts)
+    cx.require(min_count >= 0, "the count {} is negative", min_count)
     counts = tf.maximum(counts, 0)
     total = tf.cast(tf.reduce_sum(counts) if total is None else total, tf.int64)
-    places = tf.raw_ops.UpperBound(
+    indices = tf.raw_ops.UpperBound(
         sorted_inputs=tf.cumsum(counts)[None], values=tf.range(total)[None]
     )
-    return tf.gather(x, places[0], axis=axis)
+    return tf.gather(x, indices[0], axis=axis)
 
 
 def _repeat_all(x: AnyTensor, count: Dim, axis: int) -> Built[Any]:
     size = x._shape[axis]
-    apart = with_shape(x, replace_axis(x._shape, axis, (size, 1)))
+    expanded = with_shape(x, replace_axis(x._shape, axis, (size, 1)))
     counts = replace_axis((1,) * len(x._shape), axis, (1, count))
     shape = replace_axis(x._shape, axis, (size, count))
-    copies = apply(_tile, (apart,), shape, x._dtype, counts=counts)
+    copies = apply(_tile, (expanded,), shape, x._dtype, counts=counts)
     return with_shape(copies, replace_axis(x._shape, axis, (size * count,)))
 
 
 def repeat(
     x: Of[D], repeats: Of[IntegerT] | HostIndices, /, *, axis: int | None = None
 ) -> Built[D]:
-    """Each slice along `axis` several times in a row. With no axis, `x` is flattened first.
+    """Repeat each slice along `axis` consecutively. With no axis, `x` is flattened first.
 
-    `repeats` is one count, or one for each slice. If it is a tensor, only running tells the size.
+    `repeats` is one count, or one for each slice. A tensor makes the result's size data-dependent.
 
     >>> td.repeat(td.asarray([1, 2]), 2).numpy()
     array([1, 1, 2, 2], dtype=int32)
@@ -166,14 +165,14 @@ def repeat(
     if is_integer(given):
         return _repeat_all(x, as_size(given, "The count of repeat"), axis)  # type: ignore[arg-type]
     counts, size = integer_tensor("repeat", given, "counts"), x._shape[axis]
-    doing = f"repeat axis {axis} of {show(x._shape)} by the counts {show(counts._shape)}"
-    check_broadcasts_to(doing, counts._shape, (size,))
+    action = f"repeat axis {axis} of {show(x._shape)} by the counts {show(counts._shape)}"
+    check_broadcasts_to(action, counts._shape, (size,))
     if isinstance(given, Sequence) and all(map(is_integer, given)):
         total = sum(as_shape(given)) * (size if len(given) == 1 else 1)
         shape = replace_axis(x._shape, axis, (total,))
         return apply(_repeat_each, (x, counts), shape, x._dtype, axis=axis, total=total)
-    found = data_dependent_size()
-    shape = replace_axis(x._shape, axis, (found.size,))
+    symbol = data_dependent_size()
+    shape = replace_axis(x._shape, axis, (symbol.size,))
     result = apply(_repeat_each, (x, counts), shape, x._dtype, axis=axis, total=None)
-    found.source = (result, axis)
+    symbol.source = (result, axis)
     return result

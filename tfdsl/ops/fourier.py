@@ -1,4 +1,4 @@
-"""Discrete Fourier transforms. Those over several axes take one axis at a time."""
+"""Discrete Fourier transforms. The n-dimensional ones transform one axis at a time."""
 
 from __future__ import annotations
 
@@ -6,15 +6,7 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any, Literal, TypeAlias, overload
 
-from tfdsl.core.dtypes import (
-    AnyDType,
-    Complex,
-    Complex64,
-    Complex128,
-    ComplexT,
-    Float32,
-    Float64,
-)
+from tfdsl.core.dtypes import AnyDType, Complex, Complex64, Complex128, ComplexT, Float32, Float64
 from tfdsl.core.ir.axis_rules import along
 from tfdsl.core.ir.build import apply
 from tfdsl.core.ir.ops import Op
@@ -32,43 +24,43 @@ from tfdsl.shapes.symbolic import as_dim, as_dims
 from tfdsl.shapes.text import show
 
 Norm: TypeAlias = Literal["backward", "ortho", "forward"]
+Ints: TypeAlias = Sequence[int] | None
 
-# The power of the length that scales a forward transform. TensorFlow scales only the inverse.
-_POWERS = {"backward": 0.0, "ortho": -0.5, "forward": -1.0}
+# A forward transform is scaled by `n ** exponent`. TensorFlow scales only the inverse.
+_NORM_EXPONENTS = {"backward": 0.0, "ortho": -0.5, "forward": -1.0}
 _FLOATS = (Float32, Float64)
 
 
-def _resize(tf: Any, x: Any, size: Any) -> Any:
-    """Cut the last axis, or pad it with zeros."""
+def _resize_last_axis(tf: Any, x: Any, size: Any) -> Any:
     *rest, old = sizes_of(tf, x)
     if isinstance(size, int) and isinstance(old, int) and size == old:
         return x
     return tf.concat([x, tf.zeros([*rest, tf.maximum(size - old, 0)], x.dtype)], -1)[..., :size]
 
 
-def _lower(tf: Any, x: Any, *, kind: str, axis: int, n: Any, power: float) -> Any:
+def _lower(tf: Any, x: Any, *, kind: str, axis: int, n: Any, exponent: float) -> Any:
     last = x.shape.rank - 1
     swap = [last if i == axis else axis if i == last else i for i in range(last + 1)]
-    x = _resize(tf, permute(tf, x, swap), n // 2 + 1 if kind == "irfft" else n)
+    x = _resize_last_axis(tf, permute(tf, x, swap), n // 2 + 1 if kind == "irfft" else n)
     y = getattr(tf.signal, kind)(x, *([[n]] if kind.endswith("rfft") else []))
-    if power:
-        y *= to_dtype(tf, tf.cast(n, tf.float64) ** power, y.dtype)
+    if exponent:
+        y *= to_dtype(tf, tf.cast(n, tf.float64) ** exponent, y.dtype)
     return permute(tf, y, swap)
 
 
 @cache
-def _op(name: str) -> Op:
+def _fft_op(name: str) -> Op:
     return Op(name, _lower, axes=along(), xla=True)
 
 
-def _power(op: str, kind: str, norm: str, hermitian: bool) -> float:
-    if norm not in _POWERS:
+def _norm_exponent(op: str, kind: str, norm: str, hermitian: bool) -> float:
+    if norm not in _NORM_EXPONENTS:
         raise ValueError(
             f'The norm of {op} must be "backward", "ortho" or "forward" (got {norm!r})'
         )
     # A Hermitian transform runs TensorFlow's kernel for the opposite direction.
-    power = -1 - _POWERS[norm] if hermitian else _POWERS[norm]
-    return -power if kind.startswith("i") else power
+    exponent = -1 - _NORM_EXPONENTS[norm] if hermitian else _NORM_EXPONENTS[norm]
+    return -exponent if kind.startswith("i") else exponent
 
 
 def _transform(
@@ -87,28 +79,26 @@ def _transform(
     if kind == "rfft":
         dtype = Complex64 if x._dtype is Float32 else Complex128
     shape = replace_axis(x._shape, axis, (n // 2 + 1 if kind == "rfft" else n,))
-    power = _power(op, kind, norm, hermitian)
-    return apply(_op(op), (x,), shape, dtype, kind=kind, axis=axis, n=n, power=power)
+    exponent = _norm_exponent(op, kind, norm, hermitian)
+    return apply(_fft_op(op), (x,), shape, dtype, kind=kind, axis=axis, n=n, exponent=exponent)
 
 
-def _transform_many(
-    last: str, other: str, x: Any, s: Sequence[int] | None, axes: Sequence[int] | None, norm: str
-) -> Built[Any]:
+def _transform_many(last: str, other: str, x: Any, s: Ints, axes: Ints, norm: str) -> Built[Any]:
     """Apply the transform `last` on the last of `axes`, and `other` on the rest."""
     op = f"{last}n"
     result: AnyTensor = tensor(op, x, _FLOATS if last == "rfft" else Complex)
-    doing = f"Cannot apply {op} to {show(result._shape)}"
+    prefix = f"Cannot apply {op} to {show(result._shape)}"
     check_min_rank(op, result._shape, 1)
     if s is not None and axes is None:
-        raise ShapeError(f"{doing}: s needs axes, to say which axis has each size")
-    places = normalize_axes(op, result._shape, axes)
-    sizes = (-1,) * len(places) if s is None else as_dims(s, f"The s of {op}")
-    if len(sizes) != len(places) or not places:
-        raise ShapeError(f"{doing}: it needs at least one axis, and one size in s for each")
-    lengths = [result._shape[i] if n == -1 else n for n, i in zip(sizes, places, strict=True)]
-    steps = [(other, n, axis) for n, axis in zip(lengths[:-1], places[:-1], strict=True)]
+        raise ShapeError(f"{prefix}: s needs axes, to say which axis has each size")
+    indices = normalize_axes(op, result._shape, axes)
+    sizes = (-1,) * len(indices) if s is None else as_dims(s, f"The s of {op}")
+    if len(sizes) != len(indices) or not indices:
+        raise ShapeError(f"{prefix}: it needs at least one axis, and one size in s for each")
+    lengths = [result._shape[i] if n == -1 else n for n, i in zip(sizes, indices, strict=True)]
+    steps = [(other, n, axis) for n, axis in zip(lengths[:-1], indices[:-1], strict=True)]
     # The real axis is the first to be transformed, and the last to be transformed back.
-    steps.insert(0 if last == "rfft" else len(steps), (last, lengths[-1], places[-1]))
+    steps.insert(0 if last == "rfft" else len(steps), (last, lengths[-1], indices[-1]))
     for kind, n, axis in steps:
         result = built = _transform(op, kind, result, None if s is None else n, axis, norm)
     return built
@@ -117,7 +107,10 @@ def _transform_many(
 def fft(
     x: Of[ComplexT], /, *, n: int | None = None, axis: int = -1, norm: Norm = "backward"
 ) -> Built[ComplexT]:
-    """The transform of complex numbers along `axis`, first cut or padded with zeros to size `n`.
+    """The discrete Fourier transform along `axis`, which is first truncated or zero-padded to `n`.
+
+    `norm` names the direction that is scaled by `1/n`: "backward" for the inverse, or "forward".
+    "ortho" scales both by `1/sqrt(n)`. `n` and `norm` mean the same in the other transforms.
 
     >>> td.fft.fft(td.ones(2, td.Complex64)).numpy()
     array([2.+0.j, 0.+0.j], dtype=complex64)
@@ -143,7 +136,7 @@ def rfft(
 def rfft(
     x: Of[Any], /, *, n: int | None = None, axis: int = -1, norm: Norm = "backward"
 ) -> Built[Any]:
-    """The transform of real numbers: the `n//2 + 1` frequencies that are not negative.
+    """`fft` of real input. Only the `n//2 + 1` non-negative frequencies are returned.
 
     >>> td.fft.rfft(td.ones((3, 8))).shape
     (3, 5)
@@ -177,7 +170,7 @@ def hfft(
 def hfft(
     x: Of[Any], /, *, n: int | None = None, axis: int = -1, norm: Norm = "backward"
 ) -> Built[Any]:
-    """The transform, of size `n`, of a signal with Hermitian symmetry, given by its first half."""
+    """`fft` of a Hermitian-symmetric signal of size `n`, given its first half. It is real."""
     return _transform(
         "hfft", "irfft", conj(tensor("hfft", x, Complex)), n, axis, norm, hermitian=True
     )
@@ -199,24 +192,14 @@ def ihfft(
 
 
 def fftn(
-    x: Of[ComplexT],
-    /,
-    *,
-    s: Sequence[int] | None = None,
-    axes: Sequence[int] | None = None,
-    norm: Norm = "backward",
+    x: Of[ComplexT], /, *, s: Ints = None, axes: Ints = None, norm: Norm = "backward"
 ) -> Built[ComplexT]:
-    """`fft` along each of `axes`, or along all axes. `s` gives the `n` of each."""
+    """`fft` along each of `axes`, or all axes. `s` gives the `n` for each, or -1 for its size."""
     return _transform_many("fft", "fft", x, s, axes, norm)
 
 
 def ifftn(
-    x: Of[ComplexT],
-    /,
-    *,
-    s: Sequence[int] | None = None,
-    axes: Sequence[int] | None = None,
-    norm: Norm = "backward",
+    x: Of[ComplexT], /, *, s: Ints = None, axes: Ints = None, norm: Norm = "backward"
 ) -> Built[ComplexT]:
     """The inverse of `fftn`."""
     return _transform_many("ifft", "ifft", x, s, axes, norm)
@@ -224,29 +207,14 @@ def ifftn(
 
 @overload
 def rfftn(
-    x: Of[Float32],
-    /,
-    *,
-    s: Sequence[int] | None = None,
-    axes: Sequence[int] | None = None,
-    norm: Norm = "backward",
+    x: Of[Float32], /, *, s: Ints = None, axes: Ints = None, norm: Norm = "backward"
 ) -> Built[Complex64]: ...
 @overload
 def rfftn(
-    x: Of[Float64],
-    /,
-    *,
-    s: Sequence[int] | None = None,
-    axes: Sequence[int] | None = None,
-    norm: Norm = "backward",
+    x: Of[Float64], /, *, s: Ints = None, axes: Ints = None, norm: Norm = "backward"
 ) -> Built[Complex128]: ...
 def rfftn(
-    x: Of[Any],
-    /,
-    *,
-    s: Sequence[int] | None = None,
-    axes: Sequence[int] | None = None,
-    norm: Norm = "backward",
+    x: Of[Any], /, *, s: Ints = None, axes: Ints = None, norm: Norm = "backward"
 ) -> Built[Any]:
     """`rfft` along the last of `axes`, and `fft` along the others."""
     return _transform_many("rfft", "fft", x, s, axes, norm)
@@ -254,29 +222,14 @@ def rfftn(
 
 @overload
 def irfftn(
-    x: Of[Complex64],
-    /,
-    *,
-    s: Sequence[int] | None = None,
-    axes: Sequence[int] | None = None,
-    norm: Norm = "backward",
+    x: Of[Complex64], /, *, s: Ints = None, axes: Ints = None, norm: Norm = "backward"
 ) -> Built[Float32]: ...
 @overload
 def irfftn(
-    x: Of[Complex128],
-    /,
-    *,
-    s: Sequence[int] | None = None,
-    axes: Sequence[int] | None = None,
-    norm: Norm = "backward",
+    x: Of[Complex128], /, *, s: Ints = None, axes: Ints = None, norm: Norm = "backward"
 ) -> Built[Float64]: ...
 def irfftn(
-    x: Of[Any],
-    /,
-    *,
-    s: Sequence[int] | None = None,
-    axes: Sequence[int] | None = None,
-    norm: Norm = "backward",
+    x: Of[Any], /, *, s: Ints = None, axes: Ints = None, norm: Norm = "backward"
 ) -> Built[Any]:
     """The inverse of `rfftn`."""
     return _transform_many("irfft", "ifft", x, s, axes, norm)

@@ -32,7 +32,7 @@ def _frequencies(tf: Any, spacing: Any, *, n: Any, real: bool, dtype: AnyDType) 
     return tf.cast(tf.cast(steps, tf.float64) / (tf.cast(n, tf.float64) * spacing), dtype.name)
 
 
-def _build(op: str, n: int, d: float, dtype: AnyDType, *, real: bool) -> Built[Any]:
+def _build_frequencies(op: str, n: int, d: float, dtype: AnyDType, *, real: bool) -> Built[Any]:
     size = as_dim(n, f"The n of {op}")
     if not at_most(1, size):
         raise ShapeError(f"The n of {op} must be at least 1 (got {size})")
@@ -46,12 +46,12 @@ def fftfreq(n: int, /, *, d: float = 1.0) -> Built[Float32]: ...
 @overload
 def fftfreq(n: int, /, *, d: float = 1.0, dtype: type[FloatingT]) -> Built[FloatingT]: ...
 def fftfreq(n: int, /, *, d: float = 1.0, dtype: AnyDType = Float32) -> Built[Any]:
-    """The frequency of each element that `fft` gives, for `n` samples that are `d` apart.
+    """The frequency of each element of an `fft` of `n` samples with spacing `d`.
 
     >>> td.fft.fftfreq(4).numpy()
     array([ 0.  ,  0.25, -0.5 , -0.25], dtype=float32)
     """
-    return _build("fftfreq", n, d, dtype, real=False)
+    return _build_frequencies("fftfreq", n, d, dtype, real=False)
 
 
 @overload
@@ -59,14 +59,14 @@ def rfftfreq(n: int, /, *, d: float = 1.0) -> Built[Float32]: ...
 @overload
 def rfftfreq(n: int, /, *, d: float = 1.0, dtype: type[FloatingT]) -> Built[FloatingT]: ...
 def rfftfreq(n: int, /, *, d: float = 1.0, dtype: AnyDType = Float32) -> Built[Any]:
-    """The same for `rfft`."""
-    return _build("rfftfreq", n, d, dtype, real=True)
+    """The frequency of each element of an `rfft` of `n` samples with spacing `d`."""
+    return _build_frequencies("rfftfreq", n, d, dtype, real=True)
 
 
 def _shift(op: str, x: Any, axes: Axes, direction: int) -> Built[Any]:
     x = tensor(op, x)
-    places = normalize_axes(op, x._shape, axes)
-    return roll(x, [public_size(direction * (x._shape[i] // 2)) for i in places], axis=places)
+    indices = normalize_axes(op, x._shape, axes)
+    return roll(x, [public_size(direction * (x._shape[i] // 2)) for i in indices], axis=indices)
 
 
 def fftshift(x: Of[D], /, *, axes: Axes = None) -> Built[D]:

@@ -1,4 +1,4 @@
-"""Picking elements by integer tensors. An index out of range fails the run on every backend."""
+"""Indexing with integer tensors. An index out of range fails the run on every backend."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from tfdsl.core.dtypes import (
     as_dtype,
     check_dtype,
 )
-from tfdsl.core.ir.axis_rules import INDEPENDENT, UNBATCHED, along
+from tfdsl.core.ir.axis_rules import INDEPENDENT, UNBATCHED, along, mixing
 from tfdsl.core.ir.build import apply, apply_many, data_dependent_size
 from tfdsl.core.ir.ops import LoweringContext, Op, define_op
 from tfdsl.core.operands import from_host, tensor
@@ -40,6 +40,8 @@ from tfdsl.shapes.symbolic import SymbolicSize, as_size
 from tfdsl.shapes.text import format_rank, show
 
 HostIndices: TypeAlias = int | Sequence[int] | np.integer | NDArray[np.integer]
+# For an op that gathers along `axis` of its first input, by indices that must be replicated.
+GATHERS_ALONG_AXIS = mixing(lambda c, position, axis: position > 0 or axis == c.params["axis"])
 
 
 def _is_symbolic(value: object) -> bool:
@@ -49,7 +51,7 @@ def _is_symbolic(value: object) -> bool:
 
 
 def index_tensor(op: str, value: Any) -> AnyTensor:
-    """An argument that may also be a list, which ops otherwise refuse."""
+    """Convert indices to a tensor. Unlike other operands, they may be a list."""
     if not isinstance(value, list | tuple | range):
         return tensor(op, value)
     if _is_symbolic(value):
@@ -65,17 +67,17 @@ def integer_tensor(op: str, value: Any, noun: str = "indices") -> AnyTensor:
 
 
 def _gather(
-    tf: Any, x: Any, *indices: Any, axes: tuple[int, ...], place: int, cx: LoweringContext
+    tf: Any, x: Any, *indices: Any, axes: tuple[int, ...], at: int, cx: LoweringContext
 ) -> Any:
     sizes, rest = sizes_of(tf, x), other_axes(x.shape.rank, axes)
     safe = [safe_indices(tf, cx, i, sizes[axis]) for i, axis in zip(indices, axes, strict=True)]
-    if axes == (place,):
-        return (gather if cx.xla or 0 in x.shape else gather_on_device)(tf, x, safe[0], place)
+    if axes == (at,):
+        return (gather if cx.xla or 0 in x.shape else gather_on_device)(tf, x, safe[0], at)
     flat = safe[0]
     for index, axis in zip(safe[1:], axes[1:], strict=True):
         flat = flat * tf.cast(sizes[axis], tf.int64) + index
     groups = [[axis] for axis in rest]
-    return gather(tf, merge_axes(tf, x, *groups[:place], axes, *groups[place:]), flat, place)
+    return gather(tf, merge_axes(tf, x, *groups[:at], axes, *groups[at:]), flat, at)
 
 
 @cache
@@ -85,17 +87,17 @@ def _gather_op(name: str) -> Op:
 
 
 def gather_axes(
-    op: str, x: AnyTensor, indices: Sequence[AnyTensor], axes: Sequence[int], place: int
+    op: str, x: AnyTensor, indices: Sequence[AnyTensor], axes: Sequence[int], at: int
 ) -> Built[Any]:
-    """Index `axes` of `x` together. The axes of the indices go at `place` among the others."""
-    picked = broadcast("combine the indices", *(index._shape for index in indices))
+    """Index `axes` of `x` jointly. The indices' axes are inserted at position `at` of the rest."""
+    index_shape = broadcast("combine the indices", *(index._shape for index in indices))
     rest = [size for axis, size in enumerate(x._shape) if axis not in axes]
-    shape = (*rest[:place], *picked, *rest[place:])
-    return apply(_gather_op(op), (x, *indices), shape, x._dtype, axes=tuple(axes), place=place)
+    shape = (*rest[:at], *index_shape, *rest[at:])
+    return apply(_gather_op(op), (x, *indices), shape, x._dtype, axes=tuple(axes), at=at)
 
 
 def resolve_axis(op: str, x: AnyTensor, axis: int | None) -> int:
-    """An `axis=` that may be left out for a vector."""
+    """Normalize an `axis=` that may be omitted for a vector."""
     if axis is None and len(x._shape) != 1:
         raise ShapeError(
             f"Cannot apply {op} to {show(x._shape)} without an axis: "
@@ -106,7 +108,7 @@ def resolve_axis(op: str, x: AnyTensor, axis: int | None) -> int:
 
 
 def take(x: Of[D], indices: Of[IntegerT] | HostIndices, /, *, axis: int | None = None) -> Built[D]:
-    """The slices of `x` at `indices`, whose axes replace `axis`. Only a vector needs no axis.
+    """The slices of `x` at `indices`, whose axes replace `axis`. A vector may omit `axis`.
 
     >>> td.take(td.ones((10, 4)), td.asarray([[1, 2, -1]]), axis=0).shape
     (1, 3, 4)
@@ -122,15 +124,15 @@ def _take_along_axis(tf: Any, x: Any, indices: Any, *, axis: int, cx: LoweringCo
     safe = safe_indices(tf, cx, indices, sizes[axis])
     for i, size in enumerate(sizes):
         size = tf.cast(size, tf.int64)
-        lying = [-1 if j == i else 1 for j in range(len(sizes))]
-        flat = flat * size + (safe if i == axis else tf.reshape(tf.range(size), lying))
+        range_shape = [-1 if j == i else 1 for j in range(len(sizes))]
+        flat = flat * size + (safe if i == axis else tf.reshape(tf.range(size), range_shape))
     return gather(tf, tf.reshape(x, [-1]), flat)
 
 
 def take_along_axis(
     x: Of[D], indices: Of[IntegerT] | NDArray[np.integer], /, *, axis: int = -1
 ) -> Built[D]:
-    """For each line of `x` along `axis`, the elements at that line's own indices.
+    """Index each 1-D slice of `x` along `axis` with the matching slice of `indices`.
 
     >>> td.take_along_axis(td.asarray([[1, 2], [3, 4]]), td.asarray([[1], [0]])).numpy()
     array([[2],
@@ -138,10 +140,10 @@ def take_along_axis(
     """
     x, ids = tensor("take_along_axis", x), integer_tensor("take_along_axis", indices)
     axis = normalize_axis("take_along_axis", x._shape, axis)
-    doing = f"Cannot apply take_along_axis to {show(x._shape)} and {show(ids._shape)}"
+    prefix = f"Cannot apply take_along_axis to {show(x._shape)} and {show(ids._shape)}"
     if len(x._shape) != len(ids._shape):
         raise ShapeError(
-            f"{doing}: the indices must have {format_rank(len(x._shape))} too",
+            f"{prefix}: the indices must have {format_rank(len(x._shape))} too",
             f"For one index on each line, pass td.expand_dims(indices, axis={axis})."
             if len(ids._shape) == len(x._shape) - 1
             else None,
@@ -149,7 +151,7 @@ def take_along_axis(
     try:
         shape = broadcast_pair(replace_axis(x._shape, axis, (1,)), ids._shape)
     except ShapeError as cause:
-        raise ShapeError(f"{doing}: {cause.message}") from None
+        raise ShapeError(f"{prefix}: {cause.message}") from None
     return apply(_take_along_axis, (x, ids), shape, x._dtype, axis=axis)
 
 
@@ -165,7 +167,7 @@ def one_hot(ids: Of[IntegerT] | HostIndices, /, classes: int) -> Built[Float32]:
 @overload
 def one_hot(ids: Of[IntegerT] | HostIndices, /, classes: int, *, dtype: type[D]) -> Built[D]: ...
 def one_hot(ids: Any, /, classes: int, *, dtype: AnyDType = Float32) -> Built[Any]:
-    """A new last axis of size `classes`, with a 1 at each id. A negative id is out of range.
+    """One-hot encode `ids` on a new last axis of size `classes`. A negative id is out of range.
 
     >>> td.one_hot(td.asarray([2, 0]), 3).numpy()
     array([[0., 0., 1.],
@@ -185,7 +187,7 @@ def _nonzero(tf: Any, x: Any, *, cx: LoweringContext) -> Any:
 
 
 def nonzero(x: Of[Any], /) -> tuple[Built[Int32], ...]:
-    """Where `x` is true, or not zero: one vector for each axis. Only running tells their size.
+    """The indices of the nonzero elements: one vector, of data-dependent size, for each axis.
 
     >>> [index.numpy() for index in td.nonzero(td.asarray([[0, 5], [7, 0]]))]
     [array([0, 1], dtype=int32), array([1, 0], dtype=int32)]

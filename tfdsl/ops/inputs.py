@@ -1,4 +1,4 @@
-"""Where tensors come from, and where their shapes are first checked."""
+"""`asarray` and `placeholder`, which bring data in, and `ensure_shape`, which checks it."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from tfdsl.ops.declared import as_declared, with_rank
 from tfdsl.shapes.binding import Binding, Subject
 from tfdsl.shapes.errors import DTypeError, ShapeError
 from tfdsl.shapes.grammar import Axis, Pattern, parse
-from tfdsl.shapes.sizes import Dim, Expr, Shape, Symbol, substitute
+from tfdsl.shapes.sizes import Dim, Expr, Symbol, substitute
 from tfdsl.shapes.symbolic import SymbolicSize, as_shape
 from tfdsl.shapes.text import show
 
@@ -74,12 +74,12 @@ def asarray(data: Any, /, dtype: AnyDType | None = None) -> AnyTensor:
 
 
 @cache
-def _fed_size(name: str) -> Dim:
+def _placeholder_size(name: str) -> Dim:
     return Symbol(name, awaited=True).size
 
 
 def placeholder(shape: str, dtype: type[D], /) -> Tensor[Value, D]:
-    """An input, to be fed in each run. The placeholders of one run share their size names.
+    """An input to be fed in each run. A size name means the same in all placeholders of a run.
 
     >>> td.placeholder("b 784", td.Float32)
     <Tensor[Value, Float32] "b 784" from placeholder>
@@ -90,7 +90,7 @@ def placeholder(shape: str, dtype: type[D], /) -> Tensor[Value, D]:
             f"A placeholder's shape must have one plain size for each axis (got {pattern})",
             "To leave the rank open, write a td.function with this annotation.",
         )
-    names = {name: _fed_size(name.name) for name in pattern.variables}
+    names = {name: _placeholder_size(name.name) for name in pattern.variables}
     sizes = tuple(
         Symbol("_", loose=True, awaited=True).size if size is None else substitute(size, names)
         for size, _, _ in pattern.axes
@@ -99,28 +99,21 @@ def placeholder(shape: str, dtype: type[D], /) -> Tensor[Value, D]:
     return new_tensor(node, sizes, as_dtype(dtype), Value)
 
 
-def ensured_pattern(shape: str | Sequence[int]) -> Pattern:
-    if isinstance(shape, str):
-        return parse(shape)
-    sizes = as_shape(shape)
-    return Pattern(tuple(map(Axis, sizes)), show(sizes)[1:-1])
-
-
-def match_ensured(binding: Binding, pattern: Pattern, shape: Shape) -> None:
-    binding.match(pattern, shape, Subject("The argument", ' of "ensure_shape"'))
-    binding.finish()
-
-
 def ensure_shape(x: Of[D], shape: str | Sequence[int], /) -> Built[D]:
-    """Check the shape of `x`, and tell mypy what it is. Use it where data comes in.
+    """Check the shape of `x`, and declare it to mypy. Use it where data enters the program.
 
-    A name means what it does in the function's annotations. Any other name is a new size.
+    `shape` is a shape string or a sequence of sizes. A name from the enclosing function's
+    annotations refers to that size, and any other name is a new size.
 
     >>> td.ensure_shape(td.asarray(np.zeros((5, 784), np.float32)), "b 784").shape
     (5, 784)
     """
     x = tensor("ensure_shape", x)
-    pattern = ensured_pattern(shape)
+    if isinstance(shape, str):
+        pattern = parse(shape)
+    else:
+        sizes = as_shape(shape)
+        pattern = Pattern(tuple(map(Axis, sizes)), show(sizes)[1:-1])
     call, where = current_call(), user_line()
     earlier = None
     if call is not None:
@@ -130,7 +123,8 @@ def ensure_shape(x: Of[D], shape: str | Sequence[int], /) -> Built[D]:
         earlier = next(reversed(call.ensured.values()), call.binding)
     binding = Binding(earlier)
     x = with_rank(x, pattern, binding)
-    match_ensured(binding, pattern, x._shape)
+    binding.match(pattern, x._shape, Subject("The argument", ' of "ensure_shape"'))
+    binding.finish()
     if call is not None:
         call.ensured[where] = binding
     return apply(identity, (x,), as_declared(x._shape, pattern, binding), x._dtype)

@@ -22,8 +22,8 @@ from tfdsl.shapes.symbolic import ShapeLike, as_dims, as_shape
 from tfdsl.shapes.text import format_rank, show
 
 
-def moves_rows(c: ShardedCall, before: Shape, after: Shape) -> bool:
-    """Whether a reshape changes what comes before the sharded size, in row-major order."""
+def mixes_shards(c: ShardedCall, before: Shape, after: Shape) -> bool:
+    """Whether a reshape changes the number of elements before the sharded axis."""
     old, new = c.sharding.axes(before), c.sharding.axes(after)
     return (
         len(old) != 1
@@ -34,7 +34,7 @@ def moves_rows(c: ShardedCall, before: Shape, after: Shape) -> bool:
 
 @define_op(
     "reshape",
-    axes=AxisRule(lambda c: moves_rows(c, c.inputs[0]._shape, c.params["shape"])),
+    axes=AxisRule(lambda c: mixes_shards(c, c.inputs[0]._shape, c.params["shape"])),
     xla=True,
 )
 def _reshape(tf: Any, x: Any, *, shape: Any) -> Any:
@@ -42,12 +42,12 @@ def _reshape(tf: Any, x: Any, *, shape: Any) -> Any:
 
 
 def with_shape(x: AnyTensor, shape: Shape) -> Built[Any]:
-    """`reshape` without its rule, for ops whose own rule has settled the shape."""
+    """`reshape` without its checks, for ops that have already validated the shape."""
     return apply(_reshape, (x,), shape, x._dtype, shape=shape)
 
 
 def reshape(x: Of[D], /, shape: ShapeLike) -> Built[D]:
-    """Split and merge neighbouring axes. One size may be -1. To mix axes, flatten first.
+    """Split and merge adjacent axes. One size may be -1. For any other reshape, flatten first.
 
     >>> td.reshape(td.ones((2, 3, 4)), (2, -1)).shape
     (2, 12)
@@ -61,7 +61,7 @@ def transpose_op(tf: Any, x: Any, *, perm: tuple[int, ...]) -> Any:
     return tf.transpose(x, perm)
 
 
-def _permuted(x: AnyTensor, order: Sequence[int]) -> Built[Any]:
+def _permute_axes(x: AnyTensor, order: Sequence[int]) -> Built[Any]:
     shape = tuple(x._shape[axis] for axis in order)
     return apply(transpose_op, (x,), shape, x._dtype, perm=tuple(order))
 
@@ -79,7 +79,7 @@ def permute_dims(x: Of[D], /, axes: Sequence[int]) -> Built[D]:
             f"Cannot permute {show(x._shape)} by {axes}: it has {format_rank(len(x._shape))}",
             "Name every axis once, or use td.moveaxis to name only those that move.",
         )
-    return _permuted(x, order)
+    return _permute_axes(x, order)
 
 
 def matrix_transpose(x: Of[D], /) -> Built[D]:
@@ -87,7 +87,7 @@ def matrix_transpose(x: Of[D], /) -> Built[D]:
     x = tensor("matrix_transpose", x)
     check_min_rank("matrix_transpose", x._shape, 2)
     rank = len(x._shape)
-    return _permuted(x, (*range(rank - 2), rank - 1, rank - 2))
+    return _permute_axes(x, (*range(rank - 2), rank - 1, rank - 2))
 
 
 def transpose(x: Of[D], /) -> Built[D]:
@@ -99,13 +99,13 @@ def transpose(x: Of[D], /) -> Built[D]:
             if len(x._shape) > 2
             else "To make a column of a vector, index it with [:, None].",
         )
-    return _permuted(x, (1, 0))
+    return _permute_axes(x, (1, 0))
 
 
 def moveaxis(
     x: Of[D], source: int | Sequence[int], destination: int | Sequence[int], /
 ) -> Built[D]:
-    """Move axes to new places. The others keep their order.
+    """Move the axes `source` to the positions `destination`. The others keep their order.
 
     >>> td.moveaxis(td.ones((2, 3, 4)), 0, -1).shape
     (3, 4, 2)
@@ -118,9 +118,9 @@ def moveaxis(
             "each needs exactly one destination"
         )
     order = [axis for axis in range(len(x._shape)) if axis not in old]
-    for place, axis in sorted(zip(new, old, strict=True)):
-        order.insert(place, axis)
-    return _permuted(x, order)
+    for position, axis in sorted(zip(new, old, strict=True)):
+        order.insert(position, axis)
+    return _permute_axes(x, order)
 
 
 @define_op("expand_dims", axes=INDEPENDENT, xla=True)
@@ -131,7 +131,7 @@ def _expand_dims(tf: Any, x: Any, *, axes: tuple[int, ...]) -> Any:
 
 
 def expand_dims(x: Of[D], /, axis: int | Sequence[int] = 0) -> Built[D]:
-    """Insert axes of size 1, at these places in the result.
+    """Insert axes of size 1, at the positions `axis` of the result.
 
     >>> td.expand_dims(td.ones((2, 3)), axis=-1).shape
     (2, 3, 1)
@@ -140,19 +140,19 @@ def expand_dims(x: Of[D], /, axis: int | Sequence[int] = 0) -> Built[D]:
     given = axis if isinstance(axis, Sequence) else (axis,)
     axes = tuple(sorted(normalize_axes("expand_dims", x._shape, given, new=len(given))))
     shape = list(x._shape)
-    for place in axes:
-        shape.insert(place, 1)
+    for position in axes:
+        shape.insert(position, 1)
     return apply(_expand_dims, (x,), tuple(shape), x._dtype, axes=axes)
 
 
 @define_op("squeeze", axes=INDEPENDENT, xla=True)
 def _squeeze(tf: Any, x: Any, *, axes: tuple[int, ...]) -> Any:
-    # To TensorFlow, no axes means all of those of size 1.
+    # With no axes, `tf.squeeze` would remove every axis of size 1.
     return tf.squeeze(x, axes) if axes else tf.identity(x)
 
 
 def squeeze(x: Of[D], /, axis: int | Sequence[int]) -> Built[D]:
-    """Remove axes of size 1. They must be named, so that a batch of one keeps its axis.
+    """Remove axes of size 1. `axis` is required, so that a batch of one keeps its batch axis.
 
     >>> td.squeeze(td.ones((1, 3, 1)), axis=-1).shape
     (1, 3)
@@ -175,7 +175,7 @@ def _broadcast_to(tf: Any, x: Any, *, shape: Any) -> Any:
 
 
 def broadcast_to(x: Of[D], /, shape: ShapeLike) -> Built[D]:
-    """Stretch axes of size 1, and add axes on the left, to reach `shape`.
+    """Broadcast `x` to `shape`, by repeating axes of size 1 and adding leading axes.
 
     >>> td.broadcast_to(td.ones((3, 1)), (2, 3, 4)).shape
     (2, 3, 4)
@@ -206,7 +206,7 @@ def _roll(tf: Any, x: Any, *, shifts: Any, axes: tuple[int, ...] | None) -> Any:
 
 
 def roll(x: Of[D], /, shift: int | Sequence[int], *, axis: Axes = None) -> Built[D]:
-    """Shift elements along `axis`, round the end. With no axis, shift them as if flattened.
+    """Shift elements along `axis`, wrapping around. With no axis, roll the flattened tensor.
 
     >>> td.roll(td.arange(4), 1).numpy()
     array([3, 0, 1, 2], dtype=int32)

@@ -14,9 +14,9 @@ from tfdsl.core.tensor import AnyTensor, Built, Of
 from tfdsl.ops import reductions
 from tfdsl.ops.decompositions import svdvals
 from tfdsl.ops.elementwise import real_dtype
-from tfdsl.ops.lowering.conditioning import unit_scale
+from tfdsl.ops.lowering.conditioning import pow2_scale
 from tfdsl.ops.lowering.dtypes import constant_like, in_float32
-from tfdsl.ops.lowering.extrema import reduce_extreme
+from tfdsl.ops.lowering.extrema import reduce_extremum
 from tfdsl.ops.manipulation import expand_dims
 from tfdsl.ops.matrices import as_matrices
 from tfdsl.shapes.axes import Axes, normalize_axes
@@ -32,22 +32,22 @@ def _combine_norms(c: ShardedCall, partial: AnyTensor) -> AnyTensor:
 
 @define_op("vector_norm", axes=along(combine=_combine_norms), xla=True)
 @in_float32
-def _vector_norm(tf: Any, x: Any, *, order: float, **how: Any) -> Any:
+def _vector_norm(tf: Any, x: Any, *, order: float, **params: Any) -> Any:
     x = tf.abs(x)
     if order == 0:
-        return tf.reduce_sum(tf.cast(tf.not_equal(x, 0), x.dtype), **how)
+        return tf.reduce_sum(tf.cast(tf.not_equal(x, 0), x.dtype), **params)
     if order == 1:
-        return tf.reduce_sum(x, **how)
+        return tf.reduce_sum(x, **params)
     if math.isinf(order):
-        norm = reduce_extreme(tf, "max" if order > 0 else "min", x, **how)
-        # The greatest of no elements is -inf.
+        norm = reduce_extremum(tf, "max" if order > 0 else "min", x, **params)
+        # The maximum over an empty axis is -inf, but the norm is 0.
         return tf.where(norm < 0, tf.zeros_like(norm), norm)
-    # Scaled, so that the powers neither overflow nor vanish.
-    scale = unit_scale(tf, x, how["axis"])
+    # Scale first, so that the powers neither overflow nor underflow.
+    scale = pow2_scale(tf, x, params["axis"])
     x /= scale
     powers = tf.square(x) if order == 2 else x ** constant_like(tf, x, order)
-    total = tf.reduce_sum(powers, **how)
-    # A root has an infinite slope at zero, which would make the zero vector's gradient NaN.
+    total = tf.reduce_sum(powers, **params)
+    # A root has an infinite derivative at zero, which would make the zero vector's gradient NaN.
     zero = tf.equal(total, 0) & (order > 0)
     safe = tf.where(zero, tf.ones_like(total), total)
     root = tf.sqrt(safe) if order == 2 else safe ** constant_like(tf, x, 1 / order)
@@ -71,6 +71,8 @@ def vector_norm(
 ) -> Built[Any]:
     """`sum(abs(x) ** ord) ** (1 / ord)` over `axis`. The gradient at the zero vector is zero.
 
+    `ord=0` counts the nonzero elements. `inf` and `-inf` give the largest and smallest magnitude.
+
     >>> float(td.linalg.vector_norm(td.asarray([3.0, 4.0])))
     5.0
     """
@@ -81,8 +83,8 @@ def vector_norm(
     if ord == -math.inf:
         reductions.check_nonempty("vector_norm", x._shape, axes)
     shape = reductions.reduced_shape(x._shape, axes, keepdims)
-    how = {"order": float(ord), "axis": axes, "keepdims": bool(keepdims)}
-    return apply(_vector_norm, (x,), shape, real_dtype(x._dtype), **how)
+    params = {"order": float(ord), "axis": axes, "keepdims": bool(keepdims)}
+    return apply(_vector_norm, (x,), shape, real_dtype(x._dtype), **params)
 
 
 @overload
@@ -98,7 +100,11 @@ def matrix_norm(
     x: Of[Complex128], /, *, keepdims: bool = False, ord: MatrixOrder = "fro"
 ) -> Built[Float64]: ...
 def matrix_norm(x: Of[Any], /, *, keepdims: bool = False, ord: MatrixOrder = "fro") -> Built[Any]:
-    """The norm of each matrix. `ord` is "fro", "nuc", or 1, 2 or inf of either sign."""
+    """The norm of each matrix.
+
+    `ord` is "fro" (Frobenius), "nuc" (nuclear), 2 (the largest singular value), or 1 or inf (the
+    largest absolute column or row sum). -2, -1 and -inf take the smallest instead.
+    """
     x = as_matrices("matrix_norm", x)
     if ord == "fro":
         return vector_norm(x, axis=(-2, -1), keepdims=keepdims)

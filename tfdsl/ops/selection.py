@@ -1,4 +1,4 @@
-"""Ops that pass elements through: choosing, bounding, checking and hiding from gradients."""
+"""Ops that pass elements through unchanged: selection, clipping, checks and `stop_gradient`."""
 
 from __future__ import annotations
 
@@ -11,12 +11,12 @@ from tfdsl.core.ir.ops import LoweringContext, Op, define_op
 from tfdsl.core.operands import operands, tensor
 from tfdsl.core.tensor import AnyTensor, Built, Host, Of, Operand
 from tfdsl.ops.elementwise import binary, elementwise_op, tf_elementwise, unary
-from tfdsl.ops.lowering.extrema import extreme
+from tfdsl.ops.lowering.extrema import elementwise_extremum
 from tfdsl.shapes.broadcasting import broadcast
 from tfdsl.shapes.errors import DTypeError
 
 
-def _mask(op: str, condition: Any) -> AnyTensor:
+def _as_mask(op: str, condition: Any) -> AnyTensor:
     mask = tensor(op, condition)
     if mask._dtype is not Bool:
         raise DTypeError(
@@ -48,43 +48,43 @@ def where(condition: Any, x1: Any, x2: Any, /) -> Built[Any]:
     >>> td.where(x > 0, x, 0.0).numpy()
     array([0., 2.], dtype=float32)
     """
-    inputs = (_mask("where", condition), *operands("where", (x1, x2)))
-    # With the highest rank first, no pair is judged on a result that the third would have fixed.
+    inputs = (_as_mask("where", condition), *operands("where", (x1, x2)))
+    # Start with the highest rank, so that no pair is rejected where all three would broadcast.
     shapes = sorted((x._shape for x in inputs), key=len, reverse=True)
     shape = broadcast("apply where to", *shapes)
     return apply(tf_elementwise("where", "where"), inputs, shape, inputs[1]._dtype)
 
 
-def _extreme_op(name: str) -> Op:
+def _extremum_op(name: str) -> Op:
     declare = elementwise_op(name, contextual=True)
-    return declare(lambda tf, x, y, *, cx: extreme(tf, name, x, y, xla=cx.xla))
+    return declare(lambda tf, x, y, *, cx: elementwise_extremum(tf, name, x, y, xla=cx.xla))
 
 
-_maximum = _extreme_op("maximum")
-_minimum = _extreme_op("minimum")
+_maximum = _extremum_op("maximum")
+_minimum = _extremum_op("minimum")
 
 
 def maximum(x1: Operand[RealT], x2: Operand[RealT], /) -> Built[RealT]:
-    """The greater of each pair, or NaN if either is."""
+    """The elementwise maximum, or NaN if either operand is NaN."""
     return binary(_maximum, Real, x1, x2, offsets=True)
 
 
 def minimum(x1: Operand[RealT], x2: Operand[RealT], /) -> Built[RealT]:
-    """The lesser of each pair, or NaN if either is."""
+    """The elementwise minimum, or NaN if either operand is NaN."""
     return binary(_minimum, Real, x1, x2)
 
 
 @elementwise_op("clip", contextual=True)
 def _clip(tf: Any, x: Any, *bounds: Any, kernels: tuple[str, ...], cx: LoweringContext) -> Any:
     for name, bound in zip(kernels, bounds, strict=True):
-        x = extreme(tf, name, x, bound, xla=cx.xla)
+        x = elementwise_extremum(tf, name, x, bound, xla=cx.xla)
     return x
 
 
 def clip(
     x: Of[RealT], /, min: Operand[RealT] | None = None, max: Operand[RealT] | None = None
 ) -> Built[RealT]:
-    """`x`, raised to at least `min` and then lowered to at most `max`.
+    """Clamp `x` between `min` and `max`, either of which may be None. If they cross, `max` wins.
 
     >>> td.clip(td.asarray([-2, 1, 9]), 0, 5).numpy()
     array([0, 1, 5], dtype=int32)
@@ -99,7 +99,7 @@ STOP_GRADIENT = tf_elementwise("stop_gradient", "stop_gradient")
 
 
 def stop_gradient(x: Of[D], /) -> Built[D]:
-    """`x`, which gradients take for a constant.
+    """Return `x`, treated as a constant by gradients.
 
     >>> float(td.grad(lambda x: x * td.stop_gradient(x))(td.asarray(3.0)))
     3.0
@@ -114,7 +114,7 @@ def _check(tf: Any, x: Any, condition: Any, *, message: str, cx: LoweringContext
 
 
 def check(x: Of[D], condition: Operand[Bool], message: str) -> Built[D]:
-    """`x`, but a run that uses it fails with `message` unless all of `condition` is true.
+    """Return `x`. A run that uses the result fails with `message` unless `condition` is all true.
 
     >>> x = td.asarray([1.0, -1.0])
     >>> td.run(td.check(x, x > 0, "x must be positive"))  # doctest: +ELLIPSIS
@@ -124,4 +124,4 @@ def check(x: Of[D], condition: Operand[Bool], message: str) -> Built[D]:
     if not isinstance(message, str):
         raise TypeError(f"The message of check must be a string (got {type(message).__name__})")
     x = tensor("check", x)
-    return apply(_check, (x, _mask("check", condition)), x._shape, x._dtype, message=message)
+    return apply(_check, (x, _as_mask("check", condition)), x._shape, x._dtype, message=message)

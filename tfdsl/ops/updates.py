@@ -1,4 +1,4 @@
-"""Pure updates: `x.at[index].set(value)` and its kin."""
+"""Functional updates, such as `x.at[index].set(value)`."""
 
 from __future__ import annotations
 
@@ -15,15 +15,15 @@ from tfdsl.core.operands import operands
 from tfdsl.core.tensor import AnyTensor, Built, Index, Of, Operand
 from tfdsl.ops.creation import zeros_like
 from tfdsl.ops.indexing import (
-    WHOLE,
+    FULL_SLICE,
     Selection,
     check_mask,
     index_items,
     is_mask,
-    read_index,
+    parse_index,
     select,
 )
-from tfdsl.ops.lowering.extrema import extreme
+from tfdsl.ops.lowering.extrema import elementwise_extremum
 from tfdsl.ops.lowering.indices import gather
 from tfdsl.ops.lowering.shapes import (
     merge_axes,
@@ -41,8 +41,8 @@ from tfdsl.shapes.sizes import product
 from tfdsl.shapes.symbolic import is_integer, public_size
 from tfdsl.shapes.text import show
 
-# For each update but `set`: what merges the values for one place, and what applies the result.
-_STEPS = {
+# For each mode but "set": the reduction over duplicate indices, and the op that applies its result.
+_UPDATE_OPS = {
     "add": ("sum", "add"),
     "multiply": ("product", "multiply"),
     "min": ("min", "minimum"),
@@ -50,54 +50,54 @@ _STEPS = {
 }
 
 
-def _combine(tf: Any, how: str, old: Any, new: Any) -> Any:
-    if how in ("min", "max"):
-        return extreme(tf, _STEPS[how][1], old, new)
-    return new if how == "set" else getattr(tf, _STEPS[how][1])(old, new)
+def _combine(tf: Any, mode: str, old: Any, new: Any) -> Any:
+    if mode in ("min", "max"):
+        return elementwise_extremum(tf, _UPDATE_OPS[mode][1], old, new)
+    return new if mode == "set" else getattr(tf, _UPDATE_OPS[mode][1])(old, new)
 
 
-def _scatter_rows(tf: Any, how: str, rows: Any, places: Any, new: Any, *, unique: bool) -> Any:
+def _scatter_rows(tf: Any, mode: str, rows: Any, indices: Any, new: Any, *, unique: bool) -> Any:
     if unique:
-        new = _combine(tf, how, None if how == "set" else tf.gather(rows, places), new)
-        # TensorFlow refuses to write even nothing to rows that are empty.
+        new = _combine(tf, mode, None if mode == "set" else tf.gather(rows, indices), new)
+        # TensorFlow rejects a scatter into empty rows, even with no updates.
         result = tf.tensor_scatter_nd_update(
-            pad_empty_axes(tf, rows, [1]), places[:, None], pad_empty_axes(tf, new, [1])
+            pad_empty_axes(tf, rows, [1]), indices[:, None], pad_empty_axes(tf, new, [1])
         )
         return result if rows.shape[1] else tf.slice(result, [0, 0], sizes_of(tf, rows))
-    # Where places repeat, TensorFlow's scatter has no fixed order and the wrong gradient.
+    # With duplicate indices, TensorFlow's scatter has no fixed order and the wrong gradient.
     count = sizes_of(tf, rows)[0]
-    last = tf.math.unsorted_segment_max(tf.range(tf.size(places)), places, count)
-    if how == "set":
-        # The spare row serves the places that nothing is written to, even if that is all of them.
-        spare = tf.zeros([1, sizes_of(tf, new)[1]], new.dtype)
-        merged = gather(tf, tf.concat([spare, new], 0), tf.maximum(last, -1) + 1)
+    last = tf.math.unsorted_segment_max(tf.range(tf.size(indices)), indices, count)
+    if mode == "set":
+        # Rows with no update read this dummy row, which exists even if there are no updates at all.
+        dummy_row = tf.zeros([1, sizes_of(tf, new)[1]], new.dtype)
+        merged = gather(tf, tf.concat([dummy_row, new], 0), tf.maximum(last, -1) + 1)
     else:
-        merged = REDUCERS[_STEPS[how][0]](tf, new, places, count=count)
-    return tf.where((last >= 0)[:, None], _combine(tf, how, rows, merged), rows)
+        merged = REDUCERS[_UPDATE_OPS[mode][0]](tf, new, indices, count=count)
+    return tf.where((last >= 0)[:, None], _combine(tf, mode, rows, merged), rows)
 
 
 def _scatter(
-    tf: Any, x: Any, places: Any, value: Any, *, how: str, whole: Any, kept: Any, unique: bool
+    tf: Any, x: Any, indices: Any, value: Any, *, mode: str, full: Any, kept: Any, unique: bool
 ) -> Any:
-    """`whole` are the axes of `x` that are not indexed, and `kept` the same axes of `places`."""
+    """`full` lists the axes of `x` that are not indexed, and `kept` the same axes in `indices`."""
     if x.shape.num_elements() == 0:
         return tf.identity(x)
-    sizes, shape = sizes_of(tf, x), sizes_of(tf, places)
-    for axis, place in zip(whole, kept, strict=True):
-        shape[place] = sizes[axis]
+    sizes, shape = sizes_of(tf, x), sizes_of(tf, indices)
+    for axis, position in zip(full, kept, strict=True):
+        shape[position] = sizes[axis]
     value = tf.broadcast_to(value, shape_vector(tf, shape))
-    indexed = other_axes(len(sizes), whole)
+    indexed = other_axes(len(sizes), full)
     new = merge_axes(tf, value, other_axes(len(shape), kept), kept)
-    rows = merge_axes(tf, x, indexed, whole)
-    rows = _scatter_rows(tf, how, rows, tf.reshape(places, [-1]), new, unique=unique)
-    order = [*indexed, *whole]
+    rows = merge_axes(tf, x, indexed, full)
+    rows = _scatter_rows(tf, mode, rows, tf.reshape(indices, [-1]), new, unique=unique)
+    order = [*indexed, *full]
     result = tf.reshape(rows, shape_vector(tf, [sizes[axis] for axis in order]))
     return permute(tf, result, [order.index(axis) for axis in range(len(order))])
 
 
-def _masked(tf: Any, x: Any, mask: Any, value: Any, *, how: str) -> Any:
+def _masked_update(tf: Any, x: Any, mask: Any, value: Any, *, mode: str) -> Any:
     mask = mask[(..., *[None] * (x.shape.rank - mask.shape.rank))]
-    return tf.where(mask, _combine(tf, how, x, value), x)
+    return tf.where(mask, _combine(tf, mode, x, value), x)
 
 
 def _combine_additions(c: ShardedCall, local: AnyTensor) -> AnyTensor:
@@ -106,75 +106,77 @@ def _combine_additions(c: ShardedCall, local: AnyTensor) -> AnyTensor:
 
 
 @cache
-def _scatter_op(name: str, how: str) -> Op:
+def _scatter_op(name: str, mode: str) -> Op:
     axes = AxisRule(
-        lambda c: c.axes[0] not in c.params["whole"] or c.axes[1] is not None,
-        _combine_additions if how == "add" else None,
+        lambda c: c.axes[0] not in c.params["full"] or c.axes[1] is not None,
+        _combine_additions if mode == "add" else None,
     )
     return Op(name, _scatter, axes=axes, xla=True)
 
 
 @cache
 def _masked_op(name: str) -> Op:
-    return Op(name, _masked, axes=INDEPENDENT, xla=True)
+    return Op(name, _masked_update, axes=INDEPENDENT, xla=True)
 
 
-def flat_indices(x: AnyTensor, whole: Sequence[int]) -> AnyTensor:
-    """A number for each place in `x`, with size 1 on the axes that an update covers whole."""
-    shape = tuple(1 if axis in whole else size for axis, size in enumerate(x._shape))
+def flat_indices(x: AnyTensor, full: Sequence[int]) -> AnyTensor:
+    """Number the elements of `x`, with size 1 on the axes `full`, which an update covers fully."""
+    shape = tuple(1 if axis in full else size for axis, size in enumerate(x._shape))
     return with_shape(arange(public_size(product(shape))), shape)
 
 
 def scatter(
     op: str,
-    how: str,
+    mode: str,
     x: AnyTensor,
-    places: AnyTensor,
+    indices: AnyTensor,
     value: AnyTensor,
-    whole: dict[int, int],
+    full: dict[int, int],
     *,
     unique: bool,
 ) -> Built[Any]:
-    """Update `x` at some of its `flat_indices`. `whole` maps its whole axes to those of them."""
-    axes = {"whole": tuple(whole), "kept": tuple(whole.values())}
-    inputs = (x, places, value)
-    return apply(_scatter_op(op, how), inputs, x._shape, x._dtype, how=how, unique=unique, **axes)
+    """Update `x` at `indices`, a selection from its `flat_indices`.
+
+    `full` maps each fully covered axis of `x` to the matching axis of `indices`.
+    """
+    params = {"mode": mode, "unique": unique, "full": tuple(full), "kept": tuple(full.values())}
+    return apply(_scatter_op(op, mode), (x, indices, value), x._shape, x._dtype, **params)
 
 
-def _whole_axes(selection: Selection) -> dict[int, int]:
-    """Where each axis that is neither cut nor indexed ends up in the result."""
+def _full_axes(selection: Selection) -> dict[int, int]:
+    """Map each axis that is neither sliced nor indexed to its position in the result."""
     origins: list[int | None] = []
     axis = 0
-    for cut in selection.cuts:
-        if not is_integer(cut):
-            origins.append(axis if cut == WHOLE else None)
-        axis += cut is not None
+    for entry in selection.basic:
+        if not is_integer(entry):
+            origins.append(axis if entry == FULL_SLICE else None)
+        axis += entry is not None
     origins = [origin for i, origin in enumerate(origins) if i not in selection.axes]
     added = max((len(index._shape) for index in selection.indices), default=0)
-    origins[selection.place : selection.place] = [None] * added
+    origins[selection.at : selection.at] = [None] * added
     return {origin: i for i, origin in enumerate(origins) if origin is not None}
 
 
-def _updated(how: str, family: Family, x: AnyTensor, index: Any, value: Any) -> Built[Any]:
-    op, items = f".at[].{how}", index_items(index)
+def _update(mode: str, family: Family, x: AnyTensor, index: Any, value: Any) -> Built[Any]:
+    op, items = f".at[].{mode}", index_items(index)
     x, value = operands(op, (x, value), family)
     if len(items) == 1 and is_mask(mask := items[0]):
         rest = x._shape[len(mask._shape) :]
-        # One value for every match needs no size that depends on data, so XLA and vmap can run it.
+        # With one value for all matches no size is data-dependent, so XLA and vmap can run it.
         if len(value._shape) <= len(rest) and len(mask._shape) <= len(x._shape):
             check_mask(x._shape, 0, mask._shape)
             check_broadcasts_to(
                 f"update {show(rest)} with {show(value._shape)}", value._shape, rest
             )
-            return apply(_masked_op(op), (x, mask, value), x._shape, x._dtype, how=how)
-    selection = read_index(x._shape, items)
-    whole = _whole_axes(selection)
-    places = select(op, flat_indices(x, list(whole)), selection)
-    sizes = {place: x._shape[axis] for axis, place in whole.items()}
-    target = tuple(sizes.get(i, size) for i, size in enumerate(places._shape))
+            return apply(_masked_op(op), (x, mask, value), x._shape, x._dtype, mode=mode)
+    selection = parse_index(x._shape, items)
+    full = _full_axes(selection)
+    indices = select(op, flat_indices(x, list(full)), selection)
+    sizes = {position: x._shape[axis] for axis, position in full.items()}
+    target = tuple(sizes.get(i, size) for i, size in enumerate(indices._shape))
     check_broadcasts_to(f"update {show(target)} with {show(value._shape)}", value._shape, target)
     unique = not any(index._shape for index in selection.indices)
-    return scatter(op, how, x, places, value, whole, unique=unique)
+    return scatter(op, mode, x, indices, value, full, unique=unique)
 
 
 @define_op("set_row", axes=UNBATCHED, xla=True)
@@ -189,9 +191,9 @@ def set_row(table: AnyTensor, number: AnyTensor, row: AnyTensor) -> Built[Any]:
 
 
 class Update(Generic[D]):
-    """`x.at[index]`. Each method returns a copy of `x`, and its value stretches to `x[index]`.
+    """`x.at[index]`. Each method returns an updated copy, and broadcasts `value` to `x[index]`.
 
-    Where an index repeats, `set` keeps the last value and the others apply them all.
+    If an index is repeated, `set` keeps the last value and the other methods apply every value.
 
     >>> td.zeros(3).at[[0, 2, 2]].add(1.0).numpy()
     array([1., 0., 2.], dtype=float32)
@@ -204,31 +206,31 @@ class Update(Generic[D]):
         self._index = index
 
     def set(self, value: Operand[D] | str | bytes, /) -> Built[D]:
-        """With `value` in place of `x[index]`."""
-        return _updated("set", DType, self._x, self._index, value)
+        """A copy of `x` with `x[index]` replaced by `value`."""
+        return _update("set", DType, self._x, self._index, value)
 
     def add(self: Update[NumericT], value: Operand[NumericT], /) -> Built[NumericT]:
-        """With `value` added to `x[index]`."""
-        return _updated("add", Numeric, self._x, self._index, value)
+        """A copy of `x` with `value` added to `x[index]`."""
+        return _update("add", Numeric, self._x, self._index, value)
 
     def multiply(self: Update[NumericT], value: Operand[NumericT], /) -> Built[NumericT]:
-        """With `x[index]` multiplied by `value`."""
-        return _updated("multiply", Numeric, self._x, self._index, value)
+        """A copy of `x` with `x[index]` multiplied by `value`."""
+        return _update("multiply", Numeric, self._x, self._index, value)
 
     def min(self: Update[RealT], value: Operand[RealT], /) -> Built[RealT]:
-        """With `x[index]` lowered to at most `value`."""
-        return _updated("min", Real, self._x, self._index, value)
+        """A copy of `x` with `x[index]` replaced by `minimum(x[index], value)`."""
+        return _update("min", Real, self._x, self._index, value)
 
     def max(self: Update[RealT], value: Operand[RealT], /) -> Built[RealT]:
-        """With `x[index]` raised to at least `value`."""
-        return _updated("max", Real, self._x, self._index, value)
+        """A copy of `x` with `x[index]` replaced by `maximum(x[index], value)`."""
+        return _update("max", Real, self._x, self._index, value)
 
 
 class At(Generic[D]):
     """`x.at`, which takes any index that `x` does."""
 
     __slots__ = ("_x",)
-    # Else Python would iterate by indexing, for ever.
+    # Otherwise Python would iterate through `__getitem__` forever.
     __iter__ = None
 
     def __init__(self, x: Of[D]) -> None:

@@ -1,4 +1,4 @@
-"""Distributions of floats."""
+"""Continuous distributions."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ from tfdsl.ops.conversion import astype
 from tfdsl.ops.lowering.dtypes import constant_like
 from tfdsl.ops.manipulation import broadcast_to
 from tfdsl.ops.selection import check, clip, where
-from tfdsl.random._keys import Key, bits_of
+from tfdsl.random._keys import Key, key_bits
 from tfdsl.random._philox import bits
 from tfdsl.shapes.broadcasting import check_broadcasts_to
 from tfdsl.shapes.errors import DTypeError
@@ -38,8 +38,8 @@ from tfdsl.shapes.text import show
 
 
 @define_op("uniform", axes=INDEPENDENT, xla=True)
-def _unit(tf: Any, words: Any, *, dtype: AnyDType, without_zero: bool) -> Any:
-    """The top bits, as many as the dtype holds exactly, as a fraction. It never rounds up to 1."""
+def _bits_to_unit(tf: Any, words: Any, *, dtype: AnyDType, without_zero: bool) -> Any:
+    """Convert to [0, 1) from only as many top bits as the dtype holds, so nothing rounds to 1."""
     digits = int(float_info(dtype).nmant) + 1
     top = tf.bitwise.right_shift(words, constant_like(tf, words, 8 * words.dtype.size - digits))
     if without_zero:
@@ -48,9 +48,11 @@ def _unit(tf: Any, words: Any, *, dtype: AnyDType, without_zero: bool) -> Any:
     return tf.cast(wide * 2.0**-digits, dtype.name)
 
 
-def unit(op: str, key: Key, shape: Shape, dtype: AnyDType, *, without_zero: bool) -> Built[Any]:
-    words = bits(bits_of(op, key), shape, UInt64 if dtype is Float64 else UInt32)
-    return apply(_unit, (words,), shape, dtype, dtype=dtype, without_zero=without_zero)
+def draw_unit(
+    op: str, key: Key, shape: Shape, dtype: AnyDType, *, without_zero: bool
+) -> Built[Any]:
+    words = bits(key_bits(op, key), shape, UInt64 if dtype is Float64 else UInt32)
+    return apply(_bits_to_unit, (words,), shape, dtype, dtype=dtype, without_zero=without_zero)
 
 
 def _float_dtype(op: str, dtype: AnyDType) -> AnyDType:
@@ -58,8 +60,8 @@ def _float_dtype(op: str, dtype: AnyDType) -> AnyDType:
     return dtype
 
 
-def setting(op: str, name: str, value: Any, shape: Shape, dtype: AnyDType) -> AnyTensor:
-    """A number, or a tensor of them, that sets the distribution of each element of the result."""
+def as_parameter(op: str, name: str, value: Any, shape: Shape, dtype: AnyDType) -> AnyTensor:
+    """Convert a distribution's parameter to a tensor of `dtype` that broadcasts to `shape`."""
     x = tensor(op, value) if isinstance(value, Tensor | np.ndarray) else scalar(value, dtype)
     if x._dtype is not dtype:
         raise DTypeError(
@@ -70,28 +72,28 @@ def setting(op: str, name: str, value: Any, shape: Shape, dtype: AnyDType) -> An
     return x
 
 
-def ordered(op: str, names: tuple[str, str], low: AnyTensor, high: AnyTensor) -> AnyTensor:
-    """`low`, checked to be less than `high`: now if they are plain numbers, else in the run."""
+def _check_ordered(op: str, names: tuple[str, str], low: AnyTensor, high: AnyTensor) -> AnyTensor:
+    """Return `low`, after checking `low < high`: now for literals, and otherwise at run time."""
     message = f"{names[0]} of {op} must be less than {names[1]}"
-    least, greatest = literal_value(low), literal_value(high)
-    if least is None or greatest is None:
+    low_value, high_value = literal_value(low), literal_value(high)
+    if low_value is None or high_value is None:
         return check(low, low < high, message)
-    if not least < greatest:
-        raise ValueError(f"{message} (got {least} and {greatest})")
+    if not low_value < high_value:
+        raise ValueError(f"{message} (got {low_value} and {high_value})")
     return low
 
 
-def _padded(x: AnyTensor, shape: Shape) -> AnyTensor:
-    """Two settings that each broadcast to the result must have its rank to meet each other."""
+def _to_rank(x: AnyTensor, shape: Shape) -> AnyTensor:
+    """Give a non-scalar parameter the result's rank, so that two parameters broadcast together."""
     return x if len(x._shape) in (0, len(shape)) else broadcast_to(x, shape)  # type: ignore[arg-type]
 
 
-def bounds(
+def as_bounds(
     op: str, given: dict[str, Any], shape: Shape, dtype: AnyDType
 ) -> tuple[AnyTensor, AnyTensor]:
-    low, high = (_padded(setting(op, *item, shape, dtype), shape) for item in given.items())
+    low, high = (_to_rank(as_parameter(op, *item, shape, dtype), shape) for item in given.items())
     first, second = given
-    return ordered(op, (first, second), low, high), high
+    return _check_ordered(op, (first, second), low, high), high
 
 
 @overload
@@ -122,26 +124,26 @@ def uniform(
     maxval: Any = 1.0,
     dtype: AnyDType = Float32,
 ) -> Built[Any]:
-    """Numbers from `minval` up to, but never equal to, `maxval`.
+    """Sample uniformly from `[minval, maxval)`. The bounds broadcast to `shape`.
 
     >>> td.random.uniform(td.random.key(0), 3).numpy().round(3)
     array([0.399, 0.881, 0.736], dtype=float32)
     """
     op, sizes = "random.uniform", as_shape(shape)
-    fractions = unit(op, key, sizes, _float_dtype(op, dtype), without_zero=False)
+    uniforms = draw_unit(op, key, sizes, _float_dtype(op, dtype), without_zero=False)
     if any(isinstance(bound, float) and abs(bound) == math.inf for bound in (minval, maxval)):
         raise ValueError(f"The bounds of {op} must be finite (got {minval} and {maxval})")
-    low, high = bounds(op, {"minval": minval, "maxval": maxval}, sizes, dtype)
+    low, high = as_bounds(op, {"minval": minval, "maxval": maxval}, sizes, dtype)
     if (literal_value(low), literal_value(high)) == (0, 1):
-        return fractions
+        return uniforms
     # `high - low` might overflow, and rounding might reach either end.
-    drawn = low * (1 - fractions) + high * fractions
-    return where((drawn >= low) & (drawn < high), drawn, low)
+    samples = low * (1 - uniforms) + high * uniforms
+    return where((samples >= low) & (samples < high), samples, low)
 
 
 @define_op("normal", axes=INDEPENDENT, xla=True)
-def _normal(tf: Any, fractions: Any) -> Any:
-    return tf.math.ndtri(fractions)
+def _normal(tf: Any, uniforms: Any) -> Any:
+    return tf.math.ndtri(uniforms)
 
 
 @overload
@@ -149,15 +151,15 @@ def normal(key: Key, /, shape: ShapeLike = ()) -> Built[Float32]: ...
 @overload
 def normal(key: Key, /, shape: ShapeLike = (), *, dtype: type[FloatingT]) -> Built[FloatingT]: ...
 def normal(key: Key, /, shape: ShapeLike = (), *, dtype: AnyDType = Float32) -> Built[Any]:
-    """Numbers from the normal distribution with mean 0 and variance 1.
+    """Sample from the standard normal distribution, with mean 0 and variance 1.
 
     >>> td.random.normal(td.random.key(0), (2, 3))
     <Tensor[Build, Float32] "2 3" from normal>
     """
     op, sizes = "random.normal", as_shape(shape)
     wide = Float64 if _float_dtype(op, dtype) is Float64 else Float32
-    drawn = apply(_normal, (unit(op, key, sizes, wide, without_zero=True),), sizes, wide)
-    return drawn if dtype is wide else astype(drawn, dtype)
+    samples = apply(_normal, (draw_unit(op, key, sizes, wide, without_zero=True),), sizes, wide)
+    return samples if dtype is wide else astype(samples, dtype)
 
 
 def _cdf(tf: Any, z: Any) -> Any:
@@ -165,7 +167,7 @@ def _cdf(tf: Any, z: Any) -> Any:
 
 
 def _quantile(tf: Any, p: Any) -> Any:
-    """XLA's `ndtri` has no digits left in the far tail, so Newton's method takes over there."""
+    """The inverse normal CDF. XLA's `ndtri` is inaccurate in the far tail, so use Newton there."""
     edge = constant_like(tf, p, 1e-8)
     target = tf.math.log(tf.clip_by_value(p, constant_like(tf, p, 1e-300), edge))
     z = -tf.sqrt(-2 * target - tf.math.log(-4 * math.pi * target))
@@ -176,11 +178,11 @@ def _quantile(tf: Any, p: Any) -> Any:
 
 
 @define_op("truncated_normal", axes=INDEPENDENT, xla=True)
-def _truncated_normal(tf: Any, fractions: Any, lower: Any, upper: Any) -> Any:
-    # Probabilities are precise near 0 and not near 1, so an upper tail is drawn as a lower one.
+def _truncated_normal(tf: Any, uniforms: Any, lower: Any, upper: Any) -> Any:
+    # Probabilities are precise near 0 but not near 1, so sample an upper tail as a negated lower.
     sign = tf.where(lower > 0, constant_like(tf, lower, -1), constant_like(tf, lower, 1))
     start, stop = _cdf(tf, sign * lower), _cdf(tf, sign * upper)
-    return sign * _quantile(tf, start + (stop - start) * fractions)
+    return sign * _quantile(tf, start + (stop - start) * uniforms)
 
 
 @overload
@@ -211,13 +213,13 @@ def truncated_normal(
     upper: Any = 2.0,
     dtype: AnyDType = Float32,
 ) -> Built[Any]:
-    """Numbers from the part of the standard normal distribution between `lower` and `upper`.
+    """Sample from the standard normal distribution truncated to `[lower, upper]`.
 
     >>> bool(td.all(abs(td.random.truncated_normal(td.random.key(0), 1000)) <= 2))
     True
     """
     op, sizes = "random.truncated_normal", as_shape(shape)
-    low, high = bounds(op, {"lower": lower, "upper": upper}, sizes, _float_dtype(op, dtype))
-    fractions = unit(op, key, sizes, Float64, without_zero=True)
-    inputs = (fractions, astype(low, Float64), astype(high, Float64))
+    low, high = as_bounds(op, {"lower": lower, "upper": upper}, sizes, _float_dtype(op, dtype))
+    uniforms = draw_unit(op, key, sizes, Float64, without_zero=True)
+    inputs = (uniforms, astype(low, Float64), astype(high, Float64))
     return clip(astype(apply(_truncated_normal, inputs, sizes, Float64), dtype), low, high)

@@ -1,4 +1,4 @@
-"""Distributions of booleans, integers and orders."""
+"""Discrete distributions and permutations."""
 
 from __future__ import annotations
 
@@ -8,8 +8,6 @@ from tfdsl.core.dtypes import (
     AnyDType,
     Bool,
     D,
-    Float32,
-    Float64,
     Floating,
     FloatingT,
     Int32,
@@ -21,50 +19,48 @@ from tfdsl.core.dtypes import (
     check_dtype,
 )
 from tfdsl.core.host import fit_scalar
-from tfdsl.core.ir.axis_rules import INDEPENDENT, mixing
+from tfdsl.core.ir.axis_rules import INDEPENDENT
 from tfdsl.core.ir.build import apply
 from tfdsl.core.ir.ops import define_op
 from tfdsl.core.operands import literal_value, tensor
-from tfdsl.core.tensor import AnyTensor, Built, Of, Operand
+from tfdsl.core.tensor import Built, Of, Operand
 from tfdsl.ops.conversion import astype
+from tfdsl.ops.gathering import GATHERS_ALONG_AXIS
+from tfdsl.ops.reductions import widen
 from tfdsl.ops.selection import check
 from tfdsl.ops.sorting import argmax, argsort
 from tfdsl.ops.transcendental import log
-from tfdsl.random._continuous import bounds, setting, unit
-from tfdsl.random._keys import Key, bits_of
+from tfdsl.random._continuous import as_bounds, as_parameter, draw_unit
+from tfdsl.random._keys import Key, key_bits
 from tfdsl.random._philox import bits
 from tfdsl.shapes.axes import normalize_axis
 from tfdsl.shapes.symbolic import ShapeLike, SymbolicSize, as_shape, as_size, is_integer
 
 
-def _widened(x: AnyTensor) -> AnyTensor:
-    return x if x._dtype in (Float32, Float64) else astype(x, Float32)
-
-
 def bernoulli(
     key: Key, /, p: Operand[FloatingT] = 0.5, shape: ShapeLike | None = None
 ) -> Built[Bool]:
-    """True with probability `p`. The shape is by default that of `p`.
+    """Sample booleans that are true with probability `p`. `shape` defaults to that of `p`.
 
     >>> td.random.bernoulli(td.random.key(0), 0.5, (4,)).numpy()
     array([ True, False, False, False])
     """
     op = "random.bernoulli"
-    chance = tensor(op, float(p) if type(p) is int else p, Floating)
-    sizes = chance._shape if shape is None else as_shape(shape)
-    message, number = f"p of {op} must be from 0 to 1", literal_value(chance)
+    probability = tensor(op, float(p) if type(p) is int else p, Floating)
+    sizes = probability._shape if shape is None else as_shape(shape)
+    message, number = f"p of {op} must be from 0 to 1", literal_value(probability)
     if number is None:
-        chance = check(chance, (chance >= 0) & (chance <= 1), message)
+        probability = check(probability, (probability >= 0) & (probability <= 1), message)
     elif not 0 <= number <= 1:
         raise ValueError(f"{message} (got {number})")
-    chance = _widened(setting(op, "p", chance, sizes, chance._dtype))
-    return unit(op, key, sizes, chance._dtype, without_zero=False) < chance
+    probability = widen(as_parameter(op, "p", probability, sizes, probability._dtype))
+    return draw_unit(op, key, sizes, probability._dtype, without_zero=False) < probability
 
 
 @define_op("randint", axes=INDEPENDENT, xla=True)
 def _randint(tf: Any, words: Any, low: Any, high: Any, *, dtype: AnyDType) -> Any:
     low, high = tf.bitcast(low, tf.int64), tf.bitcast(high, tf.int64)
-    # An empty range has failed the run by now, but must not divide by zero.
+    # An empty range has already failed the run, but must still not divide by zero.
     span = tf.where(tf.equal(low, high), tf.constant(1, tf.int64), high - low)
     offsets = tf.math.floormod(words, tf.bitcast(span, tf.uint64))
     return tf.cast(low + tf.bitcast(offsets, tf.int64), dtype.name)
@@ -87,7 +83,7 @@ def randint(
 def randint(
     key: Key, /, shape: ShapeLike, minval: Any, maxval: Any, *, dtype: AnyDType = Int32
 ) -> Built[Any]:
-    """Integers from `minval` up to, but not including, `maxval`.
+    """Sample integers uniformly from `[minval, maxval)`. The bounds broadcast to `shape`.
 
     >>> td.random.randint(td.random.key(0), (5,), 1, 7).shape
     (5,)
@@ -98,33 +94,29 @@ def randint(
     given = {"minval": minval, "maxval": maxval}
     for (name, bound), excess in zip(given.items(), (0, 1), strict=True):
         if is_integer(bound) and type(bound) is not SymbolicSize:
-            # 256 is a fair `maxval` for bytes.
+            # `maxval` is exclusive, so 256 is valid for UInt8.
             fit_scalar(int(bound) - excess * (int(bound) > 0), dtype)
         else:
-            given[name] = astype(setting(op, name, bound, sizes, dtype), wide)
-    inputs = (bits(bits_of(op, key), sizes, UInt64), *bounds(op, given, sizes, wide))
+            given[name] = astype(as_parameter(op, name, bound, sizes, dtype), wide)
+    inputs = (bits(key_bits(op, key), sizes, UInt64), *as_bounds(op, given, sizes, wide))
     return apply(_randint, inputs, sizes, dtype, dtype=dtype)
 
 
 def categorical(key: Key, logits: Of[FloatingT], /, *, axis: int = -1) -> Built[Int32]:
-    """An index along `axis`, drawn with the probabilities `softmax(logits)`.
+    """Sample an index along `axis`, with the probabilities `softmax(logits)`.
 
     >>> td.random.categorical(td.random.key(0), td.asarray([[0.0, 50.0], [50.0, 0.0]])).numpy()
     array([1, 0], dtype=int32)
     """
     op = "random.categorical"
-    scores = _widened(tensor(op, logits, Floating))
+    scores = widen(tensor(op, logits, Floating))
     axis = normalize_axis(op, scores._shape, axis)
-    fractions = unit(op, key, scores._shape, scores._dtype, without_zero=True)
-    return argmax(scores - log(-log(fractions)), axis=axis)
+    uniforms = draw_unit(op, key, scores._shape, scores._dtype, without_zero=True)
+    return argmax(scores - log(-log(uniforms)), axis=axis)
 
 
-@define_op(
-    "permutation",
-    axes=mixing(lambda c, position, axis: position > 0 or axis == c.params["axis"]),
-    xla=True,
-)
-def _reordered(tf: Any, x: Any, order: Any, *, axis: int) -> Any:
+@define_op("permutation", axes=GATHERS_ALONG_AXIS, xla=True)
+def _permute(tf: Any, x: Any, order: Any, *, axis: int) -> Any:
     return tf.gather(x, order, axis=axis)
 
 
@@ -133,15 +125,15 @@ def permutation(key: Key, x: int, /) -> Built[Int32]: ...
 @overload
 def permutation(key: Key, x: Of[D], /, *, axis: int = 0) -> Built[D]: ...
 def permutation(key: Key, x: Any, /, *, axis: int = 0) -> Built[Any]:
-    """`x` shuffled along `axis`. For an integer, it shuffles `arange(x)`.
+    """Shuffle `x` along `axis`. For an integer `x`, shuffle `arange(x)`.
 
     >>> sorted(td.random.permutation(td.random.key(0), 4).numpy().tolist())
     [0, 1, 2, 3]
     """
     op = "random.permutation"
     if is_integer(x):
-        return argsort(bits(bits_of(op, key), (as_size(x, f"The size of {op}"),), Int64))
+        return argsort(bits(key_bits(op, key), (as_size(x, f"The size of {op}"),), Int64))
     items = tensor(op, x)
     axis = normalize_axis(op, items._shape, axis)
-    order = argsort(bits(bits_of(op, key), (items._shape[axis],), Int64))
-    return apply(_reordered, (items, order), items._shape, items._dtype, axis=axis)
+    order = argsort(bits(key_bits(op, key), (items._shape[axis],), Int64))
+    return apply(_permute, (items, order), items._shape, items._dtype, axis=axis)

@@ -1,4 +1,4 @@
-"""Starting weights. The last two axes are the inputs and the outputs. `td.nn` exports them."""
+"""Weight initializers, for shapes that end in (inputs, outputs). `td.nn` exports them."""
 
 from __future__ import annotations
 
@@ -18,8 +18,8 @@ from tfdsl.shapes.relations import value_of
 from tfdsl.shapes.sizes import product
 from tfdsl.shapes.symbolic import as_shape
 
-# The standard deviation of a standard normal that is cut off at -2 and 2.
-_TRUNCATED = 0.8796256610342398
+# The standard deviation of a standard normal truncated to [-2, 2].
+_TRUNCATED_STD = 0.8796256610342398
 
 
 def _fans(op: str, shape: Sequence[int]) -> tuple[Built[Float32], Built[Float32]]:
@@ -29,10 +29,14 @@ def _fans(op: str, shape: Sequence[int]) -> tuple[Built[Float32], Built[Float32]
     return size_tensor(window * sizes[-2], Float32), size_tensor(window * sizes[-1], Float32)
 
 
+def _fan_in_normal(op: str, key: Key, shape: Sequence[int], scale: int) -> Built[Float32]:
+    return truncated_normal(key, shape) * (sqrt(scale / _fans(op, shape)[0]) / _TRUNCATED_STD)
+
+
 def glorot_uniform(key: Key, shape: Sequence[int], /) -> Built[Float32]:
-    """Uniform, with the variance `2 / (fan_in + fan_out)`."""
-    inputs, outputs = _fans("glorot_uniform", shape)
-    return uniform(key, shape, minval=-1.0) * sqrt(6 / (inputs + outputs))
+    """A uniform distribution with the variance `2 / (fan_in + fan_out)`."""
+    fan_in, fan_out = _fans("glorot_uniform", shape)
+    return uniform(key, shape, minval=-1.0) * sqrt(6 / (fan_in + fan_out))
 
 
 def he_normal(key: Key, shape: Sequence[int], /) -> Built[Float32]:
@@ -41,16 +45,16 @@ def he_normal(key: Key, shape: Sequence[int], /) -> Built[Float32]:
     >>> round(float(td.var(td.nn.he_normal(td.random.key(0), (20, 5000)))), 2)
     0.1
     """
-    return truncated_normal(key, shape) * (sqrt(2 / _fans("he_normal", shape)[0]) / _TRUNCATED)
+    return _fan_in_normal("he_normal", key, shape, 2)
 
 
 def lecun_normal(key: Key, shape: Sequence[int], /) -> Built[Float32]:
     """A truncated normal with the variance `1 / fan_in`."""
-    return truncated_normal(key, shape) * (sqrt(1 / _fans("lecun_normal", shape)[0]) / _TRUNCATED)
+    return _fan_in_normal("lecun_normal", key, shape, 1)
 
 
 def orthogonal(key: Key, shape: Sequence[int], /) -> Built[Float32]:
-    """As a matrix of all its leading axes by its last, it has orthonormal rows or columns."""
+    """Weights with orthonormal rows or columns, once all axes but the last are flattened."""
     sizes = as_shape(shape)
     check_min_rank("orthogonal", sizes, 2)
     if context.static:

@@ -1,4 +1,4 @@
-"""Keys, and how new ones come from old."""
+"""Random keys, and deriving new keys from them."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from tfdsl.shapes.text import show
 
 @frozen
 class Key:
-    """What a random draw depends on. Use each key once: to draw from, to split or to fold into.
+    """A random key. Use each key only once: for one sample, one `split` or `fold_in`.
 
     >>> td.random.key(7)
     Key(bits=<Tensor[Value, Int64] "" 7>)
@@ -31,11 +31,11 @@ class Key:
 
     __module__ = "tfdsl.random"
 
-    # A scalar, or a batch of them on their way into `vmap` or `scan`.
+    # A scalar, or a batch of keys to be passed to `vmap` or `scan`.
     bits: I64
 
 
-def bits_of(op: str, key: Key) -> AnyTensor:
+def key_bits(op: str, key: Key) -> AnyTensor:
     if not isinstance(key, Key):
         raise TypeError(
             f"The first argument of {op} must be a Key (got {type(key).__name__}).\n"
@@ -50,7 +50,7 @@ def bits_of(op: str, key: Key) -> AnyTensor:
     return x
 
 
-def _integer(op: str, name: str, value: Any) -> AnyTensor:
+def _as_int64(op: str, name: str, value: Any) -> AnyTensor:
     if isinstance(value, SymbolicSize):
         return scalar(value, Int64)
     if is_integer(value):
@@ -66,11 +66,11 @@ def _integer(op: str, name: str, value: Any) -> AnyTensor:
     return x if x._dtype is Int64 else astype(x, Int64)
 
 
-def _known(x: AnyTensor) -> int | None:
-    """The number in `x`, if it is data.
+def _host_value(x: AnyTensor) -> int | None:
+    """The value of `x` if it is concrete data, and otherwise None.
 
-    Such keys are derived at once. Left lazy, a key that is split on each turn of a Python loop
-    would be an ever longer expression, compiled afresh each time.
+    Concrete keys are derived eagerly. Otherwise a key that is split in each iteration of a Python
+    loop would be an ever longer expression, recompiled each time.
     """
     if x._node.op is not DATA or context.static:
         return None
@@ -78,24 +78,24 @@ def _known(x: AnyTensor) -> int | None:
 
 
 def key(seed: int | Of[Any], /) -> Key:
-    """The key for a seed, which is any 64-bit signed integer."""
-    return Key(_integer("random.key", "seed", seed))
+    """Create a key from `seed`, which is any 64-bit signed integer."""
+    return Key(_as_int64("random.key", "seed", seed))
 
 
 def split(key: Key, /, num: int = 2) -> tuple[Key, ...]:
-    """`num` new keys, independent of each other. The first few do not depend on `num`.
+    """Derive `num` independent keys. The key at each index does not depend on `num`.
 
     >>> key, subkey = td.random.split(td.random.key(0))
     >>> float(td.random.uniform(key)) == float(td.random.uniform(subkey))
     False
     """
-    source = bits_of("random.split", key)
+    source = key_bits("random.split", key)
     if not is_integer(num):
         raise TypeError(f"num of random.split must be an integer (got {num!r})")
     count = operator.index(num)
     if count < 0:
         raise ValueError(f"num of random.split must not be negative (got {count})")
-    if (known := _known(source)) is not None:
+    if (known := _host_value(source)) is not None:
         return tuple(
             Key(from_host(host_block(known, SPLIT, i // 2)[i % 2], Int64)) for i in range(count)
         )
@@ -103,13 +103,13 @@ def split(key: Key, /, num: int = 2) -> tuple[Key, ...]:
 
 
 def fold_in(key: Key, data: int | Of[Any], /) -> Key:
-    """A new key for each integer `data`, such as the number of a step.
+    """Derive a different key for each integer `data`, such as a step number.
 
     >>> keys = td.vmap(lambda i: td.random.fold_in(td.random.key(0), i))(td.arange(3))
     >>> td.vmap(td.random.normal)(keys).shape
     (3,)
     """
-    source, number = bits_of("random.fold_in", key), _integer("random.fold_in", "data", data)
-    if (known := _known(source)) is not None and (block := _known(number)) is not None:
+    source, number = key_bits("random.fold_in", key), _as_int64("random.fold_in", "data", data)
+    if (known := _host_value(source)) is not None and (block := _host_value(number)) is not None:
         return Key(from_host(host_block(known, FOLD_IN, block)[0], Int64))
     return Key(bits(source, (), Int64, FOLD_IN, number))

@@ -1,4 +1,4 @@
-"""What TensorFlow's registry says of an op, under the names that `tf.raw_ops` uses."""
+"""Op definitions from TensorFlow's registry, with the parameter names that `tf.raw_ops` uses."""
 
 from __future__ import annotations
 
@@ -17,11 +17,11 @@ from tfdsl.runtime.backend.loader import tensorflow
 
 
 @frozen
-class Port:
-    """An input or an output."""
+class ArgDef:
+    """An input or an output of an op."""
 
     name: str
-    # It has one of these three.
+    # Exactly one of these three is set.
     dtype: AnyDType | None
     type_attr: str
     type_list_attr: str
@@ -34,19 +34,19 @@ class Port:
 
     @property
     def is_variable(self) -> bool:
-        """Older ops take a variable as a reference. One to strings is the handle of a queue."""
+        """Legacy ops take a variable as a reference. A string reference is a queue's handle."""
         return self.is_ref and self.dtype is not String
 
 
 @frozen
 class Attribute:
-    # As the registry has it, which is how ports refer to it.
+    # The name in the registry, which `ArgDef`s refer to. `name` is the one in `tf.raw_ops`.
     key: str
     name: str
     # Such as "int" or "list(shape)".
     type: str
     is_required: bool
-    # The dtypes or strings that it may be, if not all.
+    # The allowed dtypes or strings. Empty if any is allowed.
     allowed: tuple[Any, ...]
     default_dtype: AnyDType | None
 
@@ -54,24 +54,24 @@ class Attribute:
 @frozen(eq=False)
 class Definition:
     name: str
-    inputs: tuple[Port, ...]
-    outputs: tuple[Port, ...]
-    # All of them by key, and those that the inputs do not decide by name.
+    inputs: tuple[ArgDef, ...]
+    outputs: tuple[ArgDef, ...]
+    # Every attribute by key, and by name those that cannot be inferred from the inputs.
     attributes: Mapping[str, Attribute]
     settings: Mapping[str, Attribute]
     is_effect: bool
 
     @property
     def makes_variable(self) -> bool:
-        return not self.inputs and any(port.is_variable for port in self.outputs)
+        return not self.inputs and any(arg.is_variable for arg in self.outputs)
 
     @property
     def makes_handle(self) -> bool:
-        """Whether it only names something that outlives a run, and so belongs to a session."""
+        """Whether the op only creates a handle to a resource, which a session must own."""
         return (
             not self.inputs
             and "shared_name" in self.settings
-            and [port.dtype is Resource or port.is_ref for port in self.outputs] == [True]
+            and [arg.dtype is Resource or arg.is_ref for arg in self.outputs] == [True]
             and all(attribute.type != "func" for attribute in self.settings.values())
         )
 
@@ -85,7 +85,7 @@ def _op_defs() -> dict[str, Any]:
 
 
 def op_names() -> list[str]:
-    """Those of the ops that a current graph accepts."""
+    """The names of the ops that the current graph version accepts."""
     return sorted(_op_defs())
 
 
@@ -95,9 +95,9 @@ def _dtypes(numbers: Any) -> Iterator[AnyDType]:
             yield BY_NAME[tensorflow().as_dtype(number).name]
 
 
-def _port(arg: Any, name: str) -> Port:
+def _arg_def(arg: Any, name: str) -> ArgDef:
     dtype = next(_dtypes([arg.type])) if arg.type else None
-    return Port(name, dtype, arg.type_attr, arg.type_list_attr, arg.number_attr, arg.is_ref)
+    return ArgDef(name, dtype, arg.type_attr, arg.type_list_attr, arg.number_attr, arg.is_ref)
 
 
 def _attribute(attr: Any, name: str) -> Attribute:
@@ -123,19 +123,19 @@ def definition(name: str) -> Definition:
         close = difflib.get_close_matches(name.lower().replace("_", ""), lower, 1)
         hint = f'. Did you mean "{lower[close[0]]}"?' if close else ""
         raise LookupError(f'TensorFlow has no op "{name}"{hint}')
-    decided = {a for x in op.input_arg for a in (x.type_attr, x.type_list_attr, x.number_attr)}
-    free = [attr for attr in op.attr if attr.name not in decided]
+    inferred = {a for x in op.input_arg for a in (x.type_attr, x.type_list_attr, x.number_attr)}
+    free = [attr for attr in op.attr if attr.name not in inferred]
     free.sort(key=lambda attr: attr.HasField("default_value"))
     # `tf.raw_ops` has its parameters in this order, and renames a few.
     names = iter(inspect.signature(getattr(tensorflow().raw_ops, name)).parameters)
-    inputs = tuple(_port(arg, next(names)) for arg in op.input_arg)
+    inputs = tuple(_arg_def(arg, next(names)) for arg in op.input_arg)
     settings = [_attribute(attr, next(names)) for attr in free]
-    others = [_attribute(attr, attr.name) for attr in op.attr if attr.name in decided]
-    has_state = any(port.is_ref or port.dtype is Resource for port in inputs)
+    others = [_attribute(attr, attr.name) for attr in op.attr if attr.name in inferred]
+    has_state = any(arg.is_ref or arg.dtype is Resource for arg in inputs)
     return Definition(
         name,
         inputs,
-        tuple(_port(arg, arg.name) for arg in op.output_arg),
+        tuple(_arg_def(arg, arg.name) for arg in op.output_arg),
         {attribute.key: attribute for attribute in (*others, *settings)},
         {attribute.name: attribute for attribute in settings},
         op.is_stateful or has_state or not op.output_arg,

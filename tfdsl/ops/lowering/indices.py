@@ -1,4 +1,4 @@
-"""Checked indices, and gathering by them."""
+"""Bounds checks for indices, and a gather that is safe to use with them."""
 
 from typing import Any
 
@@ -10,23 +10,24 @@ from tfdsl.ops.lowering.shapes import pad_empty_axes
 def safe_indices(
     tf: Any, cx: LoweringContext, indices: Any, size: Any, *, ids: tuple[str, str] | None = None
 ) -> Any:
-    """`indices` as int64 from 0 to `size - 1`. Any that is out of range fails the run.
+    """Clamp `indices` to `[0, size)` as int64, and fail the run if any was out of range.
 
-    A negative index counts from the end. Not so an id, for which `ids` names one thing and many.
+    Negative indices count from the end. For ids, which may not be negative, pass as `ids` the
+    singular and plural nouns for the error, such as `("class", "classes")`.
     """
     wraps = ids is None and not indices.dtype.is_unsigned
     indices, size = tf.cast(indices, tf.int64), tf.cast(size, tf.int64)
-    least, greatest = reduce_min_int(tf, indices), tf.reduce_max(indices)
-    low = least < (-size if wraps else 0)
+    smallest, largest = reduce_min_int(tf, indices), tf.reduce_max(indices)
+    too_low = smallest < (-size if wraps else 0)
     message = "the index {} is out of range for size {}"
     if ids is not None:
         message = f"the {ids[0]} id {{}} is out of range for {{}} {ids[1]}"
-    cx.require(~low & (greatest < size), message, tf.where(low, least, greatest), size)
+    cx.require(~too_low & (largest < size), message, tf.where(too_low, smallest, largest), size)
     if wraps:
         indices = tf.where(indices < 0, indices + size, indices)
     return tf.maximum(tf.minimum(indices, size - 1), 0)
 
 
 def gather(tf: Any, x: Any, indices: Any, axis: int = 0) -> Any:
-    """`tf.gather`, which also survives an empty axis so that `safe_indices` can report it."""
+    """`tf.gather` that tolerates an empty axis, so that `safe_indices` can report the error."""
     return tf.gather(pad_empty_axes(tf, x, [axis]) if x.shape[axis] == 0 else x, indices, axis=axis)
