@@ -104,3 +104,17 @@ def test_an_error_that_the_body_catches_keeps_the_annotations_conditions():
     a, b = vector(), vector()
     with pytest.raises(td.ShapeError, match="must be equal"):
         td.run(first(a, b), feeds=[td.feed(a, [1.0]), td.feed(b, [1.0, 2.0])])
+
+
+def test_a_condition_is_attached_to_an_effect_and_leaves_a_variable_assignable():
+    count, x = td.variable(td.asarray(0)), td.asarray([1.0, -1.0, 2.0])
+
+    @td.checked
+    def tick(three: Annotated[F32, "3"]):
+        return td.assign_add(count, 1), count
+
+    effect, variable = tick(x[x > 0])
+    assert variable is count
+    with pytest.raises(td.RunError, match="must be equal"):
+        td.run(effect)
+    td.run(tick(x[x > -2])[0])

@@ -191,3 +191,24 @@ def test_a_process_may_make_many_strategies(mirrored):
     for count, x in ((2, X), (2, X[:, :2]), (3, X)):
         strategy = type(mirrored(2))([f"CPU:{i}" for i in range(count)])
         assert_close(td.function(total, strategy=strategy, split="n")(x), td.run(total(x)))
+
+
+@pytest.mark.parametrize(
+    "reduce",
+    [
+        td.max,
+        lambda x: td.min(-x),
+        lambda x: td.linalg.vector_norm(x, ord=np.inf),
+        lambda x: td.linalg.vector_norm(1 / x, ord=-np.inf),
+        lambda x: td.segment_max(x, td.zeros(x.shape, td.Int32), 2)[0],
+        lambda x: td.std(x * 0),
+        lambda x: td.sum(td.dynamic_slice(x[:, None], (0, td.asarray(0)), (x.shape[0], 1))),
+    ],
+)
+@pytest.mark.parametrize("values", [[3.0, 3, 3, 1], [np.inf, 1, 2, 3]])
+def test_ties_and_infinities_have_the_gradients_of_one_device(reduce, values, mirrored):
+    def step(x: Annotated[F32, "n"]):
+        return td.value_and_grad(reduce)(x)
+
+    x = td.asarray(values)
+    assert_close(td.function(step, strategy=mirrored(2), split="n")(x), td.function(step)(x))

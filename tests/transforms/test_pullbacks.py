@@ -154,3 +154,10 @@ def test_what_a_custom_gradient_replaces_need_not_be_differentiable():
         return x, lambda g: g / (2 * x)
 
     assert float(td.run(td.grad(root)(td.asarray(4.0)), backend="xla")) == pytest.approx(0.25)
+
+
+def test_gradients_of_an_earlier_expression_can_be_taken_in_a_forward_function():
+    w = td.render(td.asarray(3.0))
+    y = w * w
+    scale = td.custom_gradient(lambda x: (x * td.gradients(y, w), lambda g: g))
+    assert float(scale(td.asarray(2.0))) == 12

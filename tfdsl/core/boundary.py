@@ -9,13 +9,39 @@ from types import FrameType, FunctionType, GeneratorType
 from typing import Any, TypeVar
 
 from tfdsl.context import context
-from tfdsl.core.ir.build import attach_conditions
+from tfdsl.core.ir.build import apply, identity
+from tfdsl.core.ir.effects import GROUP, ControlNode, apply_control
+from tfdsl.core.kinds import Build, Value
+from tfdsl.core.tensor import Tensor
 from tfdsl.core.tracebacks import PACKAGE, shorten_traceback
+from tfdsl.core.trees.flatten import flatten, unflatten
+from tfdsl.shapes.relations import take_conditions
 
+T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 
 # Python calls these methods implicitly, so an error from one is never the user's mistake.
 _UNWRAPPED = ("__hash__", "__repr__", "__get__", "__new__", "__getnewargs__", "__setattr__")
+
+
+def attach_conditions(tree: T) -> T:
+    """Attach the pending conditions to each tensor and effect in `tree`, so that a run checks them.
+
+    A variable is left as it is, so that it can still be assigned.
+    """
+    if not (conditions := take_conditions()):
+        return tree
+    leaves, structure = flatten(tree)
+    kinds = [x._kind if isinstance(x, Tensor) else type(x) for x in leaves]
+    positions = [i for i, kind in enumerate(kinds) if kind in (Build, Value, ControlNode)]
+    for i in positions:
+        context.conditions, x = conditions, leaves[i]
+        if kinds[i] is ControlNode:
+            leaves[i] = apply_control(GROUP, (x._token,))
+        else:
+            leaves[i] = apply(identity, (x,), x._shape, x._dtype)
+    result: T = unflatten(structure, leaves) if positions else tree
+    return result
 
 
 def _public_generator(items: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:

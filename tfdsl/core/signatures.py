@@ -20,8 +20,7 @@ from tfdsl.core.annotations.forms import (
 )
 from tfdsl.core.annotations.matching import Matcher, Names, holds_tensors
 from tfdsl.core.annotations.namespaces import mentioned_locals, signature_of
-from tfdsl.core.boundary import caller_frame, public
-from tfdsl.core.ir.build import attach_conditions
+from tfdsl.core.boundary import attach_conditions, caller_frame, public
 from tfdsl.core.ir.nodes import SourceLine, user_frame
 from tfdsl.core.tensor import Tensor
 from tfdsl.core.trees.flatten import field_names

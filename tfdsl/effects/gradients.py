@@ -9,7 +9,7 @@ from typing import Any, TypeVar, overload
 from tfdsl.context import context
 from tfdsl.core.dtypes import D, Floating, FloatingT, Inexact
 from tfdsl.core.ir.build import apply_many
-from tfdsl.core.ir.nodes import Node
+from tfdsl.core.ir.nodes import Node, ScopeKind
 from tfdsl.core.ir.resources import READ
 from tfdsl.core.ir.traversal import toposort
 from tfdsl.core.kinds import Ref, Value
@@ -60,7 +60,7 @@ def _uses(xs: Sequence[AnyTensor], nodes: Sequence[Node]) -> list[list[AnyTensor
 
 def _check_built_in_trace(xs: Sequence[AnyTensor], nodes: Sequence[Node]) -> None:
     """A traced function sees only the values of earlier nodes, so cannot differentiate them."""
-    scope = next((s for s in reversed(context.scopes) if not s.watched), None)
+    scope = next((s for s in reversed(context.scopes) if s.kind is not ScopeKind.INLINE), None)
     targets = {x._node for x in xs}
     for node in nodes if scope else ():
         if scope and node.serial < scope.serial and targets & {x._node for x in node.inputs}:

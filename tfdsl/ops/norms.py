@@ -11,7 +11,7 @@ from tfdsl.core.ir.build import apply
 from tfdsl.core.ir.ops import define_op
 from tfdsl.core.operands import tensor
 from tfdsl.core.tensor import AnyTensor, Built, Of
-from tfdsl.ops import reductions
+from tfdsl.ops import arithmetic, reductions
 from tfdsl.ops.decompositions import svdvals
 from tfdsl.ops.elementwise import real_dtype
 from tfdsl.ops.lowering.conditioning import pow2_scale
@@ -19,13 +19,19 @@ from tfdsl.ops.lowering.dtypes import constant_like, in_float32
 from tfdsl.ops.lowering.extrema import reduce_extremum
 from tfdsl.ops.manipulation import expand_dims
 from tfdsl.ops.matrices import as_matrices
+from tfdsl.ops.selection import where
 from tfdsl.shapes.axes import Axes, normalize_axes
 
 MatrixOrder: TypeAlias = float | Literal["fro", "nuc"]
 
 
 def _combine_norms(c: ShardedCall, partial: AnyTensor) -> AnyTensor:
-    if order := c.params["order"]:
+    params = dict(c.params)
+    if math.isinf(order := params.pop("order")):
+        op, x = reductions.MAX if order > 0 else reductions.MIN, arithmetic.abs(c.inputs[0])
+        norm = apply(op, (x,), partial._shape, partial._dtype, **params)
+        return where(norm < 0, 0, norm)
+    if order:
         return vector_norm(c.sharding.stack_replicas(partial), axis=0, ord=order)
     return c.sharding.sum(partial)
 

@@ -30,12 +30,12 @@ from tfdsl.core.ir.ops import LoweringContext, Op
 from tfdsl.core.operands import operands, size_tensor, tensor
 from tfdsl.core.tensor import AnyTensor, Built, Of
 from tfdsl.ops.conversion import astype
+from tfdsl.ops.elementwise import elementwise_op, unary
 from tfdsl.ops.lowering.conditioning import safe_sqrt
 from tfdsl.ops.lowering.dtypes import in_float32
 from tfdsl.ops.lowering.extrema import reduce_extremum
 from tfdsl.ops.lowering.shapes import size_of
 from tfdsl.ops.manipulation import with_shape
-from tfdsl.ops.parts import isfinite
 from tfdsl.ops.selection import maximum, stop_gradient, where
 from tfdsl.ops.transcendental import sqrt
 from tfdsl.shapes.axes import Axes, normalize_axes
@@ -92,6 +92,12 @@ def _reduction_op(name: str, combine: Callable[..., AnyTensor], tf_name: str = "
     return Op(name, lower, axes=along(combine=combine), xla=True)
 
 
+@elementwise_op("zero")
+def _zero_with_gradient(tf: Any, x: Any) -> Any:
+    """Like `x - stop_gradient(x)`, but zero for an infinity too."""
+    return tf.custom_gradient(lambda x: (tf.zeros_like(x), tf.identity))(x)
+
+
 def combine_extrema(
     c: ShardedCall, partial: AnyTensor, reduce: Op, count_ties: Callable[[AnyTensor], AnyTensor]
 ) -> AnyTensor:
@@ -104,8 +110,7 @@ def combine_extrema(
         return best
     ties = count_ties(best)
     share = astype(ties / maximum(c.sharding.sum(ties), 1), partial._dtype)
-    zero = where((partial == best) & isfinite(best), partial - best, 0)
-    return best + c.sharding.sum(zero * share)
+    return best + c.sharding.sum(unary(_zero_with_gradient, Inexact, partial) * share)
 
 
 def _extremum_op(name: str) -> Op:

@@ -69,7 +69,8 @@ def _parse_starts(op: str, shape: Shape, starts: Any, sizes: Shape) -> list[Dim 
 def _slice(op: str, x: AnyTensor, starts: Sequence[Dim | AnyTensor], sizes: Shape) -> Built[Any]:
     pairs = list(zip(starts, sizes, strict=True))
     basic: list[AxisIndex] = [
-        FULL_SLICE if isinstance(s, Tensor) else (s, s + n, 1) for s, n in pairs
+        FULL_SLICE if isinstance(s, Tensor) or (s, n) == (0, size) else (s, s + n, 1)
+        for (s, n), size in zip(pairs, x._shape, strict=True)
     ]
     block = apply_basic_index(x, basic)
     for axis, (start, size) in enumerate(pairs):

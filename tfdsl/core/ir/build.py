@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias
 
 from tfdsl.context import context
 from tfdsl.core.dtypes import AnyDType
@@ -12,11 +12,8 @@ from tfdsl.core.ir.nodes import FED, Node, Scope, escaped_error, user_line
 from tfdsl.core.ir.ops import PARAMETER, Op, define_op
 from tfdsl.core.kinds import Build, Value
 from tfdsl.core.tensor import AnyTensor, Tensor, new_tensor
-from tfdsl.core.trees.flatten import flatten, unflatten
 from tfdsl.shapes.relations import take_conditions
 from tfdsl.shapes.sizes import Expr, Shape, Symbol, symbols_of
-
-T = TypeVar("T")
 
 
 class OpCall(NamedTuple):
@@ -109,19 +106,6 @@ def intercepting(interceptor: Interceptor) -> Iterator[None]:
 @define_op("identity", axes=INDEPENDENT, xla=True)
 def identity(tf: Any, x: Any) -> Any:
     return x
-
-
-def attach_conditions(tree: T) -> T:
-    """Attach the pending conditions to each tensor in `tree`, so that running it checks them."""
-    if not (conditions := take_conditions()):
-        return tree
-    leaves, structure = flatten(tree)
-    positions = [i for i, x in enumerate(leaves) if isinstance(x, Tensor)]
-    for i in positions:
-        context.conditions = conditions
-        leaves[i] = apply(identity, (leaves[i],), leaves[i]._shape, leaves[i]._dtype)
-    result: T = unflatten(structure, leaves) if positions else tree
-    return result
 
 
 def dependencies(node: Node) -> Sequence[AnyTensor]:
