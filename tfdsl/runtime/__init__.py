@@ -1,1 +1,1 @@
-"""Lowering to TensorFlow, the caches of what was lowered, `run` and `function`."""
+"""Runs expressions: `td.run`, `td.function`, lowering to TensorFlow, and its caches."""

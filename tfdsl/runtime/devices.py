@@ -1,4 +1,4 @@
-"""The devices that there are, and putting data on one."""
+"""Lists the available devices, and copies data to a device."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ def to_device(tree: Tensor[Kind, D], device: str, /) -> Tensor[Value, D]: ...
 @overload
 def to_device(tree: T, device: str, /) -> T: ...
 def to_device(tree: Any, device: str, /) -> Any:
-    """Run a tree, and give a copy of it whose tensors are on one of this process's devices.
+    """Run a tree, and return a copy whose tensors are on `device`, a device of this process.
 
     >>> td.to_device(td.ones(2), "CPU:0").device
     'CPU:0'

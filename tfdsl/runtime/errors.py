@@ -1,4 +1,4 @@
-"""The error of a run."""
+"""The error that a failed run raises."""
 
 
 class RunError(RuntimeError):

@@ -1,4 +1,4 @@
-"""Feeds: the data that one run puts in place of placeholders."""
+"""Feeds: the data that replaces placeholders in one run."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from tfdsl.shapes.unranked import UNRANKED, known_axes
 
 
 class Feed:
-    """A tensor and the data that stands for it in a run. Make one with `td.feed`."""
+    """A tensor, and the data that replaces it in a run. Make one with `td.feed`."""
 
     __slots__ = ("_data", "_tensor")
 
@@ -47,7 +47,7 @@ def check_fed_dtype(subject: str, wanted: AnyDType, given: AnyDType) -> None:
 
 
 def feed(x: Tensor[Value | Ref, D], data: Tensor[Kind, D] | HostData, /) -> Feed:
-    """Say that `data` stands for `x` in a run. Python numbers take the dtype of `x`.
+    """Replace `x` with `data` in a run. Python numbers take the dtype of `x`.
 
     >>> x = td.placeholder("b 2", td.Float32)
     >>> td.run(td.sum(x, axis=1), feeds=[td.feed(x, [[1, 2], [3, 4]])])
@@ -95,7 +95,7 @@ def pairs_of(feeds: Iterable[Feed]) -> list[tuple[AnyTensor, AnyTensor]]:
 
 
 def bind_sizes(pairs: list[tuple[AnyTensor, AnyTensor]]) -> dict[Symbol, Dim]:
-    """The value of each name in the placeholders' shapes. All the feeds of a run share names."""
+    """The value of each named size in the placeholders' shapes. A run's feeds share these names."""
     pairs = [(x, data) for x, data in pairs if x._shape is not UNRANKED]
     symbols = symbols_of(size for x, _ in pairs for size in x._shape)
     variables = {symbol: Symbol(symbol.name, variable=True) for symbol in symbols}

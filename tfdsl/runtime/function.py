@@ -18,7 +18,7 @@ R_co = TypeVar("R_co", covariant=True)
 
 
 class Compiled(Generic[P, R_co]):
-    """What `td.function` returns. Given data, it runs at once. Inside a trace it is just a call."""
+    """The result of `td.function`. It runs at once on data, and is inlined inside another trace."""
 
     __wrapped__: Callable[P, R_co]
     __name__: str
@@ -48,7 +48,7 @@ class Compiled(Generic[P, R_co]):
 
     @property
     def compile_count(self) -> int:
-        """How many graphs have been lowered to TensorFlow for it."""
+        """How many times its graphs have been lowered to TensorFlow and compiled."""
         return self._dispatcher.executables.compile_count
 
     def __reduce__(self) -> Any:
@@ -97,8 +97,10 @@ def function(
 ) -> Any:
     """Compile a function of trees. The names in its annotations are symbolic in the trace.
 
-    With a `strategy` from `tf.distribute`, each replica takes a part of the size named `split`.
-    The arguments and the results are still those of one device.
+    - `backend` is "graph" for TensorFlow's graph executor, or "xla" to compile with XLA for each
+      new shape. "auto" starts with "graph", and moves a hot function to XLA if that is faster.
+    - `strategy` is a `MirroredStrategy` or a `MultiWorkerMirroredStrategy`. Each replica takes a
+      shard of the axis that the annotations name `split`. Arguments and results are not sharded.
 
     >>> @td.function
     ... def norms(x: Annotated[F32, "n d"]) -> Annotated[F32, "n"]:

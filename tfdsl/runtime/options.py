@@ -16,7 +16,7 @@ def check_backend(backend: Backend) -> Backend:
 
 
 class Distribution(NamedTuple):
-    """What `td.function` was asked for."""
+    """The `strategy` and `split` arguments of `td.function`."""
 
     strategy: Any
     # The name of the size to split.

@@ -1,4 +1,4 @@
-"""`run`: lowers just what a tree depends on, and returns the same tree holding data."""
+"""`run`: lowers only what a tree depends on, and returns the same tree holding data."""
 
 from __future__ import annotations
 
@@ -54,7 +54,9 @@ def run(tree: T, /, feeds: Iterable[Feed] = (), *, backend: Backend = "auto") ->
 def run(tree: Any, /, feeds: Iterable[Feed] = (), *, backend: Backend = "auto") -> Any:
     """Compute every tensor in a tree, and return the same tree with `Value` tensors.
 
-    Each effect that the tree holds or depends on happens once.
+    Each effect that the tree holds or depends on happens once. `feeds` gives placeholders their
+    values: see `td.feed`. `backend` is "xla" to compile with XLA. "graph" and "auto" both use
+    TensorFlow's graph executor.
 
     >>> x = td.asarray([1.0, 2.0])
     >>> td.run({"total": td.sum(x), "twice": x * 2})
@@ -91,13 +93,13 @@ def run(tree: Any, /, feeds: Iterable[Feed] = (), *, backend: Backend = "auto") 
 
 
 def _rendered(tensors: Sequence[AnyTensor]) -> list[AnyTensor]:
-    """Running renders. After `tensors` come any control dependencies in force."""
+    """Render `tensors` in the current placement, and append its control dependencies."""
     place = context.placement
     return list(tensors) if place is ROOT_PLACEMENT else [*place.render(tensors), *place.waits]
 
 
 def measure_sizes(atoms: list[Any]) -> list[int]:
-    """Put a tensor in place of each size that depends on data, and return their positions."""
+    """Replace each data-dependent size in the list with a tensor, and return their positions."""
     positions = [
         i
         for i, atom in enumerate(atoms)
@@ -109,7 +111,7 @@ def measure_sizes(atoms: list[Any]) -> list[int]:
 
 
 def read(x: AnyTensor, use: str) -> NDArray[Any]:
-    """A copy on the host of the value of `x`. `use` names the reader, for errors."""
+    """Copy the value of `x` to the host. `use` names the caller in error messages."""
     _refuse_traced(x, use)
     if x._node.op is not DATA:
         x = compute(_rendered([x]))[0]
@@ -118,7 +120,7 @@ def read(x: AnyTensor, use: str) -> NDArray[Any]:
 
 def _refuse_traced(x: AnyTensor, use: str) -> None:
     scope = x._node.scope
-    # A debugger must be able to look at anything that has a value.
+    # In eager mode, a debugger must be able to read any tensor that has a value.
     is_strict = bool(context.scopes) and "eager" not in context.debugging
     if scope is STATEFUL and is_strict:
         raise TypeError(
@@ -164,7 +166,7 @@ def compute(
     sizes: Mapping[Symbol, Dim] = {},
     backend: Backend = "auto",
 ) -> list[AnyTensor]:
-    """Each of `tensors` as data."""
+    """Run `tensors`, and return a data tensor for each."""
     results = [fed.get((x._node, x._index), x) if fed else _known(x) for x in tensors]
     places = [i for i, x in enumerate(results) if x._node.op is not DATA]
     if not places:
@@ -176,7 +178,7 @@ def compute(
     check_fed(arguments)
     verify_conditions(captured, sizes)
     values = [_size_value(symbol.size, sizes) for symbol in captured.sizes]
-    # Python scalars are arguments too, so a loop with a changing rate compiles once.
+    # Python scalars are arguments too, so a loop with a changing learning rate compiles once.
     variant = Specialization(
         tuple(x._shape for x in arguments),  # type: ignore[misc]
         tuple(values),

@@ -1,8 +1,8 @@
-"""Lowers a graph, written for one example, for a whole batch.
+"""Lowers a graph that was written for one example so that it runs on a whole batch.
 
-TensorFlow's vectorizer is trusted only with straight-line code: it drops custom gradients, and
-the loops that it makes have no bound, so XLA cannot differentiate them. Any other step uses its
-op's own rule for a batch, or else is run for each example in turn.
+TensorFlow's vectorizer is used only for straight-line code: it drops custom gradients, and its
+loops are unbounded, so XLA cannot differentiate them. Any other step uses its op's batching rule,
+or else runs in a loop over the examples.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from tfdsl.transforms.stepping import stacking_loop
 if TYPE_CHECKING:
     from tfdsl.runtime.backend.lowering import Lowering
 
-# From the inputs of one example, to its outputs and its failure or None.
+# Maps the inputs of one example to its outputs and its failure, which may be None.
 _Example = Callable[[Sequence[Any]], tuple[list[Any], Any]]
 
 
@@ -33,7 +33,7 @@ _vectorizer = _Vectorizer()
 
 
 def _is_worth_logging(record: object) -> bool:
-    """The vectorizer logs pages about each attempt that fails, though a loop then does the work."""
+    """Drop the vectorizer's long logs about failed attempts, since a loop then does the work."""
     return not _vectorizer.depth
 
 
@@ -83,7 +83,7 @@ class Batcher:
         return [self._lowering.values[port] for port in ports]
 
     def _plain(self, run: list[int]) -> None:
-        """Vectorize as much as can be: a step that TensorFlow cannot is found by halving."""
+        """Vectorize as many steps as possible, bisecting to find those that TensorFlow cannot."""
         varying = []
         for index in run:
             ports = self._graph.steps[index].inputs
@@ -102,7 +102,7 @@ class Batcher:
     def _special(self, index: int) -> None:
         step = self._graph.steps[index]
         batch = self._batch(step.inputs)
-        # An op that is never merged has an identity, of which each example needs its own.
+        # An op that is never deduplicated has an identity, so each example needs its own call.
         if step.op.merges and not any(batch.mapped):
             self._lowering.step(index)
         elif step.op.batched and self._lowering.step(index, step.op.batched, batch=batch):
@@ -116,14 +116,14 @@ class Batcher:
         try:
             self._together(run, self._at_once)
         except Exception:
-            # The vectorizer gives up in many ways. An error of the op's own comes again in a loop.
+            # The vectorizer raises many types of error. A real error recurs in the fallback loop.
             return False
         finally:
             _vectorizer.depth -= 1
         return True
 
     def _together(self, run: list[int], over: Callable[..., Any]) -> None:
-        """Lower some steps as one function of an example, which `over` applies to the batch."""
+        """Lower some steps as one function of an example, which `over` maps over the batch."""
         steps, inside = self._graph.steps, set(run)
         used = dict.fromkeys(port for index in run for port in steps[index].inputs)
         given = [port for port in used if port[0] in self._mapped]
@@ -155,7 +155,7 @@ class Batcher:
 
         def body(sliced: list[Any]) -> tuple[list[Any], list[Any]]:
             nonlocal graph, start
-            # Under XLA, this is a function that the vectorizer has opened.
+            # Under XLA, this is the graph of a function that the vectorizer is tracing.
             graph = tf.compat.v1.get_default_graph()
             start = len(graph.get_operations())
             outputs, failure = example([*sliced, *shared])
@@ -163,7 +163,7 @@ class Batcher:
 
         quiet = tf.autograph.experimental.do_not_convert(body)
         outputs, failures = tf.vectorized_map(quiet, inputs, fallback_to_while_loop=False)
-        # The vectorizer makes its ops in a way that calls no callback.
+        # The vectorizer bypasses op callbacks, so its ops have not been corrected.
         for op in graph.get_operations()[start:]:
             correct_gradient(tf, op)
         if not failures:
@@ -177,7 +177,7 @@ class Batcher:
             raise NotImplementedError("an outer vmap must not hand this loop to the vectorizer")
 
         tf, cx = self._tf, self._lowering.context(0)
-        # A loop needs its results' dtypes and shapes before it is built. This is never run.
+        # The loop needs its results' dtypes and shapes up front, so trace a probe that never runs.
         probe = tf.function(lambda: example([x[0] for x in inputs] + shared)[0], autograph=False)
         specs = probe.get_concrete_function().structured_outputs
         return stacking_loop(tf, cx, example, ([], inputs, shared), self._size, specs)

@@ -1,4 +1,4 @@
-"""Chooses a kernel for each run of a graph, so that compiling stays bounded."""
+"""Chooses an executable for each run of a graph, and bounds the number of compilations."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from tfdsl.runtime.backend.nans import NAN_CHECKS
 from tfdsl.runtime.options import Backend
 
 MAX_GRAPHS = 128
-# A full batch and a short last one get their own kernels. Any more share a general one.
+# A full batch and a short last batch get exact shapes. Further shapes share a general executable.
 EXACT_EXECUTABLES = 2
 MAX_XLA_EXECUTABLES = 64
 # How many times "auto" may try XLA for one function.
@@ -26,7 +26,7 @@ V = TypeVar("V")
 
 
 class LruCache(Generic[K, V]):
-    """A mapping that forgets what was used least recently."""
+    """A mapping that evicts the least recently used entry."""
 
     def __init__(self, limit: int) -> None:
         self.items: OrderedDict[K, V] = OrderedDict()
@@ -50,7 +50,7 @@ def _common(a: Sequence[Any], b: Sequence[Any]) -> tuple[Any, ...]:
 
 
 class _Specializations:
-    """The kernels of one graph, and what all of its runs have had in common."""
+    """The executables of one graph, and the shapes, sizes and constants common to all its runs."""
 
     def __init__(self, first: Specialization) -> None:
         self.executables: LruCache[Specialization, Executable] = LruCache(MAX_XLA_EXECUTABLES)
@@ -98,7 +98,7 @@ class ExecutableCache:
     def xla_candidate(
         self, graph: Graph, run: Specialization, kernel: Executable, save_residuals: bool
     ) -> Executable | None:
-        """A kernel of XLA's that takes the same arguments as `kernel`."""
+        """An XLA executable with the arguments of `kernel`, or None once the limit is reached."""
         with self._lock:
             if self._xla_candidates == MAX_XLA_CANDIDATES:
                 return None

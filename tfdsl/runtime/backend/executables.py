@@ -1,4 +1,4 @@
-"""A kernel is a graph compiled by `tf.function`, for some of its shapes, sizes and scalars."""
+"""An executable is a graph compiled by `tf.function`, for some fixed shapes, sizes and scalars."""
 
 from __future__ import annotations
 
@@ -32,13 +32,13 @@ from tfdsl.runtime.backend.replicas import Replicas
 from tfdsl.runtime.errors import RunError
 
 _NODE_NAMES = re.compile(r"\{\{.*?\}\}|\[\[.*?\]\]|\[Op:.*", re.DOTALL)
-# What TensorFlow's Python layer puts before the cause: where in tfdsl the node was made.
+# The stack trace that TensorFlow prints before the cause. It shows only tfdsl's own lines.
 _PYTHON_STACKS = re.compile(
     r"^(Graph execution error:|Detected at node .*|  File .*|<stack traces unavailable>"
     r"|\d+ root error.*)$",
     re.MULTILINE,
 )
-# By number, as gRPC and TensorFlow have them.
+# The status codes of gRPC and TensorFlow, indexed by number.
 _CODES = (
     *("OK", "CANCELLED", "UNKNOWN", "INVALID_ARGUMENT", "DEADLINE_EXCEEDED", "NOT_FOUND"),
     *("ALREADY_EXISTS", "PERMISSION_DENIED", "RESOURCE_EXHAUSTED", "FAILED_PRECONDITION"),
@@ -49,7 +49,7 @@ _LOST = ("UNAVAILABLE", "ABORTED", "CANCELLED", "DEADLINE_EXCEEDED")
 
 
 class Constant:
-    """A Python scalar that is built into a kernel."""
+    """A Python scalar that is compiled into an executable."""
 
     __slots__ = ("_text", "value")
 
@@ -65,7 +65,7 @@ class Constant:
 
 
 class Specialization(NamedTuple):
-    """What a kernel is specialised to. None marks whatever it leaves open."""
+    """The values that an executable is specialized to. None marks a value that stays dynamic."""
 
     shapes: tuple[tuple[int | None, ...], ...]
     sizes: tuple[int | None, ...]
@@ -96,7 +96,7 @@ class Executable:
         rewrite = partial(optimize_xla_op, xla_state) if xla and not has_gpu() else None
         target = Target(tf, xla, save_residuals=save_residuals, rewrite=rewrite)
         self._checks = target.checks
-        # Which of the graph's arguments and sizes it must be given.
+        # The indices of the graph's arguments and sizes that each call must pass.
         self.arguments = [i for i, constant in enumerate(variant.constants) if constant is None]
         self.sizes = [i for i, size in enumerate(variant.sizes) if size is None]
 
@@ -119,7 +119,7 @@ class Executable:
         try:
             function = tf.function(body, autograph=False, jit_compile=xla)
             if xla:
-                # What asks for XLA is the op that calls a function, so that op must be inside.
+                # XLA is requested by the op that calls a function, so wrap that call in a graph.
                 inner = function.get_concrete_function(*specs)
                 function = tf.function(lambda *inputs: inner(*inputs), autograph=False)
             self.function = function.get_concrete_function(*specs)
@@ -128,7 +128,7 @@ class Executable:
         self._dtypes = [output.dtype for output in self.function.outputs]
         self.devices, self.is_slow = target.devices, xla_state.is_slow
         steps = list(graph.all_steps())
-        # Only a call that can be cancelled lets an interrupt end a loop that has no bound.
+        # An unbounded loop can be interrupted only if the call is cancellable.
         self.may_wait = graph.blocks or (not xla and any(s.op.unbounded for s in steps))
         # The executor that TensorFlow picks for small graphs does not say which node failed.
         is_repeatable = (
@@ -137,7 +137,7 @@ class Executable:
         self._repeats_to_locate = is_repeatable and not xla
         self._is_replicated = isinstance(way, Replicas)
         if self._is_replicated:
-            # A strategy gives its collective ops some inputs anew for each call.
+            # A strategy supplies fresh inputs to its collective ops on each call.
             call = exact_calls()(self.function)
             self._execute: Callable[[Sequence[Any]], list[Any]] = lambda inputs: list(call(*inputs))
         else:
@@ -147,7 +147,7 @@ class Executable:
     def launch(self, inputs: Sequence[Any], executor: str = "") -> list[Any]:
         """Call the function on the `arguments`, then the `sizes`.
 
-        With an `executor`, the call may be a part of an open graph. Without, it runs at once.
+        With an `executor`, the call can be added to a graph being built. Otherwise it runs at once.
         """
         if not executor:
             return self._execute(inputs)
@@ -160,7 +160,7 @@ class Executable:
         )
 
     def locate_error(self, error: Any, inputs: Sequence[Any]) -> Any:
-        """A pure graph can be run again, with the executor that says which node failed."""
+        """Rerun a pure graph on the default executor, whose error says which node failed."""
         if path_in(error.message) is None and self._repeats_to_locate:
             try:
                 self.launch(inputs, "DEFAULT")
@@ -169,7 +169,7 @@ class Executable:
         return error
 
     def results(self, outputs: list[Any], graph: Graph) -> list[Any]:
-        """The outputs of a call that has not failed. Errors name the lines of `graph`."""
+        """Return a call's outputs, or raise its failed check with the source line from `graph`."""
         if self._can_fail:
             failure = np.asarray(outputs.pop()).tolist()
             if failure[0]:

@@ -25,7 +25,7 @@ _PRIVATE = {
     "is_under_xla": "python.ops.control_flow_util.GraphOrParentsInXlaContext",
     "barrier": "compiler.tf2xla.ops.gen_xla_ops.xla_optimization_barrier",
     "load_library": "python.saved_model.function_deserialization.load_function_def_library",
-    # Messages of public formats, whose classes have no public name.
+    # Protocol buffers of public formats, whose classes have no public name.
     "CheckpointState": "python.training.checkpoint_state_pb2.CheckpointState",
     "FunctionDefLibrary": "core.framework.function_pb2.FunctionDefLibrary",
     "VariableDef": "core.framework.variable_pb2.VariableDef",
@@ -35,7 +35,7 @@ _key_bases = itertools.count(1000, 1000)
 
 @cache
 def private(name: str) -> Any:
-    """One of `_PRIVATE`."""
+    """Import the TensorFlow object that `_PRIVATE` lists under `name`."""
     tensorflow()
     module, _, attribute = _PRIVATE[name].rpartition(".")
     return getattr(importlib.import_module(f"tensorflow.{module}"), attribute)
@@ -43,7 +43,7 @@ def private(name: str) -> Any:
 
 @contextmanager
 def intercept_tf_ops(replace: Callable[[Any], Any]) -> Iterator[None]:
-    """`replace(op)` may give a tensor to stand for each op that this thread makes in a graph."""
+    """Call `replace(op)` on each graph op of this thread. A returned tensor replaces the output."""
 
     def callback(*made: Any, graph: Any = None, op_name: Any = None) -> Any:
         # Returning the outputs unchanged would turn a list of them into a tuple.
@@ -60,15 +60,15 @@ def intercept_tf_ops(replace: Callable[[Any], Any]) -> Iterator[None]:
 
 
 def set_gradient(op: Any, function: Callable[..., Any]) -> None:
-    """Replace one op's gradient. The graph does not record that, so plain TensorFlow loads it."""
+    """Override one op's gradient. The override is not serialized, so the graph stays portable."""
     op._gradient_function = function
 
 
 def exact_config(config: Any = None) -> Any:
-    """A copy of a `ConfigProto`, with what every graph of ours needs.
+    """Copy a `ConfigProto`, and add the settings that every tfdsl graph needs.
 
-    Grappler's arithmetic rewrites and its constant folding reassociate sums, and take `x * 0` for
-    0, so they lose an epsilon or a NaN. Soft placement lets the host run what a GPU cannot.
+    Grappler's arithmetic rewrites and constant folding reassociate sums and simplify `x * 0` to 0,
+    which loses an epsilon or a NaN. Soft placement lets the CPU run ops that a GPU cannot.
     """
     result = tensorflow().compat.v1.ConfigProto()
     result.CopyFrom(private("context")().config if config is None else config)
@@ -108,18 +108,18 @@ def assign_collective_keys(strategy: Any) -> None:
 
 
 def direct_call(function: Any, xla: bool, executor: str) -> Callable[[Sequence[Any]], list[Any]]:
-    """Calls a concrete function with none of its Python layer, which checks what we know."""
+    """Return a caller of a concrete function that skips TensorFlow's redundant Python checks."""
     context, execute, not_ok = private("context")(), private("execute"), private("NotOk")
     captured, count = function.captured_inputs, len(function.outputs)
     op, attributes = function.name, None
     if not xla:
-        # Unlike a call by name, this op gives a small graph an executor with no threads to wake.
+        # Unlike a call by name, this op runs a small graph on a single-threaded executor.
         given, made = (
             [x.dtype.as_datatype_enum for x in xs] for xs in (function.inputs, function.outputs)
         )
         op = b"StatefulPartitionedCall"
         attributes = ("Tin", given, "Tout", made, "f", function.name, "executor_type", executor)
-        # Left out, these do not act as their defaults: an imported gradient then fails.
+        # Omitting these differs from passing their defaults, and makes an imported gradient fail.
         attributes += ("config", "", "config_proto", serialized_config())
 
     def call(inputs: Sequence[Any]) -> list[Any]:
@@ -131,13 +131,13 @@ def direct_call(function: Any, xla: bool, executor: str) -> Callable[[Sequence[A
             raise private("to_exception")(error) from None
         return outputs
 
-    # TensorFlow forgets a function when this object is freed.
+    # TensorFlow unregisters the function when this object is freed, so keep it alive.
     call.function = function  # type: ignore[attr-defined]
     return call
 
 
 def _started_context() -> Any:
-    """TensorFlow's eager context if it has its threads, whether or not tfdsl started it."""
+    """TensorFlow's eager context if its threads have started, whether or not tfdsl started them."""
     context = getattr(sys.modules.get("tensorflow.python.eager.context"), "_context", None)
     return context if getattr(context, "_initialized", False) else None
 
@@ -166,11 +166,11 @@ def _abandon_tensorflow() -> None:
 def _check_fork() -> None:
     if _has_started():
         _abandon_tensorflow()
-    # The fork came while another thread was loading, and that thread will not restore it here.
+    # Another thread was importing TensorFlow at the fork, and cannot restore stderr in the child.
     while saved_stderr:
         os.dup2(saved_stderr.pop(), 2)
 
 
-# No hook has run in a child that is the first to import tfdsl.
+# If a forked child is the first process to import tfdsl, the fork hook has not run.
 if _started_context() is not None and forks.has_only_python_threads():
     _abandon_tensorflow()

@@ -1,4 +1,4 @@
-"""Imports TensorFlow when it is first needed, without its start-up chatter."""
+"""Imports TensorFlow when it is first needed, and filters out its start-up logs."""
 
 import gc
 import os
@@ -32,7 +32,7 @@ def tensorflow() -> Any:
     with _uninterrupted(), import_lock, _quietly(), gc_paused():
         import tensorflow as tf
 
-        # These log once: looking for devices, and the first 16-bit op on a processor without them.
+        # Trigger the one-time logs of device discovery, and of 16-bit ops on a CPU that lacks them.
         with tf.device("CPU:0"):
             for half in (tf.float16, tf.bfloat16):
                 tf.matmul(tf.constant([[0]], half), tf.constant([[0]], half))
@@ -41,7 +41,7 @@ def tensorflow() -> Any:
 
 @contextmanager
 def gc_paused() -> Iterator[None]:
-    """For work that makes very many lasting objects, which the collector would keep walking."""
+    """Pause garbage collection, which would keep rescanning the many long-lived new objects."""
     was_on = gc.isenabled()
     gc.disable()
     try:
@@ -57,14 +57,14 @@ def has_gpu() -> bool:
 
 
 def device_array(array: Any, dtype: str) -> Any:
-    """A constant starts on the host, and would be copied to a GPU by each call that uses it."""
+    """Copy an array to the device once. Each call would copy a constant, which is on the host."""
     constant = tensorflow().constant(array, dtype)
     return tensorflow().identity(constant) if has_gpu() else constant
 
 
 @contextmanager
 def _uninterrupted() -> Iterator[None]:
-    """Put off Ctrl-C. TensorFlow cannot be imported again once it has been imported by half."""
+    """Defer Ctrl-C, because a partly imported TensorFlow cannot be imported again."""
     if threading.current_thread() is not threading.main_thread() or not callable(
         handler := signal.getsignal(signal.SIGINT)
     ):
@@ -82,7 +82,7 @@ def _uninterrupted() -> Iterator[None]:
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    """TensorFlow's C++ writes to the file descriptor, and in part before it reads its log level."""
+    """Filter file descriptor 2, since TensorFlow's C++ logs before it reads its log level."""
     if _LOG_LEVEL in os.environ and os.environ[_LOG_LEVEL] in ("0", "1"):
         yield
         return

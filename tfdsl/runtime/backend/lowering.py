@@ -22,14 +22,14 @@ from tfdsl.runtime.backend.corrections import correcting
 from tfdsl.runtime.backend.passes import optimize_graph
 from tfdsl.shapes.sizes import MAX_AXIS, Expr, Symbol, bound_of, evaluate, floors_of
 
-# The steps to follow, through the graphs that steps hold, to reach one step. Graphs that are
-# equal share a kernel, so a kernel knows only this, and the caller's own graph supplies the line.
-# Each step but the last is followed by the name of the parameter that holds the next graph.
+# Locates a step, through nested subgraphs: each step index but the last is followed by the name of
+# the parameter that holds the next subgraph. Equal graphs share an executable, so an executable
+# stores only paths, and the caller's own graph supplies the source line.
 Path = tuple[Any, ...]
 
-# Each TensorFlow op is named after its path, and those of the steps that it is within.
+# Each TensorFlow op has a name scope for its step's path, inside those of the enclosing steps.
 _SCOPES = re.compile(r"tfdsl\.([\w.]+?)\.step")
-# A failure that must stop an effect is raised in the graph, with these words before it.
+# A failure that must stop an effect is raised inside the graph, with this prefix.
 _HALT = "tfdsl failure"
 _HALTED = re.compile(rf"\[{_HALT}\] \[(-?\d+) (-?\d+) (-?\d+)\]")
 
@@ -45,7 +45,7 @@ def _scope(path: Path) -> str:
 
 
 def path_in(message: str) -> Path | None:
-    """The step that a message of TensorFlow's names."""
+    """The path of the step that a TensorFlow error message names, if any."""
     for word in message.split():
         if "/" in word and (scopes := _SCOPES.findall(word)):
             return tuple(int(part) if part.isdigit() else part for part in scopes[-1].split("."))
@@ -53,7 +53,7 @@ def path_in(message: str) -> Path | None:
 
 
 def halt(tf: Any, failure: Any) -> Any:
-    """An operation that raises `failure` in the graph, if it is one."""
+    """An op that raises `failure` inside the graph, unless its code is 0."""
     return tf.raw_ops.Assert(condition=tf.equal(failure[0], 0), data=[_HALT, failure])
 
 
@@ -71,23 +71,23 @@ def locate(graph: Graph, path: Path) -> tuple[Step, SourceLine | None]:
 
 @define
 class Target:
-    """What the lowerings of one kernel's graph, and of the graphs that it holds, share."""
+    """The state that is shared while one graph and its subgraphs are lowered."""
 
     tf: Any
     xla: bool
-    # Whether the graph is handed to others. Paths would mislead us if we imported it again.
+    # Whether the graph is for export. It then has no paths, which would mislead after an import.
     exported: bool = False
     # Whether to save intermediate values even under XLA, which may then refuse to compile.
     save_residuals: bool = False
     # Whether other processes, whose shapes may differ, must give each failure the same code.
     shared: bool = False
-    # Given one of TensorFlow's ops, a quicker form of its output or None.
+    # Returns a faster replacement for the output of a TensorFlow op, or None.
     rewrite: Callable[[Any], Any] | None = None
-    # What each failure's code stands for. Unless they are shared, the codes count from 1.
+    # The step and message for each failure code. Unless `shared`, the codes count from 1.
     checks: dict[int, tuple[Path, str]] = field(factory=dict)
     # The steps being lowered, outermost first.
     open: list[StepContext] = field(factory=list)
-    # Each device that was asked for, and the first step that did.
+    # Each requested device, and the first step that requested it.
     devices: dict[str, Path] = field(factory=dict)
 
     def correcting(self) -> AbstractContextManager[None]:
@@ -106,15 +106,15 @@ class Lowering:
         self.values: dict[Port, Any] = {}
         # None while nothing can fail.
         self.failure: Any = None
-        # A batch has no effects, and so nothing to wait for.
+        # Whether to emit control dependencies. A vectorized graph has no effects to wait for.
         self.waits = True
         self._sizes: dict[int, Any] = {}
-        # What the next effect must follow, and the failure that those have ruled out.
+        # The ops that the next effect must follow, and the failure that they have already checked.
         self._last: list[Any] = []
         self._ruled_out: Any = None
 
     def start(self, arguments: Sequence[Any], sizes: Sequence[Any]) -> list[int]:
-        """Take the graph's inputs. Returns the steps that are left to lower."""
+        """Bind the inputs, and return the indices of the steps that remain to be lowered."""
         passed = [number for number, source in enumerate(self.graph.sizes) if source is None]
         self._sizes = dict(zip(passed, sizes, strict=True))
         for index, step in enumerate(self.graph.steps):
@@ -128,12 +128,12 @@ class Lowering:
         for index in self.start(arguments, sizes):
             self.step(index)
         if self.path and self.graph.has_effects:
-            # A loop goes on after a failure, and so would the effects in it.
+            # A loop keeps running after a failure, so its effects must be stopped here.
             self.halt_on_failure()
         return [self.values[port] for port in self.graph.outputs], self.failure
 
     def halt_on_failure(self) -> list[Any]:
-        """Operations that run only if all the effects so far are done, and nothing has failed."""
+        """Return ops that complete only if all earlier effects are done and nothing has failed."""
         if self.failure is not self._ruled_out and not self.target.xla:
             tf, self._ruled_out = self.tf, self.failure
             with tf.control_dependencies(self._last):
@@ -141,11 +141,11 @@ class Lowering:
         return self._last
 
     def inner(self, graph: Graph, path: Path) -> Lowering:
-        """The lowering of a graph that one of the steps holds."""
+        """Create the lowering of a step's subgraph."""
         return Lowering(self.target, graph, path)
 
     def fork(self) -> Lowering:
-        """A copy to lower steps in a loop's body, whose tensors must not get out."""
+        """A copy for lowering steps inside a loop body, whose tensors must not escape from it."""
         forked = copy.copy(self)
         forked.values, forked.failure = dict(self.values), None
         return forked
@@ -174,7 +174,7 @@ class Lowering:
                     more["cx"] = cx
                 inputs = [self.values[port] for port in step.inputs]
                 if step.op.effect:
-                    # XLA drops assertions, so only an effect that can undo itself is safe there.
+                    # XLA drops assertions, so the only safe effect is one that can be undone.
                     if self.target.xla and not step.op.assigns:
                         raise cx.error(xla_error_message("its only effects are plain assignments"))
                     stack.enter_context(self.tf.control_dependencies(self.halt_on_failure()))
@@ -206,7 +206,7 @@ class Lowering:
             self.target.devices.setdefault(site.device, (*self.path, index))
             stack.enter_context(tf.device(site.device))
         if self.waits:
-            # A read goes before whatever it waits for that does not write its variable.
+            # A read is lowered before any of its control inputs that do not write its variable.
             done = [self.values[port] for port in step.waits if port in self.values]
             stack.enter_context(tf.control_dependencies(done))
 
@@ -214,7 +214,7 @@ class Lowering:
         return StepContext(self, index)
 
     def _evaluate(self, size: Expr) -> Any:
-        """A size fits 32 bits, but a product that it divides may not."""
+        """Evaluate a size. It fits 32 bits, but a numerator inside it may need 64."""
         if not any(bound_of(floor.numerator) > MAX_AXIS**1.5 for floor in floors_of([size])):
             return evaluate(size, self._size)
         wide = evaluate(size, self._wide_size)
@@ -234,7 +234,7 @@ class Lowering:
 
 
 class LoweringMode(Protocol):
-    """Another way to lower a kernel's graph than once and plainly. Equal ones share kernels."""
+    """A replacement for the default lowering of a graph. Equal modes share executables."""
 
     def lower(
         self, target: Target, graph: Graph, arguments: Sequence[Any], sizes: Sequence[Any]
@@ -242,7 +242,7 @@ class LoweringMode(Protocol):
 
 
 class StepContext:
-    """The `Context` that one step is given. A custom gradient uses it after the step is done."""
+    """The `LoweringContext` of one step. A custom gradient uses it after the step is lowered."""
 
     def __init__(self, lowering: Lowering, index: int) -> None:
         self.xla = lowering.target.xla
@@ -292,7 +292,7 @@ class StepContext:
 
     def propagate_backward(self, failure: Any) -> bool:
         gradient = self._lowering.target.open[-1]
-        # TensorFlow builds the gradient of a loop or a branch, and lets nothing else out of it.
+        # TensorFlow builds the gradient of a loop or a branch in a graph that no failure can leave.
         reachable = gradient._tf_graph is self._tf.compat.v1.get_default_graph()
         if reachable:
             gradient.propagate(failure)

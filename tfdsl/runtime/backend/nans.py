@@ -1,4 +1,4 @@
-"""Lowers a graph with a check on each step, forward and backward, for `td.debug.nans`."""
+"""Lowers a graph with a NaN check on each step, forward and backward, for `td.debug.nans`."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ class _Hunt(Lowering):
 
     def call(self, cx: StepContext, lower: Callable[..., Any], inputs: list[Any]) -> Any:
         tf = self.tf
-        # The gradients of the step's outputs, which are lowered before those of its inputs.
+        # The cotangents of the step's outputs, which are lowered before those of its inputs.
         arriving: dict[int, Any] = {}
 
         def arrive(number: int, gradient: Any) -> Any:
@@ -56,7 +56,7 @@ class _Hunt(Lowering):
             with tf.control_dependencies([halt(tf, failure)]):
                 return tf.identity(gradient)
 
-        # A gradient is taken for the very tensors that it is given.
+        # A gradient op identifies its inputs by identity, so they must not be wrapped.
         is_gradient = cx.step.op is GRADIENT
         result = lower(*(inputs if is_gradient else [_tapped(tf, x, leave) for x in inputs]))
         if result is None or isinstance(result, tf.Operation):

@@ -1,4 +1,4 @@
-"""Lowers a graph once for each replica of one of TensorFlow's strategies."""
+"""Lowers a graph once for each replica of a `tf.distribute` strategy."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from tfdsl.transforms.grad import GRADIENT
 
 
 class _Replica(Lowering):
-    """A failure on one replica is made that of all, so that none goes on alone."""
+    """Shares a failure on one replica with all the others, so that none continues alone."""
 
     # Whether a step that may fail has been lowered since the replicas last compared failures.
     # Unlike `failure`, it does not depend on how many rows a replica has.
@@ -48,7 +48,7 @@ class _Replica(Lowering):
 @frozen
 class Replicas:
     strategy: Any
-    # Which of a graph's passed sizes are the rows, the first row and the replica's number.
+    # The positions, among the graph's size arguments, of the row count, first row and replica id.
     places: tuple[int | None, ...]
 
     def lower(

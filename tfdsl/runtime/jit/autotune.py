@@ -1,4 +1,4 @@
-"""`backend="auto"`: a function starts on the graph, and once it is hot, races that against XLA."""
+"""`backend="auto"`: start on the graph backend, and time it against XLA once a function is hot."""
 
 from __future__ import annotations
 
@@ -17,17 +17,17 @@ from tfdsl.runtime.backend.loader import device_array, tensorflow
 from tfdsl.runtime.errors import RunError
 
 # A function is hot when its calls have taken this many seconds, plus as long as it took to lower.
-# That is of the order of what XLA takes to compile, so a short script never waits for it.
+# XLA takes about that long to compile, so a short script never waits for it.
 HOT_SECONDS = 1.0
 _RACE_TIME = 0.02
-# Two results agree if they differ by this many rounding errors of their largest element.
+# Two results agree if they differ by at most this many rounding errors of their largest element.
 _ROUNDINGS = 64
-# So many roundings of 16 bits would be half of the value.
+# Caps the epsilon, since that many bfloat16 rounding errors would be half of the value.
 _MAX_EPSILON = 2**-10
 
 
 def can_autotune(graph: Graph) -> bool:
-    """Whether it can be run twice, and under XLA, with no one the wiser."""
+    """Whether the graph has no effects and XLA can compile it, so both backends can be timed."""
     held = (inner for step in graph.steps for inner in step.subgraphs)
     return (
         not (graph.has_effects or graph.ragged or {Resource, String, Variant} & {*graph.arguments})
@@ -40,14 +40,14 @@ def _best_time(kernel: Executable, inputs: Sequence[Any]) -> float:
     best, runs, deadline = math.inf, 0, time.perf_counter() + _RACE_TIME
     while runs < 2 or time.perf_counter() < deadline:
         start = time.perf_counter()
-        # A GPU's work is done only when its result is read.
+        # A GPU runs asynchronously, so read a result to wait for it.
         kernel.launch(inputs)[-1].numpy()
         best, runs = min(best, time.perf_counter() - start), runs + 1
     return best
 
 
 def _distance(a: Any, b: Any) -> float:
-    """The greatest difference. It is infinite unless they have the same NaNs and infinities."""
+    """The largest absolute difference, or infinity if the NaNs and infinities do not match."""
     wide = np.complex128 if a.dtype.is_complex else np.float64
     x, y = np.asarray(a).astype(wide), np.asarray(b).astype(wide)
     finite = np.isfinite(x) & np.isfinite(y)
@@ -75,7 +75,7 @@ def _rounding_error(x: Any, epsilon: float) -> float:
 
 
 def _nudged(x: Any) -> Any:
-    """`x` with each float changed in its last digit."""
+    """Change each float of `x` in its last digit."""
     if not _epsilon(x):
         return x
     values = np.asarray(x)
@@ -95,7 +95,7 @@ def outputs_agree(
     ]
     if max(excess) <= 0 or max(excess) == math.inf:
         return max(excess) <= 0
-    # Many training steps in one call magnify any rounding. This tells by how much.
+    # Many training steps in one call amplify rounding errors. Perturbed inputs show by how much.
     nearby = kernel.launch(list(map(_nudged, inputs)))
     return all(gap <= _distance(a, b) for gap, a, b in zip(excess, ours, nearby, strict=True))
 
@@ -106,7 +106,7 @@ def pick_faster(
     xla_candidate: Callable[[bool], Executable | None],
     inputs: Sequence[Any],
 ) -> Executable:
-    """The quicker on these inputs. `kernel` wins unless XLA compiles a rival that agrees."""
+    """Return the XLA candidate if it compiles, is faster and agrees. Otherwise return `kernel`."""
     for save_residuals in (True, False):
         with suppress(RunError, tensorflow().errors.OpError):
             if (other := xla_candidate(save_residuals)) is None or other.is_slow:

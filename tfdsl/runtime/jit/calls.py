@@ -1,4 +1,4 @@
-"""One call of a compiled function, flattened: what it is keyed by, and what its names come to."""
+"""One flattened call of a compiled function: its cache keys, and the values of its named sizes."""
 
 from __future__ import annotations
 
@@ -16,19 +16,19 @@ from tfdsl.core.trees.flatten import Structure, flatten, paths, unflatten
 
 
 def normalize_leaf(atom: Any) -> Any:
-    """Arrays become tensors, and the NumPy scalars that act as Python's become those."""
+    """Convert an array to a tensor, and any remaining NumPy scalar to a Python scalar."""
     if is_host_leaf(atom):
         return from_host(atom)
     return atom.item() if isinstance(atom, np.generic) else atom
 
 
 def is_variable(atom: Any) -> bool:
-    """A variable is passed as itself, and not as its value. So each one has its own trace."""
+    """A variable is passed by reference, not by value, so each variable has its own trace."""
     return type(atom) is Tensor and atom._kind is Ref
 
 
 def leaf_key(atom: Any) -> Any:
-    """What a plan is looked up by. A float's value is left to the trace to compare."""
+    """A leaf's part of the plan cache key. The trace compares the values of floats separately."""
     cls = type(atom)
     if cls is Tensor:
         return atom._node if atom._kind is Ref else (atom._dtype, atom._shape)
@@ -46,12 +46,12 @@ class Call:
         self.signature = signature
         self.atoms = atoms
         self.structure = structure
-        # Calls of one outline differ only in sizes and in the values of static arguments.
+        # Calls with equal outlines differ only in sizes and in the values of static arguments.
         self.outline = (structure, list(map(_outline, atoms)))
 
     @cached_property
     def paths(self) -> list[str]:
-        """Each atom's place, from the name of its parameter."""
+        """The path of each leaf, starting with the name of its parameter."""
         numbered = unflatten(self.structure, range(len(self.atoms)))
         found: dict[int, str] = {}
         for name, tree in self.signature.bind(*numbered).items():

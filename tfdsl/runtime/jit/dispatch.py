@@ -52,7 +52,7 @@ class Dispatcher:
         self._plans: dict[Any, Plan] = {}
         self._lock = fork_safe_lock()
         self._warned, self._is_symbolic = False, True
-        # The last call's plan. A call that is just like that one needs no lookup.
+        # The last call's plan. A matching call skips the cache lookup.
         self._last: Plan | None = None
 
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -116,7 +116,7 @@ class Dispatcher:
             )
 
     def _in_place(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """A call runs at once, so it runs after the control dependencies, and on the device."""
+        """Run the enclosing control dependencies, then run the call on the enclosing device."""
         place = context.placement
         place.use()
         with placed_in(ROOT_PLACEMENT):
@@ -134,7 +134,7 @@ class Dispatcher:
 
     def _trace(self, call: Call) -> tuple[Trace, Sizes]:
         earlier, causes = None, []
-        # A hunt for NaN is made on one device.
+        # The debugging modes run on one device.
         distribution = None if context.debugging else self._distribution
         for number, trace in reversed(list(self._traces.items.items())):
             if trace.outline != call.outline or bool(trace.replicas) != bool(distribution):
@@ -142,7 +142,7 @@ class Dispatcher:
             earlier = earlier or trace
             if (changed := trace.guards.changed()) is not None:
                 causes.append(changed)
-                # A flag such as `model.training` soon changes back.
+                # Keep a few stale traces, since a flag such as `model.training` soon changes back.
                 if trace.guards.unguarded or trace.guards.costly or len(causes) > _STALE_TRACES:
                     self._forget(number)
             elif isinstance(found := trace.sizes_for(call), str):

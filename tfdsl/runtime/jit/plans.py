@@ -1,4 +1,4 @@
-"""A plan is a trace made ready for calls of one exact set of shapes: the hot path."""
+"""The hot path: a plan is a trace that is prepared for calls with one exact set of shapes."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ class Plan:
         self._executable = (
             cache.executable(graph, variant, backend, trace.replicas) if graph.steps else None
         )
-        # The seconds of calls that are left before a race, if there will be one.
+        # The seconds of call time that remain before autotuning. None if it will not happen.
         self._patience: float | None = None
         self._launched = False
         may_race = backend == "auto" and trace.replicas is None and not context.debugging
@@ -58,7 +58,7 @@ class Plan:
             self._patience = autotune.HOT_SECONDS + time.perf_counter() - start
             self._xla_candidate = partial(cache.xla_candidate, graph, variant, self._executable)
 
-        # The kernel's inputs, with gaps for the call's tensors and floats.
+        # The executable's inputs, with gaps for the call's tensors and floats.
         self._inputs: list[Any] = []
         self._tensors: list[tuple[int, int]] = []
         self._floats: list[tuple[int, Any]] = []
@@ -96,7 +96,7 @@ class Plan:
         return unflattener(self.trace.structure)
 
     def leaves_of(self, arguments: Any) -> list[Any] | None:
-        """Those of a call that holds only data, and is like this plan's own. Else None."""
+        """The leaves of a call that holds only data and matches this plan. Otherwise None."""
         atoms = self._flatten(arguments)
         for atom, (cls, key) in zip(atoms or (), self._expected):  # noqa: B905
             if type(atom) is not cls:
@@ -109,7 +109,7 @@ class Plan:
         return atoms
 
     def floats_for(self, atoms: list[Any]) -> dict[int, Any] | None:
-        """The symbolic floats of a call of this plan's shapes. None if its trace is out of date."""
+        """The values of a matching call's symbolic floats. None if the trace is out of date."""
         if self.trace.guards.changed() is not None:
             return None
         return self.trace.floats_for(atoms) if self._takes_floats else {}
@@ -118,7 +118,7 @@ class Plan:
         start = time.perf_counter()
         outputs = store.execute(kernel, inputs, self.trace.capture.graph)
         if (left := self._patience) is not None and type(store.engine) is Local:
-            # The first launch optimises the graph, and says nothing of those to come.
+            # The first launch includes graph optimization, so its time does not count.
             left -= time.perf_counter() - start if self._launched else 0
             self._launched, self._patience = True, left if left > 0 else None
             if left <= 0:
@@ -130,7 +130,7 @@ class Plan:
     def __call__(self, atoms: list[Any], floats: dict[int, Any]) -> Any:
         results = self._results.copy()
         if (kernel := self._executable) is not None:
-            # XLA's kernel for a race has the same arguments, but its sizes are built in.
+            # An XLA candidate takes the same arguments, but its sizes are compiled in.
             inputs = self._inputs[: kernel.arity]
             for slot, position in self._tensors:
                 inputs[slot] = on_device(atoms[position])
@@ -159,7 +159,7 @@ class Plan:
 
 
 def _shape(x: Any, sizes: Sizes) -> tuple[int, ...] | None:
-    """The shape of an output, or None if only running can tell."""
+    """The shape of an output, or None if it is known only after running."""
     if x._shape is UNRANKED or any(symbol.value is None for symbol in symbols_of(x._shape)):
         return None
     return tuple(map(sizes.of, x._shape))

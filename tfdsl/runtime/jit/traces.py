@@ -1,4 +1,4 @@
-"""A trace: a function's body run once on stand-ins, and the calls that its graph can serve."""
+"""A trace: a function's body run once on tracers, and the calls that can reuse its graph."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ from tfdsl.sharding.interceptor import intercept
 
 
 class Sizes(dict[Symbol, int]):
-    """The value of each symbol in one call. One left over from an earlier trace keeps its own."""
+    """Each symbol's value in one call. A symbol from an earlier trace keeps its old value."""
 
     def __missing__(self, symbol: Symbol) -> int:
         if symbol.value is None:
@@ -55,7 +55,7 @@ class Sizes(dict[Symbol, int]):
 
 
 class NeedsValues(Exception):
-    """The body tests `type(x)`, which no symbolic size or float can pass."""
+    """The body tests `type(x)`, so it must be traced with concrete sizes and floats."""
 
 
 class Trace:
@@ -70,9 +70,9 @@ class Trace:
         *,
         symbolic: bool = True,
     ) -> None:
-        """Whatever differs from `earlier`, a trace of the same outline, is made symbolic.
+        """Sizes and floats that differ from `earlier`, a trace of equal outline, become symbolic.
 
-        Unless `symbolic`, nothing is, not even the sizes that annotations name.
+        If `symbolic` is false, all stay concrete, even the sizes that annotations name.
         """
         self.outline = call.outline
         self._assumptions = Assumptions()
@@ -125,7 +125,7 @@ class Trace:
         ]
 
     def _run_body(self, function: Callable[..., Any], call: Call, given: list[Any]) -> list[Any]:
-        """The atoms of the result. What the body reads from outside becomes `self.guards`."""
+        """Return the result's leaves, and set `self.guards` from the outside state that is read."""
         roots: list[tuple[str, Any]] = [(cls.__name__, cls) for cls in set(classes(call.structure))]
         roots += [(call.signature.name, function), *zip(call.paths, call.atoms, strict=True)]
         args, kwargs = unflatten(call.structure, given)
@@ -141,7 +141,7 @@ class Trace:
         return results
 
     def _has_symbols(self) -> bool:
-        """Whether any size or float is symbolic, and need not be, as a split size must."""
+        """Whether any size or float is symbolic and could be concrete. A sharded size could not."""
         sizes = (size for x in self.inputs if isinstance(x, Tensor) for size in x._shape)
         has_numbers = any(type(x) in (SymbolicFloat, SymbolicSize) for x in self.inputs)
         return not self._split and (has_numbers or bool(symbols_of(sizes)))
@@ -182,7 +182,7 @@ class Trace:
         return atom
 
     def _named(self, axis: Axis, sizes: Shape) -> list[Dim | None]:
-        """What an annotation calls `sizes`, with None for each that it leaves unnamed."""
+        """The symbolic sizes that an annotation gives to `sizes`, with None for unnamed ones."""
         named: list[Dim | None] = [None] * len(sizes)
         if axis.size is not None and axis.variadic and pack_variable(axis) in self._packs:
             pack = self._packs[pack_variable(axis)]
@@ -214,7 +214,7 @@ class Trace:
         }
 
     def sizes_for(self, call: Call) -> Sizes | str:
-        """The sizes with which this trace serves `call`, of its outline, or why it cannot."""
+        """The sizes for a call with the same outline, or the reason that it needs a new trace."""
         named = self._named_values(call)
         if None in named.values():
             return "the sizes that its arguments name change"
@@ -242,7 +242,7 @@ class Trace:
         return sizes
 
     def floats_for(self, atoms: list[Any]) -> dict[int, Any] | None:
-        """Each symbolic float's value in a call, by `id`. None if the trace cannot serve it."""
+        """Each symbolic float's value in a call, by `id`. None if the call needs a new trace."""
         values: dict[int, Any] = {}
         for position, stand_in in self._floats:
             if type(stand_in) is SymbolicFloat:
@@ -254,7 +254,7 @@ class Trace:
             try:
                 value = values[id(number)] = number.replay(values)
             except (ArithmeticError, ValueError):
-                # A new trace will raise it at the user's line.
+                # A new trace will raise the error at the user's line.
                 return None
             if (
                 repr(value) != repr(number.value)

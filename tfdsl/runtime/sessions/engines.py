@@ -1,4 +1,4 @@
-"""What runs a session's kernels and holds its state: this process, or a TensorFlow session."""
+"""An engine runs a session's executables and holds its state, eagerly or in a `tf.Session`."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ class Engine(Protocol):
     def devices(self) -> list[str]: ...
 
     def create(self, stateful: Stateful) -> Any:
-        """A handle, to pass to `call`."""
+        """Create a variable, queue or table, and return a handle to pass to `call`."""
 
     def call(self, kernel: Executable, inputs: Sequence[Any], graph: Graph) -> list[Any]: ...
 
@@ -34,7 +34,7 @@ class Engine(Protocol):
     def close_queues(self) -> None: ...
 
     def close(self) -> None:
-        """Wake each call that waits, and free what was created."""
+        """Cancel each blocked call, and free the resources that were created."""
 
 
 class Local:
@@ -116,7 +116,7 @@ class Local:
 
 
 class Remote:
-    """A TensorFlow session, which alone takes a target or a config. Results come to the host."""
+    """A `tf.compat.v1.Session`, needed for a target or a config. Results are copied to the host."""
 
     def __init__(self, target: str, config: Any) -> None:
         tf = self._tf = tensorflow()
@@ -144,7 +144,7 @@ class Remote:
             handle = tf.identity(stateful.create(tf, name))
             if stateful.close is not None:
                 self._closers.append(stateful.close(tf, handle))
-            # One with a shared name is there for the target's other sessions too.
+            # A resource with a shared name must outlive this session, for the target's other ones.
             if stateful.shared_name is None and handle.dtype == tf.resource:
                 self._destroyers.append(tf.raw_ops.DestroyResourceOp(resource=handle))
         return handle
@@ -167,7 +167,7 @@ class Remote:
         try:
             values = self._session.run(outputs, feeds)
         except tf.errors.OpError as error:
-            # The session wraps it in a stack trace of tfdsl's own lines.
+            # The session wraps the error in a stack trace of tfdsl's own lines.
             raise error.__context__ or error from None
         finally:
             with self._lock:
@@ -187,7 +187,7 @@ class Remote:
         self._try(self._session, self._closers)
 
     def _try(self, session: Any, operations: list[Any]) -> None:
-        # The target may be gone, and with it all that there was to free.
+        # The target may be gone, and then there is nothing left to free.
         with suppress(self._tf.errors.OpError, RuntimeError):
             session.run(operations, options=self._tf.compat.v1.RunOptions(timeout_in_ms=5000))
 
@@ -195,10 +195,10 @@ class Remote:
         self._session.close()
         with self._lock:
             is_idle = self._lock.wait_for(lambda: not self._running, 5)
-        # To destroy a queue that something still waits on would crash TensorFlow.
+        # Destroying a queue that a call still waits on would crash TensorFlow.
         if is_idle and self._is_shared:
             with self._connect() as cleaner:
                 self._try(cleaner, self._destroyers)
-        # A session in this process holds its state until it is garbage.
+        # An in-process session holds its state until it is garbage collected.
         self._session = None
         self._calls.clear()

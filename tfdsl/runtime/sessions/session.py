@@ -29,8 +29,8 @@ PATIENCE = 5
 class Session:
     """Holds its own copy of each variable and queue. In its `with` block, `td.run` uses it.
 
-    `target` is a TensorFlow server, and `config` a `ConfigProto` or a dict of its fields.
-    `tracer` is given the text of each graph that the session runs, the first time.
+    `target` is the address of a TensorFlow server, and `config` is a `ConfigProto` or a dict of its
+    fields. `tracer` is called with the text of each graph, the first time that the session runs it.
 
     >>> count = td.variable(td.asarray(0))
     >>> with td.Session() as session:
@@ -85,15 +85,15 @@ class Session:
     @overload
     def run(self, tree: T, /, feeds: Iterable[Feed] = (), *, backend: Backend = "auto") -> T: ...
     def run(self, tree: Any, /, feeds: Iterable[Feed] = (), *, backend: Backend = "auto") -> Any:
-        """`td.run` in this session."""
+        """Call `td.run` in this session, with the same `feeds` and `backend`."""
         with self.as_current():
             return run(tree, feeds, backend=backend)
 
     def produce(self, effects: ControlNode | Iterable[ControlNode], /) -> None:
-        """In a background thread, run one effect again and again, or each of many in turn.
+        """In a background thread, run one effect repeatedly, or each of an iterable in turn.
 
-        It stops when its queue or this session is closed. If it fails, the session's queues are
-        closed, and whatever waits on one raises the cause. So does `close`, if nothing else has.
+        The thread stops when its queue or this session is closed. If it fails, the session's queues
+        are closed, and each call that waits on one raises the cause. If none does, `close` does.
         """
         self._store.need_open()
         source = repeat(effects) if isinstance(effects, ControlNode) else iter(effects)
@@ -119,7 +119,7 @@ class Session:
                 store.engine.close_queues()
 
     def close(self) -> None:
-        """Free the session's state, stop its producers, and wake whatever waits on it."""
+        """Free the session's state, stop its producers, and cancel the calls that wait on it."""
         store = self._store
         if store.closed:
             return

@@ -1,4 +1,4 @@
-"""A session's contents: its own copy of each variable and queue, made when first used."""
+"""A session's contents: its own copy of each variable and queue, created on first use."""
 
 from __future__ import annotations
 
@@ -29,14 +29,14 @@ class Store:
     def __init__(self, engine: Engine, tracer: Callable[[str], object] | None = None) -> None:
         self.engine = engine
         self.closed = forks.is_tensorflow_stale()
-        # What a background producer raised, and whether any run has passed that on.
+        # The error of a background producer, and whether any run has reported it.
         self.failure: BaseException | None = None
         self.reported = False
         self._tracer = tracer
         self._seen: WeakSet[Executable] = WeakSet()
         self._handles: WeakKeyDictionary[Stateful, Any] = WeakKeyDictionary()
         self._done: WeakSet[Setup] = WeakSet()
-        # How many followers each had when all of them were last seen to be done.
+        # Each resource's number of followers when they were last all found to be initialized.
         self._ready: WeakKeyDictionary[Stateful, int] = WeakKeyDictionary()
         self._lock = forks.fork_safe_lock()
         self._setting_up = False
@@ -66,7 +66,7 @@ class Store:
     def _set_up(self, wanted: Sequence[Stateful], compute: Compute) -> None:
         counts = {stateful: len(stateful.followers) for stateful in wanted}
         required = set(self._pending(wanted, variables=False))
-        # A variable that starts from others must see them before this run changes them.
+        # A variable that is initialized from others must read them before this run changes them.
         for together, run in groupby(
             self._pending(wanted, variables=True), lambda s: s in required and not s.needs
         ):
@@ -75,7 +75,7 @@ class Store:
                 try:
                     self._carry_out(batch, compute)
                 except RunError:
-                    # Whatever uses it will try again, and raise.
+                    # A run that needs this resource will try again, and raise the error.
                     if batch[0] in required:
                         raise
         self._ready.update(counts)
@@ -116,7 +116,7 @@ class Store:
         return [name.removeprefix(f"{LOCAL}/device:") for name in self.engine.devices()]
 
     def _missing(self, device: str) -> str | None:
-        """TensorFlow would use another device, and not say so."""
+        """An error message if `device` does not exist. TensorFlow would silently use another."""
         if device in self._found:
             return None
         parse, names = tensorflow().DeviceSpec.from_string, self.engine.devices()
@@ -180,7 +180,7 @@ _stores: WeakSet[Store] = WeakSet()
 
 @forks.after_fork
 def _close_stale_stores() -> None:
-    """Each run tests `closed` already, so a call pays nothing for the check of a fork."""
+    """Each run already tests `closed`, so detecting a fork this way adds no cost to a call."""
     if forks.is_tensorflow_stale():
         for store in _stores:
             store.closed = True
@@ -205,7 +205,7 @@ _default = Store(Local())
 
 
 def current_store() -> Store:
-    """That of this thread's innermost session, or else the main thread's, or else the default."""
+    """The store of this thread's innermost session, else the main thread's, else the default."""
     stores = _entered.stores or _main[-1:]
     return stores[-1] if stores else _default
 

@@ -1,6 +1,6 @@
-"""Corrects TensorFlow's ops as they are made, where they would give a wrong or unstable result.
+"""Corrects TensorFlow ops, as they are created, where the result would be wrong or unstable.
 
-Working on TensorFlow's ops, and not on ours, reaches into loops and gradients of any order.
+Correcting TensorFlow's ops instead of tfdsl's also covers loop bodies and gradients of any order.
 """
 
 from __future__ import annotations
@@ -20,9 +20,9 @@ from tfdsl.runtime.backend.internals import intercept_tf_ops
 def correcting(
     tf: Any, *, xla: bool, exported: bool, rewrite: Callable[[Any], Any] | None
 ) -> AbstractContextManager[None]:
-    """A block in which this thread's new ops are corrected.
+    """A context in which the TensorFlow ops that this thread creates are corrected.
 
-    `rewrite(op)` may give a quicker form of an op's output. No rule sees the ops that a rule makes.
+    `rewrite(op)` may return a faster replacement for an output. No rule sees ops that rules create.
     """
     last = Rounding(tf) if xla else partial(keep_order, tf) if exported else None
     rules = [rule for rule in (partial(accumulate, tf, xla=xla), rewrite, last) if rule is not None]

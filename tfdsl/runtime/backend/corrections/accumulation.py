@@ -1,8 +1,8 @@
 """Keeps long sums accurate.
 
-Several kernels add their terms in order, in the dtype of the terms. The sum then stalls: at 256 in
-bfloat16, and at 2**24 times a term in float32. So 16-bit sums are taken in float32, and long
-float32 sums in blocks or in float64.
+Several TensorFlow kernels add their terms sequentially, in the dtype of the terms. The sum then
+stops growing: at 256 in bfloat16, and at 2**24 times a term in float32. So 16-bit sums accumulate
+in float32, and long float32 sums in blocks or in float64.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from tfdsl.runtime.backend.loader import has_gpu
 
 # Adding this many equal float32 terms in order is accurate to about 1e-4.
 LONG_SUM = 2**13
-# A product's kernel, and a depthwise convolution's, keep several partial sums.
+# A higher limit, since the matmul and depthwise convolution kernels keep several partial sums.
 LONG_PRODUCT = 2**17
 # The terms in one block of a long sum.
 _BLOCK = 2**8
@@ -26,13 +26,12 @@ _DOUBLES = {"float32": "float64", "complex64": "complex128"}
 
 
 def _count(sizes: Iterable[int | None]) -> float:
-    """The number of terms, which is infinite if the kernel leaves it open."""
+    """The number of terms, or infinity if a size is not statically known."""
     sizes = list(sizes)
     return 0 if 0 in sizes else math.prod(math.inf if size is None else size for size in sizes)
 
 
 def _remade(tf: Any, op: Any, dtype: str) -> Any:
-    """The same op on wider inputs."""
     wide, attributes = tf.as_dtype(dtype), dict(op.node_def.attr)
     inputs = [tf.cast(x, wide) if x.dtype == op.outputs[0].dtype else x for x in op.inputs]
     attributes["T"] = tf.compat.v1.AttrValue(type=wide.as_datatype_enum)
@@ -45,7 +44,7 @@ def _in_double(tf: Any, op: Any) -> Any:
 
 
 def _sum_along(tf: Any, x: Any, axis: int) -> Any:
-    """The sum over one axis, which is kept."""
+    """Sum over one axis, and keep that axis with size 1."""
     size, sizes = x.shape[axis], sizes_of(tf, x)
     if size is None:
         return tf.cast(tf.reduce_sum(tf.cast(x, _DOUBLES[x.dtype.name]), axis, True), x.dtype)
@@ -64,11 +63,11 @@ def _reduction(tf: Any, op: Any) -> Any:
     if x.shape.rank is None or not x.shape.rank:
         return None
     if given is None:
-        # Such axes are those of a broadcast, which mostly turn out to be none.
+        # Dynamic axes come from the gradient of a broadcast, and usually turn out to be empty.
         return _in_double(tf, op) if LONG_SUM < _count(x.shape) < math.inf else None
     axes = sorted({int(axis) % x.shape.rank for axis in given.ravel()})
     kept = [axis for axis, size in enumerate(x.shape) if axis not in axes and size != 1]
-    # The kernel adds the last axes pairwise.
+    # The kernel sums trailing axes pairwise, which is already accurate.
     if not kept or not axes or axes[0] > kept[-1] or _count(x.shape[i] for i in axes) <= LONG_SUM:
         return None
     y = x
@@ -96,8 +95,8 @@ def _segment_sum(tf: Any, op: Any) -> Any:
         return None
     if ids.shape.rank != 1 or (segments is not None and segments <= terms < math.inf):
         return _in_double(tf, op)
-    # A large table in float64 would be slow. Each segment is summed in the place of its last row,
-    # and the other rows, now zeros, add no error. An id that is negative drops its row.
+    # A large table in float64 would be slow. So sum each segment into the position of its last row;
+    # the other rows, now zeros, add no error. A negative id drops its row.
     rows = tf.range(tf.size(ids, tf.int64))
     last = tf.math.unsorted_segment_max(rows, ids, count + 1)
     owners = tf.where(ids < 0, rows, tf.gather(last, tf.maximum(ids, 0)))
@@ -107,20 +106,20 @@ def _segment_sum(tf: Any, op: Any) -> Any:
 
 
 def _product(tf: Any, op: Any) -> Any:
-    """Only a product whose result is a vector, or nearly one, is added in order."""
+    """TensorFlow adds sequentially only if the result is a vector or a very narrow matrix."""
     a, y, is_batch = op.inputs[0], op.outputs[0], op.type != "MatMul"
     if a.shape.rank is None or y.shape.rank is None:
         return None
     terms = _count([a.shape[-2 if op.get_attr("adj_x" if is_batch else "transpose_a") else -1]])
     width = min(_count([size]) for size in y.shape[-2:])
     if terms == math.inf:
-        # Attention over a cache of unknown length is a batch of these, and must not be copied.
+        # Attention over a cache of unknown length is a batched matmul, and must not be copied.
         return _in_double(tf, op) if width == 1 and not is_batch else None
     return _in_double(tf, op) if terms > LONG_PRODUCT and width < 16 else None
 
 
 def _einsum_terms(op: Any) -> tuple[float, float]:
-    """How many terms it adds up over the axes that one input has, and over those that both have."""
+    """The number of terms summed over the axes of only one input, and over the shared axes."""
     left, output = op.get_attr("equation").decode().split("->")
     terms, shapes = left.split(","), [x.shape for x in op.inputs]
     if "." in left or any(shape.rank is None for shape in shapes):
@@ -156,7 +155,7 @@ _BOTH_BACKENDS: _Rules = {
     "Einsum": _einsum,
     "AvgPool": _average_pool,
 }
-# XLA adds these as a tree.
+# XLA already sums these ops as a tree, so only the graph backend needs them corrected.
 _GRAPH: _Rules = _BOTH_BACKENDS | {
     "Sum": _reduction,
     "Mean": _reduction,
@@ -169,7 +168,7 @@ _HALF_PRODUCTS = ("Einsum", "Conv2DBackpropFilter", "Conv2DBackpropInput")
 
 
 def accumulate(tf: Any, op: Any, *, xla: bool) -> Any:
-    """An accurate form of the output of `op`, or None if that is accurate."""
+    """An accurate replacement for the output of `op`, or None if it is already accurate."""
     dtype = op.outputs[0].dtype.name
     if dtype in _HALVES:
         is_stalling = op.type in _HALF_SUMS and (op.type != "AddN" or len(op.inputs) > 2)

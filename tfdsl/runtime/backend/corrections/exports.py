@@ -1,7 +1,7 @@
-"""Keeps Grappler from losing an epsilon or a NaN in a graph that others will run.
+"""Keeps Grappler from losing an epsilon or a NaN in an exported graph.
 
-Our own calls turn its arithmetic off. An export cannot, so the few patterns that it would rewrite
-get a `PlaceholderWithDefault`, which it does not see through and which converters drop.
+tfdsl's own calls disable Grappler's arithmetic rewrites. An export cannot, so the few affected
+patterns get a `PlaceholderWithDefault`, which is opaque to Grappler and which converters drop.
 """
 
 from __future__ import annotations
@@ -16,12 +16,12 @@ def hidden(tf: Any, x: Any) -> Any:
 
 
 def keep_order(tf: Any, op: Any) -> Any:
-    """What stands for the output of `op`, or None to keep that."""
+    """A replacement for the output of `op`, or None to keep the output."""
     if op.type == "LogicalNot" and op.inputs[0].op.type in _COMPARISONS:
-        # It would take `~(a < b)` for `a >= b`.
+        # Grappler would rewrite `~(a < b)` as `a >= b`, which differs for NaN.
         return tf.equal(op.inputs[0], False)
     if op.type == "AddV2" and op.outputs[0].dtype.is_floating:
-        # It would add the scalars of a chain first.
+        # Grappler would add the scalars in a chain of additions first.
         is_chain = any(x.op.type == "AddV2" for x in op.inputs)
         if is_chain and any(x.shape.rank == 0 for x in op.inputs):
             return tf.add(*(hidden(tf, x) if x.op.type == "AddV2" else x for x in op.inputs))

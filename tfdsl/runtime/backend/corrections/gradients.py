@@ -1,8 +1,8 @@
 """Gradients of elementwise ops, in which a cotangent of zero stays zero.
 
-TensorFlow multiplies the cotangent by the derivative, so a branch that `where` drops gives
-`0 * inf`, which is NaN. Whether it does also differs between its kernels and XLA. Here that product
-is `MulNoNan` or `Xdivy`. Unlike a `where` on the cotangent, they keep higher derivatives right.
+TensorFlow multiplies the cotangent by the derivative, so a branch that `where` discards gives
+`0 * inf`, which is NaN. Its kernels and XLA also disagree on when that happens. Here the product is
+`MulNoNan` or `Xdivy`. Unlike a `where` on the cotangent, these keep higher derivatives correct.
 """
 
 from __future__ import annotations
@@ -30,12 +30,12 @@ def _only(tf: Any, mask: Any, g: Any) -> Any:
 
 
 def _finite_where_zero(tf: Any, g: Any, factor: Any) -> Any:
-    """`g`, but zero where it is not finite and is about to meet a `factor` of zero."""
+    """Replace the non-finite elements of `g` with zero wherever `factor` is zero."""
     return _only(tf, tf.not_equal(factor, 0) | tf.math.is_finite(tf.abs(g)), g)
 
 
 def sum_to(tf: Any, g: Any, x: Any) -> Any:
-    """The cotangent of `x`, from that of `x` broadcast. It names the axes where it can."""
+    """Sum `g` over the axes along which `x` was broadcast, using static axes where possible."""
     if x.shape.rank is not None and g.shape.rank is not None:
         extra = g.shape.rank - x.shape.rank
         ones = [i for i, n in enumerate(x.shape, extra) if n == 1 and g.shape[i] != 1]
@@ -122,7 +122,7 @@ def _quotient(tf: Any, a: Any, b: Any, remainder: Any) -> Any:
     return tf.math.rint((a - remainder) / b)
 
 
-# Each takes the cotangent, both inputs and the output. Its results are still broadcast.
+# Each takes the cotangent, both inputs and the output. Its results have the broadcast shape.
 _BINARY: dict[str, Callable[..., Sequence[Any]]] = {
     "AddV2": lambda tf, g, a, b, y: (g, g),
     "Sub": lambda tf, g, a, b, y: (g, -g),
@@ -165,7 +165,7 @@ def _broadcast(tf: Any, op: Any, g: Any) -> list[Any]:
 
 
 def _extreme(tf: Any, op: Any, g: Any) -> list[Any]:
-    """Ties share the cotangent. Where the result is NaN, nothing gets any."""
+    """Tied elements share the cotangent equally. Where the result is NaN, the gradient is zero."""
     (x, axes), y = op.inputs, op.outputs[0]
     if not op.get_attr("keep_dims"):
         known = tf.get_static_value(axes)
@@ -183,7 +183,7 @@ def _extreme(tf: Any, op: Any, g: Any) -> list[Any]:
 
 
 def _dense(tf: Any, g: Any, y: Any) -> Any:
-    """The cotangent of `y` as a tensor, with all that is known of its shape."""
+    """The cotangent of `y` as a dense tensor, with the static shape of `y`."""
     g = tf.convert_to_tensor(g)
     g.set_shape(y.shape)
     return g
@@ -197,6 +197,6 @@ _GRADIENTS: dict[str, Callable[..., Any]] = {
 
 
 def correct_gradient(tf: Any, op: Any) -> None:
-    """Give `op` our gradient in place of its registered one, if we have one."""
+    """Override the registered gradient of `op`, if this module has a rule for its type."""
     if (gradient := _GRADIENTS.get(op.type)) is not None:
         set_gradient(op, partial(gradient, tf))

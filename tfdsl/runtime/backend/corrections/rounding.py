@@ -1,4 +1,4 @@
-"""Keeps XLA from merging an op with the next one, where that changes more than the last bit.
+"""Keeps XLA from combining adjacent ops where that would change more than the last bit.
 
 XLA would add two constants first, and so lose the epsilon of `1 - p + 1e-8`. It would turn
 `(a / b) / c` into `a / (b * c)`, `log(a ** b)` into `b * log(abs(a))` and `x * mask` into a select,
@@ -6,9 +6,9 @@ each of which makes or hides a NaN. It would fuse `a * a - b * b`, which is then
 equal `a` and `b`. It would multiply by the reciprocal of a broadcast divisor, so that `x / max(x)`
 has no 1. None of that can be turned off for one program.
 
-So constants are put behind an optimization barrier, and those results are multiplied by a 1 that is
-behind one. That is exact, and unlike a barrier on the result it leaves the loop fused. A divisor is
-hidden by a select that always chooses it.
+So constants go behind an optimization barrier, and the results of these ops are multiplied by a 1
+that is behind a barrier. This is exact and, unlike a barrier on the result, keeps the loop fused. A
+divisor is hidden behind a select that always chooses it.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ _MERGED = ("Mul", "Square", "SquaredDifference", "Reciprocal", "Pow", "Sqrt", "R
 
 
 def opaque(constants: Sequence[Any]) -> list[Any]:
-    """The same tensors, of which XLA knows no float's value."""
+    """Put the floats behind an optimization barrier, so that XLA cannot fold their values."""
     floats = [x for x in constants if x.dtype.is_floating or x.dtype.is_complex]
     hidden = dict(zip(map(id, floats), private("barrier")(floats) if floats else (), strict=True))
     return [hidden.get(id(x), x) for x in constants]
@@ -35,17 +35,17 @@ class Rounding:
         self._constants: dict[tuple[Any, Any, int], Any] = {}
 
     def __call__(self, op: Any) -> Any:
-        """What stands for the output of `op`, or None to keep that."""
+        """A replacement for the output of `op`, or None to keep the output."""
         y = op.outputs[0]
         if not y.dtype.is_floating:
             return None
         if op.type == "Relu":
-            # XLA's gives -0.0 for -0.0, and a later division would have the other sign.
+            # XLA's relu keeps -0.0, which would flip the sign of a later division.
             return self._unchanged(y, "AddV2", 0)
         if op.type == "RealDiv":
             return self._quotient(op.type, *op.inputs)
         if op.type == "Xdivy":
-            # Gradients make these, of results that are not shielded.
+            # Gradient rules create this op, and its numerator is not protected yet.
             return self._quotient(op.type, self._unchanged(op.inputs[0], "Mul", 1), op.inputs[1])
         if op.type == "Mean":
             return self._mean(op.inputs[0], op.inputs[1], op.get_attr("keep_dims"))

@@ -28,16 +28,16 @@ ENABLED = not os.environ.get("TFDSL_NO_PASSES")
 class Stage(Enum):
     # The input of a training loop, before its body is traced.
     LOOP_INPUT = auto()
-    # A step of one of our graphs, before the graph is lowered.
+    # A step of a tfdsl graph, before the graph is lowered.
     GRAPH = auto()
-    # One of TensorFlow's ops, as it is made for XLA on a CPU. This reaches gradients of any order.
+    # A TensorFlow op, as it is created for XLA on a CPU. This covers gradients of any order.
     XLA_OP = auto()
 
 
 class Pass(NamedTuple):
     stage: Stage
     run: Callable[..., Any]
-    # What it applies to: our ops, or types of TensorFlow's.
+    # The tfdsl ops, or the TensorFlow op types, that the pass applies to.
     ops: Collection[Any] = ()
 
 
@@ -77,7 +77,7 @@ def optimize_graph(target: Target, graph: Graph) -> Graph:
 
 
 def optimize_xla_op(state: xla_ops.XlaState, op: Any) -> Any:
-    """A faster form of the one output of TensorFlow's `op`, or None to keep that."""
+    """A faster replacement for the only output of a TensorFlow op, or None to keep the output."""
     passes = [each for each in _enabled(Stage.XLA_OP) if op.type in each.ops]
     result = None
     if passes and all(x.shape.num_elements() for x in (*op.inputs, *op.outputs)):

@@ -1,4 +1,4 @@
-"""Passes over our own graphs. Each replaces one step, which keeps its index and so its line.
+"""Passes over tfdsl graphs. Each replaces one step, which keeps its index and source line.
 
 A step that a pass bypasses is still lowered, and TensorFlow prunes it if nothing else needs it.
 """
@@ -28,7 +28,7 @@ def _with_param(step: Step, name: str, value: Any) -> Step:
 
 
 def _producers(graph: Graph, step: Step, position: int = 0) -> Iterator[Step]:
-    """The step that makes an input, then the one that makes its first input, in the same block."""
+    """Yield an input's producer, then follow first inputs, while the site stays the same."""
     producer = graph.steps[step.inputs[position][0]]
     while producer.inputs and producer.site == step.site:
         yield producer
@@ -58,7 +58,7 @@ def pool_first(target: Target, graph: Graph, index: int, step: Step) -> Step:
 
 
 def fold_transpose(target: Target, graph: Graph, index: int, step: Step) -> Step:
-    """Let `a @ b.T` read `b` as it is, since XLA would copy it."""
+    """Fold the transpose in `a @ b.T` into the matmul, since XLA would otherwise copy `b`."""
     right = next(_producers(graph, step, 1), None)
     if right is None or right.op is not transpose_op or dict(right.params)["perm"] != (1, 0):
         return step
@@ -80,7 +80,7 @@ def flatten_batch(target: Target, graph: Graph, index: int, step: Step) -> Step:
 
 
 def drop_unused_outputs(target: Target, graph: Graph, index: int, step: Step) -> Step:
-    """A result that `scan` stacks for nothing would still get a cotangent of zeros at each step."""
+    """Skip unused `scan` outputs, which would still get a zero cotangent in each iteration."""
     count = len(dict(step.params)["body"].outputs)
     return _with_param(
         step, "unused", tuple(i for i in range(count) if (index, i) not in graph.used)
@@ -88,10 +88,10 @@ def drop_unused_outputs(target: Target, graph: Graph, index: int, step: Step) ->
 
 
 def outline_pool_gradients(target: Target, graph: Graph, index: int, step: Step) -> Step:
-    """Keep a loop's body as a function of its own, if it differentiates a max pool.
+    """Keep a loop's body as a separate function if it differentiates a max pool.
 
-    oneDNN takes over a pool's gradient only if it meets the pool first. In a graph with a cycle,
-    that is left to chance.
+    oneDNN rewrites a pool's gradient only if it visits the pool first. In a graph with a cycle, the
+    order of visits is arbitrary.
     """
     body: Graph = dict(step.params)["body"]
     ops = {each.op for each in body.steps}

@@ -18,9 +18,9 @@ _SMALL_BATCH = 4096
 
 
 class LoopInput(NamedTuple):
-    # From an iteration's number to its tree of tensors. Given a vector of numbers, it stacks those.
+    # Maps an iteration index to its tree of tensors. Given a vector of indices, it stacks them.
     read: Callable[[AnyTensor], Any]
-    # The greatest number that `read` takes, and the most iterations that there can be.
+    # The largest index that `read` accepts, and the maximum number of iterations.
     last: AnyTensor
     max_steps: int
     # How many elements one iteration reads.
@@ -33,7 +33,7 @@ def _item(tf: Any, x: Any, number: Any, *, cx: LoweringContext) -> Any:
 
 
 def gather_ahead(given: LoopInput) -> LoopInput:
-    """Gather small batches before the loop. In it, XLA would wake threads for each gather."""
+    """Gather small batches before the loop. Inside it, XLA would wake threads for each gather."""
     if given.elements > _SMALL_BATCH:
         return given
     leaves, structure = flatten(given.read(minimum(arange(given.max_steps), given.last)))

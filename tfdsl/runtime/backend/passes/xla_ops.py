@@ -1,6 +1,6 @@
-"""Quicker forms of some of TensorFlow's ops, for XLA on a CPU.
+"""Faster replacements for some TensorFlow ops, for XLA on a CPU.
 
-They replace each op as it is made, so they reach into loops, and into gradients of any order.
+Each op is replaced as it is created, which also covers loop bodies and gradients of any order.
 """
 
 from __future__ import annotations
@@ -14,13 +14,13 @@ from tfdsl.runtime.backend.internals import private
 
 # Up to this many multiplications, handing a product to other threads takes longer than doing it.
 _SMALL_PRODUCT = 2**22
-# The most elements in the windows of all of a kernel's convolutions, which its gradient keeps.
+# The limit on the total size of an executable's convolution patches, which gradients keep alive.
 MAX_WINDOWS = 2**26
-# The most places in one window. Each is an op of its own.
+# The most elements in one window (7x7), since each element needs its own op.
 _TAPS = 49
 
 
-# XLA runs these several times slower than the graph does.
+# XLA runs these several times slower than the graph backend does.
 SLOW_OPS = ("Conv2D", "MaxPoolGrad")
 
 
@@ -30,18 +30,18 @@ class XlaState:
     def __init__(self, tf: Any) -> None:
         self.tf = tf
         self.room = MAX_WINDOWS
-        # Whether one of `SLOW_OPS` is left.
+        # Whether any of `SLOW_OPS` could not be replaced.
         self.is_slow = False
 
 
 def _barrier(tf: Any, x: Any) -> Any:
-    """`x`, where XLA cannot merge what made it with what uses it."""
+    """An identity that keeps XLA from fusing the producer of `x` with its consumers."""
     barrier = private("barrier")
     return tf.custom_gradient(lambda x: (barrier([x])[0], lambda slope: slope))(x)
 
 
 def transpose_left_operand(state: XlaState, op: Any, a: Any, b: Any) -> Any:
-    """XLA's quick kernel cannot transpose its left side, as a weight's gradient needs."""
+    """XLA's fast matmul cannot transpose its left operand, which a weight's gradient needs."""
     tf = state.tf
     if not op.get_attr("transpose_a") or op.get_attr("transpose_b") or a.dtype != tf.float32:
         return None
@@ -54,7 +54,7 @@ def transpose_left_operand(state: XlaState, op: Any, a: Any, b: Any) -> Any:
 
 
 def convolve_as_matmul(state: XlaState, op: Any, x: Any, kernel: Any) -> Any:
-    """One product, of a row for each window."""
+    """Compute a convolution as one matmul, with a row for each patch (im2col)."""
     tf, shape = state.tf, op.outputs[0].shape
     *window, inputs, outputs = kernel.shape
     size = math.prod((*shape[:3], *window, inputs))
@@ -69,7 +69,7 @@ def convolve_as_matmul(state: XlaState, op: Any, x: Any, kernel: Any) -> Any:
 
 
 def expand_pool_gradient(state: XlaState, op: Any, x: Any, y: Any, slope: Any) -> Any:
-    """Each window's slope goes to the first of its greatest, as it does on the graph."""
+    """Send each window's cotangent to its first maximum, as the graph backend does."""
     tf, window = state.tf, op.get_attr("ksize")
     count = window[1] * window[2]
     if op.get_attr("data_format") != b"NHWC" or count != math.prod(window) or count > _TAPS:
@@ -103,7 +103,7 @@ def expand_pool_gradient(state: XlaState, op: Any, x: Any, y: Any, slope: Any) -
 def _windows(
     op: Any, shape: Sequence[int], window: Sequence[int], result: Sequence[int]
 ) -> tuple[list[list[int]], list[tuple[slice, ...]]]:
-    """The margins of an image, and for each place in a window, the slices that it passes over."""
+    """The padding of the image, and for each element of a window, the slice that it visits."""
     strides, given = op.get_attr("strides"), op.get_attr("explicit_paddings") or [0] * 8
     margins = [given[i : i + 2] for i in (0, 2, 4, 6)]
     along = [[slice(0, shape[0], 1)]]

@@ -1,6 +1,6 @@
 """Keeps a trace from going stale when the Python state that it read changes.
 
-`recorder` notes each function that runs during a trace. `bytecode` lists what such a function can
+`recorder` records each function that runs during a trace. `bytecode` lists what such a function can
 read, `heap` follows those reads through the live objects, and `checks` holds the resulting guards.
-A trace that read something that no guard can watch, such as the clock, is never used again.
+A trace that read something that cannot be guarded, such as the clock, is never reused.
 """

@@ -98,7 +98,7 @@ class _Parser:
         return "unknown" if load.name in _ATTRIBUTE_LOADS else None
 
     def _call_end(self, start: int, count: int) -> int | None:
-        """Where the call is, if the last `count` values pushed are its first arguments, whole."""
+        """The call's position, if the last `count` values pushed are its whole first arguments."""
         depth = 0
         for position, each in enumerate(self.instructions[start:], start):
             if each.name in ("PRECALL", "CALL") and each.value == depth + count:
@@ -149,13 +149,13 @@ def _use_before(attribute: str) -> Use:
 
 
 def unknown_access(*attributes: str) -> Access:
-    """These attributes, of whichever object."""
+    """An access to these attributes on an unknown object."""
     return Access("unknown", tuple((name, Use.READ) for name in ("", *attributes)))
 
 
 def _indirect_accesses(code: CodeType, instructions: list[_Instruction]) -> Iterator[Access]:
-    """What `str.format`, a class pattern or `operator.attrgetter` reads for the code."""
-    # These pass on to `object.__getattribute__` a name that their caller has loaded, or a constant.
+    """The reads made on the code's behalf by `str.format`, class patterns and `attrgetter`."""
+    # These hooks give `object.__getattribute__` a name that their caller has loaded, or a constant.
     is_hook = code.co_name in ("__getattr__", "__getattribute__")
     for position, each in enumerate(instructions):
         if each.name == "LOAD_CONST" and isinstance(each.value, str):

@@ -13,12 +13,12 @@ import numpy as np
 
 MISSING = object()
 SCALARS = frozenset((int, float, complex, str, bytes, bool, type(None)))
-# In each call, comparing this many items, or this many bytes, takes about a millisecond.
+# Comparing this many items, or this many bytes, adds about a millisecond to each call.
 _COSTLY_ITEMS, _COSTLY_BYTES = 2**15, 2**24
 
 
 def _is_same(a: Any, b: Any) -> bool:
-    # By `repr`, since 0.0 equals -0.0 and NaN equals nothing.
+    # Compare by `repr`, since 0.0 equals -0.0 and NaN equals nothing.
     return a is b or (type(a) is type(b) and type(a) in SCALARS and repr(a) == repr(b))
 
 
@@ -35,7 +35,7 @@ class Guards:
         self._values: list[Any] = []
 
     def changed(self) -> str | None:
-        """What is no longer as the trace saw it, in words that follow "because". Else None."""
+        """Describe what has changed, as a clause to follow "because". None if nothing has."""
         if self.unguarded is None and all(map(is_, map(call, self._reads), self._values)):
             return None
         for i, read in enumerate(self._reads if self.unguarded is None else ()):
@@ -48,7 +48,7 @@ class Guards:
         self.unguarded = self.unguarded or reason
 
     def value(self, label: str, read: Callable[[], Any]) -> Any:
-        """Guard that `read()` stays the same object, or an equal scalar. Returns that."""
+        """Guard that `read()` stays the same object or an equal scalar, and return its value."""
         self._values.append(value := read())
         self._labels.append(label)
         self._reads.append(read)
@@ -58,7 +58,7 @@ class Guards:
         return self.value(label, partial(mapping.get, key, MISSING))
 
     def items(self, label: str, iterate: Callable[[], Iterable[Any]]) -> list[Any]:
-        """Guard that `iterate()` gives the same objects in the same order. Returns those."""
+        """Guard that `iterate()` yields the same objects in the same order, and return them."""
         before = list(iterate())
 
         def is_unchanged() -> bool:
@@ -79,7 +79,7 @@ class Guards:
         self.value(label, lambda: before.__eq__(_contiguous(source)))
 
     def state(self, label: str, source: Any) -> None:
-        """Guard an object of a native type by what it gives `pickle`. Nothing is unpickled."""
+        """Guard an object of a native type by comparing its pickled bytes. Nothing is unpickled."""
         if (before := pickled(source)) is None:
             self.give_up(f'it uses "{label}", a {type(source).__name__} whose state is hidden')
         else:
@@ -106,5 +106,5 @@ def pickled(source: Any) -> bytes | None:
     try:
         return pickle.dumps(source)
     except Exception:
-        # Each type refuses in a way of its own.
+        # Unpicklable types raise many different exceptions.
         return None

@@ -1,8 +1,8 @@
-"""Follows a trace's reads through the objects that were there before it, and guards each one.
+"""Follows a trace's reads through the objects that existed before it, and guards each read.
 
-A value is guarded when code that can read it starts, so before that code can change it. Where the
-bytecode does not tell whose attribute is loaded, that of every object found is guarded. Guarding
-too much costs only a needless trace.
+A value is guarded on entry to code that can read it, before that code can change it. If the
+bytecode does not show which object an attribute is loaded from, that attribute is guarded on every
+object found. An unnecessary guard costs at most an extra trace.
 """
 
 from __future__ import annotations
@@ -42,7 +42,7 @@ from tfdsl.runtime.jit.guards.packages import MUTED, STATELESS, package_of
 
 # A trace that reaches more objects than this is not worth guarding.
 MAX_OBJECTS = 100_000
-# The same for one that may read any attribute of any of them, which soon leads to everything.
+# The limit for a trace that may read any attribute of any object, which soon reaches everything.
 MAX_OPEN_OBJECTS = 2_000
 
 _CONTAINERS = (OrderedDict, dict, list, set, deque)
@@ -56,7 +56,7 @@ _WRAPPERS = (
 _NAMESPACES = (types.SimpleNamespace, threading.local, BaseException)
 # No value that a trace uses comes from inside these. The recorder notices a read of a file.
 _INERT = (io.IOBase, type(threading.Lock()), type(threading.RLock()))
-# Each of these gives away all the attributes of its object.
+# Reading one of these exposes all the attributes of the object.
 _WHOLE = (ANY_ATTRIBUTE, "__dict__", "__getstate__", "__reduce__", "__reduce_ex__")
 _BOOKKEEPING = re.compile(r"__.*__|_abc_.*")
 
@@ -83,14 +83,14 @@ class Heap:
         self._guards = guards
         self._found: dict[int, Any] = {id(sys.modules): sys.modules}
         self._pending: list[tuple[str, Any]] = []
-        # What is guarded already. The objects whose ids are in the keys are kept alive here too.
+        # What is already guarded. The values keep alive the objects whose ids are in the keys.
         self._done: dict[Any, Any] = {}
-        # The objects that have attributes, and the names that may be read of any of them.
+        # The objects that have attributes, and the attribute names that may be read on any of them.
         self._holders: list[tuple[str, Any]] = []
         self._names: dict[str, Use] = {"__call__": Use.READ}
-        # For each namespace, the names that it must still lack.
+        # For each namespace, the names that must stay undefined.
         self._absent: dict[int, set[str]] = {}
-        # By the id of a code object: the functions that have it, or have it nested in them.
+        # Maps the id of a code object to the functions that contain it, directly or nested.
         self._functions: dict[int, list[types.FunctionType]] = defaultdict(list)
         self._generators: list[tuple[str, Any, bytes | None]] = []
         self._caches: list[tuple[str, Any]] = []
@@ -107,7 +107,7 @@ class Heap:
         return is_new
 
     def _slot(self, label: str, owner: Any, key: Any, read: Any, use: Use) -> Any:
-        """Guard one place that holds a value, and as much of the value as `use` needs."""
+        """Guard one reference to a value, and as much of the value's contents as `use` needs."""
         value = read()
         if use is Use.WRITE and isinstance(value, _CONTAINERS):
             return MISSING
@@ -126,7 +126,7 @@ class Heap:
         return MISSING
 
     def entry(self, label: str, owner: Any, namespace: Any, name: str, use: Use) -> Any:
-        """Guard a name in the namespace of `owner`. Gives its value, if that may be read on.
+        """Guard a name in the namespace of `owner`. Return its value if reads must follow it.
 
         A module is not visited, so the caller can follow just the attributes that are named.
         """
@@ -139,7 +139,7 @@ class Heap:
         return MISSING
 
     def cells(self, code: types.CodeType, name: str, use: Use) -> list[Any]:
-        """Guard a free variable of `code`, in each closure found. Gives its values."""
+        """Guard a free variable of `code` in each closure found, and return its values."""
         return [
             self._slot(name, cell, "", partial(_cell_contents, cell), use)
             for function in self._functions.get(id(code), ())
@@ -161,7 +161,7 @@ class Heap:
                         self._pending.append((f"a default of {label}", value))
 
     def attribute(self, label: str, owner: Any, name: str, use: Use) -> Any:
-        """Guard `owner.name`. Gives its value if that is a module, which is left unvisited."""
+        """Guard `owner.name`. Return its value only if it is a module, which is left unvisited."""
         if not self._is_new((name, use), owner) and not isinstance(owner, types.ModuleType):
             return MISSING
         if name in _WHOLE:
@@ -226,14 +226,14 @@ class Heap:
             self._pending.append((label, self.attribute(label, owner, name, Use.READ)))
 
     def any_attribute(self, name: str, use: Use) -> None:
-        """Guard this attribute of every object, found already or later."""
+        """Guard this attribute on every object, including objects found later."""
         if self._names.get(name, -1) < use and self._guards.unguarded is None:
             self._names[name] = use
             for label, holder in list(self._holders):
                 self._pending.append((label, self.attribute(label, holder, name, use)))
 
     def visit(self, label: str, value: Any) -> None:
-        """Guard a value that the trace may use in any way. Call `settle` after."""
+        """Queue a value that the trace may use in any way. `settle` then guards it."""
         self._pending.append((label, value))
 
     def settle(self) -> None:
@@ -267,7 +267,7 @@ class Heap:
         elif is_random(value):
             self._generators.append((label, value, pickled(value)))
         elif package_of(cls.__module__) == "tfdsl" and not issubclass(cls, tuple):
-            # Ours are immutable, but may hold the user's arrays, functions and objects.
+            # tfdsl's objects are immutable, but may hold the user's arrays, functions and objects.
             names = [field.name for field in getattr(cls, "__attrs_attrs__", ())]
             self._visit_all(label, (getattr(value, name, None) for name in (*names, "__wrapped__")))
         elif package_of(cls.__module__) not in MUTED:
@@ -366,7 +366,7 @@ class Heap:
             self._visit_all(label, (x for x in held.values() if not _is_cache_link(x)))
 
     def finish(self) -> None:
-        """Guard what only the end of the trace can tell."""
+        """Add the guards that can be determined only once the trace has ended."""
         for label, function in self._caches:
             self._cached(label, function)
             for table in gc.get_referents(function):

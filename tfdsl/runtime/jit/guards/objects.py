@@ -19,7 +19,7 @@ def _is_native(cls: type) -> bool:
 
 
 def native_base(cls: type) -> type | None:
-    """The class written in C whose state an instance has, beside its attributes."""
+    """The base class, written in C, that gives an instance state besides its attributes."""
     native = (base for base in cls.__mro__ if _is_native(base))
     return next((base for base in native if base.__basicsize__ > object.__basicsize__), None)
 

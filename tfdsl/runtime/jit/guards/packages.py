@@ -21,7 +21,7 @@ MUTED = frozenset(
     "pdb",
     "bdb",
 }
-"""They import, report or debug. Nothing that runs inside one of their calls is followed."""
+"""Nothing that runs inside a call to one of these packages is followed."""
 
 SHARED = frozenset((*sys.stdlib_module_names, "attr", "attrs"))
 """tfdsl calls these too, so they are followed only where the user's code leads to them."""

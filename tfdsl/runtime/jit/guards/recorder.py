@@ -1,4 +1,4 @@
-"""Notes each function that runs during a trace, through Python's profiling hook."""
+"""Records each function that runs during a trace, through Python's profiling hook."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from tfdsl.runtime.jit.guards.heap import Heap, nested_code
 from tfdsl.runtime.jit.guards.packages import MUTED, SHARED, STATELESS, package_of
 from tfdsl.shapes.symbolic import SymbolicSize
 
-# The native modules whose functions read the world outside the process.
+# The native modules whose functions read state outside the process.
 _WORLD = frozenset(
     ("time", "posix", "nt", "io", "_io", "_socket", "_ssl", "_posixsubprocess", "_uuid", "_pickle")
 )
@@ -62,7 +62,7 @@ def _is_extension(builtin: Any) -> bool:
 
 
 def _is_spent(value: Any) -> bool:
-    """Whether it holds a tensor of a trace that has ended, which no later trace can use."""
+    """Whether `value` holds a tracer of a finished trace, which no later trace can use."""
     held = value if type(value) in (list, tuple) else [value]
     return any(type(x) is Tensor and is_traced(x._node) for x in held)
 
@@ -70,7 +70,7 @@ def _is_spent(value: Any) -> bool:
 class Recorder:
     def __init__(self) -> None:
         self.guards = Guards()
-        # Whether the code may have seen that a size is no `int`, or a float no `float`.
+        # Whether the code may have noticed that a symbolic size or float is not an int or a float.
         self.tests_number_types = False
         self._heap = Heap(self.guards)
         self._followed: set[FrameType] = set()
@@ -78,7 +78,7 @@ class Recorder:
         self._known: dict[int, CodeType] = {}
         self._started: set[tuple[int, int]] = set()
         self._imports: set[str] = set()
-        # Nothing is followed until this frame returns, or the `print` that it calls does.
+        # Nothing is followed until this frame returns, or until its call to `print` returns.
         self._muted: FrameType | None = None
         self._is_printing = False
 
@@ -89,7 +89,7 @@ class Recorder:
 
     def finish(self) -> None:
         self._heap.finish()
-        # A scratch attribute that the body writes before it reads.
+        # Drop the guards on scratch attributes, which the body writes before it reads them.
         self.guards.drop(lambda before, now: before is not now and _is_spent(before))
 
     def __call__(self, frame: FrameType, event: str, argument: Any) -> None:
@@ -113,7 +113,7 @@ class Recorder:
         elif frame not in self._followed:
             return
         elif builtin in (getattr, hasattr, vars):
-            # The object is at hand only now, if a local variable holds it.
+            # If a local variable holds the object, its value is available only now.
             for access in reads_of(frame.f_code).accesses:
                 if access.scope == "local" and access.steps[-1][0] == ANY_ATTRIBUTE:
                     self._follow(frame, access._replace(scope="parameter"))
@@ -125,7 +125,7 @@ class Recorder:
                 self._heap.visit(name, self._heap.entry(name, names, names, name, Use.READ))
             self._heap.settle()
         elif _is_extension(builtin):
-            # It can read any attribute of what it is given, as pydantic's serializer does.
+            # Native code can read any attribute of its arguments, as pydantic's serializer does.
             for name, value in frame.f_locals.items():
                 if self._heap.has(value):
                     self._heap.attribute(name, value, "__dict__", Use.READ)
@@ -220,12 +220,12 @@ class Recorder:
                 self._follow_attributes(name, value, attributes)
 
     def _follow_attributes(self, label: str, value: Any, attributes: list[Any]) -> None:
-        """The first attribute, and any of a module, is known to be that object's own."""
+        """Guard a chain. The owner is known for its first attribute, and for those of modules."""
         left = list(attributes)
         while left and value is not MISSING:
             name, use = left.pop(0)
             if isinstance(value, ModuleType) and package_of(value.__name__) in STATELESS:
-                # It may import a submodule on demand, as for `np.random`.
+                # The package may import a submodule on demand, as for `np.random`.
                 getattr(value, name, None)
             value, label = self._heap.attribute(label, value, name, use), f"{label}.{name}"
         if isinstance(value, ModuleType):
@@ -241,7 +241,7 @@ def _absolute(module: str, package: str | None) -> str:
 
 @contextmanager
 def recording(roots: Iterable[tuple[str, Any]]) -> Iterator[Recorder]:
-    """Record what this thread reads in the block. `roots` are the named values that it is given."""
+    """Record what this thread reads in the block. `roots` are the block's inputs, with labels."""
     recorder, previous = Recorder(), sys.getprofile()
     recorder.start(roots)
     sys.setprofile(recorder)
