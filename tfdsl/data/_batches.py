@@ -36,7 +36,7 @@ class Block(NamedTuple):
     """Batches of one size, which a compiled loop can take one after another."""
 
     examples: Any
-    # The rows of `examples` that each batch has, or None if `examples` is one whole batch.
+    # The row indices into `examples` of each batch, or None if `examples` is a single batch.
     rows: AnyTensor | None
 
     @property
@@ -55,7 +55,7 @@ def _batch(tf: Any, x: Any, rows: Any, number: Any, *, cx: LoweringContext) -> A
 
 
 def batch_of(examples: Any, rows: AnyTensor | None, number: AnyTensor) -> Any:
-    """One batch of a block, or several. The rows are ours, so unlike `td.take` this checks none."""
+    """Gather one or several batches of a block. tfdsl made the indices, so none is checked."""
     if rows is None:
         return examples
     leading = (*number._shape, rows._shape[1])
@@ -69,13 +69,13 @@ class Batches(Generic[T_co]):
 
     __module__ = "tfdsl.data"
 
-    # Given the number of an epoch, its blocks.
+    # Maps an epoch's number to its blocks.
     _blocks: Callable[[int], Iterator[Block]]
     _count: int | None
     _size: int
     # All the examples, if they are in memory. The `rows` of a block are rows of these.
     _examples: Any
-    # What the order depends on, beside the data: the shuffle key and any buffer, or nothing.
+    # What determines the order, besides the data: the shuffle key and buffer size, where used.
     _shuffle: list[int]
     _dataset: Any
 
@@ -87,7 +87,7 @@ class Batches(Generic[T_co]):
         return hash_rows(self._examples)
 
     def _fingerprints_of(self, block: Block, first: int, count: int) -> Fingerprints:
-        """Those of the examples in `count` batches of a block."""
+        """The fingerprints of the examples in `count` batches of a block."""
         if block.rows is None:
             return (view_rows if self._examples is None else hash_rows)(block.examples)
         rows = host_view(block.rows)[first : first + count].ravel()
@@ -107,7 +107,7 @@ class Batches(Generic[T_co]):
                 yield run(batch_of(block.examples, block.rows, from_host(i)))
 
     def __iter__(self) -> Iterator[T_co]:
-        """Epoch 0."""
+        """Iterate over epoch 0."""
         return self.epoch(0)
 
     def __len__(self) -> int:
@@ -149,10 +149,10 @@ def _empty(size: int, drop_last: bool) -> ValueError:
 def batches(
     examples: T, size: int, /, *, shuffle: Key | None = None, drop_last: bool = False
 ) -> Batches[T]:
-    """Batches of the rows of a tree. It stays on the device, and the last batch may be short.
+    """Split the rows of a tree into batches of `size`. The data stays on the device.
 
-    With a key for `shuffle`, each epoch has its own order. `drop_last` leaves out a short batch.
-    Static values go into each batch as they are, so a list of labels must be made a tensor.
+    With a key for `shuffle`, each epoch has its own order. `drop_last` drops a short last batch.
+    Static values are copied into each batch unchanged, so convert a list of labels to a tensor.
 
     >>> [x.numpy() for x in td.data.batches(td.arange(5), 2)]
     [array([0, 1], dtype=int32), array([2, 3], dtype=int32), array([4], dtype=int32)]
@@ -228,7 +228,7 @@ def from_dataset(
     def blocks(epoch: int) -> Iterator[Block]:
         check_not_forked()
         nonlocal passes
-        # In a resumed run, the data set's own shuffles must not start again from the first epoch.
+        # In a resumed run, advance the data set's own shuffles past the epochs that are done.
         for _ in range(epoch - passes):
             skip_pass(dataset)
         source, number, passes = dataset, -1, max(passes, epoch) + 1

@@ -1,4 +1,4 @@
-"""What a training loop needs of `Batches`: a position that it can save, and batches by number."""
+"""A training loop's view of `Batches`: a position that can be saved, and batches by index."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ __all__ = ["Block", "Cursor", "batch_of", "batch_reader"]
 def batch_reader(
     examples: Any, rows: AnyTensor, first: AnyTensor, max_steps: int
 ) -> Callable[[AnyTensor], Any]:
-    """A function for a traced loop, from an iteration's number to a block's batch after `first`."""
+    """Return a function for a traced loop, which maps `i` to batch `first + i` of a block."""
     count, size = rows.shape
     elements = size * sum(math.prod(x.shape[1:]) for x in tree.leaves(examples))
     given = LoopInput(
@@ -42,11 +42,11 @@ def batch_reader(
 
 
 class Cursor:
-    """The epochs that are finished, and the batches that are taken of the next one."""
+    """The number of finished epochs, and of batches consumed in the current epoch."""
 
     def __init__(self, batches: Batches[Any]) -> None:
         self.epoch = self.batch = 0
-        # None if only a pass over the data can tell.
+        # None if the length is unknown without a pass over the data.
         self.batches_per_epoch = batches._count
         self._batches, self._digest = batches, RunningDigest()
         self._resumed: Remainder | None = None
@@ -70,7 +70,7 @@ class Cursor:
         self.epoch, self.batch, self._digest = self.epoch + 1, 0, RunningDigest()
 
     def describe(self) -> dict[str, Any]:
-        """What a checkpoint must store for `verify`."""
+        """The metadata that a checkpoint must store for `verify`."""
         return describe_data(self._batches, self._digest)._asdict()
 
     def verify(self, path: Path, step: int, stored: dict[str, Any] | None, epochs: int) -> None:

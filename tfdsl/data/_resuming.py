@@ -1,4 +1,4 @@
-"""What a checkpoint says of its data, and whether a run can go on with the data that it has now."""
+"""A checkpoint's metadata about its data, and the checks that a run can resume on given data."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from tfdsl.data._fingerprints import RunningDigest, hash_rows
 from tfdsl.io._training import RESTART
 from tfdsl.shapes.text import join_with_and
 
-# A column tells the examples apart if this share of its values are distinct.
+# A column identifies the examples if at least this fraction of its values are distinct.
 _DISTINCT = 0.99
 
 
@@ -22,19 +22,19 @@ class DataNotes(NamedTuple):
     """Checkpoints store these fields by name."""
 
     batch_size: int
-    # How many examples the unfinished epoch has taken, and a checksum of each column of those.
+    # How many examples the unfinished epoch has consumed, and a checksum of each of their columns.
     taken: int
     taken_digest: dict[str, int]
     # A checksum of all the examples. A `tf.data.Dataset` has none.
     whole_digest: int | None
-    # The shuffle key and any buffer size, or nothing.
+    # The shuffle key and buffer size, where used.
     shuffle: list[int]
 
 
 class Remainder(NamedTuple):
-    """An epoch, from some batch on."""
+    """The part of an epoch that remains after `skipped` batches."""
 
-    # Each block, with the first of its batches that is still to be taken.
+    # Each block, with the index of its first remaining batch.
     blocks: Iterator[tuple[Block, int]]
     skipped: int
     digest: RunningDigest
@@ -50,7 +50,7 @@ def describe_data(batches: Batches[Any], digest: RunningDigest) -> DataNotes:
 
 
 def _skip(batches: Batches[Any], epoch: int, count: int, *, in_examples: bool) -> Remainder:
-    """Pass over the first `count` batches, or the fewest that have `count` examples."""
+    """Skip `count` batches or, with `in_examples`, the fewest that hold `count` examples."""
     blocks, skipped, digest = whole_epoch(batches, epoch)
     for block, _ in blocks:
         left = -((digest.count - count) // block.size) if in_examples else count - skipped
@@ -70,8 +70,8 @@ def _refusal(path: Path, cause: str) -> ValueError:
 
 
 def _tells_apart(batches: Batches[Any], epoch: int, count: int, columns: set[str]) -> bool:
-    """Whether one of these columns names the examples, as labels do not, in an epoch's start."""
-    # A few labels may be distinct by chance.
+    """Whether one of these columns identifies the first examples of an epoch, as an id would."""
+    # Read at least 10,000 examples, since a few labels may be distinct by chance.
     blocks = itertools.islice(batches._blocks(epoch), -(-max(count, 10_000) // batches._size))
     hashes = [hash_rows(block.examples) for block in blocks]
     found = (np.concatenate([each[name] for each in hashes]) for name in columns)
@@ -79,7 +79,7 @@ def _tells_apart(batches: Batches[Any], epoch: int, count: int, columns: set[str
 
 
 def resume_epoch(path: Path, batches: Batches[Any], epoch: int, notes: DataNotes) -> Remainder:
-    """The rest of an epoch, whose first examples must be those that the checkpoint has taken."""
+    """The rest of an epoch, whose first examples must be those that the checkpoint consumed."""
     rest = _skip(batches, epoch, notes.taken, in_examples=True)
     found, stored = rest.digest, notes.taken_digest
     stopped = f"it stopped after {notes.taken} examples of epoch {epoch + 1}"
@@ -124,7 +124,7 @@ def resume_epoch(path: Path, batches: Batches[Any], epoch: int, notes: DataNotes
 def resume_version_1(
     path: Path, batches: Batches[Any], position: tuple[int, int, int]
 ) -> Remainder:
-    """Format version 1 says nothing of the data, but its position may show that it has changed."""
+    """Format version 1 has no metadata about the data, but its position may reveal a change."""
     step, epoch, batch = position
     rest = _skip(batches, epoch, batch, in_examples=False)
     stopped = f"it stopped after {batch} batches of epoch {epoch + 1}"
@@ -137,7 +137,7 @@ def resume_version_1(
 
 
 def check_finished(path: Path, batches: Batches[Any], epochs: int, notes: DataNotes) -> None:
-    """A finished run is returned as it is, which is right only for the batches that it had."""
+    """A finished run is returned unchanged, which is correct only if its batches are the same."""
     changes = {
         "other data": None not in (notes.whole_digest, batches._whole_digest)
         and notes.whole_digest != batches._whole_digest,

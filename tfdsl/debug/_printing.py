@@ -23,7 +23,7 @@ from tfdsl.shapes.symbolic import SymbolicSize
 
 
 class _Shown(str):
-    """Inside a list or a record too, an array is shown as `print` shows one alone."""
+    """Formats an array with `str`, even inside a list or a record."""
 
     def __repr__(self) -> str:
         return str(self)
@@ -47,7 +47,7 @@ def _print(tf: Any, *inputs: Any, show: Callable[..., bool], cx: LoweringContext
 
 
 def print(*values: object) -> None:
-    """Print these, with the contents of each tensor. In a compiled function, it is on each call.
+    """Print the values, with the contents of each tensor. A compiled function prints on each call.
 
     >>> @td.function
     ... def double(x):

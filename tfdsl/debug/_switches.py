@@ -25,13 +25,13 @@ def _switched_on(switch: Literal["eager", "nans"]) -> Iterator[None]:
 
 
 def _evaluate(make: Builder, use: OpCall) -> Sequence[AnyTensor]:
-    """Build a node as usual, so that gradients still flow through it, and note its values."""
+    """Build a node as usual, so that gradients still flow through it, and store its values."""
     outputs = make(use)
     # An interceptor below may have returned the results of other nodes.
     nodes = {x._node for x in outputs}
     if len(nodes) != 1 or (node := nodes.pop()).scope is not None or node.payload is not None:
         return outputs
-    # A gradient needs the ops after what it is taken for, and not just their values.
+    # A gradient needs the ops downstream of the differentiated inputs, not just their values.
     sources = use.inputs[-len(outputs) :] if use.op is GRADIENT else outputs
     start = min(x._node.serial for x in sources)
 
@@ -62,7 +62,7 @@ def eager() -> Iterator[None]:
 
 @contextmanager
 def nans() -> Iterator[None]:
-    """In this block a run fails at the first op that makes a NaN, in a gradient too.
+    """In this block a run fails at the first op that produces a NaN, including in gradients.
 
     >>> with td.debug.nans():
     ...     td.run(td.log(td.asarray(-1.0)) + 1)  # doctest: +ELLIPSIS

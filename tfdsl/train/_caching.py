@@ -1,4 +1,4 @@
-"""Keeps what was compiled for a step or a metric, so that the next call can use it again."""
+"""The cache key under which a compiled step or metric function is reused."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ from typing import Any
 
 
 class ByIdentity:
-    """A cache key for any callable. It may have no hash, or equal another that acts differently.
+    """A cache key for any callable, which may be unhashable or equal one that behaves differently.
 
-    A change to the same object is for `td.function` to notice, as for any function.
+    If the same object is mutated, the guards of `td.function` detect the change.
     """
 
     def __init__(self, function: Callable[..., Any]) -> None:

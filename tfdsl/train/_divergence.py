@@ -1,4 +1,4 @@
-"""Keeps the last state that is known to be finite, and finds the step that spoiled a later one."""
+"""Keeps the last state that is known to be finite, and finds the step that diverged after it."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ class DivergedError(FloatingPointError):
 
 
 class Steps(NamedTuple):
-    """The steps of one call: `count` batches of a block from `first` on, after `done` steps."""
+    """The steps of one call: `count` batches of a block, from `first` on, after `done` steps."""
 
     block: Block
     first: int
@@ -31,18 +31,18 @@ class Steps(NamedTuple):
 
 
 class Replay:
-    """The steps since the state was last checked. Steps are pure, so they can be taken again."""
+    """The steps since the state was last checked. Steps are pure, so they can be replayed."""
 
     def __init__(
         self, take: Callable[[Any, Steps], Any], check: FiniteCheck, state: Any, done: int
     ) -> None:
-        """`take` gives the state after some steps. `state` is finite, and follows `done` steps."""
+        """`take` returns the state after some steps. `state` is the finite state at step `done`."""
         self._take, self._check = take, check
         self._state, self._done = state, done
         self.calls: list[Steps] = []
 
     def accept(self, state: Any, done: int, history: History) -> None:
-        """Check the state after all the calls so far, and forget those."""
+        """Check the state that follows the recorded calls, and then discard those calls."""
         if self.calls and (fault := self._check.fault(state)):
             raise self.diverged(done, f"The state got {fault}", history)
         self._state, self._done, self.calls = state, done, []

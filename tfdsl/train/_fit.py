@@ -44,18 +44,18 @@ def fit(
 ) -> tuple[S, History]:
     """Apply the pure `step(state, batch, key)` to each batch of each epoch.
 
-    It gives the last state and the history of the metrics. If the loss or the state stops being
-    finite, it raises `DivergedError`, and has saved no such state.
+    Return the final state and the history of the metrics. If the loss or the state stops being
+    finite, raise `DivergedError`. A diverged state is never saved.
 
     - `epochs` counts from the start of the run, so it includes those of a checkpoint.
     - `key` is folded with the number of each step, to make that step's key.
-    - `evaluate(state)` gives more metrics after each epoch.
-    - `checkpoint` is a path for `td.io.save`. The run is saved after each epoch, and every
-      `checkpoint_every` steps, and resumes if it is there. To resume inside an epoch, the batches
-      must start with the examples that were taken.
-    - `log` is given each metric, and `progress` shows a bar.
-    - `backend` is that of `td.function`. With a `strategy` from `tf.distribute`, the replicas share
-      each batch's rows.
+    - `evaluate(state)` returns more metrics after each epoch.
+    - `checkpoint` is a path for `td.io.save`. The run is saved after each epoch and every
+      `checkpoint_every` steps, and resumes if the checkpoint exists. To resume inside an epoch, the
+      batches must start with the examples that were already consumed.
+    - `log` receives each metric, for TensorBoard. `progress` shows a progress bar.
+    - `backend` is as for `td.function`. With a `strategy` from `tf.distribute`, the rows of each
+      batch are sharded across the replicas.
 
     >>> w, optimizer = td.asarray(0.0), td.optim.sgd(0.25)
     >>> step = td.train.descent(lambda w, x, key: td.mean((w - x) ** 2), optimizer)
@@ -64,7 +64,7 @@ def fit(
     >>> round(float(w), 3), history["loss"][:2]
     (3.0, array([9.  , 2.25]))
     """
-    # In a notebook with no widgets, it warns that it will draw its bar as text.
+    # In a notebook without widgets, importing tqdm warns that the bar will be plain text.
     with warnings.catch_warnings(action="ignore"):
         from tqdm.auto import tqdm
 

@@ -1,4 +1,4 @@
-"""What a training run measured."""
+"""The metrics of a training run."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 
 class History(Mapping[str, NDArray[np.float64]]):
-    """Each metric's values: one for each step, or for one of evaluation, one for each epoch.
+    """The values of each metric: one per step, or one per epoch for an evaluation metric.
 
-    Those of evaluation are named as in `"evaluation/accuracy"`.
+    Evaluation metrics have a prefix, as in `"evaluation/accuracy"`.
     """
 
     __module__ = "tfdsl.train"
@@ -71,7 +71,7 @@ class History(Mapping[str, NDArray[np.float64]]):
             ax.set_title(panel, parse_math=False)
             ax.set_xlabel("step")
             ax.legend()
-        # A notebook would show it twice: as an open figure, and as the cell's value.
+        # Otherwise a notebook would show it twice: as an open figure, and as the cell's value.
         pyplot.close(figure)
         return figure
 

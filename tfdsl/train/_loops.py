@@ -1,4 +1,4 @@
-"""Several training steps in one call, so that state is updated in place and Python is idle."""
+"""Runs several training steps per call, to update state in place and avoid Python overhead."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ def _one(step: Callable[..., Any], state: Any, batch: Any, key: Key) -> tuple[An
 
 
 def _split_steps(step: Callable[..., Any], backend: Backend, strategy: Any) -> Callable[..., Any]:
-    """One step for each call, since replicas cannot exchange values inside a loop."""
+    """Run one step per call, since replicas cannot exchange values inside a loop."""
     strict = checked(step)
 
     def split(
@@ -73,7 +73,7 @@ def _split_steps(step: Callable[..., Any], backend: Backend, strategy: Any) -> C
 
 
 def check_no_assignments(steps: Any) -> None:
-    """Raise if the steps that were just taken changed a variable, which no checkpoint holds."""
+    """Raise if the compiled steps assign to a variable, which a checkpoint would not hold."""
     if assigns_variables(steps):
         raise TypeError(
             "The step assigns to a variable, which the checkpoint would not hold.\n"
@@ -83,10 +83,11 @@ def check_no_assignments(steps: Any) -> None:
 
 @lru_cache(maxsize=8)
 def compiled_steps(given: ByIdentity, backend: Backend, strategy: Any) -> Callable[..., Any]:
-    """It gives the next state, the names of the metrics, and a row of their values for each step.
+    """Compile a function that returns the next state, the metric names, and their values by step.
 
-    `counts` has the number of steps so far, the first batch to take, and how many to take. Since
-    they are data, one kernel serves every call, and a run does not depend on how it is divided.
+    Its `counts` holds the number of steps so far, the first batch, and the number of batches. These
+    are data, so one executable serves every call, and results do not depend on how a run is divided
+    into calls.
     """
     step = given.function
     if strategy is not None:

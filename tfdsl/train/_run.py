@@ -24,9 +24,9 @@ from tfdsl.tree._finite import FiniteCheck
 
 S = TypeVar("S")
 
-# A call takes about this many seconds, so that the bar moves and an interrupt is felt.
+# The target seconds per call, so that the progress bar moves and Ctrl-C is handled promptly.
 _CALL_TIME = 0.25
-# The state is checked this often. The batches since the last check are kept, to replay them.
+# The seconds between checks of the state. Batches since the last check are kept for replay.
 _CHECK_TIME = _CALL_TIME / 2
 
 
@@ -48,7 +48,7 @@ class Run(Generic[S]):
         self._is_saved, self._traces_checked = False, 0
 
     def start(self) -> None:
-        """Compute the first state, and have the workers agree on it."""
+        """Compute the initial state, and check that all workers agree on it."""
         self.state = run(self.state)
         self._replay = Replay(
             lambda state, steps: self._take(state, steps)[0], self._finite, self.state, self.step
@@ -64,9 +64,9 @@ class Run(Generic[S]):
         return self._steps(state, steps.block.examples, steps.block.rows, self.key, counts)
 
     def advance(self, block: Block, first: int, limit: int, *, track: bool) -> dict[str, Any]:
-        """Take up to `limit` steps, and give the values of each metric.
+        """Take up to `limit` steps, and return the values of each metric.
 
-        With `track`, the examples are noted, so that the run can be saved inside this epoch.
+        With `track`, the examples are hashed, so that the run can be saved inside this epoch.
         """
         count, start = min(self._pace, limit), time.perf_counter()
         steps = Steps(block, first, count, self.step, self.cursor.epoch)
@@ -76,7 +76,7 @@ class Run(Generic[S]):
         now = time.perf_counter()
         self._pace = max(1, min(int(count * _CALL_TIME / (now - start)), self._top_pace))
         if getattr(self._steps, "trace_count", 0) > traces:
-            # If each call is traced, as for a step that uses `np.random`, each step needs its own.
+            # A step that is retraced on each call, as with `np.random`, needs a call for each step.
             self._pace = 1
         if self._is_saved and getattr(self._steps, "trace_count", 0) > self._traces_checked:
             self._traces_checked = getattr(self._steps, "trace_count", 0)
@@ -93,13 +93,13 @@ class Run(Generic[S]):
             log_numbers(self._log, dict(enumerate(rows, self.step + 1)))
         self.cursor.advance(block, first, count, track=track)
         self.state, self.step = state, self.step + count
-        # Workers must replay together or not at all, so they cannot go by their clocks.
+        # Workers must all replay together, so they cannot decide by their own clocks.
         if self._strategy is not None or now - self._checked > _CHECK_TIME:
             self.finite_state()
         return found
 
     def finite_state(self) -> S:
-        """The state, or a `DivergedError`. Whatever leaves the run goes through here."""
+        """Return the state or raise `DivergedError`. Each state that leaves the run passes here."""
         self._replay.accept(self.state, self.step, self.history)
         self._checked = time.perf_counter()
         return self.state
@@ -117,7 +117,7 @@ class Run(Generic[S]):
         return {"state": self.state, "key": self.key, "position": position, "history": history}
 
     def check_save(self, path: Path) -> None:
-        """Refuse before training what `save` would refuse after it."""
+        """Raise before training any error that `save` would raise after it."""
         self._is_saved = True
         if is_chief(self._strategy):
             check_save(path, self._tree({}))

@@ -1,4 +1,4 @@
-"""The usual step, the usual metric, and evaluation."""
+"""A gradient descent step, the accuracy metric, and evaluation."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ def as_scalar_metrics(caller: str, metrics: object) -> dict[str, AnyTensor]:
 def accuracy(
     logits: Annotated[Of[FloatingT], "*batch classes"], class_ids: Annotated[Of[IntegerT], "*batch"]
 ) -> Annotated[F32, ""]:
-    """The share of examples whose greatest logit is at their class id.
+    """The fraction of examples whose largest logit is at their class id.
 
     >>> float(td.train.accuracy(td.eye(2), td.asarray([0, 0])))
     0.5
@@ -61,9 +61,9 @@ def accuracy(
 def descent(
     loss: Callable[[M, B, Key], Of[Any] | tuple[Of[Any], Metrics]], optimizer: Optimizer, /
 ) -> Callable[[tuple[M, OptState[M]], B, Key], tuple[tuple[M, OptState[M]], Metrics]]:
-    """The pure step that lowers `loss(model, batch, key)`. Its state is `(model, optimizer state)`.
+    """Make a pure step that minimizes `loss(model, batch, key)` with `optimizer`.
 
-    `loss` gives a scalar, or that and more metrics.
+    Its state is `(model, optimizer state)`. `loss` returns a scalar, or `(scalar, metrics)`.
     """
     if not isinstance(optimizer, Optimizer):
         raise TypeError(f"The second argument of descent must be an Optimizer (got {optimizer!r})")

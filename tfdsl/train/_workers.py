@@ -1,4 +1,4 @@
-"""What the workers of one training run must agree on."""
+"""Coordinates the workers of a distributed training run."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ def check_workers_agree(strategy: Any, what: str, data: Any) -> None:
     digest = 0
     for x in map(np.asarray, tree.leaves(data)):
         digest = zlib.crc32(repr(x.tolist()).encode() if x.dtype == object else x.tobytes(), digest)
-    # Each replica takes its row of this from its own worker.
+    # Each replica reads its row from its own worker's copy.
     digests = asarray(np.full(strategy.num_replicas_in_sync, digest, np.int64))
     if not function(_is_uniform, strategy=strategy, split="n")(digests):
         raise ValueError(

@@ -21,7 +21,7 @@ _KINDS = ("nan", "inf", "-inf")
 
 @lru_cache(maxsize=8)
 def _are_finite(types: tuple[Any, ...]) -> Callable[..., AnyTensor]:
-    """One for each list of types, or a program with many models would be warned of retracing."""
+    """One function per list of types, so that using many models gives no retrace warning."""
 
     def are_finite(*leaves: AnyTensor) -> AnyTensor:
         return stack([reductions.all(isfinite(x)) for x in leaves])
@@ -44,7 +44,7 @@ def _by_path(state: Any) -> dict[str, Any]:
 class FiniteCheck:
     """A leaf may have as many NaNs and infinities of each sign as it started with, but no more.
 
-    So a best loss may start as inf, and the -inf of a mask may move.
+    So a best-loss field may start as inf, and the -inf entries of a mask may move.
     """
 
     def __init__(self, start: Any) -> None:
@@ -52,7 +52,7 @@ class FiniteCheck:
         self._allowed: dict[str, list[int]] = {}
 
     def fault(self, state: Any) -> str | None:
-        """The first leaf that has too many, as in `nan in "state.w"`."""
+        """Describe the first leaf with too many non-finite values, as in `nan in "state.w"`."""
         leaves = list(filter(is_differentiable, flatten(state)[0]))
         if not leaves:
             return None
