@@ -43,7 +43,7 @@ def _outputs(tree: Any) -> dict[str, Any]:
 
 
 class _Weights:
-    """A `tf.Variable` for each piece of data, so that a graph holds none and has no size limit."""
+    """Holds data in `tf.Variable`s, so that it does not count toward the size limit of a graph."""
 
     def __init__(self) -> None:
         self.variables: dict[Node, Any] = {}
@@ -73,7 +73,7 @@ def _copy(handle: AnyTensor) -> Any:
 
 
 def _resources(function: Any) -> list[Any]:
-    """The variables and tables that it uses, which include those of imported code."""
+    """The variables and tables that `function` uses, including those of imported code."""
     owners = (getattr(x, "_parent_trackable", lambda: None)() for x in function.captured_inputs)
     return [*function.variables, *(owner for owner in owners if owner is not None)]
 
@@ -81,9 +81,9 @@ def _resources(function: Any) -> list[Any]:
 def export_saved_model(
     path: PathLike, signatures: Callable[..., Any] | Mapping[str, Callable[..., Any]], /
 ) -> None:
-    """Write a SavedModel. A lone function is the signature "serving_default".
+    """Write a SavedModel. `signatures` maps names to functions, or is just "serving_default".
 
-    Each name in a function's annotations is a free size. What it closes over is saved as variables.
+    Named sizes in a function's annotations are dynamic. Data that it closes over becomes variables.
     An earlier export at `path` is replaced, and any other files in its folder are kept.
 
     >>> w = td.ones((3, 2))
@@ -120,7 +120,7 @@ def forget_python_gradients(nodes: Any) -> None:
 def export_function(f: Callable[..., Any], name: str, /) -> Any:
     """A `FunctionDefLibrary` that has `f` under `name`. What it closes over becomes constants.
 
-    If `f` has a custom gradient anywhere, so has the library: `name_gradient`, and a `GradientDef`.
+    If `f` uses a custom gradient, the library also has `name_gradient` and a `GradientDef` for it.
 
     >>> def double(x: Annotated[F32, "n"]) -> Annotated[F32, "n"]:
     ...     return 2 * x
@@ -164,7 +164,7 @@ def export_function(f: Callable[..., Any], name: str, /) -> Any:
 def export_stablehlo(f: Callable[..., Any], /, *args: object, **kwargs: object) -> str:
     """The text of a StableHLO module for `f`, at the shapes of these arguments.
 
-    Its `main` takes their leaves in order. StableHLO has no assertions, so nothing is checked.
+    Its `main` takes their leaves in order. StableHLO has no assertions, so checks are dropped.
 
     >>> "stablehlo.sine" in td.io.export_stablehlo(td.sin, td.ones(3))
     True

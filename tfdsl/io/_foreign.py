@@ -1,4 +1,4 @@
-"""TensorFlow's own functions as ops, typed by the annotations of a function with no body."""
+"""Wraps TensorFlow functions as ops, typed by the annotations of a stub function."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ from tfdsl.shapes.unranked import UNRANKED
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-# Stateful to TensorFlow, but to run one twice, or not at all, changes nothing.
+# TensorFlow marks these as stateful, but running one twice, or not at all, changes nothing.
 _HARMLESS = {"Assert", "CheckNumerics", "CheckNumericsV2", "DisableCopyOnRead", "ReadVariableOp"}
 _HARMLESS |= {"ResourceGather", "ResourceGatherNd", "VariableShape", "VarIsInitializedOp"}
 _HARMLESS |= {"LookupTableFindV2", "LookupTableSizeV2"}
@@ -54,7 +54,7 @@ def is_effect(node_type: str) -> bool:
     try:
         return bool(tensorflow().Graph().op_def_for_type(node_type).is_stateful)
     except tensorflow().errors.NotFoundError:
-        # It calls a function of the library, whose nodes are looked at too.
+        # The node calls a library function, whose own nodes are checked too.
         return False
 
 
@@ -80,7 +80,7 @@ class Foreign:
         return [y for y in results if y is not None]
 
     def apply(self, inputs: Sequence[AnyTensor]) -> Any:
-        """Its results, nested as TensorFlow has them."""
+        """Apply the op, and return its results in the structure that the function gives them."""
         tf, template = tensorflow(), self._function.structured_outputs
         new: list[Symbol] = []
 
@@ -112,7 +112,7 @@ def spec_of(x: AnyTensor) -> Any:
 def _as_declared(
     form: Form | None, found: Any, matcher: Matcher, subject: Subject, names: Names
 ) -> Any:
-    """TensorFlow's results, in the form of an annotation."""
+    """Convert TensorFlow's results to the structure that an annotation declares."""
 
     def inner(form: Form | None, found: Any, step: str, names: Names = names) -> Any:
         return _as_declared(form, found, matcher, subject.within(step), names)
@@ -147,7 +147,7 @@ def _as_declared(
 
 
 def _numbered(subject: Subject, found: Mapping[Any, Any]) -> list[Any]:
-    """The values in the order of their numbers. TensorFlow keeps no order among other names."""
+    """Sort the values by the numbers in their keys. TensorFlow does not order other keys."""
     numbers = {key: re.fullmatch(r"(?:output_)?(\d+)", str(key)) for key in found}
     if len(found) > 1 and not all(numbers.values()):
         raise TypeError(
@@ -168,7 +168,7 @@ def _items(subject: Subject, found: Any, count: int | None) -> Sequence[Any]:
 
 
 def typed(call: Callable[[inspect.BoundArguments], Any]) -> Callable[[F], F]:
-    """A decorator, whose function hands its arguments to `call` as TensorFlow's tensors."""
+    """A decorator that replaces a stub's body with `call`, which gets TensorFlow tensors."""
 
     def decorate(f: Any) -> Any:
         signature = Signature(f, mentioned_locals(f, caller_frame()))
@@ -212,7 +212,8 @@ def typed(call: Callable[[inspect.BoundArguments], Any]) -> Callable[[F], F]:
 def from_tensorflow(function: Callable[..., Any], /) -> Callable[[F], F]:
     """Give a typed signature to a `tf.function`, a Keras model or any function of TensorFlow's.
 
-    The body is never run. The result is differentiable, and reads the variables in each run.
+    The body of the decorated function is never run. The result is differentiable, and reads the
+    current values of TensorFlow's variables in each run.
 
     >>> import tensorflow as tf
     >>> @td.io.from_tensorflow(tf.image.rgb_to_grayscale)

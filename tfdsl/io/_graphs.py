@@ -71,9 +71,10 @@ class _Exporter:
 
 
 def export_graph(outputs: object, /, inputs: object = None) -> Any:
-    """A `GraphDef` of a tree of expressions. Each output and placeholder is named after its place.
+    """Export a tree of expressions as a `GraphDef`. Each output is named after its path.
 
-    Data becomes constants. If there are variables, the op "init" gives them their first values.
+    `inputs` is a tree of placeholders, which are also named after their paths. Data becomes
+    constants. If there are variables, the op "init" initializes them.
 
     >>> x = td.placeholder("n 2", td.Float32)
     >>> graph = td.io.export_graph({"total": td.sum(x)}, inputs={"x": x})
@@ -96,7 +97,7 @@ def export_graph(outputs: object, /, inputs: object = None) -> Any:
             if not isinstance(x, Tensor) or x._node.op is not PLACEHOLDER:
                 raise TypeError(f'The input "{name}" must be a placeholder (got {x!r})')
             exporter.placeholder(x, check_name(name))
-        # TensorFlow would give these names to other nodes, or take two that differ in case for one.
+        # Reserve these names. TensorFlow would give them to other nodes, and it ignores their case.
         for name in (*wanted, "init"):
             if graph.unique_name(check_name(name)) != name:
                 raise ValueError(f'The name "{name}" is taken, in this or another case')
@@ -116,7 +117,7 @@ def export_graph(outputs: object, /, inputs: object = None) -> Any:
 def variable_defs(variables: object, /) -> list[Any]:
     """A `VariableDef` for each variable in a tree, which names its nodes in an exported graph.
 
-    The parts of a `Partitioned` have a `SaveSliceInfoDef`, under its place in the tree.
+    Each part of a `Partitioned` has a `SaveSliceInfoDef`, named after its path in the tree.
 
     >>> td.io.variable_defs(td.variable(0.0, name="w"))[0].initializer_name
     'w/Assign'

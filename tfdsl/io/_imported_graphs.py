@@ -1,4 +1,4 @@
-"""Imports a `GraphDef`. Each tensor that is asked for becomes an op of the nodes it needs."""
+"""Imports a `GraphDef`. Each requested tensor becomes one op, made of the nodes that it needs."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ _VARIABLES = ("Variable", "VariableV2", "VarHandleOp")
 
 
 class ImportedGraph:
-    """A graph of TensorFlow's, whose tensors are reached by name. `import_graph` gives one."""
+    """A TensorFlow graph whose tensors are looked up by name. `import_graph` returns one."""
 
     __module__ = "tfdsl.io"
 
@@ -56,7 +56,7 @@ class ImportedGraph:
 
     @property
     def names(self) -> list[str]:
-        """Those of its nodes."""
+        """The names of the graph's nodes."""
         return list(self._nodes)
 
     def _operation(self, name: str) -> Any:
@@ -76,7 +76,7 @@ class ImportedGraph:
         return outputs[int(number or 0)]
 
     def variable(self, name: str, /) -> Tensor[Ref, Any]:
-        """The variable that stands for a node. It starts as the graph's own initializer has it."""
+        """The variable for a node. Its initial value comes from the graph's own initializer."""
         name = name.removesuffix(":0")
         if name not in self._variables:
             op = self._operation(name)
@@ -94,7 +94,7 @@ class ImportedGraph:
 
     @property
     def variables(self) -> dict[str, Tensor[Ref, Any]]:
-        """Each variable by the name of its node, which `td.io.restore` takes for its key."""
+        """Each variable by the name of its node, which `td.io.restore` uses as its key."""
         return {n: self.variable(n) for n, node in self._nodes.items() if node.op in _VARIABLES}
 
     def _new_variable(self, op: Any) -> Any:
@@ -114,7 +114,7 @@ class ImportedGraph:
         if first in self._nodes and self._nodes[first].op in ("Assign", "AssignVariableOp"):
             source = self._operation(first).inputs[1]
             sizes = source.shape.as_list() if source.shape.is_fully_defined() else sizes
-            # One that a feed initializes has no first value here.
+            # A variable that is initialized from a placeholder has no initial value here.
             if sizes is not None and not self._needs([source.op], {})[2]:
                 initial = self.tensor(source.name, " ".join(map(str, sizes)), dtype)
         if sizes is None:
@@ -124,7 +124,7 @@ class ImportedGraph:
     def _needs(
         self, roots: list[Any], fed: Mapping[str, Any]
     ) -> tuple[set[str], list[Any], list[str]]:
-        """The nodes that some need, the variables among those, and the placeholders not fed."""
+        """The nodes that `roots` need, the variables among them, and the unfed placeholders."""
         found = toposort(
             roots, lambda op: [*(x.op for x in op.inputs if x.name not in fed), *op.control_inputs]
         )
@@ -170,7 +170,7 @@ class ImportedGraph:
         return result
 
     def _uses(self, op: Any, nodes: set[str]) -> dict[str, AnyTensor]:
-        """What stands for a variable. Where it is only read, its value does, for the gradient."""
+        """The feeds that replace a variable. If only read, its value is fed, so gradients flow."""
         ref, (output,) = self.variable(op.name), op.outputs
         users = [user for user in output.consumers() if user.name in nodes]
         if op.type == "VarHandleOp":
@@ -196,7 +196,7 @@ class ImportedGraph:
             part.node.append(node)
             copy = part.node[-1]
             copy.input[:] = [renamed.get(x if ":" in x else f"{x}:0", x) for x in node.input]
-            # The devices of another machine, and ties to nodes that may not be here.
+            # Drop the devices of another machine, and colocation with nodes that may be absent.
             copy.device = ""
             copy.attr.pop("_class", None)
 
@@ -211,7 +211,10 @@ class ImportedGraph:
     def tensor(
         self, name: str, shape: str, dtype: type[D], /, inputs: Mapping[str, Of[Any]] = {}
     ) -> Of[D]:
-        """The tensor "node" or "node:1", checked. `inputs` replace placeholders or others."""
+        """The tensor "node" or "node:1", checked against `shape` and `dtype`.
+
+        `inputs` maps the names of placeholders, or of other tensors, to their replacements.
+        """
         output = self._output(name)
         found: AnyDType = BY_NAME[output.dtype.base_dtype.name]
         if as_dtype(dtype) is not found:
@@ -220,12 +223,14 @@ class ImportedGraph:
         return conform(self._apply(output, inputs), parse(shape), Binding(), subject)
 
     def effect(self, name: str, /, inputs: Mapping[str, Of[Any]] = {}) -> ControlNode:
-        """An effect that runs a node, such as a training step."""
+        """An effect that runs a node, such as a training step. `inputs` is as for `tensor`."""
         return group(self._apply(self._operation(name), inputs))
 
 
 def import_graph(source: Any, /, *, variable_defs: Iterable[Any] = ()) -> ImportedGraph:
-    """Import a `GraphDef`, or a file of one in binary or in text, with its library of functions.
+    """Import a `GraphDef`, or a binary or text file of one, with its library of functions.
+
+    `variable_defs` are `VariableDef`s, which give the variables' initializers and options.
 
     >>> graph = td.io.import_graph(td.io.export_graph({"product": td.asarray(5) * 10}))
     >>> int(graph.tensor("product", "", td.Int32))

@@ -20,7 +20,7 @@ from tfdsl.transforms.backward import dense_gradient
 
 
 def read_message(source: Any, cls: Any) -> Any:
-    """A protocol buffer, from itself, from its bytes, or from a file in binary or in text."""
+    """Read a protocol buffer from a message, from bytes, or from a binary or text file."""
     from google.protobuf import message, text_format
 
     if isinstance(source, cls):
@@ -45,13 +45,13 @@ def read_message(source: Any, cls: Any) -> Any:
 
 
 def cause_in(source: Any, otherwise: str) -> str:
-    """Why a source of `read_message` is of no use: what it is, if that is another kind of file."""
+    """Name the file's real format if `source` is another kind of file. Else return `otherwise`."""
     is_path = isinstance(source, str | os.PathLike)
     return explain_format(local_path(source), otherwise, GRAPH_FILE) if is_path else otherwise
 
 
 def with_own_library(graph: Any) -> Any:
-    """A copy whose functions have names of their own, since a process has one table of them."""
+    """Copy a graph and give its functions unique names, since a process has one function table."""
     graph = type(graph).FromString(graph.SerializeToString())
     library = graph.library
     digest = hashlib.sha256(library.SerializeToString(deterministic=True)).hexdigest()[:12]
@@ -70,10 +70,10 @@ def with_own_library(graph: Any) -> Any:
 def import_saved_model(
     path: PathLike, /, signature: str = "serving_default", *, tags: Sequence[str] | None = None
 ) -> Callable[[F], F]:
-    """`from_tensorflow` for a signature of a SavedModel. Parameters are its inputs, by name.
+    """`from_tensorflow` for a signature of a SavedModel. Parameters match its inputs by name.
 
-    A lone input may have any name. Outputs go into a record's fields or a dict by name, or, if
-    they are numbered, into a tuple.
+    A single input may have any name. Outputs go into a record's fields or a dict by name, or into a
+    tuple if they are numbered. `tags` selects the MetaGraph, as in `tf.saved_model.load`.
     """
     model = open_saved_model(local_path(path), tags)
     if signature not in model.signatures:
@@ -94,9 +94,9 @@ def import_saved_model(
 
 
 def import_function(library: Any, name: str, /) -> Callable[[F], F]:
-    """`from_tensorflow` for a function in a `FunctionDefLibrary`, or in a file of one.
+    """`from_tensorflow` for the function `name` in a `FunctionDefLibrary`, or in a file of one.
 
-    A `GradientDef` for it is honoured.
+    If the library has a `GradientDef` for the function, that gradient is used.
 
     >>> def double(x: Annotated[F32, "n"]) -> Annotated[F32, "n"]:
     ...     return 2 * x

@@ -1,4 +1,4 @@
-"""Puts expressions and functions into a TensorFlow graph that is not tfdsl's own."""
+"""Inlines expressions and functions into a TensorFlow graph that tfdsl does not own."""
 
 from __future__ import annotations
 
@@ -41,14 +41,14 @@ from tfdsl.shapes.relations import value_of
 from tfdsl.shapes.sizes import Expr, Symbol
 from tfdsl.shapes.symbolic import SymbolicSize
 
-# Gives the TensorFlow tensor for data, or for the handle of a variable, that a graph takes.
+# Returns the TensorFlow tensor for a graph argument that is data or a variable's handle.
 Supply = Callable[[AnyTensor], Any]
 
 
 def inline(
     captured: Capture, given: Mapping[AnyTensor, Any], supply: Supply, *, xla: bool = False
 ) -> list[Any]:
-    """The outputs, in the open graph. A failed check is an assertion there, except under XLA."""
+    """Lower into the current graph. Checks become assertions there, except under XLA."""
     tf, graph = tensorflow(), captured.graph
     by_node = {x._node: value for x, value in given.items()}
     check_fed([x for x in captured.arguments if x._node not in by_node])
@@ -80,7 +80,7 @@ def inline(
 
 
 def _assert_success(lowering: Lowering, index: int) -> None:
-    """Only what depends on the step that failed is stopped, as in any graph of TensorFlow's."""
+    """Stop only the ops that depend on the failed step, as in any TensorFlow graph."""
     tf, failure, lowering.failure = lowering.tf, lowering.failure, None
     texts = ["", *(text.replace("{}", "_") for _, text in lowering.target.checks.values())]
     said = [tf.gather(texts, failure[0]), failure[1:]]
@@ -100,7 +100,7 @@ def _sizes(tf: Any, given: Mapping[AnyTensor, Any]) -> dict[Symbol, Any]:
 
 
 def constant(x: AnyTensor) -> Any:
-    """Data as a part of the graph."""
+    """Embed data in the graph as a constant."""
     if is_handle(x):
         raise TypeError(
             f"Cannot export the state made at {x._node.where} in this form.\n"
@@ -110,7 +110,7 @@ def constant(x: AnyTensor) -> Any:
 
 
 def _literal(x: AnyTensor, xla: bool) -> Any:
-    """A float is hidden from the optimizer that will run it, which would fold an epsilon away."""
+    """Hide a float literal from Grappler or XLA, which would fold an epsilon away."""
     tf, value = tensorflow(), constant(x)
     if xla or private("is_under_xla")(tf.compat.v1.get_default_graph()):
         return opaque([value])[0]
@@ -125,7 +125,7 @@ def _stand_in(scope: Scope, value: Any) -> AnyTensor:
 
 
 def as_output(atom: Any) -> Any:
-    """A graph gives only tensors, so a number or a string among its results becomes one."""
+    """A graph returns only tensors, so convert a number or a string among its results."""
     is_scalar = isinstance(atom, int | float | complex | str | bytes | np.generic | SymbolicSize)
     return asarray(atom) if is_scalar or isinstance(atom, np.ndarray) else atom
 
@@ -142,7 +142,7 @@ def is_output(name: str, value: Any) -> bool:
 
 
 class Inlinable:
-    """`f`, traced for `(args, kwargs)` in which TensorFlow's tensors or specs stand for ours."""
+    """`f`, traced for `(args, kwargs)` that hold TensorFlow tensors or specs."""
 
     def __init__(
         self, f: Callable[..., Any], arguments: Any, *, only_tensors: bool = False
@@ -168,7 +168,7 @@ class Inlinable:
         self.captured = captured._replace(arguments=replace_at(captured.arguments, lazy, values))
 
     def __call__(self, values: Sequence[Any], supply: Supply, *, xla: bool = False) -> Any:
-        """Its results in the open graph, given a tensor for each that it was traced for."""
+        """Inline `f` into the current graph, given a tensor for each traced input."""
         given = dict(zip(self._inputs, values, strict=True))
         outputs = inline(self.captured, given, supply, xla=xla)
         for i, y in zip(self._places, outputs, strict=True):
@@ -177,7 +177,7 @@ class Inlinable:
 
 
 def input_specs(f: Callable[..., Any]) -> dict[str, Any]:
-    """A `tf.TensorSpec` for each parameter that has no default. A name is a free size."""
+    """A `tf.TensorSpec` for each parameter that has no default. Named sizes are dynamic."""
     signature, specs = Signature(f, {}), {}
     for name, given in signature_of(f).parameters.items():
         form = signature.forms.get(name)
@@ -204,9 +204,9 @@ def _live(x: AnyTensor) -> Any:
 
 
 def to_tensorflow(f: Callable[..., Any], /) -> Callable[..., Any]:
-    """`f` for TensorFlow code: it takes and gives trees of `tf.Tensor`, eagerly or in a graph.
+    """Wrap `f` to take and return trees of `tf.Tensor`, eagerly or in a graph.
 
-    A gradient tape sees through it, and its annotations are checked.
+    A gradient tape can differentiate it, and its annotations are checked.
 
     >>> import tensorflow as tf
     >>> td.io.to_tensorflow(lambda x: td.sum(x * x))(tf.constant([1.0, 2.0])).numpy()
@@ -241,7 +241,7 @@ def to_tensorflow(f: Callable[..., Any], /) -> Callable[..., Any]:
 
 
 class _Traced:
-    """`tf.function` would take a tree apart in its own way, so it sees only a list."""
+    """A `tf.function` over a flat list, since TensorFlow would flatten a tree differently."""
 
     def __init__(self, f: Callable[[Any], Any], specs: list[Any], roots: list[Any]) -> None:
         tf = tensorflow()

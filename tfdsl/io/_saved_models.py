@@ -1,4 +1,4 @@
-"""Puts a SavedModel on disk, beside whatever else its folder has, and opens one."""
+"""Writes a SavedModel, keeping the other files in its folder, and opens one."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from tfdsl.runtime.backend.loader import tensorflow
 
 
 def _is_own_graph(file: Path) -> bool:
-    """Whether its root object has just what `export_saved_model` gives it."""
+    """Whether its root object has exactly the children that `export_saved_model` writes."""
     from google.protobuf import descriptor_pool, message, message_factory
 
     tensorflow()
@@ -43,14 +43,14 @@ def _check_folder(folder: Path) -> None:
 
 
 def write_saved_model(folder: Path, write: Callable[[str], None]) -> None:
-    """Have `write` make a SavedModel in a draft, and put that in `folder`."""
+    """Have `write` create a SavedModel in a temporary folder, then move it to `folder`."""
     if folder.exists() and not folder.is_dir():
         raise FileExistsError(
             f"Cannot export to {folder}: it is a file, and a SavedModel is a folder"
         )
     with wrap_write_errors(folder):
         if not folder.exists():
-            # A server that watches for new versions must not see the folder until it is whole.
+            # A server that watches for new versions must not see the folder until it is complete.
             with locked_temp_folder(folder) as draft:
                 if not folder.exists():
                     write(str(new := draft / "new"))
@@ -67,7 +67,7 @@ def write_saved_model(folder: Path, write: Callable[[str], None]) -> None:
 
 
 def open_saved_model(folder: Path, tags: Sequence[str] | None) -> Any:
-    """What `tf.saved_model.load` gives, of one whole export, whatever the folder's name is."""
+    """`tf.saved_model.load` on a snapshot of one complete export, under any folder name."""
 
     def locate() -> dict[str, Path]:
         files = saved_model_set(folder).current()
@@ -88,6 +88,6 @@ def open_saved_model(folder: Path, tags: Sequence[str] | None) -> Any:
         raise FormatError(f"Cannot read the SavedModel {folder}: {cause}") from None
     finally:
         snapshot.close_files()
-    # The model reads its assets by way of the snapshot.
+    # The model reads its assets through the snapshot, so keep the snapshot alive.
     model._tfdsl_snapshot = snapshot
     return model

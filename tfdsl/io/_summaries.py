@@ -45,7 +45,7 @@ def _built(kind: str, tag: str, x: Any, **more: Any) -> Built[String]:
 
 
 def scalar_summary(tag: str, x: Annotated[Of[RealT], ""] | float, /) -> Summary:
-    """A point on the curve called `tag`."""
+    """A summary that adds one point to the curve named `tag`."""
     x = tensor("scalar_summary", x, Real)
     if x._shape:
         raise ShapeError(f"Cannot apply scalar_summary to {show(x._shape)}: it needs a scalar")
@@ -53,12 +53,12 @@ def scalar_summary(tag: str, x: Annotated[Of[RealT], ""] | float, /) -> Summary:
 
 
 def histogram_summary(tag: str, x: Of[RealT], /) -> Summary:
-    """The distribution of all the elements of `x`. One that is not finite fails the run."""
+    """A histogram of all the elements of `x`. A NaN or an infinity makes the run fail."""
     return _built("histogram", tag, astype(tensor("histogram_summary", x, Real), Float64))
 
 
 def image_summary(tag: str, x: Annotated[Of[RealT], "n h w c"], /, *, limit: int = 3) -> Summary:
-    """The first few images, of 1, 3 or 4 channels: `UInt8`, or floats from 0 to 1."""
+    """The first `limit` images, with 1, 3 or 4 channels: `UInt8`, or floats from 0 to 1."""
     x = tensor("image_summary", x, (UInt8, Floating))
     if len(x._shape) != 4 or (isinstance(x._shape[3], int) and x._shape[3] not in (1, 3, 4)):
         raise ShapeError(
@@ -103,7 +103,7 @@ class EventWriter:
             self._file.flush()
 
     def write(self, summary: Summary, /, step: int) -> None:
-        """Record a summary. One that is still an expression is run first."""
+        """Record a summary at training step `step`. An unevaluated summary is run first."""
         content = tensor("write", summary, String).numpy().item()
         self._emit(
             {"step": int(step), "summary": tensorflow().compat.v1.Summary.FromString(content)}
@@ -129,7 +129,7 @@ class EventWriter:
 
 
 def log_numbers(writer: EventWriter, rows: dict[int, dict[str, float]]) -> None:
-    """Write the scalars of several steps at once, with no graph."""
+    """Write the scalars of several steps at once, without building a graph."""
     summaries = [[{"tag": k, "simple_value": x} for k, x in row.items()] for row in rows.values()]
     writer._emit(
         *(

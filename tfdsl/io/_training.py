@@ -1,4 +1,4 @@
-"""What a training loop needs of files: its checkpoint, with metadata, and a log of numbers."""
+"""The file operations of a training loop: checkpoints with metadata, and scalar logs."""
 
 from __future__ import annotations
 
@@ -33,9 +33,9 @@ RESTART = (
 
 
 def load_run(path: Path, like: Callable[[Any], Any]) -> tuple[Any, dict[str, Any] | None]:
-    """The tree of a run, and its training metadata. `like(history)` makes the tree to load into."""
+    """Load a run's tree and training metadata. `like(history)` builds the tree to load into."""
     with open_checkpoint(path) as stored:
-        # Whichever separator the format has, it is one character.
+        # The path separator depends on the format, but is always one character.
         names = [name for name in stored if name.startswith("history")]
         history = {name[len("history/") :]: np.empty(stored.shape(name)) for name in names}
         try:

@@ -1,4 +1,4 @@
-"""The graph of an expression, as a listing and as a picture. Nothing is run."""
+"""Shows the graph of an expression as a listing or a diagram, without running it."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _LEAF, _OP = "rgba(46,160,120,.2)", "rgba(70,130,230,.18)"
 
 
 class Excerpt(NamedTuple):
-    """The nodes nearest to a tensor, oldest first, each with the tensors of it that are used."""
+    """The nodes nearest to a tensor, oldest first, each with its outputs that are used."""
 
     outputs: dict[Node, dict[int, AnyTensor]]
     total: int
@@ -58,7 +58,7 @@ def excerpt(root: AnyTensor) -> Excerpt:
     everything = _nearest(root, MAX_COUNTED + 1, lambda node: True)
     if len(everything) <= MAX_SHOWN:
         return Excerpt(everything, len(everything))
-    # What is made from numbers and keys alone, as fresh weights are, would crowd out the model.
+    # Skip nodes built only from numbers and keys, like new weights, which would crowd out the rest.
     fed = set[Node]()
     for node, outputs in everything.items():
         is_input = not _inputs(node) and (node.scope or (node.op is DATA and outputs[0]._shape))
@@ -100,7 +100,7 @@ def listing(found: Excerpt) -> list[str]:
 
 
 def _layout(widths: list[float], edges: list[tuple[int, int]]) -> tuple[dict[int, Any], list[Any]]:
-    """Where each node is, and each bend of an edge that passes a row, and the pieces of edges."""
+    """The positions of the nodes and of the bends in long edges, and the edges' segments."""
     if not edges:
         return {0: (_MARGIN + widths[0] / 2, _MARGIN + _HEIGHT / 2)}, []
     from_edges = import_extra("fast_sugiyama", "Drawing a graph").from_edges
@@ -113,7 +113,7 @@ def _layout(widths: list[float], edges: list[tuple[int, int]]) -> tuple[dict[int
     places = {}
     for depth, row in enumerate(rows[y] for y in sorted(rows)):
         right = -1e9
-        # The library knows nothing of how wide a label is.
+        # The layout library ignores the widths of labels.
         for x, number in sorted(row):
             half = widths[number] / 2 if number < len(widths) else 0
             x = max(x, right + _GAP + half)

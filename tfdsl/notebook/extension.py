@@ -16,24 +16,24 @@ from tfdsl.notebook.descriptions import describe
 from tfdsl.notebook.markup import MONOSPACE, tag
 from tfdsl.shapes.unranked import UNRANKED
 
-# How many seconds a cell waits for its verdict, at most.
+# The most seconds that a cell waits for mypy's result.
 PATIENCE = 60
 
 
 class Checker:
-    """mypy's daemon, in a process of its own: it changes settings of Python's that are global."""
+    """mypy's daemon. It runs in a separate process, because it changes global Python settings."""
 
     def __init__(self) -> None:
         self._process = subprocess.Popen(
-            # `-P` keeps a file of the user's, such as random.py, from standing in for a library.
+            # `-P` keeps a user's file, such as random.py, from shadowing a library.
             [sys.executable, "-P", "-m", "tfdsl.mypy.frontends.cells"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
-            # An interrupt of the kernel must not reach it.
+            # Interrupting the notebook's kernel must not interrupt mypy.
             start_new_session=True,
         )
-        # Through one thread, each answer meets its own request, even if no one waits for it.
+        # A single thread pairs each response with its request, even if the caller has timed out.
         self._turns = ThreadPoolExecutor(1)
         atexit.register(self.close)
 
@@ -52,7 +52,7 @@ class Checker:
 
 
 def _tensors(namespace: dict[str, Any]) -> dict[str, Any]:
-    """What the variables really hold says more than the cells that made them."""
+    """The types of the live tensors, which are more precise than what mypy infers from cells."""
     return {
         name: [x._kind.__name__, x._dtype.__name__, x._shape]
         for name, x in list(namespace.items())
@@ -125,10 +125,10 @@ class _Extension:
 
 
 def _record_html(value: object) -> str | None:
-    """A record with no `@td.dims` has no `_repr_html_` of ours."""
+    """Format a record that has no `@td.dims`, and so no `_repr_html_` from tfdsl."""
     from IPython.utils.dir2 import get_real_method
 
-    # A formatter for `object` comes before any method, so it must call that itself.
+    # A formatter for `object` takes precedence over `_repr_html_`, so call that method here.
     if own := get_real_method(value, "_repr_html_"):  # type: ignore[no-untyped-call, unused-ignore]
         return own()  # type: ignore[no-any-return]
     if field_names(type(value)) and any(isinstance(x, Tensor) for x in flatten(value)[0]):
