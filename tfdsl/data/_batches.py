@@ -177,9 +177,8 @@ def batches(
         if full:
             yield Block(examples, from_host(order[: full * size].reshape(full, size)))
         if count > full:
-            yield Block(
-                run(batch_of(examples, from_host(order[None, -spare:]), from_host(0))), None
-            )
+            last = batch_of(examples, from_host(order[None, -spare:]), from_host(0))
+            yield Block(run(last), None)
 
     return _new(blocks, count, size, [int(shuffle.bits)] if shuffle else [], examples=examples)
 

@@ -96,12 +96,10 @@ def resume_epoch(path: Path, batches: Batches[Any], epoch: int, notes: DataNotes
     if (whole is None) != (notes.whole_digest is None):
         raise _refusal(path, f"{stopped}, and those of batches and from_dataset cannot be compared")
     if whole is not None and whole == notes.whole_digest:
-        raise _refusal(
-            path, f"{stopped}, which now come in another order, as with another shuffle key"
-        )
-    cause = (
-        f"{stopped}, and the data or its order now differs in {join_with_and(sorted(differing))}"
-    )
+        order = "which now come in another order, as with another shuffle key"
+        raise _refusal(path, f"{stopped}, {order}")
+    names = join_with_and(sorted(differing))
+    cause = f"{stopped}, and the data or its order now differs in {names}"
     if whole is None:
         again = _skip(batches, epoch, notes.taken, in_examples=True).digest
         fixed = {name for name, value in found.columns.items() if again.columns.get(name) == value}

@@ -67,9 +67,8 @@ def print(*values: object) -> None:
         builtins.print(*unflatten(structure, replace_at(statics, places, map(_Shown, arrays))))
         return True
 
-    scope = next(
-        (scope for scope in reversed(context.scopes) if scope.kind is not ScopeKind.INLINE), None
-    )
+    traced = (scope for scope in reversed(context.scopes) if scope.kind is not ScopeKind.INLINE)
+    scope = next(traced, None)
     if scope is None:
         show(*map(host_copy, compute(tensors)))
     else:

@@ -72,9 +72,8 @@ class Foreign:
 
     def _lower(self, tf: Any, *inputs: Any) -> Any:
         results = tf.nest.flatten(self._body(*inputs))
-        for y, traced in zip(
-            results, tf.nest.flatten(self._function.structured_outputs), strict=True
-        ):
+        templates = tf.nest.flatten(self._function.structured_outputs)
+        for y, traced in zip(results, templates, strict=True):
             if y is not None:
                 y.set_shape(traced.shape)
         return [y for y in results if y is not None]
@@ -190,10 +189,9 @@ def typed(call: Callable[[inspect.BoundArguments], Any]) -> Callable[[F], F]:
             matcher = signature.match_arguments(*unflatten(structure, atoms))
             places = tuple(i for i, atom in enumerate(atoms) if isinstance(atom, Tensor))
             inputs = [atoms[i] for i in places]
+            specs = tuple(replace_at(atoms, places, map(spec_of, inputs)))
             try:
-                op = foreign(
-                    structure, tuple(replace_at(atoms, places, map(spec_of, inputs))), places
-                )
+                op = foreign(structure, specs, places)
             except (TypeError, ValueError) as error:
                 given = ", ".join(f"{x._dtype} {show(x._shape)}" for x in inputs)
                 raise ShapeError(

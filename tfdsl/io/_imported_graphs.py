@@ -102,11 +102,10 @@ class ImportedGraph:
         first = f"{op.name}/Assign"
         if described := self._described.get(op.name):
             first = described.initializer_name
+            synchronization = tf.VariableSynchronization(described.synchronization)
             how = {
                 "trainable": described.trainable,
-                "synchronization": tf.VariableSynchronization(
-                    described.synchronization
-                ).name.lower(),
+                "synchronization": synchronization.name.lower(),
                 "aggregation": tf.VariableAggregation(described.aggregation).name.lower(),
             }
         dtype, shape = BY_NAME[op.get_attr("dtype").name], tf.TensorShape(op.get_attr("shape"))

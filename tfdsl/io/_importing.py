@@ -28,9 +28,8 @@ def read_message(source: Any, cls: Any) -> Any:
     if not isinstance(source, bytes) and (path := local_path(source)).is_dir():
         raise FormatError(f"{source} is a folder, and not a {cls.__name__}{hint_model_files(path)}")
     content = source if isinstance(source, bytes) else local_path(source).read_bytes()
-    doing = (
-        f"{'These bytes are' if isinstance(source, bytes) else f'{source} is'} not a {cls.__name__}"
-    )
+    subject = "These bytes are" if isinstance(source, bytes) else f"{source} is"
+    doing = f"{subject} not a {cls.__name__}"
     if not content.strip():
         raise FormatError(f"{doing}: there is nothing to read")
     try:

@@ -150,10 +150,7 @@ class Inlinable:
         tf, signature = tensorflow(), Signature(f, {})
         atoms, structure = flatten(arguments)
         places = [i for i, x in enumerate(atoms) if tf.is_tensor(x) or type(x) is tf.TensorSpec]
-        with (
-            tf.init_scope(),
-            tracing(f'"{signature.name}"', ScopeKind.FUNCTION) as scope,
-        ):
+        with tf.init_scope(), tracing(f'"{signature.name}"', ScopeKind.FUNCTION) as scope:
             self._inputs = [_stand_in(scope, atoms[i]) for i in places]
             atoms = list(map(normalize_leaf, replace_at(atoms, places, self._inputs)))
             results, self._structure = flatten(signature.call(f, *unflatten(structure, atoms)))

@@ -105,9 +105,8 @@ class EventWriter:
     def write(self, summary: Summary, /, step: int) -> None:
         """Record a summary at training step `step`. An unevaluated summary is run first."""
         content = tensor("write", summary, String).numpy().item()
-        self._emit(
-            {"step": int(step), "summary": tensorflow().compat.v1.Summary.FromString(content)}
-        )
+        message = tensorflow().compat.v1.Summary.FromString(content)
+        self._emit({"step": int(step), "summary": message})
 
     def write_graph(self, tree: object, /) -> None:
         """Record the graph of a tree of expressions, or a `GraphDef`."""
@@ -130,10 +129,5 @@ class EventWriter:
 
 def log_numbers(writer: EventWriter, rows: dict[int, dict[str, float]]) -> None:
     """Write the scalars of several steps at once, without building a graph."""
-    summaries = [[{"tag": k, "simple_value": x} for k, x in row.items()] for row in rows.values()]
-    writer._emit(
-        *(
-            {"step": step, "summary": {"value": values}}
-            for step, values in zip(rows, summaries, strict=True)
-        )
-    )
+    values = {i: [{"tag": k, "simple_value": x} for k, x in row.items()] for i, row in rows.items()}
+    writer._emit(*({"step": step, "summary": {"value": row}} for step, row in values.items()))

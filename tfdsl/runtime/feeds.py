@@ -59,12 +59,8 @@ def feed(x: Tensor[Value | Ref, D], data: Tensor[Kind, D] | HostData, /) -> Feed
             "A Build tensor is a recipe, which has no fixed identity. td.render gives it one."
         )
     if not isinstance(data, Tensor):
-        data = from_host(
-            data,
-            None
-            if own_dtype(data) is not None and not isinstance(data, list | tuple)
-            else x._dtype,
-        )
+        keeps_dtype = own_dtype(data) is not None and not isinstance(data, list | tuple)
+        data = from_host(data, None if keeps_dtype else x._dtype)
     check_fed_dtype(f"The feed for {describe(x)}", x._dtype, data._dtype)
     result = Feed(x, data)
     if not symbols_of(data._shape):

@@ -86,9 +86,8 @@ def run(tree: Any, /, feeds: Iterable[Feed] = (), *, backend: Backend = "auto") 
         values = compute(_rendered([atoms[i] for i in places]), fed, sizes, backend)
     if isinstance(tree, ControlNode):
         return None
-    atoms = replace_at(
-        replace_at(atoms, places, values[: len(places)]), effects, [DONE] * len(effects)
-    )
+    atoms = replace_at(atoms, places, values[: len(places)])
+    atoms = replace_at(atoms, effects, [DONE] * len(effects))
     return unflatten(structure, replace_at(atoms, measured, [int(atoms[i]) for i in measured]))
 
 
@@ -155,9 +154,8 @@ def _differentiating(x: AnyTensor) -> Scope | None:
     def inputs_of(node: Node) -> list[Node]:
         return [] if node in watched or node.op is STOP_GRADIENT else differentiable(node.inputs)
 
-    return next(
-        (watched[n] for n in toposort(differentiable([x]), inputs_of) if n in watched), None
-    )
+    reached = toposort(differentiable([x]), inputs_of)
+    return next((watched[node] for node in reached if node in watched), None)
 
 
 def compute(
@@ -232,9 +230,8 @@ def on_device(x: AnyTensor) -> Any:
     node = x._node
     payload = node.payload
     if node.op is LITERAL:
-        return device_scalar(
-            float(payload) if type(payload) is SymbolicFloat else payload, x._dtype
-        )
+        value = float(payload) if type(payload) is SymbolicFloat else payload
+        return device_scalar(value, x._dtype)
     if type(payload) is np.ndarray:
         payload = node.payload = device_array(payload, x._dtype.name)
     return payload

@@ -70,9 +70,8 @@ def fit(
 
     if not isinstance(batches, Batches):
         raise TypeError(f"fit takes td.data.batches(examples, size) (got {type(batches).__name__})")
-    if epochs < 0 or (
-        checkpoint_every is not None and (checkpoint_every < 1 or checkpoint is None)
-    ):
+    is_bad_interval = checkpoint_every is not None and (checkpoint_every < 1 or checkpoint is None)
+    if epochs < 0 or is_bad_interval:
         raise ValueError(
             "epochs must not be negative, and checkpoint_every must be positive and needs a "
             "checkpoint"

@@ -62,10 +62,8 @@ class History(Mapping[str, NDArray[np.float64]]):
             1, len(panels), figsize=size, squeeze=False, layout="constrained"
         )
         for panel, ax in zip(panels, axes, strict=True):
-            for name, label, style in (
-                (panel, "training", "-"),
-                (EVALUATION + panel, "evaluation", "o"),
-            ):
+            series = (panel, "training", "-"), (EVALUATION + panel, "evaluation", "o")
+            for name, label, style in series:
                 if name in self._points:
                     ax.plot(self.steps(name), self[name], style, label=label, linewidth=0.8)
             ax.set_title(panel, parse_math=False)

@@ -75,11 +75,11 @@ class Run(Generic[S]):
         found = dict(zip(names, table.numpy()[:count].T, strict=False))
         now = time.perf_counter()
         self._pace = max(1, min(int(count * _CALL_TIME / (now - start)), self._top_pace))
-        if getattr(self._steps, "trace_count", 0) > traces:
+        if (traces_now := getattr(self._steps, "trace_count", 0)) > traces:
             # A step that is retraced on each call, as with `np.random`, needs a call for each step.
             self._pace = 1
-        if self._is_saved and getattr(self._steps, "trace_count", 0) > self._traces_checked:
-            self._traces_checked = getattr(self._steps, "trace_count", 0)
+        if self._is_saved and traces_now > self._traces_checked:
+            self._traces_checked = traces_now
             check_no_assignments(self._steps)
         self._replay.calls.append(steps)
         for name, values in found.items():

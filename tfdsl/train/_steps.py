@@ -87,10 +87,8 @@ def descent(
         model, moments = state
         (value, metrics), grads = value_and_grad(with_metrics, has_aux=True)(model, batch, key)
         updates, moments = optimizer.update(grads, moments, model)
-        return (apply_updates(model, updates), moments), {
-            "loss": value,
-            **as_scalar_metrics("loss", metrics),
-        }
+        state = apply_updates(model, updates), moments
+        return state, {"loss": value, **as_scalar_metrics("loss", metrics)}
 
     return step
 

@@ -21,7 +21,8 @@ if TYPE_CHECKING:
     from tfdsl.runtime.backend.lowering import Lowering
 
 # Maps the inputs of one example to its outputs and its failure, which may be None.
-_Example = Callable[[Sequence[Any]], tuple[list[Any], Any]]
+_Result = tuple[list[Any], Any]
+_Example = Callable[[Sequence[Any]], _Result]
 
 
 class _Vectorizer(threading.local):
@@ -147,9 +148,7 @@ class Batcher:
         self._lowering.context(run[0]).propagate(failure)
         self._mapped |= inside
 
-    def _at_once(
-        self, example: _Example, inputs: list[Any], shared: list[Any]
-    ) -> tuple[list[Any], Any]:
+    def _at_once(self, example: _Example, inputs: list[Any], shared: list[Any]) -> _Result:
         tf, start = self._tf, 0
         graph: Any = None
 
@@ -170,9 +169,7 @@ class Batcher:
             return outputs, None
         return outputs, tf.gather(failures[0], tf.argmax(tf.sign(failures[0][:, 0])))
 
-    def _one_by_one(
-        self, example: _Example, inputs: list[Any], shared: list[Any]
-    ) -> tuple[list[Any], Any]:
+    def _one_by_one(self, example: _Example, inputs: list[Any], shared: list[Any]) -> _Result:
         if _vectorizer.depth:
             raise NotImplementedError("an outer vmap must not hand this loop to the vectorizer")
 

@@ -99,7 +99,6 @@ class Executable:
         # The indices of the graph's arguments and sizes that each call must pass.
         self.arguments = [i for i, constant in enumerate(variant.constants) if constant is None]
         self.sizes = [i for i, size in enumerate(variant.sizes) if size is None]
-
         self.arity, self.constants = len(self.arguments) + len(self.sizes), variant.constants
 
         def body(*inputs: Any) -> list[Any]:

@@ -95,8 +95,6 @@ class Target:
 
 
 class Lowering:
-    """One lowering of one graph."""
-
     def __init__(self, target: Target, graph: Graph, path: Path = ()) -> None:
         self.target = target
         self.tf = target.tf

@@ -98,11 +98,9 @@ class Trace:
                 before = earlier.inputs if earlier and symbolic else call.atoms
                 pairs = enumerate(zip(call.atoms, before, strict=True))
                 self.inputs = [self._stand_in(scope, call, i, *pair) for i, pair in pairs]
-                given = (
-                    [_own(split, x, call.paths[i]) for i, x in enumerate(self.inputs)]
-                    if split
-                    else self.inputs
-                )
+                given = self.inputs
+                if split:
+                    given = [_own(split, x, call.paths[i]) for i, x in enumerate(given)]
                 with intercepting(partial(intercept, split)) if split else nullcontext():
                     results = self._run_body(function, call, given)
                 if split:
@@ -256,11 +254,8 @@ class Trace:
             except (ArithmeticError, ValueError):
                 # A new trace will raise the error at the user's line.
                 return None
-            if (
-                repr(value) != repr(number.value)
-                if id(number) in pinned
-                else type(value) is complex
-            ):
+            is_pinned = id(number) in pinned
+            if repr(value) != repr(number.value) if is_pinned else type(value) is complex:
                 return None
         return values
 

@@ -18,7 +18,7 @@ from tfdsl.runtime.feeds import Feed
 from tfdsl.runtime.options import Backend
 from tfdsl.runtime.run import run
 from tfdsl.runtime.sessions.engines import Local, Remote
-from tfdsl.runtime.sessions.stores import Store, entering, is_producer
+from tfdsl.runtime.sessions.stores import Store, entering, thread_state
 
 T = TypeVar("T")
 
@@ -105,7 +105,7 @@ class Session:
         thread.start()
 
     def _produce(self, effects: Iterator[ControlNode]) -> None:
-        store, is_producer.value = self._store, True
+        store, thread_state.is_producer = self._store, True
         try:
             with entering(store):
                 for effect in effects:

@@ -158,7 +158,7 @@ class Store:
             raise self.producer_error() from self.failure
 
     def producer_error(self) -> RunError:
-        self.reported |= not is_producer.value
+        self.reported |= not thread_state.is_producer
         return RunError(f"{user_line()}: a producer failed: {self.failure!r}", "ABORTED")
 
     def _extend(self, kernel: Executable, graph: Graph) -> None:
@@ -186,33 +186,28 @@ def _close_stale_stores() -> None:
             store.closed = True
 
 
-class _IsProducer(threading.local):
-    value = False
+class _ThreadState(threading.local):
+    is_producer = False
 
-
-is_producer = _IsProducer()
-
-
-class _Entered(threading.local):
     def __init__(self) -> None:
         self.stores: list[Store] = _main if threading.current_thread() is _MAIN_THREAD else []
 
 
 _MAIN_THREAD = threading.main_thread()
 _main: list[Store] = []
-_entered = _Entered()
+thread_state = _ThreadState()
 _default = Store(Local())
 
 
 def current_store() -> Store:
     """The store of this thread's innermost session, else the main thread's, else the default."""
-    stores = _entered.stores or _main[-1:]
+    stores = thread_state.stores or _main[-1:]
     return stores[-1] if stores else _default
 
 
 @contextmanager
 def entering(store: Store) -> Iterator[None]:
-    stores = _entered.stores
+    stores = thread_state.stores
     stores.append(store)
     try:
         yield

@@ -87,10 +87,8 @@ def _running_sum(tf: Any, op: Any) -> Any:
 
 def _segment_sum(tf: Any, op: Any) -> Any:
     x, ids, count = op.inputs
-    terms, segments = (
-        _count(ids.shape if ids.shape.rank is not None else [None]),
-        tf.get_static_value(count),
-    )
+    terms = _count(ids.shape if ids.shape.rank is not None else [None])
+    segments = tf.get_static_value(count)
     if terms <= LONG_SUM:
         return None
     if ids.shape.rank != 1 or (segments is not None and segments <= terms < math.inf):

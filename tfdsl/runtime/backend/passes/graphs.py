@@ -82,9 +82,8 @@ def flatten_batch(target: Target, graph: Graph, index: int, step: Step) -> Step:
 def drop_unused_outputs(target: Target, graph: Graph, index: int, step: Step) -> Step:
     """Skip unused `scan` outputs, which would still get a zero cotangent in each iteration."""
     count = len(dict(step.params)["body"].outputs)
-    return _with_param(
-        step, "unused", tuple(i for i in range(count) if (index, i) not in graph.used)
-    )
+    unused = tuple(i for i in range(count) if (index, i) not in graph.used)
+    return _with_param(step, "unused", unused)
 
 
 def outline_pool_gradients(target: Target, graph: Graph, index: int, step: Step) -> Step:
@@ -96,6 +95,5 @@ def outline_pool_gradients(target: Target, graph: Graph, index: int, step: Step)
     body: Graph = dict(step.params)["body"]
     ops = {each.op for each in body.steps}
     applies = not (target.xla or target.exported or body.has_effects)
-    return _with_param(
-        step, "outline", applies and GRADIENT in ops and not ops.isdisjoint(MAX_POOLS)
-    )
+    applies &= GRADIENT in ops and not ops.isdisjoint(MAX_POOLS)
+    return _with_param(step, "outline", applies)

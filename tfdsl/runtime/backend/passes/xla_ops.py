@@ -19,7 +19,6 @@ MAX_WINDOWS = 2**26
 # The most elements in one window (7x7), since each element needs its own op.
 _TAPS = 49
 
-
 # XLA runs these several times slower than the graph backend does.
 SLOW_OPS = ("Conv2D", "MaxPoolGrad")
 

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import pickle
-from collections.abc import Callable, Iterable, Mapping
-from functools import partial
+from collections.abc import Callable, Iterable
 from itertools import count
 from operator import call, is_
 from typing import Any
@@ -53,9 +52,6 @@ class Guards:
         self._labels.append(label)
         self._reads.append(read)
         return value
-
-    def entry(self, label: str, mapping: Mapping[Any, Any], key: Any) -> Any:
-        return self.value(label, partial(mapping.get, key, MISSING))
 
     def items(self, label: str, iterate: Callable[[], Iterable[Any]]) -> list[Any]:
         """Guard that `iterate()` yields the same objects in the same order, and return them."""

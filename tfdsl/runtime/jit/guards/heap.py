@@ -59,6 +59,8 @@ _INERT = (io.IOBase, type(threading.Lock()), type(threading.RLock()))
 # Reading one of these exposes all the attributes of the object.
 _WHOLE = (ANY_ATTRIBUTE, "__dict__", "__getstate__", "__reduce__", "__reduce_ex__")
 _BOOKKEEPING = re.compile(r"__.*__|_abc_.*")
+# A native Python or NumPy type with any other hash is an immutable value.
+_MUTABLE_HASHES: tuple[Any, ...] = (None, object.__hash__)
 
 
 def _cell_contents(cell: types.CellType) -> Any:
@@ -360,10 +362,11 @@ class Heap:
     def _cached(self, label: str, function: Any) -> None:
         """An `lru_cache` may gain entries, but must keep those that it has."""
         for held in gc.get_referents(function):
-            if type(held) is not dict:
+            if type(held) is dict:
+                entries = (x for x in held.values() if type(x).__name__ != "_lru_list_elem")
+                self._visit_all(label, entries)
+            else:
                 self.visit(label, held)
-                continue
-            self._visit_all(label, (x for x in held.values() if not _is_cache_link(x)))
 
     def finish(self) -> None:
         """Add the guards that can be determined only once the trace has ended."""
@@ -376,11 +379,3 @@ class Heap:
         for label, generator, before in self._generators:
             if pickled(generator) != before:
                 self._guards.give_up(f'it draws from "{label}"; use td.random')
-
-
-def _is_cache_link(value: Any) -> bool:
-    return type(value).__name__ == "_lru_list_elem"
-
-
-# A native type of Python's or NumPy's with any other hash is a value, and never changes.
-_MUTABLE_HASHES: tuple[Any, ...] = (None, object.__hash__)

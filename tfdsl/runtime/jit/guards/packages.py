@@ -7,20 +7,10 @@ STATELESS = frozenset(
 ) | {"abc", "inspect", "re"}
 """Their results depend only on their arguments. A function that they call back is followed."""
 
-MUTED = frozenset(
-    ("importlib", "_frozen_importlib", "_frozen_importlib_external", "tensorflow", "linecache")
-) | {
-    "logging",
-    "loguru",
-    "tqdm",
-    "rich",
-    "IPython",
-    "warnings",
-    "_py_warnings",
-    "traceback",
-    "pdb",
-    "bdb",
-}
+_IMPORTERS = ("importlib", "_frozen_importlib", "_frozen_importlib_external")
+_REPORTERS = ("logging", "loguru", "tqdm", "rich", "IPython", "warnings", "_py_warnings")
+_DEBUGGERS = ("traceback", "linecache", "pdb", "bdb")
+MUTED = frozenset(("tensorflow", *_IMPORTERS, *_REPORTERS, *_DEBUGGERS))
 """Nothing that runs inside a call to one of these packages is followed."""
 
 SHARED = frozenset((*sys.stdlib_module_names, "attr", "attrs"))

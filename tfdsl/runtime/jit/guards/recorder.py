@@ -27,24 +27,11 @@ from tfdsl.shapes.symbolic import SymbolicSize
 _WORLD = frozenset(
     ("time", "posix", "nt", "io", "_io", "_socket", "_ssl", "_posixsubprocess", "_uuid", "_pickle")
 )
-_PURE = (
-    "fspath",
-    "sleep",
-    "cpu_count",
-    "text_encoding",
-    "_path_normpath",
-    "_path_splitroot_ex",
-    "get_terminal_size",
-)
-_IMPURE = (
-    "input",
-    "now",
-    "utcnow",
-    "today",
-    "fromfile",
-    "start_new_thread",
-    "start_joinable_thread",
-)
+# The functions of those modules that do not affect a trace, and other builtins that do.
+_PATH_FUNCTIONS = ("fspath", "_path_normpath", "_path_splitroot_ex")
+_PURE = (*_PATH_FUNCTIONS, "sleep", "cpu_count", "text_encoding", "get_terminal_size")
+_THREAD_STARTERS = ("start_new_thread", "start_joinable_thread")
+_IMPURE = (*_THREAD_STARTERS, "input", "now", "utcnow", "today", "fromfile")
 
 
 def _reads_the_world(builtin: Any) -> bool:
@@ -133,10 +120,8 @@ class Recorder:
 
     def _enter(self, frame: FrameType) -> None:
         code, names = frame.f_code, frame.f_globals
-        package, is_called_by_user = (
-            package_of(names.get("__name__")),
-            frame.f_back in self._followed,
-        )
+        package = package_of(names.get("__name__"))
+        is_called_by_user = frame.f_back in self._followed
         if package == "tfdsl":
             if any(names is vars(module) for module in (loader, internals, run)):
                 self._muted = frame
