@@ -5,7 +5,7 @@ import pytest
 from tfdsl.runtime.backend import loader
 
 # Before any test module imports it, so that it logs as it does for a user of tfdsl.
-with loader._quietly(), loader.gc_paused():
+with loader._filter_stderr(), loader.gc_paused():
     import tensorflow as tf
 
     (_cpu,) = tf.config.list_physical_devices("CPU")

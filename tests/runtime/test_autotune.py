@@ -24,7 +24,7 @@ X = td.asarray(np.linspace(-1, 1, 12, dtype=np.float32).reshape(4, 3))
 @pytest.fixture
 def xla_wins(monkeypatch):
     monkeypatch.setattr(autotune, "HOT", -math.inf)
-    monkeypatch.setattr(autotune, "_best_time", lambda kernel, inputs: not kernel._xla)
+    monkeypatch.setattr(autotune, "_best_time", lambda executable, inputs: not executable._xla)
 
 
 def is_xla(f):
@@ -117,10 +117,10 @@ def test_shortcuts_agree_with_the_general_walk():
     trees = [1, (), [1, (2,)], {"a": 1, "'\n": [2]}, {"b": 1, "a": 2}, OrderedDict(a=1)]
     trees += [OrderedDict(b=1), plain((1, 2)), pair(1, [2]), td.ListOf(X), td.ListOf(X, X)]
     for tree in trees:
-        atoms, structure = flatten(tree)
-        assert flatten(unflattener(structure)(atoms)) == (atoms, structure)
+        leaves, structure = flatten(tree)
+        assert flatten(unflattener(structure)(leaves)) == (leaves, structure)
         for other in trees if structure else [tree]:
-            assert flattener(structure)(other) == (atoms if other is tree else None)
+            assert flattener(structure)(other) == (leaves if other is tree else None)
 
 
 def test_pooling_before_a_bias_and_a_relu_changes_no_value_or_gradient():
@@ -137,8 +137,8 @@ def test_pooling_before_a_bias_and_a_relu_changes_no_value_or_gradient():
 def test_a_rival_with_other_results_never_wins(xla_wins, monkeypatch, spoil):
     launch = Executable.launch
 
-    def spoiled(kernel, *args):
-        return [spoil(y) if kernel._xla else y for y in launch(kernel, *args)]
+    def spoiled(executable, *args):
+        return [spoil(y) if executable._xla else y for y in launch(executable, *args)]
 
     monkeypatch.setattr(Executable, "launch", spoiled)
     f = td.function(lambda x: td.tanh(x) + 2)
@@ -154,8 +154,8 @@ def test_a_wide_result_may_differ_as_the_dtype_that_it_came_from(
 ):
     launch = Executable.launch
 
-    def rounded(kernel, *args):
-        return [y * (1 + error) if kernel._xla else y for y in launch(kernel, *args)]
+    def rounded(executable, *args):
+        return [y * (1 + error) if executable._xla else y for y in launch(executable, *args)]
 
     monkeypatch.setattr(Executable, "launch", rounded)
     f = td.function(lambda x: td.astype(td.astype(x / 1e9, narrow) + 2, td.Float64))

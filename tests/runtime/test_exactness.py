@@ -15,10 +15,10 @@ WANTED = [np.log(1e-8), np.log(1e-8), 0, np.nan, 1, np.nan, 0.25, 0]
 
 def delicate(p: Annotated[F32, "n"], q: Annotated[F32, "n"]) -> Annotated[F32, "8"]:
     root = td.sqrt(q)
-    slope = td.grad(lambda q: td.sum(td.where(q > 0, td.sqrt(q) * p, 0)))(q)
+    gradient = td.grad(lambda q: td.sum(td.where(q > 0, td.sqrt(q) * p, 0)))(q)
     found = [td.log(1 - p + 1e-8), td.log(-p + 1 + 1e-8), p + 1e8 - 1e8, root * 0.0]
     found += [td.astype(~(root < 1), td.Float32), td.max(root)[None]]
-    return td.stack([*(td.sum(y[0]) for y in found), slope[1], slope[0]])
+    return td.stack([*(td.sum(y[0]) for y in found), gradient[1], gradient[0]])
 
 
 def in_a_loop(max_steps):
@@ -114,10 +114,10 @@ def test_higher_derivatives_where_the_cotangent_is_zero(backend):
 
 
 def test_the_gradient_for_a_numpy_scalar():
-    slope, given = td.grad(lambda p: 3 * p[0] * p[1]), (td.asarray(2.0), np.float32(0.5))
-    for f in (slope, td.function(slope)):
+    gradient, given = td.grad(lambda p: 3 * p[0] * p[1]), (td.asarray(2.0), np.float32(0.5))
+    for f in (gradient, td.function(gradient)):
         assert list(map(float, f(given))) == [1.5, 6]
-    assert float(td.optim.apply_updates(given, slope(given))[1]) == 6.5
+    assert float(td.optim.apply_updates(given, gradient(given))[1]) == 6.5
 
 
 @pytest.mark.parametrize(

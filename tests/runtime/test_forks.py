@@ -121,7 +121,7 @@ def test_a_child_computes_if_tensorflow_had_not_been_loaded(tmp_path):
         release()
 
         def importing(wait):
-            with loader.import_lock, loader._quietly():
+            with loader.import_lock, loader._filter_stderr():
                 wait()
 
         stderr = os.fstat(2).st_ino

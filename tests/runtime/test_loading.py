@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 import tfdsl as td
-from tfdsl.runtime.backend.loader import _quietly
+from tfdsl.runtime.backend.loader import _filter_stderr
 
 PROGRAM = """
 import os, sys
@@ -45,7 +45,7 @@ def test_building_does_not_import_tensorflow_and_running_is_quiet():
 def test_real_errors_still_show(capfd, monkeypatch):
     monkeypatch.setenv("TF_CPP_MIN_LOG_LEVEL", "2")
     error = "E0000 00:00:1 1 cuda_dnn.cc:1] Loaded runtime CuDNN library is too old\n"
-    with _quietly():
+    with _filter_stderr():
         os.write(
             2, f"I0000 00:00:1 1 port.cc:153] oneDNN custom operations are on\n{error}".encode()
         )

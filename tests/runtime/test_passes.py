@@ -55,8 +55,8 @@ def pool(x):
 
 
 def descend(x):
-    slope = td.grad(lambda x: td.sum(pool(x * x)))
-    return td.while_loop(lambda _: True, lambda x: x - 0.1 * slope(x), x, max_steps=2)
+    gradient = td.grad(lambda x: td.sum(pool(x * x)))
+    return td.while_loop(lambda _: True, lambda x: x - 0.1 * gradient(x), x, max_steps=2)
 
 
 def transposed_early(x):

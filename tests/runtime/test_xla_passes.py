@@ -54,7 +54,7 @@ def test_a_pool_gives_a_tie_to_the_first(window, stride, padding):
 
 
 def test_windows_past_the_limit_are_left_to_xla(monkeypatch):
-    monkeypatch.setattr(xla_ops, "MAX_WINDOWS", 400)
+    monkeypatch.setattr(xla_ops, "MAX_PATCH_ELEMENTS", 400)
     kernel = normal(2, 2, 3, 3)
 
     def twice(x):
@@ -66,12 +66,12 @@ def test_windows_past_the_limit_are_left_to_xla(monkeypatch):
 
 def test_a_loop_that_unpools_keeps_its_values_errors_and_gradient():
     def descend(x, i):
-        slope = td.grad(lambda x: td.sum(td.nn.max_pool2d(x * x, 2)[i]))
-        return td.while_loop(lambda _: True, lambda x: x - 0.1 * slope(x), x, max_steps=2)
+        gradient = td.grad(lambda x: td.sum(td.nn.max_pool2d(x * x, 2)[i]))
+        return td.while_loop(lambda _: True, lambda x: x - 0.1 * gradient(x), x, max_steps=2)
 
     x, f = td.asarray([[[[1.0], [2.0]], [[8.0], [3.0]]]]), td.function(descend)
     np.testing.assert_allclose(f(x, td.asarray(0)).numpy().ravel(), [1, 2, 5.12, 3])
-    slope = td.grad(lambda x: td.sum(descend(x, 0)))(x)
-    np.testing.assert_allclose(slope.numpy().ravel(), [1, 1, 0.64, 1])
+    gradient = td.grad(lambda x: td.sum(descend(x, 0)))(x)
+    np.testing.assert_allclose(gradient.numpy().ravel(), [1, 1, 0.64, 1])
     with pytest.raises(td.RunError, match="the index 3 is out of range for size 1"):
         f(x, td.asarray(3))

@@ -119,7 +119,7 @@ class Batches(Generic[T_co]):
         return f"<{'some' if self._count is None else self._count} batches of {self._size}>"
 
 
-def _new(
+def _make_batches(
     blocks: Callable[[int], Iterator[Block]],
     count: int | None,
     size: int,
@@ -128,20 +128,20 @@ def _new(
     examples: Any = None,
     dataset: Any = None,
 ) -> Batches[Any]:
-    made: Batches[Any] = object.__new__(Batches)
-    made._blocks, made._count, made._size, made._shuffle = blocks, count, size, shuffle
-    made._examples, made._dataset = examples, dataset
-    return made
+    result: Batches[Any] = object.__new__(Batches)
+    result._blocks, result._count, result._size, result._shuffle = blocks, count, size, shuffle
+    result._examples, result._dataset = examples, dataset
+    return result
 
 
-def _need_size(size: int, key: Key | None) -> None:
+def _check_options(size: int, key: Key | None) -> None:
     if not isinstance(size, int | np.integer) or size < 1:
         raise ValueError(f"The size of a batch must be a positive int (got {size!r})")
     if key is not None and not isinstance(key, Key):
         raise TypeError(f"shuffle must be a key, such as td.random.key(0), or None (got {key!r})")
 
 
-def _empty(size: int, drop_last: bool) -> ValueError:
+def _empty_error(size: int, drop_last: bool) -> ValueError:
     fewer = f", or has fewer than the {size} examples of one batch" if drop_last else ""
     return ValueError(f"The data set is empty{fewer}")
 
@@ -157,18 +157,18 @@ def batches(
     >>> [x.numpy() for x in td.data.batches(td.arange(5), 2)]
     [array([0, 1], dtype=int32), array([2, 3], dtype=int32), array([4], dtype=int32)]
     """
-    _need_size(size, shuffle)
-    atoms, structure = flatten(examples)
+    _check_options(size, shuffle)
+    leaves, structure = flatten(examples)
     # A NumPy scalar has no rows, so it goes into each batch as a number does.
-    atoms = [x.item() if isinstance(x, np.generic) and is_host_leaf(x) else x for x in atoms]
-    examples = run(unflatten(structure, atoms))
+    leaves = [x.item() if isinstance(x, np.generic) and is_host_leaf(x) else x for x in leaves]
+    examples = run(unflatten(structure, leaves))
     length = count_rows(examples)
     if field_names(type(examples)):
         check_fields(examples, Subject('The data set "examples"'))
-    full, spare = divmod(length, size)
-    count = full + bool(spare and not drop_last)
+    full, remainder = divmod(length, size)
+    count = full + bool(remainder and not drop_last)
     if not count:
-        raise _empty(size, drop_last)
+        raise _empty_error(size, drop_last)
 
     def blocks(epoch: int) -> Iterator[Block]:
         order = np.arange(length, dtype=np.int32)
@@ -177,13 +177,14 @@ def batches(
         if full:
             yield Block(examples, from_host(order[: full * size].reshape(full, size)))
         if count > full:
-            last = batch_of(examples, from_host(order[None, -spare:]), from_host(0))
+            last = batch_of(examples, from_host(order[None, -remainder:]), from_host(0))
             yield Block(run(last), None)
 
-    return _new(blocks, count, size, [int(shuffle.bits)] if shuffle else [], examples=examples)
+    seed = [int(shuffle.bits)] if shuffle else []
+    return _make_batches(blocks, count, size, seed, examples=examples)
 
 
-def _record(cls: type, names: list[str], batch: Any, number: int) -> Any:
+def _to_record(cls: type, names: list[str], batch: Any, number: int) -> Any:
     subject = Subject(f'Batch {number} of "{cls.__name__}"')
     columns = match_record_fields(batch, names).items()
     fields = {name: data(x, tuple(x.shape), BY_NAME[x.dtype.name]) for name, x in columns}
@@ -213,7 +214,7 @@ def from_dataset(
     >>> [batch.values.shape for batch in td.data.from_dataset(tf.data.Dataset.range(5), Numbers, 3)]
     [(3,), (2,)]
     """
-    _need_size(size, shuffle)
+    _check_options(size, shuffle)
     tf, names = tensorflow(), list(tensor_fields(record))
     if not isinstance(dataset, tf.data.Dataset):
         raise TypeError(f"from_dataset takes a tf.data.Dataset (got {type(dataset).__name__})")
@@ -222,7 +223,7 @@ def from_dataset(
             raise TypeError(f'"{name}" in the data set must be a dense tensor (got {spec})')
     count, passes = int(dataset.batch(size, drop_last).cardinality()), 0
     if not count:
-        raise _empty(size, drop_last)
+        raise _empty_error(size, drop_last)
 
     def blocks(epoch: int) -> Iterator[Block]:
         check_not_forked()
@@ -236,14 +237,14 @@ def from_dataset(
         try:
             iterator = leak_in_child(iter(source.batch(size, drop_last).prefetch(2)))
             for number, batch in enumerate(iterator):
-                yield Block(_record(record, names, batch, number), None)
+                yield Block(_to_record(record, names, batch, number), None)
                 check_not_forked()
         except tf.errors.OpError as error:
             raise RunError(
                 f"Batch {number + 1} of the data set failed: {tf_error_reason(error)}"
             ) from None
         if number < 0:
-            raise _empty(size, drop_last)
+            raise _empty_error(size, drop_last)
 
     order = [int(shuffle.bits), int(buffer)] if shuffle else []
-    return _new(blocks, count if count > 0 else None, size, order, dataset=dataset)
+    return _make_batches(blocks, count if count > 0 else None, size, order, dataset=dataset)

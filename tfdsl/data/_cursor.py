@@ -12,7 +12,7 @@ from tfdsl.core.tensor import AnyTensor
 from tfdsl.data._batches import Batches, Block, batch_of
 from tfdsl.data._fingerprints import RunningDigest
 from tfdsl.data._resuming import (
-    DataNotes,
+    DataMetadata,
     Remainder,
     check_finished,
     describe_data,
@@ -32,13 +32,13 @@ def batch_reader(
     """Return a function for a traced loop, which maps `i` to batch `first + i` of a block."""
     count, size = rows.shape
     elements = size * sum(math.prod(x.shape[1:]) for x in tree.leaves(examples))
-    given = LoopInput(
+    loop_input = LoopInput(
         lambda i: batch_of(examples, rows, first + i),
         count - 1 - first,
         min(count, max_steps),
         elements,
     )
-    return optimize_loop_input(given).read
+    return optimize_loop_input(loop_input).read
 
 
 class Cursor:
@@ -75,12 +75,12 @@ class Cursor:
 
     def verify(self, path: Path, step: int, stored: dict[str, Any] | None, epochs: int) -> None:
         """Skip to a position that was read from `path`, or raise if the data has changed."""
-        notes = None if stored is None else DataNotes(**stored)
+        saved = None if stored is None else DataMetadata(**stored)
         if self.batch:
             self._resumed = (
                 resume_version_1(path, self._batches, (step, self.epoch, self.batch))
-                if notes is None
-                else resume_epoch(path, self._batches, self.epoch, notes)
+                if saved is None
+                else resume_epoch(path, self._batches, self.epoch, saved)
             )
-        elif notes is not None and self.epoch == epochs:
-            check_finished(path, self._batches, epochs, notes)
+        elif saved is not None and self.epoch == epochs:
+            check_finished(path, self._batches, epochs, saved)

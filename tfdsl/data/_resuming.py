@@ -11,14 +11,14 @@ import numpy as np
 
 from tfdsl.data._batches import Batches, Block
 from tfdsl.data._fingerprints import RunningDigest, hash_rows
-from tfdsl.io._training import RESTART
+from tfdsl.io._training import RESTART_ADVICE
 from tfdsl.shapes.text import join_with_and
 
 # A column identifies the examples if at least this fraction of its values are distinct.
 _DISTINCT = 0.99
 
 
-class DataNotes(NamedTuple):
+class DataMetadata(NamedTuple):
     """Checkpoints store these fields by name."""
 
     batch_size: int
@@ -44,9 +44,9 @@ def whole_epoch(batches: Batches[Any], epoch: int) -> Remainder:
     return Remainder(((block, 0) for block in batches._blocks(epoch)), 0, RunningDigest())
 
 
-def describe_data(batches: Batches[Any], digest: RunningDigest) -> DataNotes:
+def describe_data(batches: Batches[Any], digest: RunningDigest) -> DataMetadata:
     whole = batches._whole_digest
-    return DataNotes(int(batches._size), digest.count, digest.columns, whole, batches._shuffle)
+    return DataMetadata(int(batches._size), digest.count, digest.columns, whole, batches._shuffle)
 
 
 def _skip(batches: Batches[Any], epoch: int, count: int, *, in_examples: bool) -> Remainder:
@@ -62,14 +62,14 @@ def _skip(batches: Batches[Any], epoch: int, count: int, *, in_examples: bool) -
     return Remainder(blocks, skipped, digest)
 
 
-def _refusal(path: Path, cause: str) -> ValueError:
+def _data_error(path: Path, cause: str) -> ValueError:
     return ValueError(
         f"Cannot resume from {path}: {cause}.\nResume with the same data, batch size and shuffle "
-        f"key. {RESTART}"
+        f"key. {RESTART_ADVICE}"
     )
 
 
-def _tells_apart(batches: Batches[Any], epoch: int, count: int, columns: set[str]) -> bool:
+def _identifies_examples(batches: Batches[Any], epoch: int, count: int, columns: set[str]) -> bool:
     """Whether one of these columns identifies the first examples of an epoch, as an id would."""
     # Read at least 10,000 examples, since a few labels may be distinct by chance.
     blocks = itertools.islice(batches._blocks(epoch), -(-max(count, 10_000) // batches._size))
@@ -78,45 +78,46 @@ def _tells_apart(batches: Batches[Any], epoch: int, count: int, columns: set[str
     return any(len(np.unique(rows)) >= _DISTINCT * len(rows) for rows in found)
 
 
-def resume_epoch(path: Path, batches: Batches[Any], epoch: int, notes: DataNotes) -> Remainder:
+def resume_epoch(path: Path, batches: Batches[Any], epoch: int, saved: DataMetadata) -> Remainder:
     """The rest of an epoch, whose first examples must be those that the checkpoint consumed."""
-    rest = _skip(batches, epoch, notes.taken, in_examples=True)
-    found, stored = rest.digest, notes.taken_digest
-    stopped = f"it stopped after {notes.taken} examples of epoch {epoch + 1}"
-    if found.count < notes.taken:
-        raise _refusal(path, f"{stopped}, but an epoch of these batches has only {found.count}")
-    if found.count > notes.taken:
-        sizes = f"its batch size was {notes.batch_size}, and is now {batches._size}"
-        sizes = sizes if notes.batch_size != batches._size else "the data set has grown"
-        raise _refusal(path, f"{stopped}, which is now inside a batch: {sizes}")
+    rest = _skip(batches, epoch, saved.taken, in_examples=True)
+    found, stored = rest.digest, saved.taken_digest
+    stopped = f"it stopped after {saved.taken} examples of epoch {epoch + 1}"
+    if found.count < saved.taken:
+        raise _data_error(path, f"{stopped}, but an epoch of these batches has only {found.count}")
+    if found.count > saved.taken:
+        sizes = f"its batch size was {saved.batch_size}, and is now {batches._size}"
+        sizes = sizes if saved.batch_size != batches._size else "the data set has grown"
+        raise _data_error(path, f"{stopped}, which is now inside a batch: {sizes}")
     differing = {n for n in stored | found.columns if stored.get(n) != found.columns.get(n)}
     if not differing:
         return rest
     whole = batches._whole_digest
-    if (whole is None) != (notes.whole_digest is None):
-        raise _refusal(path, f"{stopped}, and those of batches and from_dataset cannot be compared")
-    if whole is not None and whole == notes.whole_digest:
+    if (whole is None) != (saved.whole_digest is None):
+        cause = f"{stopped}, and those of batches and from_dataset cannot be compared"
+        raise _data_error(path, cause)
+    if whole is not None and whole == saved.whole_digest:
         order = "which now come in another order, as with another shuffle key"
-        raise _refusal(path, f"{stopped}, {order}")
+        raise _data_error(path, f"{stopped}, {order}")
     names = join_with_and(sorted(differing))
     cause = f"{stopped}, and the data or its order now differs in {names}"
     if whole is None:
-        again = _skip(batches, epoch, notes.taken, in_examples=True).digest
+        again = _skip(batches, epoch, saved.taken, in_examples=True).digest
         fixed = {name for name, value in found.columns.items() if again.columns.get(name) == value}
         if fixed == found.columns.keys() or differing & fixed:
-            raise _refusal(path, cause)
-        if notes.shuffle != batches._shuffle:
-            raise _refusal(path, f"{stopped}, and had another shuffle key or buffer")
+            raise _data_error(path, cause)
+        if saved.shuffle != batches._shuffle:
+            raise _data_error(path, f"{stopped}, and had another shuffle key or buffer")
         # Only the random fields differ. That is augmentation if the order is known to be the same.
         if (fixed and stored.keys() == found.columns.keys()) and (
-            batches._has_fixed_order() or _tells_apart(batches, epoch, notes.taken, fixed)
+            batches._has_fixed_order() or _identifies_examples(batches, epoch, saved.taken, fixed)
         ):
             return rest
         cause += (
             ". Each pass over the data set differs, and nothing shows that the examples keep their "
             "order. If it shuffles itself, use shuffle= instead. If not, add an id field"
         )
-    raise _refusal(path, cause)
+    raise _data_error(path, cause)
 
 
 def resume_version_1(
@@ -127,20 +128,20 @@ def resume_version_1(
     rest = _skip(batches, epoch, batch, in_examples=False)
     stopped = f"it stopped after {batch} batches of epoch {epoch + 1}"
     if rest.skipped < batch:
-        raise _refusal(path, f"{stopped}, but an epoch now has only {rest.skipped}")
-    length, spare = divmod(step - batch, epoch or 1)
-    if epoch and not spare and batches._count not in (None, length):
-        raise _refusal(path, f"{stopped}, of {length}, but an epoch now has {batches._count}")
+        raise _data_error(path, f"{stopped}, but an epoch now has only {rest.skipped}")
+    length, remainder = divmod(step - batch, epoch or 1)
+    if epoch and not remainder and batches._count not in (None, length):
+        raise _data_error(path, f"{stopped}, of {length}, but an epoch now has {batches._count}")
     return rest
 
 
-def check_finished(path: Path, batches: Batches[Any], epochs: int, notes: DataNotes) -> None:
+def check_finished(path: Path, batches: Batches[Any], epochs: int, saved: DataMetadata) -> None:
     """A finished run is returned unchanged, which is correct only if its batches are the same."""
     changes = {
-        "other data": None not in (notes.whole_digest, batches._whole_digest)
-        and notes.whole_digest != batches._whole_digest,
-        f"batches of {notes.batch_size}": notes.batch_size != batches._size,
-        "data in another order": notes.shuffle != batches._shuffle,
+        "other data": None not in (saved.whole_digest, batches._whole_digest)
+        and saved.whole_digest != batches._whole_digest,
+        f"batches of {saved.batch_size}": saved.batch_size != batches._size,
+        "data in another order": saved.shuffle != batches._shuffle,
     }
     if found := [words for words, has_changed in changes.items() if has_changed]:
         raise ValueError(

@@ -22,7 +22,7 @@ from tfdsl.runtime.run import compute
 from tfdsl.shapes.symbolic import SymbolicSize
 
 
-class _Shown(str):
+class _Printed(str):
     """Formats an array with `str`, even inside a list or a record."""
 
     def __repr__(self) -> str:
@@ -56,15 +56,15 @@ def print(*values: object) -> None:
     >>> y = double(td.asarray([1, 2]))
     x is [1 2]
     """
-    atoms, structure = flatten(values)
-    atoms = [size_tensor(x.dim) if isinstance(x, SymbolicSize) else x for x in atoms]
-    atoms = [scalar(x, Float64) if type(x) is SymbolicFloat else x for x in atoms]
-    places = [i for i, atom in enumerate(atoms) if isinstance(atom, Tensor)]
-    tensors = [stop_gradient(atoms[i]) for i in places]
-    statics = replace_at(atoms, places, [None] * len(places))
+    leaves, structure = flatten(values)
+    leaves = [size_tensor(x.dim) if isinstance(x, SymbolicSize) else x for x in leaves]
+    leaves = [scalar(x, Float64) if type(x) is SymbolicFloat else x for x in leaves]
+    positions = [i for i, leaf in enumerate(leaves) if isinstance(leaf, Tensor)]
+    tensors = [stop_gradient(leaves[i]) for i in positions]
+    statics = replace_at(leaves, positions, [None] * len(positions))
 
     def show(*arrays: Any) -> bool:
-        builtins.print(*unflatten(structure, replace_at(statics, places, map(_Shown, arrays))))
+        builtins.print(*unflatten(structure, replace_at(statics, positions, map(_Printed, arrays))))
         return True
 
     traced = (scope for scope in reversed(context.scopes) if scope.kind is not ScopeKind.INLINE)

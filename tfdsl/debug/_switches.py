@@ -15,24 +15,24 @@ from tfdsl.transforms.grad import GRADIENT
 
 
 @contextmanager
-def _switched_on(switch: Literal["eager", "nans"]) -> Iterator[None]:
+def _enable_mode(mode: Literal["eager", "nans"]) -> Iterator[None]:
     before = context.debugging
-    context.debugging = before | {switch}
+    context.debugging = before | {mode}
     try:
         yield
     finally:
         context.debugging = before
 
 
-def _evaluate(make: Builder, use: OpCall) -> Sequence[AnyTensor]:
+def _evaluate(build: Builder, call: OpCall) -> Sequence[AnyTensor]:
     """Build a node as usual, so that gradients still flow through it, and store its values."""
-    outputs = make(use)
+    outputs = build(call)
     # An interceptor below may have returned the results of other nodes.
     nodes = {x._node for x in outputs}
     if len(nodes) != 1 or (node := nodes.pop()).scope is not None or node.payload is not None:
         return outputs
     # A gradient needs the ops downstream of the differentiated inputs, not just their values.
-    sources = use.inputs[-len(outputs) :] if use.op is GRADIENT else outputs
+    sources = call.inputs[-len(outputs) :] if call.op is GRADIENT else outputs
     start = min(x._node.serial for x in sources)
 
     def value_of(x: AnyTensor) -> AnyTensor | None:
@@ -56,7 +56,7 @@ def eager() -> Iterator[None]:
     ...     td.ones(2) + 1
     <Tensor[Build, Float32] "2" [2., 2.]>
     """
-    with _switched_on("eager"), intercepting(_evaluate):
+    with _enable_mode("eager"), intercepting(_evaluate):
         yield
 
 
@@ -69,5 +69,5 @@ def nans() -> Iterator[None]:
     Traceback (most recent call last):
     tfdsl.RunError: ...: log failed: it made a NaN from inputs that had none
     """
-    with _switched_on("nans"):
+    with _enable_mode("nans"):
         yield

@@ -28,13 +28,13 @@ from tfdsl.transforms.backward import gradients_for, is_float
 from tfdsl.transforms.pullbacks import CUSTOM_GRADIENT
 
 
-def _arguments(f: Callable[..., Any], values: Mapping[str, Any]) -> Any:
+def _split_arguments(f: Callable[..., Any], values: Mapping[str, Any]) -> Any:
     kinds = {name: p.kind for name, p in signature_of(f).parameters.items()}
     named = {n: x for n, x in values.items() if kinds[n] is inspect.Parameter.KEYWORD_ONLY}
     return tuple(x for name, x in values.items() if name not in named), named
 
 
-def _outputs(tree: Any) -> dict[str, Any]:
+def _named_outputs(tree: Any) -> dict[str, Any]:
     found = collect_entries(tree, ".")
     reject_hidden_entries(
         "export", {n: e for n, e in found.items() if not tensorflow().is_tensor(e.value)}
@@ -53,7 +53,7 @@ class _Weights:
             if x._node in self.variables:
                 continue
             if is_handle(x):
-                self.variables[x._node] = _copy(x)
+                self.variables[x._node] = _copy_variable(x)
             elif x._node.op is DATA and x._shape and issubclass(x._dtype, Inexact):
                 self.variables[x._node] = tensorflow().Variable(on_device(x))
 
@@ -64,7 +64,7 @@ class _Weights:
         return variable.handle if is_handle(x) else variable.read_value()
 
 
-def _copy(handle: AnyTensor) -> Any:
+def _copy_variable(handle: AnyTensor) -> Any:
     stateful = handle._node.payload
     if stateful.traits is None:
         raise TypeError(f"Cannot export the queue or table made at {stateful.where}")
@@ -95,11 +95,11 @@ def export_saved_model(
 
     def concrete(f: Callable[..., Any]) -> Any:
         specs = input_specs(f)
-        traced = Inlinable(f, _arguments(f, specs), only_tensors=True)
+        traced = Inlinable(f, _split_arguments(f, specs), only_tensors=True)
         weights.prepare(traced.captured.arguments)
 
         def body(**given: Any) -> dict[str, Any]:
-            return _outputs(traced([given[name] for name in specs], weights))
+            return _named_outputs(traced([given[name] for name in specs], weights))
 
         return tf.function(body, autograph=False).get_concrete_function(**specs)
 
@@ -107,10 +107,10 @@ def export_saved_model(
     functions, root = {name: concrete(f) for name, f in named.items()}, tf.Module()
     held = [*weights.variables.values(), *(x for f in functions.values() for x in _resources(f))]
     root.weights = list({id(x): x for x in held}.values())
-    write_saved_model(target, lambda draft: tf.saved_model.save(root, draft, signatures=functions))
+    write_saved_model(target, lambda temp: tf.saved_model.save(root, temp, signatures=functions))
 
 
-def forget_python_gradients(nodes: Any) -> None:
+def strip_python_gradients(nodes: Any) -> None:
     """These attributes name gradients that only this process has registered."""
     for node in nodes:
         if "_gradient_op_type" in node.attr:
@@ -130,22 +130,22 @@ def export_function(f: Callable[..., Any], name: str, /) -> Any:
     if not re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII):
         raise ValueError(f"The name of a function must be an ASCII identifier (got {name!r})")
     tf, specs = tensorflow(), input_specs(f)
-    traced = Inlinable(f, _arguments(f, specs), only_tensors=True)
+    traced = Inlinable(f, _split_arguments(f, specs), only_tensors=True)
 
     def forward(*xs: Any) -> list[Any]:
-        return list(_outputs(traced(xs, constant)).values())
+        return list(_named_outputs(traced(xs, constant)).values())
 
     def backward(*given: Any) -> list[Any]:
-        xs, seeds = list(given[: len(specs)]), given[len(specs) :]
-        pairs = [(y, g) for y, g in zip(forward(*xs), seeds, strict=True) if is_float(y)]
+        xs, cotangents = list(given[: len(specs)]), given[len(specs) :]
+        pairs = [(y, g) for y, g in zip(forward(*xs), cotangents, strict=True) if is_float(y)]
         return gradients_for(tf, [y for y, _ in pairs], xs, [g for _, g in pairs])
 
     library = private("FunctionDefLibrary")()
 
-    def add(body: Any, inputs: list[Any], called: str) -> Any:
+    def add(body: Any, inputs: list[Any], function_name: str) -> Any:
         function = tf.function(body, autograph=False).get_concrete_function(*inputs)
         library.function.append(function.function_def)
-        library.function[-1].signature.name = called
+        library.function[-1].signature.name = function_name
         known = {each.signature.name for each in library.function}
         inner = function.graph.as_graph_def().library.function
         library.function.extend(each for each in inner if each.signature.name not in known)
@@ -153,11 +153,11 @@ def export_function(f: Callable[..., Any], name: str, /) -> Any:
 
     outputs = add(forward, list(specs.values()), name).outputs
     if any(step.op is CUSTOM_GRADIENT for step in traced.captured.graph.all_steps()):
-        seeds = [tf.TensorSpec(y.shape, y.dtype) for y in outputs]
-        add(backward, [*specs.values(), *seeds], f"{name}_gradient")
+        cotangents = [tf.TensorSpec(y.shape, y.dtype) for y in outputs]
+        add(backward, [*specs.values(), *cotangents], f"{name}_gradient")
         library.gradient.add(function_name=name, gradient_func=f"{name}_gradient")
     for function in library.function:
-        forget_python_gradients(function.node_def)
+        strip_python_gradients(function.node_def)
     return library
 
 
@@ -169,16 +169,16 @@ def export_stablehlo(f: Callable[..., Any], /, *args: object, **kwargs: object) 
     >>> "stablehlo.sine" in td.io.export_stablehlo(td.sin, td.ones(3))
     True
     """
-    tf, (atoms, structure) = tensorflow(), flatten((args, kwargs))
-    places = [i for i, atom in enumerate(atoms) if isinstance(atom, LEAF_TYPES)]
-    leaves = [asarray(atoms[i]) for i in places]
+    tf, (leaves, structure) = tensorflow(), flatten((args, kwargs))
+    positions = [i for i, leaf in enumerate(leaves) if isinstance(leaf, LEAF_TYPES)]
+    tensors = [asarray(leaves[i]) for i in positions]
 
     def main(*xs: Any) -> list[Any]:
-        arguments = unflatten(structure, replace_at(atoms, places, xs))
+        arguments = unflatten(structure, replace_at(leaves, positions, xs))
         traced = Inlinable(f, arguments, only_tensors=True)
-        return list(_outputs(traced(xs, constant, xla=True)).values())
+        return list(_named_outputs(traced(xs, constant, xla=True)).values())
 
-    specs = [tf.TensorSpec(x.shape, x.dtype.name) for x in leaves]
+    specs = [tf.TensorSpec(x.shape, x.dtype.name) for x in tensors]
     compiled = tf.function(main, autograph=False, jit_compile=True)
     ir = compiled.experimental_get_compiler_ir(*specs)
     try:

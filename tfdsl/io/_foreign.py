@@ -42,14 +42,14 @@ from tfdsl.shapes.unranked import UNRANKED
 F = TypeVar("F", bound=Callable[..., Any])
 
 # TensorFlow marks these as stateful, but running one twice, or not at all, changes nothing.
-_HARMLESS = {"Assert", "CheckNumerics", "CheckNumericsV2", "DisableCopyOnRead", "ReadVariableOp"}
-_HARMLESS |= {"ResourceGather", "ResourceGatherNd", "VariableShape", "VarIsInitializedOp"}
-_HARMLESS |= {"LookupTableFindV2", "LookupTableSizeV2"}
-_HOLDERS = {"Case", "If", "StatefulPartitionedCall", "While"}
+_PURE_OPS = {"Assert", "CheckNumerics", "CheckNumericsV2", "DisableCopyOnRead", "ReadVariableOp"}
+_PURE_OPS |= {"ResourceGather", "ResourceGatherNd", "VariableShape", "VarIsInitializedOp"}
+_PURE_OPS |= {"LookupTableFindV2", "LookupTableSizeV2"}
+_HAS_SUBGRAPHS = {"Case", "If", "StatefulPartitionedCall", "While"}
 
 
 def is_effect(node_type: str) -> bool:
-    if node_type in _HARMLESS | _HOLDERS:
+    if node_type in _PURE_OPS | _HAS_SUBGRAPHS:
         return False
     try:
         return bool(tensorflow().Graph().op_def_for_type(node_type).is_stateful)
@@ -58,7 +58,7 @@ def is_effect(node_type: str) -> bool:
         return False
 
 
-class Foreign:
+class ForeignOp:
     """A function of TensorFlow's tensors, traced for some dtypes and shapes."""
 
     def __init__(self, name: str, body: Callable[..., Any], specs: Sequence[Any]) -> None:
@@ -129,7 +129,7 @@ def _as_declared(
     if isinstance(form, RecordForm):
         forms, inside = field_forms(form.cls), names_inside(form, names)
         if not isinstance(found, Mapping):
-            found = dict(zip(forms, _items(subject, items, len(forms)), strict=True))
+            found = dict(zip(forms, _check_items(subject, items, len(forms)), strict=True))
         if absent := [name for name in forms if name not in found]:
             raise TypeError(f'{subject} has no "{absent[0]}". TensorFlow gives {sorted(found)}.')
         fields = [inner(forms[name], found[name], f".{name}", inside) for name in forms]
@@ -139,13 +139,13 @@ def _as_declared(
     if issubclass(form.cls, Mapping) and isinstance(found, Mapping):
         return {key: inner(form.items[0], item, f"[{key!r}]") for key, item in found.items()}
     if isinstance(found, Mapping):
-        items = _numbered(subject, found)
-    items = _items(subject, items, None if form.repeats else len(form.items))
+        items = _sort_by_number(subject, found)
+    items = _check_items(subject, items, None if form.repeats else len(form.items))
     items = [inner(form.items[0 if form.repeats else i], x, f"[{i}]") for i, x in enumerate(items)]
     return ListOf(*items) if form.cls is ListOf else tuple(items) if form.cls is tuple else items
 
 
-def _numbered(subject: Subject, found: Mapping[Any, Any]) -> list[Any]:
+def _sort_by_number(subject: Subject, found: Mapping[Any, Any]) -> list[Any]:
     """Sort the values by the numbers in their keys. TensorFlow does not order other keys."""
     numbers = {key: re.fullmatch(r"(?:output_)?(\d+)", str(key)) for key in found}
     if len(found) > 1 and not all(numbers.values()):
@@ -157,7 +157,7 @@ def _numbered(subject: Subject, found: Mapping[Any, Any]) -> list[Any]:
     return [found[key] for key in sorted(found, key=order.__getitem__)]
 
 
-def _items(subject: Subject, found: Any, count: int | None) -> Sequence[Any]:
+def _check_items(subject: Subject, found: Any, count: int | None) -> Sequence[Any]:
     items = found if isinstance(found, list | tuple) else [found]
     if count not in (None, len(items)):
         raise TypeError(
@@ -166,32 +166,32 @@ def _items(subject: Subject, found: Any, count: int | None) -> Sequence[Any]:
     return items
 
 
-def typed(call: Callable[[inspect.BoundArguments], Any]) -> Callable[[F], F]:
+def stub_decorator(call: Callable[[inspect.BoundArguments], Any]) -> Callable[[F], F]:
     """A decorator that replaces a stub's body with `call`, which gets TensorFlow tensors."""
 
     def decorate(f: Any) -> Any:
         signature = Signature(f, mentioned_locals(f, caller_frame()))
 
         @lru_cache(maxsize=64)
-        def foreign(structure: Any, atoms: tuple[Any, ...], places: tuple[int, ...]) -> Foreign:
+        def trace(structure: Any, leaves: tuple[Any, ...], positions: tuple[int, ...]) -> ForeignOp:
             def body(*values: Any) -> Any:
-                args, kwargs = unflatten(structure, replace_at(atoms, places, values))
+                args, kwargs = unflatten(structure, replace_at(leaves, positions, values))
                 bound = signature_of(f).bind(*args, **kwargs)
                 bound.apply_defaults()
                 return call(bound)
 
-            return Foreign(signature.name, body, [atoms[i] for i in places])
+            return ForeignOp(signature.name, body, [leaves[i] for i in positions])
 
         @wraps(f)
         def wrapper(*args: Any, **kwargs: Any) -> Any:
-            atoms, structure = flatten((args, kwargs))
-            atoms = list(map(normalize_leaf, atoms))
-            matcher = signature.match_arguments(*unflatten(structure, atoms))
-            places = tuple(i for i, atom in enumerate(atoms) if isinstance(atom, Tensor))
-            inputs = [atoms[i] for i in places]
-            specs = tuple(replace_at(atoms, places, map(spec_of, inputs)))
+            leaves, structure = flatten((args, kwargs))
+            leaves = list(map(normalize_leaf, leaves))
+            matcher = signature.match_arguments(*unflatten(structure, leaves))
+            positions = tuple(i for i, leaf in enumerate(leaves) if isinstance(leaf, Tensor))
+            inputs = [leaves[i] for i in positions]
+            specs = tuple(replace_at(leaves, positions, map(spec_of, inputs)))
             try:
-                op = foreign(structure, specs, places)
+                op = trace(structure, specs, positions)
             except (TypeError, ValueError) as error:
                 given = ", ".join(f"{x._dtype} {show(x._shape)}" for x in inputs)
                 raise ShapeError(
@@ -221,4 +221,4 @@ def from_tensorflow(function: Callable[..., Any], /) -> Callable[[F], F]:
     """
     if not callable(function):
         raise TypeError(f"from_tensorflow takes a function or a model (got {function!r})")
-    return typed(lambda bound: function(*bound.args, **bound.kwargs))
+    return stub_decorator(lambda bound: function(*bound.args, **bound.kwargs))

@@ -11,7 +11,7 @@ from tfdsl.core.ir.rendering import check_name
 from tfdsl.core.ir.resources import Stateful, is_handle, stateful_of
 from tfdsl.core.tensor import AnyTensor, Tensor
 from tfdsl.effects.variables import check_variable
-from tfdsl.io._exporting import forget_python_gradients
+from tfdsl.io._exporting import strip_python_gradients
 from tfdsl.io._inlining import as_output, constant, inline, is_output
 from tfdsl.io._naming import Partitioned, collect_entries, reject_hidden_entries
 from tfdsl.ops.declared import static_sizes
@@ -110,7 +110,7 @@ def export_graph(outputs: object, /, inputs: object = None) -> Any:
             tf.group(exporter.initializers, name="init/")
     result = graph.as_graph_def()
     for nodes in (result.node, *(function.node_def for function in result.library.function)):
-        forget_python_gradients(nodes)
+        strip_python_gradients(nodes)
     return result
 
 
@@ -122,29 +122,30 @@ def variable_defs(variables: object, /) -> list[Any]:
     >>> td.io.variable_defs(td.variable(0.0, name="w"))[0].initializer_name
     'w/Assign'
     """
-    found, named = [], collect_entries(variables, "/")
+    defs, named = [], collect_entries(variables, "/")
     reject_hidden_entries("describe", named)
     for name, value, _ in named.values():
         if isinstance(value, Partitioned):
             shape, starts = value._blocks()
             for start, part in zip(starts, value.parts, strict=True):
                 info = {"full_name": name, "full_shape": shape, "var_offset": start}
-                found.append(_described(part, save_slice_info_def=info | {"var_shape": part.shape}))
+                info["var_shape"] = part.shape
+                defs.append(_variable_def(part, save_slice_info_def=info))
         elif isinstance(value, Tensor):
-            found.append(_described(value))
-    return found
+            defs.append(_variable_def(value))
+    return defs
 
 
-def _described(ref: AnyTensor, **more: Any) -> Any:
+def _variable_def(ref: AnyTensor, **fields: Any) -> Any:
     stateful = stateful_of(check_variable("td.io.variable_defs", ref))
     assert stateful.traits is not None
     name, options = _variable_name(stateful), stateful.traits.options(tensorflow())
     if stateful.initial is not None:
-        more |= {"initializer_name": f"{name}/Assign", "initial_value_name": f"{name}/Initial:0"}
+        fields |= {"initializer_name": f"{name}/Assign", "initial_value_name": f"{name}/Initial:0"}
     return private("VariableDef")(
         variable_name=f"{name}:0",
         snapshot_name=f"{name}/Read:0",
         is_resource=True,
         **{key: getattr(value, "value", value) for key, value in options.items()},
-        **more,
+        **fields,
     )

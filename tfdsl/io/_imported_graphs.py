@@ -15,8 +15,8 @@ from tfdsl.core.tensor import AnyTensor, Of, Tensor
 from tfdsl.effects.building import group
 from tfdsl.effects.variables import handle_of, new_variable
 from tfdsl.io._files import FormatError, tf_error_reason
-from tfdsl.io._foreign import Foreign, spec_of
-from tfdsl.io._importing import cause_in, read_message, with_own_library
+from tfdsl.io._foreign import ForeignOp, spec_of
+from tfdsl.io._importing import explain_source, read_message, uniquify_functions
 from tfdsl.ops.declared import conform
 from tfdsl.raw_ops.quantized import BY_NAME
 from tfdsl.runtime.backend.internals import private
@@ -36,7 +36,7 @@ class ImportedGraph:
 
     def __init__(self, source: Any, variable_defs: Iterable[Any] = ()) -> None:
         tf = self._tf = tensorflow()
-        self._definition = with_own_library(read_message(source, tf.compat.v1.GraphDef))
+        self._definition = uniquify_functions(read_message(source, tf.compat.v1.GraphDef))
         self._nodes = {node.name: node for node in self._definition.node}
         try:
             if not self._nodes:
@@ -46,13 +46,13 @@ class ImportedGraph:
             for function in self._definition.library.function:
                 private("context")().add_function_def(function)
         except (ValueError, tf.errors.OpError) as error:
-            place = "the graph" if isinstance(source, bytes | type(self._definition)) else source
+            subject = "the graph" if isinstance(source, bytes | type(self._definition)) else source
             raise FormatError(
-                f"Cannot import {place}: {cause_in(source, tf_error_reason(error))}"
+                f"Cannot import {subject}: {explain_source(source, tf_error_reason(error))}"
             ) from None
-        self._described = {each.variable_name.partition(":")[0]: each for each in variable_defs}
+        self._variable_defs = {each.variable_name.partition(":")[0]: each for each in variable_defs}
         self._variables: dict[str, Any] = {}
-        self._ops: dict[Any, Foreign] = {}
+        self._ops: dict[Any, ForeignOp] = {}
 
     @property
     def names(self) -> list[str]:
@@ -98,15 +98,15 @@ class ImportedGraph:
         return {n: self.variable(n) for n, node in self._nodes.items() if node.op in _VARIABLES}
 
     def _new_variable(self, op: Any) -> Any:
-        tf, how = self._tf, {}
+        tf, options = self._tf, {}
         first = f"{op.name}/Assign"
-        if described := self._described.get(op.name):
-            first = described.initializer_name
-            synchronization = tf.VariableSynchronization(described.synchronization)
-            how = {
-                "trainable": described.trainable,
+        if definition := self._variable_defs.get(op.name):
+            first = definition.initializer_name
+            synchronization = tf.VariableSynchronization(definition.synchronization)
+            options = {
+                "trainable": definition.trainable,
                 "synchronization": synchronization.name.lower(),
-                "aggregation": tf.VariableAggregation(described.aggregation).name.lower(),
+                "aggregation": tf.VariableAggregation(definition.aggregation).name.lower(),
             }
         dtype, shape = BY_NAME[op.get_attr("dtype").name], tf.TensorShape(op.get_attr("shape"))
         initial, sizes = None, shape.as_list() if shape.is_fully_defined() else None
@@ -114,13 +114,13 @@ class ImportedGraph:
             source = self._operation(first).inputs[1]
             sizes = source.shape.as_list() if source.shape.is_fully_defined() else sizes
             # A variable that is initialized from a placeholder has no initial value here.
-            if sizes is not None and not self._needs([source.op], {})[2]:
+            if sizes is not None and not self._dependencies([source.op], {})[2]:
                 initial = self.tensor(source.name, " ".join(map(str, sizes)), dtype)
         if sizes is None:
             raise ShapeError(f'The variable "{op.name}" must have a fixed shape (got {shape})')
-        return new_variable(tuple(sizes), dtype, op.name, initial, **how)
+        return new_variable(tuple(sizes), dtype, op.name, initial, **options)
 
-    def _needs(
+    def _dependencies(
         self, roots: list[Any], fed: Mapping[str, Any]
     ) -> tuple[set[str], list[Any], list[str]]:
         """The nodes that `roots` need, the variables among them, and the unfed placeholders."""
@@ -130,7 +130,7 @@ class ImportedGraph:
         unfed = [op.name for op in found if op.type in ("Placeholder", "PlaceholderV2")]
         return {op.name for op in found}, [op for op in found if op.type in _VARIABLES], unfed
 
-    def _given(self, name: str, value: Any) -> tuple[str, AnyTensor]:
+    def _check_input(self, name: str, value: Any) -> tuple[str, AnyTensor]:
         wanted, x = self._output(name), as_tensor("tensor", value)
         dtype = BY_NAME[wanted.dtype.base_dtype.name]
         if x._dtype is not dtype:
@@ -143,24 +143,24 @@ class ImportedGraph:
 
     def _apply(self, root: Any, inputs: Mapping[str, Any]) -> AnyTensor:
         is_tensor = self._tf.is_tensor(root)
-        fed = dict(self._given(name, value) for name, value in inputs.items())
+        fed = dict(self._check_input(name, value) for name, value in inputs.items())
         if is_tensor and root.name in fed:
             return fed[root.name]
-        nodes, variables, unfed = self._needs([root.op if is_tensor else root], fed)
+        nodes, variables, unfed = self._dependencies([root.op if is_tensor else root], fed)
         if unfed:
             raise ValueError(
                 f'"{root.name}" needs the placeholders {sorted(unfed)}. Pass them as inputs.'
             )
         for op in variables:
-            fed |= self._uses(op, nodes)
+            fed |= self._variable_feeds(op, nodes)
         if is_tensor and root.name in fed:
             return fed[root.name]
-        nodes = self._needs([root.op if is_tensor else root], fed)[0]
+        nodes = self._dependencies([root.op if is_tensor else root], fed)[0]
         key = (root.name, *((name, spec_of(x)) for name, x in fed.items()))
         if key not in self._ops:
-            body = self._body(root.name, nodes, list(fed))
+            body = self._build_body(root.name, nodes, list(fed))
             try:
-                self._ops[key] = Foreign(root.name, body, list(map(spec_of, fed.values())))
+                self._ops[key] = ForeignOp(root.name, body, list(map(spec_of, fed.values())))
             except ValueError as error:
                 raise ShapeError(
                     f'Cannot compute "{root.name}" from these inputs: {tf_error_reason(error)}'
@@ -168,7 +168,7 @@ class ImportedGraph:
         result: AnyTensor = self._ops[key].apply(list(fed.values()))
         return result
 
-    def _uses(self, op: Any, nodes: set[str]) -> dict[str, AnyTensor]:
+    def _variable_feeds(self, op: Any, nodes: set[str]) -> dict[str, AnyTensor]:
         """The feeds that replace a variable. If only read, its value is fed, so gradients flow."""
         ref, (output,) = self.variable(op.name), op.outputs
         users = [user for user in output.consumers() if user.name in nodes]
@@ -184,7 +184,7 @@ class ImportedGraph:
                 )
         return {output.name: ref}
 
-    def _body(self, root: str, nodes: set[str], fed: list[str]) -> Any:
+    def _build_body(self, root: str, nodes: set[str], fed: list[str]) -> Any:
         tf, whole = self._tf, self._definition
         part = tf.compat.v1.GraphDef(library=whole.library, versions=whole.versions)
         renamed = {name: f"tfdsl_input_{i}" for i, name in enumerate(fed)}

@@ -10,7 +10,7 @@ from typing import Any
 
 from tfdsl.core.trees.flatten import flatten
 from tfdsl.io._files import FormatError, PathLike, local_path, tf_error_reason
-from tfdsl.io._foreign import F, typed
+from tfdsl.io._foreign import F, stub_decorator
 from tfdsl.io._identify import GRAPH_FILE, explain_format
 from tfdsl.io._layouts import hint_model_files
 from tfdsl.io._saved_models import open_saved_model
@@ -29,9 +29,9 @@ def read_message(source: Any, cls: Any) -> Any:
         raise FormatError(f"{source} is a folder, and not a {cls.__name__}{hint_model_files(path)}")
     content = source if isinstance(source, bytes) else local_path(source).read_bytes()
     subject = "These bytes are" if isinstance(source, bytes) else f"{source} is"
-    doing = f"{subject} not a {cls.__name__}"
+    problem = f"{subject} not a {cls.__name__}"
     if not content.strip():
-        raise FormatError(f"{doing}: there is nothing to read")
+        raise FormatError(f"{problem}: there is nothing to read")
     try:
         return text_format.Parse(content.decode("utf-8-sig"), cls())
     except (UnicodeDecodeError, text_format.ParseError, RecursionError) as error:
@@ -39,17 +39,17 @@ def read_message(source: Any, cls: Any) -> Any:
     try:
         return cls.FromString(content)
     except message.DecodeError:
-        cause = cause_in(source, f"it is of another kind, or is cut short.{as_text}")
-        raise FormatError(f"{doing}: {cause}") from None
+        cause = explain_source(source, f"it is of another kind, or is cut short.{as_text}")
+        raise FormatError(f"{problem}: {cause}") from None
 
 
-def cause_in(source: Any, otherwise: str) -> str:
+def explain_source(source: Any, otherwise: str) -> str:
     """Name the file's real format if `source` is another kind of file. Else return `otherwise`."""
     is_path = isinstance(source, str | os.PathLike)
     return explain_format(local_path(source), otherwise, GRAPH_FILE) if is_path else otherwise
 
 
-def with_own_library(graph: Any) -> Any:
+def uniquify_functions(graph: Any) -> Any:
     """Copy a graph and give its functions unique names, since a process has one function table."""
     graph = type(graph).FromString(graph.SerializeToString())
     library = graph.library
@@ -89,7 +89,7 @@ def import_saved_model(
             raise TypeError(f"its inputs are {sorted(names)}, and the parameters {sorted(given)}")
         return function(**given)
 
-    return typed(call)
+    return stub_decorator(call)
 
 
 def import_function(library: Any, name: str, /) -> Callable[[F], F]:
@@ -107,7 +107,7 @@ def import_function(library: Any, name: str, /) -> Callable[[F], F]:
     tf, stored = tensorflow(), read_message(library, private("FunctionDefLibrary"))
     names = [function.signature.name for function in stored.function]
     if name not in names:
-        cause = cause_in(library, f"it has {names}.")
+        cause = explain_source(library, f"it has {names}.")
         raise LookupError(f'The library has no function "{name}": {cause}')
     try:
         functions = private("load_library")(stored)
@@ -132,8 +132,8 @@ def import_function(library: Any, name: str, /) -> Callable[[F], F]:
     def with_gradient(*xs: Any) -> tuple[list[Any], Any]:
         ys = apply(name, xs)
 
-        def backward(*seeds: Any) -> list[Any]:
-            dense = [dense_gradient(tf, y, g) for y, g in zip(ys, seeds, strict=True)]
+        def backward(*cotangents: Any) -> list[Any]:
+            dense = [dense_gradient(tf, y, g) for y, g in zip(ys, cotangents, strict=True)]
             return apply(gradients[name], [*xs, *dense])
 
         return ys, backward
@@ -142,4 +142,4 @@ def import_function(library: Any, name: str, /) -> Callable[[F], F]:
         xs = [tf.convert_to_tensor(x) for x in flatten(list(bound.arguments.values()))[0]]
         return tf.custom_gradient(with_gradient)(*xs) if name in gradients else apply(name, xs)
 
-    return typed(call)
+    return stub_decorator(call)

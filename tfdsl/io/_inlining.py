@@ -26,8 +26,8 @@ from tfdsl.ops.declared import static_sizes
 from tfdsl.ops.inputs import asarray
 from tfdsl.raw_ops.quantized import BY_NAME
 from tfdsl.runtime.backend.cache import LruCache
-from tfdsl.runtime.backend.corrections.exports import hidden
-from tfdsl.runtime.backend.corrections.rounding import opaque
+from tfdsl.runtime.backend.corrections.exports import hide_from_grappler
+from tfdsl.runtime.backend.corrections.rounding import hide_from_xla
 from tfdsl.runtime.backend.executables import run_error
 from tfdsl.runtime.backend.internals import private
 from tfdsl.runtime.backend.loader import tensorflow
@@ -52,7 +52,7 @@ def inline(
     tf, graph = tensorflow(), captured.graph
     by_node = {x._node: value for x, value in given.items()}
     check_fed([x for x in captured.arguments if x._node not in by_node])
-    sizes = _sizes(tf, given)
+    sizes = _bind_sizes(tf, given)
 
     def argument(x: AnyTensor) -> Any:
         if x._node in by_node:
@@ -83,14 +83,14 @@ def _assert_success(lowering: Lowering, index: int) -> None:
     """Stop only the ops that depend on the failed step, as in any TensorFlow graph."""
     tf, failure, lowering.failure = lowering.tf, lowering.failure, None
     texts = ["", *(text.replace("{}", "_") for _, text in lowering.target.checks.values())]
-    said = [tf.gather(texts, failure[0]), failure[1:]]
-    with tf.control_dependencies([tf.raw_ops.Assert(condition=failure[0] < 1, data=said)]):
+    details = [tf.gather(texts, failure[0]), failure[1:]]
+    with tf.control_dependencies([tf.raw_ops.Assert(condition=failure[0] < 1, data=details)]):
         ports = ((index, i) for i in itertools.count())
         for port in itertools.takewhile(lowering.values.__contains__, ports):
             lowering.values[port] = tf.identity(lowering.values[port])
 
 
-def _sizes(tf: Any, given: Mapping[AnyTensor, Any]) -> dict[Symbol, Any]:
+def _bind_sizes(tf: Any, given: Mapping[AnyTensor, Any]) -> dict[Symbol, Any]:
     sizes = {}
     for x, value in given.items():
         for axis, size in enumerate(x._shape):
@@ -113,21 +113,21 @@ def _literal(x: AnyTensor, xla: bool) -> Any:
     """Hide a float literal from Grappler or XLA, which would fold an epsilon away."""
     tf, value = tensorflow(), constant(x)
     if xla or private("is_under_xla")(tf.compat.v1.get_default_graph()):
-        return opaque([value])[0]
-    return hidden(tf, value) if issubclass(x._dtype, Inexact) else value
+        return hide_from_xla([value])[0]
+    return hide_from_grappler(tf, value) if issubclass(x._dtype, Inexact) else value
 
 
-def _stand_in(scope: Scope, value: Any) -> AnyTensor:
+def _make_tracer(scope: Scope, value: Any) -> AnyTensor:
     if value.shape.rank is None:
         raise ShapeError("A tensor from TensorFlow must have a known rank", "Use tf.ensure_shape.")
     shape = tuple(data_dependent_size().size if n is None else n for n in value.shape)
     return parameter(scope, shape, BY_NAME[value.dtype.name])
 
 
-def as_output(atom: Any) -> Any:
+def as_output(leaf: Any) -> Any:
     """A graph returns only tensors, so convert a number or a string among its results."""
-    is_scalar = isinstance(atom, int | float | complex | str | bytes | np.generic | SymbolicSize)
-    return asarray(atom) if is_scalar or isinstance(atom, np.ndarray) else atom
+    is_scalar = isinstance(leaf, int | float | complex | str | bytes | np.generic | SymbolicSize)
+    return asarray(leaf) if is_scalar or isinstance(leaf, np.ndarray) else leaf
 
 
 def is_output(name: str, value: Any) -> bool:
@@ -148,16 +148,16 @@ class Inlinable:
         self, f: Callable[..., Any], arguments: Any, *, only_tensors: bool = False
     ) -> None:
         tf, signature = tensorflow(), Signature(f, {})
-        atoms, structure = flatten(arguments)
-        places = [i for i, x in enumerate(atoms) if tf.is_tensor(x) or type(x) is tf.TensorSpec]
+        leaves, structure = flatten(arguments)
+        positions = [i for i, x in enumerate(leaves) if tf.is_tensor(x) or type(x) is tf.TensorSpec]
         with tf.init_scope(), tracing(f'"{signature.name}"', ScopeKind.FUNCTION) as scope:
-            self._inputs = [_stand_in(scope, atoms[i]) for i in places]
-            atoms = list(map(normalize_leaf, replace_at(atoms, places, self._inputs)))
-            results, self._structure = flatten(signature.call(f, *unflatten(structure, atoms)))
+            self._inputs = [_make_tracer(scope, leaves[i]) for i in positions]
+            leaves = list(map(normalize_leaf, replace_at(leaves, positions, self._inputs)))
+            results, self._structure = flatten(signature.call(f, *unflatten(structure, leaves)))
             results = list(map(as_output, results)) if only_tensors else results
-        self._results = [normalize_leaf(unwrap_token(atom)) for atom in results]
-        self._places = [i for i, atom in enumerate(self._results) if isinstance(atom, Tensor)]
-        outputs = [self._results[i] for i in self._places]
+        self._results = [normalize_leaf(unwrap_token(leaf)) for leaf in results]
+        self._positions = [i for i, leaf in enumerate(self._results) if isinstance(leaf, Tensor)]
+        outputs = [self._results[i] for i in self._positions]
         captured = capture_trace(scope, outputs)
         lazy = [i for i, x in enumerate(captured.arguments) if x._node.op.lower is not None]
         with tf.init_scope():
@@ -168,9 +168,9 @@ class Inlinable:
         """Inline `f` into the current graph, given a tensor for each traced input."""
         given = dict(zip(self._inputs, values, strict=True))
         outputs = inline(self.captured, given, supply, xla=xla)
-        for i, y in zip(self._places, outputs, strict=True):
+        for i, y in zip(self._positions, outputs, strict=True):
             y.set_shape(static_sizes(self._results[i]._shape))
-        return unflatten(self._structure, replace_at(self._results, self._places, outputs))
+        return unflatten(self._structure, replace_at(self._results, self._positions, outputs))
 
 
 def input_specs(f: Callable[..., Any]) -> dict[str, Any]:
@@ -193,7 +193,7 @@ def input_specs(f: Callable[..., Any]) -> dict[str, Any]:
     return specs
 
 
-def _live(x: AnyTensor) -> Any:
+def _live_argument(x: AnyTensor) -> Any:
     with tensorflow().init_scope():
         if is_handle(x):
             return current_store().handles([x._node.payload], compute)[0]
@@ -213,31 +213,31 @@ def to_tensorflow(f: Callable[..., Any], /) -> Callable[..., Any]:
 
     def call(*args: Any, **kwargs: Any) -> Any:
         tf = tensorflow()
-        atoms, structure = flatten((args, kwargs))
-        places = [i for i, x in enumerate(atoms) if tf.is_tensor(x) or isinstance(x, np.ndarray)]
-        tensors = [tf.convert_to_tensor(atoms[i]) for i in places]
+        leaves, structure = flatten((args, kwargs))
+        indices = [i for i, x in enumerate(leaves) if tf.is_tensor(x) or isinstance(x, np.ndarray)]
+        tensors = [tf.convert_to_tensor(leaves[i]) for i in indices]
 
         def inlined(values: Sequence[Any]) -> Any:
-            arguments = unflatten(structure, replace_at(atoms, places, values))
-            return Inlinable(f, arguments)(values, _live)
+            arguments = unflatten(structure, replace_at(leaves, indices, values))
+            return Inlinable(f, arguments)(values, _live_argument)
 
         if not tf.executing_eagerly():
             return inlined(tensors)
         specs = [tf.TensorSpec(x.shape, x.dtype) for x in tensors]
-        statics = [(x._node, x._index) if isinstance(x, Tensor) else (type(x), x) for x in atoms]
-        key = (structure, current_store(), *replace_at(statics, places, specs))
+        statics = [(x._node, x._index) if isinstance(x, Tensor) else (type(x), x) for x in leaves]
+        key = (structure, current_store(), *replace_at(statics, indices, specs))
         found = traces.get(key)
         if found is None or found.guards.changed():
-            others = replace_at(atoms, places, [None] * len(places))
+            others = replace_at(leaves, indices, [None] * len(indices))
             roots = [("an argument", x) for x in (f, *classes(structure), *others)]
-            found = traces.put(key, _Traced(inlined, specs, roots))
+            found = traces.put(key, _FlatFunction(inlined, specs, roots))
         return found(tensors)
 
     # Inside a `tf.function`, AutoGraph would rewrite all of tfdsl that this calls.
     return tensorflow().autograph.experimental.do_not_convert(call)  # type: ignore[no-any-return]
 
 
-class _Traced:
+class _FlatFunction:
     """A `tf.function` over a flat list, since TensorFlow would flatten a tree differently."""
 
     def __init__(self, f: Callable[[Any], Any], specs: list[Any], roots: list[Any]) -> None:
@@ -247,11 +247,11 @@ class _Traced:
             with recording(roots) as recorder:
                 self._atoms, self._structure = flatten(f(values))
             self.guards = recorder.guards
-            self._places = [i for i, atom in enumerate(self._atoms) if tf.is_tensor(atom)]
-            return [self._atoms[i] for i in self._places]
+            self._positions = [i for i, leaf in enumerate(self._atoms) if tf.is_tensor(leaf)]
+            return [self._atoms[i] for i in self._positions]
 
         self._function = tf.function(flat, autograph=False).get_concrete_function(*specs)
 
     def __call__(self, tensors: list[Any]) -> Any:
         outputs = self._function(*tensors)
-        return unflatten(self._structure, replace_at(self._atoms, self._places, outputs))
+        return unflatten(self._structure, replace_at(self._atoms, self._positions, outputs))

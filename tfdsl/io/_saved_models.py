@@ -51,18 +51,18 @@ def write_saved_model(folder: Path, write: Callable[[str], None]) -> None:
     with wrap_write_errors(folder):
         if not folder.exists():
             # A server that watches for new versions must not see the folder until it is complete.
-            with locked_temp_folder(folder) as draft:
+            with locked_temp_folder(folder) as temp:
                 if not folder.exists():
-                    write(str(new := draft / "new"))
+                    write(str(new := temp / "new"))
                     for path in (*new.rglob("*"), new):
                         fsync_path(path)
                     new.rename(folder)
                     fsync_path(folder.parent)
                     return
         files = saved_model_set(folder)
-        with locked_temp_folder(files.target) as draft:
+        with locked_temp_folder(files.target) as temp:
             _check_folder(folder)
-            write(str(new := draft / "new"))
+            write(str(new := temp / "new"))
             files.replace(new)
 
 

@@ -25,12 +25,12 @@ Summary: TypeAlias = Annotated[Of[String], ""]
 
 
 @define_op("summary", axes=UNBATCHED, xla=True, vectorizes=False)
-def _summary(tf: Any, x: Any, *, kind: str, tag: str, **more: Any) -> Any:
+def _summary(tf: Any, x: Any, *, kind: str, tag: str, **options: Any) -> Any:
     if kind == "scalar":
         return tf.raw_ops.ScalarSummary(tags=tag, values=x)
     if kind == "histogram":
         return tf.raw_ops.HistogramSummary(tag=tag, values=x)
-    return tf.raw_ops.ImageSummary(tag=tag, tensor=x, **more)
+    return tf.raw_ops.ImageSummary(tag=tag, tensor=x, **options)
 
 
 @define_op("merge_summaries", axes=UNBATCHED, xla=True, vectorizes=False)
@@ -38,10 +38,10 @@ def _merge(tf: Any, *summaries: Any) -> Any:
     return tf.raw_ops.MergeSummary(inputs=list(summaries) or [""])
 
 
-def _built(kind: str, tag: str, x: Any, **more: Any) -> Built[String]:
+def _build_summary(kind: str, tag: str, x: Any, **options: Any) -> Built[String]:
     if not isinstance(tag, str) or not tag:
         raise TypeError(f"The first argument of {kind}_summary must be its tag (got {tag!r})")
-    return apply(_summary, (x,), (), String, kind=kind, tag=tag, **more)
+    return apply(_summary, (x,), (), String, kind=kind, tag=tag, **options)
 
 
 def scalar_summary(tag: str, x: Annotated[Of[RealT], ""] | float, /) -> Summary:
@@ -49,12 +49,12 @@ def scalar_summary(tag: str, x: Annotated[Of[RealT], ""] | float, /) -> Summary:
     x = tensor("scalar_summary", x, Real)
     if x._shape:
         raise ShapeError(f"Cannot apply scalar_summary to {show(x._shape)}: it needs a scalar")
-    return _built("scalar", tag, astype(x, Float32))
+    return _build_summary("scalar", tag, astype(x, Float32))
 
 
 def histogram_summary(tag: str, x: Of[RealT], /) -> Summary:
     """A histogram of all the elements of `x`. A NaN or an infinity makes the run fail."""
-    return _built("histogram", tag, astype(tensor("histogram_summary", x, Real), Float64))
+    return _build_summary("histogram", tag, astype(tensor("histogram_summary", x, Real), Float64))
 
 
 def image_summary(tag: str, x: Annotated[Of[RealT], "n h w c"], /, *, limit: int = 3) -> Summary:
@@ -65,7 +65,7 @@ def image_summary(tag: str, x: Annotated[Of[RealT], "n h w c"], /, *, limit: int
             f'Cannot apply image_summary to {show(x._shape)}: it needs "n h w c", with c 1, 3 or 4'
         )
     pixels = x if x.dtype is UInt8 else astype(astype(x, Float32) * 255 + 0.5, UInt8)
-    return _built("image", tag, pixels, max_images=limit)
+    return _build_summary("image", tag, pixels, max_images=limit)
 
 
 def merge_summaries(*summaries: Summary) -> Summary:

@@ -16,7 +16,7 @@ from tfdsl.io._saving import check_save, save_checkpoint
 from tfdsl.io._summaries import log_numbers
 
 __all__ = [
-    "RESTART",
+    "RESTART_ADVICE",
     "PathLike",
     "check_save",
     "has_checkpoint",
@@ -26,7 +26,7 @@ __all__ = [
     "save_checkpoint",
 ]
 
-RESTART = (
+RESTART_ADVICE = (
     'To go on from its state in another way, pass td.io.load(path, like={"state": state}, '
     'partial=True)["state"] to fit, with a new checkpoint.'
 )
@@ -42,4 +42,4 @@ def load_run(path: Path, like: Callable[[Any], Any]) -> tuple[Any, dict[str, Any
             return load_from(stored, like(history)), stored._metadata().training
         except MismatchError as error:
             problems = str(error).removesuffix(PARTIAL_ADVICE)
-            raise MismatchError(f"{problems}\n{RESTART}") from None
+            raise MismatchError(f"{problems}\n{RESTART_ADVICE}") from None

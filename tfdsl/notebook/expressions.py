@@ -39,8 +39,8 @@ def _inputs(node: Node) -> list[AnyTensor]:
     return [x for x in node.inputs if x._node.op is not HANDLE]
 
 
-def _nearest(
-    root: AnyTensor, limit: int, opens: Callable[[Node], bool]
+def _nearest_nodes(
+    root: AnyTensor, limit: int, expands: Callable[[Node], bool]
 ) -> dict[Node, dict[int, AnyTensor]]:
     found: dict[Node, dict[int, AnyTensor]] = {}
     queue = deque([root])
@@ -48,14 +48,14 @@ def _nearest(
         x = queue.popleft()
         if x._node not in found and len(found) < limit:
             found[x._node] = {}
-            queue += _inputs(x._node) if opens(x._node) else ()
+            queue += _inputs(x._node) if expands(x._node) else ()
         if x._node in found:
             found[x._node][x._index] = x
     return dict(sorted(found.items(), key=lambda item: item[0].serial))
 
 
 def excerpt(root: AnyTensor) -> Excerpt:
-    everything = _nearest(root, MAX_COUNTED + 1, lambda node: True)
+    everything = _nearest_nodes(root, MAX_COUNTED + 1, lambda node: True)
     if len(everything) <= MAX_SHOWN:
         return Excerpt(everything, len(everything))
     # Skip nodes built only from numbers and keys, like new weights, which would crowd out the rest.
@@ -64,7 +64,7 @@ def excerpt(root: AnyTensor) -> Excerpt:
         is_input = not _inputs(node) and (node.scope or (node.op is DATA and outputs[0]._shape))
         if is_input or any(x._node in fed for x in node.inputs):
             fed.add(node)
-    shown = _nearest(root, MAX_SHOWN, lambda node: node in fed or root._node not in fed)
+    shown = _nearest_nodes(root, MAX_SHOWN, lambda node: node in fed or root._node not in fed)
     return Excerpt(shown, len(everything))
 
 
@@ -104,22 +104,22 @@ def _layout(widths: list[float], edges: list[tuple[int, int]]) -> tuple[dict[int
     if not edges:
         return {0: (_MARGIN + widths[0] / 2, _MARGIN + _HEIGHT / 2)}, []
     from_edges = import_extra("fast_sugiyama", "Drawing a graph").from_edges
-    ((points, _, _, pieces),) = from_edges(
+    ((points, _, _, segments),) = from_edges(
         edges, vertex_spacing=100, dummy_vertices=True, dummy_size=0.3
     )
     rows: dict[float, list[tuple[float, Any]]] = defaultdict(list)
     for number, (x, y) in points:
         rows[-y].append((x, number))
-    places = {}
+    positions = {}
     for depth, row in enumerate(rows[y] for y in sorted(rows)):
         right = -1e9
         # The layout library ignores the widths of labels.
         for x, number in sorted(row):
             half = widths[number] / 2 if number < len(widths) else 0
             x = max(x, right + _GAP + half)
-            places[number], right = (x, _MARGIN + _HEIGHT / 2 + depth * _ROW), x + half
-    left = min(x - (widths[n] / 2 if n < len(widths) else 0) for n, (x, _) in places.items())
-    return {n: (x - left + _MARGIN, y) for n, (x, y) in places.items()}, list(pieces or ())
+            positions[number], right = (x, _MARGIN + _HEIGHT / 2 + depth * _ROW), x + half
+    left = min(x - (widths[n] / 2 if n < len(widths) else 0) for n, (x, _) in positions.items())
+    return {n: (x - left + _MARGIN, y) for n, (x, y) in positions.items()}, list(segments or ())
 
 
 def picture(found: Excerpt) -> Markup:
@@ -138,17 +138,17 @@ def picture(found: Excerpt) -> Markup:
     boxes = [len(label) * _LETTER + 16 for label in labels]
     # A shape is written beside the top of its edge, so it needs room to the right of the middle.
     widths = [max(box, 2 * len(s) * _LETTER * 0.9) for box, s in zip(boxes, shapes, strict=True)]
-    places, pieces = _layout(widths, sorted(used))
+    positions, segments = _layout(widths, sorted(used))
     parts = []
-    for source, target in pieces:
-        (x1, y1), (x2, y2) = places[source], places[target]
+    for source, target in segments:
+        (x1, y1), (x2, y2) = positions[source], positions[target]
         y1 += _HEIGHT / 2 if source < len(nodes) else 0
         y2 -= _HEIGHT / 2 if target < len(nodes) else 0
         path = f"M{x1:.0f} {y1:.0f}C{x1:.0f} {y2 - 4:.0f} {x2:.0f} {y2 - 18:.0f} {x2:.0f} {y2:.0f}"
         path += "m-3 -6l3 6l3 -6" if target < len(nodes) else ""
         parts.append(tag("path", d=path, fill="none", stroke="currentColor", opacity=0.5))
     for i, node in enumerate(nodes):
-        (x, y), inputs = places[i], _inputs(node)
+        (x, y), inputs = positions[i], _inputs(node)
         is_cut = any(each._node not in numbers for each in inputs)
         box = tag(
             "rect",
@@ -171,8 +171,8 @@ def picture(found: Excerpt) -> Markup:
                 tag("text", shapes[i], x=round(x + 5), y=y + 23, font_size=10.5, opacity=0.8),
             )
         )
-    width = max(x + (widths[n] / 2 if n < len(nodes) else 0) for n, (x, _) in places.items())
-    height = max(y for _, y in places.values()) + _HEIGHT + _MARGIN
+    width = max(x + (widths[n] / 2 if n < len(nodes) else 0) for n, (x, _) in positions.items())
+    height = max(y for _, y in positions.values()) + _HEIGHT + _MARGIN
     size = {"width": round(width + _MARGIN), "height": round(height)}
     return tag(
         "svg", *parts, **size, fill="currentColor", role="img", style="display:block;max-width:none"

@@ -17,7 +17,7 @@ from tfdsl.notebook.markup import MONOSPACE, tag
 from tfdsl.shapes.unranked import UNRANKED
 
 # The most seconds that a cell waits for mypy's result.
-PATIENCE = 60
+TIMEOUT = 60
 
 
 class Checker:
@@ -34,7 +34,7 @@ class Checker:
             start_new_session=True,
         )
         # A single thread pairs each response with its request, even if the caller has timed out.
-        self._turns = ThreadPoolExecutor(1)
+        self._executor = ThreadPoolExecutor(1)
         atexit.register(self.close)
 
     def _exchange(self, request: dict[str, Any]) -> Any:
@@ -43,7 +43,7 @@ class Checker:
         return json.loads(self._process.stdout.readline())
 
     def ask(self, **request: Any) -> Future[Any]:
-        return self._turns.submit(self._exchange, request)
+        return self._executor.submit(self._exchange, request)
 
     def close(self) -> None:
         atexit.unregister(self.close)
@@ -51,7 +51,7 @@ class Checker:
         self._process.wait()
 
 
-def _tensors(namespace: dict[str, Any]) -> dict[str, Any]:
+def _tensor_types(namespace: dict[str, Any]) -> dict[str, Any]:
     """The types of the live tensors, which are more precise than what mypy infers from cells."""
     return {
         name: [x._kind.__name__, x._dtype.__name__, x._shape]
@@ -61,7 +61,7 @@ def _tensors(namespace: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-class _Findings:
+class _Diagnostics:
     def __init__(self, cell: str, messages: list[tuple[int, str]]) -> None:
         lines = cell.splitlines()
         self._parts = [
@@ -92,15 +92,15 @@ class _Extension:
             # IPython does not record which of these failed.
             self._checker.ask(ran=cell, whole=True)
 
-    def before(self, info: Any) -> None:
+    def before_cell(self, info: Any) -> None:
         if self._checker is None or not info.raw_cell.strip():
             return
-        answer = self._checker.ask(check=info.raw_cell, tensors=_tensors(self._shell.user_ns))
+        answer = self._checker.ask(check=info.raw_cell, tensors=_tensor_types(self._shell.user_ns))
         try:
-            messages = answer.result(PATIENCE)
+            messages = answer.result(TIMEOUT)
         except TimeoutError:
             print(
-                f"tfdsl: this cell is not checked, as mypy took over {PATIENCE} s", file=sys.stderr
+                f"tfdsl: this cell is not checked, as mypy took over {TIMEOUT} s", file=sys.stderr
             )
         except (OSError, ValueError):
             print(
@@ -112,9 +112,9 @@ class _Extension:
             if messages:
                 from IPython.display import display
 
-                display(_Findings(info.raw_cell, messages))  # type: ignore[no-untyped-call, unused-ignore]
+                display(_Diagnostics(info.raw_cell, messages))  # type: ignore[no-untyped-call, unused-ignore]
 
-    def after(self, result: Any) -> None:
+    def after_cell(self, result: Any) -> None:
         if self._checker is not None and result is not None:
             self._checker.ask(ran=result.info.raw_cell, whole=result.success)
 
@@ -141,14 +141,14 @@ _loaded: dict[Any, _Extension] = {}
 
 def load(shell: Any) -> None:
     extension = _loaded[shell] = _Extension(shell)
-    shell.events.register("pre_run_cell", extension.before)
-    shell.events.register("post_run_cell", extension.after)
+    shell.events.register("pre_run_cell", extension.before_cell)
+    shell.events.register("post_run_cell", extension.after_cell)
     shell.display_formatter.formatters["text/html"].for_type(object, _record_html)
 
 
 def unload(shell: Any) -> None:
     extension = _loaded.pop(shell)
-    shell.events.unregister("pre_run_cell", extension.before)
-    shell.events.unregister("post_run_cell", extension.after)
+    shell.events.unregister("pre_run_cell", extension.before_cell)
+    shell.events.unregister("post_run_cell", extension.after_cell)
     shell.display_formatter.formatters["text/html"].pop(object, None)
     extension.close()

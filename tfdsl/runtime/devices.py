@@ -11,7 +11,7 @@ from tfdsl.core.tensor import Tensor
 from tfdsl.core.trees.flatten import flatten, unflatten
 from tfdsl.runtime.backend.loader import tensorflow
 from tfdsl.runtime.run import on_device, run
-from tfdsl.runtime.sessions.engines import Local
+from tfdsl.runtime.sessions.engines import EagerEngine
 from tfdsl.runtime.sessions.stores import Store, current_store
 
 T = TypeVar("T")
@@ -38,9 +38,9 @@ def to_device(tree: Any, device: str, /) -> Any:
     """
     if not isinstance(device, str):
         raise TypeError(f'A device must be a string, such as "CPU:0" (got {device!r})')
-    atoms, structure = flatten(run(tree))
-    with Store(Local()).on_device(device):
-        for i, x in enumerate(atoms):
+    leaves, structure = flatten(run(tree))
+    with Store(EagerEngine()).on_device(device):
+        for i, x in enumerate(leaves):
             if isinstance(x, Tensor):
-                atoms[i] = data(tensorflow().identity(on_device(x)), x._shape, x._dtype)
-    return unflatten(structure, atoms)
+                leaves[i] = data(tensorflow().identity(on_device(x)), x._shape, x._dtype)
+    return unflatten(structure, leaves)

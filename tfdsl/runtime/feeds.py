@@ -68,7 +68,7 @@ def feed(x: Tensor[Value | Ref, D], data: Tensor[Kind, D] | HostData, /) -> Feed
     return result
 
 
-def pairs_of(feeds: Iterable[Feed]) -> list[tuple[AnyTensor, AnyTensor]]:
+def unpack_feeds(feeds: Iterable[Feed]) -> list[tuple[AnyTensor, AnyTensor]]:
     pairs: dict[Any, tuple[AnyTensor, AnyTensor]] = {}
     for item in [feeds] if isinstance(feeds, Feed) else feeds:
         if not isinstance(item, Feed):

@@ -29,7 +29,7 @@ from tfdsl.ops.selection import STOP_GRADIENT
 from tfdsl.runtime.backend.cache import ExecutableCache
 from tfdsl.runtime.backend.executables import Specialization, device_scalar
 from tfdsl.runtime.backend.loader import device_array
-from tfdsl.runtime.feeds import Feed, bind_sizes, describe, pairs_of
+from tfdsl.runtime.feeds import Feed, bind_sizes, describe, unpack_feeds
 from tfdsl.runtime.options import Backend, check_backend
 from tfdsl.runtime.sessions.stores import current_store
 from tfdsl.shapes.errors import ShapeError
@@ -63,61 +63,63 @@ def run(tree: Any, /, feeds: Iterable[Feed] = (), *, backend: Backend = "auto") 
     {'total': <Tensor[Value, Float32] "" 3.>, 'twice': <Tensor[Value, Float32] "2" [2., 4.]>}
     """
     check_backend(backend)
-    atoms, structure = flatten(tree)
+    leaves, structure = flatten(tree)
     check_field_kinds("td.run", structure)
     if structure is None and not isinstance(tree, (*OPERAND_TYPES, NoneType, ControlNode)):
         raise TypeError(
             f"td.run must be given a tensor or a tree (got {type(tree).__name__}).\n{TREES_HINT}"
         )
-    pairs = pairs_of(feeds)
+    pairs = unpack_feeds(feeds)
     pairs = list(zip([x for x, _ in pairs], compute([data for _, data in pairs]), strict=True))
-    effects = [i for i, atom in enumerate(atoms) if type(atom) is ControlNode]
-    atoms = list(map(unwrap_token, atoms))
+    effects = [i for i, leaf in enumerate(leaves) if type(leaf) is ControlNode]
+    leaves = list(map(unwrap_token, leaves))
     sizes = bind_sizes(pairs) if pairs else {}
-    measured = measure_sizes(atoms)
-    for i, atom in enumerate(atoms):
-        if isinstance(atom, np.ndarray):
-            atoms[i] = from_host(atom)
-        elif isinstance(atom, SymbolicSize):
-            atoms[i] = _size_value(atom.dim, sizes)
-    places = [i for i, atom in enumerate(atoms) if isinstance(atom, Tensor)]
+    measured = measure_sizes(leaves)
+    for i, leaf in enumerate(leaves):
+        if isinstance(leaf, np.ndarray):
+            leaves[i] = from_host(leaf)
+        elif isinstance(leaf, SymbolicSize):
+            leaves[i] = _size_value(leaf.dim, sizes)
+    positions = [i for i, leaf in enumerate(leaves) if isinstance(leaf, Tensor)]
     fed = {(x._node, x._index): value for x, value in pairs}
     with current_store().on_device(context.placement.device):
-        values = compute(_rendered([atoms[i] for i in places]), fed, sizes, backend)
+        values = compute(_render([leaves[i] for i in positions]), fed, sizes, backend)
     if isinstance(tree, ControlNode):
         return None
-    atoms = replace_at(atoms, places, values[: len(places)])
-    atoms = replace_at(atoms, effects, [DONE] * len(effects))
-    return unflatten(structure, replace_at(atoms, measured, [int(atoms[i]) for i in measured]))
+    leaves = replace_at(leaves, positions, values[: len(positions)])
+    leaves = replace_at(leaves, effects, [DONE] * len(effects))
+    return unflatten(structure, replace_at(leaves, measured, [int(leaves[i]) for i in measured]))
 
 
-def _rendered(tensors: Sequence[AnyTensor]) -> list[AnyTensor]:
+def _render(tensors: Sequence[AnyTensor]) -> list[AnyTensor]:
     """Render `tensors` in the current placement, and append its control dependencies."""
-    place = context.placement
-    return list(tensors) if place is ROOT_PLACEMENT else [*place.render(tensors), *place.waits]
+    placement = context.placement
+    if placement is ROOT_PLACEMENT:
+        return list(tensors)
+    return [*placement.render(tensors), *placement.waits]
 
 
-def measure_sizes(atoms: list[Any]) -> list[int]:
+def measure_sizes(leaves: list[Any]) -> list[int]:
     """Replace each data-dependent size in the list with a tensor, and return their positions."""
     positions = [
         i
-        for i, atom in enumerate(atoms)
-        if isinstance(atom, SymbolicSize) and any(s.source is not None for s in atom.dim.symbols)
+        for i, leaf in enumerate(leaves)
+        if isinstance(leaf, SymbolicSize) and any(s.source is not None for s in leaf.dim.symbols)
     ]
     for i in positions:
-        atoms[i] = size_tensor(atoms[i].dim)
+        leaves[i] = size_tensor(leaves[i].dim)
     return positions
 
 
 def read(x: AnyTensor, use: str) -> NDArray[Any]:
     """Copy the value of `x` to the host. `use` names the caller in error messages."""
-    _refuse_traced(x, use)
+    _check_readable(x, use)
     if x._node.op is not DATA:
-        x = compute(_rendered([x]))[0]
+        x = compute(_render([x]))[0]
     return host_copy(x)
 
 
-def _refuse_traced(x: AnyTensor, use: str) -> None:
+def _check_readable(x: AnyTensor, use: str) -> None:
     scope = x._node.scope
     # In eager mode, a debugger must be able to read any tensor that has a value.
     is_strict = bool(context.scopes) and "eager" not in context.debugging
@@ -134,14 +136,14 @@ def _refuse_traced(x: AnyTensor, use: str) -> None:
             f"Cannot use a traced tensor in {use}: it has no value while {scope.name} is being "
             "traced.\nTo choose by a tensor, use td.where or td.cond. To see one, return it."
         )
-    if is_strict and (watcher := _differentiating(x)):
+    if is_strict and (transform := _differentiating_scope(x)):
         raise TypeError(
-            f"Cannot use this tensor in {use}: {watcher.name} would take the result for a "
+            f"Cannot use this tensor in {use}: {transform.name} would take the result for a "
             "constant, and give a wrong gradient.\nUse tfdsl's ops, or read td.stop_gradient(x)."
         )
 
 
-def _differentiating(x: AnyTensor) -> Scope | None:
+def _differentiating_scope(x: AnyTensor) -> Scope | None:
     """The transform in progress, if any, whose gradient flows through `x`."""
     watched = {leaf._node: scope for scope in context.scopes for leaf in scope.watched}
     start = min((node.serial for node in watched), default=math.inf)
@@ -165,34 +167,34 @@ def compute(
     backend: Backend = "auto",
 ) -> list[AnyTensor]:
     """Run `tensors`, and return a data tensor for each."""
-    results = [fed.get((x._node, x._index), x) if fed else _known(x) for x in tensors]
-    places = [i for i, x in enumerate(results) if x._node.op is not DATA]
-    if not places:
+    results = [fed.get((x._node, x._index), x) if fed else _concrete_or_self(x) for x in tensors]
+    positions = [i for i, x in enumerate(results) if x._node.op is not DATA]
+    if not positions:
         return results
-    for i in places:
-        _refuse_traced(results[i], "td.run")
-    captured = capture([results[i] for i in places], fed=fed)
+    for i in positions:
+        _check_readable(results[i], "td.run")
+    captured = capture([results[i] for i in positions], fed=fed)
     arguments = [fed.get((x._node, x._index), x) for x in captured.arguments]
     check_fed(arguments)
     verify_conditions(captured, sizes)
     values = [_size_value(symbol.size, sizes) for symbol in captured.sizes]
     # Python scalars are arguments too, so a loop with a changing learning rate compiles once.
-    variant = Specialization(
+    specialization = Specialization(
         tuple(x._shape for x in arguments),  # type: ignore[misc]
         tuple(values),
         (None,) * len(arguments),
     )
-    kernel = executables.executable(captured.graph, variant, backend)
+    executable = executables.executable(captured.graph, specialization, backend)
     store = current_store()
     handles = iter(store.handles([x._node.payload for x in arguments if is_handle(x)], compute))
     inputs = [next(handles) if is_handle(x) else on_device(x) for x in arguments]
-    inputs += [device_scalar(values[i], Int32) for i in kernel.sizes]
-    outputs = zip(places, store.execute(kernel, inputs, captured.graph), strict=True)
+    inputs += [device_scalar(values[i], Int32) for i in executable.sizes]
+    outputs = zip(positions, store.execute(executable, inputs, captured.graph), strict=True)
     held = [data(output, tuple(output.shape), results[i]._dtype) for i, output in outputs]
-    return replace_at(results, places, held)
+    return replace_at(results, positions, held)
 
 
-def _known(x: AnyTensor) -> AnyTensor:
+def _concrete_or_self(x: AnyTensor) -> AnyTensor:
     value = concrete_value(x)
     return x if value is None else value
 

@@ -34,17 +34,17 @@ class Replay:
     """The steps since the state was last checked. Steps are pure, so they can be replayed."""
 
     def __init__(
-        self, take: Callable[[Any, Steps], Any], check: FiniteCheck, state: Any, done: int
+        self, advance: Callable[[Any, Steps], Any], check: FiniteCheck, state: Any, done: int
     ) -> None:
-        """`take` returns the state after some steps. `state` is the finite state at step `done`."""
-        self._take, self._check = take, check
+        """`advance` returns the state after some steps. `state` is finite, at step `done`."""
+        self._advance, self._check = advance, check
         self._state, self._done = state, done
         self.calls: list[Steps] = []
 
     def accept(self, state: Any, done: int, history: History) -> None:
         """Check the state that follows the recorded calls, and then discard those calls."""
         if self.calls and (fault := self._check.fault(state)):
-            raise self.diverged(done, f"The state got {fault}", history)
+            raise self.divergence_error(done, f"The state got {fault}", history)
         self._state, self._done, self.calls = state, done, []
 
     def _state_after(self, stop: int) -> Any:
@@ -53,10 +53,11 @@ class Replay:
             start, end = max(call.done, self._done), min(call.done + call.count, stop)
             if start < end:
                 first = call.first + start - call.done
-                state = self._take(state, call._replace(first=first, count=end - start, done=start))
+                part = call._replace(first=first, count=end - start, done=start)
+                state = self._advance(state, part)
         return state
 
-    def diverged(self, step: int, what: str, history: History) -> DivergedError:
+    def divergence_error(self, step: int, what: str, history: History) -> DivergedError:
         """The error for a failure at `step`, or for the earlier one that bisection finds."""
         while step - self._done > 1:
             middle = (self._done + step) // 2

@@ -17,7 +17,7 @@ from tfdsl.runtime.options import Backend, check_strategy
 from tfdsl.runtime.run import run
 from tfdsl.train._caching import ByIdentity
 from tfdsl.train._history import EVALUATION, History
-from tfdsl.train._loops import compiled_steps
+from tfdsl.train._loops import compile_steps
 from tfdsl.train._run import Run
 from tfdsl.train._steps import Metrics
 from tfdsl.train._workers import check_workers_agree, is_chief
@@ -80,7 +80,7 @@ def fit(
         check_strategy(strategy, backend)
     reject_hidden_weights("td.train.fit", *flatten(state), "state")
     path = None if checkpoint is None else local_path(checkpoint)
-    steps = compiled_steps(ByIdentity(step), backend, strategy)
+    steps = compile_steps(ByIdentity(step), backend, strategy)
     training = Run(steps, state, batches, run(key or random.key(0)), log, strategy)
     if path is not None and has_checkpoint(path):
         training.resume(path, epochs)
@@ -99,12 +99,12 @@ def fit(
                 while first < block.steps:
                     before = training.step
                     limit = min(block.steps - first, every - before % every)
-                    found = training.advance(block, first, limit, track=track)
+                    metrics = training.advance(block, first, limit, track=track)
                     first += training.step - before
                     if path is not None and training.step % every == 0:
                         training.save(path)
                     if progress:
-                        shown |= {name: values.mean() for name, values in found.items()}
+                        shown |= {name: values.mean() for name, values in metrics.items()}
                         bar.set_postfix(shown, refresh=False)
                         bar.update(training.step - before)
             evaluation = evaluate(training.finite_state()) if evaluate else {}

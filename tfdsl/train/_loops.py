@@ -26,9 +26,10 @@ from tfdsl.transforms.while_loop import check_same_carry, while_loop
 
 MAX_STEPS = 1024
 MAX_METRICS = 32
+_Step = Callable[..., Any]
 
 
-def _one(step: Callable[..., Any], state: Any, batch: Any, key: Key) -> tuple[Any, list[str], Any]:
+def _run_step(step: _Step, state: Any, batch: Any, key: Key) -> tuple[Any, list[str], Any]:
     result = step(state, batch, key)
     if not (isinstance(result, tuple) and len(result) == 2):
         raise TypeError(f"A step must return (state, metrics) (got {type(result).__name__})")
@@ -40,9 +41,9 @@ def _one(step: Callable[..., Any], state: Any, batch: Any, key: Key) -> tuple[An
     return result[0], list(metrics), stack(values) if values else zeros(0, Float64)
 
 
-def _split_steps(step: Callable[..., Any], backend: Backend, strategy: Any) -> Callable[..., Any]:
+def _shard_steps(step: _Step, backend: Backend, strategy: Any) -> Callable[..., Any]:
     """Run one step per call, since replicas cannot exchange values inside a loop."""
-    strict = checked(step)
+    checked_step = checked(step)
 
     def split(
         state: Any,
@@ -53,7 +54,7 @@ def _split_steps(step: Callable[..., Any], backend: Backend, strategy: Any) -> C
     ) -> Any:
         given = iter(leaves)
         batch = tree.map(lambda _: next(given), outline)
-        after, names, row = _one(strict, state, batch, random.fold_in(key, done))
+        after, names, row = _run_step(checked_step, state, batch, random.fold_in(key, done))
         return after, names, row[None]
 
     split.__name__ = getattr(step, "__name__", "step")
@@ -82,7 +83,7 @@ def check_no_assignments(steps: Any) -> None:
 
 
 @lru_cache(maxsize=8)
-def compiled_steps(given: ByIdentity, backend: Backend, strategy: Any) -> Callable[..., Any]:
+def compile_steps(given: ByIdentity, backend: Backend, strategy: Any) -> Callable[..., Any]:
     """Compile a function that returns the next state, the metric names, and their values by step.
 
     Its `counts` holds the number of steps so far, the first batch, and the number of batches. These
@@ -91,21 +92,22 @@ def compiled_steps(given: ByIdentity, backend: Backend, strategy: Any) -> Callab
     """
     step = given.function
     if strategy is not None:
-        return _split_steps(step, backend, strategy)
-    strict = checked(step)
+        return _shard_steps(step, backend, strategy)
+    checked_step = checked(step)
 
     def steps(
         state: Any, examples: Any, rows: AnyTensor | None, key: Key, counts: AnyTensor
     ) -> Any:
         done, first, count = unstack(counts)
         if rows is None:
-            after, names, row = _one(strict, state, examples, random.fold_in(key, done))
+            after, names, row = _run_step(checked_step, state, examples, random.fold_in(key, done))
             return after, names, row[None]
         names, batch_at = [], batch_reader(examples, rows, first, MAX_STEPS)
 
         def body(carry: tuple[AnyTensor, Any, AnyTensor]) -> tuple[AnyTensor, Any, AnyTensor]:
             i, state, table = carry
-            after, names[:], row = _one(strict, state, batch_at(i), random.fold_in(key, done + i))
+            batch, step_key = batch_at(i), random.fold_in(key, done + i)
+            after, names[:], row = _run_step(checked_step, state, batch, step_key)
             return i + 1, after, set_row(table, i, row)
 
         start = zeros((), Int32), state, zeros((MAX_STEPS, MAX_METRICS), Float64)

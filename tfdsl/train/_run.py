@@ -25,9 +25,9 @@ from tfdsl.tree._finite import FiniteCheck
 S = TypeVar("S")
 
 # The target seconds per call, so that the progress bar moves and Ctrl-C is handled promptly.
-_CALL_TIME = 0.25
+_CALL_SECONDS = 0.25
 # The seconds between checks of the state. Batches since the last check are kept for replay.
-_CHECK_TIME = _CALL_TIME / 2
+_CHECK_SECONDS = _CALL_SECONDS / 2
 
 
 class Run(Generic[S]):
@@ -44,22 +44,22 @@ class Run(Generic[S]):
         self.step, self.cursor = 0, Cursor(batches)
         self._steps, self._log = steps, log if is_chief(strategy) else None
         self._strategy, self._finite = strategy, FiniteCheck(state)
-        self._pace, self._top_pace = 1, MAX_STEPS if strategy is None else 1
+        self._call_steps, self._max_steps = 1, MAX_STEPS if strategy is None else 1
         self._is_saved, self._traces_checked = False, 0
 
     def start(self) -> None:
         """Compute the initial state, and check that all workers agree on it."""
         self.state = run(self.state)
         self._replay = Replay(
-            lambda state, steps: self._take(state, steps)[0], self._finite, self.state, self.step
+            lambda *args: self._run_steps(*args)[0], self._finite, self.state, self.step
         )
-        self._checked = time.perf_counter()
+        self._last_check_time = time.perf_counter()
         if self._strategy is not None:
             block = self.cursor.first_block()
-            start = run([self._tree(None), batch_of(block.examples, block.rows, asarray(0))])
+            start = run([self._to_tree(None), batch_of(block.examples, block.rows, asarray(0))])
             check_workers_agree(self._strategy, "their state, key, position or first batch", start)
 
-    def _take(self, state: S, steps: Steps) -> Any:
+    def _run_steps(self, state: S, steps: Steps) -> Any:
         counts = asarray(np.array([steps.done, steps.first, steps.count], np.int32))
         return self._steps(state, steps.block.examples, steps.block.rows, self.key, counts)
 
@@ -68,51 +68,51 @@ class Run(Generic[S]):
 
         With `track`, the examples are hashed, so that the run can be saved inside this epoch.
         """
-        count, start = min(self._pace, limit), time.perf_counter()
+        count, start = min(self._call_steps, limit), time.perf_counter()
         steps = Steps(block, first, count, self.step, self.cursor.epoch)
         traces = getattr(self._steps, "trace_count", 0)
-        state, names, table = self._take(self.state, steps)
-        found = dict(zip(names, table.numpy()[:count].T, strict=False))
+        state, names, table = self._run_steps(self.state, steps)
+        metrics = dict(zip(names, table.numpy()[:count].T, strict=False))
         now = time.perf_counter()
-        self._pace = max(1, min(int(count * _CALL_TIME / (now - start)), self._top_pace))
+        self._call_steps = max(1, min(int(count * _CALL_SECONDS / (now - start)), self._max_steps))
         if (traces_now := getattr(self._steps, "trace_count", 0)) > traces:
             # A step that is retraced on each call, as with `np.random`, needs a call for each step.
-            self._pace = 1
+            self._call_steps = 1
         if self._is_saved and traces_now > self._traces_checked:
             self._traces_checked = traces_now
             check_no_assignments(self._steps)
         self._replay.calls.append(steps)
-        for name, values in found.items():
+        for name, values in metrics.items():
             self.history._add(name, self.step + 1, values)
-        if "loss" in found and not (finite := np.isfinite(found["loss"])).all():
+        if "loss" in metrics and not (finite := np.isfinite(metrics["loss"])).all():
             good = int(finite.argmin())
-            what = f"The loss became {found['loss'][good]}"
-            raise self._replay.diverged(self.step + good + 1, what, self.history)
+            what = f"The loss became {metrics['loss'][good]}"
+            raise self._replay.divergence_error(self.step + good + 1, what, self.history)
         if self._log is not None:
-            rows = ({name: values[i] for name, values in found.items()} for i in range(count))
+            rows = ({name: values[i] for name, values in metrics.items()} for i in range(count))
             log_numbers(self._log, dict(enumerate(rows, self.step + 1)))
         self.cursor.advance(block, first, count, track=track)
         self.state, self.step = state, self.step + count
         # Workers must all replay together, so they cannot decide by their own clocks.
-        if self._strategy is not None or now - self._checked > _CHECK_TIME:
+        if self._strategy is not None or now - self._last_check_time > _CHECK_SECONDS:
             self.finite_state()
-        return found
+        return metrics
 
     def finite_state(self) -> S:
         """Return the state or raise `DivergedError`. Each state that leaves the run passes here."""
         self._replay.accept(self.state, self.step, self.history)
-        self._checked = time.perf_counter()
+        self._last_check_time = time.perf_counter()
         return self.state
 
     def finish_epoch(self, evaluation: Mapping[str, float]) -> None:
-        found = {EVALUATION + name: float(value) for name, value in evaluation.items()}
-        for name, value in found.items():
+        metrics = {EVALUATION + name: float(value) for name, value in evaluation.items()}
+        for name, value in metrics.items():
             self.history._add(name, self.step, [value])
-        if self._log is not None and found:
-            log_numbers(self._log, {self.step: found})
+        if self._log is not None and metrics:
+            log_numbers(self._log, {self.step: metrics})
         self.cursor.finish_epoch()
 
-    def _tree(self, history: Any) -> dict[str, Any]:
+    def _to_tree(self, history: Any) -> dict[str, Any]:
         position = np.array([self.step, self.cursor.epoch, self.cursor.batch], np.int64)
         return {"state": self.state, "key": self.key, "position": position, "history": history}
 
@@ -120,16 +120,16 @@ class Run(Generic[S]):
         """Raise before training any error that `save` would raise after it."""
         self._is_saved = True
         if is_chief(self._strategy):
-            check_save(path, self._tree({}))
+            check_save(path, self._to_tree({}))
 
     def save(self, path: Path) -> None:
         self.finite_state()
         if is_chief(self._strategy):
-            tree = self._tree({name: self.history._table(name) for name in self.history})
+            tree = self._to_tree({name: self.history._table(name) for name in self.history})
             save_checkpoint(path, tree, self.cursor.describe())
 
     def resume(self, path: Path, epochs: int) -> None:
-        loaded, metadata = load_run(path, self._tree)
+        loaded, metadata = load_run(path, self._to_tree)
         self.state, self.key = loaded["state"], loaded["key"]
         self.step, self.cursor.epoch, self.cursor.batch = loaded["position"].tolist()
         self.history._points = {name: [table] for name, table in loaded["history"].items()}

@@ -75,26 +75,26 @@ def descent(
             "The loss of descent must take a model, a batch and a key, even if it draws nothing "
             f"(its parameters are {list(signature.parameters)})"
         ) from None
-    strict = checked(loss)
+    checked_loss = checked(loss)
 
     def with_metrics(model: Any, batch: Any, key: Key) -> tuple[AnyTensor, Any]:
-        result = strict(model, batch, key)
+        result = checked_loss(model, batch, key)
         return result if isinstance(result, tuple) else (result, {})
 
     def step(state: Any, batch: Any, key: Key) -> Any:
         if not (isinstance(state, tuple) and len(state) == 2):
             raise TypeError("The state of this step must be (model, optimizer.init(model))")
-        model, moments = state
+        model, opt_state = state
         (value, metrics), grads = value_and_grad(with_metrics, has_aux=True)(model, batch, key)
-        updates, moments = optimizer.update(grads, moments, model)
-        state = apply_updates(model, updates), moments
+        updates, opt_state = optimizer.update(grads, opt_state, model)
+        state = apply_updates(model, updates), opt_state
         return state, {"loss": value, **as_scalar_metrics("loss", metrics)}
 
     return step
 
 
 @lru_cache(maxsize=8)
-def _compiled(metrics: ByIdentity) -> Callable[..., Any]:
+def _compile_metrics(metrics: ByIdentity) -> Callable[..., Any]:
     return function(metrics.function)
 
 
@@ -107,7 +107,7 @@ def evaluate(
     >>> td.train.evaluate(lambda _, x: {"mean": td.mean(x)}, None, data)
     {'mean': 1.0}
     """
-    model, compiled = run(model), _compiled(ByIdentity(metrics))
+    model, compiled = run(model), _compile_metrics(ByIdentity(metrics))
     totals, counts, is_empty = dict[str, float](), dict[str, int](), True
     for batch in batches:
         if not (size := len(tree.leaves(batch)[0])):

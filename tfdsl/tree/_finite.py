@@ -20,7 +20,7 @@ _KINDS = ("nan", "inf", "-inf")
 
 
 @lru_cache(maxsize=8)
-def _are_finite(types: tuple[Any, ...]) -> Callable[..., AnyTensor]:
+def _compile_check(types: tuple[Any, ...]) -> Callable[..., AnyTensor]:
     """One function per list of types, so that using many models gives no retrace warning."""
 
     def are_finite(*leaves: AnyTensor) -> AnyTensor:
@@ -36,9 +36,9 @@ def _count_kinds(leaf: Any) -> list[int]:
 
 
 def _by_path(state: Any) -> dict[str, Any]:
-    atoms, structure = flatten(state)
-    pairs = zip(paths(structure, "state"), atoms, strict=True)
-    return {path: atom for path, atom in pairs if isinstance(atom, LEAF_TYPES)}
+    leaves, structure = flatten(state)
+    pairs = zip(paths(structure, "state"), leaves, strict=True)
+    return {path: leaf for path, leaf in pairs if isinstance(leaf, LEAF_TYPES)}
 
 
 class FiniteCheck:
@@ -56,7 +56,7 @@ class FiniteCheck:
         leaves = list(filter(is_differentiable, flatten(state)[0]))
         if not leaves:
             return None
-        finite = host_view(_are_finite(tuple((x._dtype, x._shape) for x in leaves))(*leaves))
+        finite = host_view(_compile_check(tuple((x._dtype, x._shape) for x in leaves))(*leaves))
         if finite.all():
             return None
         floats = {path: x for path, x in _by_path(state).items() if is_differentiable(x)}

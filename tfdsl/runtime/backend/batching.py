@@ -38,9 +38,9 @@ def _is_worth_logging(record: object) -> bool:
     return not _vectorizer.depth
 
 
-def _is_straight(step: Step) -> bool:
+def _is_straight_line(step: Step) -> bool:
     return step.op.vectorizes and all(
-        not graph.ragged and all(map(_is_straight, graph.steps)) for graph in step.subgraphs
+        not graph.ragged and all(map(_is_straight_line, graph.steps)) for graph in step.subgraphs
     )
 
 
@@ -60,22 +60,22 @@ class Batcher:
 
     def lower(self, arguments: Sequence[Any], sizes: Sequence[Any]) -> tuple[list[Any], Any]:
         steps, lowering = self._graph.steps, self._lowering
-        left = lowering.start(arguments, sizes)
+        remaining = lowering.start(arguments, sizes)
         if self._graph.ragged:
-            self._together(left, self._one_by_one)
-        elif not all(map(_is_straight, steps)) or not self._try_vectorizing(left):
-            for plain, run in itertools.groupby(left, self._is_plain):
-                if plain:
-                    self._plain(list(run))
+            self._lower_group(remaining, self._map_in_loop)
+        elif not all(map(_is_straight_line, steps)) or not self._try_vectorizing(remaining):
+            for vectorized, indices in itertools.groupby(remaining, self._uses_vectorizer):
+                if vectorized:
+                    self._lower_vectorized(list(indices))
                 else:
-                    for index in run:
-                        self._special(index)
+                    for index in indices:
+                        self._lower_by_rule(index)
         outputs = self._graph.outputs
         return self._batch(outputs).spread(self._tf, self._read(outputs)), lowering.failure
 
-    def _is_plain(self, index: int) -> bool:
+    def _uses_vectorizer(self, index: int) -> bool:
         step = self._graph.steps[index]
-        return step.op.batched is None and _is_straight(step)
+        return step.op.batched is None and _is_straight_line(step)
 
     def _batch(self, ports: Sequence[Port]) -> Batch:
         return Batch(self._size, [step in self._mapped for step, _ in ports])
@@ -83,10 +83,10 @@ class Batcher:
     def _read(self, ports: Sequence[Port]) -> list[Any]:
         return [self._lowering.values[port] for port in ports]
 
-    def _plain(self, run: list[int]) -> None:
+    def _lower_vectorized(self, indices: list[int]) -> None:
         """Vectorize as many steps as possible, bisecting to find those that TensorFlow cannot."""
         varying = []
-        for index in run:
+        for index in indices:
             ports = self._graph.steps[index].inputs
             if any(port[0] in self._mapped or port not in self._lowering.values for port in ports):
                 varying.append(index)
@@ -95,12 +95,12 @@ class Batcher:
         if self._try_vectorizing(varying):
             return
         if len(varying) == 1:
-            self._together(varying, self._one_by_one)
+            self._lower_group(varying, self._map_in_loop)
         else:
-            self._plain(varying[: len(varying) // 2])
-            self._plain(varying[len(varying) // 2 :])
+            self._lower_vectorized(varying[: len(varying) // 2])
+            self._lower_vectorized(varying[len(varying) // 2 :])
 
-    def _special(self, index: int) -> None:
+    def _lower_by_rule(self, index: int) -> None:
         step = self._graph.steps[index]
         batch = self._batch(step.inputs)
         # An op that is never deduplicated has an identity, so each example needs its own call.
@@ -109,13 +109,13 @@ class Batcher:
         elif step.op.batched and self._lowering.step(index, step.op.batched, batch=batch):
             self._mapped.add(index)
         else:
-            self._together([index], self._one_by_one)
+            self._lower_group([index], self._map_in_loop)
 
-    def _try_vectorizing(self, run: list[int]) -> bool:
+    def _try_vectorizing(self, indices: list[int]) -> bool:
         self._tf.get_logger().addFilter(_is_worth_logging)
         _vectorizer.depth += 1
         try:
-            self._together(run, self._at_once)
+            self._lower_group(indices, self._map_vectorized)
         except Exception:
             # The vectorizer raises many types of error. A real error recurs in the fallback loop.
             return False
@@ -123,13 +123,13 @@ class Batcher:
             _vectorizer.depth -= 1
         return True
 
-    def _together(self, run: list[int], over: Callable[..., Any]) -> None:
-        """Lower some steps as one function of an example, which `over` maps over the batch."""
-        steps, inside = self._graph.steps, set(run)
-        used = dict.fromkeys(port for index in run for port in steps[index].inputs)
-        given = [port for port in used if port[0] in self._mapped]
-        if not given:
-            for index in run:
+    def _lower_group(self, indices: list[int], map_batch: Callable[..., Any]) -> None:
+        """Lower some steps as one function of an example, which `map_batch` maps over the batch."""
+        steps, inside = self._graph.steps, set(indices)
+        used = dict.fromkeys(port for index in indices for port in steps[index].inputs)
+        mapped_ports = [port for port in used if port[0] in self._mapped]
+        if not mapped_ports:
+            for index in indices:
                 self._lowering.step(index)
             return
         shared = [port for port in used if port[0] not in self._mapped and port[0] not in inside]
@@ -138,17 +138,17 @@ class Batcher:
 
         def example(inputs: Sequence[Any]) -> tuple[list[Any], Any]:
             forked = self._lowering.fork()
-            forked.values.update(zip(given + shared, inputs, strict=True))
-            for index in run:
+            forked.values.update(zip(mapped_ports + shared, inputs, strict=True))
+            for index in indices:
                 forked.step(index)
             return [forked.values[port] for port in needed], forked.failure
 
-        outputs, failure = over(example, self._read(given), self._read(shared))
+        outputs, failure = map_batch(example, self._read(mapped_ports), self._read(shared))
         self._lowering.values.update(zip(needed, outputs, strict=True))
-        self._lowering.context(run[0]).propagate(failure)
+        self._lowering.context(indices[0]).propagate(failure)
         self._mapped |= inside
 
-    def _at_once(self, example: _Example, inputs: list[Any], shared: list[Any]) -> _Result:
+    def _map_vectorized(self, example: _Example, inputs: list[Any], shared: list[Any]) -> _Result:
         tf, start = self._tf, 0
         graph: Any = None
 
@@ -160,8 +160,8 @@ class Batcher:
             outputs, failure = example([*sliced, *shared])
             return outputs, [] if failure is None else [failure]
 
-        quiet = tf.autograph.experimental.do_not_convert(body)
-        outputs, failures = tf.vectorized_map(quiet, inputs, fallback_to_while_loop=False)
+        unconverted = tf.autograph.experimental.do_not_convert(body)
+        outputs, failures = tf.vectorized_map(unconverted, inputs, fallback_to_while_loop=False)
         # The vectorizer bypasses op callbacks, so its ops have not been corrected.
         for op in graph.get_operations()[start:]:
             correct_gradient(tf, op)
@@ -169,7 +169,7 @@ class Batcher:
             return outputs, None
         return outputs, tf.gather(failures[0], tf.argmax(tf.sign(failures[0][:, 0])))
 
-    def _one_by_one(self, example: _Example, inputs: list[Any], shared: list[Any]) -> _Result:
+    def _map_in_loop(self, example: _Example, inputs: list[Any], shared: list[Any]) -> _Result:
         if _vectorizer.depth:
             raise NotImplementedError("an outer vmap must not hand this loop to the vectorizer")
 

@@ -79,31 +79,29 @@ class ExecutableCache:
         self._lock = fork_safe_lock()
 
     def executable(
-        self, graph: Graph, run: Specialization, backend: Backend, way: LoweringMode | None = None
+        self, graph: Graph, run: Specialization, backend: Backend, mode: LoweringMode | None = None
     ) -> Executable:
         if "nans" in context.debugging:
-            way = NAN_CHECKS
-        key = graph, (xla := backend == "xla" and way is None), way
+            mode = NAN_CHECKS
+        key = graph, (xla := backend == "xla" and mode is None), mode
         with self._lock:
             entry = self._graphs.get(key) or self._graphs.put(key, _Specializations(run))
-            variant = entry.choose(run, xla=xla)
-            kernel = entry.executables.get(variant)
-            if kernel is None:
-                kernel = entry.executables.put(
-                    variant, Executable(graph, variant, xla=xla, way=way)
-                )
+            specialization = entry.choose(run, xla=xla)
+            executable = entry.executables.get(specialization)
+            if executable is None:
+                executable = Executable(graph, specialization, xla=xla, mode=mode)
+                entry.executables.put(specialization, executable)
                 self.compile_count += 1
-            return kernel
+            return executable
 
     def xla_candidate(
-        self, graph: Graph, run: Specialization, kernel: Executable, save_residuals: bool
+        self, graph: Graph, run: Specialization, executable: Executable, save_residuals: bool
     ) -> Executable | None:
-        """An XLA executable with the arguments of `kernel`, or None once the limit is reached."""
+        """An XLA executable with the same arguments as `executable`. None past the limit."""
         with self._lock:
             if self._xla_candidates == MAX_XLA_CANDIDATES:
                 return None
             self._xla_candidates += 1
             self.compile_count += 1
-        return Executable(
-            graph, run._replace(constants=kernel.constants), xla=True, save_residuals=save_residuals
-        )
+        specialization = run._replace(constants=executable.constants)
+        return Executable(graph, specialization, xla=True, save_residuals=save_residuals)

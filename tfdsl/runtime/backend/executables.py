@@ -13,7 +13,7 @@ from tfdsl.core.dtypes import AnyDType, String
 from tfdsl.core.ir.graph import Graph
 from tfdsl.core.ir.nodes import user_line
 from tfdsl.ops.lowering.xla import xla_error_message
-from tfdsl.runtime.backend.corrections.rounding import opaque
+from tfdsl.runtime.backend.corrections.rounding import hide_from_xla
 from tfdsl.runtime.backend.internals import direct_call, exact_calls, serialized_config
 from tfdsl.runtime.backend.loader import gc_paused, has_gpu, tensorflow
 from tfdsl.runtime.backend.lowering import (
@@ -22,9 +22,9 @@ from tfdsl.runtime.backend.lowering import (
     LoweringMode,
     Path,
     Target,
-    failure_in,
     locate,
-    path_in,
+    parse_failure,
+    parse_path,
 )
 from tfdsl.runtime.backend.passes import optimize_xla_op
 from tfdsl.runtime.backend.passes.xla_ops import XlaState
@@ -45,7 +45,7 @@ _CODES = (
     *("ABORTED", "OUT_OF_RANGE", "UNIMPLEMENTED", "INTERNAL", "UNAVAILABLE", "DATA_LOSS"),
     "UNAUTHENTICATED",
 )
-_LOST = ("UNAVAILABLE", "ABORTED", "CANCELLED", "DEADLINE_EXCEEDED")
+_LOST_WORKER_CODES = ("UNAVAILABLE", "ABORTED", "CANCELLED", "DEADLINE_EXCEEDED")
 
 
 class Constant:
@@ -82,11 +82,11 @@ class Executable:
     def __init__(
         self,
         graph: Graph,
-        variant: Specialization,
+        specialization: Specialization,
         *,
         xla: bool,
         save_residuals: bool = False,
-        way: LoweringMode | None = None,
+        mode: LoweringMode | None = None,
     ) -> None:
         tf = self._tf = tensorflow()
         self._xla = xla
@@ -97,23 +97,24 @@ class Executable:
         target = Target(tf, xla, save_residuals=save_residuals, rewrite=rewrite)
         self._checks = target.checks
         # The indices of the graph's arguments and sizes that each call must pass.
-        self.arguments = [i for i, constant in enumerate(variant.constants) if constant is None]
-        self.sizes = [i for i, size in enumerate(variant.sizes) if size is None]
-        self.arity, self.constants = len(self.arguments) + len(self.sizes), variant.constants
+        self.arguments = [i for i, c in enumerate(specialization.constants) if c is None]
+        self.sizes = [i for i, size in enumerate(specialization.sizes) if size is None]
+        self.arity, self.constants = len(self.arguments) + len(self.sizes), specialization.constants
 
         def body(*inputs: Any) -> list[Any]:
             given = iter(inputs)
-            pairs = zip(variant.constants, graph.arguments, strict=True)
-            built_in = [device_scalar(c.value, dtype) for c, dtype in pairs if c is not None]
-            constants = iter(opaque(built_in) if xla else built_in)
-            arguments = [next(given if c is None else constants) for c in variant.constants]
-            sizes = [next(given) if size is None else size for size in variant.sizes]
-            lower = partial(way.lower, target, graph) if way else Lowering(target, graph).lower
+            pairs = zip(specialization.constants, graph.arguments, strict=True)
+            inlined = [device_scalar(c.value, dtype) for c, dtype in pairs if c is not None]
+            constants = iter(hide_from_xla(inlined) if xla else inlined)
+            arguments = [next(given if c is None else constants) for c in specialization.constants]
+            sizes = [next(given) if size is None else size for size in specialization.sizes]
+            lower = partial(mode.lower, target, graph) if mode else Lowering(target, graph).lower
             outputs, failure = lower(arguments, sizes)
             self._can_fail = failure is not None
             return [*outputs, failure] if self._can_fail else outputs
 
-        specs = [tf.TensorSpec(variant.shapes[i], graph.arguments[i].name) for i in self.arguments]
+        shapes = specialization.shapes
+        specs = [tf.TensorSpec(shapes[i], graph.arguments[i].name) for i in self.arguments]
         specs += [tf.TensorSpec((), tf.int32)] * len(self.sizes)
         try:
             function = tf.function(body, autograph=False, jit_compile=xla)
@@ -131,10 +132,10 @@ class Executable:
         self.may_wait = graph.blocks or (not xla and any(s.op.unbounded for s in steps))
         # The executor that TensorFlow picks for small graphs does not say which node failed.
         is_repeatable = (
-            way is None and not graph.has_effects and not any(s.op.calls_python for s in steps)
+            mode is None and not graph.has_effects and not any(s.op.calls_python for s in steps)
         )
-        self._repeats_to_locate = is_repeatable and not xla
-        self._is_replicated = isinstance(way, Replicas)
+        self._reruns_to_locate = is_repeatable and not xla
+        self._is_replicated = isinstance(mode, Replicas)
         if self._is_replicated:
             # A strategy supplies fresh inputs to its collective ops on each call.
             call = exact_calls()(self.function)
@@ -160,7 +161,7 @@ class Executable:
 
     def locate_error(self, error: Any, inputs: Sequence[Any]) -> Any:
         """Rerun a pure graph on the default executor, whose error says which node failed."""
-        if path_in(error.message) is None and self._repeats_to_locate:
+        if parse_path(error.message) is None and self._reruns_to_locate:
             try:
                 self.launch(inputs, "DEFAULT")
             except self._tf.errors.OpError as again:
@@ -172,10 +173,10 @@ class Executable:
         if self._can_fail:
             failure = np.asarray(outputs.pop()).tolist()
             if failure[0]:
-                raise self._failed(failure, graph)
+                raise self._failure_error(failure, graph)
         return outputs
 
-    def _failed(self, failure: Sequence[int], graph: Graph) -> RunError:
+    def _failure_error(self, failure: Sequence[int], graph: Graph) -> RunError:
         if failure[0] not in self._checks:
             return RunError(
                 f"{user_line()}: the step failed on another worker, whose error has the cause"
@@ -184,15 +185,15 @@ class Executable:
         return run_error(graph, path, message.format(*failure[1:]))
 
     def translate(self, error: Any, graph: Graph) -> RunError:
-        if failure := failure_in(error.message):
-            return self._failed(failure, graph)
-        said = _NODE_NAMES.sub("", _PYTHON_STACKS.sub("", error.message))
-        lines = [line.strip() for line in said.splitlines()]
+        if failure := parse_failure(error.message):
+            return self._failure_error(failure, graph)
+        cleaned = _NODE_NAMES.sub("", _PYTHON_STACKS.sub("", error.message))
+        lines = [line.strip() for line in cleaned.splitlines()]
         message = next((line for line in lines if line), type(error).__name__)
         if self._xla and not isinstance(error, self._tf.errors.ResourceExhaustedError):
             message = xla_error_message(message)
-        path, code = path_in(error.message), _CODES[error.error_code]
-        if self._is_replicated and code in _LOST:
+        path, code = parse_path(error.message), _CODES[error.error_code]
+        if self._is_replicated and code in _LOST_WORKER_CODES:
             return RunError(
                 f"{user_line()}: another worker has failed or cannot be reached: {message}\n"
                 "Start all workers again. td.train.fit resumes from its checkpoint.",

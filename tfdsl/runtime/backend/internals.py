@@ -45,9 +45,9 @@ def private(name: str) -> Any:
 def intercept_tf_ops(replace: Callable[[Any], Any]) -> Iterator[None]:
     """Call `replace(op)` on each graph op of this thread. A returned tensor replaces the output."""
 
-    def callback(*made: Any, graph: Any = None, op_name: Any = None) -> Any:
+    def callback(*results: Any, graph: Any = None, op_name: Any = None) -> Any:
         # Returning the outputs unchanged would turn a list of them into a tuple.
-        outputs: Sequence[Any] = made[-1] or ()
+        outputs: Sequence[Any] = results[-1] or ()
         if graph is None or len(outputs) != 1 or not tensorflow().is_symbolic_tensor(outputs[0]):
             return None
         return None if (other := replace(outputs[0].op)) is None else [other]
@@ -114,11 +114,11 @@ def direct_call(function: Any, xla: bool, executor: str) -> Callable[[Sequence[A
     op, attributes = function.name, None
     if not xla:
         # Unlike a call by name, this op runs a small graph on a single-threaded executor.
-        given, made = (
+        given, results = (
             [x.dtype.as_datatype_enum for x in xs] for xs in (function.inputs, function.outputs)
         )
         op = b"StatefulPartitionedCall"
-        attributes = ("Tin", given, "Tout", made, "f", function.name, "executor_type", executor)
+        attributes = ("Tin", given, "Tout", results, "f", function.name, "executor_type", executor)
         # Omitting these differs from passing their defaults, and makes an imported gradient fail.
         attributes += ("config", "", "config_proto", serialized_config())
 

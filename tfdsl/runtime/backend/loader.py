@@ -16,7 +16,7 @@ from tfdsl.core import forks
 
 _LOG_LEVEL = "TF_CPP_MIN_LOG_LEVEL"
 # Notices and warnings, and the "error" of finding no CUDA driver on a machine with no GPU.
-_CHATTER = re.compile(
+_STARTUP_LOGS = re.compile(
     r"^(WARNING: All log messages before .*|[IW]\d{4} .*|To enable the following instructions.*"
     r"|E\d{4} .*oneDNN supports .* Falling back to .*"
     r"|E\d{4} .*failed call to cuInit.*(\(303\)|NO_DEVICE).*(\n=== Source Location.*(\n.+)*)?)$\n*",
@@ -29,7 +29,7 @@ saved_stderr: list[int] = []
 @cache
 def tensorflow() -> Any:
     forks.check_not_forked()
-    with _uninterrupted(), import_lock, _quietly(), gc_paused():
+    with _defer_interrupts(), import_lock, _filter_stderr(), gc_paused():
         import tensorflow as tf
 
         # Trigger the one-time logs of device discovery, and of 16-bit ops on a CPU that lacks them.
@@ -63,7 +63,7 @@ def device_array(array: Any, dtype: str) -> Any:
 
 
 @contextmanager
-def _uninterrupted() -> Iterator[None]:
+def _defer_interrupts() -> Iterator[None]:
     """Defer Ctrl-C, because a partly imported TensorFlow cannot be imported again."""
     if threading.current_thread() is not threading.main_thread() or not callable(
         handler := signal.getsignal(signal.SIGINT)
@@ -81,7 +81,7 @@ def _uninterrupted() -> Iterator[None]:
 
 
 @contextmanager
-def _quietly() -> Iterator[None]:
+def _filter_stderr() -> Iterator[None]:
     """Filter file descriptor 2, since TensorFlow's C++ logs before it reads its log level."""
     if _LOG_LEVEL in os.environ and os.environ[_LOG_LEVEL] in ("0", "1"):
         yield
@@ -99,4 +99,4 @@ def _quietly() -> Iterator[None]:
             saved_stderr.clear()
             os.close(original)
             log.seek(0)
-            sys.stderr.write(_CHATTER.sub("", log.read().decode(errors="replace")))
+            sys.stderr.write(_STARTUP_LOGS.sub("", log.read().decode(errors="replace")))

@@ -18,7 +18,7 @@ from tfdsl.core.ir.nodes import NOWHERE, SourceLine
 from tfdsl.core.ir.ops import Batch
 from tfdsl.ops.lowering.xla import xla_error_message
 from tfdsl.runtime.backend.batching import Batcher
-from tfdsl.runtime.backend.corrections import correcting
+from tfdsl.runtime.backend.corrections import correct_ops
 from tfdsl.runtime.backend.passes import optimize_graph
 from tfdsl.shapes.sizes import MAX_AXIS, Expr, Symbol, bound_of, evaluate, floors_of
 
@@ -30,8 +30,8 @@ Path = tuple[Any, ...]
 # Each TensorFlow op has a name scope for its step's path, inside those of the enclosing steps.
 _SCOPES = re.compile(r"tfdsl\.([\w.]+?)\.step")
 # A failure that must stop an effect is raised inside the graph, with this prefix.
-_HALT = "tfdsl failure"
-_HALTED = re.compile(rf"\[{_HALT}\] \[(-?\d+) (-?\d+) (-?\d+)\]")
+_FAILURE_PREFIX = "tfdsl failure"
+_FAILURE_PATTERN = re.compile(rf"\[{_FAILURE_PREFIX}\] \[(-?\d+) (-?\d+) (-?\d+)\]")
 
 
 class LoweringError(Exception):
@@ -40,11 +40,11 @@ class LoweringError(Exception):
         self.message = message
 
 
-def _scope(path: Path) -> str:
+def _scope_name(path: Path) -> str:
     return f"tfdsl.{'.'.join(map(str, path))}.step"
 
 
-def path_in(message: str) -> Path | None:
+def parse_path(message: str) -> Path | None:
     """The path of the step that a TensorFlow error message names, if any."""
     for word in message.split():
         if "/" in word and (scopes := _SCOPES.findall(word)):
@@ -54,11 +54,11 @@ def path_in(message: str) -> Path | None:
 
 def halt(tf: Any, failure: Any) -> Any:
     """An op that raises `failure` inside the graph, unless its code is 0."""
-    return tf.raw_ops.Assert(condition=tf.equal(failure[0], 0), data=[_HALT, failure])
+    return tf.raw_ops.Assert(condition=tf.equal(failure[0], 0), data=[_FAILURE_PREFIX, failure])
 
 
-def failure_in(message: str) -> list[int] | None:
-    found = _HALTED.search(message)
+def parse_failure(message: str) -> list[int] | None:
+    found = _FAILURE_PATTERN.search(message)
     return None if found is None else list(map(int, found.groups()))
 
 
@@ -86,12 +86,12 @@ class Target:
     # The step and message for each failure code. Unless `shared`, the codes count from 1.
     checks: dict[int, tuple[Path, str]] = field(factory=dict)
     # The steps being lowered, outermost first.
-    open: list[StepContext] = field(factory=list)
+    active_steps: list[StepContext] = field(factory=list)
     # Each requested device, and the first step that requested it.
     devices: dict[str, Path] = field(factory=dict)
 
-    def correcting(self) -> AbstractContextManager[None]:
-        return correcting(self.tf, xla=self.xla, exported=self.exported, rewrite=self.rewrite)
+    def correct_ops(self) -> AbstractContextManager[None]:
+        return correct_ops(self.tf, xla=self.xla, exported=self.exported, rewrite=self.rewrite)
 
 
 class Lowering:
@@ -108,8 +108,8 @@ class Lowering:
         self.waits = True
         self._sizes: dict[int, Any] = {}
         # The ops that the next effect must follow, and the failure that they have already checked.
-        self._last: list[Any] = []
-        self._ruled_out: Any = None
+        self._last_effects: list[Any] = []
+        self._checked_failure: Any = None
 
     def start(self, arguments: Sequence[Any], sizes: Sequence[Any]) -> list[int]:
         """Bind the inputs, and return the indices of the steps that remain to be lowered."""
@@ -132,11 +132,11 @@ class Lowering:
 
     def halt_on_failure(self) -> list[Any]:
         """Return ops that complete only if all earlier effects are done and nothing has failed."""
-        if self.failure is not self._ruled_out and not self.target.xla:
-            tf, self._ruled_out = self.tf, self.failure
-            with tf.control_dependencies(self._last):
-                self._last = [halt(tf, self.failure)]
-        return self._last
+        if self.failure is not self._checked_failure and not self.target.xla:
+            tf, self._checked_failure = self.tf, self.failure
+            with tf.control_dependencies(self._last_effects):
+                self._last_effects = [halt(tf, self.failure)]
+        return self._last_effects
 
     def inner(self, graph: Graph, path: Path) -> Lowering:
         """Create the lowering of a step's subgraph."""
@@ -148,35 +148,35 @@ class Lowering:
         forked.values, forked.failure = dict(self.values), None
         return forked
 
-    def step(self, index: int, lower: Callable[..., Any] | None = None, **more: Any) -> bool:
+    def step(self, index: int, lower: Callable[..., Any] | None = None, **extra: Any) -> bool:
         """Lower one step, by default with its op's own lowering. False if `lower` declines."""
         step, cx = self.graph.steps[index], StepContext(self, index)
         lower = lower or step.op.lower
         assert lower is not None
-        self.target.open.append(cx)
+        self.target.active_steps.append(cx)
         try:
             with ExitStack() as stack:
-                if len(self.target.open) == 1:
-                    stack.enter_context(self.target.correcting())
+                if len(self.target.active_steps) == 1:
+                    stack.enter_context(self.target.correct_ops())
                 if step.site is not NOWHERE:
-                    self._enter(stack, step, index)
+                    self._enter_site(stack, step, index)
                 if not self.target.exported:
-                    stack.enter_context(self.tf.name_scope(_scope((*self.path, index))))
+                    stack.enter_context(self.tf.name_scope(_scope_name((*self.path, index))))
                 for claim, message in step.conditions:
-                    plain = message.replace("{", "{{").replace("}", "}}")
-                    cx.require(claim.holds(self._wide_size), plain)
+                    escaped = message.replace("{", "{{").replace("}", "}}")
+                    cx.require(claim.holds(self._wide_size), escaped)
                 params = step.params
                 if self.graph.sizes:
                     params = map_sizes(params, self._evaluate)
                 if step.op.contextual:
-                    more["cx"] = cx
+                    extra["cx"] = cx
                 inputs = [self.values[port] for port in step.inputs]
                 if step.op.effect:
                     # XLA drops assertions, so the only safe effect is one that can be undone.
                     if self.target.xla and not step.op.assigns:
                         raise cx.error(xla_error_message("its only effects are plain assignments"))
                     stack.enter_context(self.tf.control_dependencies(self.halt_on_failure()))
-                result = self.call(cx, partial(lower, self.tf, **dict(params), **more), inputs)
+                result = self.call(cx, partial(lower, self.tf, **dict(params), **extra), inputs)
                 if isinstance(result, self.tf.Operation):
                     with self.tf.control_dependencies([result]):
                         result = self.tf.identity(True)
@@ -185,18 +185,18 @@ class Lowering:
         except Exception as error:
             raise cx.error(f"TensorFlow refused it: {error}") from error
         finally:
-            self.target.open.pop()
+            self.target.active_steps.pop()
         if result is not None:
             outputs = result if isinstance(result, list | tuple) else (result,)
             self.values.update(((index, i), output) for i, output in enumerate(outputs))
             if step.op.effect:
-                self._last = list(outputs)
+                self._last_effects = list(outputs)
         return result is not None
 
     def call(self, cx: StepContext, lower: Callable[..., Any], inputs: list[Any]) -> Any:
         return lower(*inputs)
 
-    def _enter(self, stack: ExitStack, step: Step, index: int) -> None:
+    def _enter_site(self, stack: ExitStack, step: Step, index: int) -> None:
         tf, site = self.tf, step.site
         if name := (site.scope + (site.name or "")).rstrip("/"):
             stack.enter_context(tf.name_scope(name))
@@ -289,7 +289,7 @@ class StepContext:
             self._lowering.failure = first
 
     def propagate_backward(self, failure: Any) -> bool:
-        gradient = self._lowering.target.open[-1]
+        gradient = self._lowering.target.active_steps[-1]
         # TensorFlow builds the gradient of a loop or a branch in a graph that no failure can leave.
         reachable = gradient._tf_graph is self._tf.compat.v1.get_default_graph()
         if reachable:

@@ -15,18 +15,18 @@ from tfdsl.sharding.collectives import all_reduce_sum
 from tfdsl.transforms.grad import GRADIENT
 
 
-class _Replica(Lowering):
+class _ReplicaLowering(Lowering):
     """Shares a failure on one replica with all the others, so that none continues alone."""
 
     # Whether a step that may fail has been lowered since the replicas last compared failures.
     # Unlike `failure`, it does not depend on how many rows a replica has.
-    _is_in_doubt = False
+    _may_have_failed = False
 
     def step(self, index: int, lower: Callable[..., Any] | None = None, **more: Any) -> bool:
         step = self.graph.steps[index]
         done = super().step(index, lower, **more)
         may_fail = step.op.contextual or step.op is GRADIENT or bool(step.conditions)
-        self._is_in_doubt |= may_fail and not step.op.effect
+        self._may_have_failed |= may_fail and not step.op.effect
         return done
 
     def halt_on_failure(self) -> list[Any]:
@@ -34,8 +34,8 @@ class _Replica(Lowering):
         return super().halt_on_failure()
 
     def share_failure(self) -> None:
-        if self._is_in_doubt:
-            tf, self._is_in_doubt = self.tf, False
+        if self._may_have_failed:
+            tf, self._may_have_failed = self.tf, False
             context = tf.distribute.get_replica_context()
             own = tf.zeros(3, tf.int64) if self.failure is None else self.failure
             is_own = tf.equal(
@@ -49,7 +49,7 @@ class _Replica(Lowering):
 class Replicas:
     strategy: Any
     # The positions, among the graph's size arguments, of the row count, first row and replica id.
-    places: tuple[int | None, ...]
+    positions: tuple[int | None, ...]
 
     def lower(
         self, target: Target, graph: Graph, arguments: Sequence[Any], sizes: Sequence[Any]
@@ -57,16 +57,16 @@ class Replicas:
         tf, count = target.tf, self.strategy.num_replicas_in_sync
         if isinstance(self.strategy, tf.distribute.MirroredStrategy):
             assign_collective_keys(self.strategy)
-        total = 0 if self.places[0] is None else sizes[self.places[0]]
+        total = 0 if self.positions[0] is None else sizes[self.positions[0]]
 
         def replica() -> tuple[list[Any], Any]:
             context = tf.distribute.get_replica_context()
             number = int(tf.get_static_value(context.replica_id_in_sync_group))
             # Rounded up, so that the first replica has a row if any has.
             first, stop = ((total * i + count - 1) // count for i in (number, number + 1))
-            pairs = zip(self.places, (stop - first, first, number), strict=True)
-            own = {place: value for place, value in pairs if place is not None}
-            lowering = _Replica(evolve(target, open=[], shared=True), graph)
+            pairs = zip(self.positions, (stop - first, first, number), strict=True)
+            own = {position: value for position, value in pairs if position is not None}
+            lowering = _ReplicaLowering(evolve(target, active_steps=[], shared=True), graph)
             outputs, _ = lowering.lower(arguments, replace_at(sizes, own, own.values()))
             lowering.share_failure()
             return outputs, lowering.failure

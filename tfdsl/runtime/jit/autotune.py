@@ -19,29 +19,29 @@ from tfdsl.runtime.errors import RunError
 # A function is hot when its calls have taken this many seconds, plus as long as it took to lower.
 # XLA takes about that long to compile, so a short script never waits for it.
 HOT_SECONDS = 1.0
-_RACE_TIME = 0.02
+_TIMING_SECONDS = 0.02
 # Two results agree if they differ by at most this many rounding errors of their largest element.
-_ROUNDINGS = 64
+_TOLERANCE_ULPS = 64
 # Caps the epsilon, since that many bfloat16 rounding errors would be half of the value.
 _MAX_EPSILON = 2**-10
 
 
 def can_autotune(graph: Graph) -> bool:
     """Whether the graph has no effects and XLA can compile it, so both backends can be timed."""
-    held = (inner for step in graph.steps for inner in step.subgraphs)
+    subgraphs = (inner for step in graph.steps for inner in step.subgraphs)
     return (
         not (graph.has_effects or graph.ragged or {Resource, String, Variant} & {*graph.arguments})
         and all(step.op.xla and step.site.device is None for step in graph.steps)
-        and all(map(can_autotune, held))
+        and all(map(can_autotune, subgraphs))
     )
 
 
-def _best_time(kernel: Executable, inputs: Sequence[Any]) -> float:
-    best, runs, deadline = math.inf, 0, time.perf_counter() + _RACE_TIME
+def _best_time(executable: Executable, inputs: Sequence[Any]) -> float:
+    best, runs, deadline = math.inf, 0, time.perf_counter() + _TIMING_SECONDS
     while runs < 2 or time.perf_counter() < deadline:
         start = time.perf_counter()
         # A GPU runs asynchronously, so read a result to wait for it.
-        kernel.launch(inputs)[-1].numpy()
+        executable.launch(inputs)[-1].numpy()
         best, runs = min(best, time.perf_counter() - start), runs + 1
     return best
 
@@ -74,7 +74,7 @@ def _rounding_error(x: Any, epsilon: float) -> float:
     return min(max(epsilon, _epsilon(x)), _MAX_EPSILON) * largest
 
 
-def _nudged(x: Any) -> Any:
+def _perturb(x: Any) -> Any:
     """Change each float of `x` in its last digit."""
     if not _epsilon(x):
         return x
@@ -85,34 +85,35 @@ def _nudged(x: Any) -> Any:
 
 
 def outputs_agree(
-    graph: Graph, kernel: Executable, inputs: Sequence[Any], theirs: Sequence[Any]
+    graph: Graph, executable: Executable, inputs: Sequence[Any], candidates: Sequence[Any]
 ) -> bool:
-    """Whether `theirs` are the outputs of `kernel`, up to float rounding."""
-    ours, epsilon = kernel.launch(inputs), _coarsest_epsilon(graph)
+    """Whether `candidates` are the outputs of `executable`, up to float rounding."""
+    expected, epsilon = executable.launch(inputs), _coarsest_epsilon(graph)
     excess = [
-        _distance(a, b) / _ROUNDINGS - _rounding_error(a, epsilon)
-        for a, b in zip(ours, theirs, strict=True)
+        _distance(a, b) / _TOLERANCE_ULPS - _rounding_error(a, epsilon)
+        for a, b in zip(expected, candidates, strict=True)
     ]
     if max(excess) <= 0 or max(excess) == math.inf:
         return max(excess) <= 0
     # Many training steps in one call amplify rounding errors. Perturbed inputs show by how much.
-    nearby = kernel.launch(list(map(_nudged, inputs)))
-    return all(gap <= _distance(a, b) for gap, a, b in zip(excess, ours, nearby, strict=True))
+    nearby = executable.launch(list(map(_perturb, inputs)))
+    return all(gap <= _distance(a, b) for gap, a, b in zip(excess, expected, nearby, strict=True))
 
 
 def pick_faster(
     graph: Graph,
-    kernel: Executable,
+    executable: Executable,
     xla_candidate: Callable[[bool], Executable | None],
     inputs: Sequence[Any],
 ) -> Executable:
-    """Return the XLA candidate if it compiles, is faster and agrees. Otherwise return `kernel`."""
+    """Return the XLA candidate if it compiles, is faster and agrees. Else return `executable`."""
     for save_residuals in (True, False):
         with suppress(RunError, tensorflow().errors.OpError):
-            if (other := xla_candidate(save_residuals)) is None or other.is_slow:
+            if (candidate := xla_candidate(save_residuals)) is None or candidate.is_slow:
                 break
-            arguments = inputs[: other.arity]
-            outputs = other.launch(arguments)
-            is_quicker = _best_time(other, arguments) < _best_time(kernel, inputs)
-            return other if is_quicker and outputs_agree(graph, kernel, inputs, outputs) else kernel
-    return kernel
+            arguments = inputs[: candidate.arity]
+            outputs = candidate.launch(arguments)
+            is_faster = _best_time(candidate, arguments) < _best_time(executable, inputs)
+            wins = is_faster and outputs_agree(graph, executable, inputs, outputs)
+            return candidate if wins else executable
+    return executable

@@ -20,14 +20,14 @@ from tfdsl.core.trees.flatten import flatten, replace_at, unflatten
 from tfdsl.runtime.backend.cache import ExecutableCache, LruCache
 from tfdsl.runtime.jit.calls import Call, leaf_key, normalize_leaf
 from tfdsl.runtime.jit.plans import Plan
-from tfdsl.runtime.jit.traces import NeedsValues, Sizes, Trace
+from tfdsl.runtime.jit.traces import NeedsConcreteValues, Sizes, Trace
 from tfdsl.runtime.options import Backend, Distribution
 from tfdsl.runtime.run import compute, run
 from tfdsl.runtime.sessions.stores import current_store
 from tfdsl.shapes.relations import has_value
 from tfdsl.shapes.symbolic import SymbolicSize
 
-_STALE_TRACES = 3
+_MAX_STALE_TRACES = 3
 MAX_TRACES = 64
 MAX_PLANS = 256
 # This many traces, or XLA compilations, give a warning.
@@ -65,49 +65,49 @@ class Dispatcher:
             same = last.leaves_of((args, kwargs))
             if same is not None and (floats := last.floats_for(same)) is not None:
                 return last(same, floats)
-        atoms, structure = flatten((args, kwargs))
+        leaves, structure = flatten((args, kwargs))
         inline = bool(context.scopes)
         lazy = []
-        for i, atom in enumerate(atoms):
-            if type(atom) is not Tensor:
-                atoms[i] = normalize_leaf(atom)
-                inline |= isinstance(atom, SymbolicSize) and not has_value(atom.dim)
-            elif atom._node.op is not DATA and atom._kind is not Ref:
+        for i, leaf in enumerate(leaves):
+            if type(leaf) is not Tensor:
+                leaves[i] = normalize_leaf(leaf)
+                inline |= isinstance(leaf, SymbolicSize) and not has_value(leaf.dim)
+            elif leaf._node.op is not DATA and leaf._kind is not Ref:
                 lazy.append(i)
-                inline |= atom._node.scope is FED
+                inline |= leaf._node.scope is FED
         if inline:
-            self._refuse_losing_strategy()
-            return self._signature.call(self.function, *unflatten(structure, atoms))
+            self._check_strategy_applies()
+            return self._signature.call(self.function, *unflatten(structure, leaves))
         if "eager" in debugging:
             with tracing(f'"{self._signature.name}"', ScopeKind.INLINE):
-                result = self._signature.call(self.function, *unflatten(structure, atoms))
+                result = self._signature.call(self.function, *unflatten(structure, leaves))
             return run([result])[0]
         if context.placement is not ROOT_PLACEMENT:
-            return self._in_place(*unflatten(structure, atoms))
+            return self._call_in_placement(*unflatten(structure, leaves))
         if lazy:
-            atoms = replace_at(atoms, lazy, compute([atoms[i] for i in lazy]))
+            leaves = replace_at(leaves, lazy, compute([leaves[i] for i in lazy]))
 
-        key = (structure, debugging, *map(leaf_key, atoms))
+        key = (structure, debugging, *map(leaf_key, leaves))
         try:
             plan = self._plans.get(key)
         except TypeError:
-            Call(self._signature, atoms, structure).refuse_unhashable()
+            Call(self._signature, leaves, structure).check_hashable()
             raise
-        if plan is not None and (floats := plan.floats_for(atoms)) is not None:
+        if plan is not None and (floats := plan.floats_for(leaves)) is not None:
             self._last = None if debugging else plan
-            return plan(atoms, floats)
+            return plan(leaves, floats)
         with self._lock:
-            plan = self._plan(Call(self._signature, atoms, structure))
+            plan = self._build_plan(Call(self._signature, leaves, structure))
             self._plans[key] = plan
             if len(self._plans) > MAX_PLANS:
                 del self._plans[next(iter(self._plans))]
-        return plan(atoms, plan.trace.floats_for(atoms) or {})
+        return plan(leaves, plan.trace.floats_for(leaves) or {})
 
     @property
     def latest_graph(self) -> Graph:
         return next(reversed(self._plans.values())).trace.capture.graph
 
-    def _refuse_losing_strategy(self) -> None:
+    def _check_strategy_applies(self) -> None:
         if self._distribution and not context.interceptors and not context.debugging:
             raise TypeError(
                 f'"{self._signature.name}" has a strategy, so it must be called with data, outside '
@@ -115,24 +115,24 @@ class Dispatcher:
                 "function, or to td.train.fit."
             )
 
-    def _in_place(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _call_in_placement(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Run the enclosing control dependencies, then run the call on the enclosing device."""
-        place = context.placement
-        place.use()
+        placement = context.placement
+        placement.use()
         with placed_in(ROOT_PLACEMENT):
-            compute(place.waits)
-            with current_store().on_device(place.device):
+            compute(placement.waits)
+            with current_store().on_device(placement.device):
                 return self(args, kwargs)
 
-    def _plan(self, call: Call) -> Plan:
-        trace, sizes = self._trace(call)
+    def _build_plan(self, call: Call) -> Plan:
+        trace, sizes = self._find_trace(call)
         plan = Plan(call, trace, sizes, self.executables, self._backend)
         if self._backend == "xla" and self.executables.compile_count >= RETRACE_WARNING_COUNT:
             cause = 'backend="xla" compiles for each new shape'
             self._warn(f"has been compiled {RETRACE_WARNING_COUNT} times", cause)
         return plan
 
-    def _trace(self, call: Call) -> tuple[Trace, Sizes]:
+    def _find_trace(self, call: Call) -> tuple[Trace, Sizes]:
         earlier, causes = None, []
         # The debugging modes run on one device.
         distribution = None if context.debugging else self._distribution
@@ -143,8 +143,8 @@ class Dispatcher:
             if (changed := trace.guards.changed()) is not None:
                 causes.append(changed)
                 # Keep a few stale traces, since a flag such as `model.training` soon changes back.
-                if trace.guards.unguarded or trace.guards.costly or len(causes) > _STALE_TRACES:
-                    self._forget(number)
+                if trace.guards.unguarded or trace.guards.costly or len(causes) > _MAX_STALE_TRACES:
+                    self._evict_trace(number)
             elif isinstance(found := trace.sizes_for(call), str):
                 causes.append(found)
             else:
@@ -170,11 +170,11 @@ class Dispatcher:
     ) -> Trace:
         try:
             return Trace(self.function, call, earlier, distribution, symbolic=self._is_symbolic)
-        except NeedsValues:
+        except NeedsConcreteValues:
             self._is_symbolic = False
         return self._new_trace(call, earlier, distribution)
 
-    def _forget(self, number: int) -> None:
+    def _evict_trace(self, number: int) -> None:
         stale, self._last = self._traces.items.pop(number), None
         self._plans = {key: plan for key, plan in self._plans.items() if plan.trace is not stale}
 

@@ -25,7 +25,7 @@ from tfdsl.runtime.jit.calls import Call, leaf_key
 from tfdsl.runtime.jit.traces import Sizes, Trace
 from tfdsl.runtime.options import Backend
 from tfdsl.runtime.run import compute, on_device
-from tfdsl.runtime.sessions.engines import Local
+from tfdsl.runtime.sessions.engines import EagerEngine
 from tfdsl.runtime.sessions.stores import Store, current_store
 from tfdsl.shapes.sizes import symbols_of
 from tfdsl.shapes.symbolic import SymbolicSize
@@ -38,25 +38,25 @@ class Plan:
     ) -> None:
         self.trace, start = trace, time.perf_counter()
         self._structure = call.structure
-        self._expected = [(type(x), leaf_key(x) if type(x) is Tensor else x) for x in call.atoms]
-        self._takes_floats = any(type(atom) is float for atom in call.atoms)
+        self._expected = [(type(x), leaf_key(x) if type(x) is Tensor else x) for x in call.leaves]
+        self._takes_floats = any(type(leaf) is float for leaf in call.leaves)
         graph, arguments, symbols, *_ = trace.capture
         literals = map(literal_value, arguments)
-        variant = Specialization(
+        spec = Specialization(
             tuple(tuple(map(sizes.of, x._shape)) for x in arguments),
             tuple(sizes[symbol] for symbol in symbols),
             tuple(None if value is None else Constant(value) for value in literals),
         )
         self._executable = (
-            cache.executable(graph, variant, backend, trace.replicas) if graph.steps else None
+            cache.executable(graph, spec, backend, trace.replicas) if graph.steps else None
         )
         # The seconds of call time that remain before autotuning. None if it will not happen.
-        self._patience: float | None = None
+        self._seconds_to_autotune: float | None = None
         self._launched = False
-        may_race = backend == "auto" and trace.replicas is None and not context.debugging
-        if may_race and self._executable is not None and can_autotune(graph):
-            self._patience = autotune.HOT_SECONDS + time.perf_counter() - start
-            self._xla_candidate = partial(cache.xla_candidate, graph, variant, self._executable)
+        may_autotune = backend == "auto" and trace.replicas is None and not context.debugging
+        if may_autotune and self._executable is not None and can_autotune(graph):
+            self._seconds_to_autotune = autotune.HOT_SECONDS + time.perf_counter() - start
+            self._xla_candidate = partial(cache.xla_candidate, graph, spec, self._executable)
 
         # The executable's inputs, with gaps for the call's tensors and floats.
         self._inputs: list[Any] = []
@@ -75,7 +75,7 @@ class Plan:
                 else:
                     value = on_device(x)
                 self._inputs.append(value)
-            self._inputs += [device_scalar(variant.sizes[i], Int32) for i in self._executable.sizes]
+            self._inputs += [device_scalar(spec.sizes[i], Int32) for i in self._executable.sizes]
 
         self._results: list[Any] = [
             sizes.of(x.dim) if isinstance(x, SymbolicSize) else x for x in trace.results
@@ -97,43 +97,43 @@ class Plan:
 
     def leaves_of(self, arguments: Any) -> list[Any] | None:
         """The leaves of a call that holds only data and matches this plan. Otherwise None."""
-        atoms = self._flatten(arguments)
-        for atom, (cls, key) in zip(atoms or (), self._expected):  # noqa: B905
-            if type(atom) is not cls:
+        leaves = self._flatten(arguments)
+        for leaf, (cls, key) in zip(leaves or (), self._expected):  # noqa: B905
+            if type(leaf) is not cls:
                 return None
             if cls is Tensor:
-                if atom._node.op is not DATA or (atom._dtype, atom._shape) != key:
+                if leaf._node.op is not DATA or (leaf._dtype, leaf._shape) != key:
                     return None
-            elif cls is not float and atom is not key and atom != key:
+            elif cls is not float and leaf is not key and leaf != key:
                 return None
-        return atoms
+        return leaves
 
-    def floats_for(self, atoms: list[Any]) -> dict[int, Any] | None:
+    def floats_for(self, leaves: list[Any]) -> dict[int, Any] | None:
         """The values of a matching call's symbolic floats. None if the trace is out of date."""
         if self.trace.guards.changed() is not None:
             return None
-        return self.trace.floats_for(atoms) if self._takes_floats else {}
+        return self.trace.floats_for(leaves) if self._takes_floats else {}
 
-    def _timed(self, store: Store, kernel: Executable, inputs: list[Any]) -> list[Any]:
+    def _execute_timed(self, store: Store, executable: Executable, inputs: list[Any]) -> list[Any]:
         start = time.perf_counter()
-        outputs = store.execute(kernel, inputs, self.trace.capture.graph)
-        if (left := self._patience) is not None and type(store.engine) is Local:
+        outputs = store.execute(executable, inputs, self.trace.capture.graph)
+        if (left := self._seconds_to_autotune) is not None and type(store.engine) is EagerEngine:
             # The first launch includes graph optimization, so its time does not count.
             left -= time.perf_counter() - start if self._launched else 0
-            self._launched, self._patience = True, left if left > 0 else None
+            self._launched, self._seconds_to_autotune = True, left if left > 0 else None
             if left <= 0:
                 self._executable = pick_faster(
-                    self.trace.capture.graph, kernel, self._xla_candidate, inputs
+                    self.trace.capture.graph, executable, self._xla_candidate, inputs
                 )
         return outputs
 
-    def __call__(self, atoms: list[Any], floats: dict[int, Any]) -> Any:
+    def __call__(self, leaves: list[Any], floats: dict[int, Any]) -> Any:
         results = self._results.copy()
-        if (kernel := self._executable) is not None:
+        if (executable := self._executable) is not None:
             # An XLA candidate takes the same arguments, but its sizes are compiled in.
-            inputs = self._inputs[: kernel.arity]
+            inputs = self._inputs[: executable.arity]
             for slot, position in self._tensors:
-                inputs[slot] = on_device(atoms[position])
+                inputs[slot] = on_device(leaves[position])
             for slot, x in self._floats:
                 number = x._node.payload
                 value = fit_scalar(floats.get(id(number), number.value), x._dtype)
@@ -143,10 +143,10 @@ class Plan:
                 handles = store.handles(list(self._handles.values()), compute)
                 for slot, handle in zip(self._handles, handles, strict=True):
                     inputs[slot] = handle
-            if self._patience is None:
-                outputs = store.execute(kernel, inputs, self.trace.capture.graph)
+            if self._seconds_to_autotune is None:
+                outputs = store.execute(executable, inputs, self.trace.capture.graph)
             else:
-                outputs = self._timed(store, kernel, inputs)
+                outputs = self._execute_timed(store, executable, inputs)
             for (i, shape, dtype), output in zip(self._outputs, outputs, strict=True):
                 results[i] = data(output, tuple(output.shape) if shape is None else shape, dtype)
         for i in self.trace.effects:

@@ -54,7 +54,7 @@ class Sizes(dict[Symbol, int]):
         return int(evaluate(size, self.__getitem__))
 
 
-class NeedsValues(Exception):
+class NeedsConcreteValues(Exception):
     """The body tests `type(x)`, so it must be traced with concrete sizes and floats."""
 
 
@@ -91,16 +91,16 @@ class Trace:
         for symbol, value in self._named_values(call).items():
             symbol.value = value
         self._renaming = {name: symbol.size for name, symbol in self._names.items()}
-        split = self._split = distribution and self._new_split(call, distribution)
+        split = self._sharding = distribution and self._make_sharding(call, distribution)
 
         try:
             with tracing(f'"{call.signature.name}"', ScopeKind.FUNCTION) as scope:
-                before = earlier.inputs if earlier and symbolic else call.atoms
-                pairs = enumerate(zip(call.atoms, before, strict=True))
-                self.inputs = [self._stand_in(scope, call, i, *pair) for i, pair in pairs]
+                before = earlier.inputs if earlier and symbolic else call.leaves
+                pairs = enumerate(zip(call.leaves, before, strict=True))
+                self.inputs = [self._make_tracer(scope, call, i, *pair) for i, pair in pairs]
                 given = self.inputs
                 if split:
-                    given = [_own(split, x, call.paths[i]) for i, x in enumerate(given)]
+                    given = [_take_shard(split, x, call.paths[i]) for i, x in enumerate(given)]
                 with intercepting(partial(intercept, split)) if split else nullcontext():
                     results = self._run_body(function, call, given)
                 if split:
@@ -109,15 +109,15 @@ class Trace:
         finally:
             self._assumptions.closed = True
         check_field_kinds("A compiled function", self.structure)
-        self.effects = [i for i, atom in enumerate(results) if type(atom) is ControlNode]
-        self.results = [normalize_leaf(unwrap_token(atom)) for atom in results]
+        self.effects = [i for i, leaf in enumerate(results) if type(leaf) is ControlNode]
+        self.results = [normalize_leaf(unwrap_token(leaf)) for leaf in results]
         self._capture(scope)
         self.replicas: Replicas | None = None
         if split and distribution:
             check_variables(self.capture)
             passed, own = self.capture.sizes, (split.rows, split.first, split.replica)
-            places = tuple(passed.index(size) if size in passed else None for size in own)
-            self.replicas = Replicas(distribution.strategy, places)
+            positions = tuple(passed.index(size) if size in passed else None for size in own)
+            self.replicas = Replicas(distribution.strategy, positions)
         self._floats: list[tuple[int, Any]] = [
             (i, x) for i, x in enumerate(self.inputs) if isinstance(x, float)
         ]
@@ -125,7 +125,7 @@ class Trace:
     def _run_body(self, function: Callable[..., Any], call: Call, given: list[Any]) -> list[Any]:
         """Return the result's leaves, and set `self.guards` from the outside state that is read."""
         roots: list[tuple[str, Any]] = [(cls.__name__, cls) for cls in set(classes(call.structure))]
-        roots += [(call.signature.name, function), *zip(call.paths, call.atoms, strict=True)]
+        roots += [(call.signature.name, function), *zip(call.paths, call.leaves, strict=True)]
         args, kwargs = unflatten(call.structure, given)
         with recording(roots) as recorder:
             try:
@@ -134,7 +134,7 @@ class Trace:
                 if not (recorder.tests_number_types and self._has_symbols()):
                     raise
         if recorder.tests_number_types and self._has_symbols():
-            raise NeedsValues
+            raise NeedsConcreteValues
         self.guards = recorder.guards
         return results
 
@@ -142,9 +142,9 @@ class Trace:
         """Whether any size or float is symbolic and could be concrete. A sharded size could not."""
         sizes = (size for x in self.inputs if isinstance(x, Tensor) for size in x._shape)
         has_numbers = any(type(x) in (SymbolicFloat, SymbolicSize) for x in self.inputs)
-        return not self._split and (has_numbers or bool(symbols_of(sizes)))
+        return not self._sharding and (has_numbers or bool(symbols_of(sizes)))
 
-    def _new_split(self, call: Call, distribution: Distribution) -> Sharding:
+    def _make_sharding(self, call: Call, distribution: Distribution) -> Sharding:
         named = {symbol.name: symbol for symbol in self._names.values()}
         if distribution.size not in named:
             raise ValueError(
@@ -163,23 +163,23 @@ class Trace:
             values.update(zip(symbols, binding.packs[name], strict=True))
         return values
 
-    def _stand_in(self, scope: Scope, call: Call, position: int, atom: Any, before: Any) -> Any:
+    def _make_tracer(self, scope: Scope, call: Call, position: int, leaf: Any, before: Any) -> Any:
         pattern = call.matcher.found.get(call.paths[position])
-        if is_variable(atom):
-            return atom
-        if isinstance(atom, Tensor):
-            pairs = align(pattern, atom._shape) if pattern else [(Axis(None), atom._shape)]
-            named = [size for axis, sizes in pairs or () for size in self._named(axis, sizes)]
-            shape = tuple(map(self._axis, named, atom._shape, before._shape))
-            return parameter(scope, shape, atom._dtype)
+        if is_variable(leaf):
+            return leaf
+        if isinstance(leaf, Tensor):
+            pairs = align(pattern, leaf._shape) if pattern else [(Axis(None), leaf._shape)]
+            named = [size for axis, sizes in pairs or () for size in self._named_sizes(axis, sizes)]
+            shape = tuple(map(self._axis_size, named, leaf._shape, before._shape))
+            return parameter(scope, shape, leaf._dtype)
         if pattern is not None:
-            (size,) = self._named(pattern.axes[0], (atom,))
-            return atom if size is None else public_size(size)
-        if type(atom) is float and (type(before) is SymbolicFloat or repr(before) != repr(atom)):
-            return SymbolicFloat(atom, self._assumptions)
-        return atom
+            (size,) = self._named_sizes(pattern.axes[0], (leaf,))
+            return leaf if size is None else public_size(size)
+        if type(leaf) is float and (type(before) is SymbolicFloat or repr(before) != repr(leaf)):
+            return SymbolicFloat(leaf, self._assumptions)
+        return leaf
 
-    def _named(self, axis: Axis, sizes: Shape) -> list[Dim | None]:
+    def _named_sizes(self, axis: Axis, sizes: Shape) -> list[Dim | None]:
         """The symbolic sizes that an annotation gives to `sizes`, with None for unnamed ones."""
         named: list[Dim | None] = [None] * len(sizes)
         if axis.size is not None and axis.variadic and pack_variable(axis) in self._packs:
@@ -190,7 +190,7 @@ class Trace:
         pairs = zip(named, sizes, strict=True)
         return [1 if axis.broadcastable and size == 1 else name for name, size in pairs]
 
-    def _axis(self, named: Dim | None, size: Any, before: Dim) -> Dim:
+    def _axis_size(self, named: Dim | None, size: Any, before: Dim) -> Dim:
         if named is not None:
             return named
         if size in (before, 1):
@@ -203,8 +203,8 @@ class Trace:
         arguments = self.capture.arguments
         check_fed(arguments)
         # An expression from outside is the same in every call, so it is computed once.
-        leaves = (PARAMETER, LITERAL, HANDLE)
-        outside = [i for i, x in enumerate(arguments) if x._node.op not in leaves]
+        input_ops = (PARAMETER, LITERAL, HANDLE)
+        outside = [i for i, x in enumerate(arguments) if x._node.op not in input_ops]
         for i, value in zip(outside, compute([arguments[i] for i in outside]), strict=True):
             arguments[i] = value
         self.positions: dict[AnyTensor, int] = {
@@ -217,35 +217,35 @@ class Trace:
         if None in named.values():
             return "the sizes that its arguments name change"
         sizes = Sizes(named)
-        if self._split:
-            sizes[self._split.total] = sizes[self._split.rows]
-        for stand_in, atom, path in zip(self.inputs, call.atoms, call.paths, strict=True):
-            if isinstance(stand_in, Tensor):
-                for size, value in zip(stand_in._shape, atom._shape, strict=True):
+        if self._sharding:
+            sizes[self._sharding.total] = sizes[self._sharding.rows]
+        for tracer, leaf, path in zip(self.inputs, call.leaves, call.paths, strict=True):
+            if isinstance(tracer, Tensor):
+                for size, value in zip(tracer._shape, leaf._shape, strict=True):
                     if isinstance(size, Expr) and size.symbol and size.symbol.loose:
                         sizes[size.symbol] = value
-                if tuple(map(sizes.of, stand_in._shape)) != atom._shape:
+                if tuple(map(sizes.of, tracer._shape)) != leaf._shape:
                     return f'the shape of the argument "{path}" changes'
-            elif isinstance(stand_in, SymbolicSize):
+            elif isinstance(tracer, SymbolicSize):
                 continue
-            elif not isinstance(atom, float) and stand_in != atom:
+            elif not isinstance(leaf, float) and tracer != leaf:
                 return f'the static argument "{path}" changes; pass it as a tensor'
         for claim, answer in self._assumptions.guards.items():
-            if _verdict(claim, sizes) != answer:
+            if _evaluate_claim(claim, sizes) != answer:
                 names = ", ".join(s.name if not s.loose else "_" for s in claim.size.symbols)
                 return f"the body uses the value of the size {names}, as range or float does"
-        if self.floats_for(call.atoms) is None:
-            changed = [call.paths[i] for i, x in self._floats if _float(x) != call.atoms[i]]
+        if self.floats_for(call.leaves) is None:
+            changed = [call.paths[i] for i, x in self._floats if _float_value(x) != call.leaves[i]]
             return f'the body uses the value of the float "{", ".join(changed)}", as math.sqrt does'
         return sizes
 
-    def floats_for(self, atoms: list[Any]) -> dict[int, Any] | None:
+    def floats_for(self, leaves: list[Any]) -> dict[int, Any] | None:
         """Each symbolic float's value in a call, by `id`. None if the call needs a new trace."""
         values: dict[int, Any] = {}
-        for position, stand_in in self._floats:
-            if type(stand_in) is SymbolicFloat:
-                values[id(stand_in)] = atoms[position]
-            elif repr(stand_in) != repr(atoms[position]):
+        for position, tracer in self._floats:
+            if type(tracer) is SymbolicFloat:
+                values[id(tracer)] = leaves[position]
+            elif repr(tracer) != repr(leaves[position]):
                 return None
         pinned = set(map(id, self._assumptions.pinned)) if values else ()
         for number in self._assumptions.floats:
@@ -260,7 +260,7 @@ class Trace:
         return values
 
 
-def _own(split: Sharding, x: Any, path: str) -> Any:
+def _take_shard(split: Sharding, x: Any, path: str) -> Any:
     if not isinstance(x, Tensor):
         return x
     if not split.is_valid(x._shape):
@@ -271,12 +271,12 @@ def _own(split: Sharding, x: Any, path: str) -> Any:
     return split.take_shard(x, x._shape)
 
 
-def _verdict(claim: Any, sizes: Sizes) -> bool | None:
+def _evaluate_claim(claim: Any, sizes: Sizes) -> bool | None:
     try:
         return bool(claim.holds(sizes.__getitem__))
     except ZeroDivisionError:
         return None
 
 
-def _float(number: Any) -> Any:
+def _float_value(number: Any) -> Any:
     return number.value if type(number) is SymbolicFloat else number

@@ -26,7 +26,7 @@ class Engine(Protocol):
     def create(self, stateful: Stateful) -> Any:
         """Create a variable, queue or table, and return a handle to pass to `call`."""
 
-    def call(self, kernel: Executable, inputs: Sequence[Any], graph: Graph) -> list[Any]: ...
+    def call(self, executable: Executable, inputs: Sequence[Any], graph: Graph) -> list[Any]: ...
 
     def on_device(self, device: str) -> AbstractContextManager[object]:
         """A block in which this thread's calls run on `device`."""
@@ -37,7 +37,7 @@ class Engine(Protocol):
         """Cancel each blocked call, and free the resources that were created."""
 
 
-class Local:
+class EagerEngine:
     """TensorFlow's eager runtime. It has the cheapest calls, and leaves results on the device."""
 
     def __init__(self) -> None:
@@ -63,20 +63,20 @@ class Local:
         self._named.append((stateful, handle))
         return handle
 
-    def call(self, kernel: Executable, inputs: Sequence[Any], graph: Graph) -> list[Any]:
-        if kernel.may_wait:
-            return self._wait_for(kernel, inputs)
+    def call(self, executable: Executable, inputs: Sequence[Any], graph: Graph) -> list[Any]:
+        if executable.may_wait:
+            return self._call_cancellable(executable, inputs)
         try:
-            return kernel.launch(inputs)
+            return executable.launch(inputs)
         except tensorflow().errors.OpError as error:
-            raise kernel.locate_error(error, inputs) from None
+            raise executable.locate_error(error, inputs) from None
 
     def on_device(self, device: str) -> AbstractContextManager[object]:
         return tensorflow().device(device)  # type: ignore[no-any-return]
 
-    def _wait_for(self, kernel: Executable, inputs: Sequence[Any]) -> list[Any]:
+    def _call_cancellable(self, executable: Executable, inputs: Sequence[Any]) -> list[Any]:
         manager = private("CancellationManager")()
-        function = exact_calls()(manager.get_cancelable_function(kernel.function))
+        function = exact_calls()(manager.get_cancelable_function(executable.function))
         with self._lock:
             if self._closed:
                 manager.start_cancel()
@@ -115,7 +115,7 @@ class Local:
                 tf.raw_ops.DestroyResourceOp(resource=handle, ignore_lookup_error=True)
 
 
-class Remote:
+class SessionEngine:
     """A `tf.compat.v1.Session`, needed for a target or a config. Results are copied to the host."""
 
     def __init__(self, target: str, config: Any) -> None:
@@ -149,18 +149,18 @@ class Remote:
                 self._destroyers.append(tf.raw_ops.DestroyResourceOp(resource=handle))
         return handle
 
-    def call(self, kernel: Executable, inputs: Sequence[Any], graph: Graph) -> list[Any]:
+    def call(self, executable: Executable, inputs: Sequence[Any], graph: Graph) -> list[Any]:
         tf = self._tf
         handles = [x if tf.is_symbolic_tensor(x) else None for x in inputs]
         device = getattr(self._thread, "device", None)
-        key = (kernel, device, *(None if x is None else x.name for x in handles))
+        key = (executable, device, *(None if x is None else x.name for x in handles))
         with self._lock, self._graph.as_default(), tf.device(device):
             if key not in self._calls:
                 given = [
                     tf.compat.v1.placeholder(x.dtype) if handle is None else handle
                     for x, handle in zip(inputs, handles, strict=True)
                 ]
-                self._calls[key] = given, kernel.launch(given, "DEFAULT")
+                self._calls[key] = given, executable.launch(given, "DEFAULT")
             given, outputs = self._calls[key]
             self._running += 1
         feeds = {p: x.numpy() for p, x in zip(given, inputs, strict=True) if p is not x}
@@ -184,9 +184,9 @@ class Remote:
             self._thread.device = None
 
     def close_queues(self) -> None:
-        self._try(self._session, self._closers)
+        self._run_best_effort(self._session, self._closers)
 
-    def _try(self, session: Any, operations: list[Any]) -> None:
+    def _run_best_effort(self, session: Any, operations: list[Any]) -> None:
         # The target may be gone, and then there is nothing left to free.
         with suppress(self._tf.errors.OpError, RuntimeError):
             session.run(operations, options=self._tf.compat.v1.RunOptions(timeout_in_ms=5000))
@@ -198,7 +198,7 @@ class Remote:
         # Destroying a queue that a call still waits on would crash TensorFlow.
         if is_idle and self._is_shared:
             with self._connect() as cleaner:
-                self._try(cleaner, self._destroyers)
+                self._run_best_effort(cleaner, self._destroyers)
         # An in-process session holds its state until it is garbage collected.
         self._session = None
         self._calls.clear()

@@ -17,13 +17,13 @@ from tfdsl.runtime.errors import RunError
 from tfdsl.runtime.feeds import Feed
 from tfdsl.runtime.options import Backend
 from tfdsl.runtime.run import run
-from tfdsl.runtime.sessions.engines import Local, Remote
-from tfdsl.runtime.sessions.stores import Store, entering, thread_state
+from tfdsl.runtime.sessions.engines import EagerEngine, SessionEngine
+from tfdsl.runtime.sessions.stores import Store, enter_store, thread_state
 
 T = TypeVar("T")
 
 # How long `close` waits, in seconds, for a producer that is busy in the user's own code.
-PATIENCE = 5
+JOIN_TIMEOUT = 5
 
 
 class Session:
@@ -53,13 +53,14 @@ class Session:
         if tracer is not None and not callable(tracer):
             raise TypeError(f"tracer must be a function of a string (got {tracer!r})")
         is_local = not target and config is None
-        self._store = Store(Local() if is_local else Remote(target or "", config), tracer)
+        engine = EagerEngine() if is_local else SessionEngine(target or "", config)
+        self._store = Store(engine, tracer)
         self._blocks: list[AbstractContextManager[None]] = []
         self._producers: list[threading.Thread] = []
 
     def __enter__(self) -> Self:
-        self._store.need_open()
-        self._blocks.append(entering(self._store))
+        self._store.check_open()
+        self._blocks.append(enter_store(self._store))
         self._blocks[-1].__enter__()
         return self
 
@@ -70,8 +71,8 @@ class Session:
     @contextmanager
     def as_current(self) -> Iterator[Self]:
         """A block in which this thread uses this session, which stays open afterwards."""
-        self._store.need_open()
-        with entering(self._store):
+        self._store.check_open()
+        with enter_store(self._store):
             yield self
 
     @overload
@@ -95,7 +96,7 @@ class Session:
         The thread stops when its queue or this session is closed. If it fails, the session's queues
         are closed, and each call that waits on one raises the cause. If none does, `close` does.
         """
-        self._store.need_open()
+        self._store.check_open()
         source = repeat(effects) if isinstance(effects, ControlNode) else iter(effects)
         thread = threading.Thread(target=self._produce, args=(source,), daemon=True)
         if not self._producers:
@@ -107,7 +108,7 @@ class Session:
     def _produce(self, effects: Iterator[ControlNode]) -> None:
         store, thread_state.is_producer = self._store, True
         try:
-            with entering(store):
+            with enter_store(store):
                 for effect in effects:
                     if not isinstance(effect, ControlNode):
                         raise TypeError(f"produce takes ControlNodes (got {type(effect).__name__})")
@@ -127,7 +128,7 @@ class Session:
         atexit.unregister(self.close)
         for thread in self._producers:
             if thread is not threading.current_thread():
-                thread.join(PATIENCE)
+                thread.join(JOIN_TIMEOUT)
         if store.failure is not None and not store.reported:
             raise store.producer_error() from store.failure
 

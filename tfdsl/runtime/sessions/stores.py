@@ -20,7 +20,7 @@ from tfdsl.effects.variables import initial_assignment
 from tfdsl.runtime.backend.executables import Executable, run_error
 from tfdsl.runtime.backend.loader import tensorflow
 from tfdsl.runtime.errors import RunError
-from tfdsl.runtime.sessions.engines import LOCAL, Engine, Local
+from tfdsl.runtime.sessions.engines import LOCAL, EagerEngine, Engine
 
 Compute: TypeAlias = Callable[[Sequence[AnyTensor]], object]
 
@@ -40,16 +40,16 @@ class Store:
         self._ready: WeakKeyDictionary[Stateful, int] = WeakKeyDictionary()
         self._lock = forks.fork_safe_lock()
         self._setting_up = False
-        self._found: set[str] = set()
+        self._known_devices: set[str] = set()
         _stores.add(self)
 
-    def need_open(self) -> None:
+    def check_open(self) -> None:
         if self.closed:
             forks.check_not_forked()
             raise RunError(f"{user_line()}: the session is closed", "CANCELLED")
 
     def handles(self, wanted: Sequence[Stateful], compute: Compute) -> list[Any]:
-        self.need_open()
+        self.check_open()
         if any(self._ready.get(stateful) != len(stateful.followers) for stateful in wanted):
             with self._lock:
                 if not self._setting_up:
@@ -60,27 +60,27 @@ class Store:
                     finally:
                         self._setting_up = False
         found = [self._handles.get(stateful) for stateful in wanted]
-        self.need_open()
+        self.check_open()
         return found
 
     def _set_up(self, wanted: Sequence[Stateful], compute: Compute) -> None:
         counts = {stateful: len(stateful.followers) for stateful in wanted}
-        required = set(self._pending(wanted, variables=False))
+        required = set(self._pending_setups(wanted, variables=False))
         # A variable that is initialized from others must read them before this run changes them.
         for together, run in groupby(
-            self._pending(wanted, variables=True), lambda s: s in required and not s.needs
+            self._pending_setups(wanted, variables=True), lambda s: s in required and not s.needs
         ):
             setups = list(run)
             for batch in [setups] if together else [[setup] for setup in setups]:
                 try:
-                    self._carry_out(batch, compute)
+                    self._initialize(batch, compute)
                 except RunError:
                     # A run that needs this resource will try again, and raise the error.
                     if batch[0] in required:
                         raise
         self._ready.update(counts)
 
-    def _pending(self, roots: Iterable[Setup], *, variables: bool) -> list[Setup]:
+    def _pending_setups(self, roots: Iterable[Setup], *, variables: bool) -> list[Setup]:
         def related(setup: Setup) -> Iterator[Setup]:
             yield from () if setup in self._done else setup.needs
             followers = (f() for f in setup.followers) if isinstance(setup, Stateful) else ()
@@ -89,7 +89,7 @@ class Store:
         found = toposort(roots, related)
         return sorted((s for s in found if s not in self._done), key=lambda setup: setup.serial)
 
-    def _carry_out(self, setups: list[Setup], compute: Compute) -> None:
+    def _initialize(self, setups: list[Setup], compute: Compute) -> None:
         tokens = []
         for setup in setups:
             if isinstance(setup, Initializer):
@@ -104,8 +104,8 @@ class Store:
             self._done.update(setups)
 
     def _create(self, stateful: Stateful) -> Any:
-        if stateful.site.device and (complaint := self._missing(stateful.site.device)):
-            raise RunError(f"{stateful.where}: {complaint}")
+        if stateful.site.device and (message := self._device_error(stateful.site.device)):
+            raise RunError(f"{stateful.where}: {message}")
         try:
             return self.engine.create(stateful)
         except tensorflow().errors.OpError as error:
@@ -115,16 +115,16 @@ class Store:
         forks.check_not_forked()
         return [name.removeprefix(f"{LOCAL}/device:") for name in self.engine.devices()]
 
-    def _missing(self, device: str) -> str | None:
+    def _device_error(self, device: str) -> str | None:
         """An error message if `device` does not exist. TensorFlow would silently use another."""
-        if device in self._found:
+        if device in self._known_devices:
             return None
         parse, names = tensorflow().DeviceSpec.from_string, self.engine.devices()
         try:
             if device and any(
                 spec.make_merged_spec(parse(device)) == spec for spec in map(parse, names)
             ):
-                self._found.add(device)
+                self._known_devices.add(device)
                 return None
         except ValueError:
             pass
@@ -133,27 +133,27 @@ class Store:
     def on_device(self, device: str | None) -> AbstractContextManager[object]:
         if device is None:
             return nullcontext()
-        if complaint := self._missing(device):
-            raise RunError(f"{user_line()}: {complaint}")
+        if message := self._device_error(device):
+            raise RunError(f"{user_line()}: {message}")
         return self.engine.on_device(device)
 
-    def execute(self, kernel: Executable, inputs: Sequence[Any], graph: Graph) -> list[Any]:
+    def execute(self, executable: Executable, inputs: Sequence[Any], graph: Graph) -> list[Any]:
         if self.closed or graph.blocks:
-            self._need_producers()
-        if (kernel.devices or self._tracer) and kernel not in self._seen:
-            self._extend(kernel, graph)
+            self._check_producers()
+        if (executable.devices or self._tracer) and executable not in self._seen:
+            self._register_executable(executable, graph)
         try:
-            outputs = self.engine.call(kernel, inputs, graph)
+            outputs = self.engine.call(executable, inputs, graph)
         except Exception as error:
             if self.closed or graph.blocks:
-                self._need_producers()
+                self._check_producers()
             if isinstance(error, tensorflow().errors.OpError):
-                raise kernel.translate(error, graph) from None
+                raise executable.translate(error, graph) from None
             raise
-        return kernel.results(outputs, graph)
+        return executable.results(outputs, graph)
 
-    def _need_producers(self) -> None:
-        self.need_open()
+    def _check_producers(self) -> None:
+        self.check_open()
         if self.failure is not None:
             raise self.producer_error() from self.failure
 
@@ -161,13 +161,13 @@ class Store:
         self.reported |= not thread_state.is_producer
         return RunError(f"{user_line()}: a producer failed: {self.failure!r}", "ABORTED")
 
-    def _extend(self, kernel: Executable, graph: Graph) -> None:
-        for device, path in kernel.devices.items():
-            if complaint := self._missing(device):
-                raise run_error(graph, path, complaint)
-        self._seen.add(kernel)
+    def _register_executable(self, executable: Executable, graph: Graph) -> None:
+        for device, path in executable.devices.items():
+            if message := self._device_error(device):
+                raise run_error(graph, path, message)
+        self._seen.add(executable)
         if self._tracer is not None:
-            self._tracer(f"Session.extend\n{kernel.function.graph.as_graph_def()}")
+            self._tracer(f"Session.extend\n{executable.function.graph.as_graph_def()}")
 
     def close(self) -> None:
         self.closed = True
@@ -196,7 +196,7 @@ class _ThreadState(threading.local):
 _MAIN_THREAD = threading.main_thread()
 _main: list[Store] = []
 thread_state = _ThreadState()
-_default = Store(Local())
+_default = Store(EagerEngine())
 
 
 def current_store() -> Store:
@@ -206,7 +206,7 @@ def current_store() -> Store:
 
 
 @contextmanager
-def entering(store: Store) -> Iterator[None]:
+def enter_store(store: Store) -> Iterator[None]:
     stores = thread_state.stores
     stores.append(store)
     try:

@@ -11,20 +11,20 @@ from functools import partial
 from typing import Any
 
 from tfdsl.runtime.backend.corrections.accumulation import accumulate
-from tfdsl.runtime.backend.corrections.exports import keep_order
+from tfdsl.runtime.backend.corrections.exports import block_reordering
 from tfdsl.runtime.backend.corrections.gradients import correct_gradient
-from tfdsl.runtime.backend.corrections.rounding import Rounding
+from tfdsl.runtime.backend.corrections.rounding import XlaRoundingRule
 from tfdsl.runtime.backend.internals import intercept_tf_ops
 
 
-def correcting(
+def correct_ops(
     tf: Any, *, xla: bool, exported: bool, rewrite: Callable[[Any], Any] | None
 ) -> AbstractContextManager[None]:
     """A context in which the TensorFlow ops that this thread creates are corrected.
 
     `rewrite(op)` may return a faster replacement for an output. No rule sees ops that rules create.
     """
-    last = Rounding(tf) if xla else partial(keep_order, tf) if exported else None
+    last = XlaRoundingRule(tf) if xla else partial(block_reordering, tf) if exported else None
     rules = [rule for rule in (partial(accumulate, tf, xla=xla), rewrite, last) if rule is not None]
 
     def replace(op: Any) -> Any:

@@ -31,16 +31,16 @@ def _count(sizes: Iterable[int | None]) -> float:
     return 0 if 0 in sizes else math.prod(math.inf if size is None else size for size in sizes)
 
 
-def _remade(tf: Any, op: Any, dtype: str) -> Any:
+def _rebuild_op(tf: Any, op: Any, dtype: str) -> Any:
     wide, attributes = tf.as_dtype(dtype), dict(op.node_def.attr)
     inputs = [tf.cast(x, wide) if x.dtype == op.outputs[0].dtype else x for x in op.inputs]
     attributes["T"] = tf.compat.v1.AttrValue(type=wide.as_datatype_enum)
     return op.graph.create_op(op.type, inputs, [wide], attrs=attributes)
 
 
-def _in_double(tf: Any, op: Any) -> Any:
+def _as_double(tf: Any, op: Any) -> Any:
     dtype = op.outputs[0].dtype
-    return tf.cast(_remade(tf, op, _DOUBLES[dtype.name]).outputs[0], dtype)
+    return tf.cast(_rebuild_op(tf, op, _DOUBLES[dtype.name]).outputs[0], dtype)
 
 
 def _sum_along(tf: Any, x: Any, axis: int) -> Any:
@@ -58,14 +58,14 @@ def _sum_along(tf: Any, x: Any, axis: int) -> Any:
     return _sum_along(tf, tf.reduce_sum(tf.reshape(x, shape_vector(tf, sizes)), axis), axis)
 
 
-def _reduction(tf: Any, op: Any) -> Any:
-    x, given = op.inputs[0], tf.get_static_value(op.inputs[1])
+def _correct_reduction(tf: Any, op: Any) -> Any:
+    x, static_axes = op.inputs[0], tf.get_static_value(op.inputs[1])
     if x.shape.rank is None or not x.shape.rank:
         return None
-    if given is None:
+    if static_axes is None:
         # Dynamic axes come from the gradient of a broadcast, and usually turn out to be empty.
-        return _in_double(tf, op) if LONG_SUM < _count(x.shape) < math.inf else None
-    axes = sorted({int(axis) % x.shape.rank for axis in given.ravel()})
+        return _as_double(tf, op) if LONG_SUM < _count(x.shape) < math.inf else None
+    axes = sorted({int(axis) % x.shape.rank for axis in static_axes.ravel()})
     kept = [axis for axis, size in enumerate(x.shape) if axis not in axes and size != 1]
     # The kernel sums trailing axes pairwise, which is already accurate.
     if not kept or not axes or axes[0] > kept[-1] or _count(x.shape[i] for i in axes) <= LONG_SUM:
@@ -79,20 +79,20 @@ def _reduction(tf: Any, op: Any) -> Any:
     return y if op.get_attr("keep_dims") else tf.squeeze(y, axes)
 
 
-def _running_sum(tf: Any, op: Any) -> Any:
+def _correct_cumsum(tf: Any, op: Any) -> Any:
     x, axis = op.inputs[0], tf.get_static_value(op.inputs[1])
     is_known = axis is not None and x.shape.rank is not None
-    return None if is_known and _count([x.shape[int(axis)]]) <= LONG_SUM else _in_double(tf, op)
+    return None if is_known and _count([x.shape[int(axis)]]) <= LONG_SUM else _as_double(tf, op)
 
 
-def _segment_sum(tf: Any, op: Any) -> Any:
+def _correct_segment_sum(tf: Any, op: Any) -> Any:
     x, ids, count = op.inputs
     terms = _count(ids.shape if ids.shape.rank is not None else [None])
     segments = tf.get_static_value(count)
     if terms <= LONG_SUM:
         return None
     if ids.shape.rank != 1 or (segments is not None and segments <= terms < math.inf):
-        return _in_double(tf, op)
+        return _as_double(tf, op)
     # A large table in float64 would be slow. So sum each segment into the position of its last row;
     # the other rows, now zeros, add no error. A negative id drops its row.
     rows = tf.range(tf.size(ids, tf.int64))
@@ -103,7 +103,7 @@ def _segment_sum(tf: Any, op: Any) -> Any:
     return op.graph.create_op(op.type, inputs, [x.dtype], attrs=dict(op.node_def.attr)).outputs[0]
 
 
-def _product(tf: Any, op: Any) -> Any:
+def _correct_matmul(tf: Any, op: Any) -> Any:
     """TensorFlow adds sequentially only if the result is a vector or a very narrow matrix."""
     a, y, is_batch = op.inputs[0], op.outputs[0], op.type != "MatMul"
     if a.shape.rank is None or y.shape.rank is None:
@@ -112,8 +112,8 @@ def _product(tf: Any, op: Any) -> Any:
     width = min(_count([size]) for size in y.shape[-2:])
     if terms == math.inf:
         # Attention over a cache of unknown length is a batched matmul, and must not be copied.
-        return _in_double(tf, op) if width == 1 and not is_batch else None
-    return _in_double(tf, op) if terms > LONG_PRODUCT and width < 16 else None
+        return _as_double(tf, op) if width == 1 and not is_batch else None
+    return _as_double(tf, op) if terms > LONG_PRODUCT and width < 16 else None
 
 
 def _einsum_terms(op: Any) -> tuple[float, float]:
@@ -128,37 +128,37 @@ def _einsum_terms(op: Any) -> tuple[float, float]:
     return alone, shared
 
 
-def _einsum(tf: Any, op: Any) -> Any:
+def _correct_einsum(tf: Any, op: Any) -> Any:
     alone, shared = _einsum_terms(op)
-    return _in_double(tf, op) if alone > LONG_SUM or LONG_PRODUCT < shared < math.inf else None
+    return _as_double(tf, op) if alone > LONG_SUM or LONG_PRODUCT < shared < math.inf else None
 
 
-def _average_pool(tf: Any, op: Any) -> Any:
-    return _in_double(tf, op) if _count(op.get_attr("ksize")) > LONG_SUM else None
+def _correct_avg_pool(tf: Any, op: Any) -> Any:
+    return _as_double(tf, op) if _count(op.get_attr("ksize")) > LONG_SUM else None
 
 
-def _depthwise_kernel(tf: Any, op: Any) -> Any:
+def _correct_depthwise(tf: Any, op: Any) -> Any:
     terms = _count(op.inputs[2].shape[1:3]) if op.inputs[2].shape.rank else 0
-    return _in_double(tf, op) if terms > LONG_PRODUCT else None
+    return _as_double(tf, op) if terms > LONG_PRODUCT else None
 
 
 _Rules = dict[str, Callable[[Any, Any], Any]]
 _BOTH_BACKENDS: _Rules = {
-    "UnsortedSegmentSum": _segment_sum,
+    "UnsortedSegmentSum": _correct_segment_sum,
     # The order of the factors would decide whether a product overflows on the way.
-    "Prod": _in_double,
-    "Cumprod": _in_double,
-    "MatMul": _product,
-    "BatchMatMulV2": _product,
-    "Einsum": _einsum,
-    "AvgPool": _average_pool,
+    "Prod": _as_double,
+    "Cumprod": _as_double,
+    "MatMul": _correct_matmul,
+    "BatchMatMulV2": _correct_matmul,
+    "Einsum": _correct_einsum,
+    "AvgPool": _correct_avg_pool,
 }
 # XLA already sums these ops as a tree, so only the graph backend needs them corrected.
 _GRAPH: _Rules = _BOTH_BACKENDS | {
-    "Sum": _reduction,
-    "Mean": _reduction,
-    "Cumsum": _running_sum,
-    "DepthwiseConv2dNativeBackpropFilter": _depthwise_kernel,
+    "Sum": _correct_reduction,
+    "Mean": _correct_reduction,
+    "Cumsum": _correct_cumsum,
+    "DepthwiseConv2dNativeBackpropFilter": _correct_depthwise,
 }
 _HALF_SUMS = ("Sum", "Mean", "Cumsum", "UnsortedSegmentSum", "AddN")
 # cuBLAS, cuDNN and XLA accumulate these in float32 themselves.
@@ -169,12 +169,12 @@ def accumulate(tf: Any, op: Any, *, xla: bool) -> Any:
     """An accurate replacement for the output of `op`, or None if it is already accurate."""
     dtype = op.outputs[0].dtype.name
     if dtype in _HALVES:
-        is_stalling = op.type in _HALF_SUMS and (op.type != "AddN" or len(op.inputs) > 2)
-        is_stalling |= op.type in _HALF_PRODUCTS and not (xla or has_gpu())
-        is_stalling |= op.type == "Einsum" and _einsum_terms(op)[0] > 1
-        if not is_stalling:
+        is_inaccurate = op.type in _HALF_SUMS and (op.type != "AddN" or len(op.inputs) > 2)
+        is_inaccurate |= op.type in _HALF_PRODUCTS and not (xla or has_gpu())
+        is_inaccurate |= op.type == "Einsum" and _einsum_terms(op)[0] > 1
+        if not is_inaccurate:
             return None
-        wide = _remade(tf, op, "float32")
+        wide = _rebuild_op(tf, op, "float32")
         better = accumulate(tf, wide, xla=xla)
         return tf.cast(wide.outputs[0] if better is None else better, dtype)
     rule = (_BOTH_BACKENDS if xla else _GRAPH).get(op.type)

@@ -11,11 +11,11 @@ from typing import Any
 _COMPARISONS = ("Less", "LessEqual", "Greater", "GreaterEqual")
 
 
-def hidden(tf: Any, x: Any) -> Any:
+def hide_from_grappler(tf: Any, x: Any) -> Any:
     return tf.raw_ops.PlaceholderWithDefault(input=x, shape=x.shape)
 
 
-def keep_order(tf: Any, op: Any) -> Any:
+def block_reordering(tf: Any, op: Any) -> Any:
     """A replacement for the output of `op`, or None to keep the output."""
     if op.type == "LogicalNot" and op.inputs[0].op.type in _COMPARISONS:
         # Grappler would rewrite `~(a < b)` as `a >= b`, which differs for NaN.
@@ -24,5 +24,6 @@ def keep_order(tf: Any, op: Any) -> Any:
         # Grappler would add the scalars in a chain of additions first.
         is_chain = any(x.op.type == "AddV2" for x in op.inputs)
         if is_chain and any(x.shape.rank == 0 for x in op.inputs):
-            return tf.add(*(hidden(tf, x) if x.op.type == "AddV2" else x for x in op.inputs))
+            terms = (hide_from_grappler(tf, x) if x.op.type == "AddV2" else x for x in op.inputs)
+            return tf.add(*terms)
     return None

@@ -17,21 +17,21 @@ from tfdsl.ops.lowering.shapes import shape_vector, sizes_of
 from tfdsl.runtime.backend.internals import set_gradient
 
 
-def _times(tf: Any, g: Any, derivative: Any) -> Any:
+def _mul(tf: Any, g: Any, derivative: Any) -> Any:
     return tf.raw_ops.MulNoNan(x=tf.math.conj(derivative), y=g)
 
 
-def _over(tf: Any, g: Any, divisor: Any) -> Any:
+def _div(tf: Any, g: Any, divisor: Any) -> Any:
     return tf.raw_ops.Xdivy(x=g, y=tf.math.conj(divisor))
 
 
-def _only(tf: Any, mask: Any, g: Any) -> Any:
+def _mask(tf: Any, mask: Any, g: Any) -> Any:
     return tf.where(mask, g, tf.zeros((), g.dtype))
 
 
 def _finite_where_zero(tf: Any, g: Any, factor: Any) -> Any:
     """Replace the non-finite elements of `g` with zero wherever `factor` is zero."""
-    return _only(tf, tf.not_equal(factor, 0) | tf.math.is_finite(tf.abs(g)), g)
+    return _mask(tf, tf.not_equal(factor, 0) | tf.math.is_finite(tf.abs(g)), g)
 
 
 def sum_to(tf: Any, g: Any, x: Any) -> Any:
@@ -60,60 +60,60 @@ def _hypot(tf: Any, x: Any, y: Any) -> Any:
 
 # Each takes the cotangent, the input and the output.
 _UNARY: dict[str, Callable[..., Any]] = {
-    "Abs": lambda tf, g, x, y: _times(tf, g, tf.sign(x)),
-    "ComplexAbs": lambda tf, g, x, y: _times(
+    "Abs": lambda tf, g, x, y: _mul(tf, g, tf.sign(x)),
+    "ComplexAbs": lambda tf, g, x, y: _mul(
         tf, tf.complex(g, tf.zeros_like(g)), tf.math.conj(tf.sign(x))
     ),
-    "Square": lambda tf, g, x, y: _times(tf, g, x + x),
-    "Reciprocal": lambda tf, g, x, y: -_times(tf, _times(tf, g, y), y),
-    "Sqrt": lambda tf, g, x, y: _over(tf, g, y + y),
-    "Rsqrt": lambda tf, g, x, y: _times(tf, _times(tf, g, -0.5 * y), y * y),
-    "Exp": lambda tf, g, x, y: _times(tf, g, y),
-    "Expm1": lambda tf, g, x, y: _times(tf, g, tf.exp(x)),
-    "Log": lambda tf, g, x, y: _over(tf, g, x),
-    "Log1p": lambda tf, g, x, y: _over(tf, g, 1 + x),
-    "Sin": lambda tf, g, x, y: _times(tf, g, tf.cos(x)),
-    "Cos": lambda tf, g, x, y: _times(tf, g, -tf.sin(x)),
-    "Tan": lambda tf, g, x, y: _times(tf, g, 1 + y * y),
-    "Asin": lambda tf, g, x, y: _over(tf, g, tf.sqrt((1 - x) * (1 + x))),
-    "Acos": lambda tf, g, x, y: -_over(tf, g, tf.sqrt((1 - x) * (1 + x))),
-    "Atan": lambda tf, g, x, y: _over(tf, g, 1 + x * x),
-    "Sinh": lambda tf, g, x, y: _times(tf, g, tf.cosh(x)),
-    "Cosh": lambda tf, g, x, y: _times(tf, g, tf.sinh(x)),
-    "Tanh": lambda tf, g, x, y: _times(tf, g, 1 - y * y),
-    "Asinh": lambda tf, g, x, y: _over(tf, g, _hypot(tf, x, tf.ones((), x.dtype))),
-    "Acosh": lambda tf, g, x, y: _over(tf, g, tf.sqrt(x - 1) * tf.sqrt(x + 1)),
-    "Atanh": lambda tf, g, x, y: _over(tf, g, (1 - x) * (1 + x)),
-    "Erf": lambda tf, g, x, y: _times(tf, g, tf.exp(-x * x) * (2 / math.sqrt(math.pi))),
-    "Sigmoid": lambda tf, g, x, y: _times(tf, g, y * (1 - y)),
-    "Softplus": lambda tf, g, x, y: _times(tf, g, tf.sigmoid(x)),
-    "Softmax": lambda tf, g, x, y: _times(tf, g - tf.reduce_sum(_times(tf, g, y), -1, True), y),
-    "LogSoftmax": lambda tf, g, x, y: g - _times(tf, tf.reduce_sum(g, -1, True), tf.exp(y)),
+    "Square": lambda tf, g, x, y: _mul(tf, g, x + x),
+    "Reciprocal": lambda tf, g, x, y: -_mul(tf, _mul(tf, g, y), y),
+    "Sqrt": lambda tf, g, x, y: _div(tf, g, y + y),
+    "Rsqrt": lambda tf, g, x, y: _mul(tf, _mul(tf, g, -0.5 * y), y * y),
+    "Exp": lambda tf, g, x, y: _mul(tf, g, y),
+    "Expm1": lambda tf, g, x, y: _mul(tf, g, tf.exp(x)),
+    "Log": lambda tf, g, x, y: _div(tf, g, x),
+    "Log1p": lambda tf, g, x, y: _div(tf, g, 1 + x),
+    "Sin": lambda tf, g, x, y: _mul(tf, g, tf.cos(x)),
+    "Cos": lambda tf, g, x, y: _mul(tf, g, -tf.sin(x)),
+    "Tan": lambda tf, g, x, y: _mul(tf, g, 1 + y * y),
+    "Asin": lambda tf, g, x, y: _div(tf, g, tf.sqrt((1 - x) * (1 + x))),
+    "Acos": lambda tf, g, x, y: -_div(tf, g, tf.sqrt((1 - x) * (1 + x))),
+    "Atan": lambda tf, g, x, y: _div(tf, g, 1 + x * x),
+    "Sinh": lambda tf, g, x, y: _mul(tf, g, tf.cosh(x)),
+    "Cosh": lambda tf, g, x, y: _mul(tf, g, tf.sinh(x)),
+    "Tanh": lambda tf, g, x, y: _mul(tf, g, 1 - y * y),
+    "Asinh": lambda tf, g, x, y: _div(tf, g, _hypot(tf, x, tf.ones((), x.dtype))),
+    "Acosh": lambda tf, g, x, y: _div(tf, g, tf.sqrt(x - 1) * tf.sqrt(x + 1)),
+    "Atanh": lambda tf, g, x, y: _div(tf, g, (1 - x) * (1 + x)),
+    "Erf": lambda tf, g, x, y: _mul(tf, g, tf.exp(-x * x) * (2 / math.sqrt(math.pi))),
+    "Sigmoid": lambda tf, g, x, y: _mul(tf, g, y * (1 - y)),
+    "Softplus": lambda tf, g, x, y: _mul(tf, g, tf.sigmoid(x)),
+    "Softmax": lambda tf, g, x, y: _mul(tf, g - tf.reduce_sum(_mul(tf, g, y), -1, True), y),
+    "LogSoftmax": lambda tf, g, x, y: g - _mul(tf, tf.reduce_sum(g, -1, True), tf.exp(y)),
     # A select, so that an infinite cotangent stops where the unit is off, as it does under XLA.
-    "Relu": lambda tf, g, x, y: _only(tf, y > 0, g),
+    "Relu": lambda tf, g, x, y: _mask(tf, y > 0, g),
 }
 
 
-def _power(tf: Any, g: Any, a: Any, b: Any, y: Any) -> Sequence[Any]:
+def _pow_gradient(tf: Any, g: Any, a: Any, b: Any, y: Any) -> Sequence[Any]:
     # With an exponent of 0 the power is constant, even at a base of 0.
-    slope = tf.raw_ops.MulNoNan(x=tf.pow(a, b - 1), y=b)
+    derivative = tf.raw_ops.MulNoNan(x=tf.pow(a, b - 1), y=b)
     has_log = tf.not_equal(a, 0) if a.dtype.is_complex else a > 0
     log = tf.math.log(tf.where(has_log, a, tf.ones((), a.dtype)))
-    return _times(tf, g, slope), _times(tf, g, _times(tf, y, tf.math.conj(log)))
+    return _mul(tf, g, derivative), _mul(tf, g, _mul(tf, y, tf.math.conj(log)))
 
 
-def _angle(tf: Any, g: Any, a: Any, b: Any, y: Any) -> Sequence[Any]:
+def _atan2_gradient(tf: Any, g: Any, a: Any, b: Any, y: Any) -> Sequence[Any]:
     length = _hypot(tf, a, b)
-    share = _over(tf, g, length)
-    return _times(tf, share, b / length), _times(tf, share, -a / length)
+    share = _div(tf, g, length)
+    return _mul(tf, share, b / length), _mul(tf, share, -a / length)
 
 
-def _either(tf: Any, is_first: Any, g: Any) -> Sequence[Any]:
+def _route(tf: Any, is_first: Any, g: Any) -> Sequence[Any]:
     zero = tf.zeros((), g.dtype)
     return tf.where(is_first, g, zero), tf.where(is_first, zero, g)
 
 
-def _opposites(g: Any) -> Sequence[Any]:
+def _with_negation(g: Any) -> Sequence[Any]:
     return g, -g
 
 
@@ -126,45 +126,45 @@ def _quotient(tf: Any, a: Any, b: Any, remainder: Any) -> Any:
 _BINARY: dict[str, Callable[..., Sequence[Any]]] = {
     "AddV2": lambda tf, g, a, b, y: (g, g),
     "Sub": lambda tf, g, a, b, y: (g, -g),
-    "Mul": lambda tf, g, a, b, y: (_times(tf, g, b), _times(tf, g, a)),
-    "RealDiv": lambda tf, g, a, b, y: (_over(tf, g, b), -_over(tf, _times(tf, g, y), b)),
-    "FloorMod": lambda tf, g, a, b, y: (g, _times(tf, g, -_quotient(tf, a, b, y))),
-    "SquaredDifference": lambda tf, g, a, b, y: _opposites(_times(tf, g, 2 * (a - b))),
-    "Maximum": lambda tf, g, a, b, y: _either(tf, a >= b, g),
-    "Minimum": lambda tf, g, a, b, y: _either(tf, a <= b, g),
-    "Pow": _power,
-    "Atan2": _angle,
+    "Mul": lambda tf, g, a, b, y: (_mul(tf, g, b), _mul(tf, g, a)),
+    "RealDiv": lambda tf, g, a, b, y: (_div(tf, g, b), -_div(tf, _mul(tf, g, y), b)),
+    "FloorMod": lambda tf, g, a, b, y: (g, _mul(tf, g, -_quotient(tf, a, b, y))),
+    "SquaredDifference": lambda tf, g, a, b, y: _with_negation(_mul(tf, g, 2 * (a - b))),
+    "Maximum": lambda tf, g, a, b, y: _route(tf, a >= b, g),
+    "Minimum": lambda tf, g, a, b, y: _route(tf, a <= b, g),
+    "Pow": _pow_gradient,
+    "Atan2": _atan2_gradient,
     "MulNoNan": lambda tf, g, a, b, y: (
-        _times(tf, _finite_where_zero(tf, g, b), b),
-        _times(tf, g, a),
+        _mul(tf, _finite_where_zero(tf, g, b), b),
+        _mul(tf, g, a),
     ),
     "Xdivy": lambda tf, g, a, b, y: (
-        _over(tf, g, b),
-        -_over(tf, _times(tf, _finite_where_zero(tf, g, y), y), b),
+        _div(tf, g, b),
+        -_div(tf, _mul(tf, _finite_where_zero(tf, g, y), y), b),
     ),
 }
 
 
-def _unary(rule: Callable[..., Any], tf: Any, op: Any, g: Any) -> Any:
+def _unary_gradient(rule: Callable[..., Any], tf: Any, op: Any, g: Any) -> Any:
     return rule(tf, tf.convert_to_tensor(g), op.inputs[0], op.outputs[0])
 
 
-def _binary(rule: Callable[..., Any], tf: Any, op: Any, g: Any) -> list[Any]:
-    parts = rule(tf, _dense(tf, g, op.outputs[0]), *op.inputs, op.outputs[0])
+def _binary_gradient(rule: Callable[..., Any], tf: Any, op: Any, g: Any) -> list[Any]:
+    parts = rule(tf, _to_dense(tf, g, op.outputs[0]), *op.inputs, op.outputs[0])
     return [sum_to(tf, part, x) for part, x in zip(parts, op.inputs, strict=True)]
 
 
-def _select(tf: Any, op: Any, g: Any) -> list[Any]:
+def _select_gradient(tf: Any, op: Any, g: Any) -> list[Any]:
     mask, *branches = op.inputs
-    parts = _either(tf, mask, _dense(tf, g, op.outputs[0]))
+    parts = _route(tf, mask, _to_dense(tf, g, op.outputs[0]))
     return [None, *(sum_to(tf, part, x) for part, x in zip(parts, branches, strict=True))]
 
 
-def _broadcast(tf: Any, op: Any, g: Any) -> list[Any]:
-    return [sum_to(tf, _dense(tf, g, op.outputs[0]), op.inputs[0]), None]
+def _broadcast_gradient(tf: Any, op: Any, g: Any) -> list[Any]:
+    return [sum_to(tf, _to_dense(tf, g, op.outputs[0]), op.inputs[0]), None]
 
 
-def _extreme(tf: Any, op: Any, g: Any) -> list[Any]:
+def _min_max_gradient(tf: Any, op: Any, g: Any) -> list[Any]:
     """Tied elements share the cotangent equally. Where the result is NaN, the gradient is zero."""
     (x, axes), y = op.inputs, op.outputs[0]
     if not op.get_attr("keep_dims"):
@@ -179,10 +179,10 @@ def _extreme(tf: Any, op: Any, g: Any) -> list[Any]:
         y, g = tf.reshape(y, kept), tf.reshape(g, kept)
     is_chosen = tf.equal(x, y)
     count = tf.reduce_sum(tf.cast(is_chosen, x.dtype), axes, keepdims=True)
-    return [_only(tf, is_chosen, g / tf.maximum(count, 1)), None]
+    return [_mask(tf, is_chosen, g / tf.maximum(count, 1)), None]
 
 
-def _dense(tf: Any, g: Any, y: Any) -> Any:
+def _to_dense(tf: Any, g: Any, y: Any) -> Any:
     """The cotangent of `y` as a dense tensor, with the static shape of `y`."""
     g = tf.convert_to_tensor(g)
     g.set_shape(y.shape)
@@ -190,9 +190,10 @@ def _dense(tf: Any, g: Any, y: Any) -> Any:
 
 
 _GRADIENTS: dict[str, Callable[..., Any]] = {
-    **{name: partial(_unary, rule) for name, rule in _UNARY.items()},
-    **{name: partial(_binary, rule) for name, rule in _BINARY.items()},
-    **{"SelectV2": _select, "BroadcastTo": _broadcast, "Max": _extreme, "Min": _extreme},
+    **{name: partial(_unary_gradient, rule) for name, rule in _UNARY.items()},
+    **{name: partial(_binary_gradient, rule) for name, rule in _BINARY.items()},
+    **{"SelectV2": _select_gradient, "BroadcastTo": _broadcast_gradient},
+    **{"Max": _min_max_gradient, "Min": _min_max_gradient},
 }
 
 

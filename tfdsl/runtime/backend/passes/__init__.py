@@ -54,20 +54,20 @@ PASSES = (
 )
 
 
-def _enabled(stage: Stage) -> list[Pass]:
+def _enabled_passes(stage: Stage) -> list[Pass]:
     return [each for each in PASSES if ENABLED and each.stage is stage]
 
 
-def optimize_loop_input(given: loops.LoopInput) -> loops.LoopInput:
-    for each in _enabled(Stage.LOOP_INPUT):
-        given = each.run(given)
-    return given
+def optimize_loop_input(loop_input: loops.LoopInput) -> loops.LoopInput:
+    for each in _enabled_passes(Stage.LOOP_INPUT):
+        loop_input = each.run(loop_input)
+    return loop_input
 
 
 def optimize_graph(target: Target, graph: Graph) -> Graph:
     """Each pass sees the original graph, and its step as the earlier passes have left it."""
     steps = list(graph.steps)
-    for each in _enabled(Stage.GRAPH):
+    for each in _enabled_passes(Stage.GRAPH):
         # The variants of an op, such as a loop with effects, share its lowering.
         lowerings = {op.lower for op in each.ops}
         for index, step in enumerate(graph.steps):
@@ -78,7 +78,7 @@ def optimize_graph(target: Target, graph: Graph) -> Graph:
 
 def optimize_xla_op(state: xla_ops.XlaState, op: Any) -> Any:
     """A faster replacement for the only output of a TensorFlow op, or None to keep the output."""
-    passes = [each for each in _enabled(Stage.XLA_OP) if op.type in each.ops]
+    passes = [each for each in _enabled_passes(Stage.XLA_OP) if op.type in each.ops]
     result = None
     if passes and all(x.shape.num_elements() for x in (*op.inputs, *op.outputs)):
         result = next((y for p in passes if (y := p.run(state, op, *op.inputs)) is not None), None)

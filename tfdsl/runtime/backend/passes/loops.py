@@ -28,15 +28,16 @@ class LoopInput(NamedTuple):
 
 
 @define_op("item", axes=UNBATCHED, xla=True, contextual=True)
-def _item(tf: Any, x: Any, number: Any, *, cx: LoweringContext) -> Any:
-    return tf.gather(x, number) if cx.xla else gather_on_device(tf, x, number)
+def _item(tf: Any, x: Any, index: Any, *, cx: LoweringContext) -> Any:
+    return tf.gather(x, index) if cx.xla else gather_on_device(tf, x, index)
 
 
-def gather_ahead(given: LoopInput) -> LoopInput:
+def gather_ahead(loop_input: LoopInput) -> LoopInput:
     """Gather small batches before the loop. Inside it, XLA would wake threads for each gather."""
-    if given.elements > _SMALL_BATCH:
-        return given
-    leaves, structure = flatten(given.read(minimum(arange(given.max_steps), given.last)))
+    if loop_input.elements > _SMALL_BATCH:
+        return loop_input
+    indices = minimum(arange(loop_input.max_steps), loop_input.last)
+    leaves, structure = flatten(loop_input.read(indices))
 
     def read(i: AnyTensor) -> Any:
         items = [
@@ -45,4 +46,4 @@ def gather_ahead(given: LoopInput) -> LoopInput:
         ]
         return unflatten(structure, items)
 
-    return given._replace(read=read)
+    return loop_input._replace(read=read)

@@ -15,9 +15,9 @@ from tfdsl.runtime.backend.internals import private
 # Up to this many multiplications, handing a product to other threads takes longer than doing it.
 _SMALL_PRODUCT = 2**22
 # The limit on the total size of an executable's convolution patches, which gradients keep alive.
-MAX_WINDOWS = 2**26
+MAX_PATCH_ELEMENTS = 2**26
 # The most elements in one window (7x7), since each element needs its own op.
-_TAPS = 49
+_MAX_TAPS = 49
 
 # XLA runs these several times slower than the graph backend does.
 SLOW_OPS = ("Conv2D", "MaxPoolGrad")
@@ -28,7 +28,7 @@ class XlaState:
 
     def __init__(self, tf: Any) -> None:
         self.tf = tf
-        self.room = MAX_WINDOWS
+        self.budget = MAX_PATCH_ELEMENTS
         # Whether any of `SLOW_OPS` could not be replaced.
         self.is_slow = False
 
@@ -36,7 +36,7 @@ class XlaState:
 def _barrier(tf: Any, x: Any) -> Any:
     """An identity that keeps XLA from fusing the producer of `x` with its consumers."""
     barrier = private("barrier")
-    return tf.custom_gradient(lambda x: (barrier([x])[0], lambda slope: slope))(x)
+    return tf.custom_gradient(lambda x: (barrier([x])[0], lambda cotangent: cotangent))(x)
 
 
 def transpose_left_operand(state: XlaState, op: Any, a: Any, b: Any) -> Any:
@@ -58,58 +58,58 @@ def convolve_as_matmul(state: XlaState, op: Any, x: Any, kernel: Any) -> Any:
     *window, inputs, outputs = kernel.shape
     size = math.prod((*shape[:3], *window, inputs))
     is_usual = op.get_attr("data_format") == b"NHWC" and set(op.get_attr("dilations")) == {1}
-    if not is_usual or inputs != x.shape[3] or size > state.room or math.prod(window) > _TAPS:
+    if not is_usual or inputs != x.shape[3] or size > state.budget or math.prod(window) > _MAX_TAPS:
         return None
-    state.room -= size
-    margins, places = _windows(op, x.shape, window, shape)
-    x = tf.pad(x, margins)
-    rows = tf.reshape(tf.concat([x[place] for place in places], 3), (math.prod(shape[:3]), -1))
+    state.budget -= size
+    padding, slices = _window_slices(op, x.shape, window, shape)
+    x = tf.pad(x, padding)
+    rows = tf.reshape(tf.concat([x[index] for index in slices], 3), (math.prod(shape[:3]), -1))
     return tf.reshape(tf.matmul(rows, tf.reshape(kernel, (-1, outputs))), shape)
 
 
-def expand_pool_gradient(state: XlaState, op: Any, x: Any, y: Any, slope: Any) -> Any:
+def expand_pool_gradient(state: XlaState, op: Any, x: Any, y: Any, cotangent: Any) -> Any:
     """Send each window's cotangent to its first maximum, as the graph backend does."""
     tf, window = state.tf, op.get_attr("ksize")
     count = window[1] * window[2]
-    if op.get_attr("data_format") != b"NHWC" or count != math.prod(window) or count > _TAPS:
+    if op.get_attr("data_format") != b"NHWC" or count != math.prod(window) or count > _MAX_TAPS:
         return None
-    margins, places = _windows(op, x.shape, window[1:3], y.shape)
-    padded, zero = tf.pad(x, margins, constant_values=-math.inf), tf.zeros((), slope.dtype)
+    padding, slices = _window_slices(op, x.shape, window[1:3], y.shape)
+    padded, zero = tf.pad(x, padding, constant_values=-math.inf), tf.zeros((), cotangent.dtype)
     first = tf.fill(y.shape, count - 1)
     for i in reversed(range(count - 1)):
-        first = tf.where(tf.equal(padded[places[i]], y), i, first)
+        first = tf.where(tf.equal(padded[slices[i]], y), i, first)
     if window == op.get_attr("strides"):
         order = tf.reshape(tf.range(count), (window[1], 1, window[2], 1))
         is_first = tf.equal(first[:, :, None, :, None], order)
         covered = [n * extent for n, extent in zip(y.shape, window, strict=True)]
-        spread = tf.reshape(tf.where(is_first, slope[:, :, None, :, None], zero), covered)
+        spread = tf.reshape(tf.where(is_first, cotangent[:, :, None, :, None], zero), covered)
         left = [[0, size - n] for size, n in zip(padded.shape, covered, strict=True)]
         spread = tf.pad(spread, left)
     else:
         spread = sum(
             tf.raw_ops.StridedSliceGrad(
                 shape=padded.shape,
-                begin=[each.start for each in place],
-                end=[each.stop for each in place],
-                strides=[each.step for each in place],
-                dy=tf.where(tf.equal(first, i), slope, zero),
+                begin=[each.start for each in index],
+                end=[each.stop for each in index],
+                strides=[each.step for each in index],
+                dy=tf.where(tf.equal(first, i), cotangent, zero),
             )
-            for i, place in enumerate(places)
+            for i, index in enumerate(slices)
         )
-    return tf.slice(spread, [before for before, _ in margins], x.shape)
+    return tf.slice(spread, [before for before, _ in padding], x.shape)
 
 
-def _windows(
+def _window_slices(
     op: Any, shape: Sequence[int], window: Sequence[int], result: Sequence[int]
 ) -> tuple[list[list[int]], list[tuple[slice, ...]]]:
     """The padding of the image, and for each element of a window, the slice that it visits."""
-    strides, given = op.get_attr("strides"), op.get_attr("explicit_paddings") or [0] * 8
-    margins = [given[i : i + 2] for i in (0, 2, 4, 6)]
+    strides, explicit = op.get_attr("strides"), op.get_attr("explicit_paddings") or [0] * 8
+    padding = [explicit[i : i + 2] for i in (0, 2, 4, 6)]
     along = [[slice(0, shape[0], 1)]]
     for axis, extent in enumerate(window, 1):
         span = (result[axis] - 1) * strides[axis] + 1
         along.append([slice(i, i + span, strides[axis]) for i in range(extent)])
         if op.get_attr("padding") == b"SAME":
-            lack = max(span + extent - 1 - shape[axis], 0)
-            margins[axis] = [lack // 2, lack - lack // 2]
-    return margins, list(itertools.product(*along))
+            missing = max(span + extent - 1 - shape[axis], 0)
+            padding[axis] = [missing // 2, missing - missing // 2]
+    return padding, list(itertools.product(*along))

@@ -43,7 +43,7 @@ class Guards:
             self._values[i] = now
         return self.unguarded
 
-    def give_up(self, reason: str) -> None:
+    def mark_unguarded(self, reason: str) -> None:
         self.unguarded = self.unguarded or reason
 
     def value(self, label: str, read: Callable[[], Any]) -> Any:
@@ -76,11 +76,12 @@ class Guards:
 
     def state(self, label: str, source: Any) -> None:
         """Guard an object of a native type by comparing its pickled bytes. Nothing is unpickled."""
-        if (before := pickled(source)) is None:
-            self.give_up(f'it uses "{label}", a {type(source).__name__} whose state is hidden')
+        if (before := try_pickle(source)) is None:
+            kind = type(source).__name__
+            self.mark_unguarded(f'it uses "{label}", a {kind} whose state is hidden')
         else:
             self.costly = label if len(before) > _COSTLY_BYTES // 8 else self.costly
-            self.value(label, lambda: pickled(source) == before)
+            self.value(label, lambda: try_pickle(source) == before)
 
     def drop(self, is_needless: Callable[[Any, Any], bool]) -> None:
         """Remove each guard for which `is_needless(the value before, the value now)`."""
@@ -95,7 +96,7 @@ def _contiguous(source: Any) -> Any:
     return source if memoryview(source).c_contiguous else bytes(source)
 
 
-def pickled(source: Any) -> bytes | None:
+def try_pickle(source: Any) -> bytes | None:
     if type(source).__module__ == "itertools":
         # These cannot be pickled from Python 3.14 on, and warn of that before.
         return repr(source).encode() if type(source) is count else None
