@@ -15,7 +15,6 @@ from tfdsl.data._resuming import (
     DataMetadata,
     Remainder,
     check_finished,
-    describe_data,
     resume_epoch,
     resume_version_1,
     whole_epoch,
@@ -71,7 +70,9 @@ class Cursor:
 
     def describe(self) -> dict[str, Any]:
         """The metadata that a checkpoint must store for `verify`."""
-        return describe_data(self._batches, self._digest)._asdict()
+        batches, digest = self._batches, self._digest
+        size, whole = int(batches._size), batches._whole_digest
+        return DataMetadata(size, digest.count, digest.columns, whole, batches._shuffle)._asdict()
 
     def verify(self, path: Path, step: int, stored: dict[str, Any] | None, epochs: int) -> None:
         """Skip to a position that was read from `path`, or raise if the data has changed."""

@@ -44,11 +44,6 @@ def whole_epoch(batches: Batches[Any], epoch: int) -> Remainder:
     return Remainder(((block, 0) for block in batches._blocks(epoch)), 0, RunningDigest())
 
 
-def describe_data(batches: Batches[Any], digest: RunningDigest) -> DataMetadata:
-    whole = batches._whole_digest
-    return DataMetadata(int(batches._size), digest.count, digest.columns, whole, batches._shuffle)
-
-
 def _skip(batches: Batches[Any], epoch: int, count: int, *, in_examples: bool) -> Remainder:
     """Skip `count` batches or, with `in_examples`, the fewest that hold `count` examples."""
     blocks, skipped, digest = whole_epoch(batches, epoch)

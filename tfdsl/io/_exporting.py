@@ -36,9 +36,8 @@ def _split_arguments(f: Callable[..., Any], values: Mapping[str, Any]) -> Any:
 
 def _named_outputs(tree: Any) -> dict[str, Any]:
     found = collect_entries(tree, ".")
-    reject_hidden_entries(
-        "export", {n: e for n, e in found.items() if not tensorflow().is_tensor(e.value)}
-    )
+    others = {n: e for n, e in found.items() if not tensorflow().is_tensor(e.value)}
+    reject_hidden_entries("export", others)
     return {name: e.value for name, e in found.items() if is_output(name, e.value)}
 
 

@@ -82,9 +82,8 @@ def export_graph(outputs: object, /, inputs: object = None) -> Any:
     ('x', 'total')
     """
     tf = tensorflow()
-    found = {
-        n: e._replace(value=unwrap_token(e.value)) for n, e in collect_entries(outputs, "/").items()
-    }
+    entries = collect_entries(outputs, "/")
+    found = {n: e._replace(value=unwrap_token(e.value)) for n, e in entries.items()}
     reject_hidden_entries("export", found)
     converted = {name: as_output(e.value) for name, e in found.items()}
     wanted = {name: x for name, x in converted.items() if is_output(name, x)}

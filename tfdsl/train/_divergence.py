@@ -71,6 +71,6 @@ class Replay:
             f"{what} at step {step}, in epoch {epoch + 1}.\nLower the learning rate or clip the "
             "gradients. To find the op at fault, call fit inside `with td.debug.nans():`."
         )
-        history._truncate(step)
+        history._drop_steps_after(step)
         error.state, error.history = self._state, history
         return error

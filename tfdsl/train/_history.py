@@ -26,8 +26,7 @@ class History(Mapping[str, NDArray[np.float64]]):
         steps = np.arange(first, first + len(values))
         self._points.setdefault(name, []).append(np.stack([steps, values], 1, dtype=np.float64))
 
-    def _truncate(self, last: int) -> None:
-        """Forget the steps after `last`."""
+    def _drop_steps_after(self, last: int) -> None:
         tables = {name: self._table(name) for name in self}
         kept = {name: table[table[:, 0] <= last] for name, table in tables.items()}
         self._points = {name: [table] for name, table in kept.items() if len(table)}

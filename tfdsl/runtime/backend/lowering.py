@@ -138,8 +138,7 @@ class Lowering:
                 self._last_effects = [halt(tf, self.failure)]
         return self._last_effects
 
-    def inner(self, graph: Graph, path: Path) -> Lowering:
-        """Create the lowering of a step's subgraph."""
+    def for_subgraph(self, graph: Graph, path: Path) -> Lowering:
         return Lowering(self.target, graph, path)
 
     def fork(self) -> Lowering:
@@ -269,7 +268,7 @@ class StepContext:
         outer = self._lowering
         params = outer.graph.steps[self._index].params
         name = next(name for name, value in params if value is graph)
-        return outer.inner(graph, (*self._path, name))
+        return outer.for_subgraph(graph, (*self._path, name))
 
     def inline(self, graph: Any, arguments: Sequence[Any], sizes: Sequence[Any]) -> tuple[Any, Any]:
         return self._inner(graph).lower(arguments, sizes)

@@ -34,7 +34,7 @@ def _hook_gradient(tf: Any, x: Any, backward: Callable[[Any], Any]) -> Any:
 
 
 class _NanCheckLowering(Lowering):
-    def inner(self, graph: Graph, path: Path) -> Lowering:
+    def for_subgraph(self, graph: Graph, path: Path) -> Lowering:
         return _NanCheckLowering(self.target, graph, path)
 
     def call(self, cx: StepContext, lower: Callable[..., Any], inputs: list[Any]) -> Any:

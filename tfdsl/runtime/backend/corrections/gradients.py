@@ -113,10 +113,6 @@ def _route(tf: Any, is_first: Any, g: Any) -> Sequence[Any]:
     return tf.where(is_first, g, zero), tf.where(is_first, zero, g)
 
 
-def _with_negation(g: Any) -> Sequence[Any]:
-    return g, -g
-
-
 @in_float32
 def _quotient(tf: Any, a: Any, b: Any, remainder: Any) -> Any:
     return tf.math.rint((a - remainder) / b)
@@ -129,7 +125,7 @@ _BINARY: dict[str, Callable[..., Sequence[Any]]] = {
     "Mul": lambda tf, g, a, b, y: (_mul(tf, g, b), _mul(tf, g, a)),
     "RealDiv": lambda tf, g, a, b, y: (_div(tf, g, b), -_div(tf, _mul(tf, g, y), b)),
     "FloorMod": lambda tf, g, a, b, y: (g, _mul(tf, g, -_quotient(tf, a, b, y))),
-    "SquaredDifference": lambda tf, g, a, b, y: _with_negation(_mul(tf, g, 2 * (a - b))),
+    "SquaredDifference": lambda tf, g, a, b, y: ((da := _mul(tf, g, 2 * (a - b))), -da),
     "Maximum": lambda tf, g, a, b, y: _route(tf, a >= b, g),
     "Minimum": lambda tf, g, a, b, y: _route(tf, a <= b, g),
     "Pow": _pow_gradient,
