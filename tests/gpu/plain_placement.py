@@ -21,6 +21,7 @@ import tfdsl as td
 from benchmarks.mutations import MODELS
 from tfdsl.runtime.backend.executables import Executable
 from tfdsl.runtime.backend.lowering import Lowering
+from tfdsl.runtime.jit import autotune
 
 launched, is_placing = {}, False
 kernels_of = functools.cache(get_registered_kernels_for_op)
@@ -113,7 +114,7 @@ def fit(width):
 if __name__ == "__main__":
     install(sys.argv[1])
     Lowering.lower, Executable.launch = gated, recorded
-    td.runtime.autotune.HOT = float("inf")
+    autotune.HOT_SECONDS = float("inf")
     with tf.device("CPU:0"):
         td.devices()
     workloads = {name: lambda name=name: train(name) for name in MODELS}

@@ -23,7 +23,7 @@ X = td.asarray(np.linspace(-1, 1, 12, dtype=np.float32).reshape(4, 3))
 
 @pytest.fixture
 def xla_wins(monkeypatch):
-    monkeypatch.setattr(autotune, "HOT", -math.inf)
+    monkeypatch.setattr(autotune, "HOT_SECONDS", -math.inf)
     monkeypatch.setattr(autotune, "_best_time", lambda executable, inputs: not executable._xla)
 
 
@@ -94,7 +94,7 @@ def test_what_xla_would_repeat_change_or_refuse_stays_on_the_graph(xla_wins):
 
 
 def test_a_real_race_keeps_the_values(monkeypatch):
-    monkeypatch.setattr(autotune, "HOT", -math.inf)
+    monkeypatch.setattr(autotune, "HOT_SECONDS", -math.inf)
     f = td.function(lambda x: x * 2 + 1)
     assert all(td.tree.equal(f(X), X * 2 + 1) for _ in range(3)) and f.compile_count == 2
 

@@ -50,7 +50,7 @@ def lines(program, folder):
 def test_a_child_of_a_running_tensorflow_is_refused_and_can_still_read(tmp_path):
     program = """
         import tfdsl as td
-        from tfdsl.runtime.run import kernels
+        from tfdsl.runtime.run import executables
 
         f, x = td.function(lambda x: td.sum(x @ x)), td.asarray(np.ones((300, 300), np.float32))
         total, count = [f(x), f(x), f(x)][-1], td.variable(td.asarray(0))
@@ -64,7 +64,7 @@ def test_a_child_of_a_running_tensorflow_is_refused_and_can_still_read(tmp_path)
         traced = td.function(lambda x, wait: (wait(), x + 1)[1])
 
         def compiling(wait):
-            with kernels._lock:
+            with executables._lock:
                 wait()
 
         releases = [hold(lambda wait: traced(x, wait)), hold(compiling)]

@@ -115,7 +115,7 @@ def test_every_pass_is_tested():
 
 
 def test_the_environment_turns_them_off():
-    code = "from tfdsl.runtime import passes; assert not passes.ENABLED"
+    code = "from tfdsl.runtime.backend import passes; assert not passes.ENABLED"
     subprocess.run(
         [sys.executable, "-c", code], env=os.environ | {"TFDSL_NO_PASSES": "1"}, check=True
     )
