@@ -47,13 +47,13 @@ def total(xs):
         td.grad(lambda x: td.sum(td.nn.LSTM.init(td.random.key(0), 3, 2)(x[None])[0])),
     ],
 )
-def test_the_winner_gives_the_same_values(xla_wins, body):
+def test_an_autotuned_function_gives_the_same_values(xla_wins, body):
     f, wanted = td.function(body), td.run(body(X))
     for _ in range(3):
         np.testing.assert_allclose(f(X), wanted, 1e-4, 1e-5)
 
 
-def test_the_winner_is_kept_and_fails_in_the_same_words(xla_wins):
+def test_the_faster_backend_is_kept_and_fails_with_the_same_message(xla_wins):
     f = td.function(lambda x, i, rate: rate * x[i])
     for rate in (1.0, 2.0, 3.0, 4.0):
         np.testing.assert_allclose(f(X, td.asarray(1), rate), rate * X.numpy()[1])
@@ -62,7 +62,7 @@ def test_the_winner_is_kept_and_fails_in_the_same_words(xla_wins):
         f(X, td.asarray(9), 5.0)
 
 
-def test_races_are_bounded_over_many_shapes(xla_wins):
+def test_autotuning_is_bounded_over_many_shapes(xla_wins):
     @td.function
     def f(x: Annotated[td.F32, "n"]):
         return td.sum(x) + x.shape[0]
@@ -93,7 +93,7 @@ def test_what_xla_would_repeat_change_or_refuse_stays_on_the_graph(xla_wins):
     assert float(count) == 3
 
 
-def test_a_real_race_keeps_the_values(monkeypatch):
+def test_real_autotuning_keeps_the_values(monkeypatch):
     monkeypatch.setattr(autotune, "HOT_SECONDS", -math.inf)
     f = td.function(lambda x: x * 2 + 1)
     assert all(td.tree.equal(f(X), X * 2 + 1) for _ in range(3)) and f.compile_count == 2
@@ -134,7 +134,7 @@ def test_pooling_before_a_bias_and_a_relu_changes_no_value_or_gradient():
 
 
 @pytest.mark.parametrize("spoil", [lambda y: y * 1.001, lambda y: y / 0, lambda y: y * math.nan])
-def test_a_rival_with_other_results_never_wins(xla_wins, monkeypatch, spoil):
+def test_an_xla_candidate_with_other_results_is_rejected(xla_wins, monkeypatch, spoil):
     launch = Executable.launch
 
     def spoiled(executable, *args):
@@ -164,7 +164,7 @@ def test_a_wide_result_may_differ_as_the_dtype_that_it_came_from(
     assert is_xla(f) == wins
 
 
-def test_rounding_that_a_long_loop_magnifies_does_not_lose_the_race(xla_wins):
+def test_rounding_that_a_long_loop_amplifies_does_not_reject_xla(xla_wins):
     def chaos(x):
         return td.while_loop(
             lambda _: True, lambda x: td.tanh(1.3 * td.sin(9 * x)), x, max_steps=99

@@ -92,7 +92,7 @@ def test_a_gpu_is_used_without_being_asked_for():
 
 
 @needs_gpu
-def test_all_gpus_agree_with_the_processor():
+def test_all_gpus_agree_with_the_cpu():
     def f(x: Annotated[td.F32, "n d"]):
         return td.grad(lambda x: td.sum(td.var(x * td.random.normal(td.random.key(0), x.shape))))(x)
 

@@ -41,7 +41,7 @@ def test_a_loop_with_new_data_and_new_numbers_compiles_once(backend):
     np.testing.assert_allclose(w, np.prod(1 - 1 / np.arange(1, 9) / 3))
 
 
-def test_new_sizes_share_a_kernel():
+def test_new_sizes_share_an_executable():
     before = executables.compile_count
     x = td.placeholder("n", td.Float32)
     y = td.sum(td.cosh(x) + td.zeros(x.shape)) / x.shape[0]

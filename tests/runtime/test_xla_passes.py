@@ -1,4 +1,4 @@
-"""The quicker forms that XLA is given, against the graph's own kernels."""
+"""The faster replacement ops for XLA, compared with the graph backend's kernels."""
 
 import itertools
 
