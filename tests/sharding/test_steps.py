@@ -176,7 +176,7 @@ def test_misuse_is_named(mirrored):
         td.function(f, strategy=mirrored(2))
     with pytest.raises(TypeError, match=r"must be a tf.distribute.MirroredStrategy"):
         td.function(f, strategy="mirrored", split="n")
-    with pytest.raises(ValueError, match="runs on the graph"):
+    with pytest.raises(ValueError, match="cannot run under XLA"):
         td.function(f, strategy=mirrored(2), split="n", backend="xla")
     with pytest.raises(ValueError, match=r'"b", must be named .* \(got n and d\)'):
         td.function(f, strategy=mirrored(2), split="b")(X)

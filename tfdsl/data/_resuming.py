@@ -89,7 +89,7 @@ def resume_epoch(path: Path, batches: Batches[Any], epoch: int, saved: DataMetad
         return rest
     whole = batches._whole_digest
     if (whole is None) != (saved.whole_digest is None):
-        cause = f"{stopped}, and those of batches and from_dataset cannot be compared"
+        cause = f"{stopped}, and data from batches cannot be compared with from_dataset"
         raise _data_error(path, cause)
     if whole is not None and whole == saved.whole_digest:
         order = "which now come in another order, as with another shuffle key"
@@ -141,6 +141,6 @@ def check_finished(path: Path, batches: Batches[Any], epochs: int, saved: DataMe
     if found := [words for words, has_changed in changes.items() if has_changed]:
         raise ValueError(
             f"Cannot resume from {path}: it has finished all {epochs} epochs on {found[0]}, so "
-            "nothing would be trained on these.\nTo start afresh, choose a new checkpoint. To "
-            "train it further, raise epochs."
+            "nothing would be trained on these batches.\nTo start afresh, choose a new checkpoint. "
+            "To train it further, raise epochs."
         )

@@ -59,7 +59,7 @@ class _Exporter:
         handle = ops.VarHandleOp(dtype=dtype, shape=traits.shape, shared_name=name, name=name)
         if handle.op.name != name:
             raise ValueError(
-                f'The variable made at {stateful.where} is not alone in its name "{name}"'
+                f'The variable made at {stateful.where} shares its name "{name}" with another node'
             )
         ops.ReadVariableOp(resource=handle, dtype=dtype, name=f"{name}/Read")
         if stateful.initial is not None:
@@ -99,7 +99,7 @@ def export_graph(outputs: object, /, inputs: object = None) -> Any:
         # Reserve these names. TensorFlow would give them to other nodes, and it ignores their case.
         for name in (*wanted, "init"):
             if graph.unique_name(check_name(name)) != name:
-                raise ValueError(f'The name "{name}" is taken, in this or another case')
+                raise ValueError(f'The name "{name}" is taken (TensorFlow ignores case)')
         for (name, x), y in zip(wanted.items(), exporter.lower(list(wanted.values())), strict=True):
             if x._dtype is Effect:
                 tf.group(y, name=f"{name}/")

@@ -89,7 +89,7 @@ class ImportedGraph:
                 del self._variables[name]
                 raise
         if self._variables[name] is None:
-            raise FormatError(f'The first value of the variable "{name}" depends on itself')
+            raise FormatError(f'The initial value of the variable "{name}" depends on itself')
         return self._variables[name]  # type: ignore[no-any-return]
 
     @property
@@ -179,7 +179,7 @@ class ImportedGraph:
         for user in users:
             if any(arg.is_ref for arg in user.op_def.input_arg):
                 raise TypeError(
-                    f'"{user.name}" changes "{op.name}", an older sort of variable that an '
+                    f'"{user.name}" changes "{op.name}", a TF1 reference variable, which an '
                     "imported graph can only read.\nChange it with td.assign."
                 )
         return {output.name: ref}

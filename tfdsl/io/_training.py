@@ -27,7 +27,7 @@ __all__ = [
 ]
 
 RESTART_ADVICE = (
-    'To go on from its state in another way, pass td.io.load(path, like={"state": state}, '
+    'To start a new run from its state, pass td.io.load(path, like={"state": state}, '
     'partial=True)["state"] to fit, with a new checkpoint.'
 )
 

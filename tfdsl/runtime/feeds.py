@@ -83,9 +83,9 @@ def unpack_feeds(feeds: Iterable[Feed]) -> list[tuple[AnyTensor, AnyTensor]]:
         for source, _ in (s.source for s in symbols_of(known_axes(x._shape)) if s.source):
             if (source._node, source._index) not in pairs:
                 raise ShapeError(
-                    f"Cannot feed {describe(x)}: it has a size that the result of "
-                    f"{source._node.op.name} at {source._node.where} decides, and that is not fed",
-                    "Feed a placeholder, or a tensor that comes before the size is decided.",
+                    f"Cannot feed {describe(x)}: one of its sizes depends on the result of "
+                    f"{source._node.op.name} at {source._node.where}, which is not fed",
+                    "Feed a placeholder, or a tensor that comes before the op that sets the size.",
                 )
     return list(pairs.values())
 

@@ -31,4 +31,4 @@ def check_strategy(strategy: Any, backend: str) -> None:
             f"(got {type(strategy).__name__})"
         )
     if backend == "xla":
-        raise ValueError('A strategy runs on the graph, so backend must be "auto" or "graph"')
+        raise ValueError('A strategy cannot run under XLA, so backend must be "auto" or "graph"')

@@ -72,7 +72,7 @@ def descent(
         signature.bind("model", "batch", "key")
     except TypeError:
         raise TypeError(
-            "The loss of descent must take a model, a batch and a key, even if it draws nothing "
+            "The loss of descent must take a model, a batch and a key, even if it ignores the key "
             f"(its parameters are {list(signature.parameters)})"
         ) from None
     checked_loss = checked(loss)

@@ -182,7 +182,7 @@ class Lowering:
         except LoweringError:
             raise
         except Exception as error:
-            raise cx.error(f"TensorFlow refused it: {error}") from error
+            raise cx.error(f"TensorFlow rejected the op: {error}") from error
         finally:
             self.target.active_steps.pop()
         if result is not None:

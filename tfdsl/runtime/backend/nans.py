@@ -16,8 +16,8 @@ _PRODUCED_NAN = "it made a NaN from inputs that had none"
 _RECEIVED_NAN = "it was given a NaN, which was in the data or the state before this run"
 _GRADIENT_NAN = (
     "its gradient made a NaN.\n"
-    "A derivative of 0 here may have met an infinite one after it, as of sqrt at 0. Add a small "
-    "number first, or leave those elements out, as in td.where(d > 0, td.sqrt(d), 0)."
+    "A zero derivative here may have multiplied a later infinite one, such as that of sqrt at 0. "
+    "Add an epsilon first, or mask those elements, as in td.where(d > 0, td.sqrt(d), 0)."
 )
 
 

@@ -158,7 +158,7 @@ class Dispatcher:
         elif trace.guards.costly is not None:
             self._warn(
                 f'compares all of "{trace.guards.costly}" on each call, which is slow',
-                "that could change in place; convert it once, with td.asarray",
+                "it could be changed in place; convert it once with td.asarray",
             )
         elif self.trace_count >= RETRACE_WARNING_COUNT:
             causes.append("the structure, ranks, dtypes or variables of its arguments change")

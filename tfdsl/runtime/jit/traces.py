@@ -47,7 +47,7 @@ class Sizes(dict[Symbol, int]):
 
     def __missing__(self, symbol: Symbol) -> int:
         if symbol.value is None:
-            raise ValueError(f"The size {symbol} is a placeholder's, and has no value in this call")
+            raise ValueError(f"The size {symbol} comes from a placeholder, and has no value here")
         return symbol.value
 
     def of(self, size: Dim) -> int:
@@ -215,7 +215,7 @@ class Trace:
         """The sizes for a call with the same outline, or the reason that it needs a new trace."""
         named = self._named_values(call)
         if None in named.values():
-            return "the sizes that its arguments name change"
+            return "the set of named sizes in its arguments changes"
         sizes = Sizes(named)
         if self._sharding:
             sizes[self._sharding.total] = sizes[self._sharding.rows]
