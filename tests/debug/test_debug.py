@@ -229,7 +229,7 @@ def test_an_interrupt_in_a_trace_leaves_all_usable():
 
 def test_an_interrupt_waits_until_tensorflow_has_loaded(interruptible):
     done = []
-    with pytest.raises(KeyboardInterrupt), loader._uninterrupted():
+    with pytest.raises(KeyboardInterrupt), loader._defer_interrupts():
         signal.raise_signal(signal.SIGINT)
         done.append(True)
     assert done
