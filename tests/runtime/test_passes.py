@@ -55,8 +55,8 @@ def pool(x):
 
 
 def descend(x):
-    slope = td.grad(lambda x: td.sum(pool(x * x)))
-    return td.while_loop(lambda _: True, lambda x: x - 0.1 * slope(x), x, max_steps=2)
+    gradient = td.grad(lambda x: td.sum(pool(x * x)))
+    return td.while_loop(lambda _: True, lambda x: x - 0.1 * gradient(x), x, max_steps=2)
 
 
 def transposed_early(x):
@@ -115,7 +115,7 @@ def test_every_pass_is_tested():
 
 
 def test_the_environment_turns_them_off():
-    code = "from tfdsl.runtime import passes; assert not passes.ENABLED"
+    code = "from tfdsl.runtime.backend import passes; assert not passes.ENABLED"
     subprocess.run(
         [sys.executable, "-c", code], env=os.environ | {"TFDSL_NO_PASSES": "1"}, check=True
     )

@@ -36,7 +36,7 @@ class Block(NamedTuple):
     """Batches of one size, which a compiled loop can take one after another."""
 
     examples: Any
-    # The rows of `examples` that each batch has, or None if `examples` is one whole batch.
+    # The row indices into `examples` of each batch, or None if `examples` is a single batch.
     rows: AnyTensor | None
 
     @property
@@ -55,7 +55,7 @@ def _batch(tf: Any, x: Any, rows: Any, number: Any, *, cx: LoweringContext) -> A
 
 
 def batch_of(examples: Any, rows: AnyTensor | None, number: AnyTensor) -> Any:
-    """One batch of a block, or several. The rows are ours, so unlike `td.take` this checks none."""
+    """Gather one or several batches of a block. tfdsl made the indices, so none is checked."""
     if rows is None:
         return examples
     leading = (*number._shape, rows._shape[1])
@@ -69,13 +69,13 @@ class Batches(Generic[T_co]):
 
     __module__ = "tfdsl.data"
 
-    # Given the number of an epoch, its blocks.
+    # Maps an epoch's number to its blocks.
     _blocks: Callable[[int], Iterator[Block]]
     _count: int | None
     _size: int
     # All the examples, if they are in memory. The `rows` of a block are rows of these.
     _examples: Any
-    # What the order depends on, beside the data: the shuffle key and any buffer, or nothing.
+    # What determines the order, besides the data: the shuffle key and buffer size, where used.
     _shuffle: list[int]
     _dataset: Any
 
@@ -87,7 +87,7 @@ class Batches(Generic[T_co]):
         return hash_rows(self._examples)
 
     def _fingerprints_of(self, block: Block, first: int, count: int) -> Fingerprints:
-        """Those of the examples in `count` batches of a block."""
+        """The fingerprints of the examples in `count` batches of a block."""
         if block.rows is None:
             return (view_rows if self._examples is None else hash_rows)(block.examples)
         rows = host_view(block.rows)[first : first + count].ravel()
@@ -107,7 +107,7 @@ class Batches(Generic[T_co]):
                 yield run(batch_of(block.examples, block.rows, from_host(i)))
 
     def __iter__(self) -> Iterator[T_co]:
-        """Epoch 0."""
+        """Iterate over epoch 0."""
         return self.epoch(0)
 
     def __len__(self) -> int:
@@ -119,7 +119,7 @@ class Batches(Generic[T_co]):
         return f"<{'some' if self._count is None else self._count} batches of {self._size}>"
 
 
-def _new(
+def _make_batches(
     blocks: Callable[[int], Iterator[Block]],
     count: int | None,
     size: int,
@@ -128,20 +128,20 @@ def _new(
     examples: Any = None,
     dataset: Any = None,
 ) -> Batches[Any]:
-    made: Batches[Any] = object.__new__(Batches)
-    made._blocks, made._count, made._size, made._shuffle = blocks, count, size, shuffle
-    made._examples, made._dataset = examples, dataset
-    return made
+    result: Batches[Any] = object.__new__(Batches)
+    result._blocks, result._count, result._size, result._shuffle = blocks, count, size, shuffle
+    result._examples, result._dataset = examples, dataset
+    return result
 
 
-def _need_size(size: int, key: Key | None) -> None:
+def _check_options(size: int, key: Key | None) -> None:
     if not isinstance(size, int | np.integer) or size < 1:
         raise ValueError(f"The size of a batch must be a positive int (got {size!r})")
     if key is not None and not isinstance(key, Key):
         raise TypeError(f"shuffle must be a key, such as td.random.key(0), or None (got {key!r})")
 
 
-def _empty(size: int, drop_last: bool) -> ValueError:
+def _empty_error(size: int, drop_last: bool) -> ValueError:
     fewer = f", or has fewer than the {size} examples of one batch" if drop_last else ""
     return ValueError(f"The data set is empty{fewer}")
 
@@ -149,26 +149,26 @@ def _empty(size: int, drop_last: bool) -> ValueError:
 def batches(
     examples: T, size: int, /, *, shuffle: Key | None = None, drop_last: bool = False
 ) -> Batches[T]:
-    """Batches of the rows of a tree. It stays on the device, and the last batch may be short.
+    """Split the rows of a tree into batches of `size`. The data stays on the device.
 
-    With a key for `shuffle`, each epoch has its own order. `drop_last` leaves out a short batch.
-    Static values go into each batch as they are, so a list of labels must be made a tensor.
+    With a key for `shuffle`, each epoch has its own order. `drop_last` drops a short last batch.
+    Static values are copied into each batch unchanged, so convert a list of labels to a tensor.
 
     >>> [x.numpy() for x in td.data.batches(td.arange(5), 2)]
     [array([0, 1], dtype=int32), array([2, 3], dtype=int32), array([4], dtype=int32)]
     """
-    _need_size(size, shuffle)
-    atoms, structure = flatten(examples)
+    _check_options(size, shuffle)
+    leaves, structure = flatten(examples)
     # A NumPy scalar has no rows, so it goes into each batch as a number does.
-    atoms = [x.item() if isinstance(x, np.generic) and is_host_leaf(x) else x for x in atoms]
-    examples = run(unflatten(structure, atoms))
+    leaves = [x.item() if isinstance(x, np.generic) and is_host_leaf(x) else x for x in leaves]
+    examples = run(unflatten(structure, leaves))
     length = count_rows(examples)
     if field_names(type(examples)):
         check_fields(examples, Subject('The data set "examples"'))
-    full, spare = divmod(length, size)
-    count = full + bool(spare and not drop_last)
+    full, remainder = divmod(length, size)
+    count = full + bool(remainder and not drop_last)
     if not count:
-        raise _empty(size, drop_last)
+        raise _empty_error(size, drop_last)
 
     def blocks(epoch: int) -> Iterator[Block]:
         order = np.arange(length, dtype=np.int32)
@@ -177,14 +177,14 @@ def batches(
         if full:
             yield Block(examples, from_host(order[: full * size].reshape(full, size)))
         if count > full:
-            yield Block(
-                run(batch_of(examples, from_host(order[None, -spare:]), from_host(0))), None
-            )
+            last = batch_of(examples, from_host(order[None, -remainder:]), from_host(0))
+            yield Block(run(last), None)
 
-    return _new(blocks, count, size, [int(shuffle.bits)] if shuffle else [], examples=examples)
+    seed = [int(shuffle.bits)] if shuffle else []
+    return _make_batches(blocks, count, size, seed, examples=examples)
 
 
-def _record(cls: type, names: list[str], batch: Any, number: int) -> Any:
+def _to_record(cls: type, names: list[str], batch: Any, number: int) -> Any:
     subject = Subject(f'Batch {number} of "{cls.__name__}"')
     columns = match_record_fields(batch, names).items()
     fields = {name: data(x, tuple(x.shape), BY_NAME[x.dtype.name]) for name, x in columns}
@@ -214,7 +214,7 @@ def from_dataset(
     >>> [batch.values.shape for batch in td.data.from_dataset(tf.data.Dataset.range(5), Numbers, 3)]
     [(3,), (2,)]
     """
-    _need_size(size, shuffle)
+    _check_options(size, shuffle)
     tf, names = tensorflow(), list(tensor_fields(record))
     if not isinstance(dataset, tf.data.Dataset):
         raise TypeError(f"from_dataset takes a tf.data.Dataset (got {type(dataset).__name__})")
@@ -223,12 +223,12 @@ def from_dataset(
             raise TypeError(f'"{name}" in the data set must be a dense tensor (got {spec})')
     count, passes = int(dataset.batch(size, drop_last).cardinality()), 0
     if not count:
-        raise _empty(size, drop_last)
+        raise _empty_error(size, drop_last)
 
     def blocks(epoch: int) -> Iterator[Block]:
         check_not_forked()
         nonlocal passes
-        # In a resumed run, the data set's own shuffles must not start again from the first epoch.
+        # In a resumed run, advance the data set's own shuffles past the epochs that are done.
         for _ in range(epoch - passes):
             skip_pass(dataset)
         source, number, passes = dataset, -1, max(passes, epoch) + 1
@@ -237,14 +237,14 @@ def from_dataset(
         try:
             iterator = leak_in_child(iter(source.batch(size, drop_last).prefetch(2)))
             for number, batch in enumerate(iterator):
-                yield Block(_record(record, names, batch, number), None)
+                yield Block(_to_record(record, names, batch, number), None)
                 check_not_forked()
         except tf.errors.OpError as error:
             raise RunError(
                 f"Batch {number + 1} of the data set failed: {tf_error_reason(error)}"
             ) from None
         if number < 0:
-            raise _empty(size, drop_last)
+            raise _empty_error(size, drop_last)
 
     order = [int(shuffle.bits), int(buffer)] if shuffle else []
-    return _new(blocks, count if count > 0 else None, size, order, dataset=dataset)
+    return _make_batches(blocks, count if count > 0 else None, size, order, dataset=dataset)

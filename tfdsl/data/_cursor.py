@@ -1,4 +1,4 @@
-"""What a training loop needs of `Batches`: a position that it can save, and batches by number."""
+"""A training loop's view of `Batches`: a position that can be saved, and batches by index."""
 
 from __future__ import annotations
 
@@ -12,10 +12,9 @@ from tfdsl.core.tensor import AnyTensor
 from tfdsl.data._batches import Batches, Block, batch_of
 from tfdsl.data._fingerprints import RunningDigest
 from tfdsl.data._resuming import (
-    DataNotes,
+    DataMetadata,
     Remainder,
     check_finished,
-    describe_data,
     resume_epoch,
     resume_version_1,
     whole_epoch,
@@ -29,24 +28,24 @@ __all__ = ["Block", "Cursor", "batch_of", "batch_reader"]
 def batch_reader(
     examples: Any, rows: AnyTensor, first: AnyTensor, max_steps: int
 ) -> Callable[[AnyTensor], Any]:
-    """A function for a traced loop, from an iteration's number to a block's batch after `first`."""
+    """Return a function for a traced loop, which maps `i` to batch `first + i` of a block."""
     count, size = rows.shape
     elements = size * sum(math.prod(x.shape[1:]) for x in tree.leaves(examples))
-    given = LoopInput(
+    loop_input = LoopInput(
         lambda i: batch_of(examples, rows, first + i),
         count - 1 - first,
         min(count, max_steps),
         elements,
     )
-    return optimize_loop_input(given).read
+    return optimize_loop_input(loop_input).read
 
 
 class Cursor:
-    """The epochs that are finished, and the batches that are taken of the next one."""
+    """The number of finished epochs, and of batches consumed in the current epoch."""
 
     def __init__(self, batches: Batches[Any]) -> None:
         self.epoch = self.batch = 0
-        # None if only a pass over the data can tell.
+        # None if the length is unknown without a pass over the data.
         self.batches_per_epoch = batches._count
         self._batches, self._digest = batches, RunningDigest()
         self._resumed: Remainder | None = None
@@ -70,17 +69,19 @@ class Cursor:
         self.epoch, self.batch, self._digest = self.epoch + 1, 0, RunningDigest()
 
     def describe(self) -> dict[str, Any]:
-        """What a checkpoint must store for `verify`."""
-        return describe_data(self._batches, self._digest)._asdict()
+        """The metadata that a checkpoint must store for `verify`."""
+        batches, digest = self._batches, self._digest
+        size, whole = int(batches._size), batches._whole_digest
+        return DataMetadata(size, digest.count, digest.columns, whole, batches._shuffle)._asdict()
 
     def verify(self, path: Path, step: int, stored: dict[str, Any] | None, epochs: int) -> None:
         """Skip to a position that was read from `path`, or raise if the data has changed."""
-        notes = None if stored is None else DataNotes(**stored)
+        saved = None if stored is None else DataMetadata(**stored)
         if self.batch:
             self._resumed = (
                 resume_version_1(path, self._batches, (step, self.epoch, self.batch))
-                if notes is None
-                else resume_epoch(path, self._batches, self.epoch, notes)
+                if saved is None
+                else resume_epoch(path, self._batches, self.epoch, saved)
             )
-        elif notes is not None and self.epoch == epochs:
-            check_finished(path, self._batches, epochs, notes)
+        elif saved is not None and self.epoch == epochs:
+            check_finished(path, self._batches, epochs, saved)

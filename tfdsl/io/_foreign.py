@@ -1,4 +1,4 @@
-"""TensorFlow's own functions as ops, typed by the annotations of a function with no body."""
+"""Wraps TensorFlow functions as ops, typed by the annotations of a stub function."""
 
 from __future__ import annotations
 
@@ -41,24 +41,24 @@ from tfdsl.shapes.unranked import UNRANKED
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-# Stateful to TensorFlow, but to run one twice, or not at all, changes nothing.
-_HARMLESS = {"Assert", "CheckNumerics", "CheckNumericsV2", "DisableCopyOnRead", "ReadVariableOp"}
-_HARMLESS |= {"ResourceGather", "ResourceGatherNd", "VariableShape", "VarIsInitializedOp"}
-_HARMLESS |= {"LookupTableFindV2", "LookupTableSizeV2"}
-_HOLDERS = {"Case", "If", "StatefulPartitionedCall", "While"}
+# TensorFlow marks these as stateful, but running one twice, or not at all, changes nothing.
+_PURE_OPS = {"Assert", "CheckNumerics", "CheckNumericsV2", "DisableCopyOnRead", "ReadVariableOp"}
+_PURE_OPS |= {"ResourceGather", "ResourceGatherNd", "VariableShape", "VarIsInitializedOp"}
+_PURE_OPS |= {"LookupTableFindV2", "LookupTableSizeV2"}
+_HAS_SUBGRAPHS = {"Case", "If", "StatefulPartitionedCall", "While"}
 
 
 def is_effect(node_type: str) -> bool:
-    if node_type in _HARMLESS | _HOLDERS:
+    if node_type in _PURE_OPS | _HAS_SUBGRAPHS:
         return False
     try:
         return bool(tensorflow().Graph().op_def_for_type(node_type).is_stateful)
     except tensorflow().errors.NotFoundError:
-        # It calls a function of the library, whose nodes are looked at too.
+        # The node calls a library function, whose own nodes are checked too.
         return False
 
 
-class Foreign:
+class ForeignOp:
     """A function of TensorFlow's tensors, traced for some dtypes and shapes."""
 
     def __init__(self, name: str, body: Callable[..., Any], specs: Sequence[Any]) -> None:
@@ -72,15 +72,14 @@ class Foreign:
 
     def _lower(self, tf: Any, *inputs: Any) -> Any:
         results = tf.nest.flatten(self._body(*inputs))
-        for y, traced in zip(
-            results, tf.nest.flatten(self._function.structured_outputs), strict=True
-        ):
+        templates = tf.nest.flatten(self._function.structured_outputs)
+        for y, traced in zip(results, templates, strict=True):
             if y is not None:
                 y.set_shape(traced.shape)
         return [y for y in results if y is not None]
 
     def apply(self, inputs: Sequence[AnyTensor]) -> Any:
-        """Its results, nested as TensorFlow has them."""
+        """Apply the op, and return its results in the structure that the function gives them."""
         tf, template = tensorflow(), self._function.structured_outputs
         new: list[Symbol] = []
 
@@ -112,7 +111,7 @@ def spec_of(x: AnyTensor) -> Any:
 def _as_declared(
     form: Form | None, found: Any, matcher: Matcher, subject: Subject, names: Names
 ) -> Any:
-    """TensorFlow's results, in the form of an annotation."""
+    """Convert TensorFlow's results to the structure that an annotation declares."""
 
     def inner(form: Form | None, found: Any, step: str, names: Names = names) -> Any:
         return _as_declared(form, found, matcher, subject.within(step), names)
@@ -130,7 +129,7 @@ def _as_declared(
     if isinstance(form, RecordForm):
         forms, inside = field_forms(form.cls), names_inside(form, names)
         if not isinstance(found, Mapping):
-            found = dict(zip(forms, _items(subject, items, len(forms)), strict=True))
+            found = dict(zip(forms, _check_items(subject, items, len(forms)), strict=True))
         if absent := [name for name in forms if name not in found]:
             raise TypeError(f'{subject} has no "{absent[0]}". TensorFlow gives {sorted(found)}.')
         fields = [inner(forms[name], found[name], f".{name}", inside) for name in forms]
@@ -140,14 +139,14 @@ def _as_declared(
     if issubclass(form.cls, Mapping) and isinstance(found, Mapping):
         return {key: inner(form.items[0], item, f"[{key!r}]") for key, item in found.items()}
     if isinstance(found, Mapping):
-        items = _numbered(subject, found)
-    items = _items(subject, items, None if form.repeats else len(form.items))
+        items = _sort_by_number(subject, found)
+    items = _check_items(subject, items, None if form.repeats else len(form.items))
     items = [inner(form.items[0 if form.repeats else i], x, f"[{i}]") for i, x in enumerate(items)]
     return ListOf(*items) if form.cls is ListOf else tuple(items) if form.cls is tuple else items
 
 
-def _numbered(subject: Subject, found: Mapping[Any, Any]) -> list[Any]:
-    """The values in the order of their numbers. TensorFlow keeps no order among other names."""
+def _sort_by_number(subject: Subject, found: Mapping[Any, Any]) -> list[Any]:
+    """Sort the values by the numbers in their keys. TensorFlow does not order other keys."""
     numbers = {key: re.fullmatch(r"(?:output_)?(\d+)", str(key)) for key in found}
     if len(found) > 1 and not all(numbers.values()):
         raise TypeError(
@@ -158,7 +157,7 @@ def _numbered(subject: Subject, found: Mapping[Any, Any]) -> list[Any]:
     return [found[key] for key in sorted(found, key=order.__getitem__)]
 
 
-def _items(subject: Subject, found: Any, count: int | None) -> Sequence[Any]:
+def _check_items(subject: Subject, found: Any, count: int | None) -> Sequence[Any]:
     items = found if isinstance(found, list | tuple) else [found]
     if count not in (None, len(items)):
         raise TypeError(
@@ -167,33 +166,32 @@ def _items(subject: Subject, found: Any, count: int | None) -> Sequence[Any]:
     return items
 
 
-def typed(call: Callable[[inspect.BoundArguments], Any]) -> Callable[[F], F]:
-    """A decorator, whose function hands its arguments to `call` as TensorFlow's tensors."""
+def stub_decorator(call: Callable[[inspect.BoundArguments], Any]) -> Callable[[F], F]:
+    """A decorator that replaces a stub's body with `call`, which gets TensorFlow tensors."""
 
     def decorate(f: Any) -> Any:
         signature = Signature(f, mentioned_locals(f, caller_frame()))
 
         @lru_cache(maxsize=64)
-        def foreign(structure: Any, atoms: tuple[Any, ...], places: tuple[int, ...]) -> Foreign:
+        def trace(structure: Any, leaves: tuple[Any, ...], positions: tuple[int, ...]) -> ForeignOp:
             def body(*values: Any) -> Any:
-                args, kwargs = unflatten(structure, replace_at(atoms, places, values))
+                args, kwargs = unflatten(structure, replace_at(leaves, positions, values))
                 bound = signature_of(f).bind(*args, **kwargs)
                 bound.apply_defaults()
                 return call(bound)
 
-            return Foreign(signature.name, body, [atoms[i] for i in places])
+            return ForeignOp(signature.name, body, [leaves[i] for i in positions])
 
         @wraps(f)
         def wrapper(*args: Any, **kwargs: Any) -> Any:
-            atoms, structure = flatten((args, kwargs))
-            atoms = list(map(normalize_leaf, atoms))
-            matcher = signature.match_arguments(*unflatten(structure, atoms))
-            places = tuple(i for i, atom in enumerate(atoms) if isinstance(atom, Tensor))
-            inputs = [atoms[i] for i in places]
+            leaves, structure = flatten((args, kwargs))
+            leaves = list(map(normalize_leaf, leaves))
+            matcher = signature.match_arguments(*unflatten(structure, leaves))
+            positions = tuple(i for i, leaf in enumerate(leaves) if isinstance(leaf, Tensor))
+            inputs = [leaves[i] for i in positions]
+            specs = tuple(replace_at(leaves, positions, map(spec_of, inputs)))
             try:
-                op = foreign(
-                    structure, tuple(replace_at(atoms, places, map(spec_of, inputs))), places
-                )
+                op = trace(structure, specs, positions)
             except (TypeError, ValueError) as error:
                 given = ", ".join(f"{x._dtype} {show(x._shape)}" for x in inputs)
                 raise ShapeError(
@@ -212,7 +210,8 @@ def typed(call: Callable[[inspect.BoundArguments], Any]) -> Callable[[F], F]:
 def from_tensorflow(function: Callable[..., Any], /) -> Callable[[F], F]:
     """Give a typed signature to a `tf.function`, a Keras model or any function of TensorFlow's.
 
-    The body is never run. The result is differentiable, and reads the variables in each run.
+    The body of the decorated function is never run. The result is differentiable, and reads the
+    current values of TensorFlow's variables in each run.
 
     >>> import tensorflow as tf
     >>> @td.io.from_tensorflow(tf.image.rgb_to_grayscale)
@@ -222,4 +221,4 @@ def from_tensorflow(function: Callable[..., Any], /) -> Callable[[F], F]:
     """
     if not callable(function):
         raise TypeError(f"from_tensorflow takes a function or a model (got {function!r})")
-    return typed(lambda bound: function(*bound.args, **bound.kwargs))
+    return stub_decorator(lambda bound: function(*bound.args, **bound.kwargs))

@@ -11,7 +11,7 @@ from tfdsl.core.ir.rendering import check_name
 from tfdsl.core.ir.resources import Stateful, is_handle, stateful_of
 from tfdsl.core.tensor import AnyTensor, Tensor
 from tfdsl.effects.variables import check_variable
-from tfdsl.io._exporting import forget_python_gradients
+from tfdsl.io._exporting import strip_python_gradients
 from tfdsl.io._inlining import as_output, constant, inline, is_output
 from tfdsl.io._naming import Partitioned, collect_entries, reject_hidden_entries
 from tfdsl.ops.declared import static_sizes
@@ -59,7 +59,7 @@ class _Exporter:
         handle = ops.VarHandleOp(dtype=dtype, shape=traits.shape, shared_name=name, name=name)
         if handle.op.name != name:
             raise ValueError(
-                f'The variable made at {stateful.where} is not alone in its name "{name}"'
+                f'The variable made at {stateful.where} shares its name "{name}" with another node'
             )
         ops.ReadVariableOp(resource=handle, dtype=dtype, name=f"{name}/Read")
         if stateful.initial is not None:
@@ -71,9 +71,10 @@ class _Exporter:
 
 
 def export_graph(outputs: object, /, inputs: object = None) -> Any:
-    """A `GraphDef` of a tree of expressions. Each output and placeholder is named after its place.
+    """Export a tree of expressions as a `GraphDef`. Each output is named after its path.
 
-    Data becomes constants. If there are variables, the op "init" gives them their first values.
+    `inputs` is a tree of placeholders, which are also named after their paths. Data becomes
+    constants. If there are variables, the op "init" initializes them.
 
     >>> x = td.placeholder("n 2", td.Float32)
     >>> graph = td.io.export_graph({"total": td.sum(x)}, inputs={"x": x})
@@ -81,9 +82,8 @@ def export_graph(outputs: object, /, inputs: object = None) -> Any:
     ('x', 'total')
     """
     tf = tensorflow()
-    found = {
-        n: e._replace(value=unwrap_token(e.value)) for n, e in collect_entries(outputs, "/").items()
-    }
+    entries = collect_entries(outputs, "/")
+    found = {n: e._replace(value=unwrap_token(e.value)) for n, e in entries.items()}
     reject_hidden_entries("export", found)
     converted = {name: as_output(e.value) for name, e in found.items()}
     wanted = {name: x for name, x in converted.items() if is_output(name, x)}
@@ -96,10 +96,10 @@ def export_graph(outputs: object, /, inputs: object = None) -> Any:
             if not isinstance(x, Tensor) or x._node.op is not PLACEHOLDER:
                 raise TypeError(f'The input "{name}" must be a placeholder (got {x!r})')
             exporter.placeholder(x, check_name(name))
-        # TensorFlow would give these names to other nodes, or take two that differ in case for one.
+        # Reserve these names. TensorFlow would give them to other nodes, and it ignores their case.
         for name in (*wanted, "init"):
             if graph.unique_name(check_name(name)) != name:
-                raise ValueError(f'The name "{name}" is taken, in this or another case')
+                raise ValueError(f'The name "{name}" is taken (TensorFlow ignores case)')
         for (name, x), y in zip(wanted.items(), exporter.lower(list(wanted.values())), strict=True):
             if x._dtype is Effect:
                 tf.group(y, name=f"{name}/")
@@ -109,41 +109,42 @@ def export_graph(outputs: object, /, inputs: object = None) -> Any:
             tf.group(exporter.initializers, name="init/")
     result = graph.as_graph_def()
     for nodes in (result.node, *(function.node_def for function in result.library.function)):
-        forget_python_gradients(nodes)
+        strip_python_gradients(nodes)
     return result
 
 
 def variable_defs(variables: object, /) -> list[Any]:
     """A `VariableDef` for each variable in a tree, which names its nodes in an exported graph.
 
-    The parts of a `Partitioned` have a `SaveSliceInfoDef`, under its place in the tree.
+    Each part of a `Partitioned` has a `SaveSliceInfoDef`, named after its path in the tree.
 
     >>> td.io.variable_defs(td.variable(0.0, name="w"))[0].initializer_name
     'w/Assign'
     """
-    found, named = [], collect_entries(variables, "/")
+    defs, named = [], collect_entries(variables, "/")
     reject_hidden_entries("describe", named)
     for name, value, _ in named.values():
         if isinstance(value, Partitioned):
             shape, starts = value._blocks()
             for start, part in zip(starts, value.parts, strict=True):
                 info = {"full_name": name, "full_shape": shape, "var_offset": start}
-                found.append(_described(part, save_slice_info_def=info | {"var_shape": part.shape}))
+                info["var_shape"] = part.shape
+                defs.append(_variable_def(part, save_slice_info_def=info))
         elif isinstance(value, Tensor):
-            found.append(_described(value))
-    return found
+            defs.append(_variable_def(value))
+    return defs
 
 
-def _described(ref: AnyTensor, **more: Any) -> Any:
+def _variable_def(ref: AnyTensor, **fields: Any) -> Any:
     stateful = stateful_of(check_variable("td.io.variable_defs", ref))
     assert stateful.traits is not None
     name, options = _variable_name(stateful), stateful.traits.options(tensorflow())
     if stateful.initial is not None:
-        more |= {"initializer_name": f"{name}/Assign", "initial_value_name": f"{name}/Initial:0"}
+        fields |= {"initializer_name": f"{name}/Assign", "initial_value_name": f"{name}/Initial:0"}
     return private("VariableDef")(
         variable_name=f"{name}:0",
         snapshot_name=f"{name}/Read:0",
         is_resource=True,
         **{key: getattr(value, "value", value) for key, value in options.items()},
-        **more,
+        **fields,
     )

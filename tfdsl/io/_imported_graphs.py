@@ -1,4 +1,4 @@
-"""Imports a `GraphDef`. Each tensor that is asked for becomes an op of the nodes it needs."""
+"""Imports a `GraphDef`. Each requested tensor becomes one op, made of the nodes that it needs."""
 
 from __future__ import annotations
 
@@ -15,8 +15,8 @@ from tfdsl.core.tensor import AnyTensor, Of, Tensor
 from tfdsl.effects.building import group
 from tfdsl.effects.variables import handle_of, new_variable
 from tfdsl.io._files import FormatError, tf_error_reason
-from tfdsl.io._foreign import Foreign, spec_of
-from tfdsl.io._importing import cause_in, read_message, with_own_library
+from tfdsl.io._foreign import ForeignOp, spec_of
+from tfdsl.io._importing import explain_source, read_message, uniquify_functions
 from tfdsl.ops.declared import conform
 from tfdsl.raw_ops.quantized import BY_NAME
 from tfdsl.runtime.backend.internals import private
@@ -30,13 +30,13 @@ _VARIABLES = ("Variable", "VariableV2", "VarHandleOp")
 
 
 class ImportedGraph:
-    """A graph of TensorFlow's, whose tensors are reached by name. `import_graph` gives one."""
+    """A TensorFlow graph whose tensors are looked up by name. `import_graph` returns one."""
 
     __module__ = "tfdsl.io"
 
     def __init__(self, source: Any, variable_defs: Iterable[Any] = ()) -> None:
         tf = self._tf = tensorflow()
-        self._definition = with_own_library(read_message(source, tf.compat.v1.GraphDef))
+        self._definition = uniquify_functions(read_message(source, tf.compat.v1.GraphDef))
         self._nodes = {node.name: node for node in self._definition.node}
         try:
             if not self._nodes:
@@ -46,17 +46,17 @@ class ImportedGraph:
             for function in self._definition.library.function:
                 private("context")().add_function_def(function)
         except (ValueError, tf.errors.OpError) as error:
-            place = "the graph" if isinstance(source, bytes | type(self._definition)) else source
+            subject = "the graph" if isinstance(source, bytes | type(self._definition)) else source
             raise FormatError(
-                f"Cannot import {place}: {cause_in(source, tf_error_reason(error))}"
+                f"Cannot import {subject}: {explain_source(source, tf_error_reason(error))}"
             ) from None
-        self._described = {each.variable_name.partition(":")[0]: each for each in variable_defs}
+        self._variable_defs = {each.variable_name.partition(":")[0]: each for each in variable_defs}
         self._variables: dict[str, Any] = {}
-        self._ops: dict[Any, Foreign] = {}
+        self._ops: dict[Any, ForeignOp] = {}
 
     @property
     def names(self) -> list[str]:
-        """Those of its nodes."""
+        """The names of the graph's nodes."""
         return list(self._nodes)
 
     def _operation(self, name: str) -> Any:
@@ -76,7 +76,7 @@ class ImportedGraph:
         return outputs[int(number or 0)]
 
     def variable(self, name: str, /) -> Tensor[Ref, Any]:
-        """The variable that stands for a node. It starts as the graph's own initializer has it."""
+        """The variable for a node. Its initial value comes from the graph's own initializer."""
         name = name.removesuffix(":0")
         if name not in self._variables:
             op = self._operation(name)
@@ -89,49 +89,48 @@ class ImportedGraph:
                 del self._variables[name]
                 raise
         if self._variables[name] is None:
-            raise FormatError(f'The first value of the variable "{name}" depends on itself')
+            raise FormatError(f'The initial value of the variable "{name}" depends on itself')
         return self._variables[name]  # type: ignore[no-any-return]
 
     @property
     def variables(self) -> dict[str, Tensor[Ref, Any]]:
-        """Each variable by the name of its node, which `td.io.restore` takes for its key."""
+        """Each variable by the name of its node, which `td.io.restore` uses as its key."""
         return {n: self.variable(n) for n, node in self._nodes.items() if node.op in _VARIABLES}
 
     def _new_variable(self, op: Any) -> Any:
-        tf, how = self._tf, {}
+        tf, options = self._tf, {}
         first = f"{op.name}/Assign"
-        if described := self._described.get(op.name):
-            first = described.initializer_name
-            how = {
-                "trainable": described.trainable,
-                "synchronization": tf.VariableSynchronization(
-                    described.synchronization
-                ).name.lower(),
-                "aggregation": tf.VariableAggregation(described.aggregation).name.lower(),
+        if definition := self._variable_defs.get(op.name):
+            first = definition.initializer_name
+            synchronization = tf.VariableSynchronization(definition.synchronization)
+            options = {
+                "trainable": definition.trainable,
+                "synchronization": synchronization.name.lower(),
+                "aggregation": tf.VariableAggregation(definition.aggregation).name.lower(),
             }
         dtype, shape = BY_NAME[op.get_attr("dtype").name], tf.TensorShape(op.get_attr("shape"))
         initial, sizes = None, shape.as_list() if shape.is_fully_defined() else None
         if first in self._nodes and self._nodes[first].op in ("Assign", "AssignVariableOp"):
             source = self._operation(first).inputs[1]
             sizes = source.shape.as_list() if source.shape.is_fully_defined() else sizes
-            # One that a feed initializes has no first value here.
-            if sizes is not None and not self._needs([source.op], {})[2]:
+            # A variable that is initialized from a placeholder has no initial value here.
+            if sizes is not None and not self._dependencies([source.op], {})[2]:
                 initial = self.tensor(source.name, " ".join(map(str, sizes)), dtype)
         if sizes is None:
             raise ShapeError(f'The variable "{op.name}" must have a fixed shape (got {shape})')
-        return new_variable(tuple(sizes), dtype, op.name, initial, **how)
+        return new_variable(tuple(sizes), dtype, op.name, initial, **options)
 
-    def _needs(
+    def _dependencies(
         self, roots: list[Any], fed: Mapping[str, Any]
     ) -> tuple[set[str], list[Any], list[str]]:
-        """The nodes that some need, the variables among those, and the placeholders not fed."""
+        """The nodes that `roots` need, the variables among them, and the unfed placeholders."""
         found = toposort(
             roots, lambda op: [*(x.op for x in op.inputs if x.name not in fed), *op.control_inputs]
         )
         unfed = [op.name for op in found if op.type in ("Placeholder", "PlaceholderV2")]
         return {op.name for op in found}, [op for op in found if op.type in _VARIABLES], unfed
 
-    def _given(self, name: str, value: Any) -> tuple[str, AnyTensor]:
+    def _check_input(self, name: str, value: Any) -> tuple[str, AnyTensor]:
         wanted, x = self._output(name), as_tensor("tensor", value)
         dtype = BY_NAME[wanted.dtype.base_dtype.name]
         if x._dtype is not dtype:
@@ -144,24 +143,24 @@ class ImportedGraph:
 
     def _apply(self, root: Any, inputs: Mapping[str, Any]) -> AnyTensor:
         is_tensor = self._tf.is_tensor(root)
-        fed = dict(self._given(name, value) for name, value in inputs.items())
+        fed = dict(self._check_input(name, value) for name, value in inputs.items())
         if is_tensor and root.name in fed:
             return fed[root.name]
-        nodes, variables, unfed = self._needs([root.op if is_tensor else root], fed)
+        nodes, variables, unfed = self._dependencies([root.op if is_tensor else root], fed)
         if unfed:
             raise ValueError(
                 f'"{root.name}" needs the placeholders {sorted(unfed)}. Pass them as inputs.'
             )
         for op in variables:
-            fed |= self._uses(op, nodes)
+            fed |= self._variable_feeds(op, nodes)
         if is_tensor and root.name in fed:
             return fed[root.name]
-        nodes = self._needs([root.op if is_tensor else root], fed)[0]
+        nodes = self._dependencies([root.op if is_tensor else root], fed)[0]
         key = (root.name, *((name, spec_of(x)) for name, x in fed.items()))
         if key not in self._ops:
-            body = self._body(root.name, nodes, list(fed))
+            body = self._build_body(root.name, nodes, list(fed))
             try:
-                self._ops[key] = Foreign(root.name, body, list(map(spec_of, fed.values())))
+                self._ops[key] = ForeignOp(root.name, body, list(map(spec_of, fed.values())))
             except ValueError as error:
                 raise ShapeError(
                     f'Cannot compute "{root.name}" from these inputs: {tf_error_reason(error)}'
@@ -169,8 +168,8 @@ class ImportedGraph:
         result: AnyTensor = self._ops[key].apply(list(fed.values()))
         return result
 
-    def _uses(self, op: Any, nodes: set[str]) -> dict[str, AnyTensor]:
-        """What stands for a variable. Where it is only read, its value does, for the gradient."""
+    def _variable_feeds(self, op: Any, nodes: set[str]) -> dict[str, AnyTensor]:
+        """The feeds that replace a variable. If only read, its value is fed, so gradients flow."""
         ref, (output,) = self.variable(op.name), op.outputs
         users = [user for user in output.consumers() if user.name in nodes]
         if op.type == "VarHandleOp":
@@ -180,12 +179,12 @@ class ImportedGraph:
         for user in users:
             if any(arg.is_ref for arg in user.op_def.input_arg):
                 raise TypeError(
-                    f'"{user.name}" changes "{op.name}", an older sort of variable that an '
+                    f'"{user.name}" changes "{op.name}", a TF1 reference variable, which an '
                     "imported graph can only read.\nChange it with td.assign."
                 )
         return {output.name: ref}
 
-    def _body(self, root: str, nodes: set[str], fed: list[str]) -> Any:
+    def _build_body(self, root: str, nodes: set[str], fed: list[str]) -> Any:
         tf, whole = self._tf, self._definition
         part = tf.compat.v1.GraphDef(library=whole.library, versions=whole.versions)
         renamed = {name: f"tfdsl_input_{i}" for i, name in enumerate(fed)}
@@ -196,7 +195,7 @@ class ImportedGraph:
             part.node.append(node)
             copy = part.node[-1]
             copy.input[:] = [renamed.get(x if ":" in x else f"{x}:0", x) for x in node.input]
-            # The devices of another machine, and ties to nodes that may not be here.
+            # Drop the devices of another machine, and colocation with nodes that may be absent.
             copy.device = ""
             copy.attr.pop("_class", None)
 
@@ -211,7 +210,10 @@ class ImportedGraph:
     def tensor(
         self, name: str, shape: str, dtype: type[D], /, inputs: Mapping[str, Of[Any]] = {}
     ) -> Of[D]:
-        """The tensor "node" or "node:1", checked. `inputs` replace placeholders or others."""
+        """The tensor "node" or "node:1", checked against `shape` and `dtype`.
+
+        `inputs` maps the names of placeholders, or of other tensors, to their replacements.
+        """
         output = self._output(name)
         found: AnyDType = BY_NAME[output.dtype.base_dtype.name]
         if as_dtype(dtype) is not found:
@@ -220,12 +222,14 @@ class ImportedGraph:
         return conform(self._apply(output, inputs), parse(shape), Binding(), subject)
 
     def effect(self, name: str, /, inputs: Mapping[str, Of[Any]] = {}) -> ControlNode:
-        """An effect that runs a node, such as a training step."""
+        """An effect that runs a node, such as a training step. `inputs` is as for `tensor`."""
         return group(self._apply(self._operation(name), inputs))
 
 
 def import_graph(source: Any, /, *, variable_defs: Iterable[Any] = ()) -> ImportedGraph:
-    """Import a `GraphDef`, or a file of one in binary or in text, with its library of functions.
+    """Import a `GraphDef`, or a binary or text file of one, with its library of functions.
+
+    `variable_defs` are `VariableDef`s, which give the variables' initializers and options.
 
     >>> graph = td.io.import_graph(td.io.export_graph({"product": td.asarray(5) * 10}))
     >>> int(graph.tensor("product", "", td.Int32))

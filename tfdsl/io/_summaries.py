@@ -25,12 +25,12 @@ Summary: TypeAlias = Annotated[Of[String], ""]
 
 
 @define_op("summary", axes=UNBATCHED, xla=True, vectorizes=False)
-def _summary(tf: Any, x: Any, *, kind: str, tag: str, **more: Any) -> Any:
+def _summary(tf: Any, x: Any, *, kind: str, tag: str, **options: Any) -> Any:
     if kind == "scalar":
         return tf.raw_ops.ScalarSummary(tags=tag, values=x)
     if kind == "histogram":
         return tf.raw_ops.HistogramSummary(tag=tag, values=x)
-    return tf.raw_ops.ImageSummary(tag=tag, tensor=x, **more)
+    return tf.raw_ops.ImageSummary(tag=tag, tensor=x, **options)
 
 
 @define_op("merge_summaries", axes=UNBATCHED, xla=True, vectorizes=False)
@@ -38,34 +38,34 @@ def _merge(tf: Any, *summaries: Any) -> Any:
     return tf.raw_ops.MergeSummary(inputs=list(summaries) or [""])
 
 
-def _built(kind: str, tag: str, x: Any, **more: Any) -> Built[String]:
+def _build_summary(kind: str, tag: str, x: Any, **options: Any) -> Built[String]:
     if not isinstance(tag, str) or not tag:
         raise TypeError(f"The first argument of {kind}_summary must be its tag (got {tag!r})")
-    return apply(_summary, (x,), (), String, kind=kind, tag=tag, **more)
+    return apply(_summary, (x,), (), String, kind=kind, tag=tag, **options)
 
 
 def scalar_summary(tag: str, x: Annotated[Of[RealT], ""] | float, /) -> Summary:
-    """A point on the curve called `tag`."""
+    """A summary that adds one point to the curve named `tag`."""
     x = tensor("scalar_summary", x, Real)
     if x._shape:
         raise ShapeError(f"Cannot apply scalar_summary to {show(x._shape)}: it needs a scalar")
-    return _built("scalar", tag, astype(x, Float32))
+    return _build_summary("scalar", tag, astype(x, Float32))
 
 
 def histogram_summary(tag: str, x: Of[RealT], /) -> Summary:
-    """The distribution of all the elements of `x`. One that is not finite fails the run."""
-    return _built("histogram", tag, astype(tensor("histogram_summary", x, Real), Float64))
+    """A histogram of all the elements of `x`. A NaN or an infinity makes the run fail."""
+    return _build_summary("histogram", tag, astype(tensor("histogram_summary", x, Real), Float64))
 
 
 def image_summary(tag: str, x: Annotated[Of[RealT], "n h w c"], /, *, limit: int = 3) -> Summary:
-    """The first few images, of 1, 3 or 4 channels: `UInt8`, or floats from 0 to 1."""
+    """The first `limit` images, with 1, 3 or 4 channels: `UInt8`, or floats from 0 to 1."""
     x = tensor("image_summary", x, (UInt8, Floating))
     if len(x._shape) != 4 or (isinstance(x._shape[3], int) and x._shape[3] not in (1, 3, 4)):
         raise ShapeError(
             f'Cannot apply image_summary to {show(x._shape)}: it needs "n h w c", with c 1, 3 or 4'
         )
     pixels = x if x.dtype is UInt8 else astype(astype(x, Float32) * 255 + 0.5, UInt8)
-    return _built("image", tag, pixels, max_images=limit)
+    return _build_summary("image", tag, pixels, max_images=limit)
 
 
 def merge_summaries(*summaries: Summary) -> Summary:
@@ -103,11 +103,10 @@ class EventWriter:
             self._file.flush()
 
     def write(self, summary: Summary, /, step: int) -> None:
-        """Record a summary. One that is still an expression is run first."""
+        """Record a summary at training step `step`. An unevaluated summary is run first."""
         content = tensor("write", summary, String).numpy().item()
-        self._emit(
-            {"step": int(step), "summary": tensorflow().compat.v1.Summary.FromString(content)}
-        )
+        message = tensorflow().compat.v1.Summary.FromString(content)
+        self._emit({"step": int(step), "summary": message})
 
     def write_graph(self, tree: object, /) -> None:
         """Record the graph of a tree of expressions, or a `GraphDef`."""
@@ -129,11 +128,6 @@ class EventWriter:
 
 
 def log_numbers(writer: EventWriter, rows: dict[int, dict[str, float]]) -> None:
-    """Write the scalars of several steps at once, with no graph."""
-    summaries = [[{"tag": k, "simple_value": x} for k, x in row.items()] for row in rows.values()]
-    writer._emit(
-        *(
-            {"step": step, "summary": {"value": values}}
-            for step, values in zip(rows, summaries, strict=True)
-        )
-    )
+    """Write the scalars of several steps at once, without building a graph."""
+    values = {i: [{"tag": k, "simple_value": x} for k, x in row.items()] for i, row in rows.items()}
+    writer._emit(*({"step": step, "summary": {"value": row}} for step, row in values.items()))

@@ -1,4 +1,4 @@
-"""What a training loop needs of files: its checkpoint, with metadata, and a log of numbers."""
+"""The file operations of a training loop: checkpoints with metadata, and scalar logs."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from tfdsl.io._saving import check_save, save_checkpoint
 from tfdsl.io._summaries import log_numbers
 
 __all__ = [
-    "RESTART",
+    "RESTART_ADVICE",
     "PathLike",
     "check_save",
     "has_checkpoint",
@@ -26,20 +26,20 @@ __all__ = [
     "save_checkpoint",
 ]
 
-RESTART = (
-    'To go on from its state in another way, pass td.io.load(path, like={"state": state}, '
+RESTART_ADVICE = (
+    'To start a new run from its state, pass td.io.load(path, like={"state": state}, '
     'partial=True)["state"] to fit, with a new checkpoint.'
 )
 
 
 def load_run(path: Path, like: Callable[[Any], Any]) -> tuple[Any, dict[str, Any] | None]:
-    """The tree of a run, and its training metadata. `like(history)` makes the tree to load into."""
+    """Load a run's tree and training metadata. `like(history)` builds the tree to load into."""
     with open_checkpoint(path) as stored:
-        # Whichever separator the format has, it is one character.
+        # The path separator depends on the format, but is always one character.
         names = [name for name in stored if name.startswith("history")]
         history = {name[len("history/") :]: np.empty(stored.shape(name)) for name in names}
         try:
             return load_from(stored, like(history)), stored._metadata().training
         except MismatchError as error:
             problems = str(error).removesuffix(PARTIAL_ADVICE)
-            raise MismatchError(f"{problems}\n{RESTART}") from None
+            raise MismatchError(f"{problems}\n{RESTART_ADVICE}") from None

@@ -1,4 +1,4 @@
-"""Feeds: the data that one run puts in place of placeholders."""
+"""Feeds: the data that replaces placeholders in one run."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from tfdsl.shapes.unranked import UNRANKED, known_axes
 
 
 class Feed:
-    """A tensor and the data that stands for it in a run. Make one with `td.feed`."""
+    """A tensor, and the data that replaces it in a run. Make one with `td.feed`."""
 
     __slots__ = ("_data", "_tensor")
 
@@ -47,7 +47,7 @@ def check_fed_dtype(subject: str, wanted: AnyDType, given: AnyDType) -> None:
 
 
 def feed(x: Tensor[Value | Ref, D], data: Tensor[Kind, D] | HostData, /) -> Feed:
-    """Say that `data` stands for `x` in a run. Python numbers take the dtype of `x`.
+    """Replace `x` with `data` in a run. Python numbers take the dtype of `x`.
 
     >>> x = td.placeholder("b 2", td.Float32)
     >>> td.run(td.sum(x, axis=1), feeds=[td.feed(x, [[1, 2], [3, 4]])])
@@ -59,12 +59,8 @@ def feed(x: Tensor[Value | Ref, D], data: Tensor[Kind, D] | HostData, /) -> Feed
             "A Build tensor is a recipe, which has no fixed identity. td.render gives it one."
         )
     if not isinstance(data, Tensor):
-        data = from_host(
-            data,
-            None
-            if own_dtype(data) is not None and not isinstance(data, list | tuple)
-            else x._dtype,
-        )
+        keeps_dtype = own_dtype(data) is not None and not isinstance(data, list | tuple)
+        data = from_host(data, None if keeps_dtype else x._dtype)
     check_fed_dtype(f"The feed for {describe(x)}", x._dtype, data._dtype)
     result = Feed(x, data)
     if not symbols_of(data._shape):
@@ -72,7 +68,7 @@ def feed(x: Tensor[Value | Ref, D], data: Tensor[Kind, D] | HostData, /) -> Feed
     return result
 
 
-def pairs_of(feeds: Iterable[Feed]) -> list[tuple[AnyTensor, AnyTensor]]:
+def unpack_feeds(feeds: Iterable[Feed]) -> list[tuple[AnyTensor, AnyTensor]]:
     pairs: dict[Any, tuple[AnyTensor, AnyTensor]] = {}
     for item in [feeds] if isinstance(feeds, Feed) else feeds:
         if not isinstance(item, Feed):
@@ -87,15 +83,15 @@ def pairs_of(feeds: Iterable[Feed]) -> list[tuple[AnyTensor, AnyTensor]]:
         for source, _ in (s.source for s in symbols_of(known_axes(x._shape)) if s.source):
             if (source._node, source._index) not in pairs:
                 raise ShapeError(
-                    f"Cannot feed {describe(x)}: it has a size that the result of "
-                    f"{source._node.op.name} at {source._node.where} decides, and that is not fed",
-                    "Feed a placeholder, or a tensor that comes before the size is decided.",
+                    f"Cannot feed {describe(x)}: one of its sizes depends on the result of "
+                    f"{source._node.op.name} at {source._node.where}, which is not fed",
+                    "Feed a placeholder, or a tensor that comes before the op that sets the size.",
                 )
     return list(pairs.values())
 
 
 def bind_sizes(pairs: list[tuple[AnyTensor, AnyTensor]]) -> dict[Symbol, Dim]:
-    """The value of each name in the placeholders' shapes. All the feeds of a run share names."""
+    """The value of each named size in the placeholders' shapes. A run's feeds share these names."""
     pairs = [(x, data) for x, data in pairs if x._shape is not UNRANKED]
     symbols = symbols_of(size for x, _ in pairs for size in x._shape)
     variables = {symbol: Symbol(symbol.name, variable=True) for symbol in symbols}

@@ -1,4 +1,4 @@
-"""Keeps the last state that is known to be finite, and finds the step that spoiled a later one."""
+"""Keeps the last state that is known to be finite, and finds the step that diverged after it."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ class DivergedError(FloatingPointError):
 
 
 class Steps(NamedTuple):
-    """The steps of one call: `count` batches of a block from `first` on, after `done` steps."""
+    """The steps of one call: `count` batches of a block, from `first` on, after `done` steps."""
 
     block: Block
     first: int
@@ -31,20 +31,20 @@ class Steps(NamedTuple):
 
 
 class Replay:
-    """The steps since the state was last checked. Steps are pure, so they can be taken again."""
+    """The steps since the state was last checked. Steps are pure, so they can be replayed."""
 
     def __init__(
-        self, take: Callable[[Any, Steps], Any], check: FiniteCheck, state: Any, done: int
+        self, advance: Callable[[Any, Steps], Any], check: FiniteCheck, state: Any, done: int
     ) -> None:
-        """`take` gives the state after some steps. `state` is finite, and follows `done` steps."""
-        self._take, self._check = take, check
+        """`advance` returns the state after some steps. `state` is finite, at step `done`."""
+        self._advance, self._check = advance, check
         self._state, self._done = state, done
         self.calls: list[Steps] = []
 
     def accept(self, state: Any, done: int, history: History) -> None:
-        """Check the state after all the calls so far, and forget those."""
+        """Check the state that follows the recorded calls, and then discard those calls."""
         if self.calls and (fault := self._check.fault(state)):
-            raise self.diverged(done, f"The state got {fault}", history)
+            raise self.divergence_error(done, f"The state got {fault}", history)
         self._state, self._done, self.calls = state, done, []
 
     def _state_after(self, stop: int) -> Any:
@@ -53,10 +53,11 @@ class Replay:
             start, end = max(call.done, self._done), min(call.done + call.count, stop)
             if start < end:
                 first = call.first + start - call.done
-                state = self._take(state, call._replace(first=first, count=end - start, done=start))
+                part = call._replace(first=first, count=end - start, done=start)
+                state = self._advance(state, part)
         return state
 
-    def diverged(self, step: int, what: str, history: History) -> DivergedError:
+    def divergence_error(self, step: int, what: str, history: History) -> DivergedError:
         """The error for a failure at `step`, or for the earlier one that bisection finds."""
         while step - self._done > 1:
             middle = (self._done + step) // 2
@@ -70,6 +71,6 @@ class Replay:
             f"{what} at step {step}, in epoch {epoch + 1}.\nLower the learning rate or clip the "
             "gradients. To find the op at fault, call fit inside `with td.debug.nans():`."
         )
-        history._truncate(step)
+        history._drop_steps_after(step)
         error.state, error.history = self._state, history
         return error

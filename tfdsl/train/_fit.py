@@ -17,7 +17,7 @@ from tfdsl.runtime.options import Backend, check_strategy
 from tfdsl.runtime.run import run
 from tfdsl.train._caching import ByIdentity
 from tfdsl.train._history import EVALUATION, History
-from tfdsl.train._loops import compiled_steps
+from tfdsl.train._loops import compile_steps
 from tfdsl.train._run import Run
 from tfdsl.train._steps import Metrics
 from tfdsl.train._workers import check_workers_agree, is_chief
@@ -44,18 +44,18 @@ def fit(
 ) -> tuple[S, History]:
     """Apply the pure `step(state, batch, key)` to each batch of each epoch.
 
-    It gives the last state and the history of the metrics. If the loss or the state stops being
-    finite, it raises `DivergedError`, and has saved no such state.
+    Return the final state and the history of the metrics. If the loss or the state stops being
+    finite, raise `DivergedError`. A diverged state is never saved.
 
     - `epochs` counts from the start of the run, so it includes those of a checkpoint.
     - `key` is folded with the number of each step, to make that step's key.
-    - `evaluate(state)` gives more metrics after each epoch.
-    - `checkpoint` is a path for `td.io.save`. The run is saved after each epoch, and every
-      `checkpoint_every` steps, and resumes if it is there. To resume inside an epoch, the batches
-      must start with the examples that were taken.
-    - `log` is given each metric, and `progress` shows a bar.
-    - `backend` is that of `td.function`. With a `strategy` from `tf.distribute`, the replicas share
-      each batch's rows.
+    - `evaluate(state)` returns more metrics after each epoch.
+    - `checkpoint` is a path for `td.io.save`. The run is saved after each epoch and every
+      `checkpoint_every` steps, and resumes if the checkpoint exists. To resume inside an epoch, the
+      batches must start with the examples that were already consumed.
+    - `log` receives each metric, for TensorBoard. `progress` shows a progress bar.
+    - `backend` is as for `td.function`. With a `strategy` from `tf.distribute`, the rows of each
+      batch are sharded across the replicas.
 
     >>> w, optimizer = td.asarray(0.0), td.optim.sgd(0.25)
     >>> step = td.train.descent(lambda w, x, key: td.mean((w - x) ** 2), optimizer)
@@ -64,15 +64,14 @@ def fit(
     >>> round(float(w), 3), history["loss"][:2]
     (3.0, array([9.  , 2.25]))
     """
-    # In a notebook with no widgets, it warns that it will draw its bar as text.
+    # In a notebook without widgets, importing tqdm warns that the bar will be plain text.
     with warnings.catch_warnings(action="ignore"):
         from tqdm.auto import tqdm
 
     if not isinstance(batches, Batches):
         raise TypeError(f"fit takes td.data.batches(examples, size) (got {type(batches).__name__})")
-    if epochs < 0 or (
-        checkpoint_every is not None and (checkpoint_every < 1 or checkpoint is None)
-    ):
+    is_bad_interval = checkpoint_every is not None and (checkpoint_every < 1 or checkpoint is None)
+    if epochs < 0 or is_bad_interval:
         raise ValueError(
             "epochs must not be negative, and checkpoint_every must be positive and needs a "
             "checkpoint"
@@ -81,7 +80,7 @@ def fit(
         check_strategy(strategy, backend)
     reject_hidden_weights("td.train.fit", *flatten(state), "state")
     path = None if checkpoint is None else local_path(checkpoint)
-    steps = compiled_steps(ByIdentity(step), backend, strategy)
+    steps = compile_steps(ByIdentity(step), backend, strategy)
     training = Run(steps, state, batches, run(key or random.key(0)), log, strategy)
     if path is not None and has_checkpoint(path):
         training.resume(path, epochs)
@@ -100,12 +99,12 @@ def fit(
                 while first < block.steps:
                     before = training.step
                     limit = min(block.steps - first, every - before % every)
-                    found = training.advance(block, first, limit, track=track)
+                    metrics = training.advance(block, first, limit, track=track)
                     first += training.step - before
                     if path is not None and training.step % every == 0:
                         training.save(path)
                     if progress:
-                        shown |= {name: values.mean() for name, values in found.items()}
+                        shown |= {name: values.mean() for name, values in metrics.items()}
                         bar.set_postfix(shown, refresh=False)
                         bar.update(training.step - before)
             evaluation = evaluate(training.finite_state()) if evaluate else {}

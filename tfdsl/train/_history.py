@@ -1,4 +1,4 @@
-"""What a training run measured."""
+"""The metrics of a training run."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 
 class History(Mapping[str, NDArray[np.float64]]):
-    """Each metric's values: one for each step, or for one of evaluation, one for each epoch.
+    """The values of each metric: one per step, or one per epoch for an evaluation metric.
 
-    Those of evaluation are named as in `"evaluation/accuracy"`.
+    Evaluation metrics have a prefix, as in `"evaluation/accuracy"`.
     """
 
     __module__ = "tfdsl.train"
@@ -26,8 +26,7 @@ class History(Mapping[str, NDArray[np.float64]]):
         steps = np.arange(first, first + len(values))
         self._points.setdefault(name, []).append(np.stack([steps, values], 1, dtype=np.float64))
 
-    def _truncate(self, last: int) -> None:
-        """Forget the steps after `last`."""
+    def _drop_steps_after(self, last: int) -> None:
         tables = {name: self._table(name) for name in self}
         kept = {name: table[table[:, 0] <= last] for name, table in tables.items()}
         self._points = {name: [table] for name, table in kept.items() if len(table)}
@@ -62,16 +61,14 @@ class History(Mapping[str, NDArray[np.float64]]):
             1, len(panels), figsize=size, squeeze=False, layout="constrained"
         )
         for panel, ax in zip(panels, axes, strict=True):
-            for name, label, style in (
-                (panel, "training", "-"),
-                (EVALUATION + panel, "evaluation", "o"),
-            ):
+            series = (panel, "training", "-"), (EVALUATION + panel, "evaluation", "o")
+            for name, label, style in series:
                 if name in self._points:
                     ax.plot(self.steps(name), self[name], style, label=label, linewidth=0.8)
             ax.set_title(panel, parse_math=False)
             ax.set_xlabel("step")
             ax.legend()
-        # A notebook would show it twice: as an open figure, and as the cell's value.
+        # Otherwise a notebook would show it twice: as an open figure, and as the cell's value.
         pyplot.close(figure)
         return figure
 

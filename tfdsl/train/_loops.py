@@ -1,4 +1,4 @@
-"""Several training steps in one call, so that state is updated in place and Python is idle."""
+"""Runs several training steps per call, to update state in place and avoid Python overhead."""
 
 from __future__ import annotations
 
@@ -26,9 +26,10 @@ from tfdsl.transforms.while_loop import check_same_carry, while_loop
 
 MAX_STEPS = 1024
 MAX_METRICS = 32
+_Step = Callable[..., Any]
 
 
-def _one(step: Callable[..., Any], state: Any, batch: Any, key: Key) -> tuple[Any, list[str], Any]:
+def _run_step(step: _Step, state: Any, batch: Any, key: Key) -> tuple[Any, list[str], Any]:
     result = step(state, batch, key)
     if not (isinstance(result, tuple) and len(result) == 2):
         raise TypeError(f"A step must return (state, metrics) (got {type(result).__name__})")
@@ -40,9 +41,9 @@ def _one(step: Callable[..., Any], state: Any, batch: Any, key: Key) -> tuple[An
     return result[0], list(metrics), stack(values) if values else zeros(0, Float64)
 
 
-def _split_steps(step: Callable[..., Any], backend: Backend, strategy: Any) -> Callable[..., Any]:
-    """One step for each call, since replicas cannot exchange values inside a loop."""
-    strict = checked(step)
+def _shard_steps(step: _Step, backend: Backend, strategy: Any) -> Callable[..., Any]:
+    """Run one step per call, since replicas cannot exchange values inside a loop."""
+    checked_step = checked(step)
 
     def split(
         state: Any,
@@ -53,7 +54,7 @@ def _split_steps(step: Callable[..., Any], backend: Backend, strategy: Any) -> C
     ) -> Any:
         given = iter(leaves)
         batch = tree.map(lambda _: next(given), outline)
-        after, names, row = _one(strict, state, batch, random.fold_in(key, done))
+        after, names, row = _run_step(checked_step, state, batch, random.fold_in(key, done))
         return after, names, row[None]
 
     split.__name__ = getattr(step, "__name__", "step")
@@ -73,7 +74,7 @@ def _split_steps(step: Callable[..., Any], backend: Backend, strategy: Any) -> C
 
 
 def check_no_assignments(steps: Any) -> None:
-    """Raise if the steps that were just taken changed a variable, which no checkpoint holds."""
+    """Raise if the compiled steps assign to a variable, which a checkpoint would not hold."""
     if assigns_variables(steps):
         raise TypeError(
             "The step assigns to a variable, which the checkpoint would not hold.\n"
@@ -82,29 +83,31 @@ def check_no_assignments(steps: Any) -> None:
 
 
 @lru_cache(maxsize=8)
-def compiled_steps(given: ByIdentity, backend: Backend, strategy: Any) -> Callable[..., Any]:
-    """It gives the next state, the names of the metrics, and a row of their values for each step.
+def compile_steps(given: ByIdentity, backend: Backend, strategy: Any) -> Callable[..., Any]:
+    """Compile a function that returns the next state, the metric names, and their values by step.
 
-    `counts` has the number of steps so far, the first batch to take, and how many to take. Since
-    they are data, one kernel serves every call, and a run does not depend on how it is divided.
+    Its `counts` holds the number of steps so far, the first batch, and the number of batches. These
+    are data, so one executable serves every call, and results do not depend on how a run is divided
+    into calls.
     """
     step = given.function
     if strategy is not None:
-        return _split_steps(step, backend, strategy)
-    strict = checked(step)
+        return _shard_steps(step, backend, strategy)
+    checked_step = checked(step)
 
     def steps(
         state: Any, examples: Any, rows: AnyTensor | None, key: Key, counts: AnyTensor
     ) -> Any:
         done, first, count = unstack(counts)
         if rows is None:
-            after, names, row = _one(strict, state, examples, random.fold_in(key, done))
+            after, names, row = _run_step(checked_step, state, examples, random.fold_in(key, done))
             return after, names, row[None]
         names, batch_at = [], batch_reader(examples, rows, first, MAX_STEPS)
 
         def body(carry: tuple[AnyTensor, Any, AnyTensor]) -> tuple[AnyTensor, Any, AnyTensor]:
             i, state, table = carry
-            after, names[:], row = _one(strict, state, batch_at(i), random.fold_in(key, done + i))
+            batch, step_key = batch_at(i), random.fold_in(key, done + i)
+            after, names[:], row = _run_step(checked_step, state, batch, step_key)
             return i + 1, after, set_row(table, i, row)
 
         start = zeros((), Int32), state, zeros((MAX_STEPS, MAX_METRICS), Float64)

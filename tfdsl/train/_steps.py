@@ -1,4 +1,4 @@
-"""The usual step, the usual metric, and evaluation."""
+"""A gradient descent step, the accuracy metric, and evaluation."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ def as_scalar_metrics(caller: str, metrics: object) -> dict[str, AnyTensor]:
 def accuracy(
     logits: Annotated[Of[FloatingT], "*batch classes"], class_ids: Annotated[Of[IntegerT], "*batch"]
 ) -> Annotated[F32, ""]:
-    """The share of examples whose greatest logit is at their class id.
+    """The fraction of examples whose largest logit is at their class id.
 
     >>> float(td.train.accuracy(td.eye(2), td.asarray([0, 0])))
     0.5
@@ -61,9 +61,9 @@ def accuracy(
 def descent(
     loss: Callable[[M, B, Key], Of[Any] | tuple[Of[Any], Metrics]], optimizer: Optimizer, /
 ) -> Callable[[tuple[M, OptState[M]], B, Key], tuple[tuple[M, OptState[M]], Metrics]]:
-    """The pure step that lowers `loss(model, batch, key)`. Its state is `(model, optimizer state)`.
+    """Make a pure step that minimizes `loss(model, batch, key)` with `optimizer`.
 
-    `loss` gives a scalar, or that and more metrics.
+    Its state is `(model, optimizer state)`. `loss` returns a scalar, or `(scalar, metrics)`.
     """
     if not isinstance(optimizer, Optimizer):
         raise TypeError(f"The second argument of descent must be an Optimizer (got {optimizer!r})")
@@ -72,31 +72,29 @@ def descent(
         signature.bind("model", "batch", "key")
     except TypeError:
         raise TypeError(
-            "The loss of descent must take a model, a batch and a key, even if it draws nothing "
+            "The loss of descent must take a model, a batch and a key, even if it ignores the key "
             f"(its parameters are {list(signature.parameters)})"
         ) from None
-    strict = checked(loss)
+    checked_loss = checked(loss)
 
     def with_metrics(model: Any, batch: Any, key: Key) -> tuple[AnyTensor, Any]:
-        result = strict(model, batch, key)
+        result = checked_loss(model, batch, key)
         return result if isinstance(result, tuple) else (result, {})
 
     def step(state: Any, batch: Any, key: Key) -> Any:
         if not (isinstance(state, tuple) and len(state) == 2):
             raise TypeError("The state of this step must be (model, optimizer.init(model))")
-        model, moments = state
+        model, opt_state = state
         (value, metrics), grads = value_and_grad(with_metrics, has_aux=True)(model, batch, key)
-        updates, moments = optimizer.update(grads, moments, model)
-        return (apply_updates(model, updates), moments), {
-            "loss": value,
-            **as_scalar_metrics("loss", metrics),
-        }
+        updates, opt_state = optimizer.update(grads, opt_state, model)
+        state = apply_updates(model, updates), opt_state
+        return state, {"loss": value, **as_scalar_metrics("loss", metrics)}
 
     return step
 
 
 @lru_cache(maxsize=8)
-def _compiled(metrics: ByIdentity) -> Callable[..., Any]:
+def _compile_metrics(metrics: ByIdentity) -> Callable[..., Any]:
     return function(metrics.function)
 
 
@@ -109,7 +107,7 @@ def evaluate(
     >>> td.train.evaluate(lambda _, x: {"mean": td.mean(x)}, None, data)
     {'mean': 1.0}
     """
-    model, compiled = run(model), _compiled(ByIdentity(metrics))
+    model, compiled = run(model), _compile_metrics(ByIdentity(metrics))
     totals, counts, is_empty = dict[str, float](), dict[str, int](), True
     for batch in batches:
         if not (size := len(tree.leaves(batch)[0])):

@@ -20,8 +20,8 @@ _KINDS = ("nan", "inf", "-inf")
 
 
 @lru_cache(maxsize=8)
-def _are_finite(types: tuple[Any, ...]) -> Callable[..., AnyTensor]:
-    """One for each list of types, or a program with many models would be warned of retracing."""
+def _compile_check(types: tuple[Any, ...]) -> Callable[..., AnyTensor]:
+    """One function per list of types, so that using many models gives no retrace warning."""
 
     def are_finite(*leaves: AnyTensor) -> AnyTensor:
         return stack([reductions.all(isfinite(x)) for x in leaves])
@@ -36,15 +36,15 @@ def _count_kinds(leaf: Any) -> list[int]:
 
 
 def _by_path(state: Any) -> dict[str, Any]:
-    atoms, structure = flatten(state)
-    pairs = zip(paths(structure, "state"), atoms, strict=True)
-    return {path: atom for path, atom in pairs if isinstance(atom, LEAF_TYPES)}
+    leaves, structure = flatten(state)
+    pairs = zip(paths(structure, "state"), leaves, strict=True)
+    return {path: leaf for path, leaf in pairs if isinstance(leaf, LEAF_TYPES)}
 
 
 class FiniteCheck:
     """A leaf may have as many NaNs and infinities of each sign as it started with, but no more.
 
-    So a best loss may start as inf, and the -inf of a mask may move.
+    So a best-loss field may start as inf, and the -inf entries of a mask may move.
     """
 
     def __init__(self, start: Any) -> None:
@@ -52,11 +52,11 @@ class FiniteCheck:
         self._allowed: dict[str, list[int]] = {}
 
     def fault(self, state: Any) -> str | None:
-        """The first leaf that has too many, as in `nan in "state.w"`."""
+        """Describe the first leaf with too many non-finite values, as in `nan in "state.w"`."""
         leaves = list(filter(is_differentiable, flatten(state)[0]))
         if not leaves:
             return None
-        finite = host_view(_are_finite(tuple((x._dtype, x._shape) for x in leaves))(*leaves))
+        finite = host_view(_compile_check(tuple((x._dtype, x._shape) for x in leaves))(*leaves))
         if finite.all():
             return None
         floats = {path: x for path, x in _by_path(state).items() if is_differentiable(x)}

@@ -1,4 +1,4 @@
-"""What runs a session's kernels and holds its state: this process, or a TensorFlow session."""
+"""An engine runs a session's executables and holds its state, eagerly or in a `tf.Session`."""
 
 from __future__ import annotations
 
@@ -24,9 +24,9 @@ class Engine(Protocol):
     def devices(self) -> list[str]: ...
 
     def create(self, stateful: Stateful) -> Any:
-        """A handle, to pass to `call`."""
+        """Create a variable, queue or table, and return a handle to pass to `call`."""
 
-    def call(self, kernel: Executable, inputs: Sequence[Any], graph: Graph) -> list[Any]: ...
+    def call(self, executable: Executable, inputs: Sequence[Any], graph: Graph) -> list[Any]: ...
 
     def on_device(self, device: str) -> AbstractContextManager[object]:
         """A block in which this thread's calls run on `device`."""
@@ -34,10 +34,10 @@ class Engine(Protocol):
     def close_queues(self) -> None: ...
 
     def close(self) -> None:
-        """Wake each call that waits, and free what was created."""
+        """Cancel each blocked call, and free the resources that were created."""
 
 
-class Local:
+class EagerEngine:
     """TensorFlow's eager runtime. It has the cheapest calls, and leaves results on the device."""
 
     def __init__(self) -> None:
@@ -63,20 +63,20 @@ class Local:
         self._named.append((stateful, handle))
         return handle
 
-    def call(self, kernel: Executable, inputs: Sequence[Any], graph: Graph) -> list[Any]:
-        if kernel.may_wait:
-            return self._wait_for(kernel, inputs)
+    def call(self, executable: Executable, inputs: Sequence[Any], graph: Graph) -> list[Any]:
+        if executable.may_wait:
+            return self._call_cancellable(executable, inputs)
         try:
-            return kernel.launch(inputs)
+            return executable.launch(inputs)
         except tensorflow().errors.OpError as error:
-            raise kernel.locate_error(error, inputs) from None
+            raise executable.locate_error(error, inputs) from None
 
     def on_device(self, device: str) -> AbstractContextManager[object]:
         return tensorflow().device(device)  # type: ignore[no-any-return]
 
-    def _wait_for(self, kernel: Executable, inputs: Sequence[Any]) -> list[Any]:
+    def _call_cancellable(self, executable: Executable, inputs: Sequence[Any]) -> list[Any]:
         manager = private("CancellationManager")()
-        function = exact_calls()(manager.get_cancelable_function(kernel.function))
+        function = exact_calls()(manager.get_cancelable_function(executable.function))
         with self._lock:
             if self._closed:
                 manager.start_cancel()
@@ -115,8 +115,8 @@ class Local:
                 tf.raw_ops.DestroyResourceOp(resource=handle, ignore_lookup_error=True)
 
 
-class Remote:
-    """A TensorFlow session, which alone takes a target or a config. Results come to the host."""
+class SessionEngine:
+    """A `tf.compat.v1.Session`, needed for a target or a config. Results are copied to the host."""
 
     def __init__(self, target: str, config: Any) -> None:
         tf = self._tf = tensorflow()
@@ -144,30 +144,30 @@ class Remote:
             handle = tf.identity(stateful.create(tf, name))
             if stateful.close is not None:
                 self._closers.append(stateful.close(tf, handle))
-            # One with a shared name is there for the target's other sessions too.
+            # A resource with a shared name must outlive this session, for the target's other ones.
             if stateful.shared_name is None and handle.dtype == tf.resource:
                 self._destroyers.append(tf.raw_ops.DestroyResourceOp(resource=handle))
         return handle
 
-    def call(self, kernel: Executable, inputs: Sequence[Any], graph: Graph) -> list[Any]:
+    def call(self, executable: Executable, inputs: Sequence[Any], graph: Graph) -> list[Any]:
         tf = self._tf
         handles = [x if tf.is_symbolic_tensor(x) else None for x in inputs]
         device = getattr(self._thread, "device", None)
-        key = (kernel, device, *(None if x is None else x.name for x in handles))
+        key = (executable, device, *(None if x is None else x.name for x in handles))
         with self._lock, self._graph.as_default(), tf.device(device):
             if key not in self._calls:
                 given = [
                     tf.compat.v1.placeholder(x.dtype) if handle is None else handle
                     for x, handle in zip(inputs, handles, strict=True)
                 ]
-                self._calls[key] = given, kernel.launch(given, "DEFAULT")
+                self._calls[key] = given, executable.launch(given, "DEFAULT")
             given, outputs = self._calls[key]
             self._running += 1
         feeds = {p: x.numpy() for p, x in zip(given, inputs, strict=True) if p is not x}
         try:
             values = self._session.run(outputs, feeds)
         except tf.errors.OpError as error:
-            # The session wraps it in a stack trace of tfdsl's own lines.
+            # The session wraps the error in a stack trace of tfdsl's own lines.
             raise error.__context__ or error from None
         finally:
             with self._lock:
@@ -184,10 +184,10 @@ class Remote:
             self._thread.device = None
 
     def close_queues(self) -> None:
-        self._try(self._session, self._closers)
+        self._run_best_effort(self._session, self._closers)
 
-    def _try(self, session: Any, operations: list[Any]) -> None:
-        # The target may be gone, and with it all that there was to free.
+    def _run_best_effort(self, session: Any, operations: list[Any]) -> None:
+        # The target may be gone, and then there is nothing left to free.
         with suppress(self._tf.errors.OpError, RuntimeError):
             session.run(operations, options=self._tf.compat.v1.RunOptions(timeout_in_ms=5000))
 
@@ -195,10 +195,10 @@ class Remote:
         self._session.close()
         with self._lock:
             is_idle = self._lock.wait_for(lambda: not self._running, 5)
-        # To destroy a queue that something still waits on would crash TensorFlow.
+        # Destroying a queue that a call still waits on would crash TensorFlow.
         if is_idle and self._is_shared:
             with self._connect() as cleaner:
-                self._try(cleaner, self._destroyers)
-        # A session in this process holds its state until it is garbage.
+                self._run_best_effort(cleaner, self._destroyers)
+        # An in-process session holds its state until it is garbage collected.
         self._session = None
         self._calls.clear()

@@ -18,9 +18,9 @@ _SMALL_BATCH = 4096
 
 
 class LoopInput(NamedTuple):
-    # From an iteration's number to its tree of tensors. Given a vector of numbers, it stacks those.
+    # Maps an iteration index to its tree of tensors. Given a vector of indices, it stacks them.
     read: Callable[[AnyTensor], Any]
-    # The greatest number that `read` takes, and the most iterations that there can be.
+    # The largest index that `read` accepts, and the maximum number of iterations.
     last: AnyTensor
     max_steps: int
     # How many elements one iteration reads.
@@ -28,15 +28,16 @@ class LoopInput(NamedTuple):
 
 
 @define_op("item", axes=UNBATCHED, xla=True, contextual=True)
-def _item(tf: Any, x: Any, number: Any, *, cx: LoweringContext) -> Any:
-    return tf.gather(x, number) if cx.xla else gather_on_device(tf, x, number)
+def _item(tf: Any, x: Any, index: Any, *, cx: LoweringContext) -> Any:
+    return tf.gather(x, index) if cx.xla else gather_on_device(tf, x, index)
 
 
-def gather_ahead(given: LoopInput) -> LoopInput:
-    """Gather small batches before the loop. In it, XLA would wake threads for each gather."""
-    if given.elements > _SMALL_BATCH:
-        return given
-    leaves, structure = flatten(given.read(minimum(arange(given.max_steps), given.last)))
+def gather_ahead(loop_input: LoopInput) -> LoopInput:
+    """Gather small batches before the loop. Inside it, XLA would wake threads for each gather."""
+    if loop_input.elements > _SMALL_BATCH:
+        return loop_input
+    indices = minimum(arange(loop_input.max_steps), loop_input.last)
+    leaves, structure = flatten(loop_input.read(indices))
 
     def read(i: AnyTensor) -> Any:
         items = [
@@ -45,4 +46,4 @@ def gather_ahead(given: LoopInput) -> LoopInput:
         ]
         return unflatten(structure, items)
 
-    return given._replace(read=read)
+    return loop_input._replace(read=read)
