@@ -159,7 +159,8 @@ def test_what_cannot_be_saved_is_refused_before_training(tmp_path):
         fit(X, arrays(), checkpoint=tmp_path / "notes" / "run")
 
 
-def test_a_step_that_assigns_to_a_variable_cannot_be_checkpointed(fit):
+@pytest.mark.parametrize("replicas", [None, 2])
+def test_a_step_that_assigns_to_a_variable_cannot_be_checkpointed(fit, mirrored, replicas):
     total = td.variable(0)
 
     def step(seen, batch, key):
@@ -167,7 +168,7 @@ def test_a_step_that_assigns_to_a_variable_cannot_be_checkpointed(fit):
             return seen + td.render(total), {}
 
     with pytest.raises(TypeError, match="assigns to a variable"):
-        fit(arrays(), step)
+        fit(arrays(), step, strategy=replicas and mirrored(replicas))
 
 
 def test_a_run_that_has_gone_past_its_epochs_is_refused(fit):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from tfdsl import random, tree
 from tfdsl.core.dtypes import Float64, Int32
@@ -17,7 +17,7 @@ from tfdsl.ops.inputs import asarray
 from tfdsl.ops.joining import stack, unstack
 from tfdsl.ops.updates import set_row
 from tfdsl.random import Key
-from tfdsl.runtime.function import assigns_variables, function
+from tfdsl.runtime.function import Compiled, assigns_variables, function
 from tfdsl.runtime.options import Backend
 from tfdsl.runtime.run import run
 from tfdsl.train._caching import ByIdentity
@@ -27,6 +27,12 @@ from tfdsl.transforms.while_loop import check_same_carry, while_loop
 MAX_STEPS = 1024
 MAX_METRICS = 32
 _Step = Callable[..., Any]
+
+
+class CompiledSteps(NamedTuple):
+    run: Callable[..., Any]
+    # The `td.function` that `run` calls.
+    function: Compiled[..., Any]
 
 
 def _run_step(step: _Step, state: Any, batch: Any, key: Key) -> tuple[Any, list[str], Any]:
@@ -41,7 +47,7 @@ def _run_step(step: _Step, state: Any, batch: Any, key: Key) -> tuple[Any, list[
     return result[0], list(metrics), stack(values) if values else zeros(0, Float64)
 
 
-def _shard_steps(step: _Step, backend: Backend, strategy: Any) -> Callable[..., Any]:
+def _shard_steps(step: _Step, backend: Backend, strategy: Any) -> CompiledSteps:
     """Run one step per call, since replicas cannot exchange values inside a loop."""
     checked_step = checked(step)
 
@@ -70,12 +76,12 @@ def _shard_steps(step: _Step, backend: Backend, strategy: Any) -> Callable[..., 
             state, tree.map(lambda _: blank, batch), *tree.leaves(batch), key=key, done=done
         )
 
-    return steps
+    return CompiledSteps(steps, compiled)
 
 
-def check_no_assignments(steps: Any) -> None:
+def check_no_assignments(steps: CompiledSteps) -> None:
     """Raise if the compiled steps assign to a variable, which a checkpoint would not hold."""
-    if assigns_variables(steps):
+    if assigns_variables(steps.function):
         raise TypeError(
             "The step assigns to a variable, which the checkpoint would not hold.\n"
             "Keep that value in the state, and return the new one."
@@ -83,7 +89,7 @@ def check_no_assignments(steps: Any) -> None:
 
 
 @lru_cache(maxsize=8)
-def compile_steps(given: ByIdentity, backend: Backend, strategy: Any) -> Callable[..., Any]:
+def compile_steps(given: ByIdentity, backend: Backend, strategy: Any) -> CompiledSteps:
     """Compile a function that returns the next state, the metric names, and their values by step.
 
     Its `counts` holds the number of steps so far, the first batch, and the number of batches. These
@@ -115,4 +121,5 @@ def compile_steps(given: ByIdentity, backend: Backend, strategy: Any) -> Callabl
         return after, names, table
 
     steps.__name__ = getattr(step, "__name__", "step")
-    return function(steps, backend=backend)
+    compiled = function(steps, backend=backend)
+    return CompiledSteps(compiled, compiled)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -18,7 +18,7 @@ from tfdsl.random import Key
 from tfdsl.runtime.run import run
 from tfdsl.train._divergence import Replay, Steps
 from tfdsl.train._history import EVALUATION, History
-from tfdsl.train._loops import MAX_STEPS, check_no_assignments
+from tfdsl.train._loops import MAX_STEPS, CompiledSteps, check_no_assignments
 from tfdsl.train._workers import check_workers_agree, is_chief
 from tfdsl.tree._finite import FiniteCheck
 
@@ -33,7 +33,7 @@ _CHECK_SECONDS = _CALL_SECONDS / 2
 class Run(Generic[S]):
     def __init__(
         self,
-        steps: Callable[..., Any],
+        steps: CompiledSteps,
         state: S,
         batches: Batches[Any],
         key: Key,
@@ -61,7 +61,7 @@ class Run(Generic[S]):
 
     def _run_steps(self, state: S, steps: Steps) -> Any:
         counts = asarray(np.array([steps.done, steps.first, steps.count], np.int32))
-        return self._steps(state, steps.block.examples, steps.block.rows, self.key, counts)
+        return self._steps.run(state, steps.block.examples, steps.block.rows, self.key, counts)
 
     def advance(self, block: Block, first: int, limit: int, *, track: bool) -> dict[str, Any]:
         """Take up to `limit` steps, and return the values of each metric.
@@ -70,12 +70,12 @@ class Run(Generic[S]):
         """
         count, start = min(self._call_steps, limit), time.perf_counter()
         steps = Steps(block, first, count, self.step, self.cursor.epoch)
-        traces = getattr(self._steps, "trace_count", 0)
+        traces = self._steps.function.trace_count
         state, names, table = self._run_steps(self.state, steps)
         metrics = dict(zip(names, table.numpy()[:count].T, strict=False))
         now = time.perf_counter()
         self._call_steps = max(1, min(int(count * _CALL_SECONDS / (now - start)), self._max_steps))
-        if (traces_now := getattr(self._steps, "trace_count", 0)) > traces:
+        if (traces_now := self._steps.function.trace_count) > traces:
             # A step that is retraced on each call, as with `np.random`, needs a call for each step.
             self._call_steps = 1
         if self._is_saved and traces_now > self._traces_checked:
