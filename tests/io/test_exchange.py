@@ -11,7 +11,7 @@ from attrs import frozen
 
 import tfdsl as td
 from tfdsl import F32
-from tfdsl.runtime.backend.internals import private
+from tfdsl.runtime.backend.internals import private_api
 
 W = td.asarray(np.arange(12, dtype=np.float32).reshape(4, 3))
 X = td.ones((2, 4))
@@ -82,7 +82,12 @@ def test_examples(theirs, name):
 def test_a_graph_a_function_and_a_saved_model(theirs):
     graph = td.io.import_graph(theirs / "graph")
     library = theirs / "library"
-    name = private("FunctionDefLibrary").FromString(library.read_bytes()).function[0].signature.name
+    name = (
+        private_api("FunctionDefLibrary")
+        .FromString(library.read_bytes())
+        .function[0]
+        .signature.name
+    )
     for f in (
         lambda x: graph.tensor("y", "n 3", td.Float32, {"x": x}),
         td.io.import_function(library, name)(reversing),

@@ -20,7 +20,7 @@ from tfdsl.core.annotations.namespaces import LOCALS, mentioned_locals
 from tfdsl.core.boundary import caller_frame, public
 from tfdsl.core.kinds import Build, Ref
 from tfdsl.core.tensor import html
-from tfdsl.core.trees.flatten import Structure, classes, field_names, unflatten
+from tfdsl.core.trees.flatten import Structure, container_classes, field_names, unflatten
 from tfdsl.shapes.binding import Subject
 from tfdsl.shapes.grammar import parse_names
 
@@ -110,7 +110,7 @@ def _fixed_kind_field(cls: type) -> tuple[str, str] | None:
 
 def check_field_kinds(caller: str, structure: Structure) -> None:
     """Reject records with a `Build` or `Ref` field, for a caller that changes tensors' kinds."""
-    for cls in classes(structure):
+    for cls in container_classes(structure):
         if fixed := _fixed_kind_field(cls):
             raise TypeError(
                 f'{caller} cannot return a {cls.__name__}: its field "{fixed[0]}" is declared '

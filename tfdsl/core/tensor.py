@@ -47,9 +47,9 @@ def _ops() -> Any:
 
 
 def _read(x: Tensor[Kind, Any], usage: str) -> NDArray[Any]:
-    from tfdsl.runtime.run import read
+    from tfdsl.runtime.run import read_value
 
-    return read(x, usage)
+    return read_value(x, usage)
 
 
 def html(tree: object) -> str:

@@ -11,7 +11,7 @@ from tfdsl.core.dtypes import String
 from tfdsl.core.tensor import AnyTensor, Tensor, host_view
 from tfdsl.core.trees.flatten import flatten, paths
 from tfdsl.runtime.backend.loader import tensorflow
-from tfdsl.runtime.run import on_device
+from tfdsl.runtime.run import device_tensor
 
 # Maps each column's path to an array with one row (a hash, or the raw data) for each example.
 Fingerprints: TypeAlias = dict[str, NDArray[Any]]
@@ -25,7 +25,7 @@ def _get_columns(examples: Any) -> dict[str, AnyTensor]:
 
 def _hash(x: AnyTensor) -> NDArray[np.uint64]:
     """TensorFlow promises never to change this hash, so checkpoints can store it."""
-    hashes: NDArray[np.uint8] = tensorflow().fingerprint(on_device(x)).numpy()
+    hashes: NDArray[np.uint8] = tensorflow().fingerprint(device_tensor(x)).numpy()
     return hashes.view("<u8")[:, 0]
 
 

@@ -98,11 +98,11 @@ def new_variable(
     stateful = Stateful(create, site, user_line(), is_variable=True, initial=initial, needs=needs)
     stateful.traits = VariableSpec(sizes, dtype, **spec)
     for need in needs:
-        need.followers.append(weakref.ref(stateful))
-    return reader(stateful)
+        need.dependents.append(weakref.ref(stateful))
+    return build_read(stateful)
 
 
-def reader(stateful: Stateful) -> Tensor[Ref, Any]:
+def build_read(stateful: Stateful) -> Tensor[Ref, Any]:
     assert stateful.traits is not None
     shape, dtype = stateful.traits.shape, stateful.traits.dtype
     params = {"dtype": dtype, "shape": shape, "is_set": stateful.initial is not None}
@@ -192,7 +192,7 @@ def add_initializer(effect: ControlNode, /) -> None:
             "To have this effect happen now, pass it to td.run."
         )
     for need in initializer.needs:
-        need.followers.append(lambda: initializer)
+        need.dependents.append(lambda: initializer)
 
 
 def check_variable(caller: str, ref: Any) -> AnyTensor:
@@ -226,7 +226,7 @@ _ASSIGN, _ASSIGN_ADD = (
 )
 
 
-def new_value_of(op: str, path: str = "") -> str:
+def describe_new_value(op: str, path: str = "") -> str:
     return f'The new value of "{path}"' if path else f"The value given to {op}"
 
 
@@ -248,7 +248,7 @@ def check_assignment(what: str, old: Shape, new: Shape) -> None:
 
 def _build_assignment(op: Op, ref: Any, new: Any, name: str | None, path: str = "") -> ControlNode:
     ref = check_variable(f"td.{op.name}", ref)
-    what = new_value_of(op.name, path)
+    what = describe_new_value(op.name, path)
     if isinstance(new, LEAF_TYPES):
         x = tensor(op.name, new)
         check_assigned_dtype(what, ref._dtype, x._dtype)

@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Iterator
 from typing import Any, Literal, TypeVar
 
-from tfdsl.core.annotations.collect import TensorForm, tensor_fields
+from tfdsl.core.annotations.collect import tensor_fields
+from tfdsl.core.annotations.forms import TensorForm
 from tfdsl.core.dtypes import BFloat16, Bool, Float16, Float32, Int64, Integer, String
 from tfdsl.core.host import to_array
 from tfdsl.core.operands import from_host

@@ -14,16 +14,16 @@ from tfdsl.core.ir.ops import DATA
 from tfdsl.core.ir.resources import is_handle
 from tfdsl.core.tensor import AnyTensor
 from tfdsl.core.trees.flatten import LEAF_TYPES, flatten, replace_at, unflatten
-from tfdsl.effects.variables import reader
+from tfdsl.effects.variables import build_read
 from tfdsl.io._files import PathLike, local_path, tf_error_reason
 from tfdsl.io._inlining import Inlinable, constant, input_specs, is_output
 from tfdsl.io._naming import collect_entries, reject_hidden_entries
 from tfdsl.io._saved_models import write_saved_model
 from tfdsl.ops.inputs import asarray
-from tfdsl.runtime.backend.internals import private
+from tfdsl.runtime.backend.internals import private_api
 from tfdsl.runtime.backend.loader import tensorflow
 from tfdsl.runtime.errors import RunError
-from tfdsl.runtime.run import compute, on_device
+from tfdsl.runtime.run import compute, device_tensor
 from tfdsl.transforms.backward import gradients_for, is_float
 from tfdsl.transforms.pullbacks import CUSTOM_GRADIENT
 
@@ -54,7 +54,7 @@ class _Weights:
             if is_handle(x):
                 self.variables[x._node] = _copy_variable(x)
             elif x._node.op is DATA and x._shape and issubclass(x._dtype, Inexact):
-                self.variables[x._node] = tensorflow().Variable(on_device(x))
+                self.variables[x._node] = tensorflow().Variable(device_tensor(x))
 
     def __call__(self, x: AnyTensor) -> Any:
         if x._node not in self.variables:
@@ -67,7 +67,7 @@ def _copy_variable(handle: AnyTensor) -> Any:
     stateful = handle._node.payload
     if stateful.traits is None:
         raise TypeError(f"Cannot export the queue or table made at {stateful.where}")
-    value = on_device(compute([reader(stateful)])[0])
+    value = device_tensor(compute([build_read(stateful)])[0])
     return tensorflow().Variable(value, **stateful.traits.options(tensorflow()))
 
 
@@ -139,7 +139,7 @@ def export_function(f: Callable[..., Any], name: str, /) -> Any:
         pairs = [(y, g) for y, g in zip(forward(*xs), cotangents, strict=True) if is_float(y)]
         return gradients_for(tf, [y for y, _ in pairs], xs, [g for _, g in pairs])
 
-    library = private("FunctionDefLibrary")()
+    library = private_api("FunctionDefLibrary")()
 
     def add(body: Any, inputs: list[Any], function_name: str) -> Any:
         function = tf.function(body, autograph=False).get_concrete_function(*inputs)

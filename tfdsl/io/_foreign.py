@@ -8,17 +8,10 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache, wraps
 from typing import Any, TypeVar
 
-from tfdsl.core.annotations.collect import (
-    ContainerForm,
-    Form,
-    RecordForm,
-    TensorForm,
-    field_forms,
-    mentioned_locals,
-)
-from tfdsl.core.annotations.forms import check_resolved
+from tfdsl.core.annotations.collect import field_forms
+from tfdsl.core.annotations.forms import ContainerForm, Form, RecordForm, TensorForm, check_resolved
 from tfdsl.core.annotations.matching import Matcher, Names, names_inside
-from tfdsl.core.annotations.namespaces import signature_of
+from tfdsl.core.annotations.namespaces import mentioned_locals, signature_of
 from tfdsl.core.boundary import caller_frame
 from tfdsl.core.ir.axis_rules import OPAQUE
 from tfdsl.core.ir.build import apply_many, data_dependent_size

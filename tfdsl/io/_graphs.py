@@ -15,7 +15,7 @@ from tfdsl.io._exporting import strip_python_gradients
 from tfdsl.io._inlining import as_output, constant, inline, is_output
 from tfdsl.io._naming import Partitioned, collect_entries, reject_hidden_entries
 from tfdsl.ops.declared import static_sizes
-from tfdsl.runtime.backend.internals import private
+from tfdsl.runtime.backend.internals import private_api
 from tfdsl.runtime.backend.loader import tensorflow
 
 
@@ -141,7 +141,7 @@ def _variable_def(ref: AnyTensor, **fields: Any) -> Any:
     name, options = _variable_name(stateful), stateful.traits.options(tensorflow())
     if stateful.initial is not None:
         fields |= {"initializer_name": f"{name}/Assign", "initial_value_name": f"{name}/Initial:0"}
-    return private("VariableDef")(
+    return private_api("VariableDef")(
         variable_name=f"{name}:0",
         snapshot_name=f"{name}/Read:0",
         is_resource=True,

@@ -19,7 +19,7 @@ from tfdsl.io._foreign import ForeignOp, spec_of
 from tfdsl.io._importing import explain_source, read_message, uniquify_functions
 from tfdsl.ops.declared import conform
 from tfdsl.raw_ops.quantized import BY_NAME
-from tfdsl.runtime.backend.internals import private
+from tfdsl.runtime.backend.internals import private_api
 from tfdsl.runtime.backend.loader import tensorflow
 from tfdsl.shapes.binding import Binding, Subject
 from tfdsl.shapes.errors import DTypeError, ShapeError
@@ -44,7 +44,7 @@ class ImportedGraph:
             with tf.Graph().as_default() as self._graph:
                 tf.graph_util.import_graph_def(self._definition, name="")
             for function in self._definition.library.function:
-                private("context")().add_function_def(function)
+                private_api("context")().add_function_def(function)
         except (ValueError, tf.errors.OpError) as error:
             subject = "the graph" if isinstance(source, bytes | type(self._definition)) else source
             raise FormatError(

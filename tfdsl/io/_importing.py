@@ -14,7 +14,7 @@ from tfdsl.io._foreign import F, stub_decorator
 from tfdsl.io._identify import GRAPH_FILE, explain_format
 from tfdsl.io._layouts import hint_model_files
 from tfdsl.io._saved_models import open_saved_model
-from tfdsl.runtime.backend.internals import private
+from tfdsl.runtime.backend.internals import private_api
 from tfdsl.runtime.backend.loader import tensorflow
 from tfdsl.transforms.backward import dense_gradient
 
@@ -104,13 +104,13 @@ def import_function(library: Any, name: str, /) -> Callable[[F], F]:
     >>> td.grad(lambda x: td.sum(twice(x)))(td.ones(2)).numpy()
     array([2., 2.], dtype=float32)
     """
-    tf, stored = tensorflow(), read_message(library, private("FunctionDefLibrary"))
+    tf, stored = tensorflow(), read_message(library, private_api("FunctionDefLibrary"))
     names = [function.signature.name for function in stored.function]
     if name not in names:
         cause = explain_source(library, f"it has {names}.")
         raise LookupError(f'The library has no function "{name}": {cause}')
     try:
-        functions = private("load_library")(stored)
+        functions = private_api("load_library")(stored)
     except (LookupError, ValueError, tf.errors.OpError) as error:
         raise FormatError(
             f"Cannot read the library of functions: {tf_error_reason(error)}"

@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tfdsl.core.annotations.collect import TensorForm
-from tfdsl.core.annotations.forms import check_resolved
+from tfdsl.core.annotations.forms import TensorForm, check_resolved
 from tfdsl.core.annotations.namespaces import signature_of
 from tfdsl.core.dtypes import Inexact, as_dtype
 from tfdsl.core.ir.build import data_dependent_size, parameter
@@ -21,7 +20,7 @@ from tfdsl.core.ir.resources import is_handle
 from tfdsl.core.ir.tracing import capture_trace, tracing
 from tfdsl.core.signatures import Signature
 from tfdsl.core.tensor import AnyTensor, Tensor, host_view
-from tfdsl.core.trees.flatten import classes, flatten, replace_at, unflatten
+from tfdsl.core.trees.flatten import container_classes, flatten, replace_at, unflatten
 from tfdsl.ops.declared import static_sizes
 from tfdsl.ops.inputs import asarray
 from tfdsl.raw_ops.quantized import BY_NAME
@@ -29,12 +28,12 @@ from tfdsl.runtime.backend.cache import LruCache
 from tfdsl.runtime.backend.corrections.exports import hide_from_grappler
 from tfdsl.runtime.backend.corrections.rounding import hide_from_xla
 from tfdsl.runtime.backend.executables import run_error
-from tfdsl.runtime.backend.internals import private
+from tfdsl.runtime.backend.internals import private_api
 from tfdsl.runtime.backend.loader import tensorflow
 from tfdsl.runtime.backend.lowering import Lowering, LoweringError, Target
 from tfdsl.runtime.jit.calls import normalize_leaf
 from tfdsl.runtime.jit.guards.recorder import recording
-from tfdsl.runtime.run import check_fed, compute, on_device
+from tfdsl.runtime.run import check_fed, compute, device_tensor
 from tfdsl.runtime.sessions.stores import current_store
 from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.relations import value_of
@@ -112,7 +111,7 @@ def constant(x: AnyTensor) -> Any:
 def _literal(x: AnyTensor, xla: bool) -> Any:
     """Hide a float literal from Grappler or XLA, which would fold an epsilon away."""
     tf, value = tensorflow(), constant(x)
-    if xla or private("is_under_xla")(tf.compat.v1.get_default_graph()):
+    if xla or private_api("is_under_xla")(tf.compat.v1.get_default_graph()):
         return hide_from_xla([value])[0]
     return hide_from_grappler(tf, value) if issubclass(x._dtype, Inexact) else value
 
@@ -197,7 +196,7 @@ def _live_argument(x: AnyTensor) -> Any:
     with tensorflow().init_scope():
         if is_handle(x):
             return current_store().handles([x._node.payload], compute)[0]
-        return on_device(x)
+        return device_tensor(x)
 
 
 def to_tensorflow(f: Callable[..., Any], /) -> Callable[..., Any]:
@@ -229,7 +228,7 @@ def to_tensorflow(f: Callable[..., Any], /) -> Callable[..., Any]:
         found = traces.get(key)
         if found is None or found.guards.changed():
             others = replace_at(leaves, indices, [None] * len(indices))
-            roots = [("an argument", x) for x in (f, *classes(structure), *others)]
+            roots = [("an argument", x) for x in (f, *container_classes(structure), *others)]
             found = traces.put(key, _FlatFunction(inlined, specs, roots))
         return found(tensors)
 

@@ -10,7 +10,7 @@ from typing import Any
 from tfdsl.io._file_sets import FileSet, list_folder
 from tfdsl.io._files import FormatError, local_path
 from tfdsl.io._identify import explain_format, identify, is_table
-from tfdsl.runtime.backend.internals import private
+from tfdsl.runtime.backend.internals import private_api
 
 POINTER = "checkpoint"
 SAFETENSORS = ".safetensors"
@@ -54,7 +54,7 @@ def read_pointer(file: Path) -> Any:
     from google.protobuf import text_format
 
     try:
-        state = text_format.Parse(file.read_text("utf-8"), private("CheckpointState")())
+        state = text_format.Parse(file.read_text("utf-8"), private_api("CheckpointState")())
     except (FileNotFoundError, IsADirectoryError, UnicodeDecodeError, text_format.ParseError):
         return None
     return state if state.model_checkpoint_path else None

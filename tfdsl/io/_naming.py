@@ -8,7 +8,7 @@ from typing import Any, Generic, NamedTuple
 
 from attrs import field, frozen
 
-from tfdsl.core.annotations.collect import dims_of
+from tfdsl.core.annotations.forms import dims_of
 from tfdsl.core.dtypes import D
 from tfdsl.core.tensor import Of
 from tfdsl.core.trees.flatten import (

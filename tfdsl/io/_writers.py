@@ -34,9 +34,9 @@ from tfdsl.io._layouts import (
 )
 from tfdsl.io._metadata import METADATA_KEY, STAMPS, Metadata
 from tfdsl.io._readers import open_checkpoint, slice_spec
-from tfdsl.runtime.backend.internals import private
+from tfdsl.runtime.backend.internals import private_api
 from tfdsl.runtime.backend.loader import tensorflow
-from tfdsl.runtime.run import on_device
+from tfdsl.runtime.run import device_tensor
 
 # TensorFlow appends ".tempstate<n>" while it writes.
 _OWN_V2_FILE = re.compile(rf"({OWN_PREFIX}){V2_SUFFIX}(\.tempstate\d+)?")
@@ -55,7 +55,7 @@ def _inputs(pieces: list[Piece], meta: Metadata | None, specs: str, tensors: str
     return {
         "tensor_names": [piece.name for piece in pieces],
         specs: [piece.spec for piece in pieces],
-        tensors: [on_device(piece.tensor) for piece in pieces],
+        tensors: [device_tensor(piece.tensor) for piece in pieces],
     }
 
 
@@ -104,7 +104,7 @@ def write_v2(path: Path, pieces: list[Piece], metadata: Metadata) -> None:
     """Write under a fresh prefix, then commit by replacing the pointer file."""
     folder, name = path.resolve(), f"tfdsl-{uuid.uuid4().hex}"
     pointer, inputs = folder / POINTER, _inputs(pieces, metadata, "shape_and_slices", "tensors")
-    state = private("CheckpointState")(
+    state = private_api("CheckpointState")(
         model_checkpoint_path=name, all_model_checkpoint_paths=[name]
     )
     _check_v2(folder)

@@ -43,8 +43,8 @@ class Description:
         elif (array := self._array()) is not None:
             lines = [self._heading(), values.preview(array), values.statistics(array)]
         else:
-            found = expressions.excerpt(self._tree)
-            lines = [self._heading(), *expressions.listing(found), found.omitted]
+            found = expressions.select_excerpt(self._tree)
+            lines = [self._heading(), *expressions.format_listing(found), found.omitted]
         return "\n".join(filter(None, lines))
 
     def _repr_html_(self) -> str:
@@ -62,8 +62,8 @@ class Description:
         if (array := self._array()) is not None:
             text = _preformatted(values.preview(array))
             return [text, caption(values.statistics(array)), *values.render_images(array)]
-        found = expressions.excerpt(self._tree)
-        return [expressions.picture(found), caption(found.omitted)]
+        found = expressions.select_excerpt(self._tree)
+        return [expressions.draw_graph(found), caption(found.omitted)]
 
 
 def _preformatted(text: str) -> Markup:

@@ -54,7 +54,7 @@ def _nearest_nodes(
     return dict(sorted(found.items(), key=lambda item: item[0].serial))
 
 
-def excerpt(root: AnyTensor) -> Excerpt:
+def select_excerpt(root: AnyTensor) -> Excerpt:
     everything = _nearest_nodes(root, MAX_COUNTED + 1, lambda node: True)
     if len(everything) <= MAX_SHOWN:
         return Excerpt(everything, len(everything))
@@ -81,7 +81,7 @@ def _shape(x: AnyTensor) -> str:
     return truncate_text(show(x._shape), 32)
 
 
-def listing(found: Excerpt) -> list[str]:
+def format_listing(found: Excerpt) -> list[str]:
     numbers = {node: i for i, node in enumerate(n for n in found.outputs if n.op is not LITERAL)}
 
     def name(x: AnyTensor) -> str:
@@ -122,7 +122,7 @@ def _layout(widths: list[float], edges: list[tuple[int, int]]) -> tuple[dict[int
     return {n: (x - left + _MARGIN, y) for n, (x, y) in positions.items()}, list(segments or ())
 
 
-def picture(found: Excerpt) -> Markup:
+def draw_graph(found: Excerpt) -> Markup:
     nodes = list(found.outputs)
     numbers = {node: i for i, node in enumerate(nodes)}
     used = {

@@ -17,7 +17,7 @@ from tfdsl.ops.lowering.dtypes import in_signed
 from tfdsl.ops.manipulation import broadcast_to
 from tfdsl.shapes.broadcasting import broadcast
 from tfdsl.shapes.errors import ShapeError
-from tfdsl.shapes.relations import better, same
+from tfdsl.shapes.relations import more_specific, same
 from tfdsl.shapes.sizes import Dim, Shape
 from tfdsl.shapes.symbolic import public_shape
 from tfdsl.shapes.text import format_rank, show, show_all
@@ -83,7 +83,7 @@ def _letter_sizes(prefix: str, terms: Sequence[str], shapes: Sequence[Shape]) ->
                     f"{prefix}: the letter {letter} has the sizes {known} and {size}",
                     "Only the axes under ... broadcast." if 1 in (known, size) else None,
                 )
-            sizes[letter] = better(known, size)
+            sizes[letter] = more_specific(known, size)
     return sizes
 
 

@@ -15,7 +15,7 @@ from tfdsl.ops.lowering.shapes import shape_vector
 from tfdsl.ops.manipulation import reshape
 from tfdsl.shapes.axes import normalize_axis, replace_axis
 from tfdsl.shapes.errors import ShapeError
-from tfdsl.shapes.relations import better, same, value_of
+from tfdsl.shapes.relations import more_specific, same, value_of
 from tfdsl.shapes.sizes import Dim, Shape
 from tfdsl.shapes.symbolic import as_dim, as_shape, is_integer
 from tfdsl.shapes.text import format_rank, show
@@ -49,7 +49,7 @@ def _common_shape(action: str, shapes: Sequence[Shape], skip: int | None = None)
             raise ShapeError(
                 f"{prefix}: the sizes {result[i]} and {shape[i]} differ on axis {i}", hint
             )
-        result = [a if i == skip else better(a, shape[i]) for i, a in enumerate(result)]
+        result = [a if i == skip else more_specific(a, shape[i]) for i, a in enumerate(result)]
     return tuple(result)
 
 

@@ -18,7 +18,7 @@ from tfdsl.ops.reductions import check_nonempty
 from tfdsl.ops.selection import where
 from tfdsl.shapes.axes import check_min_rank
 from tfdsl.shapes.errors import DTypeError, ShapeError
-from tfdsl.shapes.relations import better, same, suspect
+from tfdsl.shapes.relations import more_specific, same, suspect
 from tfdsl.shapes.sizes import Shape
 from tfdsl.shapes.text import show
 
@@ -81,7 +81,7 @@ def cross_entropy(logits: Of[FloatingT], class_ids: Of[IntegerT]) -> Built[Float
             "For two classes, give the model two outputs.",
         )
     check_nonempty("cross_entropy", scores._shape, (len(batch),))
-    shape = tuple(map(better, batch, ids._shape))
+    shape = tuple(map(more_specific, batch, ids._shape))
     return apply(_cross_entropy, (scores, ids), shape, scores._dtype)
 
 
@@ -103,7 +103,7 @@ def _same_shape_operands(op: str, a: Any, b: Any) -> tuple[list[AnyTensor], Shap
             or _squeeze_hint(y._shape, x._shape)
             or "A loss never broadcasts. If that is meant, use td.broadcast_to.",
         )
-    return [x, y], tuple(map(better, x._shape, y._shape))
+    return [x, y], tuple(map(more_specific, x._shape, y._shape))
 
 
 def sigmoid_cross_entropy(logits: Of[FloatingT], labels: Of[FloatingT]) -> Built[FloatingT]:

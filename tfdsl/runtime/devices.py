@@ -10,7 +10,7 @@ from tfdsl.core.operands import data
 from tfdsl.core.tensor import Tensor
 from tfdsl.core.trees.flatten import flatten, unflatten
 from tfdsl.runtime.backend.loader import tensorflow
-from tfdsl.runtime.run import on_device, run
+from tfdsl.runtime.run import device_tensor, run
 from tfdsl.runtime.sessions.engines import EagerEngine
 from tfdsl.runtime.sessions.stores import Store, current_store
 
@@ -42,5 +42,5 @@ def to_device(tree: Any, device: str, /) -> Any:
     with Store(EagerEngine()).on_device(device):
         for i, x in enumerate(leaves):
             if isinstance(x, Tensor):
-                leaves[i] = data(tensorflow().identity(on_device(x)), x._shape, x._dtype)
+                leaves[i] = data(tensorflow().identity(device_tensor(x)), x._shape, x._dtype)
     return unflatten(structure, leaves)

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
-from tfdsl.core.annotations.collect import mentioned_locals
+from tfdsl.core.annotations.namespaces import mentioned_locals
 from tfdsl.core.boundary import caller_frame
 from tfdsl.runtime.jit.dispatch import Dispatcher
 from tfdsl.runtime.options import Backend, Distribution, check_backend, check_strategy

@@ -111,7 +111,7 @@ def measure_sizes(leaves: list[Any]) -> list[int]:
     return positions
 
 
-def read(x: AnyTensor, use: str) -> NDArray[Any]:
+def read_value(x: AnyTensor, use: str) -> NDArray[Any]:
     """Copy the value of `x` to the host. `use` names the caller in error messages."""
     _check_readable(x, use)
     if x._node.op is not DATA:
@@ -187,7 +187,7 @@ def compute(
     executable = executables.executable(captured.graph, specialization, backend)
     store = current_store()
     handles = iter(store.handles([x._node.payload for x in arguments if is_handle(x)], compute))
-    inputs = [next(handles) if is_handle(x) else on_device(x) for x in arguments]
+    inputs = [next(handles) if is_handle(x) else device_tensor(x) for x in arguments]
     inputs += [device_scalar(values[i], Int32) for i in executable.sizes]
     outputs = zip(positions, store.execute(executable, inputs, captured.graph), strict=True)
     held = [data(output, tuple(output.shape), results[i]._dtype) for i, output in outputs]
@@ -227,7 +227,7 @@ def _size_value(size: Dim, sizes: Mapping[Symbol, Dim]) -> int:
     return value_of(size)
 
 
-def on_device(x: AnyTensor) -> Any:
+def device_tensor(x: AnyTensor) -> Any:
     """The TensorFlow tensor for data or a literal. Data moves to the device once, and stays."""
     node = x._node
     payload = node.payload

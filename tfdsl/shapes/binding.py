@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tfdsl.shapes.broadcasting import broadcast_pair, broadcasts_to, full_size
 from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.grammar import Axis, Pattern
-from tfdsl.shapes.relations import at_most, better, same, same_shape
+from tfdsl.shapes.relations import at_most, more_specific, same, same_shape
 from tfdsl.shapes.sizes import (
     Dim,
     Expr,
@@ -141,7 +141,7 @@ class Binding:
             if not same_shape(known, sizes):
                 reason = f"{name} is {show(known)}{self._origin(name, match)}, not {show(sizes)}"
                 raise self._error(match, reason)
-            self.packs[name] = tuple(map(better, known, sizes))
+            self.packs[name] = tuple(map(more_specific, known, sizes))
             return True
         (size,) = sizes
         word = axis.size.symbol if isinstance(axis.size, Expr) else None
@@ -155,7 +155,7 @@ class Binding:
         if not same(expected, size):
             raise self._error(match, self._difference(match, axis.size, expected, size))
         if word is not None and word.variable and is_loose(expected):
-            self.sizes[word] = better(expected, size)
+            self.sizes[word] = more_specific(expected, size)
         return True
 
     def _solve(self, match: _Match, word: Dim, name: Symbol, size: Dim) -> bool:

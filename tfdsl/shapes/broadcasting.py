@@ -4,7 +4,7 @@ from collections import Counter
 from itertools import combinations, islice
 
 from tfdsl.shapes.errors import ShapeError
-from tfdsl.shapes.relations import better, has_value, same
+from tfdsl.shapes.relations import has_value, more_specific, same
 from tfdsl.shapes.sizes import Dim, Expr, Shape, is_loose, symbols_of, unknown_size
 from tfdsl.shapes.text import show, show_all
 
@@ -35,7 +35,7 @@ def _broadcast_size(a: Dim, b: Dim) -> Dim | None:
         return unknown_size()
     left, right = full_size(a), full_size(b)
     if same(left, right):
-        return a if left != a and right != b else better(left, right)
+        return a if left != a and right != b else more_specific(left, right)
     for one, other in ((a, b), (b, a)):
         # An unannotated size that is 1 in this call broadcasts, as it would outside a trace.
         if is_loose(one) and has_value(one) and same(one, 1):

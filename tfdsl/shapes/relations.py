@@ -191,7 +191,7 @@ def same_shape(a: Shape, b: Shape) -> bool:
     return len(a) == len(b) and all(map(same, a, b))
 
 
-def better(a: Dim, b: Dim) -> Dim:
+def more_specific(a: Dim, b: Dim) -> Dim:
     """Return the more informative of two sizes that `same` accepted."""
     if a == b:
         return a

@@ -41,7 +41,7 @@ _watch = unmerged_identity("watch")
 
 def _gradient_batch(tf: Any, *inputs: Any, batch: Batch, **params: Any) -> list[Any]:
     # Each example has its own copy of the watched tensors, so one backward pass covers them all.
-    return _lower_gradient(tf, *batch.spread(tf, inputs), **params)
+    return _lower_gradient(tf, *batch.broadcast(tf, inputs), **params)
 
 
 def _lower_gradient(tf: Any, *inputs: Any, outputs: int, seeded: bool) -> list[Any]:

@@ -94,7 +94,7 @@ def _lower(
 ) -> list[Any]:
     """The identity on the results. Cotangents go to them, and via `pullback` to the argument."""
     end = results + len(pullback.outputs)
-    primals = inputs[:end] if batch is None else batch.spread(tf, inputs[:end])
+    primals = inputs[:end] if batch is None else batch.broadcast(tf, inputs[:end])
     closure = inputs[end:]
 
     def backward(*gradients: Any) -> list[Any]:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tfdsl.shapes.errors import ShapeError
-from tfdsl.shapes.relations import better, same, same_shape
+from tfdsl.shapes.relations import more_specific, same, same_shape
 from tfdsl.shapes.sizes import Dim, Shape
 from tfdsl.shapes.text import format_rank, show
 
@@ -36,7 +36,7 @@ def mapped_size(caller: str, leaves: Sequence[Mapped]) -> Dim:
                 f'Cannot apply {caller} to "{first.path}" of shape {show(first.shape)} and '
                 f'"{path}" of shape {show(shape)}: the sizes {size} and {shape[axis]} differ'
             )
-        size = better(size, shape[axis])
+        size = more_specific(size, shape[axis])
     return size
 
 
@@ -55,7 +55,7 @@ def branch_result(path: str, if_true: Shape, if_false: Shape) -> Shape:
             f'The branches of td.cond must give "{path}" one shape '
             f"(got {show(if_true)} and {show(if_false)})"
         )
-    return tuple(map(better, if_true, if_false))
+    return tuple(map(more_specific, if_true, if_false))
 
 
 def check_carry(caller: str, path: str, before: Shape, after: Shape) -> None:

@@ -16,7 +16,7 @@ from tfdsl.core.tensor import AnyTensor, Of
 from tfdsl.core.trees.flatten import replace_at
 from tfdsl.ops.declared import static_sizes
 from tfdsl.shapes.errors import ShapeError
-from tfdsl.shapes.relations import better, same
+from tfdsl.shapes.relations import more_specific, same
 from tfdsl.shapes.sizes import Dim
 from tfdsl.shapes.symbolic import as_size
 from tfdsl.transforms.bodies import (
@@ -59,7 +59,7 @@ def _lower(
     init, xs, closure = list(inputs[:first]), inputs[first:last], inputs[last:]
     leading: tuple[Any, ...] = (length,)
     if batch is not None:
-        init, leading = batch.spread(tf, init), (length, batch.size)
+        init, leading = batch.broadcast(tf, init), (length, batch.size)
         pairs = zip(xs, batch.mapped[first:last], strict=True)
         xs = tuple(_swap_leading(tf, x) if mapped else x for x, mapped in pairs)
 
@@ -109,7 +109,7 @@ def _length(xs: FlatTree, length: int | None) -> Dim:
     found = mapped_axis_size("td.scan", leaves)
     if given is not None and not same(given, found):
         raise ShapeError(f"The length of td.scan must be that of xs, {found} (got {given})")
-    return found if given is None else better(found, given)
+    return found if given is None else more_specific(found, given)
 
 
 def _step(

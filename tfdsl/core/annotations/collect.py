@@ -11,7 +11,6 @@ from attrs import evolve
 
 from tfdsl.core.annotations.forms import (
     ANY,
-    ContainerForm,
     Form,
     HostArrayForm,
     RecordForm,
@@ -21,14 +20,12 @@ from tfdsl.core.annotations.forms import (
     dims_of,
     walk,
 )
-from tfdsl.core.annotations.namespaces import mentioned_locals, raw_annotations
+from tfdsl.core.annotations.namespaces import raw_annotations
 from tfdsl.core.annotations.parsing import Context, Reader
 from tfdsl.core.dtypes import ALL_DTYPES
 from tfdsl.core.ir.nodes import user_line
 from tfdsl.core.trees.flatten import field_names
 from tfdsl.shapes.errors import ShapeError
-
-__all__ = ["ContainerForm", "Form", "RecordForm", "TensorForm", "dims_of", "mentioned_locals"]
 
 # Yields each annotation's name, its type hint, and the reader that parses it.
 _Source = Callable[[Context], Iterator[tuple[str, Any, Reader]]]

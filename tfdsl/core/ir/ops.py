@@ -16,7 +16,7 @@ class Batch(NamedTuple):
     size: Any
     mapped: Sequence[bool]
 
-    def spread(self, tf: Any, tensors: Sequence[Any]) -> list[Any]:
+    def broadcast(self, tf: Any, tensors: Sequence[Any]) -> list[Any]:
         """Broadcast each shared tensor over the batch. `tensors` may be a prefix of the inputs."""
         pairs = zip(tensors, self.mapped, strict=False)
         return [x if mapped else self._repeat(tf, x) for x, mapped in pairs]
@@ -124,7 +124,7 @@ def unmerged_identity(name: str) -> Op:
     """Make an identity op whose calls are never merged, so that each marks a distinct tensor."""
 
     def batched(tf: Any, x: Any, *, batch: Batch) -> Any:
-        return tf.identity(batch.spread(tf, [x])[0])
+        return tf.identity(batch.broadcast(tf, [x])[0])
 
     define = define_op(name, axes=INDEPENDENT, xla=True, merges=False, batched=batched)
     return define(lambda tf, x: tf.identity(x))

@@ -64,7 +64,7 @@ class Stateful:
     # The state that `initial` depends on.
     needs: tuple[Stateful, ...] = ()
     # What a session must set up before using this. Each returns None once garbage-collected.
-    followers: list[Callable[[], Setup | None]] = field(factory=list)
+    dependents: list[Callable[[], Setup | None]] = field(factory=list)
     serial: int = field(factory=next_serial)
 
 

@@ -207,12 +207,12 @@ def reject_hidden_weights(
             reject_hidden_arrays(subject, leaf, advice, trainable=True)
 
 
-def classes(structure: Structure) -> Iterator[type]:
+def container_classes(structure: Structure) -> Iterator[type]:
     """Iterate over the class of each container in `structure`."""
     if structure is not None:
         yield structure[0]
         for child in structure[2]:
-            yield from classes(child)
+            yield from container_classes(child)
 
 
 def flatten_like(structure: Structure, tree: Any, what: str, path: str = "") -> list[Any]:
@@ -249,4 +249,4 @@ def replace_at(leaves: Sequence[Any], positions: Iterable[int], values: Iterable
 
 
 # The code objects that read every field of a record. Each receives the record as `tree`.
-WALKS = (_flatten.__code__, flatten_like.__code__)
+TRAVERSAL_CODE = (_flatten.__code__, flatten_like.__code__)

@@ -5,7 +5,7 @@ from attrs import evolve
 import tfdsl as td
 from tfdsl.core.operands import operands
 from tfdsl.effects.queues import member_subject
-from tfdsl.effects.variables import check_assigned_dtype, check_assignment, new_value_of
+from tfdsl.effects.variables import check_assigned_dtype, check_assignment, describe_new_value
 from tfdsl.mypy.adapter.fullnames import STATE
 from tfdsl.mypy.domain.instances import instantiate, type_keys
 from tfdsl.mypy.domain.trees import map_leaves
@@ -51,9 +51,9 @@ def _uninitialized(frame: Frame, shape: Value, dtype: Value) -> Value:
 def _assignment(frame: Frame, op: str, ref: Value, new: Value) -> Value:
     old, given = known_shape(frame, ref), known_shape(frame, new)
     if isinstance(ref, Array) and isinstance(new, Array) and ref.dtype and new.dtype:
-        check_assigned_dtype(new_value_of(op), ref.dtype, new.dtype)
+        check_assigned_dtype(describe_new_value(op), ref.dtype, new.dtype)
     if old is not None and given is not None:
-        check_assignment(new_value_of(op), old, given)
+        check_assignment(describe_new_value(op), old, given)
     elif isinstance(ref, Array) and isinstance(new, int | float):
         apply_op(frame, lambda *both: operands(op, both), ref, new)
     return UNKNOWN
@@ -88,7 +88,7 @@ def _apply_gradients(frame: Frame, grads: Value, variables: Value) -> Value:
 @model(td.State.assign)
 def _assign_state(frame: Frame, self: Record, tree: Value) -> Value:
     def check(path: str, old: Shape, new: Shape) -> None:
-        check_assignment(new_value_of("assign", path), old, new)
+        check_assignment(describe_new_value("assign", path), old, new)
 
     compare_leaves(frame, check, "state", _tree_of(self), tree)
     return UNKNOWN

@@ -71,7 +71,7 @@ class Batcher:
                     for index in indices:
                         self._lower_by_rule(index)
         outputs = self._graph.outputs
-        return self._batch(outputs).spread(self._tf, self._read(outputs)), lowering.failure
+        return self._batch(outputs).broadcast(self._tf, self._read(outputs)), lowering.failure
 
     def _uses_vectorizer(self, index: int) -> bool:
         step = self._graph.steps[index]

@@ -34,7 +34,7 @@ _key_bases = itertools.count(1000, 1000)
 
 
 @cache
-def private(name: str) -> Any:
+def private_api(name: str) -> Any:
     """Import the TensorFlow object that `_PRIVATE` lists under `name`."""
     tensorflow()
     module, _, attribute = _PRIVATE[name].rpartition(".")
@@ -52,11 +52,11 @@ def intercept_tf_ops(replace: Callable[[Any], Any]) -> Iterator[None]:
             return None
         return None if (other := replace(outputs[0].op)) is None else [other]
 
-    private("add_callback")(callback)
+    private_api("add_callback")(callback)
     try:
         yield
     finally:
-        private("remove_callback")(callback)
+        private_api("remove_callback")(callback)
 
 
 def set_gradient(op: Any, function: Callable[..., Any]) -> None:
@@ -71,7 +71,7 @@ def exact_config(config: Any = None) -> Any:
     which loses an epsilon or a NaN. Soft placement lets the CPU run ops that a GPU cannot.
     """
     result = tensorflow().compat.v1.ConfigProto()
-    result.CopyFrom(private("context")().config if config is None else config)
+    result.CopyFrom(private_api("context")().config if config is None else config)
     rewrites, result.allow_soft_placement = result.graph_options.rewrite_options, True
     rewrites.arithmetic_optimization = rewrites.constant_folding = rewrites.OFF
     return result
@@ -79,7 +79,7 @@ def exact_config(config: Any = None) -> Any:
 
 @cache
 def _call_options() -> Any:
-    return type(private("context")().function_call_options)(None, exact_config())
+    return type(private_api("context")().function_call_options)(None, exact_config())
 
 
 def serialized_config() -> bytes:
@@ -89,7 +89,7 @@ def serialized_config() -> bytes:
 @contextmanager
 def exact_calls() -> Iterator[None]:
     """A block in which this thread calls and traces TensorFlow's functions with `exact_config`."""
-    context = private("context")()
+    context = private_api("context")()
     before, context.function_call_options = context.function_call_options, _call_options()
     try:
         yield
@@ -109,7 +109,11 @@ def assign_collective_keys(strategy: Any) -> None:
 
 def direct_call(function: Any, xla: bool, executor: str) -> Callable[[Sequence[Any]], list[Any]]:
     """Return a caller of a concrete function that skips TensorFlow's redundant Python checks."""
-    context, execute, not_ok = private("context")(), private("execute"), private("NotOk")
+    context, execute, not_ok = (
+        private_api("context")(),
+        private_api("execute"),
+        private_api("NotOk"),
+    )
     captured, count = function.captured_inputs, len(function.outputs)
     op, attributes = function.name, None
     if not xla:
@@ -128,7 +132,7 @@ def direct_call(function: Any, xla: bool, executor: str) -> Callable[[Sequence[A
                 context._handle, context.device_name, op, [*inputs, *captured], attributes, count
             )
         except not_ok as error:
-            raise private("to_exception")(error) from None
+            raise private_api("to_exception")(error) from None
         return outputs
 
     # TensorFlow unregisters the function when this object is freed, so keep it alive.
@@ -159,7 +163,7 @@ def _abandon_tensorflow() -> None:
         forks.leak_in_child(context).remove_function = lambda name: None
     forks.mark_tensorflow_stale()
     tensorflow.cache_clear()
-    private.cache_clear()
+    private_api.cache_clear()
 
 
 @forks.after_fork

@@ -24,7 +24,7 @@ from tfdsl.runtime.jit.autotune import can_autotune, pick_faster
 from tfdsl.runtime.jit.calls import Call, leaf_key
 from tfdsl.runtime.jit.traces import Sizes, Trace
 from tfdsl.runtime.options import Backend
-from tfdsl.runtime.run import compute, on_device
+from tfdsl.runtime.run import compute, device_tensor
 from tfdsl.runtime.sessions.engines import EagerEngine
 from tfdsl.runtime.sessions.stores import Store, current_store
 from tfdsl.shapes.sizes import symbols_of
@@ -73,7 +73,7 @@ class Plan:
                 elif type(number) is SymbolicFloat:
                     self._floats.append((slot, x))
                 else:
-                    value = on_device(x)
+                    value = device_tensor(x)
                 self._inputs.append(value)
             self._inputs += [device_scalar(spec.sizes[i], Int32) for i in self._executable.sizes]
 
@@ -133,7 +133,7 @@ class Plan:
             # An XLA candidate takes the same arguments, but its sizes are compiled in.
             inputs = self._inputs[: executable.arity]
             for slot, position in self._tensors:
-                inputs[slot] = on_device(leaves[position])
+                inputs[slot] = device_tensor(leaves[position])
             for slot, x in self._floats:
                 number = x._node.payload
                 value = fit_scalar(floats.get(id(number), number.value), x._dtype)

@@ -15,7 +15,7 @@ from tfdsl.core.ir.ops import HANDLE, LITERAL, PARAMETER
 from tfdsl.core.ir.tracing import capture_trace, tracing
 from tfdsl.core.records import check_field_kinds
 from tfdsl.core.tensor import AnyTensor, Tensor
-from tfdsl.core.trees.flatten import classes, flatten, unflatten
+from tfdsl.core.trees.flatten import container_classes, flatten, unflatten
 from tfdsl.effects.aggregation import check_variables
 from tfdsl.runtime.backend.replicas import Replicas
 from tfdsl.runtime.jit.calls import Call, is_variable, normalize_leaf
@@ -124,7 +124,9 @@ class Trace:
 
     def _run_body(self, function: Callable[..., Any], call: Call, given: list[Any]) -> list[Any]:
         """Return the result's leaves, and set `self.guards` from the outside state that is read."""
-        roots: list[tuple[str, Any]] = [(cls.__name__, cls) for cls in set(classes(call.structure))]
+        roots: list[tuple[str, Any]] = [
+            (cls.__name__, cls) for cls in set(container_classes(call.structure))
+        ]
         roots += [(call.signature.name, function), *zip(call.paths, call.leaves, strict=True)]
         args, kwargs = unflatten(call.structure, given)
         with recording(roots) as recorder:

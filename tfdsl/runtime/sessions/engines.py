@@ -14,7 +14,7 @@ from tfdsl.core.forks import leak_in_child
 from tfdsl.core.ir.graph import Graph
 from tfdsl.core.ir.resources import Stateful
 from tfdsl.runtime.backend.executables import Executable
-from tfdsl.runtime.backend.internals import exact_calls, exact_config, private
+from tfdsl.runtime.backend.internals import exact_calls, exact_config, private_api
 from tfdsl.runtime.backend.loader import tensorflow
 
 LOCAL = "/job:localhost/replica:0/task:0"
@@ -55,7 +55,7 @@ class EagerEngine:
         tf = tensorflow()
         with tf.device(stateful.site.device):
             if stateful.is_variable and stateful.shared_name is None:
-                return stateful.create(tf, private("anonymous_name")())
+                return stateful.create(tf, private_api("anonymous_name")())
             name = f"{self._prefix}_{stateful.shared_name or f'.{stateful.serial}'}"
             # The kernels of older ops work only in a graph.
             create = tf.function(lambda: tf.identity(stateful.create(tf, name)), autograph=False)
@@ -75,7 +75,7 @@ class EagerEngine:
         return tensorflow().device(device)  # type: ignore[no-any-return]
 
     def _call_cancellable(self, executable: Executable, inputs: Sequence[Any]) -> list[Any]:
-        manager = private("CancellationManager")()
+        manager = private_api("CancellationManager")()
         function = exact_calls()(manager.get_cancelable_function(executable.function))
         with self._lock:
             if self._closed:

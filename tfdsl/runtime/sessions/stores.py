@@ -36,7 +36,7 @@ class Store:
         self._seen: WeakSet[Executable] = WeakSet()
         self._handles: WeakKeyDictionary[Stateful, Any] = WeakKeyDictionary()
         self._done: WeakSet[Setup] = WeakSet()
-        # Each resource's number of followers when they were last all found to be initialized.
+        # Each resource's number of dependents when they were last all found to be initialized.
         self._ready: WeakKeyDictionary[Stateful, int] = WeakKeyDictionary()
         self._lock = forks.fork_safe_lock()
         self._setting_up = False
@@ -50,7 +50,7 @@ class Store:
 
     def handles(self, wanted: Sequence[Stateful], compute: Compute) -> list[Any]:
         self.check_open()
-        if any(self._ready.get(stateful) != len(stateful.followers) for stateful in wanted):
+        if any(self._ready.get(stateful) != len(stateful.dependents) for stateful in wanted):
             with self._lock:
                 if not self._setting_up:
                     self._setting_up = True
@@ -64,7 +64,7 @@ class Store:
         return found
 
     def _set_up(self, wanted: Sequence[Stateful], compute: Compute) -> None:
-        counts = {stateful: len(stateful.followers) for stateful in wanted}
+        counts = {stateful: len(stateful.dependents) for stateful in wanted}
         required = set(self._pending_setups(wanted, variables=False))
         # A variable that is initialized from others must read them before this run changes them.
         for together, run in groupby(
@@ -83,8 +83,8 @@ class Store:
     def _pending_setups(self, roots: Iterable[Setup], *, variables: bool) -> list[Setup]:
         def related(setup: Setup) -> Iterator[Setup]:
             yield from () if setup in self._done else setup.needs
-            followers = (f() for f in setup.followers) if isinstance(setup, Stateful) else ()
-            yield from (f for f in followers if f and (variables or isinstance(f, Initializer)))
+            dependents = (f() for f in setup.dependents) if isinstance(setup, Stateful) else ()
+            yield from (f for f in dependents if f and (variables or isinstance(f, Initializer)))
 
         found = toposort(roots, related)
         return sorted((s for s in found if s not in self._done), key=lambda setup: setup.serial)

@@ -17,7 +17,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tfdsl.runtime.backend.corrections.gradients import correct_gradient, sum_to
-from tfdsl.runtime.backend.internals import private, set_gradient
+from tfdsl.runtime.backend.internals import private_api, set_gradient
 
 _FUSIBLE = ("Mul", "Square", "SquaredDifference", "Reciprocal", "Pow", "Sqrt", "Rsqrt", "Exp")
 
@@ -25,7 +25,9 @@ _FUSIBLE = ("Mul", "Square", "SquaredDifference", "Reciprocal", "Pow", "Sqrt", "
 def hide_from_xla(constants: Sequence[Any]) -> list[Any]:
     """Put the floats behind an optimization barrier, so that XLA cannot fold their values."""
     floats = [x for x in constants if x.dtype.is_floating or x.dtype.is_complex]
-    hidden = dict(zip(map(id, floats), private("barrier")(floats) if floats else (), strict=True))
+    hidden = dict(
+        zip(map(id, floats), private_api("barrier")(floats) if floats else (), strict=True)
+    )
     return [hidden.get(id(x), x) for x in constants]
 
 

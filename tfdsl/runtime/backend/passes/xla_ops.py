@@ -10,7 +10,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from tfdsl.runtime.backend.internals import private
+from tfdsl.runtime.backend.internals import private_api
 
 # Up to this many multiplications, handing a product to other threads takes longer than doing it.
 _SMALL_PRODUCT = 2**22
@@ -35,7 +35,7 @@ class XlaState:
 
 def _barrier(tf: Any, x: Any) -> Any:
     """An identity that keeps XLA from fusing the producer of `x` with its consumers."""
-    barrier = private("barrier")
+    barrier = private_api("barrier")
     return tf.custom_gradient(lambda x: (barrier([x])[0], lambda cotangent: cotangent))(x)
 
 

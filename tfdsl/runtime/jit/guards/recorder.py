@@ -125,7 +125,7 @@ class Recorder:
         if package == "tfdsl":
             if any(names is vars(module) for module in (loader, internals, run)):
                 self._muted = frame
-            elif code in trees.WALKS and self._heap.has(tree := frame.f_locals["tree"]):
+            elif code in trees.TRAVERSAL_CODE and self._heap.has(tree := frame.f_locals["tree"]):
                 for name in trees.field_names(type(tree)) or ():
                     self._heap.attribute(type(tree).__name__, tree, name, Use.READ)
                 self._heap.process_pending()
