@@ -78,17 +78,7 @@ from tfdsl.ops.arithmetic import (
     subtract,
 )
 from tfdsl.ops.conversion import astype
-from tfdsl.ops.creation import (
-    eye,
-    full,
-    full_like,
-    ones,
-    ones_like,
-    tril,
-    triu,
-    zeros,
-    zeros_like,
-)
+from tfdsl.ops.creation import eye, full, full_like, ones, ones_like, tril, triu, zeros, zeros_like
 from tfdsl.ops.cumulative import cumulative_prod, cumulative_sum, diff
 from tfdsl.ops.einsum import einsum
 from tfdsl.ops.extending import pad, repeat, tile

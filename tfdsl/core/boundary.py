@@ -1,7 +1,5 @@
 """Wraps each public function, to scope its deferred conditions and shorten its tracebacks."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable, Generator
 from functools import wraps

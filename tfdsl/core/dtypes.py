@@ -1,7 +1,5 @@
 """Dtypes. Each is a class, so that it serves as a type argument and as a `dtype=` value."""
 
-from __future__ import annotations
-
 import builtins
 from functools import lru_cache
 from typing import Any, ClassVar, TypeAlias, TypeVar

@@ -1,7 +1,5 @@
 """Removes tfdsl and TensorFlow frames from tracebacks, so that they end at the user's line."""
 
-from __future__ import annotations
-
 import os
 from types import FrameType, TracebackType
 

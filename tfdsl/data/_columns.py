@@ -1,7 +1,5 @@
 """Finds the columns of a dataset, and rejects any that would be left unbatched or mismatched."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sized
 from enum import Enum
 from os import PathLike

@@ -1,7 +1,5 @@
 """A training loop's view of `Batches`: a position that can be saved, and batches by index."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator
 from pathlib import Path

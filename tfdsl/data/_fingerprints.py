@@ -1,7 +1,5 @@
 """Checksums that tell whether two epochs saw the same examples, however they were batched."""
 
-from __future__ import annotations
-
 from typing import Any, TypeAlias
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The IDX format, used by MNIST and similar datasets."""
 
-from __future__ import annotations
-
 import gzip
 import math
 import zlib

@@ -3,8 +3,6 @@
 This reads private attributes of TensorFlow's datasets. An unknown stage is assumed to be unordered.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any
 

@@ -1,7 +1,5 @@
 """A checkpoint's metadata about its data, and the checks that a run can resume on given data."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator
 from pathlib import Path

@@ -1,7 +1,5 @@
 """`print` for values that exist only while a graph runs."""
 
-from __future__ import annotations
-
 import builtins
 from collections.abc import Callable
 from typing import Any

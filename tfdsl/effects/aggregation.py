@@ -1,7 +1,5 @@
 """Variables under a strategy. Each worker keeps one copy, written once for all its replicas."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import cache
 from typing import Any

@@ -1,7 +1,5 @@
 """Atomic file replacement: write into a hidden temporary folder, then rename."""
 
-from __future__ import annotations
-
 import errno
 import hashlib
 import os

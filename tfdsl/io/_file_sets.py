@@ -1,7 +1,5 @@
 """Atomic replacement and consistent reading of a set of files in a shared folder."""
 
-from __future__ import annotations
-
 import os
 import shutil
 import tempfile

@@ -1,7 +1,5 @@
 """Path handling and errors that all file formats share."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Exports expressions as a `GraphDef`, and variables as `VariableDef`s that refer to it."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from tfdsl.core.ir.effects import Effect, unwrap_token

@@ -1,7 +1,5 @@
 """File type detection, for error messages about a file in an unexpected format."""
 
-from __future__ import annotations
-
 import os
 import zipfile
 from contextlib import suppress

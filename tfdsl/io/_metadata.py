@@ -1,7 +1,5 @@
 """Checkpoint metadata: the format version and static values, stored as JSON with the tensors."""
 
-from __future__ import annotations
-
 import enum
 import functools
 import inspect

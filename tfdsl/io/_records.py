@@ -4,8 +4,6 @@ tfdsl parses them itself, because TensorFlow's reader treats a truncated header 
 file, and allocates whatever length a header claims.
 """
 
-from __future__ import annotations
-
 import gzip
 import io
 import struct

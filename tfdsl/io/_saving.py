@@ -1,7 +1,5 @@
 """Validation of a tree, and its conversion to a checkpoint's tensors and metadata."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Summaries, which are expressions, and the event files that TensorBoard reads them from."""
 
-from __future__ import annotations
-
 import socket
 import time
 import uuid

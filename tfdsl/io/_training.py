@@ -1,7 +1,5 @@
 """The file operations of a training loop: checkpoints with metadata, and scalar logs."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any

@@ -1,7 +1,5 @@
 """A writer for each checkpoint format. Each replaces the previous checkpoint and no other file."""
 
-from __future__ import annotations
-
 import re
 import uuid
 from pathlib import Path

@@ -8,11 +8,7 @@ from typing import Annotated
 from attrs import frozen
 
 from tfdsl import random
-from tfdsl.core.dtypes import (
-    Float32,
-    Int32,
-    float_info,
-)
+from tfdsl.core.dtypes import Float32, Int32, float_info
 from tfdsl.core.records import dims
 from tfdsl.core.signatures import checked
 from tfdsl.core.tensor import F32, I32, Mask, Of

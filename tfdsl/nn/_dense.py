@@ -8,13 +8,7 @@ from typing import Annotated, TypeAlias, TypeVar
 from attrs import frozen
 
 from tfdsl import random
-from tfdsl.core.dtypes import (
-    BFloat16,
-    Float16,
-    Float32,
-    FloatingT,
-    IntegerT,
-)
+from tfdsl.core.dtypes import BFloat16, Float16, Float32, FloatingT, IntegerT
 from tfdsl.core.records import dims
 from tfdsl.core.signatures import checked
 from tfdsl.core.tensor import F32, Of

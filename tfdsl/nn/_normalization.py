@@ -6,9 +6,7 @@ from typing import Annotated
 
 from attrs import frozen
 
-from tfdsl.core.dtypes import (
-    Float32,
-)
+from tfdsl.core.dtypes import Float32
 from tfdsl.core.records import dims
 from tfdsl.core.signatures import checked
 from tfdsl.core.tensor import F32, Of

@@ -1,7 +1,5 @@
 """`describe`: a summary of a tensor or a tree, as text and as HTML."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

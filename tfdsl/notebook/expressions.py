@@ -1,7 +1,5 @@
 """Shows the graph of an expression as a listing or a diagram, without running it."""
 
-from __future__ import annotations
-
 from collections import defaultdict, deque
 from collections.abc import Callable
 from typing import Any, NamedTuple

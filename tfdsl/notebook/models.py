@@ -1,7 +1,5 @@
 """A tree as a table: its layers, their tensors' shapes, and their element counts."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from itertools import accumulate

@@ -1,7 +1,5 @@
 """A tensor's data: a preview, statistics, and a heat map or an image."""
 
-from __future__ import annotations
-
 import base64
 import io
 import math

@@ -1,7 +1,5 @@
 """Dtype conversion, which is always explicit."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from tfdsl.core.dtypes import AnyDType, Bool, Complex, D, Numeric, Real, as_dtype

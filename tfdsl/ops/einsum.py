@@ -1,7 +1,5 @@
 """`einsum`, with NumPy's notation and tfdsl's rules for sizes."""
 
-from __future__ import annotations
-
 import re
 import string
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """The rules that every elementwise op shares."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable
 from functools import cache

@@ -1,7 +1,5 @@
 """Ops that make an axis longer: padding, tiling and repeating."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 

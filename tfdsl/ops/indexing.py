@@ -1,7 +1,5 @@
 """`x[index]`, as in NumPy. The index is parsed into a `Selection`, which `x.at` uses too."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 

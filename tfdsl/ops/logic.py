@@ -1,7 +1,5 @@
 """Comparisons, and operations on booleans and bits."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from tfdsl.core.dtypes import (

@@ -1,7 +1,5 @@
 """Losses. They return one value for each example, and never broadcast. `td.nn` exports them."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from tfdsl.core.dtypes import Floating, FloatingT, Integer, IntegerT, check_dtype

@@ -1,7 +1,5 @@
 """Pooling and resizing. The batch is the first axis and the channels are the last."""
 
-from __future__ import annotations
-
 import math
 from functools import cache, partial
 from typing import Any, Literal

@@ -1,7 +1,5 @@
 """Ops that treat singular values below a tolerance as zero."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

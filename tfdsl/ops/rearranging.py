@@ -1,7 +1,5 @@
 """`rearrange`: split, reorder and merge axes by name, in einops' notation."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from functools import lru_cache

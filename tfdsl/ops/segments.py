@@ -1,7 +1,5 @@
 """Reductions over the rows that share an id. The ids need not be sorted."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from functools import partial

@@ -1,7 +1,5 @@
 """Roots, exponentials, logarithms and trigonometry. They all reject integers."""
 
-from __future__ import annotations
-
 import math
 from functools import cache, partial
 from typing import Any

@@ -10,13 +10,7 @@ from tfdsl.core.boundary import public
 from tfdsl.core.dtypes import D, Floating, Inexact, Int32
 from tfdsl.core.operands import is_host_leaf
 from tfdsl.core.tensor import I32, AnyTensor, Of, Tensor
-from tfdsl.core.trees.flatten import (
-    flatten,
-    flatten_like,
-    paths,
-    reject_hidden_weights,
-    unflatten,
-)
+from tfdsl.core.trees.flatten import flatten, flatten_like, paths, reject_hidden_weights, unflatten
 from tfdsl.ops.conversion import astype
 from tfdsl.ops.creation import zeros, zeros_like
 from tfdsl.ops.inputs import asarray

@@ -1,7 +1,5 @@
 """Weight initializers, for shapes that end in (inputs, outputs). `td.nn` exports them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from tfdsl.context import context

@@ -1,7 +1,5 @@
 """Random keys, and deriving new keys from them."""
 
-from __future__ import annotations
-
 import operator
 from typing import Any
 

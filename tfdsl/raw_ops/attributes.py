@@ -1,7 +1,5 @@
 """Validates op attributes, makes them hashable, and converts them for TensorFlow."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Iterable, Mapping
 from numbers import Real

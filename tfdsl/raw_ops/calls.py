@@ -1,7 +1,5 @@
 """Builds one call of an op from TensorFlow's registry."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any

@@ -1,7 +1,5 @@
 """Op definitions from TensorFlow's registry, with the parameter names that `tf.raw_ops` uses."""
 
-from __future__ import annotations
-
 import difflib
 import inspect
 from collections.abc import Iterator, Mapping

@@ -1,7 +1,5 @@
 """Traces the functions that raw ops take as attributes."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Converts the arguments of a raw op to tensors of the dtypes that it requires."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """Writes the stub of `td.raw` from TensorFlow's registry: `python -m tfdsl.raw_ops.stubs`."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """Feeds: the data that replaces placeholders in one run."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Any
 

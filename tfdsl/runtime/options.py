@@ -1,7 +1,5 @@
 """The options that say how a function runs: its backend, and its strategy."""
 
-from __future__ import annotations
-
 from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 from tfdsl.runtime.backend.loader import tensorflow

@@ -1,7 +1,5 @@
 """The interceptor that shards each op call, as the op's axis rule directs."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from tfdsl.core.ir.axis_rules import ShardedCall

@@ -1,7 +1,5 @@
 """The cache key under which a compiled step or metric function is reused."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from types import MethodType
 from typing import Any

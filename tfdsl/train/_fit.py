@@ -1,7 +1,5 @@
 """`fit`: the training loop."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar

@@ -1,7 +1,5 @@
 """The metrics of a training run."""
 
-from __future__ import annotations
-
 import importlib
 from collections.abc import Iterator, Mapping
 from typing import Any

@@ -1,7 +1,5 @@
 """Coordinates the workers of a distributed training run."""
 
-from __future__ import annotations
-
 import zlib
 from typing import Annotated, Any
 

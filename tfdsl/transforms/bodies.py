@@ -1,7 +1,5 @@
 """Shared by the transforms: flattening trees of tensors, and capturing functions as subgraphs."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import Any, NamedTuple

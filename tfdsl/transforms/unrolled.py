@@ -1,7 +1,5 @@
 """`scan` and `vmap` as Python loops, so that under `td.debug.eager` their bodies see values."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

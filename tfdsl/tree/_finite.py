@@ -1,7 +1,5 @@
 """Finds the leaves of a state that training has made infinite or NaN."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any

@@ -1,7 +1,5 @@
 """`Op`, which declares an operation, and the context that its lowering receives."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 

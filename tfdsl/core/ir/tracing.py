@@ -1,7 +1,5 @@
 """Traces a Python function into a graph: open a scope, call it on tracers, capture the results."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 

@@ -1,7 +1,5 @@
 """Graph traversal, shared by nodes, tensors and TensorFlow's ops."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 

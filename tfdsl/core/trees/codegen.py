@@ -1,7 +1,5 @@
 """Generates straight-line `flatten` and `unflatten` code for one structure, which is far faster."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

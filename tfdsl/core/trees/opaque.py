@@ -1,7 +1,5 @@
 """Finds tensors inside objects that are not trees, where flattening would miss them."""
 
-from __future__ import annotations
-
 import enum
 import functools
 import io

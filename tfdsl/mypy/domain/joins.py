@@ -1,7 +1,5 @@
 """The join of abstract values: the value of a variable where two control-flow paths meet."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from functools import reduce
 

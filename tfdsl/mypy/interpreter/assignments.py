@@ -1,7 +1,5 @@
 """Interprets assignments, and checks those to annotated variables."""
 
-from __future__ import annotations
-
 from attrs import evolve
 from mypy import nodes
 from mypy.nodes import Expression, ListExpr, NameExpr, StarExpr, TupleExpr, Var

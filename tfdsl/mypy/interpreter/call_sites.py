@@ -1,7 +1,5 @@
 """Interprets call expressions: their arguments, and mutations of the lists and dicts passed."""
 
-from __future__ import annotations
-
 from attrs import evolve
 from mypy import nodes
 from mypy.nodes import ArgKind, NameExpr

@@ -1,7 +1,5 @@
 """Interprets tuple, list and dict displays, and comprehensions."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 
 from attrs import evolve

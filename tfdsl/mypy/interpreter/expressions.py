@@ -1,7 +1,5 @@
 """Evaluates expressions to abstract values."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

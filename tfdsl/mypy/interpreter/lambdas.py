@@ -1,7 +1,5 @@
 """Interprets a lambda's body at each call, with that call's arguments."""
 
-from __future__ import annotations
-
 from mypy import nodes
 from mypy.nodes import ArgKind
 

@@ -1,7 +1,5 @@
 """Finds where a scope assigns and mutates variables, to decide which ones a closure can rely on."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cached_property

@@ -1,7 +1,5 @@
 """Models of differentiation, `vmap` and control flow."""
 
-from __future__ import annotations
-
 from attrs import evolve
 
 import tfdsl as td

@@ -1,7 +1,5 @@
 """Attribute access on tensors, dicts, records and classes."""
 
-from __future__ import annotations
-
 import operator
 
 from tfdsl.mypy.adapter.fullnames import QUEUE, TENSOR

@@ -1,7 +1,5 @@
 """Shapes declared inside a function, by `ensure_shape` or by a variable's annotation."""
 
-from __future__ import annotations
-
 from attrs import evolve
 
 from tfdsl.mypy.domain.forms import ArrayForm, Form, RecordForm, SizeForm, names_in

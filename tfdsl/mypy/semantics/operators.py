@@ -1,7 +1,5 @@
 """Python's operators, on tensors, sizes, constants, sequences and the user's classes."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable
 from typing import Any, TypeGuard

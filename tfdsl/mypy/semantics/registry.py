@@ -1,7 +1,5 @@
 """The registry of models, which replace a function's signature with code that computes shapes."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable
 from typing import TypeVar

@@ -4,8 +4,6 @@ If something about an argument is unknown, the op is tried on several concrete a
 results are joined, and there is an error only if every trial fails.
 """
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache

@@ -1,7 +1,5 @@
 """Iteration, indexing and mutation of tuples, lists, dicts and tensors."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """Chooses an executable for each run of a graph, and bounds the number of compilations."""
 
-from __future__ import annotations
-
 from collections import OrderedDict
 from collections.abc import Hashable, Sequence
 from typing import Any, Generic, TypeVar

@@ -1,7 +1,5 @@
 """Lowers a graph with a NaN check on each step, forward and backward, for `td.debug.nans`."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any

@@ -1,7 +1,5 @@
 """`backend="auto"`: start on the graph backend, and time it against XLA once a function is hot."""
 
-from __future__ import annotations
-
 import math
 import time
 from collections.abc import Callable, Sequence

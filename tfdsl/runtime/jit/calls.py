@@ -1,7 +1,5 @@
 """One flattened call of a compiled function: its cache keys, and the values of its named sizes."""
 
-from __future__ import annotations
-
 from functools import cached_property
 from typing import Any
 

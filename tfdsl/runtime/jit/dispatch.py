@@ -1,7 +1,5 @@
 """Finds or makes the trace and the plan for each call of a compiled function."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Callable, Mapping
 from typing import Any

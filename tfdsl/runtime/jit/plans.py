@@ -1,7 +1,5 @@
 """The hot path: a plan is a trace that is prepared for calls with one exact set of shapes."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable
 from functools import cached_property, partial

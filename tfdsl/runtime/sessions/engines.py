@@ -1,7 +1,5 @@
 """An engine runs a session's executables and holds its state, eagerly or in a `tf.Session`."""
 
-from __future__ import annotations
-
 import threading
 import uuid
 from collections.abc import Iterator, Mapping, Sequence

@@ -3,8 +3,6 @@
 Correcting TensorFlow's ops instead of tfdsl's also covers loop bodies and gradients of any order.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import partial

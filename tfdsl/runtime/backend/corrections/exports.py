@@ -4,8 +4,6 @@ tfdsl's own calls disable Grappler's arithmetic rewrites. An export cannot, so t
 patterns get a `PlaceholderWithDefault`, which is opaque to Grappler and which converters drop.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 _COMPARISONS = ("Less", "LessEqual", "Greater", "GreaterEqual")

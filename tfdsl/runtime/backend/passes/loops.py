@@ -1,7 +1,5 @@
 """A pass over the input of a loop that is about to be traced."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any, NamedTuple
 

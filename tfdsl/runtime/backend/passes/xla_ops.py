@@ -3,8 +3,6 @@
 Each op is replaced as it is created, which also covers loop bodies and gradients of any order.
 """
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """The variables and attributes that a code object can read."""
 
-from __future__ import annotations
-
 import dis
 import re
 from collections.abc import Iterator

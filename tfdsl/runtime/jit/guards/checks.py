@@ -1,7 +1,5 @@
 """Guards: cheap tests that a piece of Python state is still what a trace saw."""
 
-from __future__ import annotations
-
 import pickle
 from collections.abc import Callable, Iterable
 from itertools import count

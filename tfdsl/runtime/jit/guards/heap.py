@@ -5,8 +5,6 @@ bytecode does not show which object an attribute is loaded from, that attribute 
 object found. An unnecessary guard costs at most an extra trace.
 """
 
-from __future__ import annotations
-
 import array
 import contextvars
 import ctypes

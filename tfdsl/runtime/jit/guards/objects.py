@@ -1,7 +1,5 @@
 """Where an object keeps its state: in attributes, in native code, or nowhere that can change."""
 
-from __future__ import annotations
-
 import random
 import types
 from typing import Any

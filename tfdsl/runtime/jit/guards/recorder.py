@@ -1,7 +1,5 @@
 """Records each function that runs during a trace, through Python's profiling hook."""
 
-from __future__ import annotations
-
 import gc
 import importlib.util
 import io
