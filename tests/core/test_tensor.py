@@ -129,3 +129,13 @@ def test_a_missing_method_names_the_function():
 def test_a_dtype_prints_its_name_and_pickles():
     assert (str(td.Float32), repr(td.Float32)) == ("Float32", "tfdsl.Float32")
     assert pickle.loads(pickle.dumps(td.Float32)) is td.Float32
+
+
+def test_a_union_of_kinds_is_a_hint():
+    @td.checked
+    def fixed(x: td.Tensor[td.Value | td.Ref, td.Float32]):
+        return x
+
+    assert float(fixed(td.asarray(1.0))) == float(fixed(td.variable(1.0))) == 1
+    with pytest.raises(TypeError, match="Value"):
+        fixed(td.ones(()))

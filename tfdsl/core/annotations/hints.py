@@ -34,6 +34,6 @@ def is_concrete(argument: object) -> bool:
 
 @cache
 def tensor_hint(origin: type, kind: Any, dtype: Any) -> TensorHint:
-    name = f"Tensor[{kind.__name__}, {getattr(dtype, '__name__', dtype)}]"
+    name = "Tensor[{}, {}]".format(*(getattr(each, "__name__", each) for each in (kind, dtype)))
     members = {"origin": origin, "kind": kind, "dtype": dtype, "__module__": "tfdsl"}
     return TensorHint(name, (), members)
