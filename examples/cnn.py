@@ -3,7 +3,7 @@
 from typing import Annotated
 
 from attrs import frozen
-from pictures import train
+from images import train
 
 import tfdsl as td
 from tfdsl import F32

@@ -1,4 +1,4 @@
-"""ResNet-18 with timm's ImageNet weights. It prints the five likeliest classes of a picture."""
+"""ResNet-18 with timm's ImageNet weights. It prints the five likeliest classes of an image."""
 
 import argparse
 from pathlib import Path
@@ -120,20 +120,20 @@ def find(model: str) -> Path:
     return Path(model, name) if Path(model).is_dir() else Path(hf_hub_download(model, name))
 
 
-def prepare(picture: Image.Image) -> Annotated[F32, "1 224 224 3"]:
-    square = ImageOps.fit(ImageOps.exif_transpose(picture).convert("RGB"), (224, 224))
+def prepare(image: Image.Image) -> Annotated[F32, "1 224 224 3"]:
+    square = ImageOps.fit(ImageOps.exif_transpose(image).convert("RGB"), (224, 224))
     pixels = td.ensure_shape(td.asarray(np.asarray(square), dtype=td.Float32), "224 224 3")
     return pixels[None] / 255
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("picture", nargs="?", help="by default, scikit-learn's photo of a temple")
+    parser.add_argument("image", nargs="?", help="by default, scikit-learn's photo of a temple")
     parser.add_argument("--model", default="timm/resnet18.a1_in1k", help="a name or a folder")
     options = parser.parse_args()
-    picture = Image.fromarray(load_sample_image("china.jpg"))
+    image = Image.fromarray(load_sample_image("china.jpg"))
     logits = load(find(options.model))(
-        prepare(Image.open(options.picture) if options.picture else picture)
+        prepare(Image.open(options.image) if options.image else image)
     )
     chances, classes = td.run(td.top_k(td.nn.softmax(logits[0]), 5))
     for chance, number in zip(chances.numpy(), classes.numpy(), strict=True):

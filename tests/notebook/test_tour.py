@@ -13,7 +13,7 @@ MORE = {
     "compiled": "f = td.function(lambda x: helper(x))\nint(f(td.asarray(1)))",
     "a global again": "gain = 3\nint(f(td.asarray(1)))",
     "a function again": "def helper(x):\n    return x - gain\nint(f(td.asarray(1)))",
-    "error": "pictures @ td.ones(3)",
+    "error": "images @ td.ones(3)",
     "foreign html": "from IPython.display import HTML\nHTML('<b>own</b>')",
     "plain": "[1, 2]",
     "unload": "%unload_ext tfdsl",
