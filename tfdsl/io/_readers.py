@@ -128,20 +128,15 @@ class _TensorFlow:
         return data(self._restore(name, dtype.name, spec), shape, dtype)
 
 
-def _open(path: Path) -> _Safetensors | _TensorFlow:
-    if path.is_file() and (path.suffix.lower() == SAFETENSORS or is_safetensors(path)):
-        return _Safetensors(path)
-    return _TensorFlow(path)
-
-
 class Checkpoint(Mapping[str, Tensor[Value, Any]]):
     """A mapping from names to a checkpoint's tensors, returned by `td.io.read_checkpoint`."""
 
     __module__ = "tfdsl.io"
 
     def __init__(self, path: PathLike) -> None:
-        self._path = local_path(path)
-        self._source = _open(self._path)
+        self._path = path = local_path(path)
+        is_single = path.is_file() and (path.suffix.lower() == SAFETENSORS or is_safetensors(path))
+        self._source = _Safetensors(path) if is_single else _TensorFlow(path)
 
     def _entry(self, name: str) -> tuple[tuple[int, ...], str]:
         if name not in self._source.entries:

@@ -20,27 +20,25 @@ class Row(NamedTuple):
     depth: int
     name: str
     label: str
-    shape: str
+    shape: str = ""
     # The number of elements in this subtree, or None for a static value or an unknown shape.
-    size: int | None
-    is_leaf: bool
+    size: int | None = None
+    is_leaf: bool = True
+
+    @property
+    def cells(self) -> tuple[str, str, str, str]:
+        size = "" if self.size is None else f"{self.size:,}"
+        return "  " * self.depth + self.name, self.label, self.shape, size
 
 
 def _leaf_row(depth: int, name: str, leaf: Any) -> Row:
     if isinstance(leaf, np.ndarray):
-        return Row(depth, name, f"array of {leaf.dtype}", show(leaf.shape), leaf.size, True)
+        return Row(depth, name, f"array of {leaf.dtype}", show(leaf.shape), leaf.size)
     if not isinstance(leaf, Tensor):
-        return Row(
-            depth,
-            name,
-            truncate_text(getattr(leaf, "__name__", None) or repr(leaf), 40),
-            "",
-            None,
-            True,
-        )
+        return Row(depth, name, truncate_text(getattr(leaf, "__name__", None) or repr(leaf), 40))
     is_known = leaf._shape is not UNRANKED and all(isinstance(n, int) for n in leaf._shape)
     size = math.prod(leaf.shape) if is_known else None
-    return Row(depth, name, str(leaf._dtype), truncate_text(show(leaf._shape)), size, True)
+    return Row(depth, name, str(leaf._dtype), truncate_text(show(leaf._shape)), size)
 
 
 def _rows(structure: Structure, leaves: Iterator[Any], depth: int, name: str) -> list[Row]:
@@ -57,7 +55,7 @@ def _rows(structure: Structure, leaves: Iterator[Any], depth: int, name: str) ->
         for row in _rows(child, leaves, depth + 1, step)
     ]
     size = sum(row.size or 0 for row in below if row.is_leaf)
-    return [Row(depth, name, truncate_text(cls.__name__, 40), "", size, False), *below]
+    return [Row(depth, name, truncate_text(cls.__name__, 40), size=size, is_leaf=False), *below]
 
 
 class Table:
@@ -77,19 +75,8 @@ class Table:
         left = len(rows) - len(self._rows)
         self.omitted = f"{left:,} more rows. Describe a subtree to see its rows." if left else ""
 
-    def _cells(self) -> list[tuple[str, ...]]:
-        return [
-            (
-                "  " * row.depth + row.name,
-                row.label,
-                row.shape,
-                "" if row.size is None else f"{row.size:,}",
-            )
-            for row in self._rows
-        ]
-
     def lines(self) -> list[str]:
-        cells = self._cells()
+        cells = [row.cells for row in self._rows]
         a, b, c, d = (max((len(row[i]) for row in cells), default=0) for i in range(4))
         return [
             f"{name:{a}}  {label:{b}}  {shape:{c}}  {size:>{d}}".rstrip()
@@ -98,11 +85,11 @@ class Table:
 
     def markup(self) -> Markup:
         rows = []
-        for row, cells in zip(self._rows, self._cells(), strict=True):
+        for row in self._rows:
             style = "padding:1px 14px 1px 0;white-space:pre;border:0;background:none;text-align:"
             sides = ("left", "left", "left", "right")
             columns = (
-                tag("td", c, style=style + side) for c, side in zip(cells, sides, strict=True)
+                tag("td", c, style=style + side) for c, side in zip(row.cells, sides, strict=True)
             )
             look = "" if row.shape else "opacity:.65" if row.is_leaf else "font-weight:600"
             line = f"border-top:1px solid {LINE};" if row.depth == 0 else ""

@@ -67,12 +67,7 @@ def apply_gradients(
 
 
 def minimize(
-    optimizer: Optimizer,
-    loss: Of[FloatingT],
-    variables: Any,
-    /,
-    *,
-    state: State[Any] | None = None,
+    optimizer: Optimizer, loss: Of[FloatingT], variables: Any, /, *, state: State[Any] | None = None
 ) -> ControlNode:
     """`apply_gradients` with the gradients of `sum(loss)`. Build the effect once and reuse it.
 

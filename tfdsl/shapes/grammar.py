@@ -82,22 +82,16 @@ def parse(text: str) -> Pattern:
         raise ShapeError(
             f"A shape string must be at most {MAX_LENGTH} characters long (got {len(text)})"
         )
-    words = text.split()
+    text = " ".join(text.split())
     try:
-        axes = tuple(map(_parse_axis, words))
+        axes = tuple(map(_parse_axis, text.split()))
         if sum(axis.variadic for axis in axes) > 1:
             raise ShapeError("only one *name or ... is allowed")
     except ShapeError as error:
-        shown = " ".join(words).encode("unicode_escape").decode() if _unprintable(words) else None
+        shown = text if text.isprintable() else text.encode("unicode_escape").decode()
         problem = error.message[0].lower() + error.message[1:]
-        raise ShapeError(
-            f'Malformed shape string "{shown or " ".join(words)}": {problem}'
-        ) from None
-    return Pattern(axes, " ".join(words))
-
-
-def _unprintable(words: list[str]) -> bool:
-    return not all(word.isprintable() for word in words)
+        raise ShapeError(f'Malformed shape string "{shown}": {problem}') from None
+    return Pattern(axes, text)
 
 
 def parse_size(text: str) -> Pattern:

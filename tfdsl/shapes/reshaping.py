@@ -56,12 +56,8 @@ def _divides_by_value(a: Dim, b: Dim) -> bool:
         return False
     if not (has_value(a) and has_value(b)):
         return is_loose(a) or is_loose(b)
-    return any(decide(size, exact=True) for size in _remainders(a, b))
-
-
-def _remainders(a: Dim, b: Dim) -> tuple[Dim, ...]:
     # The sizes come first, so that a zero is found before it divides.
-    return a, b, a % b, b % a
+    return any(decide(size, exact=True) for size in (a, b, a % b, b % a))
 
 
 def _count_advice(old: Shape, wanted: Shape) -> str | None:

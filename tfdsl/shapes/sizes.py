@@ -340,10 +340,7 @@ def substitute(dim: Dim, values: Mapping[Symbol, Dim]) -> Dim:
 
 
 def product(dims: Iterable[Dim]) -> Dim:
-    total: Dim = 1
-    for dim in dims:
-        total = total * dim
-    return total
+    return math.prod(dims)
 
 
 def magnitude(dim: Dim) -> Dim:

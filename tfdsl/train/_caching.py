@@ -4,22 +4,21 @@ from collections.abc import Callable
 from types import MethodType
 from typing import Any
 
+from attrs import field, frozen
 
+
+def _identity(function: Callable[..., Any]) -> object:
+    # Each lookup of a method makes a new object.
+    if isinstance(function, MethodType):
+        return id(function.__self__), id(function.__func__)
+    return id(function)
+
+
+@frozen
 class ByIdentity:
     """A cache key for any callable, which may be unhashable or equal one that behaves differently.
 
     If the same object is mutated, the guards of `td.function` detect the change.
     """
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self.function = function
-        # Each lookup of a method makes a new object.
-        is_method = isinstance(function, MethodType)
-        parts = (function.__self__, function.__func__) if is_method else (function,)  # type: ignore[attr-defined]
-        self._ids = tuple(map(id, parts))
-
-    def __hash__(self) -> int:
-        return hash(self._ids)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, ByIdentity) and self._ids == other._ids
+    function: Callable[..., Any] = field(eq=_identity)
