@@ -24,7 +24,6 @@ from mypy.nodes import (
     FuncDef,
     IntExpr,
     MypyFile,
-    Node,
     Statement,
     SymbolTableNode,
     UnaryExpr,
@@ -39,10 +38,7 @@ from mypy.types import Type, TypeAliasType, TypeStrVisitor
 MARKER_METHOD = "builtins.int.__invert__"
 # The priority of an ordinary `import`.
 PRI_MED = build.PRI_MED
-
-
-def expressions_in(node: Node) -> list[Expression]:
-    return get_subexpressions(node)
+expressions_in = get_subexpressions
 
 
 def expand_alias(typ: TypeAliasType) -> Type:

@@ -69,7 +69,7 @@ class Join:
                 options.append(option)
         if len(options) > MAX_OPTIONS or any(option is UNKNOWN for option in options):
             return UNKNOWN
-        if _identical(options, options_of(a)):
+        if identical(options, options_of(a)):
             return a
         return options[0] if len(options) == 1 else UnionValue(tuple(options))
 
@@ -108,7 +108,7 @@ class Join:
     def _sequences(self, a: Seq, b: Seq) -> Value:
         if isinstance(a, FixedSeq) and isinstance(b, FixedSeq) and len(a.items) == len(b.items):
             items = tuple(map(self, a.items, b.items))
-            return a if _identical(items, a.items) else evolve(a, items=items)
+            return a if identical(items, a.items) else evolve(a, items=items)
         members = [*seq_members(a), *seq_members(b)]
         item, length = reduce(self, members), self.size(length_of(a), length_of(b))
         unchanged = item is members[0] and length == length_of(a)
@@ -122,7 +122,7 @@ class Join:
         others += [v for t in (a, b) for key, v in t.entries.items() if key not in entries]
         rest = reduce(self, others) if others else a.rest
         unchanged = rest is a.rest and a.complete != bool(others)
-        if unchanged and _identical(entries.values(), a.entries.values()):
+        if unchanged and identical(entries.values(), a.entries.values()):
             return a
         return DictValue(entries, rest, not others)
 
@@ -142,8 +142,8 @@ class Join:
         unchanged = (
             reshaped == a.reshaped
             and all(names.binding.sizes.get(n) == s or is_loose(s) for n, s in sizes.items())
-            and _identical(names.types.values(), types.values())
-            and _identical(fields.values(), a.fields.values())
+            and identical(names.types.values(), types.values())
+            and identical(fields.values(), a.fields.values())
         )
         return a if unchanged else Record(a.info, names, fields, reshaped)
 
@@ -164,7 +164,7 @@ def seq_members(sequence: Seq) -> tuple[Value, ...]:
     return sequence.items if isinstance(sequence, FixedSeq) else (sequence.item,)
 
 
-def _identical(a: Iterable[Value], b: Iterable[Value]) -> bool:
+def identical(a: Iterable[Value], b: Iterable[Value]) -> bool:
     return list(map(id, a)) == list(map(id, b))
 
 

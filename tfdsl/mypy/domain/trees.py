@@ -9,7 +9,7 @@ from attrs import evolve
 from mypy.nodes import TypeInfo
 
 from tfdsl.mypy.domain.instances import field_names, field_of
-from tfdsl.mypy.domain.joins import join_all
+from tfdsl.mypy.domain.joins import identical, join_all
 from tfdsl.mypy.domain.values import (
     UNKNOWN,
     Array,
@@ -76,10 +76,10 @@ def _map(
         return _reuse_if_same(tree, visit(path, tree, *others))
     if isinstance(tree, UnionValue):
         options = [_map(visit, path, option, others, enclosing) for option in tree.options]
-        return tree if _same(options, tree.options) else join_all(options)
+        return tree if identical(options, tree.options) else join_all(options)
     if isinstance(tree, FixedSeq):
         items = tuple(child(i, f"[{i}]") for i in range(len(tree.items)))
-        return tree if _same(items, tree.items) else evolve(tree, items=items)
+        return tree if identical(items, tree.items) else evolve(tree, items=items)
     if isinstance(tree, SymbolicSeq) and not tree.indexed:
         item = child(None, "[0]")
         return tree if item is tree.item else uniform_seq(item, tree.length, mutable=tree.mutable)
@@ -95,10 +95,6 @@ def _map(
     # Each read of a mutable field creates a new value, so read every field only once.
     tree, original = evolve(tree, fields={name: field_of(tree, name) for name in names}), tree
     fields = {name: child(name, f".{name}", tree.info) for name in names}
-    if _same(list(fields.values()), list(tree.fields.values())):
+    if identical(fields.values(), tree.fields.values()):
         return original
     return Record(tree.info, NameEnv(), fields, reshaped=True)
-
-
-def _same(a: Sequence[Value], b: Sequence[Value]) -> bool:
-    return all(x is y for x, y in zip(a, b, strict=True))

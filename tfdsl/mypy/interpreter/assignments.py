@@ -17,10 +17,9 @@ from tfdsl.mypy.domain.values import (
     non_none,
     uniform_seq,
 )
-from tfdsl.mypy.semantics.calls import finish_match
+from tfdsl.mypy.semantics.calls import check_value
 from tfdsl.mypy.semantics.declarations import declare
 from tfdsl.mypy.semantics.frame import Frame
-from tfdsl.mypy.semantics.matching import Matcher
 from tfdsl.mypy.semantics.sequences import item_at, iterate, set_item, summary_item
 from tfdsl.shapes.binding import Subject
 from tfdsl.shapes.errors import ShapeError
@@ -83,10 +82,8 @@ def _unpack(frame: Frame, target: TupleExpr | ListExpr, value: Value) -> list[Va
 def _check_field(frame: Frame, record: Record, name: str, value: Value) -> None:
     variable = field_variable(record.info, name)
     if variable is not None and is_annotated(variable) and not record.reshaped:
-        matcher = Matcher(frame, record.names)
         subject = Subject(f'The field "{name}"', f' of "{record.info.name}"')
-        matcher.match(read_type(variable.type), value, subject)
-        finish_match(frame, matcher)
+        check_value(frame, read_type(variable.type), value, subject, record.names)
 
 
 def invalidate(frame: Frame, expression: Expression, *, items: bool = True) -> None:

@@ -91,13 +91,10 @@ evaluates(nodes.UnaryExpr)(lambda frame, e: unary(frame, e.op, evaluate(frame, e
 
 @evaluates(nodes.MemberExpr)
 def _member(frame: Frame, e: nodes.MemberExpr) -> Value:
-    if e.node is not None and e.kind is not None and not _is_class(e.expr):
+    of_class = isinstance(e.expr, nodes.RefExpr) and not isinstance(e.expr.node, nodes.MypyFile)
+    if e.node is not None and e.kind is not None and not of_class:
         return reference(frame, e)
     return attribute(frame, evaluate(frame, e.expr), e.name)
-
-
-def _is_class(e: Expression) -> bool:
-    return isinstance(e, nodes.RefExpr) and not isinstance(e.node, nodes.MypyFile)
 
 
 @evaluates(nodes.SuperExpr)

@@ -35,9 +35,9 @@ from tfdsl.mypy.domain.values import (
 )
 from tfdsl.mypy.interpreter.scopes import Scope, functions_in
 from tfdsl.mypy.interpreter.statements import Interpreter
-from tfdsl.mypy.semantics.calls import check_obligation, finish_match, invoke, member
+from tfdsl.mypy.semantics.calls import check_obligation, check_value, invoke, member
 from tfdsl.mypy.semantics.frame import Frame, State, Target
-from tfdsl.mypy.semantics.matching import Matcher, Obligation
+from tfdsl.mypy.semantics.matching import Obligation
 from tfdsl.mypy.semantics.signatures import without_self
 from tfdsl.shapes.binding import Binding, Subject
 from tfdsl.shapes.sizes import Symbol
@@ -136,19 +136,16 @@ def _receiver(function: FuncDef, form: CallableForm, names: NameEnv) -> Value:
 
 def _check_result(frame: Frame, result: Form, names: NameEnv, value: Value) -> None:
     assert frame.function is not None
-    matcher = Matcher(frame, NameEnv(names.binding))
-    matcher.match(result, value, Subject("The result", f' of "{frame.function.name}"'))
-    finish_match(frame, matcher)
+    subject = Subject("The result", f' of "{frame.function.name}"')
+    check_value(frame, result, value, subject, NameEnv(names.binding))
 
 
 def _check_defaults(frame: Frame, function: FuncDef, form: CallableForm) -> None:
     for argument, parameter in zip(function.arguments, form.parameters, strict=False):
         if argument.initializer is not None and patterns_in(parameter.form):
             with frame.at(argument.initializer):
-                matcher = Matcher(frame)
                 subject = Subject(f'The default for "{argument.variable.name}"')
-                matcher.match(parameter.form, frame.evaluate(argument.initializer), subject)
-                finish_match(frame, matcher)
+                check_value(frame, parameter.form, frame.evaluate(argument.initializer), subject)
 
 
 def _check_override(frame: Frame, function: FuncDef, record: Record) -> None:

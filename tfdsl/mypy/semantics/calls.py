@@ -9,6 +9,7 @@ from mypy.types import CallableType, get_proper_type
 from tfdsl.mypy.adapter.annotations import dims_of
 from tfdsl.mypy.domain.forms import (
     CallableForm,
+    Form,
     IterableForm,
     SizeForm,
     UnionForm,
@@ -116,7 +117,7 @@ def _match_arguments(
         # Skip the receiver, whose fields `shared_names` has just matched.
         if not (function.is_method and value is receiver and not patterns_in(parameter.form)):
             matcher.match(parameter.form, value, Subject(label, owner))
-    finish_match(frame, matcher)
+    _finish_match(frame, matcher)
     return matcher.names
 
 
@@ -204,7 +205,17 @@ def replace_fields(frame: Frame, record: Value, /, **changes: Value) -> Value:
     return construct(frame, record.info, Arguments((), old | changes))
 
 
-def finish_match(frame: Frame, matcher: Matcher) -> None:
+def check_value(
+    frame: Frame, form: Form, value: Value, subject: Subject, outer: NameEnv | None = None
+) -> Binding:
+    """Match one value against a form, and return the sizes that this binds."""
+    matcher = Matcher(frame, outer)
+    matcher.match(form, value, subject)
+    _finish_match(frame, matcher)
+    return matcher.names.binding
+
+
+def _finish_match(frame: Frame, matcher: Matcher) -> None:
     """Solve for the size names, then check each callable and protocol that was matched."""
     matcher.names.binding.finish()
     for obligation in matcher.obligations:
@@ -250,11 +261,10 @@ def check_obligation(frame: Frame, obligation: Obligation, binding: Binding) -> 
         if not (exact and found.errors):
             break
     frame.findings.merge(found)
-    matcher = Matcher(frame, names)
     label = subject.name[0].lower() + subject.name[1:]
-    matcher.match(form.result, result, Subject(f"The result of {label}", subject.owner))
-    finish_match(frame, matcher)
+    subject = Subject(f"The result of {label}", subject.owner)
+    solved = check_value(frame, form.result, result, subject, names)
     invented = {*symbols_of(names.binding.sizes.values())} - {*symbols_of(binding.sizes.values())}
-    for name, size in matcher.names.binding.sizes.items():
+    for name, size in solved.sizes.items():
         if name not in names.binding.sizes and invented.isdisjoint(symbols_of([size])):
             binding.sizes[name] = size

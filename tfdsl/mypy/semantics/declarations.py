@@ -14,9 +14,8 @@ from tfdsl.mypy.domain.values import (
     Value,
     non_none,
 )
-from tfdsl.mypy.semantics.calls import finish_match
+from tfdsl.mypy.semantics.calls import check_value
 from tfdsl.mypy.semantics.frame import Frame
-from tfdsl.mypy.semantics.matching import Matcher
 from tfdsl.shapes.binding import Binding, Subject
 from tfdsl.shapes.errors import RuleError, UndecidedError
 from tfdsl.shapes.sizes import Symbol, is_loose
@@ -33,19 +32,17 @@ def declare(frame: Frame, form: Form, value: Value, subject: Subject) -> Value:
     frame.introduced[frame.context] = new
     if isinstance(value, Array) and value.origin is not None:
         frame.findings.ensure(value.origin)
-    matcher = Matcher(frame, NameEnv(known))
     try:
-        matcher.match(form, value, subject)
-        finish_match(frame, matcher)
+        solved = check_value(frame, form, value, subject, NameEnv(known))
     except RuleError as error:
         if not isinstance(error, UndecidedError):
             frame.findings.fail(frame.context, error)
         return UNKNOWN
     known = Binding(known)
     for name in new:
-        size = matcher.names.binding.sizes.get(name)
-        if name in matcher.names.binding.packs:
-            known.packs[name] = matcher.names.binding.packs[name]
+        size = solved.sizes.get(name)
+        if name in solved.packs:
+            known.packs[name] = solved.packs[name]
         elif size is not None and not is_loose(size):
             known.sizes[name] = size
         elif not name.name.startswith("*"):

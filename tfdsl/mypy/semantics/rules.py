@@ -117,9 +117,8 @@ class _Concretizer:
 
     def arguments(self, arguments: Arguments) -> tuple[list[Any], dict[str, Any]]:
         positional = list(map(self.concretize, arguments.positional))
-        return positional, {
-            name: self.concretize(item) for name, item in arguments.keywords.items()
-        }
+        keywords = {name: self.concretize(item) for name, item in arguments.keywords.items()}
+        return positional, keywords
 
 
 @cache
