@@ -1,26 +1,49 @@
 """A training loop's view of `Batches`: a position that can be saved, and batches by index."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from tfdsl import tree
 from tfdsl.core.tensor import AnyTensor
 from tfdsl.data._batches import Batches, Block, batch_of
-from tfdsl.data._fingerprints import RunningDigest
-from tfdsl.data._resuming import (
-    DataMetadata,
-    Remainder,
-    check_finished,
-    resume_epoch,
-    resume_version_1,
-    whole_epoch,
-)
+from tfdsl.data._fingerprints import RunningDigest, hash_rows
+from tfdsl.io._training import RESTART_ADVICE
 from tfdsl.runtime.backend.passes import optimize_loop_input
 from tfdsl.runtime.backend.passes.loops import LoopInput
+from tfdsl.shapes.text import join_with_and
 
 __all__ = ["Block", "Cursor", "batch_of", "batch_reader"]
+
+
+# A column identifies the examples if at least this fraction of its values are distinct.
+_DISTINCT = 0.99
+
+
+class DataMetadata(NamedTuple):
+    """Checkpoints store these fields by name."""
+
+    batch_size: int
+    # How many examples the unfinished epoch has consumed, and a checksum of each of their columns.
+    taken: int
+    taken_digest: dict[str, int]
+    # A checksum of all the examples. A `tf.data.Dataset` has none.
+    whole_digest: int | None
+    # The shuffle key and buffer size, where used.
+    shuffle: list[int]
+
+
+class Remainder(NamedTuple):
+    """The part of an epoch that remains after `skipped` batches."""
+
+    # Each block, with the index of its first remaining batch.
+    blocks: Iterator[tuple[Block, int]]
+    skipped: int
+    digest: RunningDigest
 
 
 def batch_reader(
@@ -53,7 +76,7 @@ class Cursor:
 
     def start_epoch(self) -> Iterator[tuple[Block, int]]:
         """The blocks that remain of this epoch, each with its first remaining batch."""
-        blocks, self.batch, self._digest = self._resumed or whole_epoch(self._batches, self.epoch)
+        blocks, self.batch, self._digest = self._resumed or _whole_epoch(self._batches, self.epoch)
         self._resumed = None
         return blocks
 
@@ -77,9 +100,115 @@ class Cursor:
         saved = None if stored is None else DataMetadata(**stored)
         if self.batch:
             self._resumed = (
-                resume_version_1(path, self._batches, (step, self.epoch, self.batch))
+                _resume_version_1(path, self._batches, (step, self.epoch, self.batch))
                 if saved is None
-                else resume_epoch(path, self._batches, self.epoch, saved)
+                else _resume_epoch(path, self._batches, self.epoch, saved)
             )
         elif saved is not None and self.epoch == epochs:
-            check_finished(path, self._batches, epochs, saved)
+            _check_finished(path, self._batches, epochs, saved)
+
+
+def _whole_epoch(batches: Batches[Any], epoch: int) -> Remainder:
+    return Remainder(((block, 0) for block in batches._blocks(epoch)), 0, RunningDigest())
+
+
+def _skip(batches: Batches[Any], epoch: int, count: int, *, in_examples: bool) -> Remainder:
+    """Skip `count` batches or, with `in_examples`, the fewest that hold `count` examples."""
+    blocks, skipped, digest = _whole_epoch(batches, epoch)
+    for block, _ in blocks:
+        left = -((digest.count - count) // block.size) if in_examples else count - skipped
+        taken = min(left, block.steps)
+        digest.add(batches._fingerprints_of(block, 0, taken))
+        skipped += taken
+        if taken == left:
+            return Remainder(itertools.chain([(block, taken)], blocks), skipped, digest)
+    return Remainder(blocks, skipped, digest)
+
+
+def _data_error(path: Path, cause: str) -> ValueError:
+    return ValueError(
+        f"Cannot resume from {path}: {cause}.\nResume with the same data, batch size and shuffle "
+        f"key. {RESTART_ADVICE}"
+    )
+
+
+def _identifies_examples(batches: Batches[Any], epoch: int, count: int, columns: set[str]) -> bool:
+    """Whether one of these columns identifies the first examples of an epoch, as an id would."""
+    # Read at least 10,000 examples, since a few labels may be distinct by chance.
+    blocks = itertools.islice(batches._blocks(epoch), -(-max(count, 10_000) // batches._size))
+    hashes = [hash_rows(block.examples) for block in blocks]
+    found = (np.concatenate([each[name] for each in hashes]) for name in columns)
+    return any(len(np.unique(rows)) >= _DISTINCT * len(rows) for rows in found)
+
+
+def _resume_epoch(path: Path, batches: Batches[Any], epoch: int, saved: DataMetadata) -> Remainder:
+    """The rest of an epoch, whose first examples must be those that the checkpoint consumed."""
+    rest = _skip(batches, epoch, saved.taken, in_examples=True)
+    found, stored = rest.digest, saved.taken_digest
+    stopped = f"it stopped after {saved.taken} examples of epoch {epoch + 1}"
+    if found.count < saved.taken:
+        raise _data_error(path, f"{stopped}, but an epoch of these batches has only {found.count}")
+    if found.count > saved.taken:
+        sizes = f"its batch size was {saved.batch_size}, and is now {batches._size}"
+        sizes = sizes if saved.batch_size != batches._size else "the data set has grown"
+        raise _data_error(path, f"{stopped}, which is now inside a batch: {sizes}")
+    differing = {n for n in stored | found.columns if stored.get(n) != found.columns.get(n)}
+    if not differing:
+        return rest
+    whole = batches._whole_digest
+    if (whole is None) != (saved.whole_digest is None):
+        cause = f"{stopped}, and data from batches cannot be compared with from_dataset"
+        raise _data_error(path, cause)
+    if whole is not None and whole == saved.whole_digest:
+        order = "which now come in another order, as with another shuffle key"
+        raise _data_error(path, f"{stopped}, {order}")
+    names = join_with_and(sorted(differing))
+    cause = f"{stopped}, and the data or its order now differs in {names}"
+    if whole is None:
+        again = _skip(batches, epoch, saved.taken, in_examples=True).digest
+        fixed = {name for name, value in found.columns.items() if again.columns.get(name) == value}
+        if fixed == found.columns.keys() or differing & fixed:
+            raise _data_error(path, cause)
+        if saved.shuffle != batches._shuffle:
+            raise _data_error(path, f"{stopped}, and had another shuffle key or buffer")
+        # Only the random fields differ. That is augmentation if the order is known to be the same.
+        if (fixed and stored.keys() == found.columns.keys()) and (
+            batches._has_fixed_order() or _identifies_examples(batches, epoch, saved.taken, fixed)
+        ):
+            return rest
+        cause += (
+            ". Each pass over the data set differs, and nothing shows that the examples keep their "
+            "order. If it shuffles itself, use shuffle= instead. If not, add an id field"
+        )
+    raise _data_error(path, cause)
+
+
+def _resume_version_1(
+    path: Path, batches: Batches[Any], position: tuple[int, int, int]
+) -> Remainder:
+    """Format version 1 has no metadata about the data, but its position may reveal a change."""
+    step, epoch, batch = position
+    rest = _skip(batches, epoch, batch, in_examples=False)
+    stopped = f"it stopped after {batch} batches of epoch {epoch + 1}"
+    if rest.skipped < batch:
+        raise _data_error(path, f"{stopped}, but an epoch now has only {rest.skipped}")
+    length, remainder = divmod(step - batch, epoch or 1)
+    if epoch and not remainder and batches._count not in (None, length):
+        raise _data_error(path, f"{stopped}, of {length}, but an epoch now has {batches._count}")
+    return rest
+
+
+def _check_finished(path: Path, batches: Batches[Any], epochs: int, saved: DataMetadata) -> None:
+    """A finished run is returned unchanged, which is correct only if its batches are the same."""
+    changes = {
+        "other data": None not in (saved.whole_digest, batches._whole_digest)
+        and saved.whole_digest != batches._whole_digest,
+        f"batches of {saved.batch_size}": saved.batch_size != batches._size,
+        "data in another order": saved.shuffle != batches._shuffle,
+    }
+    if found := [words for words, has_changed in changes.items() if has_changed]:
+        raise ValueError(
+            f"Cannot resume from {path}: it has finished all {epochs} epochs on {found[0]}, so "
+            "nothing would be trained on these batches.\nTo start afresh, choose a new checkpoint. "
+            "To train it further, raise epochs."
+        )

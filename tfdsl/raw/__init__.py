@@ -7,9 +7,9 @@ array([0.5 , 0.75], dtype=float32)
 """
 
 # The imports are private, since any public name may be an op: there is one called `Any`.
+from tfdsl.raw_ops import calls as _calls
 from tfdsl.raw_ops import definitions as _definitions
 from tfdsl.raw_ops import quantized as _quantized
-from tfdsl.raw_ops import wrappers as _wrappers
 
 _DTYPES = {dtype.__name__: dtype for dtype in (_quantized.Quantized, *_quantized.QUANTIZED)}
 
@@ -24,7 +24,7 @@ def __getattr__(name: str) -> object:
     if name.startswith("_"):
         raise AttributeError(f"module 'tfdsl.raw' has no attribute {name!r}")
     try:
-        found = _DTYPES.get(name) or _wrappers.wrapper(_definitions.definition(name))
+        found = _DTYPES.get(name) or _calls.make_wrapper(_definitions.definition(name))
     except LookupError as error:
         raise AttributeError(str(error)) from None
     return globals().setdefault(name, found)

@@ -1,10 +1,12 @@
-"""Builds one call of an op from TensorFlow's registry."""
+"""Builds one call of an op from TensorFlow's registry, and the `td.raw` function that makes it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from inspect import Parameter, Signature
 from typing import Any
 
 from tfdsl.context import context
+from tfdsl.core.boundary import public
 from tfdsl.core.ir.build import apply_many, data_dependent_size
 from tfdsl.core.ir.effects import ControlNode, apply_control, apply_rendered
 from tfdsl.core.ir.graph import Graph
@@ -137,3 +139,27 @@ def pack_outputs(op: Definition, built: list[list[AnyTensor]] | ControlNode) -> 
         for arg, group in zip(op.outputs, built, strict=True)
     ]
     return parts[0] if len(parts) == 1 else tuple(parts)
+
+
+def make_wrapper(op: Definition) -> Callable[..., Any]:
+    parameters = [Parameter(arg.name, Parameter.POSITIONAL_OR_KEYWORD) for arg in op.inputs]
+    parameters += [
+        Parameter(name, Parameter.KEYWORD_ONLY, default=Parameter.empty if a.is_required else ...)
+        for name, a in op.settings.items()
+    ]
+    signature = Signature([*parameters, Parameter("name", Parameter.KEYWORD_ONLY, default=None)])
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        try:
+            given = dict(signature.bind(*args, **kwargs).arguments)
+        except TypeError as error:
+            raise TypeError(f"{op.name}() {error}") from None
+        values, name = [given.pop(arg.name) for arg in op.inputs], given.pop("name", None)
+        return pack_outputs(op, build_call(op, values, given, name, effect=op.is_effect))
+
+    call.__name__ = call.__qualname__ = op.name
+    call.__module__ = "tfdsl.raw"
+    sort = "effect" if op.is_effect else "pure op"
+    call.__doc__ = f"TensorFlow's {sort} {op.name}. `tf.raw_ops.{op.name}` describes it."
+    call.__signature__ = signature  # type: ignore[attr-defined]
+    return public(call)
