@@ -5,8 +5,6 @@ changing mypy's verdicts. Once mypy has checked a module, `ModuleChecker` interp
 abstract values, and calls the same shape rules as the builder.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from mypy.nodes import MypyFile

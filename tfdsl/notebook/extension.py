@@ -1,7 +1,5 @@
 """`%load_ext tfdsl`: checks each cell's shapes before it runs, and displays any record."""
 
-from __future__ import annotations
-
 import atexit
 import json
 import subprocess

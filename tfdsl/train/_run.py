@@ -1,7 +1,5 @@
 """A training run in progress: its state, its position and its history, saved and resumed."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Mapping
 from pathlib import Path

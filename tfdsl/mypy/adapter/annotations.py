@@ -4,8 +4,6 @@
 the alias and notices when it changes, but type-checks it as `F32`.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 
 from mypy import nodes

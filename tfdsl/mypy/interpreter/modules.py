@@ -1,7 +1,5 @@
 """Interprets a module that mypy has checked: first its top level, then each function."""
 
-from __future__ import annotations
-
 import hashlib
 import importlib
 import re

@@ -1,7 +1,5 @@
 """Resolves names to abstract values, and refines values with the types that mypy inferred."""
 
-from __future__ import annotations
-
 import math
 
 from attrs import evolve

@@ -1,7 +1,5 @@
 """Functions and variables known only by their types, and the mapping of arguments to parameters."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from attrs import evolve

@@ -5,8 +5,6 @@ stops growing: at 256 in bfloat16, and at 2**24 times a term in float32. So 16-b
 in float32, and long float32 sums in blocks or in float64.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterable
 from typing import Any

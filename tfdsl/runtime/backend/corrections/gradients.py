@@ -5,8 +5,6 @@ TensorFlow multiplies the cotangent by the derivative, so a branch that `where` 
 `MulNoNan` or `Xdivy`. Unlike a `where` on the cotangent, these keep higher derivatives correct.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from functools import partial

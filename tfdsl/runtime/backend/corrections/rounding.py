@@ -11,8 +11,6 @@ that is behind a barrier. This is exact and, unlike a barrier on the result, kee
 divisor is hidden behind a select that always chooses it.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
