@@ -6,22 +6,8 @@ import math
 from collections.abc import Callable
 from typing import Any, Generic, NamedTuple, TypeVar, overload
 
-from tfdsl.core.dtypes import (
-    AnyDType,
-    Bool,
-    Complex64,
-    Complex128,
-    D,
-    DType,
-    Family,
-    Float32,
-    Float64,
-    FloatingT,
-    Inexact,
-    InexactT,
-    Numeric,
-    NumericT,
-)
+from tfdsl.core import dtypes
+from tfdsl.core.dtypes import AnyDType, D, Family, FloatingT, Inexact, InexactT, Numeric, NumericT
 from tfdsl.core.ir.axis_rules import UNBATCHED, ShardedCall, mixing, on_last
 from tfdsl.core.ir.build import apply, apply_many, data_dependent_size
 from tfdsl.core.ir.ops import Batch, LoweringContext, Op, define_op
@@ -46,7 +32,7 @@ from tfdsl.shapes.sizes import Dim
 from tfdsl.shapes.symbolic import as_dim, public_shape
 from tfdsl.shapes.text import show
 
-R = TypeVar("R", bound=DType)
+R = TypeVar("R", bound=dtypes.DType)
 
 
 def as_matrices(op: str, x: Any, family: Family = Inexact, *, square: bool = False) -> AnyTensor:
@@ -69,7 +55,7 @@ def min_size(a: Dim, b: Dim) -> Dim:
     if has_value(b - a):
         return a if decide(b - a, exact=False) else b
     symbol = data_dependent_size()
-    symbol.source = (apply(_min_size_vector, (), (symbol.size,), Bool, sizes=(a, b)), 0)
+    symbol.source = (apply(_min_size_vector, (), (symbol.size,), dtypes.Bool, sizes=(a, b)), 0)
     return symbol.size
 
 
@@ -94,7 +80,7 @@ def diagonal(x: Of[D], /, *, offset: int = 0) -> Built[D]:
     >>> td.linalg.diagonal(td.asarray([[1, 2], [3, 4]])).numpy()
     array([1, 4], dtype=int32)
     """
-    return _extract_diagonal("diagonal", x, offset, DType)
+    return _extract_diagonal("diagonal", x, offset, dtypes.DType)
 
 
 @overload
@@ -182,9 +168,9 @@ _slogdet = _determinant_op("slogdet", _lower_slogdet)
 @overload
 def slogdet(x: Of[FloatingT], /) -> SlogdetResult[FloatingT, FloatingT]: ...
 @overload
-def slogdet(x: Of[Complex64], /) -> SlogdetResult[Complex64, Float32]: ...
+def slogdet(x: Of[dtypes.Complex64], /) -> SlogdetResult[dtypes.Complex64, dtypes.Float32]: ...
 @overload
-def slogdet(x: Of[Complex128], /) -> SlogdetResult[Complex128, Float64]: ...
+def slogdet(x: Of[dtypes.Complex128], /) -> SlogdetResult[dtypes.Complex128, dtypes.Float64]: ...
 def slogdet(x: Of[Any], /) -> SlogdetResult[Any, Any]:
     """The sign of the determinant and the log of its absolute value, without overflow."""
     x = as_matrices("slogdet", x, square=True)

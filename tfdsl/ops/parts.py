@@ -6,20 +6,8 @@ import math
 from collections.abc import Callable
 from typing import Any, overload
 
-from tfdsl.core.dtypes import (
-    Bool,
-    Complex,
-    Complex64,
-    Complex128,
-    Float32,
-    Float64,
-    Floating,
-    FloatingT,
-    Numeric,
-    NumericT,
-    Real,
-    RealT,
-)
+from tfdsl.core import dtypes
+from tfdsl.core.dtypes import Bool, Complex, Floating, FloatingT, Numeric, NumericT, Real, RealT
 from tfdsl.core.ir.ops import Op
 from tfdsl.core.operands import tensor
 from tfdsl.core.tensor import Built, Of, Operand
@@ -138,9 +126,9 @@ def nextafter(x1: Operand[FloatingT], x2: Operand[FloatingT], /) -> Built[Floati
 @overload
 def real(x: Of[RealT], /) -> Built[RealT]: ...
 @overload
-def real(x: Of[Complex64], /) -> Built[Float32]: ...
+def real(x: Of[dtypes.Complex64], /) -> Built[dtypes.Float32]: ...
 @overload
-def real(x: Of[Complex128], /) -> Built[Float64]: ...
+def real(x: Of[dtypes.Complex128], /) -> Built[dtypes.Float64]: ...
 def real(x: Of[Any], /) -> Built[Any]:
     """The real part."""
     x = tensor("real", x, Numeric)
@@ -148,9 +136,9 @@ def real(x: Of[Any], /) -> Built[Any]:
 
 
 @overload
-def imag(x: Of[Complex64], /) -> Built[Float32]: ...
+def imag(x: Of[dtypes.Complex64], /) -> Built[dtypes.Float32]: ...
 @overload
-def imag(x: Of[Complex128], /) -> Built[Float64]: ...
+def imag(x: Of[dtypes.Complex128], /) -> Built[dtypes.Float64]: ...
 def imag(x: Of[Any], /) -> Built[Any]:
     """The imaginary part."""
     x = tensor("imag", x, Complex)

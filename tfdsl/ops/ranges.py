@@ -7,22 +7,8 @@ from typing import Any, overload
 
 import numpy as np
 
-from tfdsl.core.dtypes import (
-    AnyDType,
-    Complex,
-    Complex128,
-    Float32,
-    Float64,
-    Floating,
-    Inexact,
-    InexactT,
-    Int32,
-    Int64,
-    Real,
-    RealT,
-    as_dtype,
-    check_dtype,
-)
+from tfdsl.core import dtypes
+from tfdsl.core.dtypes import AnyDType, InexactT, RealT, as_dtype, check_dtype
 from tfdsl.core.host import fit_scalar
 from tfdsl.core.ir.axis_rules import UNBATCHED
 from tfdsl.core.ir.build import apply
@@ -61,9 +47,11 @@ def _integer_count(start: Dim, stop: Dim, step: Dim) -> Dim:
 
 
 @overload
-def arange(start: int, /, stop: int | None = None, step: int = 1) -> Built[Int32]: ...
+def arange(start: int, /, stop: int | None = None, step: int = 1) -> Built[dtypes.Int32]: ...
 @overload
-def arange(start: float, /, stop: float | None = None, step: float = 1) -> Built[Float32]: ...
+def arange(
+    start: float, /, stop: float | None = None, step: float = 1
+) -> Built[dtypes.Float32]: ...
 @overload
 def arange(
     start: float, /, stop: float | None = None, step: float = 1, *, dtype: type[RealT]
@@ -85,8 +73,8 @@ def arange(
                 "To start at a tensor, write start + td.arange(n)."
             )
     integers = all(map(is_integer, given))
-    dtype = as_dtype(dtype or (Int32 if integers else Float32))
-    check_dtype("arange", dtype, Real if integers else Floating, "these bounds need")
+    dtype = as_dtype(dtype or (dtypes.Int32 if integers else dtypes.Float32))
+    check_dtype("arange", dtype, dtypes.Real if integers else dtypes.Floating, "these bounds need")
     bounds: list[Any] = [as_dim(v, "A bound") if integers else float(v) for v in given]
     start, stop, step = bounds
     if step == 0:
@@ -100,7 +88,7 @@ def arange(
             fit_scalar(end, dtype)
         elif has_value(end) and has_value(count) and peek(count):
             fit_scalar(peek(end), dtype)
-    wide = Int64 if integers else Float64
+    wide = dtypes.Int64 if integers else dtypes.Float64
     inputs = () if (start, step) == (0, 1) else (scalar(start, wide), scalar(step, wide))
     return apply(_arange, inputs, (count,), dtype, count=count, dtype=dtype)
 
@@ -117,7 +105,7 @@ def _linspace(tf: Any, start: Any, stop: Any, *, num: Any, endpoint: bool, dtype
 @overload
 def linspace(
     start: float, stop: float, /, num: int, *, endpoint: bool = True
-) -> Built[Float32]: ...
+) -> Built[dtypes.Float32]: ...
 @overload
 def linspace(
     start: Operand[InexactT],
@@ -138,9 +126,9 @@ def linspace(
     """
     size = as_size(num, "The num of linspace")
     # The extra 0.0 makes integer bounds default to a float dtype.
-    dtype = as_dtype(dtype or operands("linspace", (start, stop, 0.0), Inexact)[0]._dtype)
-    check_dtype("linspace", dtype, Inexact, "it makes")
-    wide = Complex128 if issubclass(dtype, Complex) else Float64
+    dtype = as_dtype(dtype or operands("linspace", (start, stop, 0.0), dtypes.Inexact)[0]._dtype)
+    check_dtype("linspace", dtype, dtypes.Inexact, "it makes")
+    wide = dtypes.Complex128 if issubclass(dtype, dtypes.Complex) else dtypes.Float64
     has_tensor = any(isinstance(end, Tensor | np.ndarray) for end in (start, stop))
     for end in (start, stop):
         as_scalar("linspace", "bound", end, dtype)

@@ -4,20 +4,8 @@ from __future__ import annotations
 
 from typing import Any, overload
 
-from tfdsl.core.dtypes import (
-    AnyDType,
-    Bool,
-    D,
-    Floating,
-    FloatingT,
-    Int32,
-    Int64,
-    Integer,
-    IntegerT,
-    UInt64,
-    as_dtype,
-    check_dtype,
-)
+from tfdsl.core import dtypes
+from tfdsl.core.dtypes import AnyDType, Bool, D, FloatingT, Int32, IntegerT, as_dtype, check_dtype
 from tfdsl.core.host import fit_scalar
 from tfdsl.core.ir.axis_rules import INDEPENDENT
 from tfdsl.core.ir.build import apply
@@ -46,7 +34,7 @@ def bernoulli(
     array([ True, False, False, False])
     """
     op = "random.bernoulli"
-    probability = tensor(op, float(p) if type(p) is int else p, Floating)
+    probability = tensor(op, float(p) if type(p) is int else p, dtypes.Floating)
     sizes = probability._shape if shape is None else as_shape(shape)
     message, number = f"p of {op} must be from 0 to 1", literal_value(probability)
     if number is None:
@@ -89,8 +77,8 @@ def randint(
     (5,)
     """
     op, sizes = "random.randint", as_shape(shape)
-    check_dtype(op, as_dtype(dtype), Integer, "its dtype= must be one of the")
-    wide = UInt64 if dtype is UInt64 else Int64
+    check_dtype(op, as_dtype(dtype), dtypes.Integer, "its dtype= must be one of the")
+    wide = dtypes.UInt64 if dtype is dtypes.UInt64 else dtypes.Int64
     given = {"minval": minval, "maxval": maxval}
     for (name, bound), excess in zip(given.items(), (0, 1), strict=True):
         if is_integer(bound) and type(bound) is not SymbolicSize:
@@ -98,7 +86,7 @@ def randint(
             fit_scalar(int(bound) - excess * (int(bound) > 0), dtype)
         else:
             given[name] = astype(as_parameter(op, name, bound, sizes, dtype), wide)
-    inputs = (bits(key_bits(op, key), sizes, UInt64), *as_bounds(op, given, sizes, wide))
+    inputs = (bits(key_bits(op, key), sizes, dtypes.UInt64), *as_bounds(op, given, sizes, wide))
     return apply(_randint, inputs, sizes, dtype, dtype=dtype)
 
 
@@ -109,7 +97,7 @@ def categorical(key: Key, logits: Of[FloatingT], /, *, axis: int = -1) -> Built[
     array([1, 0], dtype=int32)
     """
     op = "random.categorical"
-    scores = widen(tensor(op, logits, Floating))
+    scores = widen(tensor(op, logits, dtypes.Floating))
     axis = normalize_axis(op, scores._shape, axis)
     uniforms = draw_unit(op, key, scores._shape, scores._dtype, without_zero=True)
     return argmax(scores - log(-log(uniforms)), axis=axis)
@@ -132,8 +120,8 @@ def permutation(key: Key, x: Any, /, *, axis: int = 0) -> Built[Any]:
     """
     op = "random.permutation"
     if is_integer(x):
-        return argsort(bits(key_bits(op, key), (as_size(x, f"The size of {op}"),), Int64))
+        return argsort(bits(key_bits(op, key), (as_size(x, f"The size of {op}"),), dtypes.Int64))
     items = tensor(op, x)
     axis = normalize_axis(op, items._shape, axis)
-    order = argsort(bits(key_bits(op, key), (items._shape[axis],), Int64))
+    order = argsort(bits(key_bits(op, key), (items._shape[axis],), dtypes.Int64))
     return apply(_permute, (items, order), items._shape, items._dtype, axis=axis)

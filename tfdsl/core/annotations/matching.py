@@ -12,28 +12,9 @@ import numpy as np
 from typing_extensions import get_protocol_members, is_protocol
 
 from tfdsl.context import context
+from tfdsl.core.annotations import forms
 from tfdsl.core.annotations.collect import field_forms
-from tfdsl.core.annotations.forms import (
-    ContainerForm,
-    Form,
-    HostArrayForm,
-    PlainForm,
-    RecordForm,
-    RecursiveForm,
-    ShapedForm,
-    SizeForm,
-    TensorForm,
-    TypedDictForm,
-    UnionForm,
-    UnpackedForm,
-    UnresolvedError,
-    UnresolvedForm,
-    VariableForm,
-    VariadicForm,
-    classes_in,
-    dims_of,
-    type_parameters,
-)
+from tfdsl.core.annotations.forms import Form, UnresolvedError, classes_in, dims_of, type_parameters
 from tfdsl.core.dtypes import AnyDType
 from tfdsl.core.floats import SymbolicFloat
 from tfdsl.core.ir.nodes import user_line
@@ -115,43 +96,43 @@ class Matcher:
         self, form: Form, value: Any, subject: Subject, path: str, names: Names = _OUTSIDE
     ) -> None:
         match form:
-            case TensorForm():
+            case forms.TensorForm():
                 self._tensor(form, value, subject, names)
                 if form.pattern is not None:
                     self._shape(names.translate(form.pattern), value, subject, path)
-            case HostArrayForm():
+            case forms.HostArrayForm():
                 self._match_array(form, value, subject)
                 if form.pattern is not None:
                     self._shape(names.translate(form.pattern), value, subject, path)
-            case SizeForm():
+            case forms.SizeForm():
                 if not is_integer(value):
                     raise _type_error(subject, int, value)
                 if form.pattern is not None:
                     self.found[path] = pattern = names.translate(form.pattern)
                     self.binding.match(pattern, (as_dim(value, "A size"),), subject, scalar=True)
-            case RecordForm():
+            case forms.RecordForm():
                 if not isinstance(value, form.cls):
                     raise _type_error(subject, form.cls, value)
                 self.fields(value, subject, path, names_inside(form, names))
-            case ContainerForm() | VariadicForm():
+            case forms.ContainerForm() | forms.VariadicForm():
                 self._match_items(form, value, subject, path, names)
-            case UnionForm():
+            case forms.UnionForm():
                 self._match_union(form, value, subject, path, names)
-            case PlainForm():
+            case forms.PlainForm():
                 if not _is_bearable(value, form.hint, subject):
                     raise _type_error(subject, form.hint, value)
-            case TypedDictForm():
+            case forms.TypedDictForm():
                 self._match_dict(form, value, subject, path, names)
-            case VariableForm():
+            case forms.VariableForm():
                 self._match_typevar(form, value, subject, path, names)
-            case ShapedForm():
+            case forms.ShapedForm():
                 self.match(form.form, value, subject, path, names)
                 self._match_shaped(form.text, value, subject, path, names)
-            case UnpackedForm():
+            case forms.UnpackedForm():
                 self.match(form.form, value, subject, path, names)
-            case RecursiveForm():
+            case forms.RecursiveForm():
                 self.match(form.expand(), value, subject, path, names)
-            case UnresolvedForm():
+            case forms.UnresolvedForm():
                 self._match_unresolved(form, value, subject, path, names)
 
     def fields(self, record: Any, subject: Subject, path: str, names: Names = _OUTSIDE) -> None:
@@ -165,7 +146,9 @@ class Matcher:
         self.found[path] = pattern
         self.binding.match(pattern, shape, subject)
 
-    def _tensor(self, form: TensorForm, value: AnyTensor, subject: Subject, names: Names) -> None:
+    def _tensor(
+        self, form: forms.TensorForm, value: AnyTensor, subject: Subject, names: Names
+    ) -> None:
         if not isinstance(value, Tensor):
             raise _type_error(subject, Tensor, value)
         if not issubclass(value.kind, _allowed(form.kind)):
@@ -174,7 +157,7 @@ class Matcher:
         while variable in names.types and issubclass(value.dtype, allowed):
             argument, names = names.types[variable]
             allowed = _allowed(classes_in(argument))
-            variable = argument.variable if isinstance(argument, VariableForm) else None
+            variable = argument.variable if isinstance(argument, forms.VariableForm) else None
         if variable is not None and issubclass(value.dtype, allowed):
             allowed = self._dtypes.setdefault((names.instance, variable), value.dtype)
         if not issubclass(value.dtype, allowed):
@@ -183,7 +166,7 @@ class Matcher:
                 "Dtypes are never promoted. Use td.astype, or td.asarray(data, dtype=...).",
             )
 
-    def _match_array(self, form: HostArrayForm, value: Any, subject: Subject) -> None:
+    def _match_array(self, form: forms.HostArrayForm, value: Any, subject: Subject) -> None:
         array = value
         if self._converts_arrays and isinstance(value, Tensor):
             array = np.empty(0, value.dtype.type)
@@ -193,7 +176,7 @@ class Matcher:
             raise _type_error(subject, f"an array of {_describe(form.scalars)}", value)
 
     def _match_typevar(
-        self, form: VariableForm, value: Any, subject: Subject, path: str, names: Names
+        self, form: forms.VariableForm, value: Any, subject: Subject, path: str, names: Names
     ) -> None:
         if form.variable in names.types:
             argument, outer = names.types[form.variable]
@@ -203,7 +186,7 @@ class Matcher:
         elif (cls := self.self_class) is None:
             _warn_once(f"{subject} is not checked: Self means nothing outside a method")
         else:
-            own = PlainForm(cls) if field_names(cls) is None else RecordForm(cls)
+            own = forms.PlainForm(cls) if field_names(cls) is None else forms.RecordForm(cls)
             self.match(own, value, subject, path, names)
 
     def _match_shaped(
@@ -214,7 +197,7 @@ class Matcher:
             self._shape(names.translate(parse(text)), value, subject, path)
         elif dims_of(cls):
             sizes = parse_arguments(text, cls.__name__, dims_of(cls))
-            self.match(RecordForm(cls, (), sizes), value, subject, path, names)
+            self.match(forms.RecordForm(cls, (), sizes), value, subject, path, names)
         elif holds_tensors(value):
             raise ShapeError(
                 f'{subject} must have shape "{text}" (got a {cls.__name__}, which has none)'
@@ -223,7 +206,7 @@ class Matcher:
             self._shape(names.translate(parse(text)), np.asarray(value), subject, path)
 
     def _match_unresolved(
-        self, form: UnresolvedForm, value: Any, subject: Subject, path: str, names: Names
+        self, form: forms.UnresolvedForm, value: Any, subject: Subject, path: str, names: Names
     ) -> None:
         # A local class, or one imported for type checkers, is found through its instance.
         named = [cls for cls in type(value).__mro__ if cls.__name__ == form.name]
@@ -237,7 +220,7 @@ class Matcher:
             form.warn(f"{form.problem}. That part of it is not checked.")
 
     def _match_dict(
-        self, form: TypedDictForm, value: Any, subject: Subject, path: str, names: Names
+        self, form: forms.TypedDictForm, value: Any, subject: Subject, path: str, names: Names
     ) -> None:
         if not isinstance(value, Mapping):
             raise _type_error(subject, form.cls, value)
@@ -250,7 +233,7 @@ class Matcher:
 
     def _match_items(
         self,
-        form: ContainerForm | VariadicForm,
+        form: forms.ContainerForm | forms.VariadicForm,
         value: Any,
         subject: Subject,
         path: str,
@@ -262,7 +245,7 @@ class Matcher:
         if not isinstance(value, Collection) or isinstance(value, Tensor):
             return
         items: Iterable[tuple[Any, Any]] = enumerate(value)
-        if isinstance(form, ContainerForm) and form.keys is not None:
+        if isinstance(form, forms.ContainerForm) and form.keys is not None:
             assert isinstance(value, Mapping)
             items = value.items()
             owner = str(subject)[0].lower() + str(subject)[1:]
@@ -273,12 +256,12 @@ class Matcher:
             self.match(each, item, subject.within(step), path + step, names)
 
     def _match_union(
-        self, form: UnionForm, value: Any, subject: Subject, path: str, names: Names
+        self, form: forms.UnionForm, value: Any, subject: Subject, path: str, names: Names
     ) -> None:
         errors: list[Exception] = []
         deferred = context.conditions
         # Try unresolved members last: they would accept a value that another member can check.
-        for member in sorted(form.members, key=lambda form: isinstance(form, UnresolvedForm)):
+        for member in sorted(form.members, key=lambda form: isinstance(form, forms.UnresolvedForm)):
             trial = Matcher(converts_arrays=self._converts_arrays)
             trial.self_class = self.self_class
             trial.binding, trial._dtypes = Binding(self.binding), dict(self._dtypes)
@@ -294,9 +277,11 @@ class Matcher:
         raise next(near_misses, _type_error(subject, form.hint, value))
 
 
-def _item_forms(form: ContainerForm | VariadicForm, count: int, subject: Subject) -> Sequence[Form]:
+def _item_forms(
+    form: forms.ContainerForm | forms.VariadicForm, count: int, subject: Subject
+) -> Sequence[Form]:
     items = form.items
-    if isinstance(form, VariadicForm):
+    if isinstance(form, forms.VariadicForm):
         at, count_left = form.position, count - len(items) + 1
         if count_left < 0:
             raise TypeError(f"{subject} must have at least {len(items) - 1} items (got {count})")
@@ -358,7 +343,7 @@ def _is_bearable(value: Any, hint: Any, subject: Subject) -> bool:
         return True
 
 
-def names_inside(form: RecordForm, outer: Names) -> Names:
+def names_inside(form: forms.RecordForm, outer: Names) -> Names:
     sizes: dict[Symbol, Dim] = {}
     if form.sizes is not None:
         applied = zip(dims_of(form.cls), outer.translate(form.sizes).axes, strict=True)

@@ -13,27 +13,9 @@ import numpy as np
 import typing_extensions
 from attrs import evolve, field, frozen
 
+from tfdsl.core.annotations import forms
 from tfdsl.core.annotations.comments import apply_string, names_in
-from tfdsl.core.annotations.forms import (
-    ANY,
-    ContainerForm,
-    Form,
-    HostArrayForm,
-    PlainForm,
-    RecordForm,
-    RecursiveForm,
-    SizeForm,
-    TensorForm,
-    TypedDictForm,
-    UnionForm,
-    UnpackedForm,
-    UnresolvedForm,
-    VariableForm,
-    VariadicForm,
-    classes_in,
-    type_parameters,
-    walk,
-)
+from tfdsl.core.annotations.forms import ANY, Form, classes_in, type_parameters, walk
 from tfdsl.core.annotations.hints import TensorHint
 from tfdsl.core.annotations.namespaces import Namespace, Unresolved, raw_annotations
 from tfdsl.core.dtypes import ALL_DTYPES
@@ -92,11 +74,11 @@ class Reader:
         if origin is Annotated:
             return self._annotated(hint)
         if hint is Size:
-            return SizeForm()
+            return forms.SizeForm()
         if origin in _UNPACK:
-            return UnpackedForm(self.read(arguments[0]))
+            return forms.UnpackedForm(self.read(arguments[0]))
         if isinstance(hint, types.GenericAlias) and hint.__unpacked__:
-            return UnpackedForm(self.read(types.GenericAlias(head, arguments)))
+            return forms.UnpackedForm(self.read(types.GenericAlias(head, arguments)))
         if _is_alias(head):
             return self._alias(head, arguments)
         if head in _QUALIFIERS:
@@ -108,31 +90,31 @@ class Reader:
         if isinstance(hint, typing.ParamSpecArgs | typing.ParamSpecKwargs):
             return ANY
         if origin in (typing.Union, types.UnionType):
-            return UnionForm(tuple(map(self.read, arguments)), hint)
+            return forms.UnionForm(tuple(map(self.read, arguments)), hint)
         if isinstance(hint, TensorHint):
             return self._tensor(hint.kind, hint.dtype)
         if head is Tensor:
             return self._tensor(*(arguments or (Kind, Any)))
         if isinstance(head, type):
             return self._class(head, arguments, hint)
-        return PlainForm(bool if origin in _GUARDS else type(None) if hint is None else hint)
+        return forms.PlainForm(bool if origin in _GUARDS else type(None) if hint is None else hint)
 
     def _expand(self, key: Any, read: Callable[[Reader], Form]) -> Form:
         if key in self.expanding:
-            return RecursiveForm(cache(lambda: read(evolve(self, expanding=(key,)))))
+            return forms.RecursiveForm(cache(lambda: read(evolve(self, expanding=(key,)))))
         return read(evolve(self, expanding=(*self.expanding, key)))
 
     def within(self, generic: Any, arguments: tuple[Any, ...]) -> Reader:
         """Return a reader for the body of a generic alias or class, given its type arguments."""
-        parameters, forms = type_parameters(generic), self._items(arguments)
+        parameters, given = type_parameters(generic), self._items(arguments)
         for i, parameter in enumerate(parameters if arguments else ()):
             if isinstance(parameter, typing.TypeVarTuple):
-                end = i + len(forms) - len(parameters) + 1
-                forms[i:end] = [_tuple(tuple, forms[i:end])]
-        bound = dict(zip(parameters, forms, strict=False))
+                end = i + len(given) - len(parameters) + 1
+                given[i:end] = [_tuple(tuple, given[i:end])]
+        bound = dict(zip(parameters, given, strict=False))
         inside = evolve(self, namespace=self.context.namespace(generic), arguments=bound)
         # An omitted parameter takes its default, or else any type within its bound.
-        for parameter in parameters[len(forms) :]:
+        for parameter in parameters[len(given) :]:
             if isinstance(parameter, TypeVar) and getattr(parameter, "has_default", bool)():
                 default = inside.namespace.lazy_attribute(parameter, "__default__")
                 bound[parameter] = inside.read(default)
@@ -145,9 +127,9 @@ class Reader:
         value = inside.namespace.lazy_attribute(alias, "__value__")
         return inside._expand(alias, lambda reader: reader.read(value))
 
-    def _variable(self, variable: Any) -> VariableForm:
+    def _variable(self, variable: Any) -> forms.VariableForm:
         if not isinstance(variable, TypeVar):
-            return VariableForm(variable, ANY if variable is Self else _repeated(tuple, ANY))
+            return forms.VariableForm(variable, ANY if variable is Self else _repeated(tuple, ANY))
         # A type variable declared with PEP 695 syntax has no module of its own.
         is_inline = variable.__module__ == "typing"
         namespace = self.namespace if is_inline else self.context.namespace(variable)
@@ -157,27 +139,27 @@ class Reader:
             if not isinstance(options, tuple):
                 return reader.read(options)
             if options:
-                return UnionForm(tuple(map(reader.read, options)), options)
+                return forms.UnionForm(tuple(map(reader.read, options)), options)
             return reader.read(namespace.lazy_attribute(variable, "__bound__") or Any)
 
         bound = evolve(self, namespace=namespace)._expand(variable, read_bound)
-        return VariableForm(variable, bound)
+        return forms.VariableForm(variable, bound)
 
-    def _unresolved(self, hint: Unresolved) -> UnresolvedForm:
+    def _unresolved(self, hint: Unresolved) -> forms.UnresolvedForm:
         def resolve(cls: Any) -> Form:
             given = hint._arguments
             return self.read(cls if given is None else types.GenericAlias(cls, given))
 
         problem = f"Cannot resolve {self.location}: {hint._cause}"
-        return UnresolvedForm(hint.__name__, problem, resolve, self.context.warn)
+        return forms.UnresolvedForm(hint.__name__, problem, resolve, self.context.warn)
 
     def _tensor(self, kind: Any, dtype: Any) -> Form:
         kind, dtype = self.read(kind), self.read(dtype)
         for part in (*walk(kind), *walk(dtype)):
-            if isinstance(part, UnresolvedForm):
+            if isinstance(part, forms.UnresolvedForm):
                 return part._replace(name="")
-        variable = dtype.variable if isinstance(dtype, VariableForm) else None
-        return TensorForm(classes_in(kind), classes_in(dtype), None, variable)
+        variable = dtype.variable if isinstance(dtype, forms.VariableForm) else None
+        return forms.TensorForm(classes_in(kind), classes_in(dtype), None, variable)
 
     def _class(self, cls: Any, arguments: tuple[Any, ...], hint: Any) -> Form:
         if hasattr(cls, "dim_str") and hasattr(cls, "array_type"):
@@ -187,13 +169,13 @@ class Reader:
         if typing_extensions.is_typeddict(cls):
             return self.within(cls, arguments)._expand(cls, lambda reader: reader._typed_dict(cls))
         if field_names(cls) is not None:
-            return RecordForm(cls, tuple(map(self.read, arguments)))
+            return forms.RecordForm(cls, tuple(map(self.read, arguments)))
         if cls is type and arguments:
             allowed = classes_in(self.read(arguments[0]))
-            return PlainForm(type if allowed is Any else _subclass_hint(allowed))
+            return forms.PlainForm(type if allowed is Any else _subclass_hint(allowed))
         if cls is ListOf or cls.__module__ in _STANDARD:
             is_bare = not arguments and hint not in (tuple[()], ListOf[()])
-            return PlainForm(cls) if is_bare else self._container(cls, arguments)
+            return forms.PlainForm(cls) if is_bare else self._container(cls, arguments)
         return self._subclass(cls, arguments)
 
     def _subclass(self, cls: type, arguments: tuple[Any, ...]) -> Form:
@@ -203,33 +185,33 @@ class Reader:
 
             def read_bases(reader: Reader) -> Form:
                 for form in map(reader.read, bases):
-                    if isinstance(form, ContainerForm | VariadicForm):
+                    if isinstance(form, forms.ContainerForm | forms.VariadicForm):
                         return form._replace(cls=cls)
-                return PlainForm(cls)
+                return forms.PlainForm(cls)
 
             return self.within(cls, arguments)._expand(cls, read_bases)
-        return PlainForm(cls)
+        return forms.PlainForm(cls)
 
     def _items(self, arguments: Iterable[Any]) -> list[Form]:
         """Parse tuple items, splicing in each unpacked tuple of fixed length."""
         items: list[Form] = []
         for form in map(self.read, arguments):
-            inner = form.form if isinstance(form, UnpackedForm) else None
-            is_fixed = isinstance(inner, ContainerForm) and not inner.repeats
-            items += inner.items if isinstance(inner, ContainerForm) and is_fixed else [form]
+            inner = form.form if isinstance(form, forms.UnpackedForm) else None
+            is_fixed = isinstance(inner, forms.ContainerForm) and not inner.repeats
+            items += inner.items if isinstance(inner, forms.ContainerForm) and is_fixed else [form]
         return items
 
     def _container(self, cls: type, arguments: tuple[Any, ...]) -> Form:
         if issubclass(cls, tuple) and arguments[-1:] != (...,):
             return _tuple(cls, self._items(arguments))
         if not issubclass(cls, Iterable):
-            return PlainForm(cls)
+            return forms.PlainForm(cls)
         first = self.read(arguments[0])
         if cls is ItemsView:
             return _repeated(cls, _tuple(tuple, self._items(arguments)))
         if issubclass(cls, Mapping):
-            item = PlainForm(int) if cls is collections.Counter else self.read(arguments[-1])
-            return ContainerForm(cls, (item,), repeats=True, keys=first)
+            item = forms.PlainForm(int) if cls is collections.Counter else self.read(arguments[-1])
+            return forms.ContainerForm(cls, (item,), repeats=True, keys=first)
         return _repeated(cls, first)
 
     def _typed_dict(self, cls: Any) -> Form:
@@ -244,52 +226,54 @@ class Reader:
                 required.add(key)
             elif get_origin(hint) is typing.NotRequired or isinstance(hint, Unresolved):
                 required.discard(key)
-        return TypedDictForm(cls, entries, frozenset(required))
+        return forms.TypedDictForm(cls, entries, frozenset(required))
 
     def _array(self, cls: type, shape: Any = Any, dtype: Any = Any) -> Form:
         allowed = classes_in(self.read(get_args(dtype)[0])) if get_args(dtype) else Any
         axes, pattern = self.read(shape), None
-        if isinstance(axes, ContainerForm) and not axes.repeats:
+        if isinstance(axes, forms.ContainerForm) and not axes.repeats:
             pattern = parse(" ".join(map(_axis_text, axes.items)))
-        return HostArrayForm(cls, () if allowed is Any else _flatten_classes(allowed), pattern)
+        return forms.HostArrayForm(
+            cls, () if allowed is Any else _flatten_classes(allowed), pattern
+        )
 
     def _jaxtyping(self, hint: Any) -> Form:
         array = self.read(hint.array_type)
-        if isinstance(array, UnresolvedForm):
+        if isinstance(array, forms.UnresolvedForm):
             return array._replace(name="", has_shape=True)
-        if not isinstance(array, TensorForm):
-            array = HostArrayForm(hint.dtype[hint.array_type, "..."])
+        if not isinstance(array, forms.TensorForm):
+            array = forms.HostArrayForm(hint.dtype[hint.array_type, "..."])
         elif isinstance(hint.dtypes, tuple):
             allowed = tuple(dtype for dtype in ALL_DTYPES if dtype.name in hint.dtypes)
-            array = TensorForm(array.kind, allowed)
+            array = forms.TensorForm(array.kind, allowed)
         self.context.sizes.update(names_in(hint.dim_str))
         return array._replace(pattern=parse(hint.dim_str))
 
     def _annotated(self, hint: Any) -> Form:
         form = self.read(hint.__origin__)
         validators = [m for m in hint.__metadata__ if type(m).__module__.startswith("beartype")]
-        if validators and isinstance(form, PlainForm):
-            form = PlainForm(Annotated[form.hint, *validators])
-        elif validators and isinstance(form, HostArrayForm):
+        if validators and isinstance(form, forms.PlainForm):
+            form = forms.PlainForm(Annotated[form.hint, *validators])
+        elif validators and isinstance(form, forms.HostArrayForm):
             form = form._replace(cls=Annotated[form.cls, *validators])
         texts = [item for item in hint.__metadata__ if isinstance(item, str)]
         return apply_string(self, form, texts[-1]) if texts else form
 
 
-def _repeated(cls: type, item: Form) -> ContainerForm:
-    return ContainerForm(cls, (item,), repeats=True)
+def _repeated(cls: type, item: Form) -> forms.ContainerForm:
+    return forms.ContainerForm(cls, (item,), repeats=True)
 
 
 def _tuple(cls: type, items: list[Form]) -> Form:
     for i, item in enumerate(items):
-        if isinstance(item, UnpackedForm):
-            inner = item.form.bound if isinstance(item.form, VariableForm) else item.form
+        if isinstance(item, forms.UnpackedForm):
+            inner = item.form.bound if isinstance(item.form, forms.VariableForm) else item.form
             middle: tuple[Form, ...] = (inner,)
-            if isinstance(inner, ContainerForm | VariadicForm):
+            if isinstance(inner, forms.ContainerForm | forms.VariadicForm):
                 middle = inner.items
-            position = inner.position if isinstance(inner, VariadicForm) else 0
-            return VariadicForm(cls, (*items[:i], *middle, *items[i + 1 :]), i + position)
-    return ContainerForm(cls, tuple(items), repeats=False)
+            position = inner.position if isinstance(inner, forms.VariadicForm) else 0
+            return forms.VariadicForm(cls, (*items[:i], *middle, *items[i + 1 :]), i + position)
+    return forms.ContainerForm(cls, tuple(items), repeats=False)
 
 
 def _flatten_classes(classes: Any) -> tuple[type, ...]:
@@ -304,6 +288,6 @@ def _subclass_hint(classes: Any) -> Any:
 
 def _axis_text(form: Form) -> str:
     """Return the literal size in one item of a NumPy shape type, or "_" if it has none."""
-    hint = form.hint if isinstance(form, PlainForm) else None
+    hint = form.hint if isinstance(form, forms.PlainForm) else None
     sizes = get_args(hint) if get_origin(hint) is Literal else ()
     return str(sizes[0]) if len(sizes) == 1 and type(sizes[0]) is int else "_"

@@ -7,24 +7,9 @@ from functools import partial
 from typing import NamedTuple, TypeAlias
 
 from attrs import evolve, frozen
+from mypy import types
 from mypy.nodes import ArgKind, TypeInfo
-from mypy.types import (
-    CallableType,
-    Instance,
-    LiteralType,
-    NoneType,
-    Parameters,
-    ProperType,
-    TupleType,
-    Type,
-    TypeAliasType,
-    TypedDictType,
-    TypeType,
-    TypeVarType,
-    UnionType,
-    UnpackType,
-    get_proper_type,
-)
+from mypy.types import CallableType, Instance, Type, get_proper_type
 
 from tfdsl.core.dtypes import AnyDType
 from tfdsl.mypy.adapter.annotations import (
@@ -140,7 +125,7 @@ ANY = ConstantForm(UNKNOWN)
 
 def read_type(typ: Type | None, *, declared: bool = True, depth: int = 0) -> Form:
     """Return the form of a type. Shape strings are ignored if it is inferred, not `declared`."""
-    while isinstance(typ, TypeAliasType):
+    while isinstance(typ, types.TypeAliasType):
         text = shape_text(typ) if declared else None
         if text is not None:
             return with_shape(typ.args[0], text, depth)
@@ -149,30 +134,30 @@ def read_type(typ: Type | None, *, declared: bool = True, depth: int = 0) -> For
                 return ANY
             depth += 1
         typ = expand_alias(typ)
-    assert typ is None or isinstance(typ, ProperType)
+    assert typ is None or isinstance(typ, types.ProperType)
     read = partial(read_type, declared=declared, depth=depth)
     if isinstance(typ, Instance):
         return _instance(typ, declared, depth)
-    if isinstance(typ, TupleType):
+    if isinstance(typ, types.TupleType):
         fallback = typ.partial_fallback
         if fallback.type.is_named_tuple:
             return _instance(fallback, declared, depth)
-        if any(isinstance(item, UnpackType) for item in typ.items):
+        if any(isinstance(item, types.UnpackType) for item in typ.items):
             return ANY
         return TupleForm(tuple(map(read, typ.items)))
-    if isinstance(typ, UnionType):
+    if isinstance(typ, types.UnionType):
         return UnionForm(tuple(map(read, typ.items)))
-    if isinstance(typ, NoneType):
+    if isinstance(typ, types.NoneType):
         return ConstantForm(None)
-    if isinstance(typ, LiteralType) and isinstance(typ.value, int | float | str):
+    if isinstance(typ, types.LiteralType) and isinstance(typ.value, int | float | str):
         return ANY if typ.is_enum_literal() else ConstantForm(typ.value)
-    if isinstance(typ, TypeVarType):
+    if isinstance(typ, types.TypeVarType):
         has_shapes = declared and _has_shapes(typ.upper_bound, set())
         bound = read_type(typ.upper_bound, declared=has_shapes, depth=depth)
         return TypeVarForm((typ.id.namespace, typ.name), bound)
-    if isinstance(typ, TypedDictType):
+    if isinstance(typ, types.TypedDictType):
         return DictForm({k: read(t) for k, t in typ.items.items()}, ANY)
-    if isinstance(typ, TypeType):
+    if isinstance(typ, types.TypeType):
         item = read_type(typ.item, declared=False, depth=depth)
         item = item.bound if isinstance(item, TypeVarForm) else item
         return ConstantForm(class_value(item.info)) if isinstance(item, RecordForm) else ANY
@@ -182,7 +167,7 @@ def read_type(typ: Type | None, *, declared: bool = True, depth: int = 0) -> For
 
 
 def _has_shapes(typ: Type, seen: set[object]) -> bool:
-    if isinstance(typ, TypeAliasType) and typ.alias is not None:
+    if isinstance(typ, types.TypeAliasType) and typ.alias is not None:
         if shape_text(typ) is not None:
             return True
         inner = [*typ.args, *([] if typ.alias in seen else [typ.alias.target])]
@@ -201,7 +186,7 @@ def class_value(info: TypeInfo) -> Value:
     return UNKNOWN if info.fullname == QUEUE else ClassValue(info)
 
 
-def signature(typ: CallableType | Parameters, result: Type, depth: int = 0) -> CallableForm:
+def signature(typ: CallableType | types.Parameters, result: Type, depth: int = 0) -> CallableForm:
     forms = (read_type(argument, depth=depth) for argument in typ.arg_types)
     parameters = map(Parameter, typ.arg_names, typ.arg_kinds, forms)
     return CallableForm(tuple(parameters), read_type(result, depth=depth))
@@ -224,12 +209,12 @@ def _instance(typ: Instance, declared: bool, depth: int) -> Form:
         return ConstantForm(_SCALARS[name])
     if name == QUEUE:
         # A queue's member types never change, so they hold even in an inferred type.
-        is_fixed = not any(isinstance(member, UnpackType) for member in typ.args)
+        is_fixed = not any(isinstance(member, types.UnpackType) for member in typ.args)
         members = (read_type(member, depth=depth) for member in typ.args)
         return ConstantForm(QueueValue(tuple(members))) if is_fixed else ANY
     if name == COMPILED:
         given = get_proper_type(typ.args[0])
-        if declared and isinstance(given, Parameters):
+        if declared and isinstance(given, types.Parameters):
             return signature(given, typ.args[1], depth)
         return ANY
     arguments = tuple(read_type(argument, declared=declared, depth=depth) for argument in typ.args)

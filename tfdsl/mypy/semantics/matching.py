@@ -7,20 +7,8 @@ from typing import NamedTuple
 from tfdsl.core.annotations.forms import DIMS
 from tfdsl.core.annotations.matching import Names as RecordScope
 from tfdsl.mypy.adapter.annotations import dims_of
-from tfdsl.mypy.domain.forms import (
-    ArrayForm,
-    CallableForm,
-    ConstantForm,
-    DictForm,
-    Form,
-    IterableForm,
-    RecordForm,
-    SizeForm,
-    TupleForm,
-    TypeVarForm,
-    UnionForm,
-    patterns_in,
-)
+from tfdsl.mypy.domain import forms
+from tfdsl.mypy.domain.forms import Form, patterns_in
 from tfdsl.mypy.domain.instances import (
     after_variadic,
     field_names,
@@ -60,7 +48,7 @@ _OUTSIDE = RecordScope()
 class Obligation(NamedTuple):
     """A value to check against a `Callable` or a protocol once the size names are solved."""
 
-    form: CallableForm | RecordForm
+    form: forms.CallableForm | forms.RecordForm
     value: Value
     subject: Subject
 
@@ -68,26 +56,26 @@ class Obligation(NamedTuple):
 def may_match(form: Form, value: Value) -> bool:
     """Whether `value` may belong to this member of a union, ignoring shapes."""
     match form:
-        case ArrayForm():
+        case forms.ArrayForm():
             return isinstance(value, Array) and (
                 value.host == form.host
                 and (None in (form.dtype, value.dtype) or form.dtype is value.dtype)
             )
-        case SizeForm():
+        case forms.SizeForm():
             return is_dim(value) or isinstance(value, bool | Predicate) or value is ANY_BOOL
-        case UnionForm():
+        case forms.UnionForm():
             return any(may_match(member, value) for member in form.members)
-        case RecordForm():
+        case forms.RecordForm():
             if form.info.is_protocol:
                 return value is not None
             return isinstance(value, Record) and (
                 value.info.has_base(form.info.fullname) or form.info.has_base(value.info.fullname)
             )
-        case TupleForm() | IterableForm():
+        case forms.TupleForm() | forms.IterableForm():
             return isinstance(value, Seq | Record | DictValue | str)
-        case DictForm():
+        case forms.DictForm():
             return isinstance(value, DictValue)
-        case ConstantForm() if form.value is not UNKNOWN:
+        case forms.ConstantForm() if form.value is not UNKNOWN:
             return (value is None) == (form.value is None) and not isinstance(value, Array | Record)
     return True
 
@@ -123,7 +111,7 @@ class Matcher:
     def match(
         self, form: Form, value: Value, subject: Subject, scope: RecordScope = _OUTSIDE
     ) -> None:
-        if isinstance(form, TypeVarForm):
+        if isinstance(form, forms.TypeVarForm):
             return self._variable(form, value, subject, scope)
         for option in options_of(value):
             if option is not None and option is not UNKNOWN:
@@ -132,7 +120,7 @@ class Matcher:
 
     def _match_option(self, form: Form, value: Value, subject: Subject, scope: RecordScope) -> None:
         match form:
-            case ArrayForm() if isinstance(value, Array):
+            case forms.ArrayForm() if isinstance(value, Array):
                 if form.dtype and value.dtype and form.dtype is not value.dtype and not value.host:
                     raise DTypeError(
                         f"{subject} must have dtype {form.dtype} (got {value.dtype})",
@@ -140,32 +128,33 @@ class Matcher:
                     )
                 if form.pattern is not None:
                     self.array(scope.translate(form.pattern), value, subject)
-            case SizeForm() if form.pattern is not None and is_dim(value):
+            case forms.SizeForm() if form.pattern is not None and is_dim(value):
                 size = (self._frame.state.size(value),)
                 self.names.binding.match(scope.translate(form.pattern), size, subject, scalar=True)
-            case RecordForm() if form.info.is_protocol:
+            case forms.RecordForm() if form.info.is_protocol:
                 self.obligations.append(Obligation(form, value, subject))
-            case RecordForm() if isinstance(value, Record):
+            case forms.RecordForm() if isinstance(value, Record):
                 if value.info.has_base(form.info.fullname):
                     self._record(form, value, subject, scope)
-            case TupleForm() if isinstance(value, SymbolicSeq):
+            case forms.TupleForm() if isinstance(value, SymbolicSeq):
                 for i, item in enumerate(form.items):
                     self.match(item, value.at(i), subject.within(f"[{i}]"), scope)
-            case TupleForm() if isinstance(value, FixedSeq) and len(value.items) == len(form.items):
-                for i, item in enumerate(form.items):
-                    self.match(item, value.items[i], subject.within(f"[{i}]"), scope)
-            case IterableForm() if isinstance(value, Seq):
+            case forms.TupleForm() if isinstance(value, FixedSeq):
+                if len(value.items) == len(form.items):
+                    for i, item in enumerate(form.items):
+                        self.match(item, value.items[i], subject.within(f"[{i}]"), scope)
+            case forms.IterableForm() if isinstance(value, Seq):
                 for i, item in enumerate(seq_members(value)):
                     self.match(form.item, item, subject.within(f"[{i}]"), scope)
-            case DictForm() if isinstance(value, DictValue):
+            case forms.DictForm() if isinstance(value, DictValue):
                 for key, item in value.entries.items():
                     entry = form.entries.get(key, form.rest)
                     self.match(entry, item, subject.within(f"[{key!r}]"), scope)
                 if not value.complete:
                     self.match(form.rest, value.rest, subject.within("[...]"), scope)
-            case UnionForm():
+            case forms.UnionForm():
                 self._union(form, value, subject, scope)
-            case CallableForm() if scope.sizes is None:
+            case forms.CallableForm() if scope.sizes is None:
                 self.obligations.append(Obligation(form, value, subject))
 
     def array(self, pattern: Pattern, value: Array, subject: Subject) -> None:
@@ -181,7 +170,9 @@ class Matcher:
     def _trial(self) -> Matcher:
         return Matcher(self._frame, self.names, same_shapes=self._same_shapes)
 
-    def _union(self, form: UnionForm, value: Value, subject: Subject, scope: RecordScope) -> None:
+    def _union(
+        self, form: forms.UnionForm, value: Value, subject: Subject, scope: RecordScope
+    ) -> None:
         members = [member for member in form.members if may_match(member, value)]
         passed = []
         for member in members if len(members) > 1 else ():
@@ -195,7 +186,7 @@ class Matcher:
             self.match((passed or members)[0], value, subject, scope)
 
     def _record(
-        self, form: RecordForm, record: Record, subject: Subject, scope: RecordScope
+        self, form: forms.RecordForm, record: Record, subject: Subject, scope: RecordScope
     ) -> None:
         dims = dims_of(form.info)
         self._frame.target.reads.add(f"{form.info.fullname}.{DIMS}")
@@ -230,7 +221,7 @@ class Matcher:
                 self.match(variable_form(variable), value, subject.within(f".{name}"), scope)
 
     def _variable(
-        self, form: TypeVarForm, value: Value, subject: Subject, scope: RecordScope
+        self, form: forms.TypeVarForm, value: Value, subject: Subject, scope: RecordScope
     ) -> None:
         if form.key in scope.types:
             inner, outer = scope.types[form.key]
