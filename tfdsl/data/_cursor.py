@@ -1,4 +1,4 @@
-"""A training loop's view of `Batches`: a position that can be saved, and batches by index."""
+"""A training loop's view of `Batches`: a position to save and resume from, and batches by index."""
 
 import itertools
 import math
@@ -18,7 +18,6 @@ from tfdsl.runtime.backend.passes.loops import LoopInput
 from tfdsl.shapes.text import join_with_and
 
 __all__ = ["Block", "Cursor", "batch_of", "batch_reader"]
-
 
 # A column identifies the examples if at least this fraction of its values are distinct.
 _DISTINCT = 0.99

@@ -122,10 +122,6 @@ def _is_tfrecord(path: Path) -> bool:
     return not header or _is_header(header)
 
 
-def _check_records(path: Path) -> None:
-    check_replaceable(path, "a TFRecord file", _is_tfrecord)
-
-
 def write_records(
     path: PathLike,
     records: Iterable[bytes],
@@ -143,7 +139,9 @@ def write_records(
     option = (compression or ("gzip" if path.suffix == ".gz" else "")).upper()
     with (
         wrap_write_errors(path),
-        replace_file(path, _check_records) as temp,
+        replace_file(
+            path, lambda old: check_replaceable(old, "a TFRecord file", _is_tfrecord)
+        ) as temp,
         tensorflow().io.TFRecordWriter(str(temp), option) as writer,
     ):
         for number, record in enumerate(records):

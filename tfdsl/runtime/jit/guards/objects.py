@@ -26,12 +26,9 @@ def is_extension(cls: type) -> bool:
     return _is_native(cls) and package_of(cls.__module__) not in SHARED | STATELESS | MUTED
 
 
-def _is_library(cls: type) -> bool:
-    return package_of(cls.__module__) in STATELESS | MUTED
-
-
 def own_classes(cls: type) -> list[type]:
-    return [base for base in cls.__mro__ if not (_is_native(base) or _is_library(base))]
+    in_python = (base for base in cls.__mro__ if not _is_native(base))
+    return [base for base in in_python if package_of(base.__module__) not in STATELESS | MUTED]
 
 
 def is_random(value: Any) -> bool:
