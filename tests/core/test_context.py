@@ -118,3 +118,12 @@ def test_a_condition_is_attached_to_an_effect_and_leaves_a_variable_assignable()
     with pytest.raises(td.RunError, match="must be equal"):
         td.run(effect)
     td.run(tick(x[x > -2])[0])
+
+
+def test_a_records_constructor_checks_sizes_that_depend_on_data():
+    x = td.arange(5.0)
+    assert td.run(Pair(x[x > 2], x[x < 2])).b.shape == (2,)
+    with pytest.raises(td.RunError, match="must be equal"):
+        td.run(Pair(x[x > 1], x[x > 3]))
+    pair = Pair(vector(), vector())
+    assert float(td.run(td.sum(pair.a), feeds=[td.feed(pair.a, [1.0, 2.0])])) == 3

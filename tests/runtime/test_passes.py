@@ -100,6 +100,19 @@ def test_a_pass_keeps_values_and_gradients(name, x, f, monkeypatch):
     )
 
 
+@pytest.mark.parametrize("padding", ["valid", "same", 1])
+@pytest.mark.parametrize("backend", ["graph", "xla"])
+def test_pooling_first_keeps_nans_and_infinities(backend, padding, monkeypatch):
+    x, bias = IMAGES.copy(), np.array([np.inf, -np.inf, 1], np.float32)
+    x[0, 0, 0], x[0, 2, 2], x[1, 0, 0] = -np.inf, np.inf, np.nan
+
+    def f(x, bias):
+        inputs = td.nn.relu(x + bias), td.nn.relu(x) + bias, x + 1 + bias
+        return [td.nn.max_pool2d(y, 2, padding=padding) for y in inputs]
+
+    assert_same_on_and_off(monkeypatch, lambda: td.function(f, backend=backend)(x, bias))
+
+
 def test_fit_takes_the_same_batches(monkeypatch):
     def run():
         data = td.data.batches(td.arange(23.0), 2, shuffle=td.random.key(1))

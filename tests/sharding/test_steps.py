@@ -212,3 +212,17 @@ def test_ties_and_infinities_have_the_gradients_of_one_device(reduce, values, mi
 
     x = td.asarray(values)
     assert_close(td.function(step, strategy=mirrored(2), split="n")(x), td.function(step)(x))
+
+
+@pytest.mark.parametrize("replicas", [2, 4])
+@pytest.mark.parametrize("shape", [(1, 3), (0, 3), (5, 0)])
+def test_replicas_with_no_elements(shape, replicas, mirrored):
+    def step(x: Rows):
+        def loss(w):
+            return td.sum(td.vmap(lambda row: td.sum(row * w))(x))
+
+        return x.T * 2, td.grad(loss)(td.ones(x.shape[1]))
+
+    x = td.asarray(X[: shape[0], : shape[1]])
+    sharded = td.function(step, strategy=mirrored(replicas), split="n")
+    assert_close(sharded(x), td.function(step)(x))

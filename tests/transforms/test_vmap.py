@@ -133,3 +133,20 @@ def test_a_tuple_of_keys_must_be_stacked():
 
 def test_it_can_be_compiled():
     assert td.function(td.vmap(td.sum))(td.ones((2, 3))).numpy().tolist() == [3, 3]
+
+
+@pytest.mark.parametrize("backend", ["graph", "xla"])
+@pytest.mark.parametrize(("conv", "rank"), [(td.nn.conv1d, 1), (td.nn.conv2d, 2)])
+def test_a_padded_convolution_and_its_gradient_for_each_example(conv, rank, backend):
+    normal = np.random.default_rng(0).normal
+    kernel = td.asarray(normal(size=(*[3] * rank, 2, 2)), td.Float32)
+    xs = td.asarray(normal(size=(3, 2, *[4] * rank, 2)), td.Float32)
+
+    def both(x):
+        return conv(x, kernel, padding=1), td.grad(lambda k: td.sum(conv(x, k, padding=1) ** 2))(
+            kernel
+        )
+
+    got = td.function(td.vmap(both), backend=backend)(xs)
+    for found, wanted in zip(got, zip(*map(both, xs), strict=True), strict=True):
+        np.testing.assert_allclose(found, td.stack(wanted), 1e-4, 1e-4)

@@ -1,7 +1,7 @@
 """Wraps each public function, to scope its deferred conditions and shorten its tracebacks."""
 
 import sys
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Collection, Generator
 from functools import wraps
 from types import FrameType, FunctionType, GeneratorType
 from typing import Any, TypeVar
@@ -22,16 +22,16 @@ F = TypeVar("F", bound=Callable[..., Any])
 _UNWRAPPED = ("__hash__", "__repr__", "__get__", "__new__", "__getnewargs__", "__setattr__")
 
 
-def attach_conditions(tree: T) -> T:
+def attach_conditions(tree: T, targets: Collection[type] = (Build, Value, ControlNode)) -> T:
     """Attach the pending conditions to each tensor and effect in `tree`, so that a run checks them.
 
-    A variable is left as it is, so that it can still be assigned.
+    `targets` are the kinds to replace. A variable is left as it is, so that it can be assigned.
     """
     if not (conditions := take_conditions()):
         return tree
     leaves, structure = flatten(tree)
     kinds = [x._kind if isinstance(x, Tensor) else type(x) for x in leaves]
-    positions = [i for i, kind in enumerate(kinds) if kind in (Build, Value, ControlNode)]
+    positions = [i for i, kind in enumerate(kinds) if kind in targets]
     for i in positions:
         context.conditions, x = conditions, leaves[i]
         if kinds[i] is ControlNode:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import lru_cache, wraps
 from typing import Any, TypeVar
 
+from tfdsl.context import context
 from tfdsl.core.annotations.collect import field_forms, record_annotations
 from tfdsl.core.annotations.forms import (
     DIMS,
@@ -17,7 +18,7 @@ from tfdsl.core.annotations.forms import (
 )
 from tfdsl.core.annotations.matching import Matcher, holds_tensors
 from tfdsl.core.annotations.namespaces import LOCALS, mentioned_locals
-from tfdsl.core.boundary import caller_frame, public
+from tfdsl.core.boundary import attach_conditions, caller_frame, public
 from tfdsl.core.kinds import Build, Ref
 from tfdsl.core.tensor import html
 from tfdsl.core.trees.flatten import Structure, container_classes, field_names, unflatten
@@ -96,6 +97,12 @@ def _wrap_init(cls: type, initialize: Callable[..., None]) -> Callable[..., None
                 subject = Subject(f'Argument "{name}"', f' of "{cls.__name__}"')
                 matcher.match(form, value, subject, name)
         matcher.binding.finish()
+        if context.conditions:
+            # A `Value` tensor keeps its identity, so that it can be fed.
+            fields = {name: getattr(self, name, None) for name in field_forms(cls)}
+            tensors = {name: value for name, value in fields.items() if holds_tensors(value)}
+            for name, value in attach_conditions(tensors, [Build]).items():
+                object.__setattr__(self, name, value)
 
     return public(__init__)
 

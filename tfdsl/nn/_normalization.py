@@ -73,7 +73,7 @@ class RMSNorm:
 @dims("c")
 @frozen
 class GroupNorm:
-    """Normalize each of `groups` runs of the `c` channels, per example and over all positions."""
+    """Split the `c` channels into `groups`, and normalize each per example over all positions."""
 
     gain: Annotated[F32, "c"]
     bias: Annotated[F32, "c"]

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from typing import Any
 
+from attrs import evolve
+
 from tfdsl.core.dtypes import Floating, FloatingT
 from tfdsl.core.ir.axis_rules import BATCH_FIRST
 from tfdsl.core.ir.build import apply
-from tfdsl.core.ir.ops import Op, define_op
+from tfdsl.core.ir.ops import Batch, Op, define_op
 from tfdsl.core.operands import operands
 from tfdsl.core.tensor import Built, Of
 from tfdsl.ops.lowering.dtypes import in_float32
-from tfdsl.ops.lowering.shapes import shape_vector, sizes_of
+from tfdsl.ops.lowering.shapes import merge_axes, shape_vector, sizes_of
 from tfdsl.ops.sliding import (
     AXES,
     Extent,
@@ -54,6 +56,23 @@ _CONVOLUTIONS = {
     rank: Op(f"conv{rank}d", guard_empty(lower), axes=BATCH_FIRST, xla=rank < 3)
     for rank, lower in enumerate((_conv1d, _conv2d, _conv3d), 1)
 }
+
+
+def _unvectorized(op: Op) -> Op:
+    """TensorFlow's vectorizer drops explicit padding from the kernel's gradient."""
+    lower: Any = op.lower
+
+    def batched(tf: Any, x: Any, kernel: Any, *, batch: Batch, shape: Any, **params: Any) -> Any:
+        if batch.mapped[1]:
+            return None
+        merged = merge_axes(tf, x, (0, 1), *([axis] for axis in range(2, x.shape.rank)))
+        y = lower(tf, merged, kernel, shape=(batch.size * shape[0], *shape[1:]), **params)
+        return tf.reshape(y, shape_vector(tf, (batch.size, *shape)))
+
+    return evolve(op, vectorizes=False, batched=batched)
+
+
+_PADDED = {_CONVOLUTIONS[rank]: _unvectorized(_CONVOLUTIONS[rank]) for rank in (1, 2)}
 
 
 @define_op("depthwise_conv2d", axes=BATCH_FIRST, xla=False)
@@ -121,6 +140,7 @@ def _conv(op: Op, rank: int, x: Any, kernel: Any, stride: Extent, padding: Paddi
             raise ShapeError(f"{prefix}: the input or the result has no height or no width")
     shape = (x._shape[0], *spatial, inputs * outputs if op is _depthwise_conv2d else outputs)
     params = {"strides": specialize(strides), "pad": specialize(pad)}
+    op = _PADDED.get(op, op) if params["pad"] else op
     return apply(op, (x, kernel), shape, x._dtype, shape=shape, **params)
 
 

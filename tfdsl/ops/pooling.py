@@ -63,13 +63,23 @@ def _avg_pool(tf: Any, x: Any, *, window: Any, strides: Any, pad: int | None) ->
     return pool(tf.pad(x, widths)) / pool(inside)
 
 
-def _max_pool(tf: Any, x: Any, *, window: Any, strides: Any, pad: int | None) -> Any:
+def _max_pool(
+    tf: Any, x: Any, *, window: Any, strides: Any, pad: int | None, nan_channels: Any = None
+) -> Any:
+    """In each channel where `nan_channels` is true, -inf counts as NaN."""
     padding = "SAME" if pad is None else "VALID"
     pool = partial(_pool_separably, tf, "max", window=window, strides=strides, padding=padding)
-    x = tf.pad(x, pad_widths(pad, len(window)), constant_values=-math.inf) if pad else x
     # The kernels ignore NaN and start from the lowest finite number, so restore NaN and -inf.
     nan, neg_inf = constant_like(tf, x, math.nan), constant_like(tf, x, -math.inf)
-    codes = pool(tf.where(tf.math.is_nan(x), 2.0, tf.cast(x > neg_inf, tf.float32)))
+    if nan_channels is None:
+        codes = tf.where(tf.math.is_nan(x), 2.0, tf.cast(x > neg_inf, tf.float32))
+    else:
+        least = tf.where(nan_channels, constant_like(tf, x, x.dtype.min), neg_inf)
+        codes = tf.where(x >= least, tf.cast(x > neg_inf, tf.float32), 2.0)
+    if pad:
+        widths = pad_widths(pad, len(window))
+        x, codes = tf.pad(x, widths, constant_values=-math.inf), tf.pad(codes, widths)
+    codes = pool(codes)
     return tf.where(tf.equal(codes, 1), pool(x), tf.where(codes > 1, nan, neg_inf))
 
 
@@ -170,7 +180,7 @@ def resize(
 ) -> Built[FloatingT]:
     """Resize images "n h w c" to `size`, which is `(height, width)` or one integer for both.
 
-    `method` is the interpolation. It uses half-pixel centres, and no antialiasing.
+    `method` is "bilinear" or "nearest". Both use half-pixel centres, and no antialiasing.
 
     >>> td.nn.resize(td.asarray([[[[0.0], [4.0]]]]), (1, 4)).numpy().ravel()
     array([0., 1., 3., 4.], dtype=float32)

@@ -84,7 +84,7 @@ def _pinv(tf: Any, x: Any, *rtol: Any) -> Any:
 
 
 def pinv(x: Of[InexactT], /, *, rtol: float | Of[FloatingT] | None = None) -> Built[InexactT]:
-    """The pseudo-inverse. Singular values count as zero by `rtol`, as in `matrix_rank`."""
+    """The pseudo-inverse. A singular value up to `rtol` times the largest counts as zero."""
     inputs = _check_inputs(_pinv, x, rtol)
     *batch, m, n = inputs[0]._shape
     return apply(_pinv, inputs, (*batch, n, m), inputs[0]._dtype)

@@ -52,20 +52,18 @@ def _ordering_op(name: str, lower: Callable[..., Any]) -> Op:
 
 def _arg_op(name: str) -> Op:
     def lower(tf: Any, x: Any, *, axis: int | None, keepdims: bool, dtype: AnyDType) -> Any:
-        # On a GPU `ArgMax` takes no integers, and the backends disagree on how it orders NaN.
-        if x.dtype.is_bool:
-            keys = x if name == "argmax" else ~x
-        else:
-            best = reduce_extremum(tf, name[3:], x, xla=False, axis=axis, keepdims=True)
-            keys = tf.equal(x, best)
+        keys, find = x, getattr(tf, name) if x.dtype.is_integer else tf.argmax
+        if x.dtype.is_bool and name == "argmin":
+            keys = ~x
         if x.dtype.is_floating:
-            # As in NumPy, the first NaN wins, since `max` and `min` return NaN.
+            # The backends disagree on how they order NaN. As in NumPy, the first NaN wins.
+            best = reduce_extremum(tf, name[3:], x, xla=False, axis=axis, keepdims=True)
             is_nan = tf.math.is_nan(x)
-            keys = is_nan | (keys & ~tf.reduce_any(is_nan, axis, keepdims=True))
+            keys = is_nan | (tf.equal(x, best) & ~tf.reduce_any(is_nan, axis, keepdims=True))
         if axis is None:
-            index = tf.reshape(tf.argmax(tf.reshape(keys, [-1])), [1] * x.shape.rank * keepdims)
+            index = tf.reshape(find(tf.reshape(keys, [-1])), [1] * x.shape.rank * keepdims)
         else:
-            index = tf.argmax(keys, axis)
+            index = find(keys, axis)
             index = tf.expand_dims(index, axis) if keepdims else index
         return tf.cast(index, dtype.name)
 

@@ -33,7 +33,7 @@ def linear_schedule(start: float, end: float, steps: int) -> Schedule:
 
 
 def cosine_schedule(start: float, end: float, steps: int, *, warmup: int = 0) -> Schedule:
-    """Rise linearly from 0 to `start` by update `warmup`, then cosine-decay to `end` by `steps`."""
+    """Rise linearly to `start` over `warmup` updates, then decay to `end` at update `steps`."""
     _check_steps("cosine_schedule", steps, warmup + 1)
 
     def rate(count: I32) -> F32:

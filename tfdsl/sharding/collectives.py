@@ -16,6 +16,7 @@ from tfdsl.core.operands import size_tensor
 from tfdsl.core.tensor import AnyTensor
 from tfdsl.core.trees.flatten import replace_at
 from tfdsl.ops.creation import zeros_like
+from tfdsl.ops.lowering.shapes import other_axes, permute, shape_vector
 from tfdsl.ops.manipulation import with_shape
 from tfdsl.ops.ranges import arange
 from tfdsl.ops.selection import where
@@ -63,11 +64,16 @@ def all_reduce_sum(tf: Any, *xs: Any) -> list[Any]:
     return totals
 
 
-def _all_gather(tf: Any, x: Any, *, axis: int) -> Any:
-    replica = tf.distribute.get_replica_context()
-    if x.dtype == tf.string:
-        return replica.all_gather(x, axis)
-    return _run_collective(tf, [x], lambda sent: replica.all_gather(sent, axis))[0]
+def _all_gather(tf: Any, x: Any, *, axis: int, shape: Any) -> Any:
+    replica, order = tf.distribute.get_replica_context(), [axis, *other_axes(len(shape), [axis])]
+    flat = tf.reshape(permute(tf, x, order), [-1])
+    # The collective crashes if it has no elements at all, so the last replica adds one.
+    if tf.get_static_value(replica.replica_id_in_sync_group) == replica.num_replicas_in_sync - 1:
+        flat = tf.concat([flat, tf.zeros(1, x.dtype)], 0)
+    gather = partial(replica.all_gather, axis=0)
+    flat = gather(flat) if x.dtype == tf.string else _run_collective(tf, [flat], gather)[0]
+    whole = tf.reshape(flat[:-1], shape_vector(tf, [shape[i] for i in order]))
+    return permute(tf, whole, [order.index(i) for i in range(len(order))])
 
 
 def _slice_rows(tf: Any, x: Any, *, axis: int, first: Any, count: Any) -> Any:
@@ -174,7 +180,8 @@ class Sharding:
         axis = self.axis(x)
         if axis is None:
             return x
-        return build_node(OpCall(_ALL_GATHER, (x,), [(x._shape, x._dtype)], {"axis": axis}))[0]
+        params = {"axis": axis, "shape": self.globalize(x._shape)}
+        return build_node(OpCall(_ALL_GATHER, (x,), [(x._shape, x._dtype)], params))[0]
 
     def sum(self, x: AnyTensor) -> AnyTensor:
         return apply_like(ALL_REDUCE, x)

@@ -27,8 +27,6 @@ def elementwise_extremum(tf: Any, name: str, x: Any, y: Any, *, xla: bool = True
 
 def reduce_extremum(tf: Any, name: str, x: Any, *, xla: bool = True, **kw: Any) -> Any:
     """The "max" or "min" reduction. It propagates NaN, which XLA's own op drops."""
-    if name == "min" and x.dtype.is_integer:
-        return reduce_min_int(tf, x, **kw)
     result = getattr(tf, f"reduce_{name}")(x, **kw)
     if not (xla and x.dtype.is_floating):
         return result

@@ -64,7 +64,12 @@ class Replicas:
             number = int(tf.get_static_value(context.replica_id_in_sync_group))
             # Rounded up, so that the first replica has a row if any has.
             first, stop = ((total * i + count - 1) // count for i in (number, number + 1))
-            pairs = zip(self.positions, (stop - first, first, number), strict=True)
+            rows = stop - first
+            if isinstance(total, int) and total < count:
+                # A lowering may skip work for a size known to be 0, but all replicas must make the
+                # same collective ops.
+                rows = tf.raw_ops.PlaceholderWithDefault(input=rows, shape=())
+            pairs = zip(self.positions, (rows, first, number), strict=True)
             own = {position: value for position, value in pairs if position is not None}
             lowering = _ReplicaLowering(evolve(target, active_steps=[], shared=True), graph)
             outputs, _ = lowering.lower(arguments, replace_at(sizes, own, own.values()))

@@ -5,6 +5,7 @@ A step that a pass bypasses is still lowered, and TensorFlow prunes it if nothin
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from itertools import islice, takewhile
 from typing import TYPE_CHECKING, Any
@@ -48,6 +49,9 @@ def pool_first(target: Target, graph: Graph, index: int, step: Step) -> Step:
                 break
             x = before
             postponed.append((link.op.lower, bias))
+        # A bias of inf turns -inf to NaN, unless a relu has removed it, and the pool must see that.
+        for _, bias in takewhile(lambda link: link[1] and x.shape[-1] != 0, reversed(postponed)):
+            params["nan_channels"] = tf.equal(bias[0], math.inf) | params.get("nan_channels", False)
         y = pool(tf, x, **params)
         for lower_link, bias in reversed(postponed):
             y = lower_link(tf, y, *bias)
