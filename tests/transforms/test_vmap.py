@@ -150,3 +150,24 @@ def test_a_padded_convolution_and_its_gradient_for_each_example(conv, rank, back
     got = td.function(td.vmap(both), backend=backend)(xs)
     for found, wanted in zip(got, zip(*map(both, xs), strict=True), strict=True):
         np.testing.assert_allclose(found, td.stack(wanted), 1e-4, 1e-4)
+
+
+@pytest.mark.parametrize("backend", ["graph", "xla"])
+@pytest.mark.parametrize("in_axes", [(0, 0, 0), (None, 0, None), (0, None, None), (None, None, 0)])
+def test_updates_for_each_example(in_axes, backend):
+    def update(x, v, i):
+        y = td.dynamic_update_slice(x * 2, td.exp(v)[:, None], (0, i))
+        return y.at[:, 1].multiply(v).at[td.stack([i, i])].add(1.0)
+
+    def both(x, v, i):
+        return update(x, v, i), td.grad(lambda v: td.sum(update(x, v, i) ** 2))(v)
+
+    batch = td.reshape(td.arange(24.0), (2, 3, 4)), td.eye(2, 3), td.asarray([2, 0])
+    given = [x[0] if axis is None else x for x, axis in zip(batch, in_axes, strict=True)]
+    got = td.function(td.vmap(both, in_axes), backend=backend)(*given)
+    for k in range(2):
+        wanted = both(
+            *(x if axis is None else x[k] for x, axis in zip(given, in_axes, strict=True))
+        )
+        for found, each in zip(got, wanted, strict=True):
+            np.testing.assert_allclose(found[k], each, 1e-5)

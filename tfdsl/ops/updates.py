@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from functools import cache
 from typing import Any, Generic
@@ -10,7 +11,7 @@ from tfdsl.core.boundary import wrap_methods
 from tfdsl.core.dtypes import D, DType, Family, Numeric, NumericT, Real, RealT
 from tfdsl.core.ir.axis_rules import INDEPENDENT, UNBATCHED, AxisRule, ShardedCall
 from tfdsl.core.ir.build import apply, build_node
-from tfdsl.core.ir.ops import Op, define_op
+from tfdsl.core.ir.ops import Batch, Op, define_op
 from tfdsl.core.operands import operands
 from tfdsl.core.tensor import AnyTensor, Built, Index, Of, Operand
 from tfdsl.ops.creation import zeros_like
@@ -95,6 +96,20 @@ def _scatter(
     return permute(tf, result, [order.index(axis) for axis in range(len(order))])
 
 
+def _scatter_batch(tf: Any, *inputs: Any, batch: Batch, full: Any, kept: Any, **params: Any) -> Any:
+    """Index the batch axis too, since XLA cannot always compile TensorFlow's vectorized scatter."""
+    x, indices, value = batch.broadcast(tf, inputs)
+    full, kept = ([axis + 1 for axis in axes] for axes in (full, kept))
+    count = math.prod(
+        size for axis, size in enumerate(sizes_of(tf, x)) if axis and axis not in full
+    )
+    indices += tf.reshape(
+        tf.range(batch.size) * count, [batch.size, *[1] * (indices.shape.rank - 1)]
+    )
+    value = value[(slice(None), *[None] * (indices.shape.rank - value.shape.rank))]
+    return _scatter(tf, x, indices, value, full=full, kept=kept, **params)
+
+
 def _masked_update(tf: Any, x: Any, mask: Any, value: Any, *, mode: str) -> Any:
     mask = mask[(..., *[None] * (x.shape.rank - mask.shape.rank))]
     return tf.where(mask, _combine(tf, mode, x, value), x)
@@ -111,7 +126,7 @@ def _scatter_op(name: str, mode: str) -> Op:
         lambda c: c.axes[0] not in c.params["full"] or c.axes[1] is not None,
         _combine_additions if mode == "add" else None,
     )
-    return Op(name, _scatter, axes=axes, xla=True)
+    return Op(name, _scatter, axes=axes, xla=True, vectorizes=False, batched=_scatter_batch)
 
 
 @cache
