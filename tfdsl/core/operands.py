@@ -100,6 +100,8 @@ def literal_value(x: AnyTensor) -> Any:
 
 def tensor(op: str, x: Any, family: Family = DType) -> AnyTensor:
     """Convert one argument of `op` to a tensor, and check that its dtype is in `family`."""
+    if type(x) is Tensor and issubclass(x._dtype, family):
+        return x
     return operands(op, (x,), family)[0]
 
 
@@ -111,11 +113,12 @@ def operands(
     With `offsets`, a Python float may be an epsilon, and so must not round to zero.
     """
     dtype = None
-    items = list(values)
+    items, scalars = list(values), []
     for i, item in enumerate(items):
         if type(item) is not Tensor:
             if not isinstance(item, np.ndarray):
                 _check_scalar(op, item)
+                scalars.append(i)
                 continue
             item = items[i] = from_host(item)
         if dtype is None:
@@ -132,7 +135,9 @@ def operands(
     check_dtype(op, dtype, family)
     if offsets and dtype is Float16:
         _reject_underflow(items)
-    return [item if type(item) is Tensor else scalar(item, dtype) for item in items]
+    for i in scalars:
+        items[i] = scalar(items[i], dtype)
+    return items
 
 
 def _reject_underflow(items: Sequence[Any]) -> None:
