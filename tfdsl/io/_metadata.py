@@ -88,9 +88,10 @@ def is_static(value: Any) -> bool:
 
 def _get_settings(code: Any) -> dict[str, list[Any]]:
     """The static values in each attribute of a callable. Loading can only compare them."""
-    if inspect.isroutine(code) or isinstance(code, type):
-        return {}
+    # From Python 3.14, a partial counts as a routine.
     is_partial = isinstance(code, functools.partial)
+    if not is_partial and (inspect.isroutine(code) or isinstance(code, type)):
+        return {}
     found = {"args": code.args, **code.keywords} if is_partial else attributes(code)
     settings = {}
     for name, attribute in found.items():
