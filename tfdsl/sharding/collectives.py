@@ -184,7 +184,7 @@ class Sharding:
         return build_node(OpCall(_ALL_GATHER, (x,), [(x._shape, x._dtype)], params))[0]
 
     def sum(self, x: AnyTensor) -> AnyTensor:
-        return apply_like(ALL_REDUCE, x)
+        return self.sum_all([x])[0]
 
     def sum_all(self, xs: Sequence[AnyTensor]) -> Sequence[AnyTensor]:
         """Sum each of `xs` across the replicas, in one all-reduce."""

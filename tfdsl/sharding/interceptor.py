@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from tfdsl.core.ir.axis_rules import ShardedCall
 from tfdsl.core.ir.build import Builder, OpCall
-from tfdsl.core.ir.graph import Graph
+from tfdsl.core.ir.graph import subgraphs_in
 from tfdsl.core.tensor import AnyTensor
 from tfdsl.shapes.text import show
 from tfdsl.sharding.collectives import ALL_REDUCE, REDUCED, Sharding, apply_like
@@ -17,7 +17,7 @@ def intercept(sharding: Sharding, build: Builder, call: OpCall) -> Sequence[AnyT
         return results
     if call.op.effect:
         raise sharding.error(call, "the only effects that replicas share are assignments")
-    graphs = [value for value in call.params.values() if isinstance(value, Graph)]
+    graphs = subgraphs_in(call.params.values())
     if any(step.op is ALL_REDUCE for graph in graphs for step in graph.all_steps()):
         raise sharding.error(call, "replicas cannot exchange values inside its function")
     if not rule.creates_shards and all(axis is None for axis in sharded.axes):

@@ -17,7 +17,7 @@ from tfdsl.core.ir.effects import (
     control_node,
     unwrap_token,
 )
-from tfdsl.core.ir.graph import Graph
+from tfdsl.core.ir.graph import Graph, subgraphs_in
 from tfdsl.core.ir.nodes import Scope
 from tfdsl.core.ir.ops import Op
 from tfdsl.core.ir.tracing import capture_trace
@@ -152,7 +152,7 @@ def apply_with_subgraphs(
     op: Op, inputs: Sequence[AnyTensor], results: Sequence[tuple[Shape, AnyDType]], /, **params: Any
 ) -> Sequence[AnyTensor]:
     """Like `apply_many`, for an op with subgraphs. The op becomes an effect if they have any."""
-    graphs = [value for value in params.values() if isinstance(value, Graph)]
+    graphs = subgraphs_in(params.values())
     if not any(graph.has_effects for graph in graphs):
         return apply_many(op, inputs, results, **params)
     return apply_rendered(_as_effect(op, any(g.blocks for g in graphs)), inputs, results, **params)

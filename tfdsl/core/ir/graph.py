@@ -5,7 +5,7 @@ A graph contains no data and no user-named symbol, so equal graphs can share an 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import cache, cached_property
 from typing import Any, NamedTuple, TypeAlias
 
@@ -43,7 +43,7 @@ class Step(NamedTuple):
 
     @property
     def subgraphs(self) -> list[Graph]:
-        return [value for _, value in self.params if isinstance(value, Graph)]
+        return subgraphs_in(value for _, value in self.params)
 
 
 @frozen(cache_hash=True)
@@ -78,6 +78,10 @@ class Graph:
             yield step
             for graph in step.subgraphs:
                 yield from graph.all_steps()
+
+
+def subgraphs_in(params: Iterable[Any]) -> list[Graph]:
+    return [value for value in params if isinstance(value, Graph)]
 
 
 class Capture(NamedTuple):
