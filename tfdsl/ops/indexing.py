@@ -13,9 +13,10 @@ from tfdsl.core.operands import scalar
 from tfdsl.core.tensor import AnyTensor, Built, Tensor
 from tfdsl.ops.gathering import gather_axes, index_tensor, nonzero
 from tfdsl.ops.lowering.shapes import sizes_of
-from tfdsl.ops.slicing import Span, is_negative, parse_integer, parse_slice, span_size
+from tfdsl.ops.slicing import Span, parse_integer, parse_slice, span_size
 from tfdsl.shapes.errors import DTypeError, ShapeError
 from tfdsl.shapes.relations import same_shape
+from tfdsl.shapes.signs import is_negative
 from tfdsl.shapes.sizes import Dim, Shape
 from tfdsl.shapes.symbolic import is_integer
 from tfdsl.shapes.text import format_rank, show

@@ -23,11 +23,11 @@ from tfdsl.ops.lowering.dtypes import constant_like, in_float32
 from tfdsl.ops.lowering.shapes import merge_axes, shape_vector, size_of
 from tfdsl.ops.manipulation import broadcast_to
 from tfdsl.ops.products import matmul
-from tfdsl.ops.slicing import is_negative
 from tfdsl.shapes.axes import check_min_rank
 from tfdsl.shapes.broadcasting import broadcast_pair
 from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.relations import decide, has_value, same, sign_of, value_of
+from tfdsl.shapes.signs import is_negative
 from tfdsl.shapes.sizes import Dim
 from tfdsl.shapes.symbolic import as_dim, public_shape
 from tfdsl.shapes.text import show

@@ -1,7 +1,8 @@
 """The shape rules for indexing one axis with an integer or a slice.
 
 Literal bounds on a literal size are clamped, as in NumPy. If either is symbolic, the bound must be
-in range, so that `x[:t]` has size `t`.
+in range, so that `x[:t]` has size `t`. A bound with no value must also have the sign that it has
+for large sizes, so `x[:-k]` fails a run in which `k` is 0.
 """
 
 from __future__ import annotations
@@ -11,7 +12,8 @@ from typing import Any
 from tfdsl.core.tensor import Tensor
 from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.relations import at_most, decide, has_value
-from tfdsl.shapes.sizes import Dim, Expr, Shape, is_loose, unknown_size
+from tfdsl.shapes.signs import is_eventually_negative, is_negative
+from tfdsl.shapes.sizes import Dim, Expr, Shape, unknown_size
 from tfdsl.shapes.symbolic import as_dim
 from tfdsl.shapes.text import show
 
@@ -31,15 +33,6 @@ def _is_unknown_to_plugin(dim: Dim) -> bool:
     return isinstance(dim, Expr) and any(
         s.loose and not s.awaited and s.value is None for s in dim.symbols
     )
-
-
-def is_negative(dim: Dim) -> bool:
-    """Whether `dim` counts from the end, as `-1`, `-k` and `1-k` do and `n-1` does not."""
-    if isinstance(dim, int):
-        return dim < 0
-    if is_loose(dim) and has_value(dim):
-        return not decide(dim, exact=False)
-    return all(coefficient < 0 for monomial, coefficient in dim.terms if monomial)
 
 
 def _is_in_range(index: Dim, size: Dim) -> bool:
@@ -63,6 +56,9 @@ def parse_integer(shape: Shape, axis: int, value: Any) -> Dim:
 
 def _resolve_bound(bound: Dim, size: Dim, *, backwards: bool) -> Dim | None:
     """The position of a slice bound in `[0, size]`, or None if it is out of range."""
+    if has_value(bound) and is_eventually_negative(bound) and decide(bound, exact=True):
+        # As in Python, `-0` is the start of the axis.
+        bound = 0
     edge = (bound + size if is_negative(bound) else bound) + int(backwards)
     if _is_concrete(bound, size):
         return 0 if not at_most(0, edge) else edge if at_most(edge, size) else size

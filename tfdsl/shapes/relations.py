@@ -14,6 +14,7 @@ from tfdsl.shapes.sizes import (
     Symbol,
     evaluate,
     exact_quotient,
+    floors_of,
     is_loose,
     substitute,
     symbols_of,
@@ -202,6 +203,8 @@ def sign_of(dim: Dim) -> int | None:
     """1 if `dim` is never negative, -1 if it is never positive, and None if it may be either."""
     if isinstance(dim, int):
         return 1 if dim >= 0 else -1
+    if any(sign_of(f.numerator) != 1 or sign_of(f.denominator) != 1 for f in floors_of([dim])):
+        return None
     signs = {1 if coefficient > 0 else -1 for _, coefficient in dim.terms}
     return signs.pop() if len(signs) == 1 else None
 

@@ -81,7 +81,8 @@ class Trace:
         self._names = {
             name: Symbol(name.name, value=size, **traits)
             for name, size in binding.sizes.items()
-            if symbolic and not name.loose and isinstance(size, int)
+            # Rules take a symbol to be non-negative, so a negative `Size` stays a number.
+            if symbolic and not name.loose and isinstance(size, int) and size >= 0
         }
         self._packs = {
             name: new_pack(name.name, len(shape), **traits)
@@ -216,7 +217,7 @@ class Trace:
     def sizes_for(self, call: Call) -> Sizes | str:
         """The sizes for a call with the same outline, or the reason that it needs a new trace."""
         named = self._named_values(call)
-        if None in named.values():
+        if any(size is None or size < 0 for size in named.values()):
             return "the set of named sizes in its arguments changes"
         sizes = Sizes(named)
         if self._sharding:
