@@ -24,9 +24,10 @@ from tfdsl.core.dtypes import (
 from tfdsl.core.ir.axis_rules import INDEPENDENT, UNBATCHED, along, mixing
 from tfdsl.core.ir.build import apply, apply_many, data_dependent_size
 from tfdsl.core.ir.ops import LoweringContext, Op, define_op
-from tfdsl.core.operands import from_host, tensor
+from tfdsl.core.operands import tensor
 from tfdsl.core.tensor import AnyTensor, Built, Of, Tensor
 from tfdsl.ops.joining import stack
+from tfdsl.ops.lists import from_lists
 from tfdsl.ops.lowering.dtypes import to_dtype
 from tfdsl.ops.lowering.indices import gather, safe_indices
 from tfdsl.ops.lowering.shapes import merge_axes, other_axes, sizes_of
@@ -35,8 +36,7 @@ from tfdsl.ops.lowering.xla import reject_dynamic_shape
 from tfdsl.shapes.axes import check_min_rank, normalize_axis, replace_axis
 from tfdsl.shapes.broadcasting import broadcast, broadcast_pair
 from tfdsl.shapes.errors import ShapeError
-from tfdsl.shapes.sizes import Expr
-from tfdsl.shapes.symbolic import SymbolicSize, as_size
+from tfdsl.shapes.symbolic import as_size
 from tfdsl.shapes.text import format_rank, show
 
 HostIndices: TypeAlias = int | Sequence[int] | np.integer | NDArray[np.integer]
@@ -44,20 +44,20 @@ HostIndices: TypeAlias = int | Sequence[int] | np.integer | NDArray[np.integer]
 GATHERS_ALONG_AXIS = mixing(lambda c, position, axis: position > 0 or axis == c.params["axis"])
 
 
-def _is_symbolic(value: object) -> bool:
+def _has_tensor(value: object) -> bool:
     if isinstance(value, list | tuple):
-        return any(map(_is_symbolic, value))
-    return isinstance(value, Tensor | SymbolicSize | Expr)
+        return any(map(_has_tensor, value))
+    return isinstance(value, Tensor)
 
 
 def index_tensor(op: str, value: Any) -> AnyTensor:
     """Convert indices to a tensor. Unlike other operands, they may be a list."""
     if not isinstance(value, list | tuple | range):
         return tensor(op, value)
-    if _is_symbolic(value):
+    if _has_tensor(value):
         items: list[Any] = [index_tensor(op, v) if isinstance(v, Sequence) else v for v in value]
         return stack(items)
-    return from_host(value, None if len(value) else Int32)
+    return from_lists(value, None if len(value) else Int32)
 
 
 def integer_tensor(op: str, value: Any, noun: str = "indices") -> AnyTensor:

@@ -16,12 +16,14 @@ from tfdsl.core.ir.build import apply, identity
 from tfdsl.core.ir.nodes import FED, Node, user_line
 from tfdsl.core.ir.ops import PLACEHOLDER
 from tfdsl.core.kinds import Kind, Value
-from tfdsl.core.operands import from_host, scalar, scalar_dtype, tensor
+from tfdsl.core.operands import scalar, scalar_dtype, tensor
 from tfdsl.core.signatures import current_call
 from tfdsl.core.tensor import AnyTensor, Built, HostData, Of, Tensor, new_tensor
 from tfdsl.core.trees.flatten import flatten
 from tfdsl.ops.declared import as_declared, with_rank
+from tfdsl.ops.lists import from_lists
 from tfdsl.shapes.binding import Binding, Subject
+from tfdsl.shapes.casting import cast_shape
 from tfdsl.shapes.errors import DTypeError, ShapeError
 from tfdsl.shapes.grammar import Axis, Pattern, parse
 from tfdsl.shapes.sizes import Dim, Expr, Symbol, substitute
@@ -53,7 +55,8 @@ def asarray(data: Any, /, dtype: AnyDType | None = None) -> AnyTensor:
     """A tensor that holds a copy of `data`.
 
     Python floats become `Float32` and ints `Int32`; an array keeps its dtype. With `dtype=`, every
-    value must fit: nothing overflows, and no float becomes an integer.
+    value must fit: nothing overflows, and no float becomes an integer. A symbolic size, alone or in
+    a list, counts as an int and stays symbolic.
 
     >>> td.asarray([[1, 2, 3]])
     <Tensor[Value, Int32] "1 3" [[1, 2, 3]]>
@@ -70,7 +73,7 @@ def asarray(data: Any, /, dtype: AnyDType | None = None) -> AnyTensor:
         return scalar(data, dtype or scalar_dtype(data))
     if isinstance(data, list | tuple) and isinstance(next(iter(flatten(data[:1])[0]), 0), Tensor):
         raise TypeError("asarray takes data from the host. To join tensors, use td.stack.")
-    return from_host(data, dtype)
+    return from_lists(data, dtype)
 
 
 @cache
@@ -100,10 +103,11 @@ def placeholder(shape: str, dtype: type[D], /) -> Tensor[Value, D]:
 
 
 def ensure_shape(x: Of[D], shape: str | Sequence[int], /) -> Built[D]:
-    """Check the shape of `x`, and declare it to mypy. Use it where data enters the program.
+    """Check the shape of `x`, and declare it. Use it where data enters, or to equate two sizes.
 
     `shape` is a shape string or a sequence of sizes. A name from the enclosing function's
-    annotations refers to that size, and any other name is a new size.
+    annotations refers to that size, and any other name is a new size. The result has the declared
+    sizes. Those that have no value yet are checked when the graph runs.
 
     >>> td.ensure_shape(td.asarray(np.zeros((5, 784), np.float32)), "b 784").shape
     (5, 784)
@@ -123,8 +127,7 @@ def ensure_shape(x: Of[D], shape: str | Sequence[int], /) -> Built[D]:
         earlier = next(reversed(call.ensured.values()), call.binding)
     binding = Binding(earlier)
     x = with_rank(x, pattern, binding)
-    binding.match(pattern, x._shape, Subject("The argument", ' of "ensure_shape"'))
-    binding.finish()
+    cast = cast_shape(x._shape, pattern, binding, Subject("The argument", ' of "ensure_shape"'))
     if call is not None:
         call.ensured[where] = binding
-    return apply(identity, (x,), as_declared(x._shape, pattern, binding), x._dtype)
+    return apply(identity, (x,), as_declared(cast, pattern, binding), x._dtype)

@@ -60,7 +60,8 @@ def _from_python(value: Any, dtype: AnyDType | None) -> Input:
     def nested(item: Any) -> AnyTensor:
         return stack(list(map(nested, item))) if isinstance(item, list | tuple) else convert(item)
 
-    return Input(nested(value), sizes=sizes)
+    has_tensor = any(isinstance(leaf, Tensor) for leaf in leaves)
+    return Input(nested(value) if has_tensor else convert(value), sizes=sizes)
 
 
 class _DTypeBinder:

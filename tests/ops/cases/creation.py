@@ -130,11 +130,10 @@ REJECTIONS = [
         x="a",
     ),
     rejection(
-        "td.ensure_shape(x, (b, a))",
+        "td.ensure_shape(x, (a + 1, b))",
         ShapeError,
-        'The argument of "ensure_shape" must have shape "b a" (got "a b"): the sizes b and a '
+        'The argument of "ensure_shape" must have shape "a+1 b" (got "a b"): the sizes a+1 and a '
         "differ",
-        "The axes are in a different order. Is a transpose missing?",
         x="a b",
     ),
     rejection(
