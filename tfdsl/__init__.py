@@ -183,7 +183,7 @@ from tfdsl.runtime.function import Compiled, function
 from tfdsl.runtime.run import run
 from tfdsl.runtime.sessions.session import Session
 from tfdsl.shapes.errors import DTypeError, ShapeError
-from tfdsl.shapes.symbolic import Size
+from tfdsl.shapes.symbolic import Size, Stacked
 from tfdsl.transforms.cond import cond
 from tfdsl.transforms.grad import grad, value_and_grad
 from tfdsl.transforms.pullbacks import custom_gradient, vjp
@@ -232,6 +232,7 @@ __all__ = [
     "Session",
     "ShapeError",
     "Size",
+    "Stacked",
     "State",
     "String",
     "Tensor",

@@ -12,12 +12,14 @@ from tfdsl.core.annotations.forms import (
     HostArrayForm,
     RecordForm,
     SizeForm,
+    StackedForm,
     TensorForm,
     UnresolvedForm,
     walk,
 )
-from tfdsl.core.annotations.matching import Matcher, holds_tensors
+from tfdsl.core.annotations.matching import Matcher
 from tfdsl.core.annotations.namespaces import LOCALS, mentioned_locals
+from tfdsl.core.annotations.plain import holds_tensors
 from tfdsl.core.boundary import attach_conditions, caller_frame, public
 from tfdsl.core.kinds import Build, Ref
 from tfdsl.core.tensor import html
@@ -66,7 +68,8 @@ def dims(names: str, /) -> Callable[[type[T]], type[T]]:
 def _reject_sizes(cls: type) -> None:
     """Catch `Dense(3, 4)`, which is how other libraries construct a layer."""
     first = next(iter(field_forms(cls).values()), None)
-    if callable(getattr(cls, "init", None)) and isinstance(first, TensorForm | RecordForm):
+    takes_weights = isinstance(first, TensorForm | RecordForm | StackedForm)
+    if takes_weights and callable(getattr(cls, "init", None)):
         raise TypeError(
             f"{cls.__name__}(...) takes weights, not sizes.\n"
             f"To make new weights, call {cls.__name__}.init(...)."

@@ -18,8 +18,9 @@ from tfdsl.core.annotations.forms import (
     dims_of,
     type_parameters,
 )
-from tfdsl.core.annotations.matching import Matcher, Names, holds_tensors
+from tfdsl.core.annotations.matching import Matcher, Names
 from tfdsl.core.annotations.namespaces import mentioned_locals, signature_of
+from tfdsl.core.annotations.plain import holds_tensors
 from tfdsl.core.boundary import attach_conditions, caller_frame, public
 from tfdsl.core.ir.nodes import SourceLine, user_frame
 from tfdsl.core.tensor import Tensor
@@ -81,7 +82,7 @@ class Signature:
             value = arguments.get(name, parameter.default)
             subject = Subject(f'Argument "{name}"', f' of "{self.name}"')
             if name == "self" and name not in forms:
-                _match_self(matcher, value, subject)
+                match_self(matcher, value, subject)
             elif name in forms and (name in arguments or isinstance(value, int | Tensor)):
                 matcher.match(_parameter_form(parameter, forms[name]), value, subject, name)
         matcher.binding.finish()
@@ -119,13 +120,13 @@ class Signature:
         return self.finish_call(matcher, deferred, result)
 
 
-def _match_self(matcher: Matcher, record: Any, subject: Subject) -> None:
+def match_self(matcher: Matcher, record: Any, subject: Subject) -> None:
     """A method shares the sizes of its record's `@td.dims`, and its type variables."""
     cls: type = type(record)
     if dims_of(cls):
-        matcher.fields(record, subject, "self")
+        matcher.record(record, subject, "self")
     elif type_parameters(cls) and field_names(cls) and holds_tensors(record):
-        matcher.fields(record, subject, "self", Names(sizes={}))
+        matcher.record(record, subject, "self", Names(sizes={}))
 
 
 def _parameter_form(parameter: inspect.Parameter, form: Form) -> Form:

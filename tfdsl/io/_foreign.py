@@ -9,7 +9,14 @@ from functools import lru_cache, wraps
 from typing import Any, TypeVar
 
 from tfdsl.core.annotations.collect import field_forms
-from tfdsl.core.annotations.forms import ContainerForm, Form, RecordForm, TensorForm, check_resolved
+from tfdsl.core.annotations.forms import (
+    ContainerForm,
+    Form,
+    RecordForm,
+    StackedForm,
+    TensorForm,
+    check_resolved,
+)
 from tfdsl.core.annotations.matching import Matcher, Names, names_inside
 from tfdsl.core.annotations.namespaces import mentioned_locals, signature_of
 from tfdsl.core.boundary import caller_frame
@@ -117,8 +124,13 @@ def _as_declared(
         if not isinstance(items, Tensor):
             raise TypeError(f"{subject} is declared as one tensor, but TensorFlow gives {found!r}")
         matcher.match(form._replace(pattern=None), items, subject, "return")
-        pattern = form.pattern and names.translate(form.pattern)
+        pattern = form.pattern and matcher.with_leading_axes(names.translate(form.pattern))
         return items if pattern is None else conform(items, pattern, matcher.binding, subject)
+    if isinstance(form, StackedForm):
+        with matcher.stacking(form, names):
+            stack = _as_declared(form.form, found, matcher, subject, names)
+        matcher.match(form, stack, subject, "return", names)
+        return stack
     if isinstance(form, RecordForm):
         forms, inside = field_forms(form.cls), names_inside(form, names)
         if not isinstance(found, Mapping):

@@ -6,6 +6,7 @@ from tfdsl.nn._convolution import Conv1d, Conv2d, Conv3d, ConvTranspose2d, Depth
 from tfdsl.nn._dense import Dense, Embedding, dropout
 from tfdsl.nn._normalization import BatchNorm, BatchStats, GroupNorm, LayerNorm, RMSNorm
 from tfdsl.nn._recurrent import GRU, LSTM
+from tfdsl.nn._sequential import Sequential
 from tfdsl.ops.activations import (
     elu,
     gelu,
@@ -55,6 +56,7 @@ __all__ = [
     "LayerNorm",
     "MultiHeadAttention",
     "RMSNorm",
+    "Sequential",
     "absolute_error",
     "attention",
     "avg_pool1d",

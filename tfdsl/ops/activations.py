@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Annotated, Any
 
 from tfdsl.core.dtypes import Floating, FloatingT, Real, RealT
 from tfdsl.core.ir.axis_rules import ShardedCall, along
@@ -24,12 +24,14 @@ from tfdsl.shapes.text import show
 RELU = tf_elementwise("relu", "nn.relu")
 
 
-def relu(x: Of[RealT], /) -> Built[RealT]:
+def relu(x: Annotated[Of[RealT], "*shape"], /) -> Annotated[Built[RealT], "*shape"]:
     """`maximum(x, 0)`, with a gradient of 0 at 0."""
     return unary(RELU, Real, x)
 
 
-def leaky_relu(x: Of[FloatingT], /, slope: float = 0.01) -> Built[FloatingT]:
+def leaky_relu(
+    x: Annotated[Of[FloatingT], "*shape"], /, slope: float = 0.01
+) -> Annotated[Built[FloatingT], "*shape"]:
     """`x` where it is positive, and `slope * x` elsewhere."""
     x = tensor("leaky_relu", x, Floating)
     return where(x > 0, x, slope * x)
@@ -41,17 +43,17 @@ def _elu(tf: Any, x: Any) -> Any:
     return tf.where(x > 0, x, tf.math.expm1(x))
 
 
-def elu(x: Of[FloatingT], /) -> Built[FloatingT]:
+def elu(x: Annotated[Of[FloatingT], "*shape"], /) -> Annotated[Built[FloatingT], "*shape"]:
     """`x` where it is positive, and `exp(x) - 1` elsewhere."""
     return unary(_elu, Floating, x)
 
 
-def sigmoid(x: Of[FloatingT], /) -> Built[FloatingT]:
+def sigmoid(x: Annotated[Of[FloatingT], "*shape"], /) -> Annotated[Built[FloatingT], "*shape"]:
     """`1 / (1 + exp(-x))`."""
     return unary(tf_elementwise("sigmoid", "sigmoid"), Floating, x)
 
 
-def softplus(x: Of[FloatingT], /) -> Built[FloatingT]:
+def softplus(x: Annotated[Of[FloatingT], "*shape"], /) -> Annotated[Built[FloatingT], "*shape"]:
     """`log(1 + exp(x))`, without overflow."""
     return unary(tf_elementwise("softplus", "math.softplus"), Floating, x)
 
@@ -61,7 +63,7 @@ def _silu(tf: Any, x: Any) -> Any:
     return x * tf.sigmoid(x)
 
 
-def silu(x: Of[FloatingT], /) -> Built[FloatingT]:
+def silu(x: Annotated[Of[FloatingT], "*shape"], /) -> Annotated[Built[FloatingT], "*shape"]:
     """`x * sigmoid(x)`, also known as swish."""
     return unary(_silu, Floating, x)
 
@@ -74,7 +76,9 @@ def _gelu(tf: Any, x: Any, *, approximate: bool) -> Any:
     return 0.5 * x * (1 + tf.math.erf(x * math.sqrt(0.5)))
 
 
-def gelu(x: Of[FloatingT], /, *, approximate: bool = False) -> Built[FloatingT]:
+def gelu(
+    x: Annotated[Of[FloatingT], "*shape"], /, *, approximate: bool = False
+) -> Annotated[Built[FloatingT], "*shape"]:
     """`x` times the standard normal CDF of `x`. `approximate` uses the tanh approximation.
 
     >>> round(float(td.nn.gelu(td.asarray(1.0))), 4)
@@ -115,7 +119,9 @@ def _apply_softmax(op: Op, x: Any, axis: int, constant: int) -> Built[Any]:
     return apply(op, (x,), x._shape, x._dtype, axis=axis)
 
 
-def softmax(x: Of[FloatingT], /, axis: int = -1) -> Built[FloatingT]:
+def softmax(
+    x: Annotated[Of[FloatingT], "*shape"], /, axis: int = -1
+) -> Annotated[Built[FloatingT], "*shape"]:
     """`exp(x)`, scaled to sum to 1 along `axis`.
 
     >>> td.nn.softmax(td.asarray([0.0, 0.0, -np.inf])).numpy()
@@ -124,6 +130,8 @@ def softmax(x: Of[FloatingT], /, axis: int = -1) -> Built[FloatingT]:
     return _apply_softmax(_softmax, x, axis, 1)
 
 
-def log_softmax(x: Of[FloatingT], /, axis: int = -1) -> Built[FloatingT]:
+def log_softmax(
+    x: Annotated[Of[FloatingT], "*shape"], /, axis: int = -1
+) -> Annotated[Built[FloatingT], "*shape"]:
     """`log(softmax(x))`, without underflow."""
     return _apply_softmax(_log_softmax, x, axis, 0)

@@ -2,7 +2,7 @@
 
 import math
 from functools import cache, partial
-from typing import Any
+from typing import Annotated, Any
 
 from tfdsl.core.dtypes import Floating, FloatingT, Inexact, InexactT
 from tfdsl.core.ir.ops import Op
@@ -92,7 +92,7 @@ def cosh(x: Of[InexactT], /) -> Built[InexactT]:
     return _apply_math("cosh", x)
 
 
-def tanh(x: Of[InexactT], /) -> Built[InexactT]:
+def tanh(x: Annotated[Of[InexactT], "*shape"], /) -> Annotated[Built[InexactT], "*shape"]:
     """The hyperbolic tangent."""
     return _apply_math("tanh", x)
 

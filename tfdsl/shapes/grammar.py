@@ -123,6 +123,25 @@ def parse_arguments(text: str, record: str, names: tuple[Symbol, ...]) -> Patter
     return pattern
 
 
+def parse_stacked(
+    text: str, record: str, names: tuple[Symbol, ...] = (), depth: int = 1
+) -> tuple[tuple[Pattern, ...], Pattern]:
+    """Parse the string of an `Annotated[Stacked[Record], ...]`, with `depth` nested `Stacked`.
+
+    Return the leading axis of each, outermost first, and the sizes for the record's dims `names`.
+    """
+    pattern = parse(text)
+    axes, words = pattern.axes, pattern.text.split()
+    if len(axes) != depth + len(names) or any(a.variadic or a.broadcastable for a in axes):
+        wanted = "one size for its leading axis" if depth == 1 else f"{depth} leading sizes"
+        if names:
+            wanted += f', then one for each of "{" ".join(map(str, names))}"'
+        raise ShapeError(
+            f"{'Stacked[' * depth}{record}{']' * depth} takes {wanted} (got {pattern})"
+        )
+    return tuple(map(parse, words[:depth])), parse(" ".join(words[depth:]))
+
+
 def _parse_axis(word: str) -> Axis:
     for character, advice in _ADVICE.items():
         if character in word.replace("//", ""):

@@ -22,6 +22,13 @@ _Text = TypeVar("_Text")
 Shaped = TypeAliasType("Shaped", _T, type_params=(_T, _Text))
 """The alias that stores a shape string in mypy's types and caches. It means `_T`."""
 
+Stacked = TypeAliasType("Stacked", _T, type_params=(_T,))
+"""Several records as one, each leaf with a leading axis: what `vmap` makes and `scan` takes.
+
+In `Annotated[Stacked[Dense], "l 4 4"]`, `l` is that axis, and the rest are the record's dims.
+To a type checker, `Stacked[T]` is `T`.
+"""
+
 ShapeLike: TypeAlias = int | Sequence[int]
 
 

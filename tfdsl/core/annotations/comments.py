@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Literal, Self
 
 from tfdsl.core.annotations import forms
 from tfdsl.core.annotations.forms import Form, dims_of, walk
+from tfdsl.core.annotations.stacking import with_sizes
 from tfdsl.core.listof import ListOf
 from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.grammar import parse, parse_arguments, parse_size
@@ -65,6 +66,8 @@ def apply_string(reader: Reader, form: Form, text: str, *, is_shape: bool = Fals
             return forms.SizeForm(parse_size(text))
         case forms.RecordForm(cls=cls) if dims_of(cls):
             return form._replace(sizes=parse_arguments(text, cls.__name__, dims_of(cls)))
+        case forms.StackedForm():
+            return with_sizes(form, text)
         case forms.UnionForm() if is_shape and any(map(_is_array_like, walk(form))):
             return forms.ShapedForm(form, text)
         case forms.UnionForm() if is_shape and any(map(_may_take_shape, form.members)):
@@ -107,7 +110,7 @@ def _always_takes_shape(form: Form) -> bool:
     if isinstance(form, forms.VariableForm):
         return _always_takes_shape(form.bound)
     has_dims = isinstance(form, forms.RecordForm) and bool(dims_of(form.cls))
-    return has_dims or isinstance(form, forms.TensorForm | forms.SizeForm)
+    return has_dims or isinstance(form, forms.TensorForm | forms.SizeForm | forms.StackedForm)
 
 
 def _is_array_like(form: Form) -> bool:

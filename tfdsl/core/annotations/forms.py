@@ -39,6 +39,13 @@ class RecordForm(NamedTuple):
     sizes: Pattern | None = None
 
 
+class StackedForm(NamedTuple):
+    """A tree like `form`, in which each leaf has one more axis in front."""
+
+    form: Form
+    length: Pattern | None = None
+
+
 class TypedDictForm(NamedTuple):
     cls: type
     entries: Mapping[str, Form]
@@ -114,6 +121,7 @@ Form: TypeAlias = (
     | HostArrayForm
     | SizeForm
     | RecordForm
+    | StackedForm
     | TypedDictForm
     | ContainerForm
     | VariadicForm
@@ -152,7 +160,7 @@ def walk(form: Form) -> Iterator[Form]:
             inner = tuple(form.entries.values())
         case VariableForm():
             inner = (form.bound,)
-        case ShapedForm() | UnpackedForm():
+        case ShapedForm() | StackedForm() | UnpackedForm():
             inner = (form.form,)
     for part in inner:
         yield from walk(part)

@@ -1,32 +1,40 @@
-"""Checks values against annotations: beartype for ordinary types, and our solver for sizes."""
+"""Checks values against annotations, and solves for the sizes that those name."""
 
 from __future__ import annotations
 
-import warnings
-from collections import deque
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from functools import cache, partial
-from typing import Any, NamedTuple, Never, NoReturn, Self
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-from typing_extensions import get_protocol_members, is_protocol
 
 from tfdsl.context import context
 from tfdsl.core.annotations import forms
 from tfdsl.core.annotations.collect import field_forms
 from tfdsl.core.annotations.forms import Form, UnresolvedError, classes_in, dims_of, type_parameters
+from tfdsl.core.annotations.plain import (
+    describe_hint,
+    fits_hint,
+    holds_tensors,
+    type_error,
+    warn_once,
+)
+from tfdsl.core.annotations.stacking import (
+    ANY_SHAPE,
+    array_leaves,
+    length_axis,
+    prepend_axes,
+    stack_hint,
+)
 from tfdsl.core.dtypes import AnyDType
-from tfdsl.core.floats import SymbolicFloat
-from tfdsl.core.ir.nodes import user_line
 from tfdsl.core.tensor import AnyTensor, Tensor
 from tfdsl.core.trees.flatten import field_names
 from tfdsl.core.trees.opaque import is_array
 from tfdsl.shapes.binding import Binding, Subject
 from tfdsl.shapes.errors import DTypeError, RuleError, ShapeError
-from tfdsl.shapes.grammar import Pattern, parse, parse_arguments
-from tfdsl.shapes.relations import has_value, peek
+from tfdsl.shapes.grammar import Axis, Pattern, parse, parse_arguments
 from tfdsl.shapes.sizes import Dim, Shape, Symbol
-from tfdsl.shapes.symbolic import SymbolicSize, as_dim, is_integer
+from tfdsl.shapes.symbolic import as_dim, is_integer
 
 
 class Names(NamedTuple):
@@ -50,36 +58,6 @@ class Names(NamedTuple):
 _OUTSIDE = Names()
 
 
-@cache
-def _load_beartype() -> Any:
-    # Importing beartype takes longer than the rest of tfdsl together.
-    from beartype import BeartypeConf
-    from beartype.door import is_bearable
-
-    return partial(is_bearable, conf=BeartypeConf(is_pep484_tower=True))
-
-
-@cache
-def _warn_once(message: str) -> None:
-    warnings.warn_explicit(message, UserWarning, *user_line())
-
-
-def _describe(hint: Any) -> str:
-    if isinstance(hint, tuple):
-        return " or ".join(map(_describe, hint))
-    return hint.__name__ if isinstance(hint, type) else str(hint).replace("typing.", "")
-
-
-def _type_error(subject: Subject, hint: Any, value: object) -> TypeError:
-    found = type(value).__name__
-    if isinstance(value, Tensor):
-        found = f"Tensor[{value.kind.__name__}, {value.dtype}]"
-    elif hasattr(value, "dtype"):
-        found = f"{found} of {value.dtype}"
-    advice = ".\nMake one with td.asarray." if hint is Tensor else ""
-    return TypeError(f"{subject} must be {_describe(hint)} (got {found}){advice}")
-
-
 class Matcher:
     """Matches the values of one call. `found` maps each leaf's path to its shape pattern."""
 
@@ -91,6 +69,9 @@ class Matcher:
         # Whether the user's NumPy arrays have already been converted to tensors.
         self._converts_arrays = converts_arrays or bool(context.scopes)
         self._dtypes: dict[tuple[object, Any], AnyDType] = {}
+        # The leading axes of the enclosing `Stacked` annotations, outermost first.
+        self._leading: tuple[Axis, ...] = ()
+        self._explains_stacks = True
 
     def match(
         self, form: Form, value: Any, subject: Subject, path: str, names: Names = _OUTSIDE
@@ -106,21 +87,23 @@ class Matcher:
                     self._shape(names.translate(form.pattern), value, subject, path)
             case forms.SizeForm():
                 if not is_integer(value):
-                    raise _type_error(subject, int, value)
+                    raise type_error(subject, int, value)
                 if form.pattern is not None:
                     self.found[path] = pattern = names.translate(form.pattern)
                     self.binding.match(pattern, (as_dim(value, "A size"),), subject, scalar=True)
             case forms.RecordForm():
                 if not isinstance(value, form.cls):
-                    raise _type_error(subject, form.cls, value)
-                self.fields(value, subject, path, names_inside(form, names))
+                    raise type_error(subject, form.cls, value)
+                self.record(value, subject, path, names_inside(form, names))
+            case forms.StackedForm():
+                self._match_stack(form, value, subject, path, names)
             case forms.ContainerForm() | forms.VariadicForm():
                 self._match_items(form, value, subject, path, names)
             case forms.UnionForm():
                 self._match_union(form, value, subject, path, names)
             case forms.PlainForm():
-                if not _is_bearable(value, form.hint, subject):
-                    raise _type_error(subject, form.hint, value)
+                if not fits_hint(value, form.hint, subject):
+                    raise type_error(subject, form.hint, value)
             case forms.TypedDictForm():
                 self._match_dict(form, value, subject, path, names)
             case forms.VariableForm():
@@ -141,18 +124,68 @@ class Matcher:
             step = f".{name}"
             self.match(form, getattr(record, name), subject.within(step), path + step, names)
 
+    def record(self, record: Any, subject: Subject, path: str, names: Names = _OUTSIDE) -> None:
+        """`fields`, with a hint if the record fails because it is a stack of records."""
+        try:
+            self.fields(record, subject, path, names)
+        except ShapeError as error:
+            cls, outer = type(record), len(self._leading)
+            depths = range(3) if self._explains_stacks else ()
+            if depth := next((n for n in depths if self._is_stack(record, outer + n)), 0):
+                error.hint = stack_hint(cls.__name__, dims_of(cls), outer + depth)
+                error.args = (error.message, error.hint)
+            raise
+
+    def _is_stack(self, record: Any, depth: int) -> bool:
+        """Whether `record` fits its own fields as a stack with `depth` leading axes."""
+        form: Form = forms.RecordForm(type(record))
+        for _ in range(depth):
+            form = forms.StackedForm(form)
+        trial, deferred = Matcher(converts_arrays=self._converts_arrays), context.conditions
+        trial._explains_stacks = False
+        try:
+            trial.match(form, record, Subject(""), "")
+        except (TypeError, ValueError):
+            return False
+        finally:
+            context.conditions = deferred
+        return True
+
+    @contextmanager
+    def stacking(self, form: forms.StackedForm, names: Names) -> Iterator[None]:
+        """In this block, each shape is expected to start with the leading axis of `form`."""
+        outer = self._leading
+        self._leading = (*outer, length_axis(form.length and names.translate(form.length)))
+        try:
+            yield
+        finally:
+            self._leading = outer
+
+    def with_leading_axes(self, pattern: Pattern) -> Pattern:
+        return prepend_axes(self._leading, pattern)
+
+    def _match_stack(
+        self, form: forms.StackedForm, value: Any, subject: Subject, path: str, names: Names
+    ) -> None:
+        with self.stacking(form, names):
+            self.match(form.form, value, subject, path, names)
+            pattern = self.with_leading_axes(ANY_SHAPE)
+        # A leaf has the leading axis even if no annotation gives the rest of its shape.
+        for step, leaf in array_leaves(value):
+            self.found.setdefault(path + step, pattern)
+            self.binding.match(pattern, _shape_of(leaf), subject.within(step) if step else subject)
+
     def _shape(self, pattern: Pattern, array: Any, subject: Subject, path: str) -> None:
-        shape: Shape = array._shape if isinstance(array, Tensor) else tuple(array.shape)
-        self.found[path] = pattern
-        self.binding.match(pattern, shape, subject)
+        self.found[path] = pattern = self.with_leading_axes(pattern)
+        self.binding.match(pattern, _shape_of(array), subject)
 
     def _tensor(
         self, form: forms.TensorForm, value: AnyTensor, subject: Subject, names: Names
     ) -> None:
         if not isinstance(value, Tensor):
-            raise _type_error(subject, Tensor, value)
+            raise type_error(subject, Tensor, value)
         if not issubclass(value.kind, _allowed(form.kind)):
-            raise _type_error(subject, f"a {_describe(_allowed(form.kind))} tensor", value)
+            raise type_error(subject, f"a {describe_hint(_allowed(form.kind))} tensor", value)
         allowed, variable = _allowed(form.dtype), form.variable
         while variable in names.types and issubclass(value.dtype, allowed):
             argument, names = names.types[variable]
@@ -162,7 +195,7 @@ class Matcher:
             allowed = self._dtypes.setdefault((names.instance, variable), value.dtype)
         if not issubclass(value.dtype, allowed):
             raise DTypeError(
-                f"{subject} must have dtype {_describe(allowed)} (got {value.dtype})",
+                f"{subject} must have dtype {describe_hint(allowed)} (got {value.dtype})",
                 "Dtypes are never promoted. Use td.astype, or td.asarray(data, dtype=...).",
             )
 
@@ -170,10 +203,10 @@ class Matcher:
         array = value
         if self._converts_arrays and isinstance(value, Tensor):
             array = np.empty(0, value.dtype.type)
-        if not _is_bearable(array, form.cls, subject):
-            raise _type_error(subject, form.cls, value)
+        if not fits_hint(array, form.cls, subject):
+            raise type_error(subject, form.cls, value)
         if form.scalars and not any(_has_scalar_type(array, each) for each in form.scalars):
-            raise _type_error(subject, f"an array of {_describe(form.scalars)}", value)
+            raise type_error(subject, f"an array of {describe_hint(form.scalars)}", value)
 
     def _match_typevar(
         self, form: forms.VariableForm, value: Any, subject: Subject, path: str, names: Names
@@ -184,7 +217,7 @@ class Matcher:
         elif form.variable is not Self:
             self.match(form.bound, value, subject, path, names)
         elif (cls := self.self_class) is None:
-            _warn_once(f"{subject} is not checked: Self means nothing outside a method")
+            warn_once(f"{subject} is not checked: Self means nothing outside a method")
         else:
             own = forms.PlainForm(cls) if field_names(cls) is None else forms.RecordForm(cls)
             self.match(own, value, subject, path, names)
@@ -223,7 +256,7 @@ class Matcher:
         self, form: forms.TypedDictForm, value: Any, subject: Subject, path: str, names: Names
     ) -> None:
         if not isinstance(value, Mapping):
-            raise _type_error(subject, form.cls, value)
+            raise type_error(subject, form.cls, value)
         for key, entry in form.entries.items():
             step = f"[{key!r}]"
             if key in value:
@@ -240,7 +273,7 @@ class Matcher:
         names: Names,
     ) -> None:
         if not isinstance(value, form.cls):
-            raise _type_error(subject, form.cls, value)
+            raise type_error(subject, form.cls, value)
         # Iterating over an iterator would consume it.
         if not isinstance(value, Collection) or isinstance(value, Tensor):
             return
@@ -263,7 +296,8 @@ class Matcher:
         # Try unresolved members last: they would accept a value that another member can check.
         for member in sorted(form.members, key=lambda form: isinstance(form, forms.UnresolvedForm)):
             trial = Matcher(converts_arrays=self._converts_arrays)
-            trial.self_class = self.self_class
+            trial.self_class, trial._leading = self.self_class, self._leading
+            trial._explains_stacks = self._explains_stacks
             trial.binding, trial._dtypes = Binding(self.binding), dict(self._dtypes)
             try:
                 trial.match(member, value, subject, path, names)
@@ -274,7 +308,7 @@ class Matcher:
                 context.conditions = deferred
             return self.match(member, value, subject, path, names)
         near_misses = (error for error in errors if isinstance(error, RuleError | UnresolvedError))
-        raise next(near_misses, _type_error(subject, form.hint, value))
+        raise next(near_misses, type_error(subject, form.hint, value))
 
 
 def _item_forms(
@@ -291,21 +325,8 @@ def _item_forms(
     return items * count if form.repeats else items
 
 
-def holds_tensors(value: Any) -> bool:
-    """Whether `value` contains a tensor. Unlike `flatten`, this also accepts invalid trees."""
-    seen, pending = set(), [value]
-    while pending:
-        if isinstance(value := pending.pop(), Tensor):
-            return True
-        if id(value) not in seen:
-            seen.add(id(value))
-            if isinstance(value, dict):
-                pending += value.values()
-            elif isinstance(value, list | tuple | set | frozenset | deque):
-                pending += value
-            else:
-                pending += [getattr(value, name, None) for name in field_names(type(value)) or ()]
-    return False
+def _shape_of(array: Any) -> Shape:
+    return array._shape if isinstance(array, Tensor) else tuple(array.shape)
 
 
 def _allowed(argument: Any) -> Any:
@@ -316,31 +337,6 @@ def _has_scalar_type(array: Any, scalar: type) -> bool:
     # One dtype may have two scalar types, such as `long` and `longlong`.
     candidates = (array.dtype.type, np.dtype(array.dtype.str).type)
     return any(issubclass(candidate, scalar) for candidate in candidates)
-
-
-def _is_bearable(value: Any, hint: Any, subject: Subject) -> bool:
-    if hint is Any:
-        return True
-    if type(value) is SymbolicFloat:
-        value = value.value
-    elif isinstance(value, SymbolicSize):
-        value = peek(value.dim) if has_value(value.dim) else 1
-    if is_protocol(hint):
-        # `isinstance` only accepts protocols that are marked `runtime_checkable`.
-        return all(hasattr(value, name) for name in get_protocol_members(hint))
-    if hint is Never or hint is NoReturn:
-        return False
-    is_bearable = _load_beartype()
-    from beartype.roar import BeartypeDecorHintException
-
-    try:
-        return bool(is_bearable(value, hint))
-    except BeartypeDecorHintException:
-        problem = f"{_describe(hint)} cannot be checked at run time"
-        if holds_tensors(value):
-            raise TypeError(f"{subject} holds tensors, but its annotation {problem}") from None
-        _warn_once(f"{subject} is not checked: {problem}")
-        return True
 
 
 def names_inside(form: forms.RecordForm, outer: Names) -> Names:

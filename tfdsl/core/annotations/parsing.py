@@ -18,13 +18,14 @@ from tfdsl.core.annotations.comments import apply_string, names_in
 from tfdsl.core.annotations.forms import ANY, Form, classes_in, type_parameters, walk
 from tfdsl.core.annotations.hints import TensorHint
 from tfdsl.core.annotations.namespaces import Namespace, Unresolved, raw_annotations
+from tfdsl.core.annotations.stacking import stacked_form
 from tfdsl.core.dtypes import ALL_DTYPES
 from tfdsl.core.kinds import Kind
 from tfdsl.core.listof import ListOf
 from tfdsl.core.tensor import Tensor
 from tfdsl.core.trees.flatten import field_names
 from tfdsl.shapes.grammar import parse
-from tfdsl.shapes.symbolic import Size
+from tfdsl.shapes.symbolic import Size, Stacked
 
 _QUALIFIERS = (typing.Final, typing.Required, typing.NotRequired, typing_extensions.ReadOnly)
 _UNPACK = (typing.Unpack, typing_extensions.Unpack)
@@ -75,6 +76,8 @@ class Reader:
             return self._annotated(hint)
         if hint is Size:
             return forms.SizeForm()
+        if head is Stacked:
+            return stacked_form(self.read(arguments[0]) if arguments else ANY)
         if origin in _UNPACK:
             return forms.UnpackedForm(self.read(arguments[0]))
         if isinstance(hint, types.GenericAlias) and hint.__unpacked__:
