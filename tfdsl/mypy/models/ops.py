@@ -4,6 +4,7 @@ import inspect
 
 import tfdsl as td
 from tfdsl.mypy.adapter.fullnames import fullname
+from tfdsl.mypy.models import layers
 from tfdsl.mypy.semantics.registry import MODELS
 from tfdsl.mypy.semantics.rules import rule
 
@@ -12,7 +13,7 @@ _NOT_OPS: set[object] = {
     *(td.add_initializer, td.colocate_with, td.control_dependencies, td.device, td.group),
     *(td.name_scope, td.no_op, td.variables, td.build_op, td.pure_op),
     *(td.describe, td.devices, td.dims, td.to_device),
-    *(td.nn.attention, td.nn.dropout, td.nn.rotary),
+    *layers.NOT_OPS,
 }
 
 for _namespace in (td, td.nn, td.random, td.linalg, td.fft):

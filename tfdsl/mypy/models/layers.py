@@ -1,0 +1,6 @@
+"""Models of `td.nn`'s layers and of its functions that are not ops."""
+
+import tfdsl as td
+
+# The plugin checks calls of these against their signatures.
+NOT_OPS: set[object] = {td.nn.attention, td.nn.dropout, td.nn.rotary}
