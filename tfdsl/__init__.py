@@ -187,6 +187,7 @@ from tfdsl.shapes.symbolic import Size, Stacked
 from tfdsl.transforms.cond import cond
 from tfdsl.transforms.grad import grad, value_and_grad
 from tfdsl.transforms.pullbacks import custom_gradient, vjp
+from tfdsl.transforms.remat import remat
 from tfdsl.transforms.scan import scan
 from tfdsl.transforms.vmap import vmap
 from tfdsl.transforms.while_loop import while_loop
@@ -372,6 +373,7 @@ __all__ = [
     "rearrange",
     "reciprocal",
     "remainder",
+    "remat",
     "render",
     "repeat",
     "reshape",

@@ -83,7 +83,9 @@ def rowwise(a: Annotated[F32, "d"]) -> Annotated[F32, "d d"]:
     return a[:, None] * a[None]
 
 
-def maps(x: Annotated[F32, "n d"], y: Annotated[F32, "m d"], model: Model, xs: Annotated[F32, "k n 4"]) -> None:
+def maps(
+    x: Annotated[F32, "n d"], y: Annotated[F32, "m d"], model: Model, xs: Annotated[F32, "k n 4"]
+) -> None:
     reveal_type(td.vmap(dot)(x, x))
     # note: Revealed type is "Annotated[Tensor[Kind, Float32], 'n']"
     reveal_type(td.vmap(td.vmap(dot, in_axes=(None, 0)), in_axes=(0, None))(x, y))
@@ -108,7 +110,9 @@ def maps(x: Annotated[F32, "n d"], y: Annotated[F32, "m d"], model: Model, xs: A
 def scans(xs: Annotated[F32, "t b i"], w: Annotated[F32, "i h"], u: Annotated[F32, "h h"]) -> None:
     start = td.zeros((xs.shape[1], w.shape[1]))
 
-    def cell(h: Annotated[F32, "b h"], x: Annotated[F32, "b i"]) -> tuple[Annotated[F32, "b h"], Annotated[F32, "b"]]:
+    def cell(
+        h: Annotated[F32, "b h"], x: Annotated[F32, "b i"]
+    ) -> tuple[Annotated[F32, "b h"], Annotated[F32, "b"]]:
         return td.tanh(x @ w + h @ u), td.sum(h, axis=1)
 
     reveal_type(td.scan(cell, start, xs))
@@ -158,7 +162,9 @@ def clipped(
     return td.sum(x, axis=1), lambda g: td.clip(g, -1.0, 1.0)[:, None] * td.ones_like(x)
 
 
-def lists(x: Annotated[F32, "n d"], y: Annotated[I32, "n"]) -> ListOf[Annotated[F32, "n"], Annotated[I32, "n"]]:
+def lists(
+    x: Annotated[F32, "n d"], y: Annotated[I32, "n"]
+) -> ListOf[Annotated[F32, "n"], Annotated[I32, "n"]]:
     pair = ListOf(x, y)
     reveal_type(td.run(pair))
     # note: Revealed type is "ListOf[Annotated[Tensor[Kind, Float32], 'n d'], Annotated[Tensor[Kind, Int32], 'n']]"
@@ -185,3 +191,19 @@ td.feed(images, td.zeros((2, 28, 28)))
 images @ images
 # error: Cannot multiply "b 784" by "b 784": the inner sizes 784 and b differ  [shape]
 # note: Did you mean to transpose the right operand?
+
+
+@td.remat
+def block(layer: Annotated[Dense, "d d"], x: Annotated[F32, "n d"]) -> Annotated[F32, "n d"]:
+    return x + layer(x)
+
+
+def rematerialized(layer: Annotated[Dense, "4 4"], model: Model, x: Annotated[F32, "b 4"]) -> None:
+    reveal_type(block(layer, x))
+    # note: Revealed type is "Annotated[Tensor[Kind, Float32], 'b 4']"
+    reveal_type(td.remat(model)(x))
+    # note: Revealed type is "Annotated[Tensor[Kind, Float32], 'b 2']"
+    reveal_type(td.remat(lambda: x.T)())
+    # note: Revealed type is "Annotated[Tensor[Build, Float32], '4 b']"
+    block(layer, model(x))
+    # error: Argument "x" of "block" must have shape "n d" (got "b 2"): d is 4 (from argument "layer"), and the sizes 4 and 2 differ  [shape]

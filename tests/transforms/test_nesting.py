@@ -52,7 +52,7 @@ def _exp(x):
 
 def everything(w, v):
     def step(c, x):
-        inner = td.vmap(lambda e: _exp(e * w) * x)(v)
+        inner = td.vmap(td.remat(lambda e: _exp(e * w) * x))(v)
         return branched(c, inner / 4), None
 
     return td.scan(step, w, v)[0]
@@ -71,6 +71,7 @@ FUNCTIONS = {
     "while_loop": (looped, looped_numpy),
     "cond": (branched, branched_numpy),
     "custom_gradient": (lambda w, v: td.sum(_exp(v * w)), lambda w, v: np.exp(v * w).sum()),
+    "remat": (td.remat(everything), everything_numpy),
     "everything": (everything, everything_numpy),
 }
 

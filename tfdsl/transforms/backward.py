@@ -1,7 +1,10 @@
 """Backward passes over TensorFlow's tensors, for the transforms' lowerings."""
 
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Any
+
+from attrs import define, field
 
 from tfdsl.core.ir.ops import LoweringContext
 from tfdsl.core.ir.traversal import toposort
@@ -22,23 +25,48 @@ def dense_gradient(tf: Any, x: Any, gradient: Any) -> Any:
     return gradient
 
 
-def _stop_points(ys: list[Any], xs: list[Any]) -> list[Any]:
-    """Return the tensors where the backward pass can stop, as their gradients never reach `xs`.
+@define
+class BackwardPass:
+    """What the custom gradients in one call of `tf.gradients` share."""
 
-    Otherwise TensorFlow differentiates everything after a `stop_gradient`, which can fail.
-    """
+    # The TensorFlow graph that is being differentiated, and its ops that depend on the targets.
+    graph: Any = None
+    live: set[Any] = field(factory=set)
+    # For each graph, the gradients from the `remat` that was lowered last.
+    recomputed: dict[Any, list[Any]] = field(factory=dict)
 
+    def needs(self, x: Any) -> bool:
+        """Whether the gradient for `x` may reach a target. Inside a loop or a branch, any may."""
+        return x.graph is not self.graph or x.op in self.live
+
+
+_current: ContextVar[BackwardPass | None] = ContextVar("backward_pass", default=None)
+
+
+def backward_pass() -> BackwardPass:
+    """The innermost backward pass that is being lowered."""
+    return _current.get() or BackwardPass()
+
+
+def _live_ops(xs: list[Any]) -> set[Any]:
     def consumers(op: Any) -> list[Any]:
         return [c for y in op.outputs for c in y.consumers() if c.type != "StopGradient"]
 
-    live = set(toposort([x.op for x in xs if x.op.type != "StopGradient"], consumers))
-    return [x for x in (*ys, *(x for op in live for x in op.inputs)) if x.op not in live]
+    return set(toposort([x.op for x in xs if x.op.type != "StopGradient"], consumers))
 
 
 def gradients_for(tf: Any, ys: list[Any], xs: list[Any], seeds: list[Any] | None) -> list[Any]:
     found = [None] * len(xs)
     if ys and xs:
-        found = tf.gradients(ys, xs, grad_ys=seeds, stop_gradients=_stop_points(ys, xs))
+        live = _live_ops(xs)
+        # Stop where gradients cannot reach `xs`. Otherwise TensorFlow differentiates everything
+        # after a `stop_gradient`, which can fail.
+        stops = [x for x in (*ys, *(x for op in live for x in op.inputs)) if x.op not in live]
+        token = _current.set(BackwardPass(xs[0].graph, live))
+        try:
+            found = tf.gradients(ys, xs, grad_ys=seeds, stop_gradients=stops)
+        finally:
+            _current.reset(token)
     return [dense_gradient(tf, x, gradient) for x, gradient in zip(xs, found, strict=True)]
 
 

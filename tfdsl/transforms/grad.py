@@ -9,7 +9,7 @@ from tfdsl.context import context
 from tfdsl.core.dtypes import Floating, FloatingT, Inexact
 from tfdsl.core.ir.axis_rules import AxisRule, ShardedCall
 from tfdsl.core.ir.build import apply, apply_many
-from tfdsl.core.ir.nodes import ScopeKind
+from tfdsl.core.ir.nodes import Node, ScopeKind
 from tfdsl.core.ir.ops import Batch, Op, unmerged_identity
 from tfdsl.core.ir.tracing import tracing
 from tfdsl.core.ir.traversal import toposort
@@ -73,6 +73,12 @@ def _shard(c: ShardedCall) -> Sequence[AnyTensor]:
 
 _AXES = AxisRule(lambda c: False, rewrite=_shard)
 GRADIENT = Op("gradient", _lower_gradient, batched=_gradient_batch, axes=_AXES, xla=True)
+
+
+def gradient_targets(node: Node) -> Sequence[AnyTensor]:
+    """The tensors that a `GRADIENT` node differentiates with respect to."""
+    assert node.params is not None
+    return node.inputs[node.params["outputs"] * (2 if node.params["seeded"] else 1) :]
 
 
 class Watched:

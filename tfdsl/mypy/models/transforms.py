@@ -73,6 +73,11 @@ def _custom_gradient(frame: Frame, f: Value) -> Value:
     return Function(forward, pure=True)
 
 
+@model(td.remat)
+def _remat(frame: Frame, f: Value) -> Value:
+    return f
+
+
 def _mapped_size(frame: Frame, caller: str, trees: list[tuple[str, Value, int]]) -> Dim:
     found = [
         Mapped(path, frame.state.shape(leaf.shape), axis)

@@ -149,6 +149,7 @@ HOOKS: dict[str, Callable[[Context], Type]] = {
     QUEUE: _queue,
     fullname(td.checked): _unchanged,
     fullname(td.function): _unchanged,
+    fullname(td.remat): _unchanged,
     fullname(type(td.function()).__call__): _unchanged,
     fullname(td.grad): _hook(_gradient),
     fullname(td.value_and_grad): _hook(lambda x, y, default: _pair(default, y, x)),
