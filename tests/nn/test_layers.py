@@ -1,5 +1,7 @@
 """Each layer against Keras or a formula, in value and in gradient."""
 
+import inspect
+
 import numpy as np
 import pytest
 from attrs import evolve
@@ -35,6 +37,12 @@ def attention_weights(layer):
     parts = [(each.kernel, each.bias) for each in (layer.query, layer.key, layer.value)]
     split = [td.reshape(x, (*x.shape[:-1], 2, 4)) for pair in parts for x in pair]
     return [*split, td.reshape(layer.out.kernel, (2, 4, 6)), layer.out.bias]
+
+
+def grouped_weights(layer):
+    parts = [(each.kernel, each.bias) for each in (layer.query, layer.key, layer.value)]
+    split = [td.reshape(x, (*x.shape[:-1], -1, 3)) for pair in parts for x in pair]
+    return [*split, td.reshape(layer.out.kernel, (4, 3, 6)), layer.out.bias]
 
 
 # Ours, the input's shape, and Keras's class and arguments. Then, if they are not the usual: how to
@@ -77,6 +85,14 @@ LAYERS = {
         ("MultiHeadAttention", 2, 4),
         same,
         attention_weights,
+        lambda layer, x: layer(x, x, use_causal_mask=True),
+    ),
+    "grouped attention": (
+        nn.GroupedQueryAttention.init(KEY, 6, 4, 2, 3, causal=True),
+        (3, 5, 6),
+        ("GroupQueryAttention", 3, 4, 2),
+        same,
+        grouped_weights,
         lambda layer, x: layer(x, x, use_causal_mask=True),
     ),
     "cross attention": (
@@ -131,6 +147,38 @@ def test_bfloat16_inputs_are_computed_so_with_float32_gradients(name):
     assert y.dtype is td.BFloat16
     assert {g.dtype for g in td.tree.leaves(grads)} == {td.Float32}
     close(y.numpy(), wanted, 0.05)
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_weights_of_any_float_dtype_are_used_in_the_dtype_of_the_input(name):
+    layer, shape, _, call, *_ = case(name)
+    narrow = td.tree.map(lambda w: td.astype(w, td.BFloat16), layer)
+    wide = td.tree.map(lambda w: td.astype(w, td.Float64), narrow)
+    x = td.asarray(noise(*shape), dtype=td.Float64)
+    grads = td.grad(lambda layer: td.sum(call(layer, x)))(narrow)
+    assert {g.dtype for g in td.tree.leaves(grads)} == {td.BFloat16}
+    y, exact, nudged = td.run(
+        (call(narrow, td.astype(x, td.Float32)), call(wide, x), call(wide, x + 1e-10 * x * x))
+    )
+    assert (y.dtype, exact.dtype) == (td.Float32, td.Float64)
+    close(y, exact.numpy())
+    # A step in Float32 on the way would lose the nudge, or make it far larger.
+    assert 1e-12 < abs(nudged.numpy() - exact.numpy()).max() < 1e-8
+
+
+def test_every_init_takes_a_dtype():
+    layers = [cls for cls in vars(nn).values() if hasattr(cls, "init")]
+    assert len(layers) > 15
+    for cls in layers:
+        arguments = {}
+        for name, parameter in inspect.signature(cls.init).parameters.items():
+            size = (2, 2) if str(parameter.annotation).startswith("tuple") else 2
+            if parameter.default is parameter.empty:
+                arguments[name] = KEY if name == "key" else size
+        for dtype in (td.Float16, td.Float64):
+            assert {w.dtype for w in td.tree.leaves(cls.init(**arguments, dtype=dtype))} == {dtype}
+        with pytest.raises(td.DTypeError, match="Int32"):
+            cls.init(**arguments, dtype=td.Int32)
 
 
 def test_batch_norm_keeps_statistics_as_keras_does():

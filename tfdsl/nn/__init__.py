@@ -1,9 +1,10 @@
 """Neural network layers, which are immutable records, and stateless functions."""
 
 from tfdsl.core.boundary import wrap_exports as _wrap_exports
-from tfdsl.nn._attention import KVCache, MultiHeadAttention, attention, rotary
+from tfdsl.nn._attention import GroupedQueryAttention, KVCache, MultiHeadAttention
 from tfdsl.nn._convolution import Conv1d, Conv2d, Conv3d, ConvTranspose2d, DepthwiseConv2d
 from tfdsl.nn._dense import Dense, Embedding, dropout
+from tfdsl.nn._dot_product import attention, rotary
 from tfdsl.nn._normalization import BatchNorm, BatchStats, GroupNorm, LayerNorm, RMSNorm
 from tfdsl.nn._recurrent import GRU, LSTM
 from tfdsl.nn._sequential import Sequential
@@ -52,6 +53,7 @@ __all__ = [
     "DepthwiseConv2d",
     "Embedding",
     "GroupNorm",
+    "GroupedQueryAttention",
     "KVCache",
     "LayerNorm",
     "MultiHeadAttention",

@@ -1,79 +1,49 @@
-"""Attention, rotary position embeddings, and a key-value cache for decoding."""
+"""Attention layers, and a key-value cache for decoding."""
 
 from __future__ import annotations
 
-import math
-from typing import Annotated
+from typing import Annotated, Any, Generic, TypeAlias
 
 from attrs import frozen
 
 from tfdsl import random
-from tfdsl.core.dtypes import Float32, Int32, float_info
+from tfdsl.core.dtypes import Int32
 from tfdsl.core.records import dims
 from tfdsl.core.signatures import checked
-from tfdsl.core.tensor import F32, I32, Mask, Of
-from tfdsl.nn._dense import Compute, Dense, cast_like
-from tfdsl.ops.activations import softmax
-from tfdsl.ops.conversion import astype
+from tfdsl.core.tensor import I32, Mask, Of
+from tfdsl.nn._dense import Dense
+from tfdsl.nn._dot_product import AttentionMask, HeadMask, attention, limit_mask, rotary
+from tfdsl.nn._dtypes import FLOAT32, Compute, Stored, Weight, cast
+from tfdsl.nn._groups import check_groups
 from tfdsl.ops.creation import zeros
-from tfdsl.ops.joining import concat, split
 from tfdsl.ops.manipulation import permute_dims, reshape
 from tfdsl.ops.ranges import arange
-from tfdsl.ops.selection import check, where
-from tfdsl.ops.transcendental import cos, sin
+from tfdsl.ops.selection import check
 from tfdsl.ops.windows import dynamic_update_slice
 from tfdsl.random import Key
 from tfdsl.shapes.symbolic import Size
 
-
-@checked
-def attention(
-    queries: Annotated[Of[Compute], "b heads t k"],
-    keys: Annotated[Of[Compute], "b heads s k"],
-    values: Annotated[Of[Compute], "b heads s v"],
-    mask: Annotated[Mask, "#b #t s"] | None = None,
-) -> Annotated[Of[Compute], "b heads t v"]:
-    """`softmax(queries @ keys.mT / sqrt(k)) @ values`, over the keys where `mask` is true.
-
-    A query for which every key is masked gets the mean of the values, rather than NaN.
-    """
-    scores = queries * (1 / math.sqrt(queries.shape[-1])) @ keys.mT
-    if mask is not None:
-        scores = where(mask[:, None], scores, float(float_info(scores.dtype).min) / 2)
-    return softmax(scores) @ values
-
-
-@checked
-def rotary(
-    x: Annotated[Of[Compute], "*batch t k"], positions: Annotated[I32, "t"], base: float = 10000.0
-) -> Annotated[Of[Compute], "*batch t k"]:
-    """Rotate each pair `(x[i], x[i + k//2])` by the angle `position * base ** (-2*i / k)`.
-
-    >>> td.nn.rotary(td.asarray([[1.0, 0.0]]), td.asarray([1])).numpy().round(2)
-    array([[0.54, 0.84]], dtype=float32)
-    """
-    first, second = split(x, 2, axis=-1)
-    frequencies = base ** (astype(arange(first.shape[-1]), Float32) / -first.shape[-1])
-    angles = astype(positions, Float32)[:, None] * frequencies[None]
-    c, s = cast_like(cos(angles), x), cast_like(sin(angles), x)
-    return concat([first * c - second * s, second * c + first * s], axis=-1)
+_SelfMask: TypeAlias = Annotated[Mask, "#b #t t"] | Annotated[HeadMask, "#b #heads #t t"] | None
 
 
 @dims("b heads s k")
 @frozen
-class KVCache:
+class KVCache(Generic[Weight]):
     """The keys and values of up to `s` tokens. The shape is fixed, so decoding compiles once."""
 
-    keys: Annotated[F32, "b heads s k"]
-    values: Annotated[F32, "b heads s k"]
+    keys: Annotated[Of[Weight], "b heads s k"]
+    values: Annotated[Of[Weight], "b heads s k"]
     length: Annotated[I32, ""]
-    """The number of tokens stored so far."""
+    """The number of tokens stored so far in each row, counting padding."""
 
 
 @dims("d heads k")
 @frozen
-class MultiHeadAttention:
+class MultiHeadAttention(Generic[Weight]):
     """Attention over vectors of size `d`, with `heads` heads of size `k`.
+
+    In its methods, `mask`, `bias`, `window`, `dropout` and `key` are those of `attention`.
+    `positions` replaces the tokens' indices in `rotary`, for a batch whose rows are padded.
 
     >>> layer = td.nn.MultiHeadAttention.init(td.random.key(0), 32, 4, 8, causal=True)
     >>> y, cache = layer.decode(td.ones((2, 5, 32)), layer.empty_cache(2, 100))
@@ -81,10 +51,10 @@ class MultiHeadAttention:
     ((2, 5, 32), 5)
     """
 
-    query: Annotated[Dense, "d heads*k"]
-    key: Annotated[Dense, "d heads*k"]
-    value: Annotated[Dense, "d heads*k"]
-    out: Annotated[Dense, "heads*k d"]
+    query: Annotated[Dense[Weight], "d heads*k"]
+    key: Annotated[Dense[Weight], "d heads*k"]
+    value: Annotated[Dense[Weight], "d heads*k"]
+    out: Annotated[Dense[Weight], "heads*k d"]
     heads: Annotated[Size, "heads"]
     causal: bool = False
     """Whether each token attends only to itself and earlier tokens."""
@@ -101,71 +71,224 @@ class MultiHeadAttention:
         bias: bool = True,
         causal: bool = False,
         rotary_base: float | None = None,
-    ) -> Annotated[MultiHeadAttention, "d heads k"]:
-        last, *others = random.split(key, 4)
-        query, keys, value = (Dense.init(each, d, heads * k, bias=bias) for each in others)
-        out = Dense.init(last, heads * k, d, bias=bias)
+        dtype: type[Stored] = FLOAT32,
+    ) -> Annotated[MultiHeadAttention[Stored], "d heads k"]:
+        query, keys, value, out = _projections(key, d, heads * k, heads * k, bias, dtype)
         return MultiHeadAttention(query, keys, value, out, heads, causal, rotary_base)
-
-    def _split(
-        self, x: Annotated[Of[Compute], "b t heads*k"], positions: Annotated[I32, "t"] | None = None
-    ) -> Annotated[Of[Compute], "b heads t k"]:
-        b, t, width = x.shape
-        y = permute_dims(reshape(x, (b, t, self.heads, width // self.heads)), (0, 2, 1, 3))
-        if positions is None or self.rotary_base is None:
-            return y
-        return rotary(y, positions, self.rotary_base)
-
-    def _merge(self, x: Annotated[Of[Compute], "b heads t k"]) -> Annotated[Of[Compute], "b t d"]:
-        b, heads, t, k = x.shape
-        return self.out(reshape(permute_dims(x, (0, 2, 1, 3)), (b, t, heads * k)))
 
     @checked
     def __call__(
-        self, x: Annotated[Of[Compute], "b t d"], mask: Annotated[Mask, "#b #t t"] | None = None
+        self,
+        x: Annotated[Of[Compute], "b t d"],
+        mask: _SelfMask = None,
+        *,
+        positions: Annotated[I32, "#b t"] | None = None,
+        bias: Annotated[Of[Compute], "#b #heads #t t"] | None = None,
+        window: int | None = None,
+        dropout: float = 0.0,
+        key: Key | None = None,
     ) -> Annotated[Of[Compute], "b t d"]:
         """Attend from `x` to `x` where `mask` is true. To hide padding, use `is_token[:, None]`."""
-        positions = arange(x.shape[1])
-        queries, keys = self._split(self.query(x), positions), self._split(self.key(x), positions)
-        if self.causal:
-            earlier = positions[None, None] <= positions[None, :, None]
-            mask = earlier if mask is None else mask & earlier
-        return self._merge(attention(queries, keys, self._split(self.value(x)), mask))
+        return _attend(self, x, mask, positions, bias=bias, window=window, dropout=dropout, key=key)
 
     @checked
     def cross(
         self,
         x: Annotated[Of[Compute], "b t d"],
         context: Annotated[Of[Compute], "b s d"],
-        mask: Annotated[Mask, "#b #t s"] | None = None,
+        mask: AttentionMask = None,
+        *,
+        bias: Annotated[Of[Compute], "#b #heads #t s"] | None = None,
+        dropout: float = 0.0,
+        key: Key | None = None,
     ) -> Annotated[Of[Compute], "b t d"]:
         """Attend from `x` to `context` where `mask` is true, with no causal mask or `rotary`."""
-        keys, values = self._split(self.key(context)), self._split(self.value(context))
-        return self._merge(attention(self._split(self.query(x)), keys, values, mask))
+        parts = _project(self, x, context)
+        return _merge(self, attention(*parts, mask, bias=bias, dropout=dropout, key=key))
 
     def empty_cache(
-        self, b: Annotated[Size, "b"], s: Annotated[Size, "s"]
-    ) -> Annotated[KVCache, "b heads s k"]:
-        """Create a cache for `b` sequences of up to `s` tokens."""
-        empty = zeros((b, self.heads, s, self.key.kernel.shape[1] // self.heads))
+        self, b: Annotated[Size, "b"], s: Annotated[Size, "s"], *, dtype: type[Stored] = FLOAT32
+    ) -> Annotated[KVCache[Stored], "b heads s k"]:
+        """Create a cache for `b` sequences of up to `s` tokens, which it stores in `dtype`."""
+        empty = zeros((b, self.heads, s, self.key.kernel.shape[1] // self.heads), dtype)
         return KVCache(empty, empty, zeros((), Int32))
 
     @checked
     def decode(
         self,
         x: Annotated[Of[Compute], "b t d"],
-        cache: Annotated[KVCache, "b heads s k"],
-        mask: Annotated[Mask, "#b #t s"] | None = None,
-    ) -> tuple[Annotated[Of[Compute], "b t d"], Annotated[KVCache, "b heads s k"]]:
+        cache: Annotated[KVCache[Stored], "b heads s k"],
+        mask: AttentionMask = None,
+        *,
+        positions: Annotated[I32, "#b t"] | None = None,
+        bias: Annotated[Of[Compute], "#b #heads #t s"] | None = None,
+        window: int | None = None,
+    ) -> tuple[Annotated[Of[Compute], "b t d"], Annotated[KVCache[Stored], "b heads s k"]]:
         """Self-attend for the tokens after those in `cache`. Overflowing it is a `RunError`."""
-        t, s = x.shape[1], cache.keys.shape[2]
-        start = check(cache.length, cache.length + t <= s, "the KVCache is full")
-        positions, offsets = start + arange(t), (0, 0, start, 0)
-        new_keys, new_values = self._split(self.key(x), positions), self._split(self.value(x))
-        keys = dynamic_update_slice(cache.keys, astype(new_keys, Float32), offsets)
-        values = dynamic_update_slice(cache.values, astype(new_values, Float32), offsets)
-        last = positions if self.causal else positions[-1:]
-        seen = arange(s)[None, None] <= last[None, :, None]
-        queries, seen = self._split(self.query(x), positions), seen if mask is None else mask & seen
-        y = attention(queries, cast_like(keys, x), cast_like(values, x), seen)
-        return self._merge(y), KVCache(keys, values, start + t)
+        return _decode(self, x, cache, mask, positions, bias, window)
+
+
+@dims("d heads groups k")
+@frozen
+class GroupedQueryAttention(Generic[Weight]):
+    """`MultiHeadAttention` whose keys, values and cache have only `groups` heads.
+
+    Each serves `heads // groups` query heads. With one group, this is multi-query attention.
+
+    >>> layer = td.nn.GroupedQueryAttention.init(td.random.key(0), 32, 4, 2, 8, causal=True)
+    >>> y, cache = layer.decode(td.ones((3, 5, 32)), layer.empty_cache(3, 100))
+    >>> y.shape, cache.keys.shape
+    ((3, 5, 32), (3, 2, 100, 8))
+    """
+
+    query: Annotated[Dense[Weight], "d heads*k"]
+    key: Annotated[Dense[Weight], "d groups*k"]
+    value: Annotated[Dense[Weight], "d groups*k"]
+    out: Annotated[Dense[Weight], "heads*k d"]
+    heads: Annotated[Size, "heads"]
+    groups: Annotated[Size, "groups"]
+    causal: bool = False
+    rotary_base: float | None = None
+
+    @staticmethod
+    def init(
+        key: Key,
+        d: Annotated[Size, "d"],
+        heads: Annotated[Size, "heads"],
+        groups: Annotated[Size, "groups"],
+        k: Annotated[Size, "k"],
+        *,
+        bias: bool = True,
+        causal: bool = False,
+        rotary_base: float | None = None,
+        dtype: type[Stored] = FLOAT32,
+    ) -> Annotated[GroupedQueryAttention[Stored], "d heads groups k"]:
+        check_groups("GroupedQueryAttention", groups, heads, "heads")
+        query, keys, value, out = _projections(key, d, heads * k, groups * k, bias, dtype)
+        return GroupedQueryAttention(query, keys, value, out, heads, groups, causal, rotary_base)
+
+    @checked
+    def __call__(
+        self,
+        x: Annotated[Of[Compute], "b t d"],
+        mask: _SelfMask = None,
+        *,
+        positions: Annotated[I32, "#b t"] | None = None,
+        bias: Annotated[Of[Compute], "#b #heads #t t"] | None = None,
+        window: int | None = None,
+        dropout: float = 0.0,
+        key: Key | None = None,
+    ) -> Annotated[Of[Compute], "b t d"]:
+        """Attend from `x` to `x` where `mask` is true. To hide padding, use `is_token[:, None]`."""
+        return _attend(self, x, mask, positions, bias=bias, window=window, dropout=dropout, key=key)
+
+    @checked
+    def cross(
+        self,
+        x: Annotated[Of[Compute], "b t d"],
+        context: Annotated[Of[Compute], "b s d"],
+        mask: AttentionMask = None,
+        *,
+        bias: Annotated[Of[Compute], "#b #heads #t s"] | None = None,
+        dropout: float = 0.0,
+        key: Key | None = None,
+    ) -> Annotated[Of[Compute], "b t d"]:
+        """Attend from `x` to `context` where `mask` is true, with no causal mask or `rotary`."""
+        parts = _project(self, x, context)
+        return _merge(self, attention(*parts, mask, bias=bias, dropout=dropout, key=key))
+
+    def empty_cache(
+        self, b: Annotated[Size, "b"], s: Annotated[Size, "s"], *, dtype: type[Stored] = FLOAT32
+    ) -> Annotated[KVCache[Stored], "b groups s k"]:
+        """Create a cache for `b` sequences of up to `s` tokens, which it stores in `dtype`."""
+        empty = zeros((b, self.groups, s, self.key.kernel.shape[1] // self.groups), dtype)
+        return KVCache(empty, empty, zeros((), Int32))
+
+    @checked
+    def decode(
+        self,
+        x: Annotated[Of[Compute], "b t d"],
+        cache: Annotated[KVCache[Stored], "b groups s k"],
+        mask: AttentionMask = None,
+        *,
+        positions: Annotated[I32, "#b t"] | None = None,
+        bias: Annotated[Of[Compute], "#b #heads #t s"] | None = None,
+        window: int | None = None,
+    ) -> tuple[Annotated[Of[Compute], "b t d"], Annotated[KVCache[Stored], "b groups s k"]]:
+        """Self-attend for the tokens after those in `cache`. Overflowing it is a `RunError`."""
+        return _decode(self, x, cache, mask, positions, bias, window)
+
+
+_Layer: TypeAlias = MultiHeadAttention[Any] | GroupedQueryAttention[Any]
+_Heads: TypeAlias = tuple[Of[Compute], Of[Compute], Of[Compute]]
+
+
+def _projections(
+    key: Key, d: int, width: int, shared: int, bias: bool, dtype: type[Stored]
+) -> list[Dense[Stored]]:
+    last, *others = random.split(key, 4)
+    sizes = zip([*others, last], (d, d, d, width), (width, shared, shared, d), strict=True)
+    return [Dense.init(each, i, o, bias=bias, dtype=dtype) for each, i, o in sizes]
+
+
+def _split_heads(x: Of[Compute], heads: int) -> Of[Compute]:
+    b, t, width = x.shape
+    return permute_dims(reshape(x, (b, t, heads, width // heads)), (0, 2, 1, 3))
+
+
+def _merge(layer: _Layer, x: Of[Compute]) -> Of[Compute]:
+    b, heads, t, k = x.shape
+    return layer.out(reshape(permute_dims(x, (0, 2, 1, 3)), (b, t, heads * k)))
+
+
+def _project(layer: _Layer, x: Of[Compute], context: Of[Compute]) -> _Heads[Compute]:
+    """The queries of `x`, and the keys and values of `context`."""
+    groups = layer.groups if isinstance(layer, GroupedQueryAttention) else layer.heads
+    return (
+        _split_heads(layer.query(x), layer.heads),
+        _split_heads(layer.key(context), groups),
+        _split_heads(layer.value(context), groups),
+    )
+
+
+def _project_self(
+    layer: _Layer, x: Of[Compute], places: I32, positions: I32 | None
+) -> _Heads[Compute]:
+    """The queries, keys and values of `x`, rotated by `positions`, or else by `places`."""
+    queries, keys, values = _project(layer, x, x)
+    if (base := layer.rotary_base) is not None:
+        positions = places if positions is None else positions
+        return rotary(queries, positions, base), rotary(keys, positions, base), values
+    if positions is not None:
+        raise ValueError(f"This {type(layer).__name__} has no rotary_base, so positions are unused")
+    return queries, keys, values
+
+
+def _attend(
+    layer: _Layer, x: Of[Compute], mask: Mask | None, positions: I32 | None, **options: Any
+) -> Of[Compute]:
+    parts = _project_self(layer, x, arange(x.shape[1]), positions)
+    return _merge(layer, attention(*parts, mask, causal=layer.causal, **options))
+
+
+def _decode(
+    layer: _Layer,
+    x: Of[Compute],
+    cache: KVCache[Stored],
+    mask: Mask | None,
+    positions: I32 | None,
+    bias: Of[Compute] | None,
+    window: int | None,
+) -> tuple[Of[Compute], KVCache[Stored]]:
+    t, s, stored = x.shape[1], cache.keys.shape[2], cache.keys.dtype
+    start = check(cache.length, cache.length + t <= s, "the KVCache is full")
+    places, offsets = start + arange(t), (0, 0, start, 0)
+    queries, new_keys, new_values = _project_self(layer, x, places, positions)
+    keys = dynamic_update_slice(cache.keys, cast(new_keys, stored), offsets)
+    values = dynamic_update_slice(cache.values, cast(new_values, stored), offsets)
+    seen = limit_mask(mask, places, s, causal=layer.causal, window=window)
+    if not layer.causal:
+        filled = arange(s)[None, None, None] < start + t
+        seen = filled if seen is None else seen & filled
+    y = attention(queries, cast(keys, x.dtype), cast(values, x.dtype), seen, bias=bias)
+    return _merge(layer, y), KVCache(keys, values, start + t)

@@ -1,18 +1,17 @@
-"""Dense and embedding layers, dropout, and the types that all layers share."""
+"""Dense and embedding layers, and dropout."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Annotated, TypeAlias, TypeVar
+from typing import Annotated, Generic
 
 from attrs import frozen
 
 from tfdsl import random
-from tfdsl.core.dtypes import BFloat16, Float16, Float32, FloatingT, IntegerT
+from tfdsl.core.dtypes import FloatingT, IntegerT
 from tfdsl.core.records import dims
 from tfdsl.core.signatures import checked
-from tfdsl.core.tensor import F32, Of
-from tfdsl.ops.conversion import astype
+from tfdsl.core.tensor import Of
+from tfdsl.nn._dtypes import FLOAT32, Compute, Initializer, Stored, Weight, cast
 from tfdsl.ops.creation import zeros
 from tfdsl.ops.embedding import embedding_lookup
 from tfdsl.ops.selection import where
@@ -20,29 +19,23 @@ from tfdsl.random import Key
 from tfdsl.random._initializers import glorot_uniform
 from tfdsl.shapes.symbolic import Size
 
-Compute = TypeVar("Compute", bound=Float32 | BFloat16 | Float16)
-"""A layer keeps its parameters in `Float32`, and computes in the dtype of its input."""
-
-Initializer: TypeAlias = Callable[[Key, Sequence[int]], F32]
-
-
-def cast_like(w: Annotated[F32, "*w"], x: Of[Compute]) -> Annotated[Of[Compute], "*w"]:
-    return w if x.dtype is w.dtype else astype(w, x.dtype)  # type: ignore[return-value]
-
 
 @dims("i o")
 @frozen
-class Dense:
+class Dense(Generic[Weight]):
     """`x @ kernel + bias` over the last axis, from `i` input features to `o` output features.
 
     `init` calls `initializer(key, shape)` for the kernel. The bias starts at zero, or is omitted.
+    Here and in every layer, `dtype` is that of the weights, and the result has the input's dtype.
 
     >>> td.nn.Dense.init(td.random.key(0), 784, 10)(td.ones((32, 784))).shape
     (32, 10)
+    >>> td.nn.Dense.init(td.random.key(0), 4, 2, dtype=td.BFloat16).kernel.dtype
+    tfdsl.BFloat16
     """
 
-    kernel: Annotated[F32, "i o"]
-    bias: Annotated[F32, "o"] | None = None
+    kernel: Annotated[Of[Weight], "i o"]
+    bias: Annotated[Of[Weight], "o"] | None = None
 
     @staticmethod
     def init(
@@ -52,36 +45,43 @@ class Dense:
         *,
         bias: bool = True,
         initializer: Initializer = glorot_uniform,
-    ) -> Annotated[Dense, "i o"]:
-        return Dense(initializer(key, (i, o)), zeros(o) if bias else None)
+        dtype: type[Stored] = FLOAT32,
+    ) -> Annotated[Dense[Stored], "i o"]:
+        return Dense(cast(initializer(key, (i, o)), dtype), zeros(o, dtype) if bias else None)
 
     @checked
     def __call__(self, x: Annotated[Of[Compute], "*batch i"]) -> Annotated[Of[Compute], "*batch o"]:
-        y = x @ cast_like(self.kernel, x)
-        return y if self.bias is None else y + cast_like(self.bias, x)
+        y = x @ cast(self.kernel, x.dtype)
+        return y if self.bias is None else y + cast(self.bias, x.dtype)
 
 
 @dims("v d")
 @frozen
-class Embedding:
+class Embedding(Generic[Weight]):
     """A table of `v` vectors of size `d`, indexed by id. An id out of range is a `RunError`.
 
     `init` draws the table from a normal distribution with standard deviation `deviation`.
+    The result has the table's dtype.
 
     >>> td.nn.Embedding.init(td.random.key(0), 1000, 16)(td.asarray([[5, 7, 5]])).shape
     (1, 3, 16)
     """
 
-    table: Annotated[F32, "v d"]
+    table: Annotated[Of[Weight], "v d"]
 
     @staticmethod
     def init(
-        key: Key, v: Annotated[Size, "v"], d: Annotated[Size, "d"], *, deviation: float = 0.02
-    ) -> Annotated[Embedding, "v d"]:
-        return Embedding(deviation * random.normal(key, (v, d)))
+        key: Key,
+        v: Annotated[Size, "v"],
+        d: Annotated[Size, "d"],
+        *,
+        deviation: float = 0.02,
+        dtype: type[Stored] = FLOAT32,
+    ) -> Annotated[Embedding[Stored], "v d"]:
+        return Embedding(cast(deviation * random.normal(key, (v, d)), dtype))
 
     @checked
-    def __call__(self, ids: Annotated[Of[IntegerT], "*batch"]) -> Annotated[F32, "*batch d"]:
+    def __call__(self, ids: Annotated[Of[IntegerT], "*batch"]) -> Annotated[Of[Weight], "*batch d"]:
         return embedding_lookup(self.table, ids)
 
 

@@ -1,17 +1,15 @@
-"""Normalization layers. Channels are the last axis, and the computation is in `Float32`."""
+"""Normalization layers. Channels are the last axis, and 16-bit inputs are computed in `Float32`."""
 
 from __future__ import annotations
 
-from typing import Annotated
+from typing import Annotated, Any, Generic
 
 from attrs import frozen
 
-from tfdsl.core.dtypes import Float32
 from tfdsl.core.records import dims
 from tfdsl.core.signatures import checked
-from tfdsl.core.tensor import F32, Of
-from tfdsl.nn._dense import Compute, cast_like
-from tfdsl.ops.conversion import astype
+from tfdsl.core.tensor import Of
+from tfdsl.nn._dtypes import FLOAT32, Compute, Stored, Weight, cast, widen
 from tfdsl.ops.creation import ones, zeros
 from tfdsl.ops.manipulation import reshape
 from tfdsl.ops.reductions import mean
@@ -21,13 +19,18 @@ from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.symbolic import Size
 
 
-def _upcast(x: Annotated[Of[Compute], "*shape"]) -> Annotated[F32, "*shape"]:
-    return x if x.dtype is Float32 else astype(x, Float32)  # type: ignore[return-value]
+def _scale_and_shift(
+    x: Annotated[Of[Any], "*batch d"],
+    gain: Annotated[Of[Any], "d"],
+    bias: Annotated[Of[Any], "d"],
+    dtype: type[Compute],
+) -> Annotated[Of[Compute], "*batch d"]:
+    return cast(x * cast(gain, x.dtype) + cast(bias, x.dtype), dtype)
 
 
 @dims("d")
 @frozen
-class LayerNorm:
+class LayerNorm(Generic[Weight]):
     """Normalize each vector of size `d` to mean 0 and variance 1, then apply `gain` and `bias`.
 
     Here and in the other normalization layers, `eps` is added to the variance before the root.
@@ -36,85 +39,91 @@ class LayerNorm:
     array([-1.,  1.], dtype=float32)
     """
 
-    gain: Annotated[F32, "d"]
-    bias: Annotated[F32, "d"]
+    gain: Annotated[Of[Weight], "d"]
+    bias: Annotated[Of[Weight], "d"]
     eps: float = 1e-5
 
     @staticmethod
-    def init(d: Annotated[Size, "d"], *, eps: float = 1e-5) -> Annotated[LayerNorm, "d"]:
-        return LayerNorm(ones(d), zeros(d), eps)
+    def init(
+        d: Annotated[Size, "d"], *, eps: float = 1e-5, dtype: type[Stored] = FLOAT32
+    ) -> Annotated[LayerNorm[Stored], "d"]:
+        return LayerNorm(cast(ones(d), dtype), cast(zeros(d), dtype), eps)
 
     @checked
     def __call__(self, x: Annotated[Of[Compute], "*batch d"]) -> Annotated[Of[Compute], "*batch d"]:
-        centred = _upcast(x) - mean(_upcast(x), axis=-1, keepdims=True)
+        centred = widen(x) - mean(widen(x), axis=-1, keepdims=True)
         scale = rsqrt(mean(centred * centred, axis=-1, keepdims=True) + self.eps)
-        return cast_like(centred * scale * self.gain + self.bias, x)
+        return _scale_and_shift(centred * scale, self.gain, self.bias, x.dtype)
 
 
 @dims("d")
 @frozen
-class RMSNorm:
+class RMSNorm(Generic[Weight]):
     """Divide each vector of size `d` by `sqrt(mean(x**2) + eps)`, then multiply by `gain`."""
 
-    gain: Annotated[F32, "d"]
+    gain: Annotated[Of[Weight], "d"]
     eps: float = 1e-6
 
     @staticmethod
-    def init(d: Annotated[Size, "d"], *, eps: float = 1e-6) -> Annotated[RMSNorm, "d"]:
-        return RMSNorm(ones(d), eps)
+    def init(
+        d: Annotated[Size, "d"], *, eps: float = 1e-6, dtype: type[Stored] = FLOAT32
+    ) -> Annotated[RMSNorm[Stored], "d"]:
+        return RMSNorm(cast(ones(d), dtype), eps)
 
     @checked
     def __call__(self, x: Annotated[Of[Compute], "*batch d"]) -> Annotated[Of[Compute], "*batch d"]:
-        x32 = _upcast(x)
-        scale = rsqrt(mean(x32 * x32, axis=-1, keepdims=True) + self.eps)
-        return cast_like(x32 * scale * self.gain, x)
+        wide = widen(x)
+        scale = rsqrt(mean(wide * wide, axis=-1, keepdims=True) + self.eps)
+        return cast(wide * scale * cast(self.gain, wide.dtype), x.dtype)
 
 
 @dims("c")
 @frozen
-class GroupNorm:
+class GroupNorm(Generic[Weight]):
     """Split the `c` channels into `groups`, and normalize each per example over all positions."""
 
-    gain: Annotated[F32, "c"]
-    bias: Annotated[F32, "c"]
+    gain: Annotated[Of[Weight], "c"]
+    bias: Annotated[Of[Weight], "c"]
     groups: int
     eps: float = 1e-5
 
     @staticmethod
     def init(
-        c: Annotated[Size, "c"], groups: int, *, eps: float = 1e-5
-    ) -> Annotated[GroupNorm, "c"]:
+        c: Annotated[Size, "c"], groups: int, *, eps: float = 1e-5, dtype: type[Stored] = FLOAT32
+    ) -> Annotated[GroupNorm[Stored], "c"]:
         if groups < 1 or c % groups:
             raise ShapeError(f"The groups of GroupNorm must divide its {c} channels (got {groups})")
-        return GroupNorm(ones(c), zeros(c), groups, eps)
+        return GroupNorm(cast(ones(c), dtype), cast(zeros(c), dtype), groups, eps)
 
     @checked
     def __call__(
         self, x: Annotated[Of[Compute], "n *spatial c"]
     ) -> Annotated[Of[Compute], "n *spatial c"]:
-        grouped = reshape(_upcast(x), (*x.shape[:-1], self.groups, x.shape[-1] // self.groups))
+        grouped = reshape(widen(x), (*x.shape[:-1], self.groups, x.shape[-1] // self.groups))
         axes = (*range(1, x.ndim - 1), -1)
         centred = grouped - mean(grouped, axis=axes, keepdims=True)
         scale = rsqrt(mean(centred * centred, axis=axes, keepdims=True) + self.eps)
-        return cast_like(reshape(centred * scale, x.shape) * self.gain + self.bias, x)
+        return _scale_and_shift(reshape(centred * scale, x.shape), self.gain, self.bias, x.dtype)
 
 
 @dims("c")
 @frozen
-class BatchStats:
+class BatchStats(Generic[Weight]):
     """The running mean and variance of a `BatchNorm`. Keep them out of the parameter tree."""
 
-    mean: Annotated[F32, "c"]
-    variance: Annotated[F32, "c"]
+    mean: Annotated[Of[Weight], "c"]
+    variance: Annotated[Of[Weight], "c"]
 
     @staticmethod
-    def init(c: Annotated[Size, "c"]) -> Annotated[BatchStats, "c"]:
-        return BatchStats(zeros(c), ones(c))
+    def init(
+        c: Annotated[Size, "c"], *, dtype: type[Stored] = FLOAT32
+    ) -> Annotated[BatchStats[Stored], "c"]:
+        return BatchStats(cast(zeros(c), dtype), cast(ones(c), dtype))
 
 
 @dims("c")
 @frozen
-class BatchNorm:
+class BatchNorm(Generic[Weight]):
     """Normalize each of `c` channels by the batch's statistics if `training`, else by `stats`.
 
     >>> norm, stats = td.nn.BatchNorm.init(1), td.nn.BatchStats.init(1)
@@ -123,34 +132,45 @@ class BatchNorm:
     (array([-1.,  1.], dtype=float32), array([0.2], dtype=float32))
     """
 
-    gain: Annotated[F32, "c"]
-    bias: Annotated[F32, "c"]
+    gain: Annotated[Of[Weight], "c"]
+    bias: Annotated[Of[Weight], "c"]
     decay: float = 0.9
     """The fraction of the running statistics that each training step keeps."""
     eps: float = 1e-5
 
     @staticmethod
     def init(
-        c: Annotated[Size, "c"], *, decay: float = 0.9, eps: float = 1e-5
-    ) -> Annotated[BatchNorm, "c"]:
-        return BatchNorm(ones(c), zeros(c), decay, eps)
+        c: Annotated[Size, "c"],
+        *,
+        decay: float = 0.9,
+        eps: float = 1e-5,
+        dtype: type[Stored] = FLOAT32,
+    ) -> Annotated[BatchNorm[Stored], "c"]:
+        return BatchNorm(cast(ones(c), dtype), cast(zeros(c), dtype), decay, eps)
 
     @checked
     def __call__(
         self,
         x: Annotated[Of[Compute], "n *spatial c"],
-        stats: Annotated[BatchStats, "c"],
+        stats: Annotated[BatchStats[Stored], "c"],
         *,
         training: bool,
-    ) -> tuple[Annotated[Of[Compute], "n *spatial c"], Annotated[BatchStats, "c"]]:
-        x32, used = _upcast(x), stats
+    ) -> tuple[Annotated[Of[Compute], "n *spatial c"], Annotated[BatchStats[Stored], "c"]]:
+        wide = widen(x)
+        centre, variance = cast(stats.mean, wide.dtype), cast(stats.variance, wide.dtype)
         if training:
             axes = tuple(range(x.ndim - 1))
-            centre = mean(x32, axis=axes)
-            used = BatchStats(centre, mean((x32 - centre) * (x32 - centre), axis=axes))
+            centre = mean(wide, axis=axes)
+            variance = mean((wide - centre) * (wide - centre), axis=axes)
             stats = BatchStats(
-                self.decay * stats.mean + (1 - self.decay) * stop_gradient(used.mean),
-                self.decay * stats.variance + (1 - self.decay) * stop_gradient(used.variance),
+                self._update(stats.mean, centre), self._update(stats.variance, variance)
             )
-        scale = rsqrt(used.variance + self.eps) * self.gain
-        return cast_like((x32 - used.mean) * scale + self.bias, x), stats
+        scale = rsqrt(variance + self.eps) * cast(self.gain, wide.dtype)
+        return cast((wide - centre) * scale + cast(self.bias, wide.dtype), x.dtype), stats
+
+    def _update(
+        self, running: Annotated[Of[Stored], "c"], batch: Annotated[Of[Any], "c"]
+    ) -> Annotated[Of[Stored], "c"]:
+        old = widen(running)
+        new = cast(stop_gradient(batch), old.dtype)
+        return cast(self.decay * old + (1 - self.decay) * new, running.dtype)

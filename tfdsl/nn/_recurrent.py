@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Annotated
+from typing import Annotated, Generic
 
 from attrs import frozen
 
 from tfdsl import random
 from tfdsl.core.records import dims
 from tfdsl.core.signatures import checked
-from tfdsl.core.tensor import F32, Of
-from tfdsl.nn._dense import Compute, Dense, cast_like
+from tfdsl.core.tensor import Of
+from tfdsl.nn._dense import Dense
+from tfdsl.nn._dtypes import FLOAT32, Compute, Stored, Weight, cast
 from tfdsl.ops.activations import sigmoid
 from tfdsl.ops.creation import ones, zeros
 from tfdsl.ops.joining import concat, split
@@ -24,7 +25,7 @@ from tfdsl.transforms.scan import scan
 
 @dims("i h")
 @frozen
-class LSTM:
+class LSTM(Generic[Weight]):
     """An LSTM with `i` input features and `h` units. Gate order: input, forget, candidate, output.
 
     >>> outputs, (hidden, memory) = td.nn.LSTM.init(td.random.key(0), 3, 8)(td.ones((2, 5, 3)))
@@ -32,15 +33,20 @@ class LSTM:
     ((2, 5, 8), (2, 8))
     """
 
-    input: Annotated[Dense, "i 4*h"]
-    recurrent: Annotated[F32, "h 4*h"]
+    input: Annotated[Dense[Weight], "i 4*h"]
+    recurrent: Annotated[Of[Weight], "h 4*h"]
 
     @staticmethod
-    def init(key: Key, i: Annotated[Size, "i"], h: Annotated[Size, "h"]) -> Annotated[LSTM, "i h"]:
+    def init(
+        key: Key, i: Annotated[Size, "i"], h: Annotated[Size, "h"], *, dtype: type[Stored] = FLOAT32
+    ) -> Annotated[LSTM[Stored], "i h"]:
         first, second = random.split(key)
         # The forget gate starts open.
-        bias = concat([zeros(h), ones(h), zeros(2 * h)])
-        return LSTM(Dense(glorot_uniform(first, (i, 4 * h)), bias), orthogonal(second, (h, 4 * h)))
+        bias = concat([zeros(h, dtype), ones(h, dtype), zeros(2 * h, dtype)])
+        return LSTM(
+            Dense(cast(glorot_uniform(first, (i, 4 * h)), dtype), bias),
+            cast(orthogonal(second, (h, 4 * h)), dtype),
+        )
 
     @checked
     def __call__(
@@ -52,7 +58,7 @@ class LSTM:
         tuple[Annotated[Of[Compute], "b h"], Annotated[Of[Compute], "b h"]],
     ]:
         """Return each step's output and the final `(hidden, memory)`. `state` defaults to zeros."""
-        recurrent = cast_like(self.recurrent, x)
+        recurrent = cast(self.recurrent, x.dtype)
 
         def step(
             state: tuple[Of[Compute], Of[Compute]], projected: Of[Compute]
@@ -69,20 +75,23 @@ class LSTM:
 
 @dims("i h")
 @frozen
-class GRU:
+class GRU(Generic[Weight]):
     """A GRU with `i` input features and `h` units. Gate order: update, reset, candidate.
 
     The reset gate is applied after the recurrent matmul, as with Keras's `reset_after=True`.
     """
 
-    input: Annotated[Dense, "i 3*h"]
-    recurrent: Annotated[Dense, "h 3*h"]
+    input: Annotated[Dense[Weight], "i 3*h"]
+    recurrent: Annotated[Dense[Weight], "h 3*h"]
 
     @staticmethod
-    def init(key: Key, i: Annotated[Size, "i"], h: Annotated[Size, "h"]) -> Annotated[GRU, "i h"]:
+    def init(
+        key: Key, i: Annotated[Size, "i"], h: Annotated[Size, "h"], *, dtype: type[Stored] = FLOAT32
+    ) -> Annotated[GRU[Stored], "i h"]:
         first, second = random.split(key)
         return GRU(
-            Dense.init(first, i, 3 * h), Dense.init(second, h, 3 * h, initializer=orthogonal)
+            Dense.init(first, i, 3 * h, dtype=dtype),
+            Dense.init(second, h, 3 * h, initializer=orthogonal, dtype=dtype),
         )
 
     @checked

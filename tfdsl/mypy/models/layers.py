@@ -3,4 +3,4 @@
 import tfdsl as td
 
 # The plugin checks calls of these against their signatures.
-NOT_OPS: set[object] = {td.nn.attention, td.nn.dropout, td.nn.rotary}
+NOT_OPS: set[object] = {td.nn.dropout}
