@@ -1,4 +1,4 @@
-"""Compares the logits of the GPT-2 and ResNet-18 examples with those of transformers."""
+"""Compares the logits of the GPT-2, Llama and ResNet-18 examples with those of transformers."""
 
 import numpy as np
 import safetensors.torch
@@ -8,9 +8,10 @@ from PIL import Image
 from sklearn.datasets import load_sample_image
 
 import tfdsl as td
-from examples import gpt2, resnet18
+from examples import gpt2, llama, resnet18
 
 TEXT = "A typed functional language proves the shapes of a model before anything runs, and so"
+TEXTS = [TEXT, "Hello there", "The capital of France is Paris, and"]
 
 
 def gpt2_logits():
@@ -23,6 +24,40 @@ def gpt2_logits():
         logits, caches = call(model, piece, caches)
         parts.append(logits.numpy())
     return np.concatenate(parts, axis=1), wanted.numpy()
+
+
+def _llama_batch(texts, side, dtype=td.Float32):
+    """Our model, a padded batch, and transformers' logits for its tokens."""
+    name = llama.DEFAULT_MODEL
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name, padding_side=side)
+    batch = tokenizer(texts, padding=True, return_tensors="pt")
+    theirs = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32).eval()
+    positions = (batch.attention_mask.cumsum(1) - 1).clamp(min=0)
+    wanted = theirs(**batch, position_ids=positions).logits.numpy()
+    ids, is_token = batch.input_ids.int().numpy(), batch.attention_mask.bool().numpy()
+    return llama.load(llama.find(name), dtype), ids, is_token, wanted[is_token]
+
+
+def llama_logits(texts=(TEXT,), side="left", dtype=td.Float32):
+    model, ids, is_token, wanted = _llama_batch(list(texts), side, dtype)
+    return td.function(llama.Llama.__call__)(model, ids, is_token).numpy()[is_token], wanted
+
+
+def llama_logits_left_padded():
+    return llama_logits(TEXTS)
+
+
+def llama_logits_right_padded_bfloat16_weights():
+    return llama_logits(TEXTS, "right", td.BFloat16)
+
+
+def llama_logits_left_padded_with_a_cache():
+    model, ids, is_token, wanted = _llama_batch(TEXTS, "left")
+    decode, caches, parts = td.function(llama.Llama.decode), model.empty_caches(*ids.shape), []
+    for piece in np.split(ids, range(ids.shape[1] - 5, ids.shape[1]), axis=1):
+        x, caches = decode(model, piece, caches, is_token)
+        parts.append(model.logits(x).numpy())
+    return np.concatenate(parts, axis=1)[is_token], wanted
 
 
 def _their_name(name):
@@ -52,8 +87,17 @@ def resnet_logits():
     return resnet18.load(path)(images).numpy(), wanted.numpy()
 
 
+COMPARISONS = (
+    gpt2_logits,
+    llama_logits,
+    llama_logits_left_padded,
+    llama_logits_right_padded_bfloat16_weights,
+    llama_logits_left_padded_with_a_cache,
+    resnet_logits,
+)
+
 if __name__ == "__main__":
     with torch.no_grad():
-        for compare in (gpt2_logits, resnet_logits):
+        for compare in COMPARISONS:
             ours, theirs = compare()
             print(f"{compare.__name__}: the greatest difference is {abs(ours - theirs).max():.1e}")
