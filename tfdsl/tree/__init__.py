@@ -5,8 +5,10 @@ The leaves are tensors, NumPy arrays, and NumPy scalars with no Python equivalen
 """
 
 from tfdsl.core.boundary import wrap_exports as _wrap_exports
-from tfdsl.tree._trees import equal, leaves, map
+from tfdsl.tree._partition import Part, combine, partition
+from tfdsl.tree._replace import replace
+from tfdsl.tree._trees import equal, leaves, map, map_with_path
 
-__all__ = ["equal", "leaves", "map"]
+__all__ = ["Part", "combine", "equal", "leaves", "map", "map_with_path", "partition", "replace"]
 
 _wrap_exports(globals())

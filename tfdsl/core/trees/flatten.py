@@ -159,6 +159,16 @@ def _flatten(tree: Any, leaves: list[Any]) -> Structure:
     return cls, keys, tuple([_flatten(child, leaves) for child in children])
 
 
+def split_node(tree: Any) -> tuple[Structure, list[Any]]:
+    """Flatten only the top level: return its structure, in which the children are leaves."""
+    cls: type = type(tree)
+    if (container := _container(cls)) is None:
+        return None, []
+    keys, items = container.split(tree)
+    children = list(items)
+    return (cls, keys, (None,) * len(children)), children
+
+
 def unflatten(structure: Structure, leaves: Iterable[Any]) -> Any:
     return _unflatten(structure, iter(leaves))
 
@@ -178,6 +188,16 @@ def paths(structure: Structure, root: str = "") -> list[str]:
     steps = container_of(structure).steps(keys, len(children))
     pairs = zip(steps, children, strict=True)
     return [path for step, child in pairs for path in paths(child, root + step)]
+
+
+def dotted_paths(structure: Structure, root: tuple[str, ...] = ()) -> list[str]:
+    """Return the path of each leaf as a safetensors file names it, such as `layers.0.w`."""
+    if structure is None:
+        return [".".join(root)]
+    cls, keys, children = structure
+    names = field_names(cls) or (keys[0] if issubclass(cls, dict) else range(len(children)))
+    pairs = zip(names, children, strict=True)
+    return [path for name, child in pairs for path in dotted_paths(child, (*root, str(name)))]
 
 
 def reject_hidden_arrays(subject: str, leaf: Any, advice: str, *, trainable: bool = False) -> None:
@@ -249,4 +269,4 @@ def replace_at(leaves: Sequence[Any], positions: Iterable[int], values: Iterable
 
 
 # The code objects that read every field of a record. Each receives the record as `tree`.
-TRAVERSAL_CODE = (_flatten.__code__, flatten_like.__code__)
+TRAVERSAL_CODE = (_flatten.__code__, flatten_like.__code__, split_node.__code__)

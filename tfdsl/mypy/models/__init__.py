@@ -1,3 +1,3 @@
 """Models of library functions whose signatures do not determine their shapes."""
 
-from tfdsl.mypy.models import core, effects, ops, python, training, transforms  # noqa: F401
+from tfdsl.mypy.models import core, effects, ops, python, training, transforms, trees  # noqa: F401
