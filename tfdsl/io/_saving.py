@@ -68,6 +68,10 @@ def check_save(path: Path, tree: object) -> None:
     check_target(path, _get_format(path) == "safetensors")
 
 
+def separator_for(path: Path) -> str:
+    return _SEPARATORS[_get_format(path)]
+
+
 def save_checkpoint(path: Path, tree: object, training: dict[str, Any] | None = None) -> None:
     """Like `save`, but also store the `training` metadata that `fit` needs in order to resume."""
     pieces, metadata = _collect(tree, _get_format(path))

@@ -1,27 +1,37 @@
 """The file operations of a training loop: checkpoints with metadata, and scalar logs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from tfdsl.core.tensor import AnyTensor
 from tfdsl.io._files import PathLike, local_path
+from tfdsl.io._frozen import (
+    FINGERPRINTS,
+    complete_frozen,
+    describe_frozen_mismatch,
+    fingerprint,
+    leave_out,
+)
 from tfdsl.io._layouts import has_checkpoint
 from tfdsl.io._loading import PARTIAL_ADVICE, MismatchError, load_from
-from tfdsl.io._readers import open_checkpoint
-from tfdsl.io._saving import check_save, save_checkpoint
+from tfdsl.io._readers import Checkpoint, open_checkpoint
+from tfdsl.io._saving import check_save, save_checkpoint, separator_for
 from tfdsl.io._summaries import log_numbers
 
 __all__ = [
     "RESTART_ADVICE",
     "PathLike",
     "check_save",
+    "fingerprint",
     "has_checkpoint",
+    "load_progress",
     "load_run",
     "local_path",
     "log_numbers",
-    "save_checkpoint",
+    "save_run",
 ]
 
 RESTART_ADVICE = (
@@ -30,14 +40,40 @@ RESTART_ADVICE = (
 )
 
 
+def save_run(
+    path: Path, tree: Any, training: dict[str, Any] | None, frozen: Mapping[int, AnyTensor]
+) -> None:
+    """Save `tree`, but of each tensor whose `id` is in `frozen`, only that fingerprint."""
+    if frozen:
+        tree, names = leave_out(tree, frozen, separator_for(path))
+        training = (training or {}) | {FINGERPRINTS: names}
+    save_checkpoint(path, tree, training)
+
+
+def _empty_history(stored: Checkpoint) -> dict[str, Any]:
+    # The path separator depends on the format, but is always one character.
+    names = [name for name in stored if name.startswith("history")]
+    return {name[len("history/") :]: np.empty(stored.shape(name)) for name in names}
+
+
+def load_progress(path: Path) -> tuple[list[int], dict[str, Any]]:
+    """Load only a run's position and history."""
+    with open_checkpoint(path) as stored:
+        like = {"position": np.zeros(3, np.int64), "history": _empty_history(stored)}
+        loaded: Any = load_from(stored, like, partial=True)
+    return loaded["position"].tolist(), loaded["history"]
+
+
 def load_run(path: Path, like: Callable[[Any], Any]) -> tuple[Any, dict[str, Any] | None]:
     """Load a run's tree and training metadata. `like(history)` builds the tree to load into."""
     with open_checkpoint(path) as stored:
-        # The path separator depends on the format, but is always one character.
-        names = [name for name in stored if name.startswith("history")]
-        history = {name[len("history/") :]: np.empty(stored.shape(name)) for name in names}
+        tree, metadata = like(_empty_history(stored)), stored._metadata().training
+        completed, problems = complete_frozen(stored, tree)
+        if problems:
+            raise MismatchError(describe_frozen_mismatch(stored, problems))
         try:
-            return load_from(stored, like(history)), stored._metadata().training
+            loaded = load_from(completed, tree)
         except MismatchError as error:
-            problems = str(error).removesuffix(PARTIAL_ADVICE)
-            raise MismatchError(f"{problems}\n{RESTART_ADVICE}") from None
+            message = str(error).removesuffix(PARTIAL_ADVICE)
+            raise MismatchError(f"{message}\n{RESTART_ADVICE}") from None
+    return loaded, metadata and {name: x for name, x in metadata.items() if name != FINGERPRINTS}

@@ -3,13 +3,15 @@
 from tfdsl.core.boundary import wrap_exports as _wrap_exports
 from tfdsl.optim._adaptive import adam, adamw, rmsprop
 from tfdsl.optim._clipping import clip_by_global_norm, clip_by_value, global_norm
-from tfdsl.optim._combining import accumulate, chain, freeze
+from tfdsl.optim._combining import accumulate, chain, freeze, train_only
+from tfdsl.optim._ema import EMA
 from tfdsl.optim._minimize import apply_gradients, minimize
 from tfdsl.optim._optimizer import Optimizer, OptState, apply_updates
 from tfdsl.optim._schedules import Schedule, cosine_schedule, exponential_schedule, linear_schedule
 from tfdsl.optim._sgd import sgd
 
 __all__ = [
+    "EMA",
     "OptState",
     "Optimizer",
     "Schedule",
@@ -29,6 +31,7 @@ __all__ = [
     "minimize",
     "rmsprop",
     "sgd",
+    "train_only",
 ]
 
 _wrap_exports(globals())

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from tfdsl.core.dtypes import BFloat16, Complex, Float16, Float64
+from tfdsl.core.dtypes import Complex, Float64
 from tfdsl.core.tensor import AnyTensor
 from tfdsl.ops.conversion import astype
 from tfdsl.ops.parts import conj
@@ -19,21 +19,14 @@ from tfdsl.optim._optimizer import (
     get_rate,
     initial_state,
     map_floats,
+    reject_16_bits,
     scale_by,
 )
-from tfdsl.shapes.errors import DTypeError
 
 
 def _init_state(name: str, params: T, moments: int) -> OptState[T]:
-    def reject_half(param: AnyTensor) -> AnyTensor:
-        if param.dtype in (Float16, BFloat16):
-            raise DTypeError(
-                f"Cannot apply {name} to {param.dtype}: its moments would underflow or stall",
-                f"Keep parameters in Float32, and use td.astype(w, td.{param.dtype}) in the model.",
-            )
-        return param
-
-    return initial_state(map_floats(reject_half, params), moments)
+    reject_16_bits(name, params, "its moments would underflow or stall")
+    return initial_state(params, moments)
 
 
 def _update_squares(decay: float, params: T, grads: T, squares: T) -> T:

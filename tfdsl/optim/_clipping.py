@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Annotated, Any
 
-from tfdsl.core.dtypes import Float32
+from tfdsl.core.dtypes import Float32, Float64
 from tfdsl.core.tensor import F32, AnyTensor
 from tfdsl.ops.conversion import astype
 from tfdsl.ops.creation import zeros
@@ -32,21 +32,27 @@ def global_norm(tree: object, /) -> Annotated[F32, ""]:
     >>> float(td.optim.global_norm([td.asarray(3.0), td.asarray([4.0])]))
     5.0
     """
-    norms: list[F32] = [zeros(())]
+    return astype(_widest_norm(tree), Float32)
+
+
+def _widest_norm(tree: object) -> AnyTensor:
+    """The global norm in Float32 or, if a leaf has that precision, in Float64."""
+    sizes: list[AnyTensor] = []
 
     def collect(x: AnyTensor) -> AnyTensor:
-        norms.append(vector_norm(astype(abs(x), Float32)))
+        sizes.append(abs(x))
         return x
 
     map_floats(collect, tree)
-    return vector_norm(stack(norms))
+    dtype: Any = Float64 if any(x.dtype is Float64 for x in sizes) else Float32
+    return vector_norm(stack([zeros((), dtype), *(vector_norm(astype(x, dtype)) for x in sizes)]))
 
 
 def clip_by_global_norm(limit: float, /) -> Optimizer:
     """Scale all gradients by a common factor so that their `global_norm` is at most `limit`."""
 
     def clip_grads(grads: T) -> T:
-        factor = limit / maximum(global_norm(grads), limit)
+        factor = limit / maximum(_widest_norm(grads), limit)
         return map_floats(lambda g: scale_by(g, factor), grads)
 
     return _make_clipper("clip_by_global_norm", limit, clip_grads)

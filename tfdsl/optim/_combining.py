@@ -5,28 +5,44 @@ from typing import Any
 
 from attrs import frozen
 
-from tfdsl.core.tensor import AnyTensor, Tensor, new_tensor
 from tfdsl.core.trees.flatten import flatten, flatten_like, unflatten
+from tfdsl.core.trees.selection import check_selector, hide_leaves, is_array_leaf, select_arrays
 from tfdsl.ops.creation import zeros_like
-from tfdsl.optim._optimizer import Optimizer, OptState, T, get_moments, initial_state, map_floats
+from tfdsl.optim._ema import EMA
+from tfdsl.optim._optimizer import (
+    Optimizer,
+    OptState,
+    PartialOptState,
+    T,
+    get_moments,
+    initial_state,
+    map_floats,
+    no_update,
+)
 from tfdsl.transforms.cond import cond
 
-_Part = Callable[[Any], object]
+# Says of each leaf of the parameters whether it is frozen.
+_Mask = Callable[[Any], list[bool]]
 
 
 @frozen
 class _Frozen(Optimizer):
-    """The result of `freeze`. A combinator unwraps it and freezes `parts` in its own result."""
+    """The result of `freeze`. A combinator unwraps it and applies `masks` to its own result."""
 
     inner: Optimizer
-    parts: tuple[_Part, ...]
+    masks: tuple[_Mask, ...]
 
 
-def _unfreeze(optimizer: Optimizer) -> tuple[Optimizer, tuple[_Part, ...]]:
-    return (optimizer.inner, optimizer.parts) if isinstance(optimizer, _Frozen) else (optimizer, ())
+def _unfreeze(optimizer: Optimizer) -> tuple[Optimizer, tuple[_Mask, ...]]:
+    return (optimizer.inner, optimizer.masks) if isinstance(optimizer, _Frozen) else (optimizer, ())
 
 
 def _check_optimizer(caller: str, optimizer: object) -> None:
+    if optimizer is EMA or isinstance(optimizer, EMA):
+        raise TypeError(
+            f"{caller} takes an Optimizer (got an EMA, which averages weights and not updates).\n"
+            "Pass ema= to td.train.descent, or call its update after apply_updates."
+        )
     if not isinstance(optimizer, Optimizer):
         raise TypeError(f"{caller} takes an Optimizer (got {optimizer!r})")
 
@@ -43,7 +59,7 @@ def chain(*optimizers: Optimizer) -> Optimizer:
     """
     for optimizer in optimizers:
         _check_optimizer("chain", optimizer)
-    parts = tuple(part for optimizer in optimizers for part in _unfreeze(optimizer)[1])
+    masks = tuple(mask for optimizer in optimizers for mask in _unfreeze(optimizer)[1])
     optimizers = tuple(_unfreeze(optimizer)[0] for optimizer in optimizers)
 
     def init(params: T, /) -> OptState[T]:
@@ -60,7 +76,7 @@ def chain(*optimizers: Optimizer) -> Optimizer:
             after += own.moments
         return grads, OptState(state.count + 1, tuple(after))
 
-    return _freeze(Optimizer(init, update), parts)
+    return _freeze(Optimizer(init, update), masks)
 
 
 def accumulate(optimizer: Optimizer, steps: int, /) -> Optimizer:
@@ -68,7 +84,7 @@ def accumulate(optimizer: Optimizer, steps: int, /) -> Optimizer:
     _check_optimizer("accumulate", optimizer)
     if type(steps) is not int or steps < 1:
         raise ValueError(f"The steps of accumulate must be a positive int (got {steps!r})")
-    optimizer, parts = _unfreeze(optimizer)
+    optimizer, masks = _unfreeze(optimizer)
 
     def init(params: T, /) -> OptState[T]:
         own = initial_state(params, 1)
@@ -89,27 +105,13 @@ def accumulate(optimizer: Optimizer, steps: int, /) -> Optimizer:
         updates, after = cond((state.count + 1) % steps == 0, apply, wait)
         return updates, OptState(state.count + 1, after)
 
-    return _freeze(Optimizer(init, update), parts)
-
-
-def _find_frozen(part: _Part, params: Any) -> list[bool]:
-    # The same tensor may occur at two paths, so copy each leaf to tell them apart by identity.
-    def copy(x: AnyTensor) -> AnyTensor:
-        return new_tensor(x._node, x._shape, x._dtype, x._kind, x._index)
-
-    copied = map_floats(copy, params)
-    chosen = {id(leaf): leaf for leaf in flatten(part(copied))[0] if isinstance(leaf, Tensor)}
-    found = [id(leaf) in chosen for leaf in flatten(copied)[0]]
-    if not chosen or sum(found) < len(chosen):
-        raise ValueError(
-            "The function given to freeze must return parts of the model, such as "
-            "`lambda model: model.encoder`, and compute nothing"
-        )
-    return found
+    return _freeze(Optimizer(init, update), masks)
 
 
 def freeze(optimizer: Optimizer, part: Callable[[Any], object], /) -> Optimizer:
     """Keep the parameters in `part(model)` fixed. `part` may return any tree of the model's parts.
+
+    They have no optimizer state, and `td.train.descent` computes no gradient for them.
 
     >>> optimizer = td.optim.freeze(td.optim.sgd(1.0), lambda model: model["base"])
     >>> model = {"base": td.ones(()), "head": td.ones(())}
@@ -117,30 +119,67 @@ def freeze(optimizer: Optimizer, part: Callable[[Any], object], /) -> Optimizer:
     {'base': 0.0, 'head': -1.0}
     """
     _check_optimizer("freeze", optimizer)
-    inner, parts = _unfreeze(optimizer)
-    return _freeze(inner, (*parts, part))
+    check_selector("freeze", part)
+    inner, masks = _unfreeze(optimizer)
+    return _freeze(inner, (*masks, lambda params: select_arrays("freeze", part, params)))
 
 
-def _freeze(optimizer: Optimizer, parts: tuple[_Part, ...]) -> Optimizer:
-    if not parts:
+def train_only(optimizer: Optimizer, part: Callable[[Any], object], /) -> Optimizer:
+    """`freeze` every parameter that is not in `part(model)`.
+
+    >>> optimizer = td.optim.train_only(td.optim.adam(0.1), lambda model: model["head"])
+    >>> optimizer.init({"base": td.ones(1000), "head": td.ones(2)}).moments[0]
+    {'base': None, 'head': <Tensor[Build, Float32] "2" from full>}
+    """
+    _check_optimizer("train_only", optimizer)
+    check_selector("train_only", part)
+
+    def others(params: Any) -> list[bool]:
+        pairs = zip(flatten(params)[0], select_arrays("train_only", part, params), strict=True)
+        return [is_array_leaf(leaf) and not trains for leaf, trains in pairs]
+
+    inner, masks = _unfreeze(optimizer)
+    return _freeze(inner, (*masks, others))
+
+
+def find_frozen(optimizer: Optimizer, params: Any) -> list[bool]:
+    """For each leaf of `params`, whether it is a tensor that `optimizer` keeps fixed."""
+    return _apply_masks(_unfreeze(optimizer)[1], params)
+
+
+def _apply_masks(masks: tuple[_Mask, ...], params: Any) -> list[bool]:
+    found = [mask(params) for mask in masks]
+    return [any(each[i] for each in found) for i in range(len(flatten(params)[0]))]
+
+
+def _freeze(optimizer: Optimizer, masks: tuple[_Mask, ...]) -> Optimizer:
+    """Hide the frozen leaves from `optimizer`, by passing None in their place."""
+    if not masks:
         return optimizer
 
+    def init(params: T, /) -> OptState[T]:
+        leaves, structure = flatten(params)
+        state = optimizer.init(hide_leaves(structure, leaves, _apply_masks(masks, params)))
+        return PartialOptState(state.count, state.moments)
+
     def update(grads: T, state: OptState[T], params: T, /) -> tuple[T, OptState[T]]:
-        masks, structure = [_find_frozen(part, params) for part in parts], flatten(params)[1]
-        is_frozen = list(map(any, zip(*masks, strict=True)))
+        is_frozen, structure = _apply_masks(masks, params), flatten(params)[1]
+
+        def leaves(tree: Any) -> list[Any]:
+            return flatten_like(structure, tree, "The trees of an optimizer")
+
+        def hide(tree: Any) -> Any:
+            return hide_leaves(structure, leaves(tree), is_frozen)
 
         def merge(active: Any, kept: Any) -> Any:
-            both = (flatten_like(structure, x, "The trees of an optimizer") for x in (active, kept))
-            return unflatten(
-                structure, [pair[i] for i, *pair in zip(is_frozen, *both, strict=True)]
-            )
+            rows = zip(is_frozen, leaves(active), leaves(kept), strict=True)
+            return unflatten(structure, [pair[i] for i, *pair in rows])
 
-        # Frozen leaves are replaced by None, so their gradients are unused and never computed.
-        nones = unflatten(structure, [None] * len(is_frozen))
-        moments = get_moments("freeze", state, len(optimizer.init(params).moments))
-        inner = OptState(state.count, tuple(merge(m, nones) for m in moments))
-        updates, inner = optimizer.update(merge(grads, nones), inner, merge(params, nones))
-        after = OptState(inner.count, tuple(map(merge, inner.moments, moments)))
-        return merge(updates, map_floats(zeros_like, params)), after
+        moments = get_moments("freeze", state, len(optimizer.init(hide(params)).moments))
+        inner = OptState(state.count, tuple(map(hide, moments)))
+        updates, inner = optimizer.update(hide(grads), inner, hide(params))
+        # A state from an optimizer that froze less keeps its structure, and its other moments.
+        after = type(state)(inner.count, tuple(map(merge, inner.moments, moments)))
+        return merge(updates, map_floats(no_update, params)), after
 
-    return _Frozen(optimizer.init, update, optimizer, parts)
+    return _Frozen(init, update, optimizer, masks)

@@ -12,7 +12,7 @@ from tfdsl.effects.building import group
 from tfdsl.effects.gradients import gradients
 from tfdsl.effects.variables import State, assign_add, check_variable
 from tfdsl.effects.variables import variables as new_variables
-from tfdsl.optim._optimizer import Optimizer, map_floats
+from tfdsl.optim._optimizer import Optimizer, is_no_update, map_floats
 
 T = TypeVar("T")
 
@@ -58,7 +58,7 @@ def apply_gradients(
 
     def write(ref: Any, update: Any) -> Any:
         traits = stateful_of(ref).traits
-        if traits is None or traits.trainable:
+        if (traits is None or traits.trainable) and not is_no_update(update):
             writes.append(assign_add(ref, update))
         return ref
 

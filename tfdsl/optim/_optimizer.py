@@ -7,10 +7,13 @@ from typing import Annotated, Any, Generic, Protocol, TypeAlias, TypeVar, overlo
 from attrs import frozen
 
 from tfdsl.core.boundary import public
-from tfdsl.core.dtypes import D, Floating, Inexact, Int32
+from tfdsl.core.dtypes import BFloat16, D, Float16, Float32, Floating, Inexact, Int32
+from tfdsl.core.ir.build import apply
+from tfdsl.core.ir.ops import unmerged_identity
 from tfdsl.core.operands import is_host_leaf
 from tfdsl.core.tensor import I32, AnyTensor, Of, Tensor
 from tfdsl.core.trees.flatten import flatten, flatten_like, paths, reject_hidden_weights, unflatten
+from tfdsl.core.trees.selection import is_array_leaf
 from tfdsl.ops.conversion import astype
 from tfdsl.ops.creation import zeros, zeros_like
 from tfdsl.ops.inputs import asarray
@@ -24,6 +27,8 @@ Rate: TypeAlias = float | Of[Any] | Schedule
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
 
+_NO_UPDATE = unmerged_identity("no_update")
+
 
 @frozen
 class OptState(Generic[T_co]):
@@ -34,7 +39,20 @@ class OptState(Generic[T_co]):
     count: Annotated[I32, ""]
     """The number of updates so far."""
     moments: tuple[T_co, ...]
-    """Running averages or sums of the gradients, each with the structure of the parameters."""
+    """Running averages or sums of the gradients, each with the structure of the parameters.
+
+    A frozen parameter has None.
+    """
+
+
+@frozen
+class PartialOptState(OptState[Any]):
+    """The state for a model with frozen parameters, whose moments are None.
+
+    The moments no longer fit the model's annotations, so only the optimizer checks their shapes.
+    """
+
+    moments: tuple[Any, ...]
 
 
 class _Init(Protocol):
@@ -94,7 +112,11 @@ def _check_leaf(param: AnyTensor, other: Any, name: str, structure: Any, index: 
         return f'The {name} for "{paths(structure, "params")[index]}"'
 
     if not (isinstance(other, Tensor) or is_host_leaf(other)):
-        raise TypeError(f"{subject()} must be a tensor (got {type(other).__name__})")
+        was_frozen = other is None and name == "moments"
+        hint = ".\nThis state is from an optimizer that froze it. Make a new one with init."
+        raise TypeError(
+            f"{subject()} must be a tensor (got {type(other).__name__}){hint if was_frozen else ''}"
+        )
     leaf = asarray(other)
     if leaf.dtype is not param.dtype:
         raise DTypeError(f"{subject()} must be {param.dtype} (got {leaf.dtype})")
@@ -107,7 +129,29 @@ def _check_leaf(param: AnyTensor, other: Any, name: str, structure: Any, index: 
 
 def apply_updates(params: T, updates: T, /) -> T:
     """Add each update to its parameter. Leaves that are not floats are returned unchanged."""
-    return map_floats(lambda param, update: param + update, params, updates=updates)
+    return map_floats(lambda w, u: w if is_no_update(u) else w + u, params, updates=updates)
+
+
+def no_update(param: AnyTensor) -> AnyTensor:
+    """Zeros, marked so that a frozen parameter is passed on as it is, and not copied by a sum."""
+    return apply(_NO_UPDATE, (zeros_like(param),), param._shape, param._dtype)
+
+
+def is_no_update(update: AnyTensor) -> bool:
+    return update._node.op is _NO_UPDATE
+
+
+def reject_16_bits(name: str, params: Any, problem: str) -> None:
+    """Raise if a tree has a 16-bit float, of which `name` cannot keep a moving average."""
+    leaves, structure = flatten(params)
+    for i, leaf in enumerate(leaves):
+        if is_array_leaf(leaf) and (dtype := asarray(leaf).dtype) in (Float16, BFloat16):
+            raise DTypeError(
+                f'Cannot apply {name} to "{paths(structure, "params")[i]}", which is {dtype}: '
+                f"{problem}",
+                "Keep parameters in Float32 if they train, and convert the model's input to "
+                f"{dtype}. Frozen ones may have any dtype.",
+            )
 
 
 def initial_state(params: T, moments: int) -> OptState[T]:
@@ -162,4 +206,7 @@ def check_decay(name: str, setting: str, value: float) -> None:
 
 
 def scale_by(x: AnyTensor, factor: float | Of[Any]) -> AnyTensor:
+    if x.dtype is Float16:
+        # A small factor would lose its digits in Float16, even where the product fits.
+        return astype(scale_by(astype(x, Float32), factor), Float16)
     return x * (astype(factor, x.dtype) if isinstance(factor, Tensor) else factor)

@@ -43,7 +43,7 @@ class Replay:
 
     def accept(self, state: Any, done: int, history: History) -> None:
         """Check the state that follows the recorded calls, and then discard those calls."""
-        if self.calls and (fault := self._check.fault(state)):
+        if self.calls and (fault := self._check.fault(state, self._state)):
             raise self.divergence_error(done, f"The state got {fault}", history)
         self._state, self._done, self.calls = state, done, []
 
@@ -62,7 +62,7 @@ class Replay:
         while step - self._done > 1:
             middle = (self._done + step) // 2
             state = self._state_after(middle)
-            if fault := self._check.fault(state):
+            if fault := self._check.fault(state, self._state):
                 step, what = middle, f"The state got {fault}"
             else:
                 self._state, self._done = state, middle

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -18,6 +19,7 @@ from tfdsl.train._history import EVALUATION, History
 from tfdsl.train._loops import compile_steps
 from tfdsl.train._run import Run
 from tfdsl.train._steps import Metrics
+from tfdsl.train._stopping import BestCheckpoint
 from tfdsl.train._workers import check_workers_agree, is_chief
 
 S = TypeVar("S")
@@ -39,6 +41,10 @@ def fit(
     progress: bool = True,
     backend: Backend = "auto",
     strategy: Any = None,
+    history: History | None = None,
+    stop: Callable[[History], bool] | None = None,
+    best: BestCheckpoint | None = None,
+    save_frozen: bool = True,
 ) -> tuple[S, History]:
     """Apply the pure `step(state, batch, key)` to each batch of each epoch.
 
@@ -46,11 +52,17 @@ def fit(
     finite, raise `DivergedError`. A diverged state is never saved.
 
     - `epochs` counts from the start of the run, so it includes those of a checkpoint.
+    - `history`, from an earlier call, continues that run for `epochs` more epochs, with the
+      shuffles and keys that one longer call would have used.
     - `key` is folded with the number of each step, to make that step's key.
     - `evaluate(state)` returns more metrics after each epoch.
+    - `stop(history)`, such as an `EarlyStopping`, ends the run after an epoch by returning true.
+    - `best`, a `BestCheckpoint`, saves the state of the best epoch.
     - `checkpoint` is a path for `td.io.save`. The run is saved after each epoch and every
       `checkpoint_every` steps, and resumes if the checkpoint exists. To resume inside an epoch, the
       batches must start with the examples that were already consumed.
+    - `save_frozen=False` saves only a fingerprint of each tensor that the step never changes. To
+      resume or load such a checkpoint, you must supply the same tensors again.
     - `log` receives each metric, for TensorBoard. `progress` shows a progress bar.
     - `backend` is as for `td.function`. With a `strategy` from `tf.distribute`, the rows of each
       batch are sharded across the replicas.
@@ -78,20 +90,29 @@ def fit(
         check_strategy(strategy, backend)
     reject_hidden_weights("td.train.fit", *flatten(state), "state")
     path = None if checkpoint is None else local_path(checkpoint)
+    _check_options(path, history, stop, best)
+    history = History() if history is None else history
+    key = key or (history._ending.key if history._ending else random.key(0))
     steps = compile_steps(ByIdentity(step), backend, strategy)
-    training = Run(steps, state, batches, run(key or random.key(0)), log, strategy)
-    if path is not None and has_checkpoint(path):
-        training.resume(path, epochs)
+    training = Run(steps, state, batches, run(key), log, strategy, save_frozen=save_frozen)
+    training.continue_from(history)
+    epochs += history.epochs
+    if path is not None and has_checkpoint(path) and training.is_behind(path):
+        training.resume(path, epochs, stop)
+    else:
+        training.is_stopped = training.should_stop(stop)
     training.start()
-    if path is not None and training.cursor.epoch < epochs:
+    if path is not None and training.cursor.epoch < epochs and not training.is_stopped:
         training.check_save(path)
+    if best is not None:
+        training.check_best(best)
     every, track = checkpoint_every or 2**62, checkpoint_every is not None
     progress &= is_chief(strategy)
     per_epoch = training.cursor.batches_per_epoch
     total = None if per_epoch is None else epochs * per_epoch
     shown: dict[str, float] = {}
     with tqdm(total=total, initial=training.step, unit="step", disable=not progress) as bar:
-        while training.cursor.epoch < epochs:
+        while training.cursor.epoch < epochs and not training.is_stopped:
             bar.set_description(f"Epoch {training.cursor.epoch + 1}/{epochs}", refresh=False)
             for block, first in training.cursor.start_epoch():
                 while first < block.steps:
@@ -109,9 +130,28 @@ def fit(
             training.finish_epoch(evaluation)
             shown |= {EVALUATION + name: float(value) for name, value in evaluation.items()}
             bar.set_postfix(shown, refresh=False)
+            # The best state goes first: a run that is killed in between repeats this epoch.
+            if best is not None:
+                training.save_if_best(best)
             if path is not None:
                 training.save(path)
+            training.is_stopped = training.should_stop(stop)
     # No worker returns before the checkpoint is written.
     if strategy is not None:
         check_workers_agree(strategy, "their number of steps", run(np.array(training.step)))
-    return training.finite_state(), training.history
+    return training.finish()
+
+
+def _check_options(path: Path | None, history: object, stop: object, best: object) -> None:
+    if not (history is None or isinstance(history, History)):
+        raise TypeError(f"history must be one that fit returned (got {type(history).__name__})")
+    if not (stop is None or callable(stop)):
+        raise TypeError(
+            f"stop must be a td.train.EarlyStopping, or a function of the history (got {stop!r})"
+        )
+    if best is None:
+        return
+    if not isinstance(best, BestCheckpoint):
+        raise TypeError(f"best must be a td.train.BestCheckpoint (got {best!r})")
+    if path is not None and best.path.resolve() == path.resolve():
+        raise ValueError(f"best and checkpoint must have different paths (both are {path})")

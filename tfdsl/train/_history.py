@@ -1,32 +1,55 @@
 """The metrics of a training run."""
 
+from __future__ import annotations
+
 import importlib
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+
+from tfdsl.random import Key
+
+
+class Ending(NamedTuple):
+    """What a later call of `fit` needs, besides the number of epochs, to continue a run."""
+
+    step: int
+    key: Key
 
 
 class History(Mapping[str, NDArray[np.float64]]):
     """The values of each metric: one per step, or one per epoch for an evaluation metric.
 
-    Evaluation metrics have a prefix, as in `"evaluation/accuracy"`.
+    Evaluation metrics have a prefix, as in `"evaluation/accuracy"`. To continue a run, pass its
+    history to `fit`. `History()` is that of a run that has not begun.
     """
 
     __module__ = "tfdsl.train"
+
+    # None until `fit` returns this history.
+    _ending: Ending | None = None
+    _epochs = 0
 
     def __init__(self) -> None:
         # For each name, some arrays of (step, value) rows.
         self._points: dict[str, list[NDArray[np.float64]]] = {}
 
+    @property
+    def epochs(self) -> int:
+        """The number of epochs that the run has finished."""
+        return self._epochs
+
     def _add(self, name: str, first: int, values: Any) -> None:
         steps = np.arange(first, first + len(values))
         self._points.setdefault(name, []).append(np.stack([steps, values], 1, dtype=np.float64))
 
+    def _tables(self) -> dict[str, NDArray[np.float64]]:
+        return {name: self._table(name) for name in self}
+
     def _drop_steps_after(self, last: int) -> None:
-        tables = {name: self._table(name) for name in self}
-        kept = {name: table[table[:, 0] <= last] for name, table in tables.items()}
+        kept = {name: table[table[:, 0] <= last] for name, table in self._tables().items()}
         self._points = {name: [table] for name, table in kept.items() if len(table)}
 
     def _table(self, name: str) -> NDArray[np.float64]:

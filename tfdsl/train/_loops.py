@@ -9,7 +9,9 @@ from typing import Annotated, Any, NamedTuple
 from tfdsl import random, tree
 from tfdsl.core.dtypes import Float64, Int32
 from tfdsl.core.signatures import checked
-from tfdsl.core.tensor import AnyTensor
+from tfdsl.core.tensor import AnyTensor, Tensor
+from tfdsl.core.trees.flatten import flatten, flatten_like, unflatten
+from tfdsl.core.trees.selection import hide_leaves
 from tfdsl.data._cursor import batch_of, batch_reader
 from tfdsl.ops.conversion import astype
 from tfdsl.ops.creation import zeros
@@ -27,12 +29,52 @@ from tfdsl.transforms.while_loop import check_same_carry, while_loop
 MAX_STEPS = 1024
 MAX_METRICS = 32
 _Step = Callable[..., Any]
+_Positions = frozenset[int]
 
 
 class CompiledSteps(NamedTuple):
-    run: Callable[..., Any]
+    run: Callable[..., Result]
     # The `td.function` that `run` calls.
     function: Compiled[..., Any]
+
+
+class Result(NamedTuple):
+    """What a compiled call returns."""
+
+    # The next state. It has None at the positions in `unchanged`.
+    state: Any
+    # The leaves that the step passes on as they are, such as frozen weights. Returning them would
+    # copy them under XLA, and lose their identity.
+    unchanged: _Positions
+    names: list[str]
+    # A row of metrics for each step.
+    table: AnyTensor
+
+    def next_state(self, before: Any) -> Any:
+        if not self.unchanged:
+            return self.state
+        (leaves, structure), old = flatten(self.state), flatten(before)[0]
+        return unflatten(
+            structure, [old[i] if i in self.unchanged else x for i, x in enumerate(leaves)]
+        )
+
+
+def _find_unchanged(before: Any, after: Any) -> _Positions:
+    leaves, structure = flatten(before)
+    pairs = enumerate(zip(leaves, flatten_like(structure, after, "The states"), strict=True))
+    return frozenset(i for i, (a, b) in pairs if a is b and isinstance(a, Tensor))
+
+
+def _make_result(before: Any, after: Any, unchanged: _Positions, names: Any, table: Any) -> Result:
+    structure = flatten(before)[1]
+    leaves = flatten_like(structure, after, "The states")
+    state = hide_leaves(structure, leaves, [i in unchanged for i in range(len(leaves))])
+    return Result(state, unchanged, names, table)
+
+
+def _run_once(step: _Step, state: Any, batch: Any, key: Key) -> Result:
+    after, names, row = _run_step(step, state, batch, key)
+    return _make_result(state, after, _find_unchanged(state, after), names, row[None])
 
 
 def _run_step(step: _Step, state: Any, batch: Any, key: Key) -> tuple[Any, list[str], Any]:
@@ -60,8 +102,7 @@ def _shard_steps(step: _Step, backend: Backend, strategy: Any) -> CompiledSteps:
     ) -> Any:
         given = iter(leaves)
         batch = tree.map(lambda _: next(given), outline)
-        after, names, row = _run_step(checked_step, state, batch, random.fold_in(key, done))
-        return after, names, row[None]
+        return _run_once(checked_step, state, batch, random.fold_in(key, done))
 
     split.__name__ = getattr(step, "__name__", "step")
     compiled = function(split, backend=backend, strategy=strategy, split="batch")
@@ -90,7 +131,7 @@ def check_no_assignments(steps: CompiledSteps) -> None:
 
 @lru_cache(maxsize=8)
 def compile_steps(given: ByIdentity, backend: Backend, strategy: Any) -> CompiledSteps:
-    """Compile a function that returns the next state, the metric names, and their values by step.
+    """Compile a function that takes several steps, and returns a `Result`.
 
     Its `counts` holds the number of steps so far, the first batch, and the number of batches. These
     are data, so one executable serves every call, and results do not depend on how a run is divided
@@ -106,19 +147,21 @@ def compile_steps(given: ByIdentity, backend: Backend, strategy: Any) -> Compile
     ) -> Any:
         done, first, count = unstack(counts)
         if rows is None:
-            after, names, row = _run_step(checked_step, state, examples, random.fold_in(key, done))
-            return after, names, row[None]
-        names, batch_at = [], batch_reader(examples, rows, first, MAX_STEPS)
+            return _run_once(checked_step, state, examples, random.fold_in(key, done))
+        unchanged: list[_Positions] = []
+        names, batch_at = list[str](), batch_reader(examples, rows, first, MAX_STEPS)
 
         def body(carry: tuple[AnyTensor, Any, AnyTensor]) -> tuple[AnyTensor, Any, AnyTensor]:
             i, state, table = carry
             batch, step_key = batch_at(i), random.fold_in(key, done + i)
             after, names[:], row = _run_step(checked_step, state, batch, step_key)
+            unchanged.append(_find_unchanged(state, after))
             return i + 1, after, set_row(table, i, row)
 
         start = zeros((), Int32), state, zeros((MAX_STEPS, MAX_METRICS), Float64)
         _, after, table = while_loop(lambda c: c[0] < count, body, start, max_steps=MAX_STEPS)
-        return after, names, table
+        same = frozenset.intersection(*unchanged) if unchanged else frozenset()
+        return _make_result(state, after, same, names, table)
 
     steps.__name__ = getattr(step, "__name__", "step")
     compiled = function(steps, backend=backend)

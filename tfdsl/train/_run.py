@@ -1,22 +1,33 @@
 """A training run in progress: its state, its position and its history, saved and resumed."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 
+from tfdsl.core.tensor import AnyTensor, Tensor
+from tfdsl.core.trees.flatten import flatten
 from tfdsl.data import Batches
 from tfdsl.data._cursor import Block, Cursor, batch_of
 from tfdsl.io import EventWriter
-from tfdsl.io._training import check_save, load_run, log_numbers, save_checkpoint
+from tfdsl.io._training import (
+    check_save,
+    fingerprint,
+    has_checkpoint,
+    load_progress,
+    load_run,
+    log_numbers,
+    save_run,
+)
 from tfdsl.ops.inputs import asarray
 from tfdsl.random import Key
 from tfdsl.runtime.run import run
 from tfdsl.train._divergence import Replay, Steps
-from tfdsl.train._history import EVALUATION, History
+from tfdsl.train._history import EVALUATION, Ending, History
 from tfdsl.train._loops import MAX_STEPS, CompiledSteps, check_no_assignments
+from tfdsl.train._stopping import BestCheckpoint, best_step
 from tfdsl.train._workers import check_workers_agree, is_chief
 from tfdsl.tree._finite import FiniteCheck
 
@@ -37,13 +48,20 @@ class Run(Generic[S]):
         key: Key,
         log: EventWriter | None,
         strategy: Any,
+        *,
+        save_frozen: bool,
     ) -> None:
+        # Frozen weights are known by identity, so they must be computed once, here.
+        state = state if save_frozen else run(state)
+        self._given = [] if save_frozen else flatten(state)[0]
+        self._fingerprints: dict[int, AnyTensor] = {}
         self.state, self.key, self.history = state, key, History()
         self.step, self.cursor = 0, Cursor(batches)
         self._steps, self._log = steps, log if is_chief(strategy) else None
         self._strategy, self._finite = strategy, FiniteCheck(state)
         self._call_steps, self._max_steps = 1, MAX_STEPS if strategy is None else 1
         self._is_saved, self._traces_checked = False, 0
+        self.is_stopped = False
 
     def start(self) -> None:
         """Compute the initial state, and check that all workers agree on it."""
@@ -59,7 +77,8 @@ class Run(Generic[S]):
 
     def _run_steps(self, state: S, steps: Steps) -> Any:
         counts = asarray(np.array([steps.done, steps.first, steps.count], np.int32))
-        return self._steps.run(state, steps.block.examples, steps.block.rows, self.key, counts)
+        result = self._steps.run(state, steps.block.examples, steps.block.rows, self.key, counts)
+        return result.next_state(state), result.names, result.table
 
     def advance(self, block: Block, first: int, limit: int, *, track: bool) -> dict[str, Any]:
         """Take up to `limit` steps, and return the values of each metric.
@@ -109,6 +128,35 @@ class Run(Generic[S]):
         if self._log is not None and metrics:
             log_numbers(self._log, {self.step: metrics})
         self.cursor.finish_epoch()
+        self.history._epochs = self.cursor.epoch
+
+    def should_stop(self, stop: Callable[[History], bool] | None) -> bool:
+        """Ask `stop`, if the run is at the end of an epoch."""
+        if stop is None or self.cursor.batch or not self.cursor.epoch:
+            return False
+        stops = bool(stop(self.history))
+        if self._strategy is not None:
+            check_workers_agree(self._strategy, "whether to stop", run(np.array(stops)))
+        return stops
+
+    def finish(self) -> tuple[S, History]:
+        state = self.finite_state()
+        self.history._ending = Ending(self.step, self.key)
+        return state, self.history
+
+    def continue_from(self, history: History) -> None:
+        """Go on after the run that `history` is from, which is left unchanged."""
+        if history._ending is None and (history or history.epochs):
+            raise ValueError(
+                "This history cannot be continued: it is from a run that failed, or from an older "
+                "version.\nLeave it out, and pass a new key= and newly shuffled batches."
+            )
+        self.step = history._ending.step if history._ending else 0
+        self._set_history(history._tables(), history.epochs)
+
+    def _set_history(self, tables: Mapping[str, Any], epochs: int) -> None:
+        self.history._points = {name: [table] for name, table in tables.items()}
+        self.cursor.epoch = self.history._epochs = epochs
 
     def _to_tree(self, history: Any) -> dict[str, Any]:
         position = np.array([self.step, self.cursor.epoch, self.cursor.batch], np.int64)
@@ -120,18 +168,61 @@ class Run(Generic[S]):
         if is_chief(self._strategy):
             check_save(path, self._to_tree({}))
 
-    def save(self, path: Path) -> None:
-        self.finite_state()
-        if is_chief(self._strategy):
-            tree = self._to_tree({name: self.history._table(name) for name in self.history})
-            save_checkpoint(path, tree, self.cursor.describe())
+    def _write(self, path: Path, tree: Any, training: dict[str, Any] | None) -> None:
+        """Save `tree`. Of the tensors that are still those given to `fit`, save fingerprints."""
+        leaves = flatten(self.finite_state())[0]
+        if not is_chief(self._strategy):
+            return
+        pairs = zip(leaves, self._given, strict=True) if len(leaves) == len(self._given) else ()
+        # A scalar is no larger than its fingerprint.
+        frozen = {id(x): x for x, old in pairs if x is old and isinstance(x, Tensor) and x.ndim}
+        for key in frozen.keys() - self._fingerprints.keys():
+            self._fingerprints[key] = fingerprint(frozen[key])
+        save_run(path, tree, training, {key: self._fingerprints[key] for key in frozen})
 
-    def resume(self, path: Path, epochs: int) -> None:
+    def save(self, path: Path) -> None:
+        self._write(path, self._to_tree(self.history._tables()), self.cursor.describe())
+
+    def save_if_best(self, best: BestCheckpoint) -> None:
+        if best_step(best, self.history) == self.step:
+            self._write(best.path, self.state, None)
+
+    def check_best(self, best: BestCheckpoint) -> None:
+        """Raise before training if the best state could not be saved, or is already lost."""
+        self.check_save(best.path)
+        if (best.minimize or best.maximize) not in self.history or has_checkpoint(best.path):
+            return
+        if (step := best_step(best, self.history)) not in (None, self.step):
+            raise ValueError(
+                f"The best state of this run, from step {step}, is not at {best.path}.\n"
+                "Pass the path that the run began with, or leave out best=."
+            )
+        self.save_if_best(best)
+
+    def is_behind(self, path: Path) -> bool:
+        """Whether the checkpoint at `path` has gone further. Raise if it is of another run."""
+        if not self.cursor.epoch:
+            return True
+        (step, epoch, batch), stored = load_progress(path)
+        shared = min(step, self.step)
+        for name, own in self.history._tables().items():
+            theirs = stored.get(name, own[:0])
+            # A checkpoint from inside an epoch lacks the evaluation that may follow its last step.
+            last = shared - (batch > 0 and name.startswith(EVALUATION))
+            a, b = (table[table[:, 0] <= last] for table in (own, theirs))
+            if not np.array_equal(a, b, equal_nan=True):
+                raise ValueError(
+                    f'The checkpoint {path} and history= are of different runs: "{name}" differs.'
+                    "\nChoose a new checkpoint, or leave out history= to resume this one."
+                )
+        return (epoch, batch) > (self.cursor.epoch, 0)
+
+    def resume(self, path: Path, epochs: int, stop: Callable[[History], bool] | None) -> None:
         loaded, metadata = load_run(path, self._to_tree)
-        self.state, self.key = loaded["state"], loaded["key"]
-        self.step, self.cursor.epoch, self.cursor.batch = loaded["position"].tolist()
-        self.history._points = {name: [table] for name, table in loaded["history"].items()}
-        if fault := self._finite.fault(run(self.state)):
+        given, self.state, self.key = self.state, run(loaded["state"]), loaded["key"]
+        self.step, epoch, self.cursor.batch = loaded["position"].tolist()
+        self._set_history(loaded["history"], epoch)
+        if fault := self._finite.fault(self.state, given):
             raise ValueError(
                 f"Cannot resume from {path}: it has {fault}, so that run had diverged.\n"
                 "Choose a new checkpoint. td.io.load can still read this one."
@@ -142,4 +233,6 @@ class Run(Generic[S]):
                 f"for, into epoch {self.cursor.epoch + bool(self.cursor.batch)}.\nRaise epochs, "
                 "which counts from the start of the run, or choose a new checkpoint."
             )
-        self.cursor.verify(path, self.step, metadata, epochs)
+        # A run that stopped early has finished, just as one that has no epochs left.
+        self.is_stopped = self.should_stop(stop)
+        self.cursor.verify(path, self.step, metadata, epoch if self.is_stopped else epochs)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
-from typing import Annotated, Any, TypeAlias, TypeVar
+from typing import Annotated, Any, TypeAlias, TypeVar, overload
 
 from tfdsl import tree
 from tfdsl.core.annotations.namespaces import signature_of
@@ -12,10 +12,15 @@ from tfdsl.core.dtypes import Bool, Float32, FloatingT, Int64, IntegerT, Real
 from tfdsl.core.operands import tensor
 from tfdsl.core.signatures import checked
 from tfdsl.core.tensor import F32, AnyTensor, Of
+from tfdsl.core.trees.flatten import flatten, unflatten
+from tfdsl.core.trees.selection import hide_leaves
 from tfdsl.ops.conversion import astype
+from tfdsl.ops.inputs import asarray
 from tfdsl.ops.reductions import mean
 from tfdsl.ops.sorting import argmax
-from tfdsl.optim import Optimizer, OptState, apply_updates
+from tfdsl.optim import EMA, Optimizer, OptState, apply_updates
+from tfdsl.optim._combining import find_frozen
+from tfdsl.optim._optimizer import check_decay
 from tfdsl.random import Key
 from tfdsl.runtime.function import function
 from tfdsl.runtime.run import run
@@ -58,13 +63,42 @@ def accuracy(
     return mean(astype(argmax(logits, axis=-1, dtype=Int64) == astype(class_ids, Int64), Float32))
 
 
+@overload
 def descent(
-    loss: Callable[[M, B, Key], Of[Any] | tuple[Of[Any], Metrics]], optimizer: Optimizer, /
-) -> Callable[[tuple[M, OptState[M]], B, Key], tuple[tuple[M, OptState[M]], Metrics]]:
+    loss: Callable[[M, B, Key], Of[Any] | tuple[Of[Any], Metrics]],
+    optimizer: Optimizer,
+    /,
+    *,
+    ema: None = None,
+) -> Callable[[tuple[M, OptState[M]], B, Key], tuple[tuple[M, OptState[M]], Metrics]]: ...
+@overload
+def descent(
+    loss: Callable[[M, B, Key], Of[Any] | tuple[Of[Any], Metrics]],
+    optimizer: Optimizer,
+    /,
+    *,
+    ema: float,
+) -> Callable[
+    [tuple[M, OptState[M], EMA[M]], B, Key], tuple[tuple[M, OptState[M], EMA[M]], Metrics]
+]: ...
+def descent(
+    loss: Callable[..., Any], optimizer: Optimizer, /, *, ema: float | None = None
+) -> Callable[..., Any]:
     """Make a pure step that minimizes `loss(model, batch, key)` with `optimizer`.
 
-    Its state is `(model, optimizer state)`. `loss` returns a scalar, or `(scalar, metrics)`.
+    Its state is `(model, optimizer.init(model))`. `loss` returns a scalar, or `(scalar, metrics)`.
+    With a decay for `ema`, the state has a third item, `td.optim.EMA.init(model)`, which averages
+    the model after each step.
+
+    >>> w, optimizer = td.asarray(0.0), td.optim.sgd(1.0)
+    >>> step = td.train.descent(lambda w, x, key: x * w, optimizer, ema=0.99)
+    >>> state = w, optimizer.init(w), td.optim.EMA.init(w)
+    >>> (w, _, average), metrics = step(state, td.asarray(2.0), td.random.key(0))
+    >>> float(w), float(average.params)
+    (-2.0, -2.0)
     """
+    if ema is not None:
+        check_decay("descent", "ema", ema)
     if not isinstance(optimizer, Optimizer):
         raise TypeError(f"The second argument of descent must be an Optimizer (got {optimizer!r})")
     signature = signature_of(loss)
@@ -82,15 +116,48 @@ def descent(
         return result if isinstance(result, tuple) else (result, {})
 
     def step(state: Any, batch: Any, key: Key) -> Any:
-        if not (isinstance(state, tuple) and len(state) == 2):
-            raise TypeError("The state of this step must be (model, optimizer.init(model))")
-        model, opt_state = state
-        (value, metrics), grads = value_and_grad(with_metrics, has_aux=True)(model, batch, key)
+        _check_state(state, ema is not None)
+        model, opt_state, *average = state
+        trained, rebuild = _hide_frozen(optimizer, model)
+        gradient = value_and_grad(lambda m: with_metrics(rebuild(m), batch, key), has_aux=True)
+        (value, metrics), grads = gradient(trained)
         updates, opt_state = optimizer.update(grads, opt_state, model)
-        state = apply_updates(model, updates), opt_state
+        model = apply_updates(model, updates)
+        state = model, opt_state, *(each.update(model, ema) for each in average)
         return state, {"loss": value, **as_scalar_metrics("loss", metrics)}
 
     return step
+
+
+def _check_state(state: Any, has_ema: bool) -> None:
+    items = state if isinstance(state, tuple) else ()
+    ends_in_ema = len(items) == 3 and isinstance(items[2], EMA)
+    if has_ema and not ends_in_ema:
+        raise TypeError(
+            "The state of this step must be (model, optimizer.init(model), "
+            "td.optim.EMA.init(model))"
+        )
+    if not has_ema and len(items) != 2:
+        hint = ".\nTo update its EMA, pass ema= to descent." if ends_in_ema else ""
+        raise TypeError(f"The state of this step must be (model, optimizer.init(model)){hint}")
+
+
+def _hide_frozen(optimizer: Optimizer, model: Any) -> tuple[Any, Callable[[Any], Any]]:
+    """Return the model with None for each frozen weight, and a function that puts those back.
+
+    Leaving their gradients unused would not do: a loop would compute and store them all the same.
+    """
+    (leaves, structure), is_frozen = flatten(model), find_frozen(optimizer, model)
+    trained = hide_leaves(structure, leaves, is_frozen)
+    if not tree.leaves(trained):
+        return model, lambda whole: whole
+
+    def rebuild(part: Any) -> Any:
+        rows = zip(is_frozen, flatten(part)[0], leaves, strict=True)
+        # As `grad` does for the others, convert each NumPy array.
+        return unflatten(structure, [asarray(old) if keep else new for keep, new, old in rows])
+
+    return trained, rebuild
 
 
 @lru_cache(maxsize=8)

@@ -49,15 +49,23 @@ class FiniteCheck:
         self._start = start
         self._allowed: dict[str, list[int]] = {}
 
-    def fault(self, state: Any) -> str | None:
-        """Describe the first leaf with too many non-finite values, as in `nan in "state.w"`."""
-        leaves = list(filter(is_differentiable, flatten(state)[0]))
+    def fault(self, state: Any, accepted: Any) -> str | None:
+        """Describe the first leaf with too many non-finite values, as in `nan in "state.w"`.
+
+        A tensor that is still the one in the earlier state `accepted`, as a frozen weight is, is
+        not read again.
+        """
+        items, before = flatten(state)[0], flatten(accepted)[0]
+        if len(before) == len(items):
+            items = [None if x is old else x for x, old in zip(items, before, strict=True)]
+        leaves: list[Any] = list(filter(is_differentiable, items))
         if not leaves:
             return None
         finite = host_view(_compile_check(tuple((x._dtype, x._shape) for x in leaves))(*leaves))
         if finite.all():
             return None
-        floats = {path: x for path, x in _by_path(state).items() if is_differentiable(x)}
+        named = zip(paths(flatten(state)[1], "state"), items, strict=True)
+        floats = {path: x for path, x in named if is_differentiable(x)}
         for path in (path for path, is_finite in zip(floats, finite, strict=True) if not is_finite):
             if path not in self._allowed:
                 self._allowed[path] = _count_kinds(_by_path(self._start)[path])

@@ -42,7 +42,8 @@ def _read_tensor(frame: Frame, shape: Value) -> Value:
 @model(td.train.descent)
 def _descent(frame: Frame, loss: Value) -> Value:
     def step(frame: Frame, state: Value, batch: Value, key: Value, /) -> Value:
-        result = invoke(frame, loss, as_pair(state)[0], batch, key)
+        model = state.items[0] if isinstance(state, FixedSeq) and state.items else UNKNOWN
+        result = invoke(frame, loss, model, batch, key)
         shape = known_shape(frame, as_pair(result)[0] if isinstance(result, FixedSeq) else result)
         check_scalar_result("td.train.descent", shape or ())
         return FixedSeq((state, UNKNOWN))
