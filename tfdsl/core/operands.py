@@ -1,12 +1,23 @@
 """Converts an op's arguments to tensors: host data, Python scalars and sizes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from tfdsl.context import context
-from tfdsl.core.dtypes import AnyDType, DType, Family, Float16, Int32, Int64, Numeric, check_dtype
+from tfdsl.core.dtypes import (
+    AnyDType,
+    DType,
+    Family,
+    Float16,
+    Float64,
+    Inexact,
+    Int32,
+    Int64,
+    Numeric,
+    check_dtype,
+)
 from tfdsl.core.floats import SymbolicFloat
 from tfdsl.core.host import default_dtype, fit_scalar, limits, to_array
 from tfdsl.core.ir.axis_rules import INDEPENDENT, UNBATCHED
@@ -18,7 +29,7 @@ from tfdsl.core.tensor import AnyTensor, Tensor, new_tensor
 from tfdsl.shapes.errors import DTypeError
 from tfdsl.shapes.relations import at_most, sign_of, value_of
 from tfdsl.shapes.sizes import Dim, Expr, Shape, bound_of, evaluate, magnitude
-from tfdsl.shapes.symbolic import SymbolicSize
+from tfdsl.shapes.symbolic import FreeFloat, SymbolicSize
 from tfdsl.shapes.text import join_with_and
 
 OPERAND_TYPES = (Tensor, int, float, complex, SymbolicSize, np.ndarray, np.generic, bytes, str)
@@ -37,6 +48,8 @@ def is_host_leaf(leaf: object) -> bool:
 
 
 def from_host(value: Any, dtype: AnyDType | None = None) -> Tensor[Value, Any]:
+    if type(value) is FreeFloat:
+        return scalar(value, dtype or scalar_dtype(value))  # type: ignore[return-value]
     array, dtype = to_array(value, dtype)
     return data(array, array.shape, dtype)
 
@@ -49,6 +62,23 @@ def _size(tf: Any, *, size: Any, dtype: AnyDType) -> Any:
 @define_op("astype", axes=INDEPENDENT, xla=True)
 def _cast(tf: Any, x: Any, *, dtype: AnyDType) -> Any:
     return tf.cast(x, dtype.name)
+
+
+@define_op("size_arithmetic", axes=INDEPENDENT, xla=True)
+def _size_arithmetic(tf: Any, *operands: Any, function: Callable[..., Any]) -> Any:
+    return function(*operands)
+
+
+def _free_float_tensor(number: FreeFloat, dtype: AnyDType) -> Tensor[Build, Any]:
+    """Compute in Float64 and round once, as Python does with a size that has a value."""
+    if not issubclass(dtype, Inexact):
+        raise DTypeError(
+            f"The float {number!r} does not fit {dtype}",
+            "Dtypes are never promoted. Convert the tensor with td.astype(x, td.Float32).",
+        )
+    inputs = tuple(scalar(x, Float64) for x in number.operands)
+    wide = apply(_size_arithmetic, inputs, (), Float64, function=number.function)
+    return wide if dtype is Float64 else apply(_cast, (wide,), (), dtype, dtype=dtype)
 
 
 def size_tensor(size: Dim, dtype: AnyDType = Int32) -> Tensor[Build, Any]:
@@ -77,6 +107,8 @@ def _stays_within(size: Dim, least: int, greatest: int) -> bool:
 
 def scalar(value: Any, dtype: AnyDType) -> Tensor[Build, Any]:
     """Convert a Python scalar or a size to a tensor of `dtype`. Raise if it does not fit."""
+    if type(value) is FreeFloat:
+        return _free_float_tensor(value, dtype)
     if type(value) is SymbolicFloat:
         fit_scalar(value.value, dtype)
     elif isinstance(value, SymbolicSize | Expr):

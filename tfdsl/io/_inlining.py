@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from tfdsl.core.annotations.forms import TensorForm, check_resolved
+from tfdsl.core.annotations.forms import Form, TensorForm, check_resolved
 from tfdsl.core.annotations.namespaces import signature_of
 from tfdsl.core.dtypes import Inexact, as_dtype
-from tfdsl.core.ir.build import data_dependent_size, parameter
+from tfdsl.core.ir.build import parameter
 from tfdsl.core.ir.effects import unwrap_token
 from tfdsl.core.ir.graph import Capture
 from tfdsl.core.ir.nodes import Scope, ScopeKind
@@ -31,17 +31,23 @@ from tfdsl.runtime.backend.executables import run_error
 from tfdsl.runtime.backend.internals import private_api
 from tfdsl.runtime.backend.loader import tensorflow
 from tfdsl.runtime.backend.lowering import Lowering, LoweringError, Target
-from tfdsl.runtime.jit.calls import normalize_leaf
+from tfdsl.runtime.jit.calls import Call, normalize_leaf
 from tfdsl.runtime.jit.guards.recorder import recording
 from tfdsl.runtime.run import check_fed, compute, device_tensor
 from tfdsl.runtime.sessions.stores import current_store
-from tfdsl.shapes.errors import ShapeError
+from tfdsl.shapes.errors import ShapeError, UndecidedError
 from tfdsl.shapes.relations import value_of
 from tfdsl.shapes.sizes import Expr, Symbol
 from tfdsl.shapes.symbolic import SymbolicSize
 
 # Returns the TensorFlow tensor for a graph argument that is data or a variable's handle.
 Supply = Callable[[AnyTensor], Any]
+
+_DYNAMIC_SIZE_HINT = (
+    "A size that is dynamic in an export may be used in arithmetic and as a tensor operand. Write "
+    "n ** 0.5 for math.sqrt(n), x.shape[0] for len(x), and td.log(td.asarray(n * 1.0)) for "
+    "math.log(n), or give the size a number in the annotation."
+)
 
 
 def inline(
@@ -116,10 +122,17 @@ def _literal(x: AnyTensor, xla: bool) -> Any:
     return hide_from_grappler(tf, value) if issubclass(x._dtype, Inexact) else value
 
 
-def _make_tracer(scope: Scope, value: Any) -> AnyTensor:
+def _make_tracer(scope: Scope, value: Any, path: str, form: Form | None) -> AnyTensor:
+    """A dynamic size has the name that `form` gives it, or else one such as `x.shape[0]`."""
     if value.shape.rank is None:
         raise ShapeError("A tensor from TensorFlow must have a known rank", "Use tf.ensure_shape.")
-    shape = tuple(data_dependent_size().size if n is None else n for n in value.shape)
+    names = [f"{path}.shape[{axis}]" for axis in range(value.shape.rank)]
+    axes = form.pattern.axes if isinstance(form, TensorForm) and form.pattern else ()
+    if len(axes) == len(names) and not any(axis.variadic for axis in axes):
+        for i, (size, _, _) in enumerate(axes):
+            names[i] = size.symbol.name if isinstance(size, Expr) and size.symbol else names[i]
+    pairs = zip(names, value.shape, strict=True)
+    shape = tuple(Symbol(x, loose=True, awaited=True).size if n is None else n for x, n in pairs)
     return parameter(scope, shape, BY_NAME[value.dtype.name])
 
 
@@ -149,10 +162,19 @@ class Inlinable:
         tf, signature = tensorflow(), Signature(f, {})
         leaves, structure = flatten(arguments)
         positions = [i for i, x in enumerate(leaves) if tf.is_tensor(x) or type(x) is tf.TensorSpec]
+        paths = Call(signature, leaves, structure).paths
         with tf.init_scope(), tracing(f'"{signature.name}"', ScopeKind.FUNCTION) as scope:
-            self._inputs = [_make_tracer(scope, leaves[i]) for i in positions]
+            self._inputs = [
+                _make_tracer(scope, leaves[i], paths[i], signature.forms.get(paths[i]))
+                for i in positions
+            ]
             leaves = list(map(normalize_leaf, replace_at(leaves, positions, self._inputs)))
-            results, self._structure = flatten(signature.call(f, *unflatten(structure, leaves)))
+            try:
+                result = signature.call(f, *unflatten(structure, leaves))
+            except UndecidedError as error:
+                error.hint, error.args = _DYNAMIC_SIZE_HINT, (error.message, _DYNAMIC_SIZE_HINT)
+                raise
+            results, self._structure = flatten(result)
             results = list(map(as_output, results)) if only_tensors else results
         self._results = [normalize_leaf(unwrap_token(leaf)) for leaf in results]
         self._positions = [i for i, leaf in enumerate(self._results) if isinstance(leaf, Tensor)]

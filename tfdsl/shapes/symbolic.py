@@ -10,6 +10,7 @@ from typing import Any, SupportsIndex, TypeAlias, TypeVar
 import numpy as np
 from typing_extensions import TypeAliasType
 
+from tfdsl.context import context
 from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.relations import assume_equal, at_most, decide, has_value, sign_of, value_of
 from tfdsl.shapes.sizes import Dim, Expr, Shape, product
@@ -31,6 +32,11 @@ To a type checker, `Stacked[T]` is `T`.
 
 ShapeLike: TypeAlias = int | Sequence[int]
 
+_FLOAT_OPERATORS = {
+    *(operator.add, operator.sub, operator.mul, operator.truediv),
+    *(operator.floordiv, operator.mod, operator.pow),
+}
+
 
 def _dim_or_none(value: object) -> Dim | None:
     if isinstance(value, SymbolicSize):
@@ -40,15 +46,36 @@ def _dim_or_none(value: object) -> Dim | None:
     return int(value) if isinstance(value, int | np.integer) else None
 
 
-def _arithmetic(function: Callable[[Any, Any], Any], *, symbolic: bool) -> Any:
+def _is_free(value: object) -> bool:
+    """Whether `value` is a number that is known only when the graph runs, as in an export."""
+    if isinstance(value, SymbolicSize):
+        return not context.static and any(s.awaited and s.value is None for s in value.dim.symbols)
+    return type(value) is FreeFloat
+
+
+def _gives_free_float(function: Callable[[Any, Any], Any], a: Any, b: Any) -> bool:
+    floats = [isinstance(x, float | np.floating) for x in (a, b)]
+    are_real = all(is_float or is_integer(x) for x, is_float in zip((a, b), floats, strict=True))
+    if function not in _FLOAT_OPERATORS or not are_real or not (_is_free(a) or _is_free(b)):
+        return False
+    is_reciprocal = function is operator.pow and type(b) is int and b < 0
+    return any(floats) or function is operator.truediv or is_reciprocal
+
+
+def _arithmetic(function: Callable[[Any, Any], Any], *, symbolic: bool, swap: bool) -> Any:
+    def order(a: Any, b: Any) -> tuple[Any, Any]:
+        return (b, a) if swap else (a, b)
+
     def method(self: SymbolicSize, other: object) -> Any:
         dim = _dim_or_none(other)
         if dim is not None and symbolic:
-            return public_size(function(self.dim, dim))
+            return public_size(function(*order(self.dim, dim)))
+        if _gives_free_float(function, *order(self, other)):
+            return FreeFloat(function, *order(self, other))
         if dim is not None:
-            return function(int(self), value_of(dim))
+            return function(*order(int(self), value_of(dim)))
         if isinstance(other, Number | np.ndarray | Sequence):
-            return function(int(self), other)
+            return function(*order(int(self), other))
         return NotImplemented
 
     return method
@@ -56,8 +83,8 @@ def _arithmetic(function: Callable[[Any, Any], Any], *, symbolic: bool) -> Any:
 
 def _binary_pair(function: Callable[[Any, Any], Any], *, symbolic: bool = True) -> tuple[Any, Any]:
     return (
-        _arithmetic(function, symbolic=symbolic),
-        _arithmetic(lambda a, b: function(b, a), symbolic=symbolic),
+        _arithmetic(function, symbolic=symbolic, swap=False),
+        _arithmetic(function, symbolic=symbolic, swap=True),
     )
 
 
@@ -73,7 +100,10 @@ def _ordering(function: Callable[[Any, Any], bool], slack: Callable[[Dim, Dim], 
 
 
 class SymbolicSize:
-    """Integer arithmetic stays symbolic. Anything else uses the value and specialises the trace."""
+    """Integer arithmetic stays symbolic. Anything else uses the value and specialises the trace.
+
+    If the size has no value until the graph runs, float arithmetic gives a `FreeFloat`.
+    """
 
     __slots__ = ("dim",)
     __array_priority__ = 50
@@ -176,6 +206,66 @@ class SymbolicSize:
 
     def __repr__(self) -> str:
         return repr(self.dim)
+
+
+def _float_pair(function: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
+    def derive(a: Any, b: Any) -> Any:
+        if _gives_free_float(function, a, b):
+            return FreeFloat(function, a, b)
+        if not all(isinstance(x, Number | np.ndarray) for x in (a, b)):
+            return NotImplemented
+        return float(a if _is_free(a) else b)
+
+    return derive, lambda self, other: derive(other, self)
+
+
+class FreeFloat:
+    """A float computed from a size that has no value yet. As an operand, the graph computes it."""
+
+    __slots__ = ("function", "operands")
+    __array_priority__ = 50
+
+    def __init__(self, function: Callable[..., Any], *operands: Any) -> None:
+        self.function = function
+        self.operands = operands
+
+    # `isinstance(x, float)` reads this. A real subclass would give `math` a wrong value.
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return float
+
+    __add__, __radd__ = _float_pair(operator.add)
+    __sub__, __rsub__ = _float_pair(operator.sub)
+    __mul__, __rmul__ = _float_pair(operator.mul)
+    __truediv__, __rtruediv__ = _float_pair(operator.truediv)
+    __floordiv__, __rfloordiv__ = _float_pair(operator.floordiv)
+    __mod__, __rmod__ = _float_pair(operator.mod)
+    __pow__, __rpow__ = _float_pair(operator.pow)
+
+    def __neg__(self) -> FreeFloat:
+        return FreeFloat(operator.neg, self)
+
+    def __pos__(self) -> FreeFloat:
+        return self
+
+    def __abs__(self) -> FreeFloat:
+        return FreeFloat(operator.abs, self)
+
+    def __float__(self) -> float:
+        """Raise the error of the size that has no value."""
+        return float(next(filter(_is_free, self.operands)))
+
+    def _needs_value(self, *args: Any, **kwargs: Any) -> Any:
+        return float(self)
+
+    def _compare(self, other: object) -> Any:
+        return float(self) if isinstance(other, Number | SymbolicSize) else NotImplemented
+
+    __int__ = __bool__ = __round__ = __trunc__ = __array__ = __hash__ = _needs_value
+    __lt__ = __le__ = __gt__ = __ge__ = __eq__ = __ne__ = _compare
+
+    def __repr__(self) -> str:
+        return f"{self.function.__name__}({', '.join(map(repr, self.operands))})"
 
 
 def public_size(dim: Dim) -> int:

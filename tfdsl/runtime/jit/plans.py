@@ -150,7 +150,7 @@ class Plan:
         for i in self.trace.effects:
             results[i] = DONE
         for i in self.trace.measured:
-            results[i] = int(results[i])
+            results[i] = results[i].numpy().item()
         for i in self._result_floats:
             results[i] = floats.get(id(results[i]), results[i].value)
         return self._unflatten(results)

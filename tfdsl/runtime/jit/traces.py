@@ -7,12 +7,14 @@ from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
+from tfdsl.core.dtypes import Float64
 from tfdsl.core.floats import SymbolicFloat
 from tfdsl.core.ir.build import intercepting, parameter
 from tfdsl.core.ir.effects import ControlNode, unwrap_token
 from tfdsl.core.ir.nodes import Scope, ScopeKind
 from tfdsl.core.ir.ops import HANDLE, LITERAL, PARAMETER
 from tfdsl.core.ir.tracing import capture_trace, tracing
+from tfdsl.core.operands import scalar
 from tfdsl.core.records import check_field_kinds
 from tfdsl.core.tensor import AnyTensor, Tensor
 from tfdsl.core.trees.flatten import container_classes, flatten, unflatten
@@ -36,7 +38,7 @@ from tfdsl.shapes.sizes import (
     substitute,
     symbols_of,
 )
-from tfdsl.shapes.symbolic import SymbolicSize, public_size
+from tfdsl.shapes.symbolic import FreeFloat, SymbolicSize, public_size
 from tfdsl.shapes.text import join_with_and, show
 from tfdsl.sharding.collectives import Sharding
 from tfdsl.sharding.interceptor import intercept
@@ -107,6 +109,9 @@ class Trace:
                 if split:
                     results = [split.all_gather(x) if isinstance(x, Tensor) else x for x in results]
                 self.measured = measure_sizes(results)
+                for i in (i for i, x in enumerate(results) if type(x) is FreeFloat):
+                    results[i] = scalar(results[i], Float64)
+                    self.measured.append(i)
         finally:
             self._assumptions.closed = True
         check_field_kinds("A compiled function", self.structure)
