@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from tfdsl.core.dtypes import Floating, FloatingT, Real, RealT
 from tfdsl.core.ir.axis_rules import ShardedCall, along
 from tfdsl.core.ir.build import apply
-from tfdsl.core.ir.ops import Op
+from tfdsl.core.ir.ops import LoweringContext, Op
 from tfdsl.core.operands import tensor
 from tfdsl.core.tensor import AnyTensor, Built, Of
 from tfdsl.ops.elementwise import elementwise_op, tf_elementwise, unary
@@ -93,14 +93,23 @@ def _softmax_op(name: str, from_logs: Callable[[AnyTensor], AnyTensor]) -> Op:
         (x,), axis = c.inputs, c.params["axis"]
         if c.axes[0] != axis:
             return None
-        return [from_logs(x - logsumexp(x, axis=axis, keepdims=True))]
+        # Twice, since a huge `x`, such as a masked row, absorbs the log of the sum.
+        shifted = x - logsumexp(x, axis=axis, keepdims=True)
+        return [from_logs(shifted - logsumexp(shifted, axis=axis, keepdims=True))]
 
-    def lower(tf: Any, x: Any, *, axis: int) -> Any:
+    def lower(tf: Any, x: Any, *, axis: int, cx: LoweringContext) -> Any:
         if 0 in x.shape:
             return tf.identity(x)
-        return getattr(tf.nn, name)(x, axis=axis)
+        y = getattr(tf.nn, name)(x, axis=axis)
+        if cx.xla or name != "softmax":
+            return y
+        # On some CPUs, oneDNN gives zeros beside a NaN, where the whole row should be NaN.
+        total = tf.reduce_sum(tf.stop_gradient(y), axis, keepdims=True)
+        return y + tf.where(tf.math.is_nan(total), total, tf.zeros_like(total))
 
-    return Op(name, in_float32(lower), axes=along(rewrite=rewrite_sharded), xla=True)
+    return Op(
+        name, in_float32(lower), axes=along(rewrite=rewrite_sharded), xla=True, contextual=True
+    )
 
 
 _softmax = _softmax_op("softmax", exp)
