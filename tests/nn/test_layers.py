@@ -1,6 +1,7 @@
 """Each layer against Keras or a formula, in value and in gradient."""
 
 import inspect
+from functools import partial
 
 import numpy as np
 import pytest
@@ -57,6 +58,13 @@ LAYERS = {
         nn.ConvTranspose2d.init(KEY, 3, 5, 4, 2, 1),
         (2, 3, 4, 3),
         ("Conv2DTranspose", 5, 4, 2, "same"),
+        same,
+        lambda layer: [layer.kernel.mT, layer.bias],
+    ),
+    "transposed 1d": (
+        nn.ConvTranspose1d.init(KEY, 3, 5, 4, 2, 1),
+        (2, 4, 3),
+        ("Conv1DTranspose", 5, 4, 2, "same"),
         same,
         lambda layer: [layer.kernel.mT, layer.bias],
     ),
@@ -172,7 +180,7 @@ def test_every_init_takes_a_dtype():
     for cls in layers:
         arguments = {}
         for name, parameter in inspect.signature(cls.init).parameters.items():
-            size = (2, 2) if str(parameter.annotation).startswith("tuple") else 2
+            size = (2,) * count if (count := parameter.annotation.count("Size")) > 1 else 2
             if parameter.default is parameter.empty:
                 arguments[name] = KEY if name == "key" else size
         for dtype in (td.Float16, td.Float64):
@@ -266,6 +274,40 @@ def test_losses_stay_finite_for_huge_logits():
     close(nn.soft_cross_entropy(logits, one_hot), [2e4])
     close(nn.sigmoid_cross_entropy(logits[:, :2], one_hot[:, :2]), [[1e4, 1e4]])
     close(td.grad(lambda x: td.sum(nn.soft_cross_entropy(x, one_hot)))(logits), [[1, -1, 0]])
+
+
+@pytest.mark.parametrize("backend", ["graph", "xla"])
+def test_an_ignored_row_adds_nothing_whatever_its_logits(backend):
+    logits = td.asarray([[0.0, 1.0], [-np.inf, -np.inf], [-np.inf, 0.0], [np.nan, np.inf]])
+    for smoothing in (0.0, 0.2):
+        loss = partial(nn.cross_entropy, ignore=9, smoothing=smoothing)
+        y, pullback = td.vjp(partial(loss, class_ids=td.asarray([0, 9, 9, 9])), logits)
+        y, grads = td.run((y, pullback(td.ones(4))), backend=backend)
+        label, chances = np.array([1 - smoothing / 2, smoothing / 2]), [1, np.e] / np.r_[1 + np.e]
+        close(y, [-label @ np.log(chances), 0, 0, 0])
+        close(grads, [chances - label, *np.zeros((3, 2))])
+
+
+def test_samples_follow_the_filtered_distribution():
+    chances = np.array([0.1, 0.4, 0.2, 0.3], np.float32)
+    logits = td.broadcast_to(td.log(td.asarray(chances)), (10_000, 4))
+    wanted = [
+        ({}, chances),
+        ({"temperature": 0.5}, chances**2),
+        ({"temperature": 0}, [0, 1, 0, 0]),
+        ({"temperature": 1e-30, "top_p": 0.5}, [0, 1, 0, 0]),
+        ({"top_k": 3}, [0, 4, 2, 3]),
+        ({"top_p": 0.75}, [0, 4, 2, 3]),
+        ({"top_p": 1e-9}, [0, 1, 0, 0]),
+        ({"top_k": 3, "top_p": 0.75}, [0, 4, 0, 3]),
+    ]
+    built = [nn.sample(KEY, logits, **options) for options, _ in wanted]
+    for (_, weights), ids in zip(wanted, td.run(built), strict=True):
+        shares = np.bincount(ids.numpy(), minlength=4) / 10_000
+        close(shares, np.divide(weights, np.sum(weights)), 0.015)
+        assert ((shares == 0) == np.equal(weights, 0)).all()
+    with pytest.raises(ValueError, match="temperature"):
+        nn.sample(KEY, logits, temperature=-1)
 
 
 def test_a_wrong_size_names_the_layer():

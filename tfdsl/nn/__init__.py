@@ -2,11 +2,20 @@
 
 from tfdsl.core.boundary import wrap_exports as _wrap_exports
 from tfdsl.nn._attention import GroupedQueryAttention, KVCache, MultiHeadAttention
-from tfdsl.nn._convolution import Conv1d, Conv2d, Conv3d, ConvTranspose2d, DepthwiseConv2d
+from tfdsl.nn._convolution import (
+    Conv1d,
+    Conv2d,
+    Conv3d,
+    ConvTranspose1d,
+    ConvTranspose2d,
+    DepthwiseConv2d,
+)
 from tfdsl.nn._dense import Dense, Embedding, dropout
 from tfdsl.nn._dot_product import attention, rotary
+from tfdsl.nn._general_convolution import GeneralConv1d, GeneralConv2d, GeneralConv3d
 from tfdsl.nn._normalization import BatchNorm, BatchStats, GroupNorm, LayerNorm, RMSNorm
-from tfdsl.nn._recurrent import GRU, LSTM
+from tfdsl.nn._recurrent import GRU, LSTM, Bidirectional
+from tfdsl.nn._sampling import keep_top_k, keep_top_p, sample
 from tfdsl.nn._sequential import Sequential
 from tfdsl.ops.activations import (
     elu,
@@ -19,7 +28,14 @@ from tfdsl.ops.activations import (
     softmax,
     softplus,
 )
-from tfdsl.ops.convolution import conv1d, conv2d, conv3d, conv_transpose2d, depthwise_conv2d
+from tfdsl.ops.convolution import (
+    conv1d,
+    conv2d,
+    conv3d,
+    conv_transpose1d,
+    conv_transpose2d,
+    depthwise_conv2d,
+)
 from tfdsl.ops.embedding import embedding_lookup
 from tfdsl.ops.losses import (
     absolute_error,
@@ -37,6 +53,7 @@ from tfdsl.ops.pooling import (
     max_pool2d,
     max_pool3d,
     resize,
+    resize1d,
 )
 from tfdsl.random._initializers import glorot_uniform, he_normal, lecun_normal, orthogonal
 
@@ -45,13 +62,18 @@ __all__ = [
     "LSTM",
     "BatchNorm",
     "BatchStats",
+    "Bidirectional",
     "Conv1d",
     "Conv2d",
     "Conv3d",
+    "ConvTranspose1d",
     "ConvTranspose2d",
     "Dense",
     "DepthwiseConv2d",
     "Embedding",
+    "GeneralConv1d",
+    "GeneralConv2d",
+    "GeneralConv3d",
     "GroupNorm",
     "GroupedQueryAttention",
     "KVCache",
@@ -67,6 +89,7 @@ __all__ = [
     "conv1d",
     "conv2d",
     "conv3d",
+    "conv_transpose1d",
     "conv_transpose2d",
     "cross_entropy",
     "depthwise_conv2d",
@@ -77,6 +100,8 @@ __all__ = [
     "glorot_uniform",
     "he_normal",
     "huber_error",
+    "keep_top_k",
+    "keep_top_p",
     "leaky_relu",
     "lecun_normal",
     "log_softmax",
@@ -86,7 +111,9 @@ __all__ = [
     "orthogonal",
     "relu",
     "resize",
+    "resize1d",
     "rotary",
+    "sample",
     "sigmoid",
     "sigmoid_cross_entropy",
     "silu",

@@ -154,7 +154,7 @@ class GroupedQueryAttention(Generic[Weight]):
     def init(
         key: Key,
         d: Annotated[Size, "d"],
-        heads: Annotated[Size, "heads"],
+        heads: Annotated[Size, "groups*r"],
         groups: Annotated[Size, "groups"],
         k: Annotated[Size, "k"],
         *,
@@ -162,7 +162,7 @@ class GroupedQueryAttention(Generic[Weight]):
         causal: bool = False,
         rotary_base: float | None = None,
         dtype: type[Stored] = FLOAT32,
-    ) -> Annotated[GroupedQueryAttention[Stored], "d heads groups k"]:
+    ) -> Annotated[GroupedQueryAttention[Stored], "d groups*r groups k"]:
         check_groups("GroupedQueryAttention", groups, heads, "heads")
         query, keys, value, out = _projections(key, d, heads * k, groups * k, bias, dtype)
         return GroupedQueryAttention(query, keys, value, out, heads, groups, causal, rotary_base)

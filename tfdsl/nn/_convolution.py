@@ -161,6 +161,40 @@ class DepthwiseConv2d(Generic[Weight]):
 
 @dims("i o k s p")
 @frozen
+class ConvTranspose1d(Generic[Weight]):
+    """A transposed `Conv1d`, for upsampling. "i o 4 2 1" doubles the length."""
+
+    kernel: Annotated[Of[Weight], "k i o"]
+    bias: Annotated[Of[Weight], "o"] | None
+    stride: Annotated[Size, "s"]
+    padding: Annotated[Size, "p"]
+
+    @staticmethod
+    def init(
+        key: Key,
+        i: Annotated[Size, "i"],
+        o: Annotated[Size, "o"],
+        k: Annotated[Size, "k"],
+        stride: Annotated[Size, "s"] = 1,
+        padding: Annotated[Size, "p"] = 0,
+        *,
+        bias: bool = True,
+        initializer: Initializer = glorot_uniform,
+        dtype: type[Stored] = FLOAT32,
+    ) -> Annotated[ConvTranspose1d[Stored], "i o k s p"]:
+        kernel = cast(initializer(key, (k, i, o)), dtype)
+        return ConvTranspose1d(kernel, zeros(o, dtype) if bias else None, stride, padding)
+
+    @checked
+    def __call__(
+        self, x: Annotated[Of[Compute], "n t i"]
+    ) -> Annotated[Of[Compute], "n (t-1)*s+k-2*p o"]:
+        y = convolution.conv_transpose1d(x, cast(self.kernel, x.dtype), self.stride, self.padding)
+        return y if self.bias is None else y + cast(self.bias, x.dtype)
+
+
+@dims("i o k s p")
+@frozen
 class ConvTranspose2d(Generic[Weight]):
     """A transposed `Conv2d`, for upsampling. "i o 4 2 1" doubles the height and width."""
 

@@ -1,4 +1,4 @@
-"""The rule for layers that split their heads or channels into groups. The plugin applies it too."""
+"""The rule for layers that split their heads or channels into groups."""
 
 from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.relations import at_most, same

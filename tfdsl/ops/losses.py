@@ -18,6 +18,7 @@ from tfdsl.shapes.axes import check_min_rank
 from tfdsl.shapes.errors import DTypeError, ShapeError
 from tfdsl.shapes.relations import more_specific, same, suspect
 from tfdsl.shapes.sizes import Shape
+from tfdsl.shapes.symbolic import as_dim
 from tfdsl.shapes.text import show
 
 _ONE_HOT = "If the labels are one-hot, pass td.argmax(labels, axis=-1)."
@@ -41,22 +42,43 @@ def _squeeze_hint(shape: Shape, expected: Shape) -> str | None:
 
 @define_op("cross_entropy", axes=on_last(1), xla=True, contextual=True)
 @in_float32
-def _cross_entropy(tf: Any, logits: Any, class_ids: Any, *, cx: LoweringContext) -> Any:
+def _cross_entropy(
+    tf: Any, logits: Any, class_ids: Any, *, ignore: Any, smoothing: float, cx: LoweringContext
+) -> Any:
     classes = size_of(tf, logits, -1)
+    if ignore is not None:
+        is_ignored = tf.equal(tf.cast(class_ids, tf.int64), tf.cast(ignore, tf.int64))
+        # Replace the whole row, so that nothing in it can put a NaN in the gradient.
+        logits = tf.where(is_ignored[..., None], tf.zeros((), logits.dtype), logits)
+        class_ids = tf.where(is_ignored, tf.zeros((), tf.int64), tf.cast(class_ids, tf.int64))
     safe = safe_indices(tf, cx, tf.reshape(class_ids, [-1]), classes, ids=("class", "classes"))
     losses, _ = tf.raw_ops.SparseSoftmaxCrossEntropyWithLogits(
         features=tf.reshape(logits, [-1, classes]), labels=safe
     )
-    return tf.reshape(losses, tf.shape(class_ids))
+    losses = tf.reshape(losses, tf.shape(class_ids))
+    if smoothing:
+        uniform = -tf.reduce_mean(tf.nn.log_softmax(logits), -1)
+        losses = (1 - smoothing) * losses + smoothing * uniform
+    return losses if ignore is None else tf.where(is_ignored, tf.zeros((), losses.dtype), losses)
 
 
-def cross_entropy(logits: Of[FloatingT], class_ids: Of[IntegerT]) -> Built[FloatingT]:
+def cross_entropy(
+    logits: Of[FloatingT],
+    class_ids: Of[IntegerT],
+    *,
+    ignore: int | None = None,
+    smoothing: float = 0.0,
+) -> Built[FloatingT]:
     """`-log_softmax(logits)` at each class id: "*batch classes" and "*batch" give "*batch".
 
-    An id that is out of range fails the run.
+    Where the id is `ignore`, the loss and its gradient are 0, whatever the logits. Any other id
+    that is out of range fails the run. `smoothing` is the share of each label that is spread evenly
+    over all the classes.
 
     >>> td.nn.cross_entropy(td.zeros((2, 4)), td.asarray([0, 3])).numpy().round(3)
     array([1.386, 1.386], dtype=float32)
+    >>> td.nn.cross_entropy(td.zeros((2, 4)), td.asarray([0, -100]), ignore=-100).numpy().round(3)
+    array([1.386, 0.   ], dtype=float32)
     """
     scores, ids = tensor("cross_entropy", logits, Floating), tensor("cross_entropy", class_ids)
     check_min_rank("cross_entropy", scores._shape, 1)
@@ -80,7 +102,11 @@ def cross_entropy(logits: Of[FloatingT], class_ids: Of[IntegerT]) -> Built[Float
         )
     check_nonempty("cross_entropy", scores._shape, (len(batch),))
     shape = tuple(map(more_specific, batch, ids._shape))
-    return apply(_cross_entropy, (scores, ids), shape, scores._dtype)
+    if not 0 <= smoothing < 1:
+        raise ValueError(f"smoothing must be at least 0 and less than 1 (got {smoothing})")
+    label = None if ignore is None else as_dim(ignore, "The ignored label of cross_entropy")
+    params = {"ignore": label, "smoothing": float(smoothing)}
+    return apply(_cross_entropy, (scores, ids), shape, scores._dtype, **params)
 
 
 @elementwise_op("sigmoid_cross_entropy")

@@ -58,7 +58,7 @@ def _avg_pool(tf: Any, x: Any, *, window: Any, strides: Any, pad: int | None) ->
     if pad == 0:
         return pool(x)
     # With "SAME", TensorFlow's gradient is wrong for a window that overhangs both ends.
-    widths = pad_widths(pad, len(window)) if pad else _same_padding(tf, x, window, strides)
+    widths = pad_widths([pad] * len(window)) if pad else _same_padding(tf, x, window, strides)
     inside = tf.pad(tf.ones_like(x[:1, ..., :1]), widths)
     return pool(tf.pad(x, widths)) / pool(inside)
 
@@ -77,7 +77,7 @@ def _max_pool(
         least = tf.where(nan_channels, constant_like(tf, x, x.dtype.min), neg_inf)
         codes = tf.where(x >= least, tf.cast(x > neg_inf, tf.float32), 2.0)
     if pad:
-        widths = pad_widths(pad, len(window))
+        widths = pad_widths([pad] * len(window))
         x, codes = tf.pad(x, widths, constant_values=-math.inf), tf.pad(codes, widths)
     codes = pool(codes)
     return tf.where(tf.equal(codes, 1), pool(x), tf.where(codes > 1, nan, neg_inf))
@@ -100,7 +100,8 @@ def _pool(kind: str, rank: int, x: Any, window: Any, stride: Any, padding: Paddi
     check_batch_rank(prefix, x._shape, rank)
     if pad is not None and not all(at_most(pad + 1, size) for size in sizes):
         raise ShapeError(f"{prefix}: the padding {pad} must be less than the window")
-    shape = (x._shape[0], *output_sizes(prefix, x._shape[1:-1], sizes, strides, pad), x._shape[-1])
+    pads = None if pad is None else (pad,) * rank
+    shape = (x._shape[0], *output_sizes(prefix, x._shape[1:-1], sizes, strides, pads), x._shape[-1])
     params = {"window": specialize(sizes), "strides": specialize(strides), "pad": specialize(pad)}
     return apply(op, (x,), shape, x._dtype, shape=shape, **params)
 
@@ -169,10 +170,22 @@ def _resize(tf: Any, x: Any, *, sizes: Any, method: str) -> Any:
         first = offset // (2 * new)
         weight = tf.cast(offset % (2 * new), x.dtype) / tf.cast(2 * new, x.dtype)
         low, high = (tf.gather(x, i, axis=axis) for i in (first, tf.minimum(first + 1, old - 1)))
-        weight = tf.reshape(weight, [-1] + [1] * (3 - axis))
+        weight = tf.reshape(weight, [-1] + [1] * (len(sizes) + 1 - axis))
         # Not `low + (high - low) * weight`, which turns an infinity into NaN.
         x = low * (1 - weight) + tf.math.multiply_no_nan(high, weight)
     return x
+
+
+def _apply_resize(op: str, rank: int, x: Any, size: Extent, method: str, linear: str) -> Built[Any]:
+    x, sizes = tensor(op, x, Floating), as_extents(op, "size", size, rank)
+    prefix = f"Cannot resize {show(x._shape)}"
+    check_batch_rank(prefix, x._shape, rank)
+    if method not in (linear, "nearest"):
+        raise ValueError(f'method must be "{linear}" or "nearest" (got {method!r})')
+    if not all(at_most(1, old) for old in x._shape[1:-1]):
+        raise ShapeError(f"{prefix}: it has no {'pixels' if rank == 2 else 'steps'}")
+    shape = (x._shape[0], *sizes, x._shape[-1])
+    return apply(_resize, (x,), shape, x._dtype, sizes=sizes, method=method)
 
 
 def resize(
@@ -185,12 +198,15 @@ def resize(
     >>> td.nn.resize(td.asarray([[[[0.0], [4.0]]]]), (1, 4)).numpy().ravel()
     array([0., 1., 3., 4.], dtype=float32)
     """
-    x, sizes = tensor("resize", x, Floating), as_extents("resize", "size", size, 2)
-    prefix = f"Cannot resize {show(x._shape)}"
-    check_batch_rank(prefix, x._shape, 2)
-    if method not in ("bilinear", "nearest"):
-        raise ValueError(f'method must be "bilinear" or "nearest" (got {method!r})')
-    if not all(at_most(1, old) for old in x._shape[1:3]):
-        raise ShapeError(f"{prefix}: it has no pixels")
-    shape = (x._shape[0], *sizes, x._shape[3])
-    return apply(_resize, (x,), shape, x._dtype, sizes=sizes, method=method)
+    return _apply_resize("resize", 2, x, size, method, "bilinear")
+
+
+def resize1d(
+    x: Of[FloatingT], size: int, *, method: Literal["linear", "nearest"] = "linear"
+) -> Built[FloatingT]:
+    """`resize` for sequences "n t c". `method` is "linear" or "nearest".
+
+    >>> td.nn.resize1d(td.asarray([[[0.0], [4.0]]]), 4).numpy().ravel()
+    array([0., 1., 3., 4.], dtype=float32)
+    """
+    return _apply_resize("resize1d", 1, x, size, method, "linear")

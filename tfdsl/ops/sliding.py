@@ -38,6 +38,20 @@ def padding_width(padding: Padding) -> Dim | None:
     return 0 if padding == "valid" else None
 
 
+def padding_widths(op: str, padding: Padding | Sequence[int], rank: int) -> Shape | None:
+    """`padding_width` for each spatial axis."""
+    if isinstance(padding, str) or not isinstance(padding, Sequence):
+        pad = padding_width(padding)
+        return None if pad is None else (pad,) * rank
+    if len(padding) != rank:
+        raise ShapeError(
+            f'The padding of {op} must have one integer for each of "{" ".join(AXES[rank])}" '
+            f"(got {padding})",
+            "To pad the two sides of an axis differently, use td.pad first.",
+        )
+    return tuple(as_size(cast(int, pad), "The padding") for pad in padding)
+
+
 def specialize(size: Any) -> Any:
     """Make sizes concrete, for use as TensorFlow attributes. The plugin keeps them symbolic."""
     if isinstance(size, tuple):
@@ -56,10 +70,11 @@ def check_batch_rank(prefix: str, shape: Shape, rank: int) -> None:
 
 
 def output_sizes(
-    prefix: str, sizes: Shape, window: Shape, strides: Shape, pad: Dim | None
+    prefix: str, sizes: Shape, window: Shape, strides: Shape, pads: Shape | None
 ) -> Shape:
     result = []
-    for name, size, extent, stride in zip(AXES[len(sizes)], sizes, window, strides, strict=True):
+    for axis, (size, extent, stride) in enumerate(zip(sizes, window, strides, strict=True)):
+        name, pad = AXES[len(sizes)][axis], None if pads is None else pads[axis]
         if not at_most(1, extent):
             raise ShapeError(f"{prefix}: the window's {name} is 0")
         if pad is not None and not at_most(extent, size + 2 * pad):
@@ -71,8 +86,8 @@ def output_sizes(
     return tuple(result)
 
 
-def pad_widths(pad: int, rank: int) -> list[list[int]]:
-    return [[0, 0], *[[pad, pad]] * rank, [0, 0]]
+def pad_widths(pads: Sequence[int]) -> list[list[int]]:
+    return [[0, 0], *([pad, pad] for pad in pads), [0, 0]]
 
 
 def guard_empty(lower: Callable[..., Any]) -> Callable[..., Any]:
