@@ -5,6 +5,7 @@ import math
 from pathlib import Path
 from typing import Annotated, TypeAlias
 
+import numpy as np
 from attrs import frozen
 from matplotlib import pyplot
 from sklearn.datasets import load_digits
@@ -130,7 +131,9 @@ def main() -> tuple[td.train.History, Annotated[F32, "80 64"]]:
 
     average = td.io.load(best.path, like=state)[2].params
     images = sample(average, td.arange(80) % 10, for_samples)
-    grid = images.numpy().reshape(8, 10, 8, 8).swapaxes(1, 2).reshape(64, 80)
+    framed = np.full((8, 10, 10, 10), -1.0)
+    framed[..., 1:9, 1:9] = images.numpy().reshape(8, 10, 8, 8)
+    grid = framed.swapaxes(1, 2).reshape(80, 100)
     pyplot.imsave(options.out / "samples.png", grid.repeat(6, 0).repeat(6, 1), cmap="gray_r")
     history.plot().savefig(options.out / "loss.png")
     return history, images

@@ -30,4 +30,4 @@ def test_diffusion_learns_and_plots_samples(script, tmp_path):  # noqa: F811
     history, images = script("diffusion", "--epochs", 3, "--out", tmp_path).main()
     assert history["evaluation/loss"][-1] < 0.8 * history["evaluation/loss"][0]
     assert np.abs(images.numpy()).max() < 1.001
-    assert pyplot.imread(tmp_path / "samples.png").shape[:2] == (384, 480)
+    assert pyplot.imread(tmp_path / "samples.png").shape[:2] == (480, 600)

@@ -113,6 +113,7 @@ def test_a_run_that_stopped_is_finished(tmp_path):
         (lambda: EarlyStopping(0, minimize=LOSS), ValueError, "must be positive"),
         (lambda: BestCheckpoint("x", minimize="loss"), ValueError, f'Did you mean "{LOSS}"'),
         (lambda: fit(stop=EarlyStopping(1, maximize="evaluation/f1")), KeyError, "There are"),
+        (lambda: fit(stop=EarlyStopping(1, minimize=LOSS), evaluate=None), ValueError, "evaluate="),
         (lambda: fit(stop=3), TypeError, "EarlyStopping"),
         (lambda: fit(best="best"), TypeError, "BestCheckpoint"),
         (lambda: fit(history={}), TypeError, "that fit returned"),

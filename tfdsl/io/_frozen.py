@@ -2,7 +2,7 @@
 
 import copy
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from tfdsl.core.dtypes import UInt64
@@ -76,12 +76,6 @@ def _mark_missing_moments(tree: Any) -> Any:
     return unflatten(structure, map(_mark_missing_moments, children)) if structure else tree
 
 
-def _arrays(like: Any, separator: str) -> Iterator[tuple[str, AnyTensor]]:
-    for name, value, _ in collect_entries(like, separator).values():
-        if isinstance(value, LEAF_TYPES):
-            yield name, asarray(value)
-
-
 def complete_frozen(checkpoint: Checkpoint, like: Any) -> tuple[Checkpoint, list[str]]:
     """Return a view of `checkpoint` to load into `like`, and the frozen weights that differ.
 
@@ -90,11 +84,12 @@ def complete_frozen(checkpoint: Checkpoint, like: Any) -> tuple[Checkpoint, list
     """
     separator, training = checkpoint._source.separator, checkpoint._metadata().training or {}
     names = set(training.get(FINGERPRINTS, ()))
-    supplied = {name: run(x) for name, x in _arrays(like, separator) if name in names}
+    like = _mark_missing_moments(map_entries(lambda entry: entry.value, like, separator))
+    found = {name: entry.value for name, entry in collect_entries(like, separator).items()}
+    arrays = {name: x for name, x in found.items() if name in names and isinstance(x, LEAF_TYPES)}
+    supplied = {name: run(asarray(x)) for name, x in arrays.items()}
     differing = [n for n, x in supplied.items() if int(fingerprint(x)) != int(checkpoint[n])]
-    marked = _mark_missing_moments(map_entries(lambda entry: entry.value, like, separator))
-    entries = collect_entries(marked, separator).values()
-    dropped = {name for name, value, _ in entries if value is _NO_MOMENT and name in checkpoint}
+    dropped = {name for name, x in found.items() if x is _NO_MOMENT and name in checkpoint}
     if not supplied and not dropped:
         return checkpoint, []
     view = copy.copy(checkpoint)

@@ -19,7 +19,7 @@ from tfdsl.train._history import EVALUATION, History
 from tfdsl.train._loops import compile_steps
 from tfdsl.train._run import Run
 from tfdsl.train._steps import Metrics
-from tfdsl.train._stopping import BestCheckpoint
+from tfdsl.train._stopping import BestCheckpoint, EarlyStopping
 from tfdsl.train._workers import check_workers_agree, is_chief
 
 S = TypeVar("S")
@@ -91,6 +91,8 @@ def fit(
     reject_hidden_weights("td.train.fit", *flatten(state), "state")
     path = None if checkpoint is None else local_path(checkpoint)
     _check_options(path, history, stop, best)
+    if evaluate is None and (best is not None or isinstance(stop, EarlyStopping)):
+        raise ValueError("EarlyStopping and BestCheckpoint need evaluate=, for their metric")
     history = History() if history is None else history
     key = key or (history._ending.key if history._ending else random.key(0))
     steps = compile_steps(ByIdentity(step), backend, strategy)
