@@ -92,7 +92,7 @@ def main() -> td.train.History:
         epochs=options.epochs,
         checkpoint=options.out / "checkpoint",
         save_frozen=False,
-        # "auto" would also try XLA, whose buffers double the peak memory.
+        # "auto" would also try XLA, which more than doubles the peak memory.
         backend="graph",
     )
     means = history["loss"][: len(batches)].mean(), history["loss"][-len(batches) :].mean()
