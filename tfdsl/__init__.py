@@ -186,6 +186,7 @@ from tfdsl.shapes.errors import DTypeError, ShapeError
 from tfdsl.shapes.symbolic import Size, Stacked
 from tfdsl.transforms.cond import cond
 from tfdsl.transforms.grad import grad, value_and_grad
+from tfdsl.transforms.jacobians import hessian, jacobian, jvp
 from tfdsl.transforms.pullbacks import custom_gradient, vjp
 from tfdsl.transforms.remat import remat
 from tfdsl.transforms.scan import scan
@@ -319,6 +320,7 @@ __all__ = [
     "greater",
     "greater_equal",
     "group",
+    "hessian",
     "hypot",
     "imag",
     "initial_value",
@@ -326,6 +328,8 @@ __all__ = [
     "isfinite",
     "isinf",
     "isnan",
+    "jacobian",
+    "jvp",
     "less",
     "less_equal",
     "linalg",

@@ -207,3 +207,30 @@ def rematerialized(layer: Annotated[Dense, "4 4"], model: Model, x: Annotated[F3
     # note: Revealed type is "Annotated[Tensor[Build, Float32], '4 b']"
     block(layer, model(x))
     # error: Argument "x" of "block" must have shape "n d" (got "b 2"): d is 4 (from argument "layer"), and the sizes 4 and 2 differ  [shape]
+
+
+def derivatives(model: Model, x: Annotated[F32, "n 4"]) -> None:
+    reveal_type(td.jvp(model, x, x)[1])
+    # note: Revealed type is "Annotated[Tensor[Kind, Float32], 'n 2']"
+    reveal_type(td.jacobian(model)(x))
+    # note: Revealed type is "Annotated[Tensor[Kind, Float32], 'n 2 n 4']"
+    reveal_type(td.vmap(td.jacobian(model))(x))
+    # note: Revealed type is "Annotated[Tensor[Kind, Float32], 'n 2 4']"
+    reveal_type(td.jacobian(Dense.__call__)(model, x).w)
+    # note: Revealed type is "Annotated[Tensor[Kind, Float32], 'n 2 4 2']"
+    reveal_type(td.jacobian(with_aux)(x)[1])
+    # note: Revealed type is "Annotated[Tensor[Kind, Float32], '4 n 4']"
+    reveal_type(curvature(x[0]))
+    # note: Revealed type is "Annotated[Tensor[Kind, Float32], '4 4']"
+    reveal_type(td.hessian(loss)(model, x).b.w)
+    # note: Revealed type is "Annotated[Tensor[Kind, Float32], '2 4 2']"
+    td.jvp(model, x, x.T)
+    # error: The tangent for "x" in td.jvp must have shape "n 4" (got "4 n")  [shape]
+    td.hessian(model)(x)
+    # error: Cannot apply td.hessian to a function that returns "n 2": it needs a scalar  [shape]
+    # note: Reduce the result first, as with td.mean or td.sum.
+
+
+@td.hessian
+def curvature(x: Annotated[F32, "d"]) -> Annotated[F32, ""]:
+    return td.sum(x**3)

@@ -122,6 +122,26 @@ def test_derivatives_and_batches(name, backend):
 
 
 @names("scan")
+def test_forward_and_full_derivatives(name, backend):
+    f, reference = FUNCTIONS[name]
+    w, rows = td.asarray(W, td.Float64), td.asarray(ROWS)
+    batched = td.vmap(f, (None, 0))
+    results = {
+        "jvp": td.jvp(lambda w: f(w, rows[1]), w, 2 * td.ones_like(w))[1] / 2,
+        "jvp of vmap": td.jvp(lambda w: batched(w, rows), w, td.ones_like(w))[1],
+        "jacobian": td.jacobian(lambda w: td.stack([f(w, rows[0]), f(w, rows[1])]))(w),
+        "hessian": td.hessian(lambda w: f(w[0], rows[1]))(w[None])[0, 0],
+    }
+    expected = {
+        "jvp": slope(reference)(W, ROWS[1]),
+        "jvp of vmap": each_row(slope(reference)),
+        "jacobian": each_row(slope(reference)),
+        "hessian": slope(slope(reference))(W, ROWS[1]),
+    }
+    assert_close(td.run(results, backend=backend), expected)
+
+
+@names("scan")
 def test_one_kernel_serves_all_sizes(name):
     f, reference = FUNCTIONS[name]
 

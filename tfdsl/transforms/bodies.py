@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from attrs import evolve
 
 from tfdsl.context import context
-from tfdsl.core.dtypes import AnyDType
+from tfdsl.core.dtypes import AnyDType, Inexact
 from tfdsl.core.ir.build import apply_many
 from tfdsl.core.ir.effects import (
     GROUP,
@@ -30,7 +30,7 @@ from tfdsl.shapes.relations import same
 from tfdsl.shapes.sizes import Dim, Expr, Shape, symbols_of
 from tfdsl.shapes.symbolic import as_dim, is_integer
 from tfdsl.shapes.text import show
-from tfdsl.transforms.rules import Mapped, mapped_size
+from tfdsl.transforms.rules import Mapped, check_cotangent, mapped_size
 
 
 def _as_tensors(leaves: Iterable[Any]) -> list[Any]:
@@ -92,6 +92,24 @@ class FlatTree:
                     "Only tensors can differ in a run. Make it one with td.asarray."
                 )
         return [leaves[i] for i in self._positions]
+
+
+def derivatives_in(
+    caller: str, values: FlatTree, tree: Any, what: str, noun: str = "gradient"
+) -> list[AnyTensor]:
+    """Check and return the cotangent or tangent in `tree` for each float leaf of `values`."""
+    found = []
+    gradients = values.leaves_of(tree, what)
+    for path, value, gradient in zip(values.paths, values.tensors, gradients, strict=True):
+        if issubclass(value._dtype, Inexact):
+            subject = f'The {noun} for "{path}" in {caller}'
+            if not isinstance(gradient, Tensor):
+                raise TypeError(f"{subject} must be a tensor (got {type(gradient).__name__})")
+            if gradient._dtype is not value._dtype:
+                raise DTypeError(f"{subject} must be {value._dtype} (got {gradient._dtype})")
+            check_cotangent(caller, path, value._shape, gradient._shape, noun=noun)
+            found.append(gradient)
+    return found
 
 
 def mapped_axis_size(caller: str, mapped: Sequence[Mapped]) -> Dim:

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, Concatenate, Literal, ParamSpec, TypeVar, overload
 
 from tfdsl.context import context
 from tfdsl.core.dtypes import Floating, FloatingT, Inexact
 from tfdsl.core.ir.axis_rules import AxisRule, ShardedCall
-from tfdsl.core.ir.build import apply, apply_many
+from tfdsl.core.ir.build import apply, apply_many, dependencies
 from tfdsl.core.ir.nodes import Node, ScopeKind
 from tfdsl.core.ir.ops import Batch, Op, unmerged_identity
+from tfdsl.core.ir.rewriting import replace_tensors
 from tfdsl.core.ir.tracing import tracing
 from tfdsl.core.ir.traversal import toposort
 from tfdsl.core.kinds import Kind
@@ -104,12 +106,52 @@ class Watched:
         self._leaves = replace_at(leaves, self._positions, self.tensors)
         self.tree = unflatten(self._structure, self._leaves)
 
-    def gradient(self, ys: Sequence[AnyTensor], seeds: Sequence[AnyTensor] = ()) -> Any:
-        """Differentiate `ys`, with cotangents `seeds` or else ones. Other leaves pass through."""
-        specs = [(x._shape, x._dtype) for x in self.tensors]
-        inputs = (*ys, *seeds, *self.tensors)
-        gradients = apply_many(GRADIENT, inputs, specs, outputs=len(ys), seeded=bool(seeds))
-        return unflatten(self._structure, replace_at(self._leaves, self._positions, gradients))
+    def replace(self, tensors: Sequence[AnyTensor]) -> Any:
+        """The tree with `tensors` in place of the watched ones. Other leaves pass through."""
+        return unflatten(self._structure, replace_at(self._leaves, self._positions, tensors))
+
+    def gradients(
+        self, ys: Sequence[AnyTensor], seeds: Sequence[AnyTensor] = ()
+    ) -> Sequence[AnyTensor]:
+        """Differentiate `ys` by each watched tensor, with cotangents `seeds` or else ones."""
+        return _build_gradients(ys, seeds, self.tensors)
+
+    def gradients_again(
+        self, ys: Sequence[AnyTensor], seeds: Sequence[AnyTensor]
+    ) -> Sequence[AnyTensor]:
+        """`gradients` with its own forward pass: a subgraph cannot differentiate outer nodes."""
+        old = [*self.tensors, *_independent_targets(ys, self.tensors)]
+        new = [apply(_watch, x._node.inputs[:1], x._shape, x._dtype) for x in old]
+        return _build_gradients(replace_tensors(ys, old, new), seeds, new[: len(self.tensors)])
+
+
+def _build_gradients(
+    ys: Sequence[AnyTensor], seeds: Sequence[AnyTensor], xs: Sequence[AnyTensor]
+) -> Sequence[AnyTensor]:
+    specs = [(x._shape, x._dtype) for x in xs]
+    return apply_many(GRADIENT, (*ys, *seeds, *xs), specs, outputs=len(ys), seeded=bool(seeds))
+
+
+def _independent_targets(ys: Sequence[AnyTensor], xs: Sequence[AnyTensor]) -> list[AnyTensor]:
+    """The tensors that gradients inside `ys` watch, and that depend on no other watched tensor.
+
+    A copy of such a gradient needs a copy of all its forward pass, even where that ignores `xs`.
+    """
+    start = min((x._node.serial for x in xs), default=math.inf)
+
+    def sources(node: Node) -> list[Node]:
+        return [x._node for x in dependencies(node) if x._node.serial >= start]
+
+    nodes = toposort([y._node for y in ys], sources)
+    targets = {x._node: x for node in nodes if node.op is GRADIENT for x in gradient_targets(node)}
+    copied, found = {x._node for x in xs}, []
+    for node in nodes:
+        if not copied.isdisjoint(sources(node)):
+            copied.add(node)
+        elif node in targets and node.op is _watch and node not in copied:
+            copied.add(node)
+            found.append(targets[node])
+    return found
 
 
 def is_differentiable(leaf: object) -> bool:
@@ -124,7 +166,7 @@ def check_scalar_result(caller: str, shape: Shape) -> None:
         )
 
 
-def _differentiate(
+def differentiate(
     caller: str, f: Callable[..., Any], has_aux: bool, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> tuple[Any, Any]:
     if not args:
@@ -139,7 +181,8 @@ def _differentiate(
         )
     value = result[0] if has_aux else result
     if not isinstance(value, Tensor):
-        hint = ".\nPass has_aux=True to return (value, aux)." if isinstance(value, tuple) else ""
+        takes_aux = isinstance(value, tuple) and caller != "td.hessian"
+        hint = ".\nPass has_aux=True to return (value, aux)." if takes_aux else ""
         raise TypeError(
             f"The function given to {caller} must return a tensor "
             f"(got {type(value).__name__}){hint}"
@@ -149,7 +192,7 @@ def _differentiate(
             f"Cannot apply {caller} to a function that returns {value._dtype}: it needs a float"
         )
     check_scalar_result(caller, value._shape)
-    return result, watched.gradient([value])
+    return result, watched.replace(watched.gradients([value]))
 
 
 @overload
@@ -172,7 +215,7 @@ def grad(f: Callable[..., Any], /, *, has_aux: bool = False) -> Callable[..., An
     check_callable("td.grad", "f", f)
 
     def gradient(*args: Any, **kwargs: Any) -> Any:
-        result, gradients = _differentiate("td.grad", f, has_aux, args, kwargs)
+        result, gradients = differentiate("td.grad", f, has_aux, args, kwargs)
         return (gradients, result[1]) if has_aux else gradients
 
     return gradient
@@ -198,6 +241,6 @@ def value_and_grad(f: Callable[..., Any], /, *, has_aux: bool = False) -> Callab
     check_callable("td.value_and_grad", "f", f)
 
     def value_and_gradient(*args: Any, **kwargs: Any) -> Any:
-        return _differentiate("td.value_and_grad", f, has_aux, args, kwargs)
+        return differentiate("td.value_and_grad", f, has_aux, args, kwargs)
 
     return value_and_gradient

@@ -16,37 +16,25 @@ from tfdsl.core.ir.nodes import ScopeKind
 from tfdsl.core.ir.ops import Batch, LoweringContext, define_op
 from tfdsl.core.ir.rewriting import replace_tensors
 from tfdsl.core.ir.tracing import tracing
-from tfdsl.core.tensor import AnyTensor, Of, Tensor
+from tfdsl.core.tensor import AnyTensor, Of
 from tfdsl.core.trees.flatten import replace_at
 from tfdsl.ops.lowering.dtypes import constant_like
 from tfdsl.ops.selection import stop_gradient
-from tfdsl.shapes.errors import DTypeError
 from tfdsl.sharding.collectives import DIVIDE_COTANGENT, SUM_COTANGENT, enclosing_bodies
 from tfdsl.transforms.backward import dense_gradient
-from tfdsl.transforms.bodies import FlatTree, capture_subgraph, check_callable, check_pure
+from tfdsl.transforms.bodies import (
+    FlatTree,
+    capture_subgraph,
+    check_callable,
+    check_pure,
+    derivatives_in,
+)
 from tfdsl.transforms.grad import Watched, is_differentiable
-from tfdsl.transforms.rules import check_cotangent
 
 P = ParamSpec("P")
 T = TypeVar("T")
 R = TypeVar("R")
 E = TypeVar("E", bound=DType)
-
-
-def _cotangents(caller: str, values: FlatTree, tree: Any, what: str) -> list[AnyTensor]:
-    """Check and return the cotangent in `tree` for each float leaf of `values`."""
-    found = []
-    gradients = values.leaves_of(tree, what)
-    for path, value, gradient in zip(values.paths, values.tensors, gradients, strict=True):
-        if is_differentiable(value):
-            subject = f'The gradient for "{path}" in {caller}'
-            if not isinstance(gradient, Tensor):
-                raise TypeError(f"{subject} must be a tensor (got {type(gradient).__name__})")
-            if gradient._dtype is not value._dtype:
-                raise DTypeError(f"{subject} must be {value._dtype} (got {gradient._dtype})")
-            check_cotangent(caller, path, value._shape, gradient._shape)
-            found.append(gradient)
-    return found
 
 
 # The first three widen a `Value` or `Build` tensor to `Kind`.
@@ -73,12 +61,9 @@ def vjp(f: Callable[[Any], Any], x: Any, /) -> tuple[Any, Callable[[Any], Any]]:
     ys = [y for y in result.tensors if is_differentiable(y)]
 
     def pullback(gradient: Any, /) -> Any:
-        seeds = _cotangents(caller, result, gradient, f"The result of {caller} and its gradient")
-        if context.scopes == scopes:
-            return watched.gradient(ys, seeds)
-        # A loop body cannot differentiate nodes outside it, so it gets its own forward pass.
-        rebuilt = Watched(caller, x)
-        return rebuilt.gradient(replace_tensors(ys, watched.tensors, rebuilt.tensors), seeds)
+        seeds = derivatives_in(caller, result, gradient, f"The result of {caller} and its gradient")
+        find = watched.gradients if context.scopes == scopes else watched.gradients_again
+        return watched.replace(find(ys, seeds))
 
     return result.tree(result.tensors), pullback
 
@@ -163,7 +148,7 @@ def _call_with_pullback(f: Callable[..., Any], args: Any, kwargs: dict[str, Any]
         seeds = [parameter(scope, y._shape, y._dtype) for y in ys]
         gradient = returned[1](result.tree(replace_at(result.tensors, positions, seeds)))
         what = f"The first argument and what the pullback of {caller} returns"
-        body = capture_subgraph(scope, seeds, _cotangents(caller, argument, gradient, what))
+        body = capture_subgraph(scope, seeds, derivatives_in(caller, argument, gradient, what))
     check_pure("a pullback", body, "Move the effect to where the gradient is used.")
     outputs = apply_many(
         CUSTOM_GRADIENT,

@@ -67,9 +67,11 @@ def check_carry(caller: str, path: str, before: Shape, after: Shape) -> None:
         )
 
 
-def check_cotangent(caller: str, path: str, value: Shape, cotangent: Shape) -> None:
+def check_cotangent(
+    caller: str, path: str, value: Shape, cotangent: Shape, *, noun: str = "gradient"
+) -> None:
     if not same_shape(value, cotangent):
         raise ShapeError(
-            f'The gradient for "{path}" in {caller} must have shape {show(value)} '
+            f'The {noun} for "{path}" in {caller} must have shape {show(value)} '
             f"(got {show(cotangent)})"
         )

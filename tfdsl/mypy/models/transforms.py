@@ -12,6 +12,7 @@ from tfdsl.mypy.semantics.registry import as_function, as_pair, compare_leaves, 
 from tfdsl.shapes.axes import replace_axis
 from tfdsl.shapes.sizes import Dim, unknown_size
 from tfdsl.transforms.grad import check_scalar_result
+from tfdsl.transforms.jacobians import check_real_result
 from tfdsl.transforms.rules import (
     Mapped,
     branch_result,
@@ -60,6 +61,55 @@ def _vjp(frame: Frame, f: Value, x: Value) -> Value:
         return x
 
     return FixedSeq((y, as_function(pullback)))
+
+
+@model(td.jvp)
+def _jvp(frame: Frame, f: Value, x: Value, tangent: Value) -> Value:
+    compare_leaves(
+        frame, lambda *leaf: check_cotangent("td.jvp", *leaf, noun="tangent"), "x", x, tangent
+    )
+    y = invoke(frame, f, x)
+    return FixedSeq((y, y))
+
+
+def _is_constant(leaf: Array) -> bool:
+    return leaf.dtype is not None and not issubclass(leaf.dtype, td.Inexact)
+
+
+def _derivatives(caller: str, y: Value, x: Value) -> Value:
+    """Replace each float leaf of `y` with a tree like `x`, whose shapes start with that leaf's."""
+
+    def rows(path: str, outer: Array) -> Value:
+        def prepend(path: str, inner: Array) -> Array:
+            if _is_constant(inner):
+                return inner
+            if outer.open or inner.open:
+                return Array((), inner.dtype, open=True, origin=inner.origin or outer.origin)
+            return evolve(inner, shape=(*outer.shape, *inner.shape), host=False)
+
+        if outer.dtype is not None:
+            check_real_result(caller, outer.dtype)
+        return outer if _is_constant(outer) else map_leaves(prepend, "", x)
+
+    return map_leaves(rows, "", y)
+
+
+@model(td.jacobian)
+def _jacobian(frame: Frame, f: Value) -> Value:
+    def derivative(frame: Frame, arguments: Arguments) -> Value:
+        x = (*arguments.positional, UNKNOWN)[0]
+        return _derivatives("td.jacobian", call(frame, f, arguments), x)
+
+    return Function(derivative, pure=True)
+
+
+@model(td.hessian)
+def _hessian(frame: Frame, f: Value) -> Value:
+    def derivative(frame: Frame, arguments: Arguments) -> Value:
+        _, x = _differentiate(frame, "td.hessian", f, False, arguments).items
+        return _derivatives("td.hessian", x, x)
+
+    return Function(derivative, pure=True)
 
 
 @model(td.custom_gradient)

@@ -113,6 +113,14 @@ def _vmap(ctx: Context) -> Type:
     return signature.accept(_PrependAxis("mapped" if is_plain else None))
 
 
+def _joined_shapes(outer: Type, inner: Type, default: Type) -> Type:
+    """The type of the derivative of `outer` by `inner`. Only a tensor's shape can be written."""
+    text = shape_text(outer) if isinstance(outer, TypeAliasType) else None
+    if text is None or [info.fullname for info in classes_in(outer)] != [TENSOR]:
+        return default.accept(_PrependAxis(None))
+    return inner.accept(_PrependAxis(text)) if text.strip() else inner
+
+
 def _outline(typ: CallableType) -> tuple[object, set[str]]:
     """Return a signature without its shapes, and its shape strings."""
     typ.accept(strings := _PrependAxis(None))
@@ -154,5 +162,7 @@ HOOKS: dict[str, Callable[[Context], Type]] = {
     fullname(td.grad): _hook(_gradient),
     fullname(td.value_and_grad): _hook(lambda x, y, default: _pair(default, y, x)),
     fullname(td.custom_gradient): _hook(lambda x, y, default: _item(y, 0, default)),
+    fullname(td.jacobian): _hook(lambda x, y, default: _joined_shapes(y, x, default)),
+    fullname(td.hessian): _hook(lambda x, y, default: _joined_shapes(x, x, default)),
     fullname(td.vmap): _vmap,
 }
