@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 from tfdsl.core.ir.graph import ARGUMENT, Port, Step
 from tfdsl.core.ir.ops import Batch
 from tfdsl.runtime.backend.corrections.gradients import correct_gradient
+from tfdsl.runtime.backend.internals import private_api
 from tfdsl.transforms.stepping import stacking_loop
 
 if TYPE_CHECKING:
@@ -149,19 +150,18 @@ class Batcher:
         self._mapped |= inside
 
     def _map_vectorized(self, example: _Example, inputs: list[Any], shared: list[Any]) -> _Result:
-        tf, start = self._tf, 0
-        graph: Any = None
+        tf = self._tf
+        graph = tf.compat.v1.get_default_graph()
+        start = len(graph.get_operations())
 
-        def body(sliced: list[Any]) -> tuple[list[Any], list[Any]]:
-            nonlocal graph, start
-            # Under XLA, this is the graph of a function that the vectorizer is tracing.
-            graph = tf.compat.v1.get_default_graph()
-            start = len(graph.get_operations())
-            outputs, failure = example([*sliced, *shared])
+        def body(i: Any) -> tuple[list[Any], list[Any]]:
+            outputs, failure = example([*(tf.gather(x, i) for x in inputs), *shared])
             return outputs, [] if failure is None else [failure]
 
+        # Under XLA, `tf.vectorized_map` wraps this in a function, whose outputs give shapes to its
+        # gradient. XLA then takes all the inputs for constants, and compiles on every call.
         unconverted = tf.autograph.experimental.do_not_convert(body)
-        outputs, failures = tf.vectorized_map(unconverted, inputs, fallback_to_while_loop=False)
+        outputs, failures = private_api("pfor")(unconverted, self._size, False)
         # The vectorizer bypasses op callbacks, so its ops have not been corrected.
         for op in graph.get_operations()[start:]:
             correct_gradient(tf, op)

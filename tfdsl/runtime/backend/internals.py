@@ -24,6 +24,8 @@ _PRIVATE = {
     "remove_callback": "python.framework.op_callbacks.remove_op_callback",
     "is_under_xla": "python.ops.control_flow_util.GraphOrParentsInXlaContext",
     "barrier": "compiler.tf2xla.ops.gen_xla_ops.xla_optimization_barrier",
+    "pfor": "python.ops.parallel_for.control_flow_ops._pfor_impl",
+    "update_slice": "compiler.tf2xla.ops.gen_xla_ops.xla_dynamic_update_slice",
     "load_library": "python.saved_model.function_deserialization.load_function_def_library",
     # Protocol buffers of public formats, whose classes have no public name.
     "CheckpointState": "python.training.checkpoint_state_pb2.CheckpointState",
