@@ -7,6 +7,8 @@ custom gradients, because TensorFlow's own require the matrix sizes to be static
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any, Generic, Literal, NamedTuple, overload
 
 from tfdsl.core.dtypes import Complex64, Complex128, D, Float32, Float64, FloatingT, InexactT
@@ -15,7 +17,12 @@ from tfdsl.core.ir.build import apply, apply_many
 from tfdsl.core.ir.ops import Op, define_op
 from tfdsl.core.tensor import Built, Of
 from tfdsl.ops.elementwise import real_dtype
-from tfdsl.ops.lowering.conditioning import divide_by_real, nan_unless_finite, pow2_scale
+from tfdsl.ops.lowering.conditioning import (
+    divide_by_real,
+    nan_unless_finite,
+    pow2_scale,
+    unknown_derivative,
+)
 from tfdsl.ops.lowering.dtypes import constant_like, in_float32, to_dtype
 from tfdsl.ops.lowering.shapes import size_of
 from tfdsl.ops.matrices import R, as_matrices, min_size
@@ -47,6 +54,23 @@ def _nan_gradient_at_ties(tf: Any, vectors: Any, values: Any) -> Any:
         return tf.where(is_tied & tf.not_equal(g, 0), constant_like(tf, g, math.nan), g)
 
     return tf.custom_gradient(lambda x: (tf.identity(x), gradient))(vectors)
+
+
+def _nan_curvature_at_ties(tf: Any, x: Any, find: Callable[[Any], Any]) -> Any:
+    """The values `find(x)`. A repeated one's second derivative would be wrong, so is NaN."""
+
+    def forward(x: Any) -> tuple[Any, Any]:
+        def backward(g: Any) -> Any:
+            given = tf.identity(x)
+            values = find(given)
+            copies = tf.cast(tf.equal(values[..., None], values[..., None, :]), tf.int32)
+            is_tied = tf.reduce_any((tf.reduce_sum(copies, -1) > 1) & tf.not_equal(g, 0), -1)
+            unknown = tf.where(is_tied[..., None, None], unknown_derivative(tf, x), 0)
+            return tf.gradients(values, given, g)[0] + unknown
+
+        return find(x), backward
+
+    return tf.custom_gradient(forward)(x)
 
 
 @define_op("cholesky", axes=on_last(2), xla=False)
@@ -162,7 +186,8 @@ def eigh(x: Of[Any], /) -> EighResult[Any, Any]:
 @nan_unless_finite
 def _eigvalsh(tf: Any, x: Any) -> Any:
     scale = pow2_scale(tf, x)
-    return tf.math.real(tf.linalg.eigvalsh(divide_by_real(tf, x, scale))) * scale[..., 0]
+    x = divide_by_real(tf, x, scale)
+    return tf.math.real(_nan_curvature_at_ties(tf, x, tf.linalg.eigvalsh)) * scale[..., 0]
 
 
 @overload
@@ -208,7 +233,8 @@ def singular_factors(tf: Any, x: Any, *, full: bool = False) -> Any:
 
 def singular_values(tf: Any, x: Any) -> Any:
     scale = pow2_scale(tf, x)
-    return tf.linalg.svd(divide_by_real(tf, x, scale), compute_uv=False) * scale[..., 0]
+    x = divide_by_real(tf, x, scale)
+    return _nan_curvature_at_ties(tf, x, partial(tf.linalg.svd, compute_uv=False)) * scale[..., 0]
 
 
 @define_op("svd", axes=on_last(2), xla=False, vectorizes=False)

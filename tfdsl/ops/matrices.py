@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Generic, NamedTuple, TypeVar, overload
 
 from tfdsl.core import dtypes
@@ -18,8 +19,14 @@ from tfdsl.ops.conversion import astype
 from tfdsl.ops.creation import eye
 from tfdsl.ops.elementwise import real_dtype
 from tfdsl.ops.indexing import getitem
-from tfdsl.ops.lowering.conditioning import divide_by_real, lu_pivots, nan_unless_finite, pow2_scale
-from tfdsl.ops.lowering.dtypes import constant_like, in_float32
+from tfdsl.ops.lowering.conditioning import (
+    divide_by_real,
+    lu_pivots,
+    nan_unless_finite,
+    pow2_scale,
+    unknown_derivative,
+)
+from tfdsl.ops.lowering.dtypes import constant_like, in_float32, to_dtype
 from tfdsl.ops.lowering.shapes import merge_axes, shape_vector, size_of
 from tfdsl.ops.manipulation import broadcast_to
 from tfdsl.ops.products import matmul
@@ -100,21 +107,24 @@ def _inverse(tf: Any, x: Any) -> Any:
 
 def _lu_det(tf: Any, x: Any) -> tuple[Any, Any, Any]:
     """The determinant, its sign and its log magnitude, matching the graph backend's kernels."""
+    factors = lu_pivots(tf, x)
+    det = tf.cast(tf.reduce_prod(tf.cast(factors, tf.float64), -1), x.dtype)
+    return (
+        det,
+        tf.reduce_prod(tf.sign(factors), -1),
+        tf.reduce_sum(tf.math.log(tf.abs(factors)), -1),
+    )
 
-    def forward(x: Any) -> tuple[Any, Any]:
-        factors = lu_pivots(tf, x)
-        sign = tf.reduce_prod(tf.sign(factors), -1)
-        logarithm = tf.reduce_sum(tf.math.log(tf.abs(factors)), -1)
-        det = tf.cast(tf.reduce_prod(tf.cast(factors, tf.float64), -1), x.dtype)
 
-        def backward(det_cotangent: Any, _: Any, log_cotangent: Any) -> Any:
-            weight = tf.math.multiply_no_nan(_lu_det(tf, x)[0], det_cotangent) + log_cotangent
-            weight = tf.where(tf.equal(sign, 0), constant_like(tf, x, math.nan), weight)
-            return weight[..., None, None] * tf.linalg.matrix_transpose(_inverse(tf, x))
+def _times_inverse(tf: Any, weight: Any, x: Any, is_singular: Any) -> Any:
+    """`weight * adjoint(inv(x))`, or NaN for a singular matrix, unless `weight` is zero.
 
-        return (det, sign, logarithm), backward
-
-    return tf.custom_gradient(forward)(x)  # type: ignore[no-any-return]
+    TensorFlow's gradients of determinants use an SVD, whose own is wrong at the identity matrix.
+    """
+    mask = is_singular[..., None, None]
+    safe = tf.where(mask, to_dtype(tf, tf.eye(size_of(tf, x, -1)), x.dtype), x)
+    inverse = tf.where(mask, constant_like(tf, x, math.nan), tf.linalg.adjoint(_inverse(tf, safe)))
+    return tf.math.multiply_no_nan(inverse, weight[..., None, None])
 
 
 def _determinant_op(name: str, lower: Callable[..., Any]) -> Op:
@@ -130,7 +140,24 @@ def _determinant_op(name: str, lower: Callable[..., Any]) -> Op:
 
 
 def _lower_det(tf: Any, x: Any, *, cx: LoweringContext) -> Any:
-    return _lu_det(tf, x)[0] if cx.xla and x.dtype.is_floating else tf.linalg.det(x)
+    def backward(x: Any, g: Any) -> Any:
+        det = _lower_det(tf, x, cx=cx)
+        is_singular = tf.equal(det, 0)
+        if cx.xla:
+            weight = tf.where(is_singular, g, tf.math.multiply_no_nan(tf.math.conj(det), g))
+            return _times_inverse(tf, weight, x, is_singular)
+        regular = _times_inverse(tf, tf.math.conj(det) * g, x, is_singular)
+        # Only a singular matrix needs TensorFlow's gradient.
+        fixed = tf.stop_gradient(x)
+        (cofactors,) = tf.gradients(tf.linalg.det(fixed), fixed, g)
+        cofactors += unknown_derivative(tf, x)
+        return tf.where(is_singular[..., None, None], cofactors, regular)
+
+    def forward(x: Any) -> tuple[Any, Any]:
+        det = _lu_det(tf, x)[0] if cx.xla and x.dtype.is_floating else tf.linalg.det(x)
+        return det, partial(backward, x)
+
+    return tf.custom_gradient(forward)(x)
 
 
 _det = _determinant_op("det", _lower_det)
@@ -152,9 +179,12 @@ class SlogdetResult(NamedTuple, Generic[D, R]):
 
 
 def _lower_slogdet(tf: Any, x: Any, *, cx: LoweringContext) -> Any:
-    if cx.xla and x.dtype.is_floating:
-        return list(_lu_det(tf, x)[1:])
-    sign, logarithm = tf.linalg.slogdet(x)
+    def forward(x: Any) -> tuple[Any, Any]:
+        is_lu = cx.xla and x.dtype.is_floating
+        sign, logarithm = _lu_det(tf, x)[1:] if is_lu else tf.linalg.slogdet(x)
+        return (sign, logarithm), lambda _, g: _times_inverse(tf, g, x, tf.equal(sign, 0))
+
+    sign, logarithm = tf.custom_gradient(forward)(x)
     if x.dtype.is_complex:
         # The imaginary part is zero, but it carries the sign's gradient, which TensorFlow omits.
         angle = tf.math.imag(logarithm)

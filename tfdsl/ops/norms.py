@@ -39,7 +39,7 @@ def _combine_norms(c: ShardedCall, partial: AnyTensor) -> AnyTensor:
 @define_op("vector_norm", axes=along(combine=_combine_norms), xla=True)
 @in_float32
 def _vector_norm(tf: Any, x: Any, *, order: float, **params: Any) -> Any:
-    x = tf.abs(x)
+    signed, x = x, tf.abs(x)
     if order == 0:
         return tf.reduce_sum(tf.cast(tf.not_equal(x, 0), x.dtype), **params)
     if order == 1:
@@ -50,8 +50,15 @@ def _vector_norm(tf: Any, x: Any, *, order: float, **params: Any) -> Any:
         return tf.where(norm < 0, tf.zeros_like(norm), norm)
     # Scale first, so that the powers neither overflow nor underflow.
     scale = pow2_scale(tf, x, params["axis"])
-    x /= scale
-    powers = tf.square(x) if order == 2 else x ** constant_like(tf, x, order)
+    if order > 0 and order % 2 == 0:
+        # An even power is smooth at zero, but `abs` would lose its higher derivatives there.
+        parts = (
+            [tf.math.real(signed), tf.math.imag(signed)] if signed.dtype.is_complex else [signed]
+        )
+        squares = tf.add_n([tf.square(part / scale) for part in parts])
+        powers = squares if order == 2 else squares ** constant_like(tf, x, order / 2)
+    else:
+        powers = (x / scale) ** constant_like(tf, x, order)
     total = tf.reduce_sum(powers, **params)
     # A root has an infinite derivative at zero, which would make the zero vector's gradient NaN.
     zero = tf.equal(total, 0) & (order > 0)

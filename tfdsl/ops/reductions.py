@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from operator import attrgetter
 from typing import Any, overload
@@ -34,6 +35,7 @@ from tfdsl.ops.elementwise import elementwise_op, unary
 from tfdsl.ops.lowering.conditioning import safe_sqrt
 from tfdsl.ops.lowering.dtypes import in_float32
 from tfdsl.ops.lowering.extrema import reduce_extremum
+from tfdsl.ops.lowering.products import safe_product
 from tfdsl.ops.lowering.shapes import size_of
 from tfdsl.ops.manipulation import with_shape
 from tfdsl.ops.selection import maximum, stop_gradient, where
@@ -92,6 +94,12 @@ def _reduction_op(name: str, combine: Callable[..., AnyTensor], tf_name: str = "
     return Op(name, lower, axes=along(combine=combine), xla=True)
 
 
+def _lower_prod(tf: Any, x: Any, **params: Any) -> Any:
+    multiply, add = (functools.partial(f, **params) for f in (tf.reduce_prod, tf.reduce_sum))
+    # TensorFlow's second derivative of a complex product omits a conjugate.
+    return safe_product(tf, x, multiply, add) if x.dtype.is_complex else multiply(x)
+
+
 @elementwise_op("zero")
 def _zero_with_gradient(tf: Any, x: Any) -> Any:
     """Like `x - stop_gradient(x)`, but zero for an infinity too."""
@@ -132,7 +140,7 @@ def _extremum_op(name: str) -> Op:
 
 _sum = _reduction_op("sum", sum_replicas)
 _count_nonzero = _reduction_op("count_nonzero", sum_replicas, "sum")
-_prod = _reduction_op("prod", _reduce_again)
+_prod = Op("prod", in_float32(_lower_prod), axes=along(combine=_reduce_again), xla=True)
 _mean = _reduction_op("mean", _combine_means)
 _logsumexp = _reduction_op("logsumexp", _reduce_again)
 _all = _reduction_op("all", _reduce_again)

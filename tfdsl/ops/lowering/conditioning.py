@@ -33,6 +33,11 @@ def safe_sqrt(tf: Any, total: Any) -> Any:
     return tf.where(tf.equal(total, 0), tf.zeros_like(total), tf.sqrt(total))
 
 
+def unknown_derivative(tf: Any, x: Any) -> Any:
+    """Zeros whose derivative by the finite `x` is NaN, to add where it would be wrong."""
+    return tf.raw_ops.Xdivy(x=x - tf.stop_gradient(x), y=constant_like(tf, x, math.nan))
+
+
 def nan_unless_finite(lower: Callable[..., Any]) -> Callable[..., Any]:
     """Make a lowering return all NaN for a matrix that contains a NaN or an infinity.
 

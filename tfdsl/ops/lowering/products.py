@@ -5,7 +5,7 @@ from typing import Any
 
 
 def safe_product(tf: Any, x: Any, multiply: Callable[[Any], Any], add: Callable[[Any], Any]) -> Any:
-    """`multiply(x)` with a correct gradient. `add` must sum over the same groups as `multiply`.
+    """`multiply(x)`, with correct first and second derivatives. `add` sums over the same groups.
 
     TensorFlow's gradients of cumulative and segment products divide by `x`, and omit the conjugate.
     """
@@ -22,6 +22,9 @@ def safe_product(tf: Any, x: Any, multiply: Callable[[Any], Any], add: Callable[
         fixed = tf.stop_gradient(others)
         others = tf.where(finite, fixed * tf.exp(add(logs - tf.stop_gradient(logs))), fixed)
     zeros = add(tf.cast(zero, tf.int32))
-    # This term is 0, but it carries the gradient where exactly one factor is zero.
-    term = add(tf.where(zero, x, 0 * one)) * tf.where(tf.equal(zeros, 1) & finite, others, 0 * one)
+    # The product of one or two zero factors, written with sums. It is 0, but has their derivatives.
+    vanishing = tf.where(zero, x, 0 * one)
+    single = add(vanishing)
+    pair = (single * single - add(vanishing * vanishing)) / 2
+    term = tf.where(zeros > 1, pair, single) * tf.where((zeros < 3) & finite, others, 0 * one)
     return tf.where(zeros > 0, value + term, others)

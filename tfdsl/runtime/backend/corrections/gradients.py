@@ -12,7 +12,8 @@ from typing import Any
 
 from tfdsl.ops.lowering.dtypes import in_float32
 from tfdsl.ops.lowering.shapes import shape_vector, sizes_of
-from tfdsl.runtime.backend.internals import set_gradient
+from tfdsl.runtime.backend.corrections.pooling import gather_at_maxima
+from tfdsl.runtime.backend.internals import private_api, set_gradient
 
 
 def _mul(tf: Any, g: Any, derivative: Any) -> Any:
@@ -154,6 +155,18 @@ def _select_gradient(tf: Any, op: Any, g: Any) -> list[Any]:
     return [None, *(sum_to(tf, part, x) for part, x in zip(parts, branches, strict=True))]
 
 
+def _cast_gradient(tf: Any, op: Any, g: Any) -> Any:
+    """From real to complex. TensorFlow's own gradient is the same, but logs a warning."""
+    return tf.cast(tf.math.real(g), op.inputs[0].dtype)
+
+
+def _update_slice_gradient(tf: Any, op: Any, g: Any) -> list[Any]:
+    """Under XLA this op is the gradient of a slice, and TensorFlow gives it none of its own."""
+    (_, update, start), g = op.inputs, _to_dense(tf, g, op.outputs[0])
+    rest = private_api("update_slice")(g, tf.zeros_like(update), start)
+    return [rest, tf.slice(g, start, tf.shape(update)), None]
+
+
 def _broadcast_gradient(tf: Any, op: Any, g: Any) -> list[Any]:
     return [sum_to(tf, _to_dense(tf, g, op.outputs[0]), op.inputs[0]), None]
 
@@ -187,11 +200,22 @@ _GRADIENTS: dict[str, Callable[..., Any]] = {
     **{name: partial(_unary_gradient, rule) for name, rule in _UNARY.items()},
     **{name: partial(_binary_gradient, rule) for name, rule in _BINARY.items()},
     **{"SelectV2": _select_gradient, "BroadcastTo": _broadcast_gradient},
+    "XlaDynamicUpdateSlice": _update_slice_gradient,
     **{"Max": _min_max_gradient, "Min": _min_max_gradient},
 }
+
+
+def _is_plain_pool(op: Any) -> bool:
+    """Whether `op` pools as tfdsl's own ops do. A raw op may have other settings."""
+    is_spatial = op.get_attr("data_format") == b"NHWC" and op.get_attr("ksize")[::3] == [1, 1]
+    return bool(is_spatial and op.get_attr("padding") != b"EXPLICIT")
 
 
 def correct_gradient(tf: Any, op: Any) -> None:
     """Override the registered gradient of `op`, if this module has a rule for its type."""
     if (gradient := _GRADIENTS.get(op.type)) is not None:
         set_gradient(op, partial(gradient, tf))
+    elif op.type == "MaxPoolGrad" and _is_plain_pool(op):
+        set_gradient(op, partial(gather_at_maxima, tf))
+    elif op.type == "Cast" and op.inputs[0].dtype.is_floating and op.outputs[0].dtype.is_complex:
+        set_gradient(op, partial(_cast_gradient, tf))

@@ -3,11 +3,10 @@
 Each op is replaced as it is created, which also covers loop bodies and gradients of any order.
 """
 
-import itertools
 import math
-from collections.abc import Sequence
 from typing import Any
 
+from tfdsl.runtime.backend.corrections.pooling import window_slices
 from tfdsl.runtime.backend.internals import private_api
 
 # Up to this many multiplications, handing a product to other threads takes longer than doing it.
@@ -59,7 +58,7 @@ def convolve_as_matmul(state: XlaState, op: Any, x: Any, kernel: Any) -> Any:
     if not is_usual or inputs != x.shape[3] or size > state.budget or math.prod(window) > _MAX_TAPS:
         return None
     state.budget -= size
-    padding, slices = _window_slices(op, x.shape, window, shape)
+    padding, slices = window_slices(op, x.shape, window, shape)
     x = tf.pad(x, padding)
     rows = tf.reshape(tf.concat([x[index] for index in slices], 3), (math.prod(shape[:3]), -1))
     return tf.reshape(tf.matmul(rows, tf.reshape(kernel, (-1, outputs))), shape)
@@ -71,7 +70,7 @@ def expand_pool_gradient(state: XlaState, op: Any, x: Any, y: Any, cotangent: An
     count = window[1] * window[2]
     if op.get_attr("data_format") != b"NHWC" or count != math.prod(window) or count > _MAX_TAPS:
         return None
-    padding, slices = _window_slices(op, x.shape, window[1:3], y.shape)
+    padding, slices = window_slices(op, x.shape, window[1:3], y.shape)
     padded, zero = tf.pad(x, padding, constant_values=-math.inf), tf.zeros((), cotangent.dtype)
     first = tf.fill(y.shape, count - 1)
     for i in reversed(range(count - 1)):
@@ -95,19 +94,3 @@ def expand_pool_gradient(state: XlaState, op: Any, x: Any, y: Any, cotangent: An
             for i, index in enumerate(slices)
         )
     return tf.slice(spread, [before for before, _ in padding], x.shape)
-
-
-def _window_slices(
-    op: Any, shape: Sequence[int], window: Sequence[int], result: Sequence[int]
-) -> tuple[list[list[int]], list[tuple[slice, ...]]]:
-    """The padding of the image, and for each element of a window, the slice that it visits."""
-    strides, explicit = op.get_attr("strides"), op.get_attr("explicit_paddings") or [0] * 8
-    padding = [explicit[i : i + 2] for i in (0, 2, 4, 6)]
-    along = [[slice(0, shape[0], 1)]]
-    for axis, extent in enumerate(window, 1):
-        span = (result[axis] - 1) * strides[axis] + 1
-        along.append([slice(i, i + span, strides[axis]) for i in range(extent)])
-        if op.get_attr("padding") == b"SAME":
-            missing = max(span + extent - 1 - shape[axis], 0)
-            padding[axis] = [missing // 2, missing - missing // 2]
-    return padding, list(itertools.product(*along))
