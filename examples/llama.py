@@ -149,20 +149,21 @@ def load(folder: Path, dtype: type[td.Floating] = td.Float32) -> Model:
     def read(name: str) -> Any:
         return stored[f"{name}.weight"][f"{name}.weight"]
 
-    def stack(name: str) -> Any:
-        return td.stack([read(f"model.layers.{i}.{name}") for i in range(layers)])
+    def stack(name: str, shape: tuple[int, ...]) -> td.Tensor[td.Kind, Any]:
+        names = [f"model.layers.{i}.{name}" for i in range(layers)]
+        return td.stack([td.ensure_shape(read(name), shape) for name in names])
 
     # Each weight is converted as it is read, so that the whole model is never held twice.
     def table(name: str) -> Annotated[Embedding[Any], "words d"]:
         return Embedding(td.run(td.astype(td.ensure_shape(read(name), (words, d)), dtype)))
 
     def gains(name: str) -> Annotated[Weights, "layers d"]:
-        return td.run(td.astype(td.ensure_shape(stack(name), (layers, d)), dtype))
+        return td.run(td.astype(stack(name, (d,)), dtype))
 
     def kernels(
         name: str, i: Annotated[Size, "i"], o: Annotated[Size, "o"]
     ) -> Annotated[Weights, "layers i o"]:
-        return td.run(td.astype(td.ensure_shape(stack(name), (layers, o, i)).mT, dtype))
+        return td.run(td.astype(stack(name, (o, i)).mT, dtype))
 
     blocks = td.vmap(
         lambda first, query, key, value, out, second, gate, up, down: Block(

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from tfdsl.core.ir.nodes import Node, Scope
     from tfdsl.core.ir.rendering import Placement
     from tfdsl.core.signatures import CheckedCall
+    from tfdsl.shapes.evidence import Evidence
     from tfdsl.shapes.relations import Condition
 
 
@@ -33,6 +34,8 @@ class BuildContext(threading.local):
         self.debugging: frozenset[Literal["eager", "nans"]] = frozenset()
         # Whether the mypy plugin is calling the shape rules.
         self.static = False
+        # Where the rules report to the plugin what they could not decide.
+        self.evidence: Evidence | None = None
 
 
 context = BuildContext()

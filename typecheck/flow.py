@@ -158,9 +158,9 @@ def grows(tokens: Annotated[F32, "b t"], steps: int) -> Annotated[F32, "b t"]:
     for _ in range(steps):
         tokens = td.concat([tokens, td.max(tokens, axis=1, keepdims=True)], axis=1)
     reveal_type(tokens)
-    # note: Revealed type is "Annotated[Tensor[Kind, Float32], 'b t_after']"
+    # note: Revealed type is "Annotated[Tensor[Kind, Float32], 'b steps+t']"
     return tokens
-    # error: The result of "grows" must have shape "b t" (got "b t_after"): the sizes t and t_after differ  [shape]
+    # error: The result of "grows" must have shape "b t" (got "b steps+t"): the sizes t and steps+t differ  [shape]
 
 
 def grows_as_said(tokens: Annotated[F32, "b t"], n: Annotated[Size, "n"]) -> Annotated[F32, "b t+n"]:
@@ -211,7 +211,7 @@ def collects(xs: Annotated[F32, "t b d"], w: Annotated[F32, "d k"]) -> Annotated
     for x in xs:
         outputs.append(x @ w)
     td.stack(outputs) @ w
-    # error: Cannot multiply "_ b k" by "d k": the inner sizes k and d differ  [shape]
+    # error: Cannot multiply "t b k" by "d k": the inner sizes k and d differ  [shape]
     # note: Did you mean to transpose the right operand?
     reveal_type(td.stack([xs[i] @ w for i in range(len(xs))], axis=1))
     # note: Revealed type is "Annotated[Tensor[Build, Float32], 'b t k']"
@@ -232,7 +232,8 @@ def skips(x: Annotated[F32, "b 16 16 c"]) -> Annotated[F32, "b 16 16 c"]:
     return x
 
 
-def fill(items: list[F32]) -> None: ...
+def fill(items: list[F32]) -> None:
+    items.extend(items * 3)
 
 
 def changed_elsewhere(x: Annotated[F32, "d"]) -> Annotated[F32, "5 d"]:

@@ -236,7 +236,7 @@ def noise(key: td.random.Key, n: Annotated[Size, "n"]) -> Annotated[F32, "n"]:
 
 
 def load() -> Annotated[F32, "n 784"]:
-    return td.zeros((5, 784))
+    return td.zeros((int(input()), 784))
 
 
 def new_sizes(key: td.random.Key) -> None:

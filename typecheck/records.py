@@ -194,6 +194,7 @@ class Built:
         self.w = td.zeros((i, 4))
         self.w = td.zeros((4, i))
         # error: The field "w" of "Built" must have shape "i o" (got "4 i"): the sizes i and 4 differ  [shape]
+        # note: The axes are in a different order. Is a transpose missing?
 
 
 class Plain:

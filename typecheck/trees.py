@@ -56,7 +56,7 @@ def replacing(net: Annotated[Net, "d"], w: Annotated[F32, "4 d"], n: Annotated[I
     # error: "Net" has no attribute "bdy"; maybe "body"?  [attr-defined]
     grown = td.tree.replace({"ws": [w]}, lambda m: m["ws"], [w, w])
     reveal_type(td.stack(grown["ws"]))
-    # note: Revealed type is "Annotated[Tensor[Build, Float32], '... _']"
+    # note: Revealed type is "Tensor[Build, Float32]"
 
 
 def mapping(net: Annotated[Net, "d"]) -> None:

@@ -12,17 +12,13 @@ from tfdsl import F32
 
 def opaque(x: F32) -> F32:
     return x * 2
-    # error: The shape of "x" is unknown  [unknown-shape]
-    # note: Annotate where it comes from, or declare its shape with td.ensure_shape.
 
 
 def once_for_a_chain(x: Annotated[F32, "n d"], w: Annotated[F32, "d k"]) -> Annotated[F32, "n k"]:
     y = opaque(x)
-    # error: The shape of this expression is unknown  [unknown-shape]
-    # note: Annotate where it comes from, or declare its shape with td.ensure_shape.
     z = td.nn.relu(y + 1) @ w
     reveal_type(z)
-    # note: Revealed type is "Annotated[Tensor[Build, Float32], '... k']"
+    # note: Revealed type is "Annotated[Tensor[Build, Float32], 'n k']"
     reveal_type(td.mean(y))
     # note: Revealed type is "Annotated[Tensor[Build, Float32], '']"
     reveal_type(td.reshape(y, x.shape))
@@ -49,8 +45,10 @@ def ensured_apart(a: F32, b: F32, x: Annotated[F32, "n 3"]) -> None:
 def anything(x: Annotated[F32, "n d"], factor: Any, axis: int) -> None:
     reveal_type(x * factor)
     # note: Revealed type is "Annotated[Tensor[Kind, Any], '... n d']"
+    # error: Cannot prove that the shape "..." fits, since its rank is unknown  [unknown-shape]
+    # note: Annotate where it comes from, or declare its shape with td.ensure_shape.
     td.sum(x, axis=axis)
-    # error: The shape of this expression is unknown  [unknown-shape]
+    # error: Cannot prove that the shapes fit, since too little is known of the arguments  [unknown-shape]
     # note: Annotate where it comes from, or declare its shape with td.ensure_shape.
 
 
@@ -58,8 +56,8 @@ def branches(x: Annotated[F32, "n d"], turn: bool) -> Annotated[F32, "n d"]:
     if turn:
         x = x.T
     return x
-    # error: The shape of "x" is unknown  [unknown-shape]
-    # note: Annotate where it comes from, or declare its shape with td.ensure_shape.
+    # error: Cannot prove that the sizes n and _ are equal  [unknown-shape]
+    # note: It is unknown since line 58. Annotate where it comes from, or declare its shape with td.ensure_shape.
 
 
 def masked(x: Annotated[F32, "n d"]) -> Annotated[F32, "d"]:
@@ -77,5 +75,5 @@ class Scale:
 
 def unsized(scale: Scale, x: Annotated[F32, "n d"]) -> Annotated[F32, "n d"]:
     return x * scale.gain * scale.gain
-    # error: The sizes of "scale", a Scale, are unknown  [unknown-shape]
-    # note: Annotate where it comes from, or declare its shape with td.ensure_shape.
+    # error: Cannot prove that the sizes d and d are equal  [unknown-shape]
+    # note: It is unknown since line 78. Annotate where it comes from, or declare its shape with td.ensure_shape.

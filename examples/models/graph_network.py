@@ -78,7 +78,8 @@ def loss(
 def example(
     key: Key,
 ) -> tuple[Annotated[Network, "5 3 7 11 13"], Annotated[Graph, "19 29 5 3"], Annotated[I32, "19"]]:
-    senders = td.random.randint(key, (29,), 0, 19)
-    nodes, edges = td.random.normal(key, (19, 5)), td.random.normal(key, (29, 3))
+    key, first, second, third = td.random.split(key, 4)
+    senders = td.random.randint(first, (29,), 0, 19)
+    nodes, edges = td.random.normal(second, (19, 5)), td.random.normal(third, (29, 3))
     graph = Graph(nodes, edges, senders, (senders * 7 + 1) % 19)
     return init(key, 5, 3, 7, 11, 13), graph, td.arange(19) % 13

@@ -10,6 +10,8 @@ from tests.ops.harness import on_request
 
 WRONG = "import tfdsl as td\ntd.ones(2) + td.ones(3)\n"
 ERROR = 'error: Cannot add "2" and "3": the sizes 2 and 3 differ on axis -1  [shape]'
+PROVED = "Shapes: 2 demands proved, 0 left to run time"
+REFUTED = "Shapes: 4 demands proved, 0 left to run time, 1 refuted"
 FUNCTION = 'def f(x: Annotated[td.F32, "{0}"]) -> Annotated[td.F32, "{0}"]:\n    return x\n'
 
 
@@ -42,9 +44,9 @@ def test_it_needs_no_settings_and_exits_as_mypy_does(tmp_path, check):
     (tmp_path / "right.py").write_text("import tfdsl as td\ntd.ones(2) + 1\n")
     (tmp_path / "wrong.py").write_text(WRONG)
     (tmp_path / "broken.py").write_text("def\n")
-    assert check("right.py") == (0, ["Success: no issues found in 1 source file"])
+    assert check("right.py") == (0, [PROVED, "Success: no issues found in 1 source file"])
     summary = "Found 1 error in 1 file (checked 2 source files)"
-    assert check("wrong.py", "right.py") == (1, [f"wrong.py:2: {ERROR}", summary])
+    assert check("wrong.py", "right.py") == (1, [f"wrong.py:2: {ERROR}", REFUTED, summary])
     assert check("broken.py")[0] == check("missing.py")[0] == 2
 
 
@@ -53,18 +55,18 @@ def test_it_keeps_a_projects_settings(tmp_path, check):
     (tmp_path / "wrong.py").write_text(WRONG)
     (tmp_path / "mypy.ini").write_text("[mypy]\nplugins = tfdsl.mypy\ndisable_error_code = shape\n")
     assert check("wrong.py")[0] == 0
-    assert check("--enable-error-code", "shape", "wrong.py")[1][:-1] == [f"wrong.py:2: {ERROR}"]
+    assert check("--enable-error-code", "shape", "wrong.py")[1][:-2] == [f"wrong.py:2: {ERROR}"]
 
 
 def test_a_folder_includes_its_notebooks(tmp_path, check):
     notebook(tmp_path / "work" / "my notes.IPYNB", WRONG)
     notebook(tmp_path / "work" / ".ipynb_checkpoints" / "old.ipynb", WRONG)
     notebook(tmp_path / "work" / "other.ipynb", "x <- 1", language="R")
-    assert check("work")[1][:-1] == [f"work/my notes.IPYNB:cell 2:2: {ERROR}"]
+    assert check("work")[1][:-2] == [f"work/my notes.IPYNB:cell 2:2: {ERROR}"]
     # The cache is shared, and mypy would replay the path of another test's "wrong.py".
     (tmp_path / "work" / "beside.py").write_text(WRONG)
     assert check("work")[1][-1] == "Found 2 errors in 2 files (checked 2 source files)"
-    assert check("work", "--exclude", "notes")[1][:-1] == [f"work/beside.py:2: {ERROR}"]
+    assert check("work", "--exclude", "notes")[1][:-2] == [f"work/beside.py:2: {ERROR}"]
 
 
 def test_a_notebook_may_hold_magics_and_define_names_again(tmp_path, check):

@@ -26,7 +26,7 @@ class Plain:
 
 def total(tree: Tree) -> Annotated[F32, "2"]:
     return total(tree[0]) + total(tree[1]) if isinstance(tree, list) else tree
-total([td.ones(2), [td.ones(2)]])
+total([td.ones(2), [td.ones(2), td.ones(2)]])
 total([td.ones(2), [td.ones(3)]])  # wrong
 
 def bounded(x: Annotated[Single, "2"]) -> None: ...

@@ -46,13 +46,18 @@ def defined(tmp_path_factory):
     options.cache_dir = str(tmp_path_factory.mktemp("cache"))
     # The first to have `copy.replace`.
     options.python_version = max(sys.version_info[:2], (3, 13))
-    text = "import attrs, copy, dataclasses, functools, itertools, math, numpy, tfdsl, tqdm"
+    text = (
+        "import argparse, attrs, copy, dataclasses, functools, itertools, math, numpy, tfdsl, tqdm"
+    )
     result = build.build([BuildSource(None, "main", text)], options)
     result.manager.metastore.close()
     nodes = [symbol.node for tree in result.files.values() for symbol in tree.names.values()]
     classes = [node for node in nodes if hasattr(node, "mro")]
     nodes += [symbol.node for info in classes for symbol in info.names.values()]
-    return {node.fullname for node in nodes if node is not None}
+    # NumPy's functions are known by the names that it exports.
+    exported = {f"{m}.{name}" for m in ("numpy", "numpy.random") for name in result.files[m].names}
+    exported |= {f"{c.fullname}.{name}" for c in classes for base in c.mro for name in base.names}
+    return exported | {node.fullname for node in nodes if node is not None}
 
 
 def test_mypy_defines_every_name_that_the_plugin_looks_for(defined):
@@ -72,7 +77,7 @@ def test_a_model_cannot_name_a_parameter_that_its_function_lacks():
 
 def test_the_plugin_calls_only_ops():
     """Any other new export needs a model, or a place in `_NOT_OPS`."""
-    called = {name for name, f in MODELS.items() if f.call.__qualname__.startswith("rule.")}
+    called = {name for name, f in MODELS.items() if "rule.<locals>" in repr(f.call)}
     in_table = set(re.findall(r"\.(\w+)", " ".join(case.source for case in CASES)))
     initializers = {"glorot_uniform", "he_normal", "lecun_normal", "orthogonal"}
     ops = in_table | initializers | {"placeholder", *td.random.__all__}

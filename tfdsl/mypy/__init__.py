@@ -1,10 +1,11 @@
 """The mypy plugin's entry point, which only dispatches: `plugins = ["tfdsl.mypy"]`.
 
 As mypy analyzes annotations, `AnnotationReader` stores their shape strings in the types, without
-changing mypy's verdicts. Once mypy has checked a module, `ModuleChecker` interprets its code on
+changing mypy's verdicts. Once mypy has checked a module, `Checker` interprets its code on
 abstract values, and calls the same shape rules as the builder.
 """
 
+import os
 from collections.abc import Callable
 
 from mypy.nodes import MypyFile
@@ -22,11 +23,21 @@ from mypy.types import Type
 from tfdsl.mypy.adapter.annotations import AnnotationReader, record_dims
 from tfdsl.mypy.adapter.fullnames import DIMS_DECORATOR
 from tfdsl.mypy.adapter.internals import MARKER_METHOD, PRI_MED, MypyAdapter
-from tfdsl.mypy.interpreter.modules import ModuleChecker, fingerprint, mentions_raw
+from tfdsl.mypy.interpreter.checker import Checker, fingerprint, mentions_raw
 from tfdsl.mypy.semantics.type_hooks import HOOKS
 
 
-class _Plugin(Plugin):
+def check_as_one_program(options: Options) -> None:
+    """Turn the plugin on, and leave it to the caller to ask `ShapePlugin.checker` for results."""
+    others = [name for name in options.plugins if name.partition(":")[0] != __name__]
+    options.plugins = [*others, f"{__name__}:whole_program"]
+    # mypy loads plugins only if it has read a config file, and its workers would each see a part.
+    options.config_file, options.num_workers = options.config_file or os.devnull, 0
+
+
+class ShapePlugin(Plugin):
+    is_whole = False
+
     def __init__(self, options: Options) -> None:
         super().__init__(options)
         # `x = relu(x @ w)` changes the kind of `x`.
@@ -34,10 +45,16 @@ class _Plugin(Plugin):
             options.allow_redefinition = True
         self._mypy = MypyAdapter(options)
         self._annotations = AnnotationReader(self._mypy, self.lookup_fully_qualified)
-        self._checker = ModuleChecker(self._mypy, self.lookup_fully_qualified)
+        self.checker = Checker(self._mypy, options, is_whole=self.is_whole)
+
+    def set_modules(self, modules: dict[str, MypyFile]) -> None:
+        super().set_modules(modules)
+        self.checker.program.set_modules(modules, self.lookup_fully_qualified)
 
     def report_config_data(self, ctx: ReportConfigContext) -> str:
-        return fingerprint()
+        # mypy's cache has no bodies, so a module whose bodies are needed never matches its entry.
+        is_needed = self.checker.keeps(ctx.id, ctx.path)
+        return f"{fingerprint()} {ctx.is_check}" if is_needed else fingerprint()
 
     def get_additional_deps(self, file: MypyFile) -> list[tuple[int, str, int]]:
         return [(PRI_MED, "tfdsl.raw", -1)] if mentions_raw(file) else []
@@ -61,13 +78,21 @@ class _Plugin(Plugin):
 
     def _recheck(self, ctx: MethodContext) -> Type:
         if due := self._mypy.rechecked(ctx.context):
-            self._checker.check(*due)
+            self.checker.check(*due)
         return ctx.default_return_type
 
     def get_additional_indirect_deps(self, file: MypyFile) -> set[str]:
         """Check shapes. mypy calls this after it checks a module and before it prints errors."""
-        return self._checker.check(file)
+        return self.checker.check(file)
 
 
 def plugin(version: str) -> type[Plugin]:
-    return _Plugin
+    return ShapePlugin
+
+
+class _WholeProgramPlugin(ShapePlugin):
+    is_whole = True
+
+
+def whole_program(version: str) -> type[Plugin]:
+    return _WholeProgramPlugin

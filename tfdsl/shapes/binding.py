@@ -154,7 +154,7 @@ class Binding:
             return len(free) == 1 and self._solve(match, axis.size, free[0], size)
         if not same(expected, size):
             raise self._error(match, self._difference(match, axis.size, expected, size))
-        if word is not None and word.variable and is_loose(expected):
+        if word is not None and word.variable and (is_loose(expected) or expected == size):
             self.sizes[word] = more_specific(expected, size)
         return True
 

@@ -3,10 +3,12 @@
 from collections import Counter
 from itertools import combinations, islice
 
+from tfdsl.context import context
 from tfdsl.shapes.errors import ShapeError
+from tfdsl.shapes.evidence import doubt
 from tfdsl.shapes.relations import has_value, more_specific, same
-from tfdsl.shapes.sizes import Dim, Expr, Shape, is_loose, symbols_of, unknown_size
-from tfdsl.shapes.text import show, show_all
+from tfdsl.shapes.sizes import Dim, Expr, Shape, is_loose, unknown_size
+from tfdsl.shapes.text import format_size, show, show_all
 
 # The most ways to place a shape among 8 axes (8 choose 4).
 _MAX_PLACEMENTS = 70
@@ -21,17 +23,19 @@ def full_size(dim: Dim) -> Dim:
 def _may_be_one(dim: Dim) -> bool:
     """Whether `dim` is a size that the plugin could not infer, and so might be a literal 1."""
     return isinstance(dim, Expr) and any(
-        s.loose and not s.awaited and s.value is None and not (s.unlike or s.of_field)
-        for s in dim.symbols
+        s.loose and not s.awaited and s.value is None and not s.unlike for s in dim.symbols
     )
 
 
 def _broadcast_size(a: Dim, b: Dim) -> Dim | None:
-    if a == b or b == 1:
+    if a == b:
+        return more_specific(a, b) if same(a, b) else None
+    if b == 1:
         return a
     if a == 1:
         return b
     if _may_be_one(a) and _may_be_one(b):
+        doubt(f"the sizes {format_size(a)} and {format_size(b)} broadcast", a, b)
         return unknown_size()
     left, right = full_size(a), full_size(b)
     if same(left, right):
@@ -45,8 +49,7 @@ def _broadcast_size(a: Dim, b: Dim) -> Dim | None:
 
 def broadcasts_to(dim: Dim, target: Dim) -> bool:
     if target == 1:
-        is_named = any(symbol.of_field for symbol in symbols_of([dim]))
-        return dim == 1 or (is_loose(dim) and not is_named and same(dim, 1))
+        return dim == 1 or (is_loose(dim) and same(dim, 1))
     return _broadcast_size(dim, target) is not None
 
 
@@ -54,7 +57,7 @@ def broadcast(doing: str, *shapes: Shape) -> Shape:
     """The shape of an elementwise result. `doing` completes "Cannot ...", as in "add"."""
     result = shapes[0]
     for shape in shapes[1:]:
-        if shape and shape != result:
+        if shape and (shape != result or context.static):
             try:
                 result = broadcast_pair(result, shape)
             except ShapeError as error:

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 from tfdsl.context import context
 from tfdsl.shapes.errors import ShapeError, SuspectError, UndecidedError
+from tfdsl.shapes.evidence import doubt, note_assumption, note_mismatch
+from tfdsl.shapes.ordering import check_same_order
 from tfdsl.shapes.probe import equal_when_exact
 from tfdsl.shapes.sizes import (
     Dim,
@@ -19,7 +21,7 @@ from tfdsl.shapes.sizes import (
     substitute,
     symbols_of,
 )
-from tfdsl.shapes.text import join_with_and
+from tfdsl.shapes.text import format_size, join_with_and
 
 
 class Claim(NamedTuple):
@@ -150,19 +152,51 @@ def same(a: Dim, b: Dim) -> bool:
     A loose size, and sizes that are equal if their divisions are exact, are checked once known.
     """
     if a == b:
+        if type(a) is Expr and a.factors:
+            check_same_order(a, b)
         return True
+    if context.evidence is not None:
+        return _same_statically(a, b, context.evidence.is_zero)
     for symbol in symbols_of((a, b)):
         if symbol.split:
             return _same_sharded(a, b, symbol)
     difference = _with_equalities(a - b)
     if isinstance(difference, int):
         return difference == 0
-    if is_loose(difference):
-        if _differs_in_loop(a, b) or _differs_in_loop(b, a):
-            return False
-    elif not equal_when_exact(a, b) and (names_clash(a, b) or not has_value(difference)):
+    is_open = is_loose(difference) or equal_when_exact(a, b)
+    if not is_open and (names_clash(a, b) or not has_value(difference)):
         return False
     return _decide_or_defer(difference, f"the sizes {a} and {b} must be equal", exact=True)
+
+
+def _same_statically(a: Dim, b: Dim, is_zero: Callable[[Dim], bool]) -> bool:
+    """`same` for the plugin, which is told of any answer that is not a proof."""
+    difference = a - b
+    if isinstance(difference, int):
+        return difference == 0
+    if is_zero(difference):
+        return True
+    if equal_when_exact(a, b):
+        note_assumption()
+        return True
+    if _differs_in_loop(a, b) or _differs_in_loop(b, a) or not is_undecided(difference):
+        note_mismatch(difference)
+        return False
+    doubt(f"the sizes {format_size(a)} and {format_size(b)} are equal", difference)
+    return True
+
+
+def is_undecided(dim: Dim) -> bool:
+    """Whether `dim` has a loose size, or a record's own sizes and others from elsewhere."""
+    if isinstance(dim, int):
+        return False
+    symbols = dim.symbols
+    families = [symbol.family for symbol in symbols if symbol.family is not None]
+    if is_loose(dim) or (families and not any(family.issuperset(symbols) for family in families)):
+        return True
+    # Options that agree by default may be meant to.
+    has_defaults = all(symbol.default for symbol in symbols)
+    return has_defaults and evaluate(dim, lambda s: s.default, lambda a, b: a // (b or 1)) == 0
 
 
 def row_multiple(dim: Dim, sharded: Symbol) -> Dim | None:
@@ -195,8 +229,13 @@ def same_shape(a: Shape, b: Shape) -> bool:
 def more_specific(a: Dim, b: Dim) -> Dim:
     """Return the more informative of two sizes that `same` accepted."""
     if a == b:
-        return a
-    return min(a, b, key=lambda dim: (is_loose(dim), isinstance(dim, int), len(str(dim))))
+        return b if type(b) is Expr and b.factors else a
+    return min(a, b, key=_vagueness)
+
+
+def _vagueness(dim: Dim) -> tuple[bool, bool, bool, int]:
+    has_family = any(symbol.family is not None for symbol in symbols_of([dim]))
+    return is_loose(dim), has_family, isinstance(dim, int), len(str(dim))
 
 
 def sign_of(dim: Dim) -> int | None:
@@ -218,4 +257,5 @@ def at_most(a: Dim, b: Dim) -> bool:
         return True
     if sign_of(slack + 1) == -1:
         return False
+    note_assumption()
     return _decide_or_defer(slack, f"the size {a} must be at most {b}", exact=False)

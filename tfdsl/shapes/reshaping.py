@@ -3,11 +3,14 @@
 import operator
 from itertools import accumulate
 
+from tfdsl.context import context
 from tfdsl.shapes.errors import ShapeError
+from tfdsl.shapes.evidence import doubt, note_mismatch
+from tfdsl.shapes.ordering import order_reshaped
 from tfdsl.shapes.probe import generic_values
-from tfdsl.shapes.relations import at_most, decide, has_value, names_clash, same
+from tfdsl.shapes.relations import at_most, decide, has_value, is_undecided, names_clash, same
 from tfdsl.shapes.sizes import Dim, Shape, exact_quotient, is_loose, product
-from tfdsl.shapes.text import show
+from tfdsl.shapes.text import format_size, show
 
 
 def infer_reshape(old: Shape, wanted: Shape) -> Shape:
@@ -26,7 +29,7 @@ def infer_reshape(old: Shape, wanted: Shape) -> Shape:
                     f"{doing}: that would mix axes, since neither of {a} and {b} divides the other",
                     _count_advice(old, wanted) or _advice(old, new),
                 )
-    return new
+    return order_reshaped(doing, old, new) if context.static else new
 
 
 def _infer_size(doing: str, old: Shape, wanted: Shape) -> Shape:
@@ -52,6 +55,12 @@ def _running_products(shape: Shape, values: list[int]) -> list[tuple[Dim, int]]:
 
 
 def _divides_by_value(a: Dim, b: Dim) -> bool:
+    if context.evidence is not None:
+        if not is_undecided(a * b):
+            note_mismatch(a, b)
+            return False
+        doubt(f"one of the sizes {format_size(a)} and {format_size(b)} divides the other", a, b)
+        return True
     if names_clash(a, b) and not (is_loose(a) or is_loose(b)):
         return False
     if not (has_value(a) and has_value(b)):

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from attrs import define, field
 
+from tfdsl.context import context
 from tfdsl.shapes.errors import ShapeError, UndecidedError
 
 MAX_TERMS = 256
@@ -63,8 +64,16 @@ class Symbol:
     broadcasts_to: Dim | None = None
     # For a size that changes between loop iterations: its earlier values, which it must not equal.
     unlike: tuple[Dim, ...] = ()
-    # A name in a record's fields that is not in its `dims`. It is loose, but never broadcasts.
-    of_field: bool = False
+    # For the plugin: whether it is a Python integer, which may be negative, and not a name.
+    plain: bool = False
+    # For the plugin: the sizes against which this one is a name. Against others it is unproved.
+    family: set[Symbol] | None = None
+    # For the plugin: the default of a command-line option.
+    default: int | None = None
+    # For the plugin: whether its type is `Any`, so that it need not be an integer at all.
+    untyped: bool = False
+    # For the plugin: where the size became unknown.
+    origin: Any = None
     # Whether the axis is sharded across the replicas of a strategy.
     split: bool = False
     key: tuple[str, tuple[int, ...]] = field(init=False)
@@ -73,6 +82,8 @@ class Symbol:
     def __attrs_post_init__(self) -> None:
         self.key = (self.name, (next(_serials),))
         self.size = Expr((((self,), 1),))
+        if (self.loose or self.family is not None) and context.evidence is not None:
+            self.origin = context.evidence.locate()
 
     def __repr__(self) -> str:
         return self.name
@@ -116,10 +127,12 @@ Terms: TypeAlias = tuple[tuple[Monomial, int], ...]
 class Expr:
     """A size that is not a plain integer. Arithmetic returns an `int` whenever it can."""
 
-    __slots__ = ("_hash", "symbol", "symbols", "terms")
+    __slots__ = ("_hash", "factors", "symbol", "symbols", "terms")
 
-    def __init__(self, terms: Terms) -> None:
+    def __init__(self, terms: Terms, factors: Shape = ()) -> None:
         self.terms = terms
+        # The order in which an axis was merged, which equality ignores. See `ordering.py`.
+        self.factors = factors
         self._hash = hash(terms)
         found: list[Symbol] = []
         for monomial, _ in terms:
@@ -359,6 +372,11 @@ def bound_of(dim: Dim) -> int:
 
 def is_loose(dim: Dim) -> bool:
     return isinstance(dim, Expr) and not all(s.rigid for s in dim.symbols)
+
+
+def next_serial() -> int:
+    """Return a number above the serial of every symbol so far, and below that of any later one."""
+    return next(_serials)
 
 
 def unknown_size() -> Expr:

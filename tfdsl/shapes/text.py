@@ -20,7 +20,7 @@ def _whole_pack(shape: Shape) -> PackSlot | None:
     return first if [_slot(dim) for dim in shape[: first.length]] == expected else None
 
 
-def _format_size(dim: Dim) -> str:
+def format_size(dim: Dim) -> str:
     return "_" if any(symbol.name == "_" for symbol in symbols_of([dim])) else str(dim)
 
 
@@ -31,7 +31,7 @@ def show(shape: Shape) -> str:
     words = []
     while shape:
         pack = _whole_pack(shape)
-        words.append(pack.name if pack else _format_size(shape[0]))
+        words.append(pack.name if pack else format_size(shape[0]))
         shape = shape[pack.length if pack else 1 :]
     return f'"{" ".join(words)}"'
 

@@ -11,12 +11,14 @@ from mypy.nodes import CallExpr, Expression, IndexExpr, OpExpr, Statement, Symbo
 from mypy.plugin import AnalyzeTypeContext, ClassDefContext
 from mypy.types import (
     ANNOTATED_TYPE_NAMES,
+    AnyType,
     Instance,
     LiteralType,
     RawExpressionType,
     TupleType,
     Type,
     TypeAliasType,
+    TypeOfAny,
     TypeVarType,
     UnionType,
     get_proper_type,
@@ -25,10 +27,10 @@ from mypy.types import (
 from tfdsl.core.annotations.comments import is_surely_shape, misplaced_shape, parses
 from tfdsl.core.annotations.forms import DIMS
 from tfdsl.mypy.adapter.findings import SHAPE
-from tfdsl.mypy.adapter.fullnames import DTYPES, SHAPED, SIZE, TENSOR
+from tfdsl.mypy.adapter.fullnames import DTYPES, SHAPED, SIZE, STACKED, TENSOR
 from tfdsl.mypy.adapter.internals import MypyAdapter, expand_alias
 from tfdsl.shapes.errors import ShapeError
-from tfdsl.shapes.grammar import parse, parse_arguments, parse_names, parse_size
+from tfdsl.shapes.grammar import parse, parse_arguments, parse_names, parse_size, parse_stacked
 from tfdsl.shapes.sizes import Symbol
 
 NDARRAY = "numpy.ndarray"
@@ -51,6 +53,27 @@ def is_size(typ: Type) -> bool:
     seen = set()
     while isinstance(typ, TypeAliasType) and typ.alias is not None and typ not in seen:
         if typ.alias.fullname == SIZE:
+            return True
+        seen.add(typ)
+        typ = expand_alias(typ)
+    return False
+
+
+def unstack_type(typ: Type) -> tuple[int, Type]:
+    """Return how many `Stacked` without a shape string wrap a type, and what they wrap."""
+    depth, inner, seen = 0, typ, set()
+    while isinstance(typ, TypeAliasType) and typ.alias and typ not in seen and not shape_text(typ):
+        seen.add(typ)
+        if typ.alias.fullname == STACKED and typ.args:
+            depth, inner = depth + 1, typ.args[0]
+        typ = expand_alias(typ)
+    return depth, inner
+
+
+def has_shape_string(typ: Type) -> bool:
+    seen = set()
+    while isinstance(typ, TypeAliasType) and typ.alias and typ not in seen:
+        if shape_text(typ) is not None:
             return True
         seen.add(typ)
         typ = expand_alias(typ)
@@ -214,6 +237,12 @@ class AnnotationReader:
             ctx.api.fail(error.message, ctx.context, code=SHAPE)
             return base
         tensor = get_proper_type(base)
+        if isinstance(tensor, Instance) and tensor.type.is_generic() and not tensor.args:
+            # mypy leaves a bare class at the top of an alias without its default type arguments.
+            variables = tensor.type.defn.type_vars
+            missing = AnyType(TypeOfAny.from_omitted_generics)
+            defaults = [v.default if v.has_default() else missing for v in variables]
+            base = tensor = tensor.copy_modified(args=defaults)
         dtype = self._lookup(_DTYPE_NAMES[written]) if written in _DTYPE_NAMES else None
         if dtype and isinstance(tensor, Instance) and tensor.type.fullname == TENSOR:
             assert isinstance(dtype.node, TypeInfo)
@@ -227,6 +256,9 @@ class AnnotationReader:
         """Whether `text` is a shape string and not a comment. Raise if it is malformed."""
         if any(map(is_size, union_members(base))):
             return bool(parse_size(text))
+        depth, member = unstack_type(base)
+        if depth:
+            return self._is_stacked_string(ctx, member, depth, text)
         uses_tfdsl, has_array = imports_tfdsl(self._mypy.module), False
         for info in classes_in(base):
             if info.fullname == TENSOR:
@@ -249,6 +281,17 @@ class AnnotationReader:
             return True
         _reject_misplaced(base, text)
         return False
+
+    def _is_stacked_string(
+        self, ctx: AnalyzeTypeContext, member: Type, depth: int, text: str
+    ) -> bool:
+        info = next(classes_in(member), None)
+        if info is not None:
+            self._mypy.reread_on_change(ctx, f"{info.fullname}.{DIMS}")
+        if info is None or _awaits_dims(info):
+            return parses(text)
+        dims = () if has_shape_string(member) else dims_of(info)
+        return bool(parse_stacked(text, info.name, dims, depth))
 
 
 def _reject_misplaced(base: Type, text: str) -> None:

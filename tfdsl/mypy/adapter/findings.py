@@ -1,135 +1,139 @@
-"""Collects the plugin's errors for one function, and merges them with mypy's own messages."""
+"""Collects what the plugin finds in one function, and in the calls that it follows from there."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from mypy import nodes
+from attrs import define, field
 from mypy.errorcodes import ErrorCode
-from mypy.nodes import CallExpr, Context
+from mypy.nodes import Context, Expression, FuncDef, MypyFile
 
-from tfdsl.mypy.adapter.fullnames import LIST_OF
-from tfdsl.mypy.adapter.internals import CheckedModule
-from tfdsl.shapes.errors import DTypeError, RuleError, SuspectError
+from tfdsl.shapes.errors import DTypeError, RuleError
 
 SHAPE = ErrorCode("shape", "Check the shapes of tensors", "tfdsl")
 DTYPE = ErrorCode("dtype", "Check dtypes and literals in tensor operations", "tfdsl")
+KEY_REUSE = ErrorCode("key-reuse", "Check that each random key is drawn from once", "tfdsl")
 UNUSED_EFFECT = ErrorCode("unused-effect", "Check that no effect is discarded", "tfdsl")
 UNKNOWN_SHAPE = ErrorCode(
-    "unknown-shape", "Report where a shape becomes unknown", "tfdsl", default_enabled=False
+    "unknown-shape", "Report each demand on a shape that is unproved", "tfdsl", False
 )
 
-# The error codes that mypy uses for an argument of the wrong type.
-_WRONG_TYPE = {"arg-type", "call-arg", "call-overload", "list-item", "misc", "operator", "type-var"}
-_WRONG_TYPE |= {"assignment", "index", "return-value", "typeddict-item"}
-_CASCADING = {"no-any-return", "var-annotated"}
-
 _SAME_NAME = re.compile(r"sizes (\w+) and \1 differ|both named (\w+)")
+
+
+class Site(NamedTuple):
+    module: str
+    context: Context
+
+
+class Call(NamedTuple):
+    site: Site
+    callee: str
 
 
 class Finding(NamedTuple):
     code: ErrorCode
     message: str
+    site: Site
     notes: tuple[str, ...] = ()
+    # The calls that were followed to get here, outermost first.
+    calls: tuple[Call, ...] = ()
+    # Whether the sizes that differ are plain integers, so that real calls may prove them equal.
+    provisional: bool = False
+    # For an unproved demand: where the size or the shape became unknown.
+    origin: Site | None = None
+
+    @property
+    def refutes(self) -> bool:
+        return self.code is SHAPE or self.code is DTYPE
 
 
+def from_error(error: RuleError, site: Site) -> Finding:
+    hint = error.hint
+    if match := _SAME_NAME.search(error.message):
+        hint = (
+            "One name has two sizes here. An int is the size in a shape string only if it is "
+            f'an Annotated[Size, "{match[1] or match[2]}"], and a name that only a result has '
+            "is a new size at each call."
+        )
+    code = DTYPE if isinstance(error, DTypeError) else SHAPE
+    return Finding(code, error.message, site, (hint,) if hint else ())
+
+
+@define(eq=False)
 class Findings:
-    """At most one error for each node, however often the node is interpreted."""
+    """At most one finding of each kind for each node, however often the node is interpreted."""
 
-    def __init__(self) -> None:
-        self.errors: dict[Context, Finding] = {}
-        # A suspect op in a loop, such as a softmax over one token, may pass in a later iteration.
-        self._suspects: dict[Context, Finding] = {}
-        self._cleared: set[Context] = set()
-        self._losses: dict[Context, str] = {}
-        self._ensured: set[Context] = set()
-        # The line and code of each mypy error that arises only because mypy cannot see shapes.
-        self.false_positives: set[tuple[int, str]] = set()
+    # By node, and by the outermost call that led there.
+    errors: dict[tuple[Context, Context | None], Finding] = field(factory=dict)
+    doubts: dict[Context, Finding] = field(factory=dict)
+    # Each node that demands something of a shape, with its module.
+    demands: dict[Context, str] = field(factory=dict)
+    # A suspect op in a loop, such as a softmax over one token, may pass in a later iteration.
+    suspects: dict[Context, Finding] = field(factory=dict)
+    cleared: set[Context] = field(factory=set)
+    # The line and code of each mypy error that arises only because mypy cannot see shapes.
+    false_positives: set[tuple[int, str]] = field(factory=set)
+    # The function that each expression names, and those expressions whose calls were followed.
+    references: dict[Context, FuncDef] = field(factory=dict)
+    followed_sites: set[Context | None] = field(factory=set)
+    followed: set[FuncDef] = field(factory=set)
+    # The functions that are called, or may be, without being followed.
+    escaped: set[FuncDef] = field(factory=set)
+    # The results of the functions defined inside this one.
+    nested: list[Report] = field(factory=list)
+    # The abstract value of each `reveal_type` and, if asked for, of every expression.
+    values: dict[Context, Any] = field(factory=dict)
+    revealed: set[Expression] = field(factory=set)
+    # Whether a function that has an error of its own was called, so that doubts may follow from it.
+    tainted: bool = False
 
-    def fail(self, context: Context, error: RuleError) -> None:
-        code = DTYPE if isinstance(error, DTypeError) else SHAPE
-        hint = error.hint
-        if match := _SAME_NAME.search(error.message):
-            hint = (
-                "One name has two sizes here. An int is the size in a shape string only if it is "
-                f'an Annotated[Size, "{match[1] or match[2]}"], and a name that only a result has '
-                "is a new size at each call."
-            )
-        finding = Finding(code, error.message, (hint,) if hint else ())
-        found = self._suspects if isinstance(error, SuspectError) else self.errors
-        found.setdefault(context, finding)
+    def add(self, finding: Finding) -> None:
+        outermost = finding.calls[0].site.context if finding.calls else None
+        self.errors.setdefault((finding.site.context, outermost), finding)
 
-    def clear(self, context: Context) -> None:
-        self._cleared.add(context)
-
-    def record_loss(self, context: Context, message: str) -> None:
-        self._losses.setdefault(context, message)
-
-    def ensure(self, context: Context) -> None:
-        """Record that the shape lost at `context` is declared later, as by `ensure_shape`."""
-        self._ensured.add(context)
+    def refutations(self) -> list[Finding]:
+        return [finding for finding in self.errors.values() if finding.refutes]
 
     def merge(self, other: Findings, *, errors: bool = True) -> None:
         if errors:
-            self.errors = other.errors | self.errors
-        self._suspects = other._suspects | self._suspects
-        self._losses = other._losses | self._losses
-        self._cleared |= other._cleared
-        self._ensured |= other._ensured
+            self.errors |= other.errors | self.errors
+        self.doubts |= other.doubts | self.doubts
+        self.suspects |= other.suspects | self.suspects
+        self.values |= other.values | self.values
+        self.demands |= other.demands
+        self.revealed |= other.revealed
+        self.cleared |= other.cleared
         self.false_positives |= other.false_positives
-
-    def report(self, module: CheckedModule) -> None:
-        for line, code in self.false_positives:
-            module.remove_errors(line, [code])
-        suspects = {at: found for at, found in self._suspects.items() if at not in self._cleared}
-        for context, finding in (suspects | self.errors).items():
-            if _resolve_overlap(module, context, finding):
-                module.report(context, *finding)
-        # Unknown shapes after an error are its consequence, so they are not reported.
-        for context, message in {} if self.errors else self._losses.items():
-            has_error = any(message.is_error for message in module.messages(context.line))
-            if context not in self._ensured and not has_error:
-                hint = "Annotate where it comes from, or declare its shape with td.ensure_shape."
-                module.report(context, UNKNOWN_SHAPE, message, [hint])
+        self.references |= other.references
+        self.followed_sites |= other.followed_sites
+        self.followed |= other.followed
+        self.escaped |= other.escaped
+        self.nested += other.nested
+        self.tainted |= other.tainted
 
 
-def _items(argument: Context) -> Iterable[object]:
-    if isinstance(argument, CallExpr) and getattr(argument.callee, "fullname", None) == LIST_OF:
-        return argument.args
-    return getattr(argument, "items", ())
+@define(eq=False)
+class Report:
+    """The result of checking a function for all sizes, or of checking a module's top level."""
 
+    node: FuncDef | MypyFile
+    module: str
+    findings: Findings
+    # Whether it assumed a bound or an exact division, which a call's real sizes could break.
+    assumes: bool = False
+    # Whether it draws from a key, or reads or changes a mutable object that it did not create.
+    has_effects: bool = False
+    # The fullnames of the definitions that the result depends on.
+    reads: set[str] = field(factory=set)
+    # The message of a bug in the plugin that ended the check.
+    crash: str | None = None
 
-def _argument_contexts(context: Context) -> list[Context]:
-    """Return the nodes at which mypy would report a wrong argument of `context`."""
-    if isinstance(context, CallExpr):
-        items = [item for argument in context.args for item in _items(argument)]
-        return [context, *context.args, *(item for item in items if isinstance(item, Context))]
-    if isinstance(context, nodes.OpExpr):
-        return [context, context.right]
-    if isinstance(context, nodes.ComparisonExpr):
-        return [context, *context.operands]
-    if isinstance(context, nodes.IndexExpr):
-        return [context, context.index]
-    if isinstance(context, nodes.AssignmentStmt | nodes.OperatorAssignmentStmt):
-        return [context, *_argument_contexts(context.rvalue)]
-    if isinstance(context, nodes.ReturnStmt) and context.expr:
-        return [context, *_argument_contexts(context.expr)]
-    return [context]
+    @property
+    def has_failed(self) -> bool:
+        return any(not finding.provisional for finding in self.findings.refutations())
 
-
-def _resolve_overlap(module: CheckedModule, context: Context, finding: Finding) -> bool:
-    """Whether to report a finding. If mypy reports the same mistake, only one error is kept."""
-    positions = {(part.line, part.column) for part in _argument_contexts(context)}
-    lines = {line for line, _ in positions}
-    if finding.code is DTYPE and any(module.is_ignored(line, _WRONG_TYPE) for line in lines):
-        return False
-    errors = (message for line in lines for message in module.messages(line) if message.is_error)
-    overlapping = [e for e in errors if e.code in _WRONG_TYPE and (e.line, e.column) in positions]
-    if finding.code is not DTYPE:
-        return not overlapping
-    # Prefer the rule's error, which names dtypes and a fix, to one on type variables and overloads.
-    for message in overlapping:
-        module.remove_errors(message.line, _WRONG_TYPE | _CASCADING)
-    return True
+    @property
+    def is_unproved(self) -> bool:
+        return bool(self.findings.doubts or self.findings.refutations())

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -15,30 +16,38 @@ from mypy.checker_state import checker_state
 from mypy.errorcodes import ErrorCode
 from mypy.errors import CompileError
 from mypy.fscache import FileSystemCache
+from mypy.literals import literal_hash
 from mypy.modulefinder import BuildSource, matches_exclude
 from mypy.nodes import (
+    GDEF,
     Context,
     Expression,
     ExpressionStmt,
     ForStmt,
     FuncDef,
+    IfStmt,
     IntExpr,
     MypyFile,
     Statement,
     SymbolTableNode,
     UnaryExpr,
+    Var,
+    WhileStmt,
 )
 from mypy.options import Options
 from mypy.plugin import AnalyzeTypeContext
 from mypy.scope import Scope
 from mypy.semanal import is_trivial_body
 from mypy.server.subexpr import get_subexpressions
-from mypy.types import Type, TypeAliasType, TypeStrVisitor
+from mypy.types import LiteralType, Type, TypeAliasType, TypeStrVisitor
 
+VERSION = "__tfdsl_version__"
 MARKER_METHOD = "builtins.int.__invert__"
 # The priority of an ordinary `import`.
 PRI_MED = build.PRI_MED
 expressions_in = get_subexpressions
+# Returns a key that is equal for two spellings of one variable, field or test, or else None.
+syntax_key = literal_hash
 
 
 def expand_alias(typ: TypeAliasType) -> Type:
@@ -121,7 +130,22 @@ class MypyAdapter:
         # No hook sees the checker of a module that has no call, operator or attribute.
         if checker is None or checker.tree is not tree:
             return CheckedModule(tree, {}, errors, self._options.clone_for_module(tree.fullname))
-        return CheckedModule(tree, checker._type_maps[0], errors, checker.options)
+        # mypy clears its own map when it has finished the module.
+        return CheckedModule(tree, dict(checker._type_maps[0]), errors, checker.options)
+
+    def keep_body(self, keep: bool) -> None:
+        """Say whether mypy must keep the syntax of the module that it is finishing."""
+        if not self.is_daemon:
+            self._options.preserve_asts = keep
+
+    def stamp(self, tree: MypyFile, version: int) -> None:
+        """Give a module a symbol that changes with its text, so the daemon notices any edit."""
+        fallback = self._semanal.named_type("builtins.int")
+        variable = Var(VERSION, LiteralType(version, fallback))
+        variable._fullname = f"{tree.fullname}.{VERSION}"
+        tree.names[VERSION] = SymbolTableNode(
+            GDEF, variable, module_public=False, module_hidden=True
+        )
 
     def watch(self, tree: MypyFile, targets: Mapping[FuncDef | MypyFile, set[str]]) -> None:
         """Make the daemon recheck each target, and reach its marker, when its names change."""
@@ -154,6 +178,11 @@ class MypyAdapter:
         return None
 
 
+def _last_line(context: Context) -> int:
+    is_block = isinstance(context, FuncDef | MypyFile | ForStmt | IfStmt | WhileStmt)
+    return context.line if is_block else context.end_line or context.line
+
+
 class CheckedModule:
     """A module that mypy has checked, with its inferred types and its messages."""
 
@@ -164,8 +193,13 @@ class CheckedModule:
         self.types = types
         self.options = options
         self._errors = errors
+        self.read_messages()
+
+    def read_messages(self) -> None:
+        """Index the messages so far, and allow more even if mypy has printed them."""
+        self._errors.flushed_files.discard(self.tree.path)
         self._by_line: dict[int, list[Any]] = {}
-        for info in errors.error_info_map.get(tree.path, ()):
+        for info in self._errors.error_info_map.get(self.tree.path, ()):
             self._by_line.setdefault(info.line, []).append(info)
 
     def messages(self, line: int) -> list[Message]:
@@ -216,16 +250,34 @@ class CheckedModule:
             yield
 
     def report(
-        self, context: Context, code: ErrorCode, message: str, notes: Collection[str]
-    ) -> None:
-        is_block = isinstance(context, FuncDef | MypyFile | ForStmt)
-        last = context.line if is_block else context.end_line or context.line
-        lines = range(context.line, last + 1)
+        self,
+        context: Context,
+        code: ErrorCode,
+        message: str,
+        notes: Collection[str],
+        also: Collection[int] = (),
+    ) -> Any:
+        """Report an error, and return it unless it is ignored: on its own lines, or on `also`."""
+        last = _last_line(context)
+        lines = [*range(context.line, last + 1), *also]
         where = {"origin_span": lines, "end_line": last, "end_column": context.end_column}
         report = partial(self._errors.report, context.line, context.column, **where)
         error = report(message, code)
-        for note in notes:
+        is_shown = error in self._errors.error_info_map.get(self.tree.path, ())
+        for note in notes if is_shown else ():
             report(note, code, severity="note", parent_error=error)
+        return error if is_shown else None
+
+    def add_call(self, error: Any, context: Context, message: str) -> None:
+        """Add a note at a call that led to `error`, which may be in another module."""
+        where = {
+            "origin_span": [],
+            "end_line": _last_line(context),
+            "end_column": context.end_column,
+        }
+        self._errors.report(
+            context.line, context.column, message, severity="note", parent_error=error, **where
+        )
 
     def note(self, context: Context, message: str) -> None:
         self._errors.report(context.line, context.column, message, severity="note")
@@ -264,22 +316,59 @@ def source(path: Path, folder: Path) -> BuildSource:
     return BuildSource(str(path), path.stem, None, str(folder))
 
 
-def run(sources: list[BuildSource], options: Options, translate: Callable[[str], str]) -> int:
-    """Check `sources`, print messages as mypy does, and return mypy's exit status."""
+def _ordered_messages(manager: Any, paths: Collection[str]) -> list[str]:
+    """Format the messages of these files, with each error's notes after it wherever they are."""
+    errors, notes, firsts = manager.errors, {}, []  # type: ignore[var-annotated]
+    for path in paths:
+        for info in errors.error_info_map.get(path, ()):
+            if info.parent_error is not None:
+                notes.setdefault(info.parent_error, []).append((path, info))
+        shown = [i for i in errors.error_info_map.get(path, ()) if not (i.hidden or i.parent_error)]
+        shown.sort(key=lambda info: (info.line, info.column))
+        firsts += [(path, info) for info in errors.remove_duplicates(shown)]
+    ordered = [
+        pair
+        for path, info in firsts
+        for pair in ((path, info), *sorted(notes.get(info, ()), key=lambda pair: pair[0] != path))
+    ]
+    lines = []
+    for path, group in groupby(ordered, key=lambda pair: pair[0]):
+        rendered = errors.render_messages(path, [info for _, info in group])
+        lines += errors.format_messages(path, rendered, formatter=manager.error_formatter)
+    return lines
+
+
+def run(
+    sources: list[BuildSource],
+    options: Options,
+    translate: Callable[[str], str],
+    finish: Callable[[list[Any]], tuple[Collection[str], str]],
+) -> int:
+    """Check `sources`, print messages as mypy does, and return mypy's exit status.
+
+    After the build, `finish` takes the plugins and may add messages. It returns the paths of the
+    files that it has looked at, and a line to print before the summary.
+    """
     sys.setrecursionlimit(defaults.RECURSION_LIMIT)
     formatter = util.FancyFormatter(sys.stdout, sys.stderr, options.hide_error_codes)
-    messages: list[str] = []
-
-    def show(file: str | None, new: list[str], is_serious: bool) -> None:
-        messages.extend(new)
-        lines = list(map(translate, formatter.fit_in_terminal(new) if options.pretty else new))
-        main.show_messages(lines, sys.stderr if is_serious else sys.stdout, formatter, options)
-
-    blocked = False
+    flushed: list[tuple[str | None, list[str], bool]] = []
+    blocked, tally = False, None
     try:
-        build.build(sources, options, None, show).manager.metastore.close()
+        manager = build.build(sources, options, None, lambda *batch: flushed.append(batch)).manager
+        manager.metastore.close()
     except CompileError:
         blocked = True
+    else:
+        paths, tally = finish(manager.plugin._plugins)
+        replaced = set(map(manager.errors.simplify_path, paths))
+        flushed = [batch for batch in flushed if batch[0] not in replaced]
+        flushed.append((None, _ordered_messages(manager, paths), False))
+    messages = [message for _, batch, _ in flushed for message in batch]
+    for _, batch, is_serious in flushed:
+        lines = list(map(translate, formatter.fit_in_terminal(batch) if options.pretty else batch))
+        main.show_messages(lines, sys.stderr if is_serious else sys.stdout, formatter, options)
+    if tally is not None:
+        print(tally, file=sys.stderr if options.output else sys.stdout)
     errors, notes, files = util.count_stats(messages)
     if options.error_summary and not options.output:
         color = options.color_output

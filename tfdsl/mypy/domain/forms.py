@@ -20,7 +20,15 @@ from tfdsl.mypy.adapter.annotations import (
     shape_text,
     union_members,
 )
-from tfdsl.mypy.adapter.fullnames import COMPILED, DTYPE_BASE, DTYPES, LIST_OF, QUEUE, TENSOR
+from tfdsl.mypy.adapter.fullnames import (
+    COMPILED,
+    DTYPE_BASE,
+    DTYPES,
+    LIST_OF,
+    QUEUE,
+    STACKED,
+    TENSOR,
+)
 from tfdsl.mypy.adapter.internals import expand_alias
 from tfdsl.mypy.domain.values import (
     ANY_BOOL,
@@ -32,7 +40,7 @@ from tfdsl.mypy.domain.values import (
     Value,
 )
 from tfdsl.shapes.errors import ShapeError
-from tfdsl.shapes.grammar import Pattern, parse, parse_arguments, parse_size
+from tfdsl.shapes.grammar import Pattern, parse, parse_arguments, parse_size, parse_stacked
 from tfdsl.shapes.sizes import Symbol
 
 # How many times a recursive alias is unfolded.
@@ -62,6 +70,14 @@ class RecordForm:
 
 
 @frozen
+class StackedForm:
+    """A tree like `member`, in which each leaf has one more axis, whose size is `pattern`."""
+
+    member: Form
+    pattern: Pattern | None = None
+
+
+@frozen
 class TupleForm:
     items: tuple[Form, ...]
 
@@ -70,6 +86,8 @@ class TupleForm:
 class IterableForm:
     item: Form
     mutable: bool = False
+    # Whether it may be an iterator, which reading uses up.
+    once: bool = False
 
 
 @frozen
@@ -112,6 +130,7 @@ Form: TypeAlias = (
     ArrayForm
     | SizeForm
     | RecordForm
+    | StackedForm
     | TupleForm
     | IterableForm
     | DictForm
@@ -129,6 +148,8 @@ def read_type(typ: Type | None, *, declared: bool = True, depth: int = 0) -> For
         text = shape_text(typ) if declared else None
         if text is not None:
             return with_shape(typ.args[0], text, depth)
+        if declared and typ.args and typ.alias and typ.alias.fullname == STACKED:
+            return StackedForm(read_type(typ.args[0], depth=depth))
         if typ.is_recursive:
             if not declared or depth >= _MAX_UNFOLDINGS or not _has_shapes(typ, set()):
                 return ANY
@@ -225,7 +246,8 @@ def _instance(typ: Instance, declared: bool, depth: int) -> Form:
     # The type argument of `enumerate` is not its item type.
     is_iterable = info.has_base("typing.Iterable") and name != "builtins.enumerate"
     if is_iterable and (len(arguments) == 1 or name == "typing.Generator"):
-        return IterableForm(arguments[0], info.has_base("typing.MutableSequence"))
+        is_iterator = info.has_base("typing.Iterator")
+        return IterableForm(arguments[0], info.has_base("typing.MutableSequence"), is_iterator)
     return ANY
 
 
@@ -246,11 +268,26 @@ def _apply(form: Form, text: str) -> Form:
         return evolve(form, pattern=parse(text))
     if isinstance(form, RecordForm) and dims_of(form.info):
         return evolve(form, pattern=parse_arguments(text, form.info.name, dims_of(form.info)))
+    if isinstance(form, StackedForm):
+        return _apply_stacked(form, text)
     if isinstance(form, UnionForm):
         return UnionForm(tuple(_apply(member, text) for member in form.members))
     if isinstance(form, TypeVarForm) and (shaped := _apply(form.bound, text)) != form.bound:
         return shaped
     return form
+
+
+def _apply_stacked(form: StackedForm, text: str) -> Form:
+    depth, member = 1, form.member
+    while isinstance(member, StackedForm) and member.pattern is None:
+        depth, member = depth + 1, member.member
+    dims = dims_of(member.info) if isinstance(member, RecordForm) and not member.pattern else ()
+    lengths, sizes = parse_stacked(text, "", dims, depth)
+    if isinstance(member, RecordForm) and dims:
+        member = evolve(member, pattern=sizes)
+    for length in reversed(lengths):
+        member = StackedForm(member, length)
+    return member
 
 
 def walk(form: Form, *, callables: bool = True) -> Iterator[Form]:
@@ -262,6 +299,8 @@ def walk(form: Form, *, callables: bool = True) -> Iterator[Form]:
             pass
         case TypeVarForm():
             inner = (form.bound,)
+        case StackedForm():
+            inner = (form.member,)
         case IterableForm():
             inner = (form.item,)
         case DictForm():

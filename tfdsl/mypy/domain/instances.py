@@ -2,52 +2,76 @@
 
 from __future__ import annotations
 
+from functools import cache, partial
+from itertools import chain
+from typing import Any
+
 from attrs import evolve
 from mypy.nodes import TypeInfo, Var
 
 from tfdsl.mypy.adapter.annotations import dims_of
+from tfdsl.mypy.adapter.fullnames import KEY
 from tfdsl.mypy.domain import forms
-from tfdsl.mypy.domain.forms import Form, patterns_in, read_type
+from tfdsl.mypy.domain.copies import varying_seq
+from tfdsl.mypy.domain.forms import Form, patterns_in, read_type, walk
 from tfdsl.mypy.domain.joins import join_all
 from tfdsl.mypy.domain.values import (
+    ANY_FLOAT,
     UNKNOWN,
     Array,
     DictValue,
     FixedSeq,
     NameEnv,
+    Real,
     Record,
     TypedFunction,
     Value,
+    Varying,
     uniform_seq,
 )
+from tfdsl.shapes.binding import pack_variable
 from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.grammar import Pattern
-from tfdsl.shapes.sizes import Dim, Shape, Symbol, new_pack, unknown_size
+from tfdsl.shapes.sizes import (
+    Dim,
+    Expr,
+    Shape,
+    Symbol,
+    new_pack,
+    next_serial,
+    symbols_of,
+    unknown_size,
+)
 
 
 def instantiate(form: Form, names: NameEnv, label: str = "_") -> Value:
     """Return the most general value of `form`. `label` names the size of a plain `int`."""
     match form:
         case forms.ConstantForm():
-            return form.value
+            is_named_float = form.value is ANY_FLOAT and label != "_"
+            return Real(object(), label) if is_named_float else form.value
         case forms.ArrayForm():
             return _array(form, names)
         case forms.SizeForm():
-            if form.pattern is None:
-                return Symbol(label, loose=not names.exact_ints or label == "_").size
-            return _sizes(form.pattern, names)[0]
+            if form.pattern is not None:
+                return _sizes(form.pattern, names)[0]
+            if label != "_" and names.family is not None and not names.exact_ints:
+                return family_size(label, names.family, plain=True)
+            return Symbol(label, loose=not names.exact_ints or label == "_", plain=True).size
         case forms.RecordForm():
             return instantiate_record(form, names)
+        case forms.StackedForm():
+            length = _sizes(form.pattern, names)[0] if form.pattern else unknown_size()
+            return _stack(instantiate(form.member, names), length)
         case forms.TupleForm():
             labels = [label if label == "_" else f"{label}[{i}]" for i in range(len(form.items))]
             return FixedSeq(tuple(map(instantiate, form.items, [names] * len(labels), labels)))
         case forms.IterableForm():
-            return uniform_seq(instantiate(form.item, names), mutable=form.mutable)
+            return _sequence(form, names)
         case forms.DictForm():
-            entries = {key: instantiate(item, names) for key, item in form.entries.items()}
-            return DictValue(entries, instantiate(form.rest, names), complete=False)
+            return _dict(form, names, label)
         case forms.UnionForm():
-            return join_all(instantiate(member, names) for member in form.members)
+            return join_all(instantiate(member, names, label) for member in form.members)
         case forms.CallableForm():
             name = label if label != "_" else "the function"
             return TypedFunction(name, (form,), names, fresh_sizes=False)
@@ -57,9 +81,51 @@ def instantiate(form: Form, names: NameEnv, label: str = "_") -> Value:
             return instantiate(form.bound, inner) if known is UNKNOWN else known
 
 
+def family_size(name: str, family: set[Symbol], **traits: Any) -> Expr:
+    """Create a size that is a name against the others in `family`. See `Symbol.family`."""
+    symbol = Symbol(name, family=family, **traits)
+    family.add(symbol)
+    return symbol.size
+
+
+def _stack(member: Value, length: Dim) -> Value:
+    # `trees` reads fields through this module.
+    from tfdsl.mypy.domain.trees import add_leading_axis
+
+    return add_leading_axis(member, length)
+
+
+def _sequence(form: forms.IterableForm, names: NameEnv) -> Value:
+    since = next_serial()
+    item = instantiate(form.item, names)
+    if any(isinstance(part, forms.TypeVarForm) for part in walk(form.item)):
+        sequence = uniform_seq(item, mutable=form.mutable)
+    else:
+        binding = names.binding
+        shared = symbols_of([*binding.sizes.values(), *chain(*binding.packs.values())])
+        sequence = varying_seq(item, None, Varying(since, frozenset(shared)), mutable=form.mutable)
+    sequence.once = form.once
+    return sequence
+
+
+def _dict(form: forms.DictForm, names: NameEnv, label: str) -> DictValue:
+    settings = evolve(names, family=set(), exact_ints=False)
+
+    def read(item: Form, key: object) -> Value:
+        if item == forms.ANY and settings.family is not None:
+            return family_size(str(key), settings.family, plain=True, untyped=True)
+        return instantiate(item, names if patterns_in(item) else settings, str(key))
+
+    entries = {key: read(item, key) for key, item in form.entries.items()}
+    lookup = cache(partial(read, form.rest))
+    return DictValue(entries, instantiate(form.rest, names), complete=False, lookup=lookup)
+
+
 def _shape(pattern: Pattern, names: NameEnv) -> Shape | None:
     def new_size(name: Symbol) -> Dim:
-        return Symbol(name.name, loose=not names.is_new(name), of_field=names.in_field).size
+        if names.family is not None:
+            return family_size(name.name, names.family)
+        return Symbol(name.name, loose=not names.is_new(name)).size
 
     def new_axes(name: Symbol | None) -> Shape | None:
         if name is None or names.pack_rank is None:
@@ -89,7 +155,13 @@ def _array(form: forms.ArrayForm, names: NameEnv) -> Array:
     shape = _shape(form.pattern, names)
     if shape is not None:
         return Array(shape, form.dtype, host=form.host)
-    return Array(_sizes(after_variadic(form.pattern), names), form.dtype, True, form.host)
+    array = Array(_sizes(after_variadic(form.pattern), names), form.dtype, True, form.host)
+    first = form.pattern.axes[0]
+    if first.variadic and first.size is not None and not first.broadcastable:
+        known = names.leads.setdefault(pack_variable(first), Array(open=True))
+        array.shape, array.origin = (*known.shape, *array.shape), known.origin
+        array.lead = known.leading()
+    return array
 
 
 def type_keys(info: TypeInfo) -> list[tuple[str, str]]:
@@ -103,7 +175,10 @@ def instantiate_record(form: forms.RecordForm, names: NameEnv) -> Record:
     arguments = (instantiate(argument, names) for argument in form.arguments)
     own.types = dict(zip(type_keys(form.info), arguments, strict=False))
     fill_dims(form.info, own)
-    return Record(form.info, own, lost=bool(dims) and form.pattern is None)
+    record = Record(form.info, own)
+    if form.info.fullname == KEY:
+        record.derivation = (unknown_size(),)
+    return record
 
 
 def fill_dims(info: TypeInfo, names: NameEnv, *, loose: bool = True) -> None:
@@ -144,15 +219,26 @@ def variable_form(variable: Var) -> Form:
 
 
 def field_of(record: Record, name: str) -> Value:
+    """Return a field. One that has not been assigned is read from its annotation, only once."""
     if name in record.fields:
         return record.fields[name]
+    initial = record.identity.initial if record.identity else record
+    if isinstance(initial, Record) and initial is not record and initial.names is record.names:
+        # All its versions share the first value, even one that `isinstance` has narrowed.
+        return field_of(evolve(initial, info=record.info), name)
     variable = field_variable(record.info, name)
+    shapes, settings = record.families
     if variable is None:
-        return UNKNOWN
-    # mypy's plugins make each field of a frozen class a property.
-    frozen = variable.is_property or variable.is_final
-    names = evolve(record.names, in_field=True)
-    value = instantiate(variable_form(variable), names, name if frozen else "_")
-    if frozen:
-        record.fields[name] = value
-    return value
+        if not record.info.has_base("argparse.Namespace"):
+            return UNKNOWN
+        return record.fields.setdefault(name, family_size(name, settings, plain=True, untyped=True))
+    form, names = variable_form(variable), record.names
+    if patterns_in(form):
+        # The sizes that its `dims` stand for are its own too.
+        shapes.update(symbols_of(names.binding.sizes.values()))
+        names = evolve(names, family=shapes)
+    else:
+        # mypy's plugins make each field of a frozen class a property.
+        frozen = variable.is_property or variable.is_final
+        names = evolve(names, family=settings, exact_ints=names.exact_ints and frozen)
+    return record.fields.setdefault(name, instantiate(form, names, name))

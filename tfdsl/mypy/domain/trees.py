@@ -8,6 +8,7 @@ from typing import TypeAlias
 from attrs import evolve
 from mypy.nodes import TypeInfo
 
+from tfdsl.mypy.domain.copies import with_item
 from tfdsl.mypy.domain.instances import field_names, field_of
 from tfdsl.mypy.domain.joins import identical, join_all
 from tfdsl.mypy.domain.values import (
@@ -21,8 +22,8 @@ from tfdsl.mypy.domain.values import (
     UnionValue,
     Value,
     non_none,
-    uniform_seq,
 )
+from tfdsl.shapes.sizes import Dim, next_serial
 
 # Called with a leaf's path, the leaf, and the values at that path in the other trees.
 Visit: TypeAlias = Callable[..., Value]
@@ -44,6 +45,13 @@ def leaves(path: str, tree: Value) -> list[tuple[str, Array]]:
     return found
 
 
+def add_leading_axis(tree: Value, size: Dim) -> Value:
+    def visit(path: str, leaf: Array) -> Array:
+        return evolve(leaf, shape=leaf.shape if leaf.open else (size, *leaf.shape))
+
+    return map_leaves(visit, "", tree)
+
+
 def _child(tree: Value, key: int | str | None) -> Value:
     """Return the child at `key`, or with no key, a summary of all the children."""
     if isinstance(tree, Record) and isinstance(key, str):
@@ -59,6 +67,8 @@ def _child(tree: Value, key: int | str | None) -> Value:
 
 def _reuse_if_same(old: Array, new: Value) -> Value:
     if not isinstance(new, Array) or (new.shape, new.open) != (old.shape, old.open):
+        return new
+    if old.open and new is not old and (new.lead is None or new.lead is not old.lead):
         return new
     return old if new.dtype is old.dtype and new.host == old.host else new
 
@@ -80,21 +90,21 @@ def _map(
     if isinstance(tree, FixedSeq):
         items = tuple(child(i, f"[{i}]") for i in range(len(tree.items)))
         return tree if identical(items, tree.items) else evolve(tree, items=items)
-    if isinstance(tree, SymbolicSeq) and not tree.indexed:
-        item = child(None, "[0]")
-        return tree if item is tree.item else uniform_seq(item, tree.length, mutable=tree.mutable)
+    if isinstance(tree, SymbolicSeq) and (tree.varying or not tree.indexed):
+        since, item = next_serial(), child(None, "[0]")
+        return tree if item is tree.item else with_item(tree, item, since)
     if isinstance(tree, DictValue):
         entries = {key: child(key, f"[{key!r}]") for key in tree.entries}
         rest = tree.rest if tree.complete else child(None, "[...]")
-        return DictValue(entries, rest, tree.complete)
+        is_same = rest is tree.rest and identical(entries.values(), tree.entries.values())
+        return tree if is_same else DictValue(entries, rest, tree.complete)
     if not isinstance(tree, Record) or (names := field_names(tree.info)) is None:
         return tree
     if tree.info in enclosing and not tree.fields:
         # A recursive record would be traversed forever.
         return UNKNOWN
-    # Each read of a mutable field creates a new value, so read every field only once.
-    tree, original = evolve(tree, fields={name: field_of(tree, name) for name in names}), tree
+    old = [field_of(tree, name) for name in names]
     fields = {name: child(name, f".{name}", tree.info) for name in names}
-    if identical(fields.values(), tree.fields.values()):
-        return original
-    return Record(tree.info, NameEnv(), fields, reshaped=True)
+    if identical(fields.values(), old):
+        return tree
+    return Record(tree.info, NameEnv(), fields, reshaped=True, exact=tree.exact)

@@ -5,19 +5,20 @@ A constant represents itself, and a symbolic integer is a `Dim`. These classes c
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from enum import Enum
 from types import EllipsisType
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeGuard
 
-from attrs import define, field, frozen
-from mypy.nodes import Context, TypeInfo
+from attrs import define, evolve, field, frozen
+from mypy.nodes import Context, FuncDef, TypeInfo
 
 from tfdsl.core.dtypes import AnyDType
 from tfdsl.shapes.binding import Binding
-from tfdsl.shapes.sizes import Dim, Expr, Shape, Symbol, unknown_size
+from tfdsl.shapes.sizes import Dim, Expr, Shape, Symbol, next_serial, symbols_of, unknown_size
 
 if TYPE_CHECKING:
+    from tfdsl.mypy.adapter.findings import Site
     from tfdsl.mypy.domain.forms import CallableForm, Form
     from tfdsl.mypy.semantics.frame import Frame
 
@@ -39,6 +40,25 @@ ANY_DTYPE = Unknown.DTYPE
 
 
 @frozen(eq=False)
+class Real:
+    """A float. Two with equal keys were computed the same way from the same values."""
+
+    key: Hashable
+    text: str
+    symbols: tuple[Symbol, ...] = ()
+    # Its numerator and denominator, if it is an exact ratio of sizes.
+    ratio: tuple[Dim, Dim] | None = None
+
+
+@define(eq=False)
+class Lead:
+    """The leading axes of an array of unknown rank, and the sizes of those that have been read."""
+
+    rank: Dim | None = None
+    sizes: dict[Hashable, Dim] = field(factory=dict)
+
+
+@define(eq=False)
 class Array:
     """A tensor or, if `host`, a NumPy array. If `open`, any number of axes precede `shape`."""
 
@@ -46,33 +66,75 @@ class Array:
     dtype: AnyDType | None = None
     open: bool = False
     host: bool = False
-    # Whether a join lost part of the shape, because branches disagreed.
-    widened: bool = False
-    # The expression at which this shape, or the shape of one of its inputs, was lost.
-    origin: Context | None = None
+    # If `open`: where the leading axes became unknown, and those axes, which arrays may share.
+    origin: Site | None = None
+    lead: Lead | None = field(default=None, init=False)
 
     @property
     def lost(self) -> bool:
-        return self.widened or (self.open and not self.shape)
+        return self.open and not self.shape
+
+    def leading(self) -> Lead:
+        if self.lead is None:
+            self.lead = Lead()
+        return self.lead
+
+    def replace(self, **changes: Any) -> Array:
+        """Return an array with the same leading axes."""
+        changed = evolve(self, **changes)
+        changed.lead = self.leading() if self.open else None
+        return changed
 
 
-@frozen(eq=False)
-class FixedSeq:
-    """A tuple or a list whose items are known individually."""
+@define(eq=False)
+class Identity:
+    """What the versions of one mutable object share. A state's heap maps it to the latest one."""
+
+    initial: Value
+    # The objects that this one, the result of a join, may be; and the joins that may be this one.
+    covers: list[Identity] = field(factory=list)
+    covered_by: list[Identity] = field(factory=list)
+    # Whether it is in the heap from its creation, so that a path without it never created it.
+    local: bool = False
+
+
+@define(eq=False)
+class Object:
+    # Not an argument, so that `evolve` makes a different object.
+    identity: Identity | None = field(default=None, init=False)
+
+
+@define(eq=False)
+class FixedSeq(Object):
+    """A tuple, a list or an iterator whose items are known individually."""
 
     items: tuple[Value, ...]
     mutable: bool = False
     is_shape: bool = False
     # The field names, if an op returned this as a named tuple.
     fields: tuple[str, ...] = ()
+    # Whether it is an iterator, which reading uses up.
+    once: bool = False
 
     @property
     def sizes(self) -> Shape:
         return tuple(filter(is_dim, self.items))
 
 
-@frozen(eq=False)
-class SymbolicSeq:
+class Varying(NamedTuple):
+    """The sizes that differ from item to item: those created from `since` on, except `fixed`."""
+
+    since: int
+    fixed: frozenset[Symbol] = frozenset()
+    only_loose: bool = False
+
+    def covers(self, symbol: Symbol) -> bool:
+        is_new = symbol.key[1][0] >= self.since and symbol not in self.fixed
+        return is_new and (symbol.loose or not self.only_loose)
+
+
+@define(eq=False)
+class SymbolicSeq(Object):
     """Any other iterable. `at` returns the item at an index, which may be symbolic."""
 
     at: Callable[[Dim], Value]
@@ -80,9 +142,17 @@ class SymbolicSeq:
     mutable: bool = False
     # Whether the items depend on the index, as those of `range` do.
     indexed: bool = False
+    once: bool = False
+    # If set, each item is a copy of `template` with sizes of its own.
+    varying: Varying | None = None
+    template: Value = None
+    is_shape: bool = False
 
     @property
     def item(self) -> Value:
+        """One value that stands for all the items."""
+        if self.varying is not None:
+            return self.template
         return self.at(unknown_size()) if self.indexed else self.at(0)
 
 
@@ -90,20 +160,22 @@ Seq: TypeAlias = FixedSeq | SymbolicSeq
 
 
 def uniform_seq(item: Value, length: Dim | None = None, *, mutable: bool = False) -> SymbolicSeq:
+    """A sequence whose items all have the very same sizes."""
     return SymbolicSeq(lambda _: item, unknown_size() if length is None else length, mutable)
 
 
-@frozen(eq=False)
-class DictValue:
+@define(eq=False)
+class DictValue(Object):
     """A dict. `rest` is the value at any key not in `entries`. A `complete` one has no others."""
 
     entries: Mapping[Any, Value]
     rest: Value = UNKNOWN
     complete: bool = True
+    # Returns the value at a constant key that is not in `entries`, the same one each time.
+    lookup: Callable[[Any], Value] | None = None
 
 
 NO_ITEMS = FixedSeq(())
-NO_ENTRIES = DictValue({})
 
 
 @frozen(eq=False)
@@ -125,12 +197,14 @@ class NameEnv:
     types: dict[tuple[str, str], Value] = field(factory=dict)
     # Whether a plain `int` gets a fresh size, and not an unknown one.
     exact_ints: bool = False
-    # Whether a record's field is being instantiated.
-    in_field: bool = False
+    # For a record's fields: the set that each new size joins. See `Symbol.family`.
+    family: set[Symbol] | None = None
+    # For each `*name` that matched an array of unknown rank: that array, with the axes it covers.
+    leads: dict[Symbol, Array] = field(factory=dict)
 
 
 @define(eq=False)
-class Record:
+class Record(Object):
     """An instance of a class. A field that is not in `fields` is read from its annotation."""
 
     info: TypeInfo
@@ -138,8 +212,13 @@ class Record:
     fields: dict[str, Value] = field(factory=dict)
     # Whether the fields no longer match their annotations, as under `vmap`. Then `names` is void.
     reshaped: bool = False
-    # Whether its `dims` have unknown sizes, and this has not been reported yet.
-    lost: bool = False
+    # Whether its constructor was seen, so that it is not an instance of a subclass.
+    exact: bool = False
+    # For a random key, or batches shuffled by one: how the key was derived.
+    derivation: tuple[Hashable, ...] | None = None
+    # The families of the names in its fields, and of its fields that are plain integers.
+    families: tuple[set[Symbol], set[Symbol]] = field(factory=lambda: (set(), set()))
+    serial: int = field(factory=next_serial, init=False)
 
 
 class Arguments(NamedTuple):
@@ -152,13 +231,13 @@ class Arguments(NamedTuple):
 @frozen(eq=False)
 class Function:
     call: Callable[[Frame, Arguments], Value]
-    # Whether it is known not to mutate the lists and dicts passed to it.
-    pure: bool = False
+    # The frame that defined it, if it is a lambda.
+    closure: Frame | None = None
 
 
 @frozen(eq=False)
 class TypedFunction:
-    """A function known only by its signature, or by the signatures of its overloads."""
+    """A function with its signature, or the signatures of its overloads."""
 
     name: str
     forms: tuple[CallableForm, ...]
@@ -171,6 +250,18 @@ class TypedFunction:
     fresh_sizes: bool = True
     # Whether all values of one type variable have the same shapes, as in tfdsl's own functions.
     keeps_shapes: bool = False
+    # Its definition, unless it is known only as a `Callable`; and whether a call runs just that.
+    definition: FuncDef | None = None
+    transparent: bool = False
+    # Whether `td.function` wraps it, and so turns NumPy arrays into tensors.
+    compiled: bool = False
+    # Whether it belongs to an installed package.
+    library: bool = False
+    # The frame that defined it and the values of its defaults, if it is nested.
+    closure: Frame | None = None
+    defaults: dict[str, Value] | None = None
+    # The expression that named it.
+    site: Context | None = None
 
 
 @frozen(eq=False)
@@ -202,11 +293,10 @@ class Predicate:
 
 
 Constant: TypeAlias = int | float | complex | str | bytes | slice | EllipsisType | AnyDType | None
+_Scalar: TypeAlias = Expr | Real | Predicate | Unknown
 _Container: TypeAlias = Seq | DictValue | Record | QueueValue
 _Callee: TypeAlias = Function | TypedFunction | ClassValue
-Value: TypeAlias = (
-    Constant | Expr | Unknown | Array | AtIndexer | Predicate | UnionValue | _Container | _Callee
-)
+Value: TypeAlias = Constant | _Scalar | Array | AtIndexer | UnionValue | _Container | _Callee
 
 
 def is_dim(value: Value) -> TypeGuard[Dim]:
@@ -215,6 +305,21 @@ def is_dim(value: Value) -> TypeGuard[Dim]:
 
 def all_dims(values: Sequence[Value]) -> TypeGuard[Sequence[Dim]]:
     return all(map(is_dim, values))
+
+
+def is_untyped(value: Value) -> bool:
+    """Whether nothing is known of a value, except perhaps its size if it is an integer."""
+    return value is UNKNOWN or (type(value) is Expr and any(s.untyped for s in value.symbols))
+
+
+def mark_integer(size: Dim) -> None:
+    """Note that the settings in `size` are integers, since they are used as such."""
+    for symbol in symbols_of([size]):
+        symbol.untyped = False
+
+
+def is_float(value: Value) -> bool:
+    return isinstance(value, float | Real) or value is ANY_FLOAT
 
 
 def is_mutable(value: Value) -> TypeGuard[DictValue | Seq]:

@@ -6,11 +6,11 @@ import sys
 import tempfile
 from pathlib import Path
 
+from tfdsl.mypy import ShapePlugin, check_as_one_program
 from tfdsl.mypy.adapter import internals
 from tfdsl.mypy.frontends.notebooks import Notebook, NotebookError, OtherLanguageError, read_cells
 from tfdsl.notebook.extra import MissingExtraError
 
-_PLUGIN = "tfdsl.mypy"
 _IN_NOTEBOOK = re.compile(r".*?__notebook(\d+)__\.py:(\d+)(?::\d+)*: (.*)", re.DOTALL)
 
 
@@ -39,10 +39,7 @@ def check(arguments: list[str]) -> int:
             arguments.remove(path)
 
     sources, options = internals.read_arguments(arguments, needs_paths=not candidates)
-    if _PLUGIN not in options.plugins:
-        options.plugins = [*options.plugins, _PLUGIN]
-    # mypy loads plugins only if it has read a config file.
-    options.config_file = options.config_file or os.devnull
+    check_as_one_program(options)
 
     notebooks = []
     for path_, is_named in candidates.items():
@@ -69,4 +66,12 @@ def check(arguments: list[str]) -> int:
             module = Path(folder, f"__notebook{number}__.py")
             module.write_text(notebook.source, encoding="utf-8", errors="backslashreplace")
             sources.append(internals.source(module, path_.parent))
-        return internals.run(sources, options, translate)
+        return internals.run(sources, options, translate, _check_shapes)
+
+
+def _check_shapes(plugins: list[object]) -> tuple[list[str], str]:
+    """Check the shapes of all the modules together, once mypy has read them."""
+    checker = next(plugin.checker for plugin in plugins if isinstance(plugin, ShapePlugin))
+    modules = checker.program.modules
+    verdicts = checker.report(list(modules))
+    return [module.checked.tree.path for module in modules.values()], str(verdicts.counts)

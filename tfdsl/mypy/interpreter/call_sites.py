@@ -1,36 +1,28 @@
-"""Interprets call expressions: their arguments, and mutations of the lists and dicts passed."""
+"""Interprets call expressions and their arguments."""
 
-from attrs import evolve
 from mypy import nodes
-from mypy.nodes import ArgKind, NameExpr
+from mypy.nodes import ArgKind
+from mypy.types import Instance, get_proper_type
 
 from tfdsl.mypy.adapter.annotations import annotated_parts
-from tfdsl.mypy.domain.forms import ArrayForm, IterableForm, patterns_in, read_type, with_shape
+from tfdsl.mypy.domain.forms import ArrayForm, patterns_in, read_type, with_shape
 from tfdsl.mypy.domain.values import (
     UNKNOWN,
     Arguments,
     Array,
-    ClassValue,
     DictValue,
     FixedSeq,
-    Function,
-    TypedFunction,
     Value,
-    is_mutable,
-    non_none,
+    is_untyped,
 )
-from tfdsl.mypy.interpreter.assignments import assign, invalidate
-from tfdsl.mypy.semantics.attributes import attribute
+from tfdsl.mypy.interpreter.assignments import check_annotation
 from tfdsl.mypy.semantics.calls import call
+from tfdsl.mypy.semantics.classes import is_instance
+from tfdsl.mypy.semantics.containers import MUTATORS
 from tfdsl.mypy.semantics.declarations import declare
 from tfdsl.mypy.semantics.frame import Frame
-from tfdsl.mypy.semantics.sequences import (
-    MUTATORS,
-    apply_mutator,
-    iterate,
-    known_items,
-    summary_item,
-)
+from tfdsl.mypy.semantics.sequences import iterate, known_items, summary_item
+from tfdsl.mypy.semantics.unknown import call_library, call_unknown
 from tfdsl.shapes.binding import Subject
 
 
@@ -42,12 +34,10 @@ def _cast(frame: Frame, e: nodes.CallExpr, cast: nodes.CastExpr) -> Value:
         form = with_shape(cast.type, parts[2])
     if not patterns_in(form):
         if isinstance(value, Array) and isinstance(form, ArrayForm):
-            return evolve(value, dtype=None)
-        return UNKNOWN
+            return value.replace(dtype=None)
+        return UNKNOWN if isinstance(value, Array) else value
     frame.findings.false_positives.add((e.line, "redundant-cast"))
-    if isinstance(value, Array) and value.origin is not None:
-        frame.findings.ensure(value.origin)
-    return declare(frame, form, UNKNOWN, Subject(""))
+    return declare(frame, form, UNKNOWN, Subject(""), trusted=True)
 
 
 def _arguments(frame: Frame, e: nodes.CallExpr) -> Arguments:
@@ -79,34 +69,36 @@ def call_site(frame: Frame, e: nodes.CallExpr) -> Value:
         return _cast(frame, e, e.analyzed)
     if e.analyzed is not None:
         return frame.evaluate(e.analyzed)
-    if (
-        isinstance(e.callee, nodes.MemberExpr)
-        and e.callee.name in MUTATORS
-        and e.callee.kind is None
-    ):
-        owner = frame.evaluate(e.callee.expr)
-        if is_mutable(non_none(owner)):
-            given = [frame.evaluate(argument) for argument in e.args]
-            method = e.callee.name if all(kind == ArgKind.ARG_POS for kind in e.arg_kinds) else ""
-            changed, result = apply_mutator(frame, non_none(owner), method, given)
-            if isinstance(e.callee.expr, NameExpr):
-                assign(frame, e.callee.expr, changed)
-            else:
-                invalidate(frame, e.callee.expr)
-            return result
-        callee = attribute(frame, owner, e.callee.name)
-    else:
-        callee = frame.evaluate(e.callee)
+    if getattr(e.callee, "fullname", None) == "builtins.isinstance" and len(e.args) == 2:
+        return is_instance(frame, frame.evaluate(e.args[0]), e.args[1])
+    callee = frame.evaluate(e.callee)
     arguments = _arguments(frame, e)
-    if not _never_mutates(callee):
-        for argument, kind in zip(e.args, e.arg_kinds, strict=True):
-            if isinstance(argument, NameExpr) and not kind.is_star():
-                invalidate(frame, argument, items=not isinstance(callee, TypedFunction))
-    return call(frame, callee, arguments)
+    if is_untyped(callee):
+        return _call_untyped(frame, e.callee, arguments)
+    result = call(frame, callee, arguments)
+    if isinstance(e.callee, nodes.MemberExpr) and e.callee.name in MUTATORS:
+        check_annotation(frame, e.callee.expr)
+    return result
 
 
-def _never_mutates(callee: Value) -> bool:
-    if isinstance(callee, TypedFunction):
-        forms = (parameter.form for form in callee.forms for parameter in form.parameters)
-        return not any(isinstance(form, IterableForm) and form.mutable for form in forms)
-    return isinstance(callee, ClassValue) or (isinstance(callee, Function) and callee.pure)
+def _call_untyped(frame: Frame, callee: nodes.Expression, arguments: Arguments) -> Value:
+    """Call an unknown value, which is a library's function unless it may be the program's own."""
+    root = callee
+    while isinstance(root, nodes.MemberExpr):
+        root = root.expr
+    node = getattr(root, "node", None)
+    program = frame.target.program
+    if isinstance(node, nodes.MypyFile | nodes.TypeInfo) and program.is_library(node.fullname):
+        return call_library(frame, arguments)
+    if getattr(node, "is_suppressed_import", False):
+        return call_library(frame, arguments)
+    if not isinstance(callee, nodes.MemberExpr):
+        is_library = node is not None and program.is_library(node.fullname)
+        return (call_library if is_library else call_unknown)(frame, arguments)
+    methods = program.methods_named(callee.name)
+    frame.findings.escaped.update(methods)
+    is_own = methods or getattr(node, "is_self", False) or getattr(node, "is_argument", False)
+    typ = get_proper_type(frame.source.types.get(callee.expr))
+    is_library = isinstance(typ, Instance) and program.is_library(typ.type.fullname)
+    may_be_own = is_own and not is_library and callee.name not in MUTATORS
+    return (call_unknown if may_be_own else call_library)(frame, arguments)

@@ -1,25 +1,23 @@
 """Interprets tuple, list and dict displays, and comprehensions."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable
 
 from attrs import evolve
 from mypy import nodes
 
-from tfdsl.mypy.domain.joins import join_all, length_of
-from tfdsl.mypy.domain.values import UNKNOWN, DictValue, FixedSeq, Seq, Value, uniform_seq
+from tfdsl.mypy.domain.copies import varying_seq
+from tfdsl.mypy.domain.joins import length_of, summarize
+from tfdsl.mypy.domain.merges import merge
+from tfdsl.mypy.domain.values import UNKNOWN, DictValue, FixedSeq, Seq, Value, Varying
 from tfdsl.mypy.interpreter.assignments import assign
+from tfdsl.mypy.interpreter.conditions import split
+from tfdsl.mypy.semantics.containers import dict_of, pairs_to_dict
 from tfdsl.mypy.semantics.frame import Frame
-from tfdsl.mypy.semantics.operators import truth
-from tfdsl.mypy.semantics.sequences import (
-    MAX_UNROLLED,
-    chain,
-    dict_values,
-    is_key,
-    iterate,
-    known_items,
-    summary_item,
-)
-from tfdsl.shapes.sizes import Dim, unknown_size
+from tfdsl.mypy.semantics.mutation import forget_contents, updated
+from tfdsl.mypy.semantics.sequences import chain, item_at, iterate, known_items, summary_item
+from tfdsl.shapes.sizes import Symbol, next_serial, symbols_of
+
+_Comprehension = nodes.GeneratorExpr | nodes.DictionaryComprehension
 
 
 def display(frame: Frame, e: nodes.TupleExpr | nodes.ListExpr | nodes.SetExpr) -> Value:
@@ -34,61 +32,84 @@ def display(frame: Frame, e: nodes.TupleExpr | nodes.ListExpr | nodes.SetExpr) -
 
 
 def dict_display(frame: Frame, e: nodes.DictExpr) -> Value:
-    pairs = []
-    for key, item in e.items:
-        value = frame.evaluate(item)
-        if key is not None:
-            pairs.append((frame.evaluate(key), value))
-        elif isinstance(value, DictValue) and value.complete:
-            pairs += value.entries.items()
-        else:
-            pairs.append((UNKNOWN, dict_values(value) if isinstance(value, DictValue) else UNKNOWN))
-    return _dict_value(pairs)
+    parts = [
+        frame.evaluate(item)
+        if key is None
+        else dict_of([(frame.evaluate(key), frame.evaluate(item))])
+        for key, item in e.items
+    ]
+    return updated(DictValue({}), parts)
 
 
-def _dict_value(pairs: Sequence[tuple[Value, Value]]) -> DictValue:
-    if all(is_key(key) for key, _ in pairs):
-        return DictValue(dict(pairs))
-    return DictValue({}, join_all(value for _, value in pairs), complete=False)
-
-
-def _iterations(
-    frame: Frame, e: nodes.GeneratorExpr | nodes.DictionaryComprehension, level: int = 0
-) -> Iterator[Dim | None]:
-    """Bind each iteration's variables. Yield how many iterations it summarizes, or None for one."""
+def _collect(frame: Frame, e: _Comprehension, element: Callable[[], Value], level: int = 0) -> Seq:
+    """Return the elements that the `for` clauses from `level` on produce."""
     if level == len(e.sequences):
-        yield None
-        return
+        return FixedSeq((element(),))
     sequence = iterate(frame, frame.evaluate(e.sequences[level]))
-    items = known_items(sequence, MAX_UNROLLED)
-    for item in (summary_item(sequence),) if items is None else items:
+
+    def for_item(item: Value) -> Seq:
         assign(frame, e.indices[level], item)
-        answers = [truth(frame.evaluate(condition))[0] for condition in e.condlists[level]]
-        for inner in _iterations(frame, e, level + 1) if False not in answers else ():
-            if None in answers or (items is None and level + 1 < len(e.sequences)):
-                yield unknown_size()
-            else:
-                yield length_of(sequence) if items is None else inner
+        skipped = []
+        for test in e.condlists[level]:
+            kept, dropped = split(frame, test)
+            skipped += [] if dropped is None else [dropped]
+            if kept is None:
+                frame.state = merge(*skipped) or frame.state
+                return FixedSeq(())
+            frame.state = kept
+        found = _collect(frame, e, element, level + 1)
+        frame.state = merge(frame.state, *skipped) or frame.state
+        return summarize([found], None, mutable=False) if skipped else found
+
+    frame.loops += 1
+    try:
+        items = known_items(sequence)
+        if items is None:
+            return _for_any_item(frame, sequence, for_item)
+        return chain([for_item(item) for item in items], mutable=False)
+    finally:
+        frame.loops -= 1
+
+
+def _for_any_item(frame: Frame, sequence: Seq, for_item: Callable[[Value], Seq]) -> Seq:
+    """Interpret one iteration that stands for all."""
+    before, since = frame.state.copy(), next_serial()
+    index = Symbol("i", loose=True)
+    found = for_item(item_at(sequence, index.size))
+    heap = frame.state.heap
+    changed = [
+        key.initial
+        for key in heap
+        if heap[key] is not before.heap.get(key, heap[key] if key.local else None)
+    ]
+    if changed or frame.state.draws is not before.draws:
+        # The iterations affect each other, so what one finds does not hold of the next.
+        forget_contents(frame, changed)
+        found = summarize([found, for_item(item_at(sequence, 0))], length_of(found), mutable=False)
+        forget_contents(frame, changed)
+    # It may not run at all.
+    frame.state = merge(frame.state, before) or before
+    count = length_of(found)
+    if isinstance(found, FixedSeq) and count == 1:
+        return varying_seq(found.items[0], length_of(sequence), Varying(since), index=index)
+    is_regular = not any(Varying(since).covers(symbol) for symbol in symbols_of([count]))
+    length = count * length_of(sequence) if is_regular else None
+    return varying_seq(summary_item(found), length, Varying(since))
 
 
 def generator(frame: Frame, e: nodes.GeneratorExpr) -> Value:
-    parts: list[Seq] = []
-    for count in _iterations(frame, e):
-        item = frame.evaluate(e.left_expr)
-        parts.append(FixedSeq((item,)) if count is None else uniform_seq(item, count))
-    return chain(parts, mutable=False)
+    return evolve(_collect(frame, e, lambda: frame.evaluate(e.left_expr)), once=True)
 
 
 def comprehension(frame: Frame, e: nodes.ListComprehension | nodes.SetComprehension) -> Value:
-    items = frame.evaluate(e.generator)
-    if isinstance(e, nodes.ListComprehension) and isinstance(items, Seq):
-        return evolve(items, mutable=True)
-    return UNKNOWN
+    items = _collect(frame, e.generator, lambda: frame.evaluate(e.generator.left_expr))
+    return evolve(items, mutable=True) if isinstance(e, nodes.ListComprehension) else UNKNOWN
 
 
 def dict_comprehension(frame: Frame, e: nodes.DictionaryComprehension) -> Value:
-    pairs = []
-    for count in _iterations(frame, e):
-        key = frame.evaluate(e.key) if e.key is not None else UNKNOWN
-        pairs.append((key if count is None else UNKNOWN, frame.evaluate(e.value)))
-    return _dict_value(pairs)
+    def pair() -> Value:
+        return FixedSeq(
+            (UNKNOWN if e.key is None else frame.evaluate(e.key), frame.evaluate(e.value))
+        )
+
+    return pairs_to_dict(_collect(frame, e, pair))

@@ -3,68 +3,64 @@
 from collections.abc import Callable
 from typing import Any
 
-from attrs import evolve
 from mypy import nodes
 from mypy.nodes import Expression, NameExpr
 
-from tfdsl.mypy.domain.joins import Join, join
+from tfdsl.mypy.domain.merges import merge, register
+from tfdsl.mypy.domain.state import State
 from tfdsl.mypy.domain.values import (
     UNKNOWN,
     Array,
     ClassValue,
+    FixedSeq,
+    Object,
     Predicate,
     Record,
+    Seq,
     Value,
+    is_untyped,
     non_none,
-    uniform_seq,
 )
 from tfdsl.mypy.interpreter import containers
-from tfdsl.mypy.interpreter.assignments import assign
+from tfdsl.mypy.interpreter.assignments import RESULT, YIELDED, assign
 from tfdsl.mypy.interpreter.call_sites import call_site
-from tfdsl.mypy.interpreter.lambdas import lambda_function
-from tfdsl.mypy.interpreter.references import reference, refine_by_type
+from tfdsl.mypy.interpreter.conditions import split, split_by
+from tfdsl.mypy.interpreter.following import lambda_function
+from tfdsl.mypy.interpreter.references import as_settings, record_value, reference, refine_by_type
 from tfdsl.mypy.semantics.attributes import attribute
-from tfdsl.mypy.semantics.calls import member
-from tfdsl.mypy.semantics.frame import Frame, merge
-from tfdsl.mypy.semantics.operators import binary, compare, conjunction, truth, unary
-from tfdsl.mypy.semantics.sequences import subscript
-from tfdsl.shapes.errors import RuleError, UndecidedError
+from tfdsl.mypy.semantics.calls import invoke, member
+from tfdsl.mypy.semantics.frame import Frame
+from tfdsl.mypy.semantics.operators import binary, compare, conjunction, unary
+from tfdsl.mypy.semantics.registry import MODELS, as_function
+from tfdsl.mypy.semantics.sequences import chain, iterate, subscript, summary_item
+from tfdsl.shapes.errors import RuleError
 from tfdsl.shapes.sizes import unknown_size
 
 
 def evaluate(frame: Frame, expression: Expression) -> Value:
     frame.step()
-    evaluator = _EVALUATORS.get(type(expression))
-    context, origin = frame.context, frame.origin
-    frame.context, frame.origin = expression, None
+    target, context = frame.target, frame.context
+    if target.evidence.demanded:
+        frame.settle()
+    frame.context = expression
     try:
+        evaluator = _EVALUATORS.get(type(expression))
         value = UNKNOWN if evaluator is None else evaluator(frame, expression)
-    except UndecidedError:
-        value = UNKNOWN
     except RuleError as error:
-        frame.findings.fail(expression, error)
+        frame.fail(error)
         value = UNKNOWN
-    value = _note_loss(frame, expression, refine_by_type(frame, expression, value))
-    propagated = value.origin if isinstance(value, Array) else frame.origin
-    frame.context, frame.origin = context, origin or propagated
-    return value
-
-
-def _note_loss(frame: Frame, expression: Expression, value: Value) -> Value:
-    """Report the first expression in a chain whose shape is unknown, but not the later ones."""
-    what = f'"{expression.name}"' if isinstance(expression, NameExpr) else "this expression"
-    if isinstance(value, Record) and value.lost:
-        value.lost = False
-        message = f"The sizes of {what}, a {value.info.name}, are unknown"
-        frame.findings.record_loss(expression, message)
-    elif isinstance(value, Array) and value.lost and value.origin is None and not value.host:
-        if frame.origin is None:
-            frame.findings.record_loss(expression, f"The shape of {what} is unknown")
-        value = evolve(value, origin=frame.origin or expression)
-        if isinstance(expression, NameExpr) and expression.node in frame.state.values:
-            current = frame.state.values[expression.node]
-            if current is UNKNOWN or isinstance(current, Array):
-                frame.state.values[expression.node] = value
+    if isinstance(value, Object) and value.identity is not None:
+        value = target.state.latest(value)
+    value = refine_by_type(frame, expression, value)
+    if isinstance(value, Array) and value.open and value.origin is None:
+        value.origin = frame.site
+    elif isinstance(value, Seq) and value.once and value.identity is None:
+        register(target.state, value)
+    if target.program.records_values:
+        record_value(frame, expression, value)
+    if target.evidence.demanded:
+        frame.settle()
+    frame.context = context
     return value
 
 
@@ -99,10 +95,23 @@ def _member(frame: Frame, e: nodes.MemberExpr) -> Value:
 
 @evaluates(nodes.SuperExpr)
 def _super(frame: Frame, e: nodes.SuperExpr) -> Value:
-    if e.info is None or e.call.args or frame.function is None or not frame.function.arguments:
+    if e.info is None or frame.function is None or not frame.function.arguments:
         return UNKNOWN
-    owner = frame.state.values.get(frame.function.arguments[0].variable)
-    start = next((base for base in e.info.mro[1:] if e.name in base.names), None)
+    owner = frame.state.latest(
+        frame.state.values.get((frame.serial, frame.function.arguments[0].variable))
+    )
+    if e.name == "__setattr__":
+        return as_function(
+            lambda frame, name, value, /: invoke(
+                frame, MODELS["builtins.setattr"], owner, name, value
+            )
+        )
+    order = (
+        owner.info.mro
+        if isinstance(owner, Record | ClassValue) and e.info in owner.info.mro
+        else e.info.mro
+    )
+    start = next((base for base in order[order.index(e.info) + 1 :] if e.name in base.names), None)
     if start and isinstance(owner, Record | ClassValue):
         return member(frame, owner, e.name, start)
     return UNKNOWN
@@ -111,7 +120,12 @@ def _super(frame: Frame, e: nodes.SuperExpr) -> Value:
 @evaluates(nodes.IndexExpr)
 def _index(frame: Frame, e: nodes.IndexExpr) -> Value:
     base = evaluate(frame, e.base)
-    return base if e.analyzed is not None else subscript(frame, base, evaluate(frame, e.index))
+    if e.analyzed is not None:
+        return base
+    index = evaluate(frame, e.index)
+    if is_untyped(base) and isinstance(index, str):
+        base = as_settings(frame, e.base)
+    return subscript(frame, frame.state.latest(base), index)
 
 
 @evaluates(nodes.SliceExpr)
@@ -129,18 +143,30 @@ def _operator(frame: Frame, e: nodes.OpExpr) -> Value:
     left = evaluate(frame, e.left)
     if e.op not in ("and", "or"):
         return binary(frame, e.op, left, evaluate(frame, e.right))
-    answer, predicate = truth(left)
-    if answer is not None:
-        return evaluate(frame, e.right) if answer == (e.op == "and") else left
-    before = frame.state
-    frame.state = before.assuming(predicate.if_true if e.op == "and" else predicate.if_false)
+    goes_on, stops = split_by(frame, e.left, left)[:: 1 if e.op == "and" else -1]
+    if goes_on is None:
+        return left
+    frame.state = goes_on
     right = evaluate(frame, e.right)
-    frame.state = merge(before, frame.state) or before
-    if not (isinstance(left, Predicate) or isinstance(right, Predicate)):
-        return join(non_none(left) if e.op == "or" else left, right)
+    if stops is None:
+        return right
+    value = _join_paths(
+        frame, (stops, non_none(left) if e.op == "or" else left), (frame.state, right)
+    )
+    if not (isinstance(left, Predicate) and isinstance(right, Predicate)):
+        return value
     if e.op == "and":
         return conjunction([left, right])
     return unary(frame, "not", conjunction([unary(frame, "not", value) for value in (left, right)]))
+
+
+def _join_paths(frame: Frame, *paths: tuple[State, Value]) -> Value:
+    """Continue in the join of the paths' states, and return that of their values."""
+    slot = frame.serial, RESULT
+    for state, value in paths:
+        state.values[slot] = value
+    frame.state = merge(*(state for state, _ in paths)) or frame.state
+    return frame.state.values.pop(slot, UNKNOWN)
 
 
 @evaluates(nodes.ComparisonExpr)
@@ -152,16 +178,13 @@ def _comparison(frame: Frame, e: nodes.ComparisonExpr) -> Value:
 
 @evaluates(nodes.ConditionalExpr)
 def _conditional(frame: Frame, e: nodes.ConditionalExpr) -> Value:
-    answer, predicate = truth(evaluate(frame, e.cond))
-    if answer is not None:
-        return evaluate(frame, e.if_expr if answer else e.else_expr)
-    before, values, states = frame.state, [], []
-    for branch, pairs in ((e.if_expr, predicate.if_true), (e.else_expr, predicate.if_false)):
-        frame.state = before.assuming(pairs)
-        values.append(evaluate(frame, branch))
-        states.append(frame.state)
-    frame.state = merge(*states) or before
-    return Join(states[0].equal, states[1].equal)(*values)
+    paths = []
+    for state, branch in zip(split(frame, e.cond), (e.if_expr, e.else_expr), strict=True):
+        if state is not None:
+            frame.state = state
+            value = evaluate(frame, branch)
+            paths.append((frame.state, value))
+    return _join_paths(frame, *paths)
 
 
 @evaluates(nodes.AssignmentExpr)
@@ -174,7 +197,12 @@ def _walrus(frame: Frame, e: nodes.AssignmentExpr) -> Value:
 @evaluates(nodes.YieldExpr, nodes.YieldFromExpr)
 def _yield(frame: Frame, e: nodes.YieldExpr | nodes.YieldFromExpr) -> Value:
     value = None if e.expr is None else evaluate(frame, e.expr)
-    frame.check_result(frame, value if isinstance(e, nodes.YieldFromExpr) else uniform_seq(value))
+    value = frame.state.snapshot(value)
+    items = iterate(frame, value) if isinstance(e, nodes.YieldFromExpr) else FixedSeq((value,))
+    frame.check_result(frame, items)
+    frame.yields.append(summary_item(items))
+    if isinstance(earlier := frame.state.values.get((frame.serial, YIELDED)), Seq):
+        frame.state.values[frame.serial, YIELDED] = chain([earlier, items], mutable=False)
     return UNKNOWN
 
 
@@ -186,5 +214,7 @@ def _reveal(frame: Frame, e: nodes.RevealExpr) -> Value:
     if e.expr is None:
         return None
     value = evaluate(frame, e.expr)
-    frame.revealed[e.expr] = join(frame.revealed.get(e.expr, value), value)
+    if not frame.calls:
+        frame.findings.revealed.add(e.expr)
+        record_value(frame, e.expr, value)
     return value

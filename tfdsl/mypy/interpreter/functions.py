@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
+from typing import TYPE_CHECKING
 
 from attrs import evolve
 from mypy.nodes import ArgKind, Decorator, FuncDef, Statement, SymbolNode
-from mypy.types import CallableType
 
+from tfdsl.context import context
 from tfdsl.mypy.adapter.annotations import dims_of
+from tfdsl.mypy.adapter.findings import UNKNOWN_SHAPE, Finding, Report, Site
 from tfdsl.mypy.adapter.internals import has_body
+from tfdsl.mypy.domain import forms
 from tfdsl.mypy.domain.forms import (
     CallableForm,
     Form,
@@ -18,70 +21,132 @@ from tfdsl.mypy.domain.forms import (
     input_names,
     names_in,
     patterns_in,
-    signature,
     walk,
 )
 from tfdsl.mypy.domain.instances import fill_dims, instantiate, instantiate_record
+from tfdsl.mypy.domain.merges import merge
+from tfdsl.mypy.domain.objects import can_change
 from tfdsl.mypy.domain.values import (
     UNKNOWN,
+    Array,
     ClassValue,
-    DictValue,
     NameEnv,
     Record,
     TypedFunction,
     Value,
-    is_mutable,
-    uniform_seq,
 )
-from tfdsl.mypy.interpreter.scopes import Scope, functions_in
+from tfdsl.mypy.interpreter.scopes import functions_in
 from tfdsl.mypy.interpreter.statements import Interpreter
 from tfdsl.mypy.semantics.calls import check_obligation, check_value, invoke, member
-from tfdsl.mypy.semantics.frame import Frame, State, Target
+from tfdsl.mypy.semantics.frame import MAX_STEPS, Frame, OutOfStepsError, Source, Target
 from tfdsl.mypy.semantics.matching import Obligation
-from tfdsl.mypy.semantics.signatures import without_self
+from tfdsl.mypy.semantics.signatures import form_of, without_self
 from tfdsl.shapes.binding import Binding, Subject
 from tfdsl.shapes.sizes import Symbol
+from tfdsl.shapes.text import format_rank
+
+if TYPE_CHECKING:
+    from tfdsl.mypy.interpreter.program import Program
 
 Outer = Callable[[SymbolNode], tuple[bool, Value]]
 
+# A function that counts the axes of a `*name` is checked with up to this many.
+MAX_RANK = 8
+
+
+def run_check(frame: Frame, body: Callable[[], None], *, catches: bool) -> Report:
+    """Run the check of a function or a top level, whose outermost frame is `frame`."""
+    target, crash = frame.target, None
+    target.frame, frame.context = frame, target.node
+    before, context.evidence = context.evidence, target.evidence
+    try:
+        body()
+        state = target.state
+        while target.uncalled:
+            expression, check = target.uncalled.popitem()
+            if expression not in target.findings.followed_sites:
+                check()
+        target.state, target.frame = state, frame
+    except OutOfStepsError:
+        message = f"Shapes here are not checked, since inferring them takes over {MAX_STEPS} steps"
+        hint = "Move an inner loop to a function of its own."
+        site = Site(frame.source.name, target.node)
+        target.findings.doubts = {target.node: Finding(UNKNOWN_SHAPE, message, site, (hint,))}
+        target.findings.demands[target.node] = site.module
+        target.findings.errors.clear()
+    except Exception as error:
+        # A plugin bug in one function must not cost the user the rest of mypy's results.
+        if not catches:
+            raise
+        crash = f"Shapes here are not checked, because of a bug in tfdsl: {error!r}"
+    finally:
+        context.evidence = before
+    assumes, has_effects = target.evidence.assumed, target.effects > 0
+    return Report(
+        target.node, frame.source.name, target.findings, assumes, has_effects, target.reads, crash
+    )
+
 
 def check_function(
-    target: Target, function: FuncDef, outer: Outer, enclosing: Binding
-) -> tuple[Frame, Binding]:
-    """Interpret a function. Return its frame, and the names shared with the `enclosing` scope.
+    program: Program,
+    source: Source,
+    function: FuncDef,
+    enclosing: Binding,
+    outer: Outer | None = None,
+) -> tuple[Report, set[Symbol]]:
+    """Check a function for all sizes. Also return the names that it shares with `enclosing`.
 
     A name is either shared or local, whichever makes the function pass. So a closure may use the
     enclosing sizes, and a helper may reuse their names.
     """
-    if not isinstance(function.type, CallableType):
-        return Frame(target), Binding()
-    form = signature(function.type, function.type.ret_type)
+    form = form_of(function)
     inputs = input_names(form)
     overlap = (inputs | names_in(form.result)) & {*enclosing.sizes, *enclosing.packs}
     attempts = []
     for shared in dict.fromkeys(map(frozenset, (overlap - inputs, overlap, ()))):
-        binding = Binding()
-        binding.sizes = {name: size for name, size in enclosing.sizes.items() if name in shared}
-        binding.packs = {name: sizes for name, sizes in enclosing.packs.items() if name in shared}
-        frame = _interpret(target, function, form, outer, binding, 2)
+
+        def at_rank(rank: int, shared: frozenset[Symbol] = shared) -> tuple[Report, bool]:
+            target = Target(function, program, outer) if outer else Target(function, program)
+            frame = Frame(target, source, function, volatile=program.volatile(function))
+            names = NameEnv(restrict(enclosing, shared), lambda name: True, rank, exact_ints=True)
+            body = partial(_interpret, program, frame, form, names)
+            return run_check(frame, body, catches=program.catches_bugs), target.reads_rank
+
+        report, reads_rank = at_rank(2)
         if any(name.name.startswith("*") for name in inputs - shared):
-            # Interpret `*batch` at two ranks, since one rank could pass by chance.
-            frame.findings.merge(
-                _interpret(target, function, form, outer, binding, 1).findings,
-                errors=not frame.findings.errors,
-            )
-        if not frame.findings.errors:
-            return frame, binding
-        attempts.append((shared == overlap, frame, binding))
-    return next((frame, binding) for shares_all, frame, binding in attempts if shares_all)
+            # One rank could pass by chance.
+            _add_rank(report, at_rank(1)[0], None)
+            for rank in (
+                (0, *range(3, MAX_RANK + 1 if reads_rank else 4)) if program.is_thorough else ()
+            ):
+                _add_rank(report, at_rank(rank)[0], rank)
+        if not report.findings.refutations():
+            return report, set(shared)
+        attempts.append((shared == overlap, report, set(shared)))
+    return next((report, shared) for shares_all, report, shared in attempts if shares_all)
 
 
-def _interpret(
-    target: Target, function: FuncDef, form: CallableForm, outer: Outer, shared: Binding, rank: int
-) -> Frame:
-    names = NameEnv(Binding(shared), lambda name: True, rank, exact_ints=True)
-    scope = Scope(function.body.body)
-    frame = Frame(target, outer, function, volatile=lambda: scope.volatile)
+def restrict(binding: Binding, names: Collection[Symbol]) -> Binding:
+    kept = Binding()
+    kept.sizes = {name: size for name, size in binding.sizes.items() if name in names}
+    kept.packs = {name: sizes for name, sizes in binding.packs.items() if name in names}
+    return kept
+
+
+def _add_rank(report: Report, other: Report, unusual_rank: int | None) -> None:
+    """Merge the check at another rank. What fails only at an unusual one is left unproved."""
+    has_errors = bool(report.findings.refutations())
+    report.findings.merge(other.findings, errors=unusual_rank is None and not has_errors)
+    report.assumes |= other.assumes
+    for finding in other.findings.refutations() if unusual_rank is not None else ():
+        claim = f'this holds if a "*name" has {format_rank(unusual_rank or 0)}. {finding.message}'
+        doubt = finding._replace(code=UNKNOWN_SHAPE, message=f"Cannot prove that {claim}", notes=())
+        report.findings.doubts.setdefault(finding.site.context, doubt)
+
+
+def _interpret(program: Program, frame: Frame, form: CallableForm, names: NameEnv) -> None:
+    function = frame.function
+    assert isinstance(function, FuncDef)
     receiver = _receiver(function, form, names)
     # A name in a `Callable`'s result is one size throughout. The names of its inputs are free.
     nested = (part for parameter in form.parameters for part in walk(parameter.form))
@@ -93,24 +158,29 @@ def _interpret(
             if not name.name.startswith("*"):
                 names.binding.sizes.setdefault(name, Symbol(name.name).size)
     for argument, (_, kind, parameter) in zip(function.arguments, form.parameters, strict=False):
-        variable = argument.variable
+        variable, frame.context = argument.variable, argument
         if receiver is not None and argument is function.arguments[0]:
             value = receiver
         elif kind.is_star():
-            item = instantiate(parameter, names)
             is_args = kind == ArgKind.ARG_STAR
-            value = uniform_seq(item) if is_args else DictValue({}, item, complete=False)
+            value = instantiate(
+                forms.IterableForm(parameter) if is_args else forms.DictForm({}, parameter), names
+            )
         else:
             value = instantiate(parameter, names, variable.name)
-        frame.state.values[variable] = value
-    frame.state.names = Binding(names.binding)
+        frame.state.values[frame.serial, variable] = (
+            UNKNOWN if variable in frame.volatile() else value
+        )
+        if isinstance(value, Array) and value.open:
+            value.origin = frame.site
+    frame.state.names, frame.context = Binding(names.binding), function
     frame.check_result = lambda frame, value: _check_result(frame, form.result, names, value)
     _check_defaults(frame, function, form)
     if isinstance(receiver, Record):
         _check_override(frame, function, receiver)
     if has_body(function):
-        Interpreter(frame, partial(define, scope=scope)).block(function.body, frame.state)
-    return frame
+        end = Interpreter(frame, partial(_define, program)).block(function.body, frame.state)
+        frame.state = end or merge(*frame.returns[:1]) or frame.state
 
 
 def _receiver(function: FuncDef, form: CallableForm, names: NameEnv) -> Value:
@@ -124,20 +194,20 @@ def _receiver(function: FuncDef, form: CallableForm, names: NameEnv) -> Value:
         record = instantiate_record(first, names)
     else:
         record = Record(function.info, NameEnv(exact_ints=True))
+        fill_dims(function.info, record.names, loose=False)
         if function.name == "__init__":
             # `__init__` determines the sizes that its parameters do not mention.
-            decided = (name for name in dims_of(function.info) if name not in input_names(form))
-            record.names.binding.sizes = {n: Symbol(n.name, loose=True).size for n in decided}
-        fill_dims(function.info, record.names, loose=False)
-    for name in dims_of(record.info):
-        names.binding.sizes.setdefault(name, record.names.binding.sizes[name])
+            sizes, record.exact = record.names.binding.sizes, True
+            record.names.binding.sizes = {n: s for n, s in sizes.items() if n in input_names(form)}
+    for name, size in record.names.binding.sizes.items():
+        names.binding.sizes.setdefault(name, size)
     return record
 
 
 def _check_result(frame: Frame, result: Form, names: NameEnv, value: Value) -> None:
     assert frame.function is not None
     subject = Subject("The result", f' of "{frame.function.name}"')
-    check_value(frame, result, value, subject, NameEnv(names.binding))
+    check_value(frame, result, value, subject, NameEnv(names.binding, leads=names.leads))
 
 
 def _check_defaults(frame: Frame, function: FuncDef, form: CallableForm) -> None:
@@ -163,32 +233,47 @@ def _check_override(frame: Frame, function: FuncDef, record: Record) -> None:
             check_obligation(frame, Obligation(without_self(inherited), method, subject), shared)
 
 
-def define(frame: Frame, statement: Statement, scope: Scope) -> None:
+def _define(program: Program, frame: Frame, statement: Statement) -> None:
     """Check a function or a class that is defined inside another function."""
-    state: State = frame.state.copy()
+    assert isinstance(frame.function, FuncDef)
+    state, scope = frame.state.copy(), program.scope_of(frame.function)
 
     def outer(variable: SymbolNode) -> tuple[bool, Value]:
-        if variable not in state.values:
-            return frame.outer(variable)
-        value = state.values[variable]
-        is_final = scope.is_final_after(variable, statement.line, mutable=is_mutable(value))
-        return (True, value) if is_final and variable not in scope.volatile else (False, UNKNOWN)
+        if (frame.serial, variable) not in state.values:
+            return frame.target.outer(variable)
+        value = state.snapshot(state.values[frame.serial, variable])
+        is_final = scope.is_final_after(variable, statement.line, mutable=can_change(value))
+        return True, value if is_final and variable not in scope.volatile else UNKNOWN
 
     for function in functions_in(statement):
-        inner, shared = check_function(frame.target, function, outer, state.names)
-        frame.findings.merge(inner.findings)
-        frame.revealed |= inner.revealed
-        if isinstance(statement, FuncDef | Decorator) and isinstance(function.type, CallableType):
-            form = signature(function.type, function.type.ret_type)
-            value: Value = TypedFunction(function.name, (form,), NameEnv(shared))
-            frame.state.values[statement] = apply_decorators(frame, statement, value)
+        report, shared = check_function(program, frame.source, function, state.names, outer)
+        frame.findings.nested.append(report)
+        frame.target.reads |= report.reads
+        frame.target.evidence.assumed |= report.assumes
+        program.add_nested(report, shared)
+    define_closure(program, frame, statement)
 
 
-def apply_decorators(frame: Frame, statement: FuncDef | Decorator, value: Value) -> Value:
-    """Apply a local function's decorators. Those outside tfdsl may change any shape."""
+def define_closure(program: Program, frame: Frame, statement: Statement) -> None:
+    """Bind the name of a nested function. A decorator outside tfdsl may change any shape."""
+    if not isinstance(statement, FuncDef | Decorator):
+        return
+    function = statement.func if isinstance(statement, Decorator) else statement
+    pairs = ((a.variable.name, a.initializer) for a in function.arguments)
+    defaults = {name: frame.evaluate(default) for name, default in pairs if default}
+    frame.is_captured = True
+    value: Value = TypedFunction(
+        function.name,
+        (form_of(function),),
+        NameEnv(restrict(frame.state.names, program.shared_names(function))),
+        definition=function,
+        transparent=True,
+        closure=frame,
+        defaults=defaults,
+    )
     for expression in reversed(statement.decorators) if isinstance(statement, Decorator) else ():
         decorator = frame.evaluate(expression)
         if isinstance(decorator, TypedFunction):
             decorator = evolve(decorator, keeps_shapes=False)
         value = invoke(frame, decorator, value)
-    return value
+    frame.state.values[frame.serial, statement] = value

@@ -1,14 +1,14 @@
 """Finds where a scope assigns and mutates variables, to decide which ones a closure can rely on."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import cached_property
 
 from mypy import nodes
 from mypy.nodes import Block, Expression, FuncDef, NameExpr, Statement, SymbolNode
 
-from tfdsl.mypy.adapter.internals import expressions_in
-from tfdsl.mypy.semantics.sequences import MUTATORS
+from tfdsl.mypy.adapter.internals import expressions_in, syntax_key
+from tfdsl.mypy.semantics.containers import MUTATORS
 
 
 def _blocks(s: Statement) -> list[Block | None]:
@@ -66,8 +66,41 @@ def _variables(target: Expression | None) -> Iterator[SymbolNode]:
             yield from _variables(item)
     elif isinstance(target, nodes.StarExpr):
         yield from _variables(target.expr)
-    elif isinstance(target, nodes.IndexExpr):
-        yield from _variables(target.base)
+
+
+def _owners(e: Expression | None, *, is_part: bool = False) -> Iterator[SymbolNode]:
+    """Yield the variables that hold the objects of which `e` names an item or a field."""
+    if isinstance(e, nodes.TupleExpr | nodes.ListExpr):
+        for item in e.items:
+            yield from _owners(item)
+    elif isinstance(e, nodes.IndexExpr | nodes.MemberExpr):
+        yield from _owners(e.base if isinstance(e, nodes.IndexExpr) else e.expr, is_part=True)
+    elif is_part:
+        yield from _variables(e)
+
+
+def names_in(statement: Statement) -> set[SymbolNode]:
+    return {e.node for e in expressions_in(statement) if isinstance(e, NameExpr) and e.node}
+
+
+def _atoms(test: Expression) -> Iterator[Hashable]:
+    if isinstance(test, nodes.UnaryExpr) and test.op == "not":
+        yield from _atoms(test.expr)
+    elif isinstance(test, nodes.OpExpr) and test.op in ("and", "or"):
+        yield from (*_atoms(test.left), *_atoms(test.right))
+    elif (key := syntax_key(test)) is not None:
+        yield key
+
+
+def is_tested_again(first: nodes.IfStmt, rest: Sequence[Statement]) -> bool:
+    """Whether the statements after an `if` make one of its tests again."""
+    atoms = {atom for test in first.expr for atom in _atoms(test)}
+    if not atoms:
+        return False
+    tests = [test for s in walk(rest) if isinstance(s, nodes.IfStmt) for test in s.expr]
+    found = (e for statement in rest for e in expressions_in(statement))
+    tests += [e.cond for e in found if isinstance(e, nodes.ConditionalExpr)]
+    return any(atom in atoms for test in tests for atom in _atoms(test))
 
 
 def assignments(body: Iterable[Statement]) -> dict[SymbolNode, list[Statement]]:
@@ -89,23 +122,32 @@ class Scope:
 
     @cached_property
     def _changed(self) -> dict[SymbolNode, int]:
-        """The last line on which a method call mutates each list or dict."""
-        return {
-            variable: e.line
+        """The last line that mutates the object in each variable, or one inside that object."""
+        statements = [*walk(self._body), *(s for body in self._nested_bodies for s in body)]
+        lines = [(s.line, v) for s in statements for t in _targets(s) for v in _owners(t)]
+        lines += [
+            (e.line, variable)
             for statement in self._body
             for e in expressions_in(statement)
             if isinstance(e, nodes.MemberExpr) and e.name in MUTATORS
-            for variable in _variables(e.expr)
-        }
+            for variable in _owners(e)
+        ]
+        return {variable: line for line, variable in sorted(lines, key=lambda pair: pair[0])}
+
+    @cached_property
+    def _nested_bodies(self) -> list[list[Statement]]:
+        bodies = []
+        pending = [f for statement in walk(self._body) for f in functions_in(statement)]
+        while pending:
+            bodies.append(list(walk(pending.pop().body.body)))
+            pending += [f for statement in bodies[-1] for f in functions_in(statement)]
+        return bodies
 
     @cached_property
     def volatile(self) -> set[SymbolNode]:
         """The variables that a nested function assigns, which may therefore change at any call."""
         found: set[SymbolNode] = set()
-        pending = [f for statement in walk(self._body) for f in functions_in(statement)]
-        while pending:
-            statements = list(walk(pending.pop().body.body))
-            pending += [f for statement in statements for f in functions_in(statement)]
+        for statements in self._nested_bodies:
             outer = (s for s in statements if isinstance(s, nodes.GlobalDecl | nodes.NonlocalDecl))
             names = {name for statement in outer for name in statement.names}
             if names:

@@ -2,30 +2,37 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
-from attrs import define, evolve, field
-from mypy import nodes
+from attrs import define, field
+from mypy import nodes, patterns
 from mypy.nodes import Block, Expression, Statement
-from mypy.types import UninhabitedType, get_proper_type
+from mypy.types import Instance, UninhabitedType, get_proper_type
 
 from tfdsl.mypy.domain.joins import length_of
-from tfdsl.mypy.domain.values import UNKNOWN, Array, FixedSeq, Value, is_mutable
-from tfdsl.mypy.interpreter.assignments import assign, invalidate
-from tfdsl.mypy.interpreter.scopes import assignments
+from tfdsl.mypy.domain.merges import merge
+from tfdsl.mypy.domain.state import State
+from tfdsl.mypy.domain.values import UNKNOWN, Array, FixedSeq, Record, Seq, Value
+from tfdsl.mypy.interpreter.assignments import RESULT, assign, assign_statement, augment, delete
+from tfdsl.mypy.interpreter.conditions import Outcomes, forget_facts, split, split_by
+from tfdsl.mypy.interpreter.loops import Loop
+from tfdsl.mypy.interpreter.patterns import match_pattern
+from tfdsl.mypy.interpreter.scopes import assignments, is_tested_again, names_in
 from tfdsl.mypy.interpreter.unused_effects import check_discarded
-from tfdsl.mypy.semantics.frame import Frame, State, merge
-from tfdsl.mypy.semantics.operators import binary, truth
-from tfdsl.mypy.semantics.sequences import MAX_UNROLLED, item_at, iterate, known_items
-from tfdsl.shapes.sizes import Dim, Symbol, is_loose
+from tfdsl.mypy.semantics.calls import invoke, member
+from tfdsl.mypy.semantics.frame import Frame
+from tfdsl.mypy.semantics.keys import note_pass
+from tfdsl.mypy.semantics.mutation import forget_contents
+from tfdsl.mypy.semantics.sequences import item_at, iterate
+from tfdsl.shapes.sizes import Dim
 
-# If a loop has no fixpoint after this many iterations, the variables that it assigns are unknown.
-_MAX_ITERATIONS = 6
+# The most paths that are kept apart because a test is made again. Beyond that, they are joined.
+_MAX_PATHS = 16
 
 
 @define
 class _Exits:
-    breaks: list[State] = field(factory=list)
+    breaks: list[State]
     continues: list[State] = field(factory=list)
 
 
@@ -36,216 +43,270 @@ class Interpreter:
         self._frame = frame
         self._define = define
         self._loops: list[_Exits] = []
+        # For each enclosing block that catches exceptions: the states in which one may be raised.
+        self._raising: list[list[State]] = []
+        self._paths = 1
 
-    def block(self, body: Block | list[Statement] | None, state: State | None) -> State | None:
-        if isinstance(body, Block):
-            if body.is_unreachable:
-                return None
-            body = body.body
-        for statement in body or ():
+    def block(self, body: Block | Sequence[Statement] | None, state: State | None) -> State | None:
+        if isinstance(body, Block) and body.is_unreachable:
+            return None
+        statements = body.body if isinstance(body, Block) else body or ()
+        frame = self._frame
+        for position, statement in enumerate(statements):
             if state is None:
                 break
-            frame = self._frame
-            frame.state, frame.origin = state, None
+            frame.state = state
+            self._may_raise(state)
+            if isinstance(statement, nodes.IfStmt):
+                ends, rest = self._branches(statement), statements[position + 1 :]
+                if 1 < len(ends) <= _MAX_PATHS // self._paths and is_tested_again(statement, rest):
+                    return self._each_path(rest, ends)
+                with frame.at(statement):
+                    state = merge(*ends)
+                continue
             with frame.at(statement):
                 state = self._statement(statement, state)
                 continue
-            state = self._havoc(statement, frame.state)
+            state = self._forget(statement, frame.state)
         return state
 
-    def _value(self, expression: Expression) -> Value:
-        frame = self._frame
-        value = frame.evaluate(expression)
-        while frame.uncalled:
-            frame.uncalled.popitem()[1]()
-        return value
+    def _may_raise(self, state: State | None) -> None:
+        for states in self._raising if state is not None else ():
+            states.append(state.copy())  # type: ignore[union-attr]
+
+    def _each_path(self, rest: Sequence[Statement], starts: list[State]) -> State | None:
+        self._paths *= len(starts)
+        try:
+            return merge(*(self.block(rest, start) for start in starts))
+        finally:
+            self._paths //= len(starts)
 
     def _statement(self, s: Statement, state: State) -> State | None:
         frame = self._frame
         if isinstance(s, nodes.AssignmentStmt):
             if not s.is_alias_def and not isinstance(s.rvalue, nodes.TempNode):
-                value = self._value(s.rvalue)
-                # Aliasing is not tracked, so a list or dict with two names becomes unknown.
-                is_aliased = len(s.lvalues) > 1 or isinstance(s.rvalue, nodes.NameExpr)
-                if is_mutable(value) and is_aliased:
-                    invalidate(frame, s.rvalue)
-                    value = UNKNOWN
-                for target in s.lvalues:
-                    assign(frame, target, value)
+                assign_statement(frame, s)
         elif isinstance(s, nodes.ExpressionStmt):
-            self._value(s.expr)
-            check_discarded(frame, s.expr)
-            never = get_proper_type(frame.target.types.get(s.expr))
+            frame.evaluate(s.expr)
+            if not frame.calls:
+                check_discarded(frame, s.expr)
+            never = get_proper_type(frame.source.types.get(s.expr))
             if isinstance(never, UninhabitedType) and not never.ambiguous:
                 return None
         elif isinstance(s, nodes.ReturnStmt):
-            if s.expr is not None:
-                value = self._value(s.expr)
-                with frame.at(s):
-                    frame.check_result(frame, value)
-                # To mypy, `x / d ** 0.5` is `Any`.
-                if isinstance(value, Array) and not value.lost and not value.host:
-                    frame.findings.false_positives.add((s.line, "no-any-return"))
+            self._return(s)
             return None
         elif isinstance(s, nodes.OperatorAssignmentStmt):
-            left, right = self._value(s.lvalue), self._value(s.rvalue)
-            assign(frame, s.lvalue, binary(frame, s.op, left, right))
-        elif isinstance(s, nodes.IfStmt):
-            return self._if(s)
+            augment(frame, s)
         elif isinstance(s, nodes.ForStmt):
             return self._for(s)
         elif isinstance(s, nodes.WhileStmt):
-            return self._loop(s, lambda index: self._split(s.expr), indexed=False)
+            return self._while(s)
         elif isinstance(s, nodes.AssertStmt):
-            return self._split(s.expr)[0]
+            return split(frame, s.expr, is_guess=False)[0]
         elif isinstance(s, nodes.BreakStmt | nodes.ContinueStmt):
             exits = self._loops[-1]
             (exits.breaks if isinstance(s, nodes.BreakStmt) else exits.continues).append(state)
             return None
         elif isinstance(s, nodes.RaiseStmt):
             if s.expr is not None:
-                self._value(s.expr)
+                frame.evaluate(s.expr)
             return None
         elif isinstance(s, nodes.WithStmt):
-            for manager, name in zip(s.expr, s.target, strict=True):
-                self._value(manager)
-                if name is not None:
-                    assign(frame, name, UNKNOWN)
-            return self.block(s.body, frame.state)
+            return self._with(s)
         elif isinstance(s, nodes.TryStmt):
             return self._try(s, state)
         elif isinstance(s, nodes.MatchStmt):
-            self._value(s.subject)
-            before = frame.state
-            return merge(*(self.block(body, before.copy()) for body in s.bodies), before)
+            return self._match(s)
         elif isinstance(s, nodes.DelStmt):
-            invalidate(frame, s.expr)
+            delete(frame, s.expr)
         elif isinstance(s, nodes.FuncBase | nodes.Decorator | nodes.ClassDef):
             self._define(frame, s)
         return frame.state
 
-    def _havoc(self, statement: Statement, state: State) -> State:
-        """Return a copy of `state` in which the variables that `statement` assigns are unknown."""
-        state = state.copy()
-        state.values |= dict.fromkeys(assignments([statement]), UNKNOWN)
+    def _return(self, s: nodes.ReturnStmt) -> None:
+        frame = self._frame
+        value = None if s.expr is None else frame.evaluate(s.expr)
+        with frame.at(s):
+            frame.check_result(frame, frame.state.snapshot(value))
+        # To mypy, `x / d ** 0.5` is `Any`.
+        if isinstance(value, Array) and not (value.lost or value.host or frame.calls):
+            frame.findings.false_positives.add((s.line, "no-any-return"))
+        frame.state.values[frame.serial, RESULT] = value
+        frame.returns.append(frame.state)
+
+    def _forget(self, statement: Statement, state: State, *, objects: bool = False) -> State:
+        """Return a copy of `state` in which what `statement` assigns, or can reach, is unknown."""
+        frame = self._frame
+        frame.state = state = state.copy()
+        slots = map(frame.slot_of, names_in(statement)) if objects else ()
+        forget_contents(frame, [state.values[slot] for slot in slots if slot is not None])
+        for variable in assignments([statement]):
+            state.values[frame.serial, variable] = UNKNOWN
+            forget_facts(state, variable)
         return state
 
-    def _split(self, condition: Expression) -> tuple[State | None, State | None]:
-        answer, predicate = truth(self._value(condition))
-        state = self._frame.state
-        return (
-            None if answer is False else state.assuming(predicate.if_true),
-            None if answer is True else state.assuming(predicate.if_false),
-        )
-
-    def _if(self, s: nodes.IfStmt) -> State | None:
+    def _branches(self, s: nodes.IfStmt) -> list[State]:
         ends: list[State | None] = []
         rest: State | None = self._frame.state
-        for condition, body in zip(s.expr, s.body, strict=True):
+        bodies = [*s.body, *([s.else_body] if s.else_body else [])]
+        # A test that only guards against bad input is no reason to doubt that the rest is reached.
+        is_guard = any(b.body and isinstance(b.body[-1], nodes.RaiseStmt) for b in bodies)
+        for test, body in zip(s.expr, s.body, strict=True):
             if rest is not None:
                 self._frame.state = rest
-                taken, rest = self._split(condition)
+                taken, rest = split(self._frame, test, is_guess=not is_guard)
                 ends.append(self.block(body, taken))
-        return merge(*ends, self.block(s.else_body, rest))
+        return [end for end in (*ends, self.block(s.else_body, rest)) if end is not None]
+
+    def _match(self, s: nodes.MatchStmt) -> State | None:
+        frame = self._frame
+        subject, rest = frame.evaluate(s.subject), frame.state
+        ends: list[State | None] = []
+        for pattern, guard, body in zip(s.patterns, s.guards, s.bodies, strict=True):
+            frame.state = rest.copy()
+            taken, missed = self._case(pattern, guard, subject)
+            ends.append(self.block(body, taken))
+            if missed is None:
+                return merge(*ends)
+            rest = missed
+        return merge(*ends, rest)
+
+    def _case(self, pattern: patterns.Pattern, guard: Expression | None, value: Value) -> Outcomes:
+        frame = self._frame
+        taken, missed = split_by(frame, None, match_pattern(frame, pattern, value))
+        if guard is None or taken is None:
+            return taken, missed
+        frame.state = taken
+        taken, refused = split(frame, guard)
+        return taken, merge(missed, refused)
+
+    def _catching(self, body: Block, state: State) -> tuple[State | None, State]:
+        """Return the state after `body`, and the one in which it may have raised an exception."""
+        self._raising.append(raising := [state.copy()])
+        self._frame.handlers += 1
+        try:
+            after = self.block(body, state)
+        finally:
+            self._frame.handlers -= 1
+            self._raising.pop()
+        return after, merge(*raising, after and after.copy()) or raising[0]
 
     def _try(self, s: nodes.TryStmt, before: State) -> State | None:
-        after = self.block(s.body, before.copy())
-        # An exception may occur at any point, so intermediate values may reach the handler too.
-        caught = merge(before, after) or before
-        reassigned = [v for v, sites in assignments(s.body.body).items() if len(sites) > 1]
-        caught = evolve(caught, values=caught.values | dict.fromkeys(reassigned, UNKNOWN))
+        frame = self._frame
+        # Without a handler, an error in the body is not caught.
+        frame.handlers -= not s.handlers
+        count = len(frame.returns)
+        after, caught = self._catching(s.body, before)
+        frame.handlers += not s.handlers
         ends = [self.block(handler, caught.copy()) for handler in s.handlers]
         end = merge(self.block(s.else_body, after), *ends)
+        if s.finally_body is not None:
+            left = [self.block(s.finally_body, state) for state in _take(frame.returns, count)]
+            frame.returns += [state for state in left if state is not None]
+            for states in (
+                (self._loops[-1].breaks, self._loops[-1].continues) if self._loops else ()
+            ):
+                states[:] = [merge(x, self.block(s.finally_body, x.copy())) or x for x in states]
+            self._may_raise(self.block(s.finally_body, caught) if self._raising else None)
         return self.block(s.finally_body, end)
 
-    def _for(self, s: nodes.ForStmt) -> State | None:
-        frame = self._frame
-        sequence = iterate(frame, self._value(s.expr))
-        items = known_items(sequence, MAX_UNROLLED if len(self._loops) < 2 else 2)
-        length = length_of(sequence)
-
-        def begin(index: Dim) -> tuple[State | None, State | None]:
-            before = frame.state.copy()
-            assign(frame, s.index, item_at(sequence, index))
-            continues = isinstance(length - index, int) or (index == 0 and isinstance(length, int))
-            return frame.state, None if continues else before
-
-        if items is None:
-            return self._loop(s, begin, indexed=isinstance(sequence, FixedSeq) or sequence.indexed)
-        state: State | None = frame.state
-        breaks: list[State] = []
-        for item in items:
-            if state is not None:
-                frame.state = state
-                assign(frame, s.index, item)
-                state = self._iteration(s.body, frame.state, breaks)
-        return merge(self.block(s.else_body, state), *breaks)
+    def _with(self, s: nodes.WithStmt) -> State | None:
+        frame, may_suppress = self._frame, False
+        for expression, name in zip(s.expr, s.target, strict=True):
+            manager = frame.evaluate(expression)
+            is_own = isinstance(manager, Record) and not frame.target.program.is_library(
+                manager.info.fullname
+            )
+            entered = (
+                invoke(frame, member(frame, manager, "__enter__"))
+                if isinstance(manager, Record) and is_own
+                else UNKNOWN
+            )
+            may_suppress |= _may_suppress(frame, expression)
+            if name is not None:
+                assign(frame, name, entered)
+        if not may_suppress:
+            return self.block(s.body, frame.state)
+        return merge(*self._catching(s.body, frame.state))
 
     def _iteration(self, body: Block, state: State | None, breaks: list[State]) -> State | None:
         self._loops.append(exits := _Exits(breaks))
+        self._frame.loops += 1
         try:
             return merge(self.block(body, state), *exits.continues)
         finally:
+            self._frame.loops -= 1
             self._loops.pop()
 
-    def _loop(
-        self,
-        s: nodes.ForStmt | nodes.WhileStmt,
-        begin: Callable[[Dim], tuple[State | None, State | None]],
-        *,
-        indexed: bool,
-    ) -> State | None:
-        """Interpret the first two iterations exactly, and then one that summarizes the rest.
-
-        `begin` returns the state in which an iteration starts, and the state if the loop exits.
-        """
+    def _for(self, s: nodes.ForStmt) -> State | None:
         frame = self._frame
-        later = Symbol("i", loose=True).size + 2
-        state: State | None = frame.state
-        starts: list[State] = []
-        ends: list[State | None] = []
+        iterable = frame.evaluate(s.expr)
+        with frame.at(s.expr):
+            note_pass(frame, iterable)
+        sequence = iterate(frame, iterable)
+        length, resized = length_of(sequence), []
+
+        def iteration(state: State, index: Dim, exits: list[State]) -> State | None:
+            frame.state, items = state, sequence
+            if isinstance(iterable, Seq) and iterable.mutable:
+                # The body may have changed the list that it loops over.
+                items = iterate(frame, iterable)
+            assign(frame, s.index, item_at(items, index))
+            after = self._iteration(s.body, frame.state, exits)
+            latest = after and after.latest(iterable)
+            if isinstance(latest, Seq) and latest.mutable and length_of(latest) != length:
+                resized.append(index)
+            return after
+
+        is_fixed = isinstance(sequence, FixedSeq)
+        is_indexed = isinstance(sequence, FixedSeq) or sequence.indexed
         breaks: list[State] = []
-        for number in range(_MAX_ITERATIONS + 1):
-            if state is None:
-                break
-            if number == _MAX_ITERATIONS:
-                state = self._havoc(s, state)
-            starts.append(state)
-            frame.state = state.copy()
-            entered, left = begin(number if number < 2 else later)
-            ends.append(left)
-            after = self._iteration(s.body, entered, breaks)
-            widened = merge(state, after, in_loop=True) if after else None
-            if widened and _is_fixpoint(state, widened) and (number >= 2 or not indexed):
-                ends.append(after if isinstance(s, nodes.ForStmt) else None)
-                break
-            state = after if number == 0 else widened
-        end = merge(*ends, in_loop=True)
-        if end is not None and len(starts) > 2:
-            end = _with_fresh_names(end, starts)
+        loop = Loop(
+            frame,
+            iteration,
+            lambda state: self._forget(s, state, objects=True),
+            length,
+            is_indexed,
+            is_fixed,
+        )
+        end = loop.run(frame.state, breaks)
+        if resized and end is not None:
+            frame.doubt(
+                "the loop is right, since it changes the length of the list that it is over"
+            )
+            end = self._forget(s, end, objects=True)
         return merge(self.block(s.else_body, end), *breaks)
 
+    def _while(self, s: nodes.WhileStmt) -> State | None:
+        frame = self._frame
+        breaks: list[State] = []
 
-def _is_fixpoint(before: State, after: State) -> bool:
-    return all(after.values[variable] is value for variable, value in before.values.items())
+        def iteration(state: State, index: Dim, exits: list[State]) -> State | None:
+            frame.state = state
+            entered, left = split(frame, s.expr, is_guess=False)
+            exits += [left] if left is not None else []
+            return self._iteration(s.body, entered, breaks)
+
+        ends: list[State] = []
+        Loop(frame, iteration, lambda state: self._forget(s, state, objects=True)).run(
+            frame.state, ends
+        )
+        return merge(self.block(s.else_body, merge(*ends)), *breaks)
 
 
-def _with_fresh_names(end: State, starts: list[State]) -> State:
-    """Give each size that the loop changes a fresh name, distinct from its initial size."""
-    end = end.copy()
-    for variable, value in end.values.items():
-        found = [value, *(state.values.get(variable) for state in starts[:2])]
-        arrays = [array for array in found if isinstance(array, Array) and not array.open]
-        if len(arrays) == len(found):
-            shape = tuple(map(_fresh, *(array.shape for array in arrays)))
-            if shape != arrays[0].shape:
-                end.values[variable] = evolve(arrays[0], shape=shape)
-    return end
+def _take(states: list[State], start: int) -> list[State]:
+    taken = states[start:]
+    del states[start:]
+    return taken
 
 
-def _fresh(size: Dim, first: Dim, second: Dim) -> Dim:
-    if first == second or not is_loose(size):
-        return size
-    unlike = () if is_loose(first) or is_loose(second) else (first,)
-    name = f"{first}_after" if not isinstance(first, int) and first.symbol else "after_loop"
-    return Symbol(name, loose=True, unlike=unlike).size
+def _may_suppress(frame: Frame, manager: Expression) -> bool:
+    """Whether a context manager may swallow an exception, which its `__exit__` tells by `bool`."""
+    typ = get_proper_type(frame.source.types.get(manager))
+    symbol = typ.type.get("__exit__") if isinstance(typ, Instance) else None
+    result = get_proper_type(getattr(symbol and symbol.type, "ret_type", None))
+    if symbol is None:
+        name = getattr(getattr(manager, "callee", None), "name", None)
+        return name in ("suppress", "raises", "assertRaises")
+    return isinstance(result, Instance) and result.type.fullname == "builtins.bool"

@@ -1,3 +1,16 @@
 """Models of library functions whose signatures do not determine their shapes."""
 
-from tfdsl.mypy.models import core, effects, ops, python, training, transforms, trees  # noqa: F401
+from tfdsl.mypy.models import (  # noqa: F401
+    core,
+    effects,
+    numbers,
+    numpy,
+    ops,
+    python,
+    random,
+    sequential,
+    settings,
+    training,
+    transforms,
+    trees,
+)

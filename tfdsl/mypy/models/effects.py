@@ -52,10 +52,13 @@ def _assignment(frame: Frame, op: str, ref: Value, new: Value) -> Value:
     old, given = known_shape(frame, ref), known_shape(frame, new)
     if isinstance(ref, Array) and isinstance(new, Array) and ref.dtype and new.dtype:
         check_assigned_dtype(describe_new_value(op), ref.dtype, new.dtype)
+    frame.demand()
     if old is not None and given is not None:
         check_assignment(describe_new_value(op), old, given)
     elif isinstance(ref, Array) and isinstance(new, int | float):
         apply_op(frame, lambda *both: operands(op, both), ref, new)
+    else:
+        frame.doubt(f"the variable and the value of {op} have one shape")
     return UNKNOWN
 
 

@@ -37,7 +37,7 @@ def _grad(frame: Frame, f: Value, has_aux: Value) -> Value:
         result, grads = _differentiate(frame, "td.grad", f, bool(has_aux), arguments).items
         return FixedSeq((grads, as_pair(result)[1])) if has_aux else grads
 
-    return Function(gradient, pure=True) if isinstance(has_aux, bool) else UNKNOWN
+    return Function(gradient) if isinstance(has_aux, bool) else UNKNOWN
 
 
 @model(td.value_and_grad)
@@ -45,7 +45,7 @@ def _value_and_grad(frame: Frame, f: Value, has_aux: Value) -> Value:
     def both(frame: Frame, arguments: Arguments) -> Value:
         return _differentiate(frame, "td.value_and_grad", f, bool(has_aux), arguments)
 
-    return Function(both, pure=True) if isinstance(has_aux, bool) else UNKNOWN
+    return Function(both) if isinstance(has_aux, bool) else UNKNOWN
 
 
 def _check_cotangent(frame: Frame, caller: str, path: str, value: Value, gradient: Value) -> None:
@@ -120,7 +120,7 @@ def _custom_gradient(frame: Frame, f: Value) -> Value:
         _check_cotangent(frame, "td.custom_gradient", "x", x, invoke(frame, pullback, y))
         return y
 
-    return Function(forward, pure=True)
+    return Function(forward)
 
 
 @model(td.remat)
@@ -168,7 +168,7 @@ def _vmap(frame: Frame, f: Value, in_axes: Value) -> Value:
         inner = tuple(_drop_axis(x, mapped[i]) if i in mapped else x for i, x in enumerate(given))
         return _add_axis(call(frame, f, Arguments(inner, arguments.keywords)), size)
 
-    return Function(vectorized, pure=True)
+    return Function(vectorized)
 
 
 def _check_carry(frame: Frame, caller: str, before: Value, after: Value) -> None:

@@ -2,34 +2,30 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from attrs import evolve
 from mypy.nodes import Decorator, FuncDef, OverloadedFuncDef, TypeInfo, Var
-from mypy.types import CallableType, get_proper_type
 
-from tfdsl.mypy.adapter.annotations import dims_of
 from tfdsl.mypy.domain.forms import (
     CallableForm,
     Form,
-    IterableForm,
     SizeForm,
     UnionForm,
     input_names,
     patterns_in,
-    read_type,
-    signature,
 )
 from tfdsl.mypy.domain.instances import (
     field_names,
     field_of,
-    field_variable,
-    fill_dims,
     instantiate,
 )
 from tfdsl.mypy.domain.joins import join_all
+from tfdsl.mypy.domain.meets import meet
+from tfdsl.mypy.domain.merges import merge
 from tfdsl.mypy.domain.values import (
     UNKNOWN,
     Arguments,
-    Array,
     ClassValue,
     Function,
     NameEnv,
@@ -40,33 +36,54 @@ from tfdsl.mypy.domain.values import (
     non_none,
 )
 from tfdsl.mypy.semantics.frame import Frame
+from tfdsl.mypy.semantics.keys import with_new_keys
 from tfdsl.mypy.semantics.matching import Matcher, Obligation, shared_names
+from tfdsl.mypy.semantics.registry import inherited_model
 from tfdsl.mypy.semantics.signatures import (
     constant,
+    form_of,
     map_arguments,
     may_accept,
     typed_function,
     without_self,
 )
+from tfdsl.mypy.semantics.unknown import call_by_signature, call_unknown, draw_from_keys
 from tfdsl.shapes.binding import Binding, Subject
-from tfdsl.shapes.errors import RuleError, ShapeError, UndecidedError
+from tfdsl.shapes.errors import RuleError, ShapeError
 from tfdsl.shapes.sizes import Symbol, symbols_of
 
 
 def call(frame: Frame, callee: Value, arguments: Arguments) -> Value:
     frame.step()
-    callee = non_none(callee)
+    callee, state = non_none(callee), frame.state
+    if state.heap:
+        keywords = {name: state.snapshot(value) for name, value in arguments.keywords.items()}
+        positional = tuple(map(state.snapshot, arguments.positional))
+        arguments, callee = Arguments(positional, keywords, arguments.more), state.snapshot(callee)
     if isinstance(callee, Function):
-        return callee.call(frame, arguments)
-    if isinstance(callee, TypedFunction):
-        return _call_typed(frame, callee, arguments)
-    if isinstance(callee, ClassValue):
-        return construct(frame, callee.info, arguments)
-    if isinstance(callee, Record):
-        return call(frame, member(frame, callee, "__call__"), arguments)
-    if isinstance(callee, UnionValue):
-        return join_all(call(frame, option, arguments) for option in callee.options)
-    return UNKNOWN
+        result = callee.call(frame, arguments)
+    elif isinstance(callee, TypedFunction):
+        result = _call_typed(frame, callee, arguments)
+    elif isinstance(callee, ClassValue):
+        result = frame.target.program.construct(frame, callee.info, arguments)
+    elif isinstance(callee, Record):
+        found = inherited_model(callee, "__call__")
+        return call(frame, found or member(frame, callee, "__call__"), arguments)
+    elif isinstance(callee, UnionValue):
+        return _call_each(frame, callee.options, arguments)
+    else:
+        return UNKNOWN if callee is None else call_unknown(frame, arguments)
+    return frame.state.snapshot(result)
+
+
+def _call_each(frame: Frame, callees: Sequence[Value], arguments: Arguments) -> Value:
+    before, results, states = frame.state, [], []
+    for callee in callees:
+        frame.state = before.copy()
+        results.append(call(frame, callee, arguments))
+        states.append(frame.state)
+    frame.state = merge(*states) or before
+    return join_all(results)
 
 
 def invoke(frame: Frame, callee: Value, *positional: Value) -> Value:
@@ -78,20 +95,31 @@ def member(
 ) -> Value:
     """Return an attribute of an instance or class. For `super()`, lookup begins at `start`."""
     symbol = (start or owner.info).get(name)
-    node = symbol.node if symbol else None
+    node, program = symbol.node if symbol else None, frame.target.program
     if node is None:
-        return UNKNOWN
+        return field_of(owner, name) if isinstance(owner, Record) else UNKNOWN
     frame.target.reads |= {node.fullname, f"{owner.info.fullname}.{name}"}
     if isinstance(node, Var):
-        if isinstance(owner, Record) and not node.is_classvar:
-            return field_of(owner, name)
-        return constant(frame, node)
+        if isinstance(owner, Record) and name in owner.fields:
+            return owner.fields[name]
+        is_shared = node.is_classvar or isinstance(owner, ClassValue) or owner.exact
+        default = program.class_default(frame, owner.info, name) if is_shared else UNKNOWN
+        if default is not UNKNOWN:
+            return default
+        is_field = isinstance(owner, Record) and not node.is_classvar
+        return (
+            field_of(owner, name)
+            if isinstance(owner, Record) and is_field
+            else constant(frame, node)
+        )
     if isinstance(node, TypeInfo):
         return ClassValue(node)
     function = typed_function(frame, node)
     if not isinstance(function, TypedFunction):
         return UNKNOWN
     assert isinstance(node, FuncDef | Decorator | OverloadedFuncDef)
+    if start is None and isinstance(owner, Record) and not (owner.exact or function.library):
+        function = _allow_overrides(frame, function, owner.info, name)
     traits = node.func if isinstance(node, Decorator) else node
     if traits.is_class:
         return evolve(function, bound=(ClassValue(owner.info),))
@@ -101,7 +129,21 @@ def member(
     return invoke(frame, bound) if traits.is_property else bound
 
 
-def _match_arguments(
+def _allow_overrides(
+    frame: Frame, method: TypedFunction, info: TypeInfo, name: str
+) -> TypedFunction:
+    """Only the signature holds of a method that a subclass overrides."""
+    overrides = {
+        other
+        for other in frame.target.program.methods_named(name)
+        if other is not method.definition
+        and (info.is_protocol or other.info.has_base(info.fullname))
+    }
+    frame.findings.escaped |= overrides
+    return evolve(method, transparent=False) if overrides else method
+
+
+def match_arguments(
     frame: Frame, function: TypedFunction, form: CallableForm, arguments: Arguments
 ) -> NameEnv:
     owner, outer = f' of "{function.name}"', function.outer
@@ -117,8 +159,36 @@ def _match_arguments(
         # Skip the receiver, whose fields `shared_names` has just matched.
         if not (function.is_method and value is receiver and not patterns_in(parameter.form)):
             matcher.match(parameter.form, value, Subject(label, owner))
+    if arguments.more and any(map(patterns_in, _omitted(form, arguments).values())):
+        frame.doubt(f'the arguments{owner} fit, since some are passed with "*" or "**"')
     _finish_match(frame, matcher)
     return matcher.names
+
+
+def _omitted(form: CallableForm, arguments: Arguments) -> dict[str, Form]:
+    given = {name for _, name, _ in map_arguments(form, arguments)}
+    return {
+        p.name: p.form
+        for p in form.parameters
+        if p.name and not (p.name in given or p.kind.is_star())
+    }
+
+
+def with_defaults(
+    frame: Frame, function: TypedFunction, form: CallableForm, arguments: Arguments
+) -> Arguments:
+    if arguments.more or len(arguments.positional) >= len(form.parameters):
+        return arguments
+    omitted = _omitted(form, arguments)
+    defaults = frame.target.program.defaults(frame, function) if omitted else {}
+    # A default that cannot be seen is probably None, if it may be.
+    keywords = {
+        name: defaults.get(name, UNKNOWN)
+        for name, part in omitted.items()
+        if name in defaults
+        or (function.definition and not isinstance(part, UnionForm | CallableForm))
+    }
+    return arguments._replace(keywords={**arguments.keywords, **keywords})
 
 
 def _call_typed(frame: Frame, function: TypedFunction, arguments: Arguments) -> Value:
@@ -126,26 +196,65 @@ def _call_typed(frame: Frame, function: TypedFunction, arguments: Arguments) -> 
     # tfdsl's own overloads only widen kinds, and the last one is the general case.
     if len(function.forms) == 1 or function.keeps_shapes:
         return _result(frame, function, function.forms[-1], arguments)
+    if function.definition is not None and function.transparent and not function.library:
+        own = evolve(function, forms=(form_of(function.definition),), bound=())
+        followed = _result(frame, own, own.forms[0], arguments)
+    else:
+        followed = call_by_signature(frame, function, function.forms[-1], arguments)
     # mypy does not expose which overload it chose, so join the results of the likely ones.
     forms = function.forms if any(map(patterns_in, function.forms)) else ()
     likely = [form for form in forms if may_accept(form, arguments)]
-    if len(likely) == 1:
-        return _result(frame, function, likely[0], arguments)
     results = []
     for form in likely:
         try:
-            with frame.isolated():
-                results.append(_result(frame, function, form, arguments))
+            with frame.isolated() as found:
+                names = match_arguments(frame, function, form, arguments)
+            frame.findings.merge(found)
+            results.append(_stated_result(function, form, names))
         except RuleError:
-            continue
-    return join_all(results)
+            if len(likely) == 1:
+                raise
+    return meet(followed, join_all(results))
 
 
 def _result(
     frame: Frame, function: TypedFunction, form: CallableForm, arguments: Arguments
 ) -> Value:
-    names = _match_arguments(frame, function, form, arguments)
+    arguments = with_defaults(frame, function, form, arguments)
+    try:
+        names = match_arguments(frame, function, form, arguments)
+    except RuleError:
+        # The call is wrong already, so what its body leaves unproved is beside the point.
+        if function.definition is not None:
+            frame.findings.followed.add(function.definition)
+            frame.findings.followed_sites.add(function.site)
+        raise
+    if function.keeps_shapes:
+        draw_from_keys(frame, form, arguments)
+        return with_new_keys(_stated_result(function, form, names))
+    is_accounted_for, result = frame.target.program.follow(frame, function, arguments, names)
+    if not is_accounted_for:
+        call_by_signature(frame, function, form, arguments)
+    stated = _stated_result(function, form, names)
+    is_callable = isinstance(result, Function | TypedFunction)
+    if is_callable and isinstance(stated, TypedFunction) and patterns_in(stated.forms[0]):
+        return _with_signature(result, stated)
+    return meet(result, stated)
 
+
+def _with_signature(function: Value, stated: TypedFunction) -> Function:
+    """Return `function`, whose calls must also fit the `Callable` that it was returned as."""
+
+    def checked(frame: Frame, arguments: Arguments) -> Value:
+        names = match_arguments(frame, stated, stated.forms[0], arguments)
+        return meet(
+            call(frame, function, arguments), _stated_result(stated, stated.forms[0], names)
+        )
+
+    return Function(checked, getattr(function, "closure", None))
+
+
+def _stated_result(function: TypedFunction, form: CallableForm, names: NameEnv) -> Value:
     def is_new(name: Symbol) -> bool:
         # In `def init(i: int) -> Annotated[F32, "i"]`, "i" is not meant as a fresh size.
         ints = [p.name for p in form.parameters if p.form == SizeForm()]
@@ -163,46 +272,13 @@ def _is_class_variable(function: TypedFunction, key: tuple[str, str]) -> bool:
     return function.is_method and key[1] != "Self" and not key[0].endswith(function.name)
 
 
-def construct(frame: Frame, info: TypeInfo, arguments: Arguments) -> Value:
-    symbol = info.get("__new__" if info.is_named_tuple else "__init__")
-    node = symbol.node if symbol else None
-    typ = get_proper_type(node.type) if isinstance(node, FuncDef) else None
-    if symbol is None or node is None or not isinstance(typ, CallableType):
-        return UNKNOWN
-    frame.target.reads.add(node.fullname)
-    form = signature(typ, typ.ret_type)
-    form = evolve(form, parameters=form.parameters[1:])
-    names = _match_arguments(frame, TypedFunction(info.name, (form,)), form, arguments)
-    generated = symbol.plugin_generated or info.is_named_tuple
-    if not generated and not dims_of(info):
-        names = NameEnv(types=names.types)
-    fill_dims(info, names)
-    record = Record(info, names)
-    if generated and not any(map(info.get, ("__attrs_post_init__", "__post_init__"))):
-        for parameter in form.parameters:
-            # An omitted argument is probably None, so its annotation's shapes may not apply.
-            may_be_empty = isinstance(parameter.form, UnionForm | IterableForm)
-            if parameter.kind.is_optional() and may_be_empty:
-                record.fields[parameter.name or ""] = UNKNOWN
-        for parameter, name, value in map_arguments(form, arguments):
-            variable = field_variable(info, name)
-            is_unknown = value is UNKNOWN or (isinstance(value, Array) and value.open)
-            record.fields.pop(name, None)
-            if is_unknown or variable is None or not variable.is_property:
-                continue
-            # A converter changes the parameter's type, and then the argument is not the field.
-            if parameter.form == read_type(variable.type):
-                record.fields[name] = value
-    return record
-
-
 def replace_fields(frame: Frame, record: Value, /, **changes: Value) -> Value:
     """Model `attrs.evolve` and its equivalents, which call the constructor again."""
     record = non_none(record)
     if not isinstance(record, Record) or (names := field_names(record.info)) is None:
         return UNKNOWN
     old = {name.lstrip("_"): field_of(record, name) for name in names}
-    return construct(frame, record.info, Arguments((), old | changes))
+    return call(frame, ClassValue(record.info), Arguments((), old | changes))
 
 
 def check_value(
@@ -249,16 +325,18 @@ def check_obligation(frame: Frame, obligation: Obligation, binding: Binding) -> 
         names = NameEnv(Binding(binding), lambda _, exact=exact: exact, 2 if exact else None)  # type: ignore[misc]
         positional = tuple(instantiate(p.form, names) for p in required if p.kind.is_positional())
         keywords = {p.name or "": instantiate(p.form, names) for p in required if p.kind.is_named()}
+        # This call is only imagined, so it must leave no trace in the state.
+        before, frame.state = frame.state, frame.state.copy()
         try:
             with frame.isolated() as found:
                 result = call(frame, value, Arguments(positional, keywords))
-        except UndecidedError:
-            return
         except ShapeError as error:
             if exact:
                 continue
             raise ShapeError(f"{subject} does not fit. {error.message}", error.hint) from None
-        if not (exact and found.errors):
+        finally:
+            frame.state = before
+        if not (exact and found.refutations()):
             break
     frame.findings.merge(found)
     label = subject.name[0].lower() + subject.name[1:]

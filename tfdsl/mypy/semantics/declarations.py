@@ -2,27 +2,30 @@
 
 from attrs import evolve
 
-from tfdsl.mypy.domain.forms import ArrayForm, Form, RecordForm, SizeForm, names_in
+from tfdsl.mypy.domain.forms import ArrayForm, Form, names_in
 from tfdsl.mypy.domain.instances import instantiate
+from tfdsl.mypy.domain.meets import meet
 from tfdsl.mypy.domain.values import (
     UNKNOWN,
     Array,
-    FixedSeq,
     NameEnv,
-    Record,
-    SymbolicSeq,
     Value,
-    non_none,
 )
 from tfdsl.mypy.semantics.calls import check_value
 from tfdsl.mypy.semantics.frame import Frame
 from tfdsl.shapes.binding import Binding, Subject
-from tfdsl.shapes.errors import RuleError, UndecidedError
-from tfdsl.shapes.sizes import Symbol, is_loose
+from tfdsl.shapes.casting import cast_shape
+from tfdsl.shapes.errors import RuleError
+from tfdsl.shapes.sizes import Dim, Symbol, is_loose
 
 
-def declare(frame: Frame, form: Form, value: Value, subject: Subject) -> Value:
-    """Check `value` against `form`. A name that the function has not bound is a fresh size."""
+def declare(
+    frame: Frame, form: Form, value: Value, subject: Subject, *, trusted: bool = False
+) -> Value:
+    """Check `value` against `form`. A name that the function has not bound is a fresh size.
+
+    If it is `trusted`, as a cast is, only what can never hold is an error, and nothing is unproved.
+    """
     known = Binding(frame.state.names)
     # When a loop reaches this declaration again, the names that it introduced are rebound.
     for name in frame.introduced.get(frame.context, ()):
@@ -30,13 +33,13 @@ def declare(frame: Frame, form: Form, value: Value, subject: Subject) -> Value:
         known.packs.pop(name, None)
     new = list(names_in(form, callables=False) - {*known.sizes, *known.packs})
     frame.introduced[frame.context] = new
-    if isinstance(value, Array) and value.origin is not None:
-        frame.findings.ensure(value.origin)
     try:
-        solved = check_value(frame, form, value, subject, NameEnv(known))
+        if trusted:
+            value, solved = _cast(frame, form, value, subject, known)
+        else:
+            solved = check_value(frame, form, frame.state.snapshot(value), subject, NameEnv(known))
     except RuleError as error:
-        if not isinstance(error, UndecidedError):
-            frame.findings.fail(frame.context, error)
+        frame.fail(error)
         return UNKNOWN
     known = Binding(known)
     for name in new:
@@ -46,25 +49,27 @@ def declare(frame: Frame, form: Form, value: Value, subject: Subject) -> Value:
         elif size is not None and not is_loose(size):
             known.sizes[name] = size
         elif not name.name.startswith("*"):
-            known.sizes[name] = frame.new_sizes.setdefault(name, Symbol(name.name).size)
+            known.sizes[name] = _new_size(frame, name)
     frame.state.names = known
-    return _more_precise(form, value, instantiate(form, NameEnv(Binding(known))))
+    return meet(value, instantiate(form, NameEnv(Binding(known))))
 
 
-def _more_precise(form: Form, given: Value, stated: Value) -> Value:
-    actual = non_none(given)
-    if isinstance(form, ArrayForm) and isinstance(actual, Array) and isinstance(stated, Array):
-        stated = evolve(stated, dtype=actual.dtype or stated.dtype)
-        if actual.open or len(actual.shape) != len(stated.shape) or stated.open:
-            return stated if actual.open else evolve(actual, widened=False, origin=None)
-        pairs = zip(actual.shape, stated.shape, strict=True)
-        return evolve(stated, shape=tuple(a if is_loose(b) else b for a, b in pairs))
-    if isinstance(form, SizeForm | RecordForm) and form.pattern is not None:
-        return stated
-    if given is UNKNOWN or (isinstance(actual, Array) and actual.open):
-        return stated
-    if isinstance(actual, SymbolicSeq) and isinstance(stated, SymbolicSeq):
-        return evolve(stated, length=actual.length)
-    if isinstance(actual, FixedSeq) and isinstance(stated, FixedSeq):
-        return stated
-    return stated if isinstance(actual, Record) and actual.lost else given
+def _new_size(frame: Frame, name: Symbol) -> Dim:
+    """The size is that of data, so it differs between iterations, but not between branches."""
+    size = Symbol(name.name).size
+    return size if frame.loops else frame.new_sizes.setdefault(name, size)
+
+
+def _cast(
+    frame: Frame, form: Form, value: Value, subject: Subject, known: Binding
+) -> tuple[Value, Binding]:
+    if not (isinstance(form, ArrayForm) and form.pattern and isinstance(value, Array)):
+        return value, known
+    solved, state = Binding(known), frame.state
+    solved.sizes = {name: state.size(size) for name, size in solved.sizes.items()}
+    frame.target.evidence.assumed = True
+    with frame.isolated():
+        if value.open:
+            return value, check_value(frame, form, value, subject, NameEnv(solved))
+        shape = cast_shape(state.shape(value.shape), form.pattern, solved, subject)
+    return evolve(value, shape=shape), solved

@@ -5,9 +5,23 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from tfdsl.mypy.adapter.fullnames import fullname
-from tfdsl.mypy.domain.trees import map_leaves
-from tfdsl.mypy.domain.values import UNKNOWN, Arguments, Array, FixedSeq, Function, Value, non_none
+from tfdsl.mypy.domain.objects import reachable
+from tfdsl.mypy.domain.trees import leaves, map_leaves
+from tfdsl.mypy.domain.values import (
+    UNKNOWN,
+    Arguments,
+    Array,
+    FixedSeq,
+    Function,
+    Record,
+    Value,
+    non_none,
+)
 from tfdsl.mypy.semantics.frame import Frame
+from tfdsl.mypy.semantics.keys import is_key
+from tfdsl.mypy.semantics.matching import have_same_axes
+from tfdsl.mypy.semantics.numbers import is_number
+from tfdsl.mypy.semantics.unknown import call_library, call_unknown
 from tfdsl.shapes.sizes import Shape
 
 F = TypeVar("F", bound=Callable[..., Value])
@@ -16,21 +30,26 @@ F = TypeVar("F", bound=Callable[..., Value])
 MODELS: dict[str, Function] = {}
 
 
-def as_function(impl: Callable[..., Value]) -> Function:
+def as_function(
+    impl: Callable[..., Value], otherwise: Callable[[Frame, Arguments], Value] = call_unknown
+) -> Function:
     """Wrap `impl`, which takes the frame and then a call's abstract arguments."""
 
     def call(frame: Frame, arguments: Arguments) -> Value:
         if arguments.more:
-            return UNKNOWN
+            return otherwise(frame, arguments)
         try:
             return impl(frame, *arguments.positional, **arguments.keywords)
         except TypeError as error:
             # If `impl` is not in the traceback, the arguments were wrong, and mypy reports that.
-            if error.__traceback__ is None or error.__traceback__.tb_next is not None:
+            inner = error.__traceback__ and error.__traceback__.tb_next
+            while inner and inner.tb_frame.f_code.co_name == "<lambda>" and not inner.tb_next:
+                inner = inner.tb_next
+            if inner is not None:
                 raise
-            return UNKNOWN
+            return otherwise(frame, arguments)
 
-    return Function(call, pure=True)
+    return Function(call)
 
 
 def model(*targets: Callable[..., object] | str) -> Callable[[F], F]:
@@ -45,7 +64,7 @@ def model(*targets: Callable[..., object] | str) -> Callable[[F], F]:
     def register(impl: F) -> F:
         for target in targets:
             if isinstance(target, str):
-                MODELS[target] = as_function(impl)
+                MODELS[target] = as_function(impl, call_library)
             else:
                 MODELS[fullname(target)] = _with_signature_of(target, impl)
         return impl
@@ -70,9 +89,9 @@ def _with_signature_of(target: Callable[..., object], impl: Callable[..., Value]
         bound.arguments.update(defaults | bound.arguments)
         bound.apply_defaults()
         wanted = {name: bound.arguments[name] for name in names}
-        return UNKNOWN if arguments.more else impl(frame, **wanted)
+        return call_unknown(frame, arguments) if arguments.more else impl(frame, **wanted)
 
-    return Function(call, pure=True)
+    return Function(call)
 
 
 def method_model(owner: str, name: str, receiver: Value) -> Function | None:
@@ -82,7 +101,13 @@ def method_model(owner: str, name: str, receiver: Value) -> Function | None:
         positional = (receiver, *arguments.positional)
         return MODELS[f"{owner}.{name}"].call(frame, arguments._replace(positional=positional))
 
-    return Function(call, pure=True) if f"{owner}.{name}" in MODELS else None
+    return Function(call) if f"{owner}.{name}" in MODELS else None
+
+
+def inherited_model(record: Record, name: str) -> Function | None:
+    """Return the model of a record's method, unless its own class overrides that."""
+    owner = next((base for base in record.info.mro if name in base.names), None)
+    return None if owner is None else method_model(owner.fullname, name, record)
 
 
 def known_shape(frame: Frame, value: Value) -> Shape | None:
@@ -99,12 +124,20 @@ def as_pair(value: Value) -> tuple[Value, Value]:
 def compare_leaves(
     frame: Frame, check: Callable[[str, Shape, Shape], object], path: str, a: Value, b: Value
 ) -> None:
-    """Apply `check` to each pair of leaves whose shapes are known."""
+    """Apply `check` to each pair of leaves. A pair whose shapes are unknown is unproved."""
+    frame.demand()
+    # A key that is drawn from is one key, whatever its annotation allows.
+    keys = [key.fields.get("bits") for key in reachable(a, b) if is_key(key)]
 
     def visit(path: str, leaf: Array, other: Value) -> Array:
         first, second = known_shape(frame, leaf), known_shape(frame, other)
         if first is not None and second is not None:
             check(path, first, second)
+        elif not (have_same_axes(leaf, other) or leaf in keys or other in keys or is_number(other)):
+            origin = leaf.origin or getattr(other, "origin", None)
+            frame.doubt(f'"{path}" has the right shape, since a shape is unknown', origin)
         return leaf
 
+    if a is UNKNOWN and (b is UNKNOWN or leaves(path, b)):
+        frame.doubt(f'"{path}" has the right shape, since nothing is known of it')
     map_leaves(visit, path, a, b)

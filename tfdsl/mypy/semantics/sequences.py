@@ -1,12 +1,13 @@
-"""Iteration, indexing and mutation of tuples, lists, dicts and tensors."""
+"""Iteration and indexing of tuples, lists, dicts and tensors."""
 
 import operator
 from collections.abc import Sequence
 
 from attrs import evolve
 
+from tfdsl.mypy.domain.copies import varying_seq
 from tfdsl.mypy.domain.instances import field_names, field_of
-from tfdsl.mypy.domain.joins import join, join_all, length_of
+from tfdsl.mypy.domain.joins import join_all, length_of, summarize
 from tfdsl.mypy.domain.values import (
     MAX_ITEMS,
     UNKNOWN,
@@ -14,50 +15,64 @@ from tfdsl.mypy.domain.values import (
     AtIndexer,
     DictValue,
     FixedSeq,
+    Predicate,
     Record,
     Seq,
     SymbolicSeq,
     UnionValue,
     Value,
+    Varying,
     is_dim,
     non_none,
     uniform_seq,
 )
+from tfdsl.mypy.semantics import host
 from tfdsl.mypy.semantics.calls import invoke, member
 from tfdsl.mypy.semantics.frame import Frame
+from tfdsl.mypy.semantics.mutation import get_entry, use_up
+from tfdsl.mypy.semantics.registry import inherited_model
 from tfdsl.mypy.semantics.rules import apply_op
 from tfdsl.shapes.errors import ShapeError
-from tfdsl.shapes.sizes import Dim, unknown_size
+from tfdsl.shapes.sizes import Dim, next_serial, unknown_size
 from tfdsl.shapes.text import format_rank, show
-
-# A loop or a comprehension over a `range` of at most this length is unrolled.
-MAX_UNROLLED = 8
-
-MUTATORS = {
-    *("append", "extend", "insert", "pop", "remove", "clear", "reverse", "sort"),
-    *("update", "setdefault", "popitem"),
-}
-
-
-def is_key(value: Value) -> bool:
-    return isinstance(value, int | str)
 
 
 def iterate(frame: Frame, value: Value) -> Seq:
-    value = non_none(value)
+    """Return the items of an iterable. If it is an iterator, this may use them up."""
+    value = non_none(frame.state.snapshot(value))
+    if isinstance(value, UnionValue):
+        parts = [iterate(frame, option) for option in value.options]
+        joined = join_all(evolve(part, mutable=False, once=False) for part in parts)
+        return joined if isinstance(joined, Seq) else uniform_seq(UNKNOWN)
     if isinstance(value, Seq):
+        if value.once:
+            use_up(frame, value)
         return value
-    if isinstance(value, Array) and value.shape and not value.open:
-        return uniform_seq(evolve(value, shape=value.shape[1:]), frame.state.size(value.shape[0]))
+    if isinstance(value, Array):
+        return _rows(frame, value)
     if isinstance(value, DictValue) and value.complete:
         return FixedSeq(tuple(value.entries))
     if isinstance(value, Record) and value.info.is_named_tuple:
         return FixedSeq(tuple(field_of(value, name) for name in field_names(value.info) or ()))
-    if isinstance(value, Record):
-        found = invoke(frame, member(frame, value, "__iter__"))
-        if isinstance(found, SymbolicSeq):
-            return found
+    if isinstance(value, Record) and value.info.get("__iter__"):
+        found = invoke(frame, method(frame, value, "__iter__"))
+        if isinstance(found, Seq):
+            return evolve(found, once=False)
     return uniform_seq(UNKNOWN)
+
+
+def _rows(frame: Frame, array: Array) -> Seq:
+    if array.open:
+        row = Array((), array.dtype, True, array.host, array.origin)
+        return varying_seq(row, None, Varying(next_serial()))
+    if not array.shape:
+        # Indexing gives the error of iterating over a scalar.
+        return uniform_seq(subscript(frame, array, 0))
+    return uniform_seq(evolve(array, shape=array.shape[1:]), frame.state.size(array.shape[0]))
+
+
+def method(frame: Frame, record: Record, name: str) -> Value:
+    return inherited_model(record, name) or member(frame, record, name)
 
 
 def item_at(sequence: Seq, index: Dim) -> Value:
@@ -86,16 +101,41 @@ def chain(parts: Sequence[Seq], *, mutable: bool) -> Seq:
     known = [part.items if isinstance(part, FixedSeq) else known_items(part) for part in parts]
     if None not in known:
         return FixedSeq(tuple(item for items in known for item in items or ()), mutable)
-    item = join_all(summary_item(part) for part in parts if length_of(part) != 0)
-    return uniform_seq(item, sum(map(length_of, parts)), mutable=mutable)
+    filled = [part for part in parts if length_of(part) != 0]
+    if len(filled) == 1:
+        return evolve(filled[0], mutable=mutable, once=False)
+    summary = summarize(filled, sum(map(length_of, filled)), mutable=mutable)
+    first, last = filled[0], filled[-1]
+
+    def at(index: Dim) -> Value:
+        # The items at either end are known, as in `[*x.shape[:-1], heads, -1]`.
+        back = summary.length - index
+        if isinstance(first, FixedSeq) and isinstance(index, int) and index < len(first.items):
+            return first.items[index]
+        if isinstance(last, FixedSeq) and isinstance(back, int) and 0 < back <= len(last.items):
+            return last.items[-back]
+        return summary.at(index)
+
+    return evolve(summary, at=at)
 
 
 def repeat(sequence: Seq, count: Dim) -> Seq:
-    length = length_of(sequence) * count
+    length = length_of(sequence) * (max(count, 0) if isinstance(count, int) else count)
     if isinstance(sequence, FixedSeq) and isinstance(length, int) and length <= MAX_ITEMS:
         copies = length and length // len(sequence.items)
         return FixedSeq(sequence.items * copies, sequence.mutable)
-    return uniform_seq(summary_item(sequence), length, mutable=sequence.mutable)
+    return summarize([sequence], length, mutable=sequence.mutable)
+
+
+def window(sequence: Seq, start: Dim, length: Dim, *, mutable: bool = False) -> Seq:
+    """Return `length` items from `start` on."""
+    if isinstance(sequence, FixedSeq) and isinstance(start, int) and isinstance(length, int):
+        return FixedSeq(sequence.items[start : start + max(length, 0)], mutable)
+    if isinstance(sequence, FixedSeq):
+        return summarize([sequence], length, mutable=mutable)
+    length = max(length, 0) if isinstance(length, int) else length
+    shifted = evolve(sequence, at=lambda i: sequence.at(i + start), length=length)
+    return evolve(shifted, mutable=mutable, once=False)
 
 
 def subscript(frame: Frame, value: Value, index: Value) -> Value:
@@ -103,79 +143,47 @@ def subscript(frame: Frame, value: Value, index: Value) -> Value:
     if isinstance(value, UnionValue):
         return join_all(subscript(frame, option, index) for option in value.options)
     if isinstance(value, Array):
-        return UNKNOWN if value.host else apply_op(frame, operator.getitem, value, index)
+        index = frame.state.snapshot(index)
+        if value.host:
+            return host.index(frame, value, index)
+        return apply_op(frame, operator.getitem, value, index)
     if isinstance(value, AtIndexer):
-        return AtIndexer(value.array, (index,))
+        return AtIndexer(value.array, (frame.state.snapshot(index),))
+    if isinstance(value, Record) and not value.info.is_named_tuple:
+        has_items = value.info.get("__getitem__")
+        return invoke(frame, method(frame, value, "__getitem__"), index) if has_items else UNKNOWN
+    value = frame.state.snapshot(value)
     if isinstance(value, DictValue):
         return get_entry(value, index)
-    if isinstance(value, Record) and not value.info.is_named_tuple:
-        return invoke(frame, member(frame, value, "__getitem__"), index)
     if not isinstance(value, Seq | Record):
         return UNKNOWN
     sequence = iterate(frame, value)
-    length = length_of(sequence)
-    is_fixed = not sequence.mutable
-    if is_fixed and type(index) is int and type(length) is int and not -length <= index < length:
+    if isinstance(index, slice):
+        return _slice(sequence, index)
+    if not is_dim(index):
+        return summary_item(sequence) if isinstance(index, bool | Predicate) else UNKNOWN
+    index, length = frame.state.size(index), length_of(sequence)
+    if isinstance(index, int) and isinstance(length, int) and not -length <= index < length:
         if isinstance(sequence, FixedSeq) and sequence.is_shape:
             has = f"the shape {show(sequence.sizes)}: it has {format_rank(len(sequence.items))}"
             raise ShapeError(f"Cannot take the size of axis {index} of {has}")
-        raise ShapeError(f"Cannot take item {index} of a tuple of length {length}")
-    if not isinstance(index, slice):
-        return item_at(sequence, frame.state.size(index)) if is_dim(index) else UNKNOWN
+        if not sequence.mutable:
+            raise ShapeError(f"Cannot take item {index} of a tuple of length {length}")
+        if frame.source.uses_tfdsl and length and not (frame.may_catch or frame.state.facts):
+            raise ShapeError(f"Cannot take item {index} of a list of length {length}")
+    return item_at(sequence, index)
+
+
+def _slice(sequence: Seq, index: slice) -> Seq:
     bounds = (index.start, index.stop, index.step)
-    items = known_items(sequence) if all(b is None or type(b) is int for b in bounds) else None
-    if items is None or index.step == 0:
-        return uniform_seq(summary_item(sequence), mutable=sequence.mutable)
-    return FixedSeq(items[index], sequence.mutable)
-
-
-def get_entry(mapping: DictValue, key: Value) -> Value:
-    if is_key(key):
-        return mapping.entries.get(key, UNKNOWN if mapping.complete else mapping.rest)
-    return dict_values(mapping)
-
-
-def dict_values(mapping: DictValue) -> Value:
-    return join_all([*mapping.entries.values(), *([] if mapping.complete else [mapping.rest])])
-
-
-def set_item(container: Value, key: Value, value: Value) -> Value:
-    """Return `container` as it is after `container[key] = value`."""
-    if isinstance(container, DictValue):
-        if is_key(key):
-            return evolve(container, entries={**container.entries, key: value})
-        empty = container.complete and not container.entries
-        rest = value if empty else join(dict_values(container), value)
-        return DictValue({}, rest, complete=False)
-    if not (isinstance(container, Seq) and is_dim(key)):
-        return UNKNOWN
-    items = list(container.items) if isinstance(container, FixedSeq) else []
-    if isinstance(key, int) and -len(items) <= key < len(items):
-        items[key] = value
-        return FixedSeq(tuple(items), mutable=True)
-    return uniform_seq(join(summary_item(container), value), length_of(container), mutable=True)
-
-
-def apply_mutator(
-    frame: Frame, container: Value, method: str, arguments: Sequence[Value]
-) -> tuple[Value, Value]:
-    """Return a list or dict as it is after one of the `MUTATORS`, and the method's result."""
-    if not isinstance(container, Seq):
-        return UNKNOWN, UNKNOWN
-    match method, arguments:
-        case "append", [item]:
-            return chain([container, FixedSeq((item,))], mutable=True), None
-        case "extend", [items]:
-            return chain([container, iterate(frame, items)], mutable=True), None
-        case "insert", [0, item]:
-            return chain([FixedSeq((item,)), container], mutable=True), None
-        case "reverse", [] if isinstance(container, FixedSeq):
-            return FixedSeq(container.items[::-1], mutable=True), None
-        case "pop", ([] | [-1] | [0]) if isinstance(container, FixedSeq) and container.items:
-            items = list(container.items)
-            item = items.pop(*arguments)
-            return FixedSeq(tuple(items), mutable=True), item
-        case "pop" | "remove" | "reverse" | "sort", _:
-            item = summary_item(container)
-            return uniform_seq(item, mutable=True), item if method == "pop" else None
-    return UNKNOWN, UNKNOWN
+    items = sequence.items if isinstance(sequence, FixedSeq) else known_items(sequence)
+    if all(bound is None or type(bound) is int for bound in bounds) and index.step != 0:
+        if items is not None:
+            return FixedSeq(items[index], sequence.mutable)
+        if index.step is None:
+            length = length_of(sequence)
+            start, stop = index.start or 0, length if index.stop is None else index.stop
+            start += length if start < 0 else 0
+            stop += length if isinstance(stop, int) and stop < 0 else 0
+            return window(sequence, start, stop - start, mutable=sequence.mutable)
+    return summarize([sequence], None, mutable=sequence.mutable)

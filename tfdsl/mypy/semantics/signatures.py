@@ -1,16 +1,23 @@
 """Functions and variables known only by their types, and the mapping of arguments to parameters."""
 
+import inspect
+import pkgutil
 from collections.abc import Iterator
+from functools import cache
 
 from attrs import evolve
-from mypy.nodes import Decorator, FuncDef, OverloadedFuncDef, SymbolNode, Var
-from mypy.types import Overloaded, get_proper_type
+from mypy.nodes import CallExpr, Decorator, FuncDef, FuncItem, OverloadedFuncDef, SymbolNode, Var
+from mypy.types import CallableType, Overloaded, get_proper_type
 
-from tfdsl.mypy.domain.forms import CallableForm, Parameter, read_type
+import tfdsl as td
+from tfdsl.core.dtypes import ALL_DTYPES
+from tfdsl.mypy.adapter.fullnames import fullname
+from tfdsl.mypy.domain.forms import ANY, CallableForm, Parameter, read_type, signature
 from tfdsl.mypy.domain.instances import instantiate, variable_form
 from tfdsl.mypy.domain.values import (
     UNKNOWN,
     Arguments,
+    FixedSeq,
     NameEnv,
     TypedFunction,
     Unknown,
@@ -21,22 +28,55 @@ from tfdsl.mypy.semantics.frame import Frame
 from tfdsl.mypy.semantics.matching import may_match
 from tfdsl.mypy.semantics.type_hooks import decorated_type
 
+# The decorators under which a call runs the function's body on its arguments, and nothing else.
+_TRANSPARENT = {
+    *map(fullname, (td.function, td.checked, td.remat)),
+    *("functools.cache", "functools.lru_cache", "functools.wraps"),
+}
+
 
 def typed_function(frame: Frame, node: SymbolNode | None) -> Value:
     """Return a function's abstract value as its callers see it, from its signature."""
     if not isinstance(node, FuncDef | Decorator | OverloadedFuncDef):
         return UNKNOWN
-    known = frame.target.signatures
+    known = frame.target.program.signatures
     if node not in known:
         is_settable = isinstance(node, OverloadedFuncDef) and node.is_property
-        known[node] = _typed_function(node.items[0] if is_settable else node)  # type: ignore[union-attr]
-    return known[node]
+        library = frame.target.program.is_library(node.fullname)
+        known[node] = _typed_function(node.items[0] if is_settable else node, library)  # type: ignore[union-attr]
+    return named_here(frame, known[node])
 
 
-def _typed_function(node: FuncDef | Decorator | OverloadedFuncDef) -> Value:
+def named_here(frame: Frame, function: Value) -> Value:
+    """Note that the current expression names `function`, which may be called from anywhere."""
+    if not isinstance(function, TypedFunction) or function.definition is None or function.library:
+        return function
+    frame.findings.references[frame.context] = function.definition
+    return evolve(function, site=frame.context)
+
+
+def form_of(function: FuncItem) -> CallableForm:
+    """Return a function's own signature. Without annotations, it takes and returns anything."""
+    if isinstance(function.type, CallableType):
+        return signature(function.type, function.type.ret_type)
+    pairs = zip(function.arg_names, function.arg_kinds, strict=True)
+    return CallableForm(tuple(Parameter(name, kind, ANY) for name, kind in pairs), ANY)
+
+
+def decorator_names(node: Decorator) -> list[str]:
+    callees = (item.callee if isinstance(item, CallExpr) else item for item in node.decorators)
+    return [getattr(callee, "fullname", "") for callee in callees]
+
+
+def _typed_function(node: FuncDef | Decorator | OverloadedFuncDef, library: bool) -> Value:
+    function = node.func if isinstance(node, Decorator) else node
+    decorators = decorator_names(node) if isinstance(node, Decorator) else []
+    transparent = _TRANSPARENT.issuperset(decorators)
     typ = get_proper_type(decorated_type(node) if isinstance(node, Decorator) else node.type)
     forms = [read_type(item) for item in (typ.items if isinstance(typ, Overloaded) else [typ])]
-    function = node.func if isinstance(node, Decorator) else node
+    if isinstance(function, FuncDef) and (node is function or (decorators and transparent)):
+        forms = [form_of(function)]
+    body = function.impl if isinstance(function, OverloadedFuncDef) else function
     info = function.info or None
     name = node.name if info is None else f"{info.name}.{node.name}"
     if info is not None and info.name.startswith("_") and info.fullname.startswith("tfdsl."):
@@ -51,6 +91,10 @@ def _typed_function(node: FuncDef | Decorator | OverloadedFuncDef) -> Value:
         is_method=info is not None and not function.is_static and not function.is_class,
         fresh_sizes=not is_abstract,
         keeps_shapes=node.fullname.startswith("tfdsl."),
+        definition=body.func if isinstance(body, Decorator) else body,
+        transparent=transparent and not is_abstract and not isinstance(body, Decorator),
+        library=library,
+        compiled=fullname(td.function) in decorators,
     )
 
 
@@ -96,3 +140,20 @@ def may_accept(form: CallableForm, arguments: Arguments) -> bool:
 
 def without_self(method: TypedFunction) -> CallableForm:
     return evolve(method.forms[0], parameters=method.forms[0].parameters[1:])
+
+
+@cache
+def own_defaults(name: str) -> dict[str, Value]:
+    """Read the defaults of a function or a class of tfdsl, which mypy's cache does not keep."""
+    try:
+        parameters = inspect.signature(pkgutil.resolve_name(name)).parameters.values()
+    except (AttributeError, ImportError, TypeError, ValueError):
+        return {}
+    values: dict[str, Value] = {}
+    for parameter in parameters:
+        default = parameter.default
+        if type(default) is tuple and all(type(item) is int for item in default):
+            values[parameter.name] = FixedSeq(default)
+        elif default is None or type(default) in (int, bool, float, str) or default in ALL_DTYPES:
+            values[parameter.name] = default
+    return values
