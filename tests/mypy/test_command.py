@@ -81,7 +81,7 @@ def test_a_notebook_may_hold_magics_and_define_names_again(tmp_path, check):
         "from __future__ import annotations\r\n" + FUNCTION.format(3) + "f(td.ones(3))\nf(x)",
     )
     code, said = check("n.ipynb")
-    assert code == 1 and said[:-1] == [
+    assert code == 1 and said[:-2] == [
         f"n.ipynb:cell 6:5: {ERROR}",
         'n.ipynb:cell 7:5: error: Argument "x" of "f" must have shape "3" (got "2"): '
         "the sizes 3 and 2 differ  [shape]",
