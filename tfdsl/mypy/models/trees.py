@@ -17,7 +17,7 @@ from tfdsl.mypy.domain.values import (
 )
 from tfdsl.mypy.semantics.calls import invoke
 from tfdsl.mypy.semantics.frame import Frame
-from tfdsl.mypy.semantics.registry import known_shape, model
+from tfdsl.mypy.semantics.registry import compare_leaves, model
 from tfdsl.mypy.semantics.signatures import typed_function
 from tfdsl.tree._replace import check_replacement, check_replacement_dtype
 
@@ -42,9 +42,8 @@ def _replace(frame: Frame, tree: Value, part: Value, value: Value) -> Value:
         path = own[0] if len(own) == 1 else f"part(tree){step}"
         if isinstance(new, Array) and leaf.dtype and new.dtype:
             check_replacement_dtype(path, leaf.dtype, new.dtype)
-        before, after = known_shape(frame, leaf), known_shape(frame, new)
-        if before is not None and after is not None:
-            check_replacement(path, before, after)
+        if new is not None:
+            compare_leaves(frame, check_replacement, path, leaf, new)
         return leaf
 
     map_leaves(visit, "", old, value)
