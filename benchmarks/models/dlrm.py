@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 from attrs import frozen
@@ -25,7 +25,7 @@ class Batch:
 
 
 def mlp(key: Key, sizes: list[int]) -> Sequential:
-    layers = []
+    layers: list[Any] = []
     for sub, (inputs, outputs) in zip(
         split(key, len(sizes) - 1), itertools.pairwise(sizes), strict=True
     ):

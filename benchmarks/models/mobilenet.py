@@ -63,7 +63,7 @@ class MobileNet:
         channels = make_divisible(32 * multiplier)
         features = make_divisible(60 * max(1.0, multiplier))
         stem = Conv2d.init(a, 3, channels, 3, 2, 1)
-        blocks = []
+        blocks: list[InvertedResidual] = []
         for ratio, width, repeats, stride in STAGES:
             outputs = make_divisible(width * multiplier)
             for i in range(repeats):

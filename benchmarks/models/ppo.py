@@ -46,7 +46,8 @@ def advantages(
 ) -> Annotated[F32, "t n"]:
     following = td.concat([values[1:], td.zeros((1, values.shape[1]))], axis=0)
     errors = rewards + 0.99 * following - values
-    total, found = td.zeros(rewards.shape[1]), []
+    total = td.zeros(rewards.shape[1])
+    found: list[F32] = []
     for t in reversed(range(rewards.shape[0])):
         total = errors[t] + 0.95 * total
         found.insert(0, total)

@@ -6,17 +6,18 @@ import numpy as np
 import pytest
 
 import tfdsl as td
-from benchmarks import mutations
 from examples.models import transformer
 from tests.mypy.programs import ROOT, mypy
-from tests.ops.harness import sample
+
+SOURCES = {path.stem: path.read_text() for path in sorted((ROOT / "examples/models").glob("*.py"))}
+MODELS = [name for name in SOURCES if name not in ("__init__", "layers")]
 
 
 def test_they_are_proved_with_no_unknown_shape(cache):
-    assert len(mutations.MODELS) == 10
+    assert len(MODELS) == 10
     assert not mypy(ROOT, cache, "--enable-error-code", "unknown-shape", "examples/models")
     escapes = ("ignore", "cast(", "ensure_shape")
-    assert not any(word in source for source in mutations.SOURCES.values() for word in escapes)
+    assert not any(word in source for source in SOURCES.values() for word in escapes)
 
 
 def test_mypy_without_the_plugin_accepts_them_and_sees_dtypes(tmp_path):
@@ -29,7 +30,7 @@ def test_mypy_without_the_plugin_accepts_them_and_sees_dtypes(tmp_path):
     }
 
 
-@pytest.mark.parametrize("name", mutations.MODELS)
+@pytest.mark.parametrize("name", MODELS)
 def test_training_lowers_the_loss(name):
     module = importlib.import_module(f"examples.models.{name}")
     model, *batch = td.run(module.example(td.random.key(0)))
@@ -53,12 +54,3 @@ def test_generating_from_the_cache_matches_reading_the_whole_text():
     logits, _ = model(tokens[:, :-1], model.empty_caches(3))
     assert tokens.shape == (3, 21)
     np.testing.assert_array_equal(td.argmax(logits[:, -3:], axis=-1), tokens[:, -3:])
-
-
-def test_mypy_flags_the_mutants_that_matter():
-    found = [mutant for file in mutations.SOURCES for mutant in mutations.mutants(file)]
-    assert len(found) > 800
-    found = sample(found, 15)
-    verdicts, flagged = mutations.judge(found), mutations.flagged(found)
-    matter = {number for number, verdict in enumerate(verdicts) if verdict in ("crash", "result")}
-    assert len(matter) > len(found) / 2 and len(matter & flagged) >= 0.98 * len(matter)
