@@ -41,3 +41,9 @@ def tensorboard():
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
     return lambda folder: EventAccumulator(str(folder)).Reload()
+
+
+@pytest.fixture(scope="session")
+def command_cache(tmp_path_factory):
+    """The same for `tfdsl check`, whose settings differ."""
+    return tmp_path_factory.mktemp("command_cache")

@@ -24,10 +24,12 @@ from tfdsl.mypy.semantics.frame import Frame
 from tfdsl.mypy.semantics.keys import note_pass
 from tfdsl.mypy.semantics.mutation import forget_contents
 from tfdsl.mypy.semantics.sequences import item_at, iterate
+from tfdsl.shapes.errors import DTypeError, ShapeError
 from tfdsl.shapes.sizes import Dim
 
 # The most paths that are kept apart because a test is made again. Beyond that, they are joined.
 _MAX_PATHS = 16
+_OUR_EXCEPTIONS = {cls.__name__ for error in (ShapeError, DTypeError, IndexError) for cls in error.mro()}
 
 
 @define
@@ -181,24 +183,22 @@ class Interpreter:
         taken, refused = split(frame, guard)
         return taken, merge(missed, refused)
 
-    def _catching(self, body: Block, state: State) -> tuple[State | None, State]:
+    def _catching(self, body: Block, state: State, classes: Sequence[Expression | None]) -> tuple[State | None, State]:
         """Return the state after `body`, and the one in which it may have raised an exception."""
         self._raising.append(raising := [state.copy()])
-        self._frame.handlers += 1
+        may_catch = any(map(_may_catch_ours, classes))
+        self._frame.handlers += may_catch
         try:
             after = self.block(body, state)
         finally:
-            self._frame.handlers -= 1
+            self._frame.handlers -= may_catch
             self._raising.pop()
         return after, merge(*raising, after and after.copy()) or raising[0]
 
     def _try(self, s: nodes.TryStmt, before: State) -> State | None:
         frame = self._frame
-        # Without a handler, an error in the body is not caught.
-        frame.handlers -= not s.handlers
         count = len(frame.returns)
-        after, caught = self._catching(s.body, before)
-        frame.handlers += not s.handlers
+        after, caught = self._catching(s.body, before, s.types)
         ends = [self.block(handler, caught.copy()) for handler in s.handlers]
         end = merge(self.block(s.else_body, after), *ends)
         if s.finally_body is not None:
@@ -228,7 +228,8 @@ class Interpreter:
                 assign(frame, name, entered)
         if not may_suppress:
             return self.block(s.body, frame.state)
-        return merge(*self._catching(s.body, frame.state))
+        classes = [x for e in s.expr for x in getattr(e, "args", None) or [None]]
+        return merge(*self._catching(s.body, frame.state, classes))
 
     def _iteration(self, body: Block, state: State | None, breaks: list[State]) -> State | None:
         self._loops.append(exits := _Exits(breaks))
@@ -310,3 +311,11 @@ def _may_suppress(frame: Frame, manager: Expression) -> bool:
         name = getattr(getattr(manager, "callee", None), "name", None)
         return name in ("suppress", "raises", "assertRaises")
     return isinstance(result, Instance) and result.type.fullname == "builtins.bool"
+
+
+def _may_catch_ours(classes: Expression | None) -> bool:
+    """Whether a handler of these exceptions may catch one that the plugin reports."""
+    if isinstance(classes, nodes.TupleExpr):
+        return any(map(_may_catch_ours, classes.items))
+    info = getattr(classes, "node", None)
+    return not isinstance(info, nodes.TypeInfo) or info.name in _OUR_EXCEPTIONS

@@ -217,9 +217,9 @@ class Frame:
                 findings.suspects.setdefault(self.context, finding)
         elif isinstance(error, UndecidedError):
             self.doubt("the shapes fit, since this needs the value of a size")
-        elif self.calls and self.state.guesses:
+        elif self.calls and (self.state.guesses or self.may_catch):
             self.doubt(f"this is never reached. {error.message}")
-        elif not (self.calls and (self.may_catch or self.has_call_failed())):
+        elif not (self.calls and self.has_call_failed()):
             findings.add(self._consider_flags(finding._replace(provisional=evidence.provisional)))
         self.settle()
 
