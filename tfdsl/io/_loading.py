@@ -14,6 +14,7 @@ from tfdsl.core.records import check_field_kinds
 from tfdsl.core.trees.flatten import LEAF_TYPES, flatten
 from tfdsl.effects.variables import State, assign, check_variable
 from tfdsl.io._files import PathLike
+from tfdsl.io._frozen import complete_frozen, describe_frozen_mismatch
 from tfdsl.io._metadata import decode, describe, is_scalar
 from tfdsl.io._naming import Entry, Partitioned, collect_entries, map_entries, reject_hidden_entries
 from tfdsl.io._readers import Checkpoint, open_checkpoint
@@ -127,6 +128,9 @@ def _fill(checkpoint: Checkpoint, like: Any, partial: bool, in_place: bool = Fal
     separator = checkpoint._source.separator
     found = collect_entries(like, separator)
     reject_hidden_entries("load", found)
+    checkpoint, differing = complete_frozen(checkpoint, like)
+    if differing:
+        raise MismatchError(describe_frozen_mismatch(checkpoint, differing))
     statics = _match(checkpoint, found, partial, in_place)
 
     def read(entry: Entry) -> Any:
