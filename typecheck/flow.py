@@ -352,3 +352,11 @@ def wrong_default(x: Annotated[F32, "3"] = td.zeros(4)) -> None: ...  # noqa: B0
 
 def ignored(x: Annotated[F32, "n d"]) -> None:
     x @ x  # type: ignore[shape]
+
+
+def one_slip_one_error(x: Annotated[F32, "n d"], mask: Annotated[td.Mask, "n d"]) -> None:
+    weights = td.astype(mask, td.Int32)
+    td.exp(weights) + td.tanh(x * weights)
+    # error: Cannot apply exp to Int32: it takes floats or complex numbers  [dtype]
+    # note: Convert it first, with td.astype(x, td.Float32).
+    weights @ x.T

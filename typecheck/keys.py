@@ -10,6 +10,8 @@ from tfdsl.random import Key, fold_in, normal, split, uniform
 
 def twice(key: Key) -> None:
     normal(key, 3) + uniform(key, 3)
+    # error: This key was already drawn from on line 12  [key-reuse]
+    # note: Give each draw a key of its own, from td.random.split or td.random.fold_in.
 
 
 def other_shapes_pass_unless_it_is_asked_for(key: Key) -> None:
@@ -19,12 +21,16 @@ def other_shapes_pass_unless_it_is_asked_for(key: Key) -> None:
 def layers(key: Key) -> None:
     Dense.init(key, 2, 3)
     Dense.init(key, 3, 4)
+    # error: This key was already drawn from on line 22  [key-reuse]
+    # note: Give each draw a key of its own, from td.random.split or td.random.fold_in.
 
 
 def derived(key: Key) -> None:
     normal(split(key)[0]) + normal(split(key)[1]) + normal(fold_in(key, 0))
     _, second, third = split(key, 3)
     normal(third) + normal(second)
+    # error: This key was already drawn from on line 29  [key-reuse]
+    # note: Give each draw a key of its own, from td.random.split or td.random.fold_in.
 
 
 def branches(key: Key, flag: bool, x: Annotated[F32, ""]) -> None:
@@ -39,8 +45,12 @@ def loops(key: Key, steps: int) -> None:
         key, sub = split(key)
         normal(sub) + normal(fold_in(folded, step))
         normal(fixed)
+        # error: This key was already drawn from in an earlier iteration  [key-reuse]
+        # note: Give each draw a key of its own, from td.random.split or td.random.fold_in.
     [normal(each) for each in split(key, steps)]
     [normal(listed) for _ in range(steps)]
+    # error: This key was already drawn from in an earlier iteration  [key-reuse]
+    # note: Give each draw a key of its own, from td.random.split or td.random.fold_in.
 
 
 def noise(key: Key) -> Annotated[F32, ""]:
@@ -56,6 +66,8 @@ def through_calls(key: Key) -> None:
     key, sub = advance(key)
     noise(sub) + normal(split(sub)[1]) + noise(advance(key)[1])
     noise(sub)
+    # error: This key was already drawn from on line 67  [key-reuse]
+    # note: Give each draw a key of its own, from td.random.split or td.random.fold_in.
 
 
 def seeded() -> Annotated[F32, ""]:
@@ -83,4 +95,6 @@ def epochs(key: Key, x: Annotated[F32, "n 4"]) -> None:
         for batch in td.data.batches(x, 8):
             print(batch)
         for batch in data:
+            # error: These batches were already read in this order in an earlier iteration  [key-reuse]
+            # note: Loop over .epoch(number), which shuffles anew for each number.
             print(batch)

@@ -56,8 +56,8 @@ def branches(x: Annotated[F32, "n d"], turn: bool) -> Annotated[F32, "n d"]:
     if turn:
         x = x.T
     return x
-    # error: Cannot prove that the sizes n and _ are equal  [unknown-shape]
-    # note: It is unknown since line 58. Annotate where it comes from, or declare its shape with td.ensure_shape.
+    # error: Cannot prove that the sizes n and _ are equal: the result of "branches" must be "n d" (got "_ _")  [unknown-shape]
+    # note: It is unknown since line 56. Annotate where it comes from, or declare its shape with td.ensure_shape.
 
 
 def masked(x: Annotated[F32, "n d"]) -> Annotated[F32, "d"]:
@@ -75,5 +75,5 @@ class Scale:
 
 def unsized(scale: Scale, x: Annotated[F32, "n d"]) -> Annotated[F32, "n d"]:
     return x * scale.gain * scale.gain
-    # error: Cannot prove that the sizes d and d are equal  [unknown-shape]
-    # note: It is unknown since line 78. Annotate where it comes from, or declare its shape with td.ensure_shape.
+    # error: Cannot prove that the sizes d and d are equal: it is given "n d" and "d"  [unknown-shape]
+    # note: It is unknown since line 76. Annotate where it comes from, or declare its shape with td.ensure_shape.

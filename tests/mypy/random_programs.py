@@ -102,7 +102,14 @@ RULES = {
     "C": ["flag", "flag", "not flag", "k > 1", "m == k", "len(L) > 1", "V.shape == x.shape", "L"],
     "T": [
         *("x", "x", "V", "V", "V", "V.T", "T + T", "L[0]", "L[-1]", "table['p']", "box.v"),
-        *("same(T)", "loose(T)", "loose(T, turn=bool(C))", "get()", "(T if C else T)", "next(items)"),
+        *(
+            "same(T)",
+            "loose(T)",
+            "loose(T, turn=bool(C))",
+            "get()",
+            "(T if C else T)",
+            "next(items)",
+        ),
         *("td.concat(L)", "td.concat([*L, T])", "td.sum(td.stack(L), axis=0)", "box.turned"),
         *("td.zeros((I, x.shape[1]))", "Turned(T).v", "Doubled(T).v", "layer.apply(T)"),
         *("td.concat([t for t in L if C])", "[t.T for t in L][0]", "list(some(T, I))[-1]"),
@@ -119,7 +126,12 @@ RULES = {
         *("items = (t for t in L)", "list(items)", "flag = not flag"),
     ],
     "B": [
-        *("if C:\nS", "if C:\nS\nelse:\nS", "if flag:\nS\nV = T\nif flag:\nS", "if C:\n    return T"),
+        *(
+            "if C:\nS",
+            "if C:\nS\nelse:\nS",
+            "if flag:\nS\nV = T\nif flag:\nS",
+            "if C:\n    return T",
+        ),
         *("for _ in range(I):\nS", "for _ in range(I):\nS", "for V in list(L):\nS"),
         "for i in range(k):\nS\n    if i == 1 or C:\n        break\nelse:\nS",
         "for i in range(k):\n    if C:\n        continue\nS",
@@ -147,7 +159,9 @@ def _expand(draw, text, depth):
         kind = match[0]
         if kind == "S":
             return indent(_block(draw, draw.randint(1, 2), depth + 1), "    ")
-        options = RULES[kind][:5] if kind == "T" and (depth > 2 or draw.random() < 0.4) else RULES[kind]
+        options = (
+            RULES[kind][:5] if kind == "T" and (depth > 2 or draw.random() < 0.4) else RULES[kind]
+        )
         return _expand(draw, draw.choice(options), depth + 1)
 
     return re.sub(r"(?<![\w.])[VLICTS]\b", choose, text)
@@ -184,7 +198,8 @@ def _run(code, runs):
 
 def generate(seed):
     draw = random.Random(seed)
-    body = f"{START}{_block(draw, draw.randint(2, 5), 0)}\nreturn {_expand(draw, draw.choice(RESULTS), 0)}\n"
+    statements = _block(draw, draw.randint(2, 5), 0)
+    body = f"{START}{statements}\nreturn {_expand(draw, draw.choice(RESULTS), 0)}\n"
     head = 'def f(x: Annotated[F32, "n d"], flag: bool, k: int) -> Annotated[F32, "SHAPE"]:\n'
     source = f"{_prelude_for(body)}\n{head}{indent(body, '    ')}"
     # With a `main`, a demand need only hold for the calls that it makes.
@@ -198,7 +213,9 @@ def generate(seed):
     if not shapes and not any(result for _, result in results):
         return generate(seed + 10**6)
     (n, d), shape = draw.choice(shapes) if shapes else ((3, 5), (3, 5))
-    words = [f"{s // d}*d" if s % d == 0 else f"{s // n}*n" if s % n == 0 else str(s) for s in shape]
+    words = [
+        f"{s // d}*d" if s % d == 0 else f"{s // n}*n" if s % n == 0 else str(s) for s in shape
+    ]
     faults = (
         f"{run}: {result}"
         for run, result in results
@@ -217,9 +234,15 @@ if __name__ == "__main__":
     seeds = range(*map(int, sys.argv[1:]))
     with tempfile.TemporaryDirectory() as folder:
         judged = judge(seeds, Path(folder))
-    missed = [(s, p) for s, (p, said) in zip(seeds, judged, strict=True) if p.fault and said == "passed"]
+    missed = [
+        (s, p) for s, (p, said) in zip(seeds, judged, strict=True) if p.fault and said == "passed"
+    ]
     for seed, program in missed:
-        print(f"Seed {seed}, {program.fault}", program.source.partition(indent(START, "    "))[2], sep="\n")
+        print(
+            f"Seed {seed}, {program.fault}",
+            program.source.partition(indent(START, "    "))[2],
+            sep="\n",
+        )
     right = [said for program, said in judged if not program.fault]
     print(f"{len(missed)} of {len(judged) - len(right)} wrong programs are clean.")
     print(f"Of {len(right)} right ones:", {said: right.count(said) for said in sorted(set(right))})

@@ -86,6 +86,8 @@ class Findings:
     # The abstract value of each `reveal_type` and, if asked for, of every expression.
     values: dict[Context, Any] = field(factory=dict)
     revealed: set[Expression] = field(factory=set)
+    # The computed arrays that were operands in a dtype error, each with that error's node.
+    miscast: dict[object, Context] = field(factory=dict)
     # Whether a function that has an error of its own was called, so that doubts may follow from it.
     tainted: bool = False
 

@@ -13,6 +13,7 @@ from tfdsl.mypy.domain.values import (
     Record,
     SymbolicSeq,
     Value,
+    is_dim,
     is_mutable,
     non_none,
 )
@@ -24,7 +25,7 @@ from tfdsl.mypy.semantics.fields import check_field, set_field
 from tfdsl.mypy.semantics.frame import Frame
 from tfdsl.mypy.semantics.mutation import delete_item, forget_contents, mutate, set_item
 from tfdsl.mypy.semantics.operators import binary
-from tfdsl.mypy.semantics.sequences import item_at, iterate, window
+from tfdsl.mypy.semantics.sequences import item_at, iterate, subscript, window
 from tfdsl.shapes.binding import Subject
 from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.sizes import Expr
@@ -62,6 +63,8 @@ def assign(frame: Frame, target: Expression, value: Value) -> None:
     elif isinstance(target, nodes.IndexExpr):
         container, key = non_none(frame.evaluate(target.base)), frame.evaluate(target.index)
         if is_mutable(container):
+            if isinstance(container, FixedSeq) and is_dim(key):
+                subscript(frame, container, key)
             mutate(frame, container, set_item(frame.state.snapshot(container), key, value))  # type: ignore[arg-type]
             check_annotation(frame, target.base)
         elif isinstance(container, Record):

@@ -171,8 +171,9 @@ def _interpret(program: Program, frame: Frame, form: CallableForm, names: NameEn
         frame.state.values[frame.serial, variable] = (
             UNKNOWN if variable in frame.volatile() else value
         )
-        if isinstance(value, Array) and value.open:
-            value.origin = frame.site
+        if isinstance(value, Array):
+            frame.target.parameters.add(value)
+            value.origin = frame.site if value.open else None
     frame.state.names, frame.context = Binding(names.binding), function
     frame.check_result = lambda frame, value: _check_result(frame, form.result, names, value)
     _check_defaults(frame, function, form)

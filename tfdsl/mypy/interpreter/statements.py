@@ -29,7 +29,9 @@ from tfdsl.shapes.sizes import Dim
 
 # The most paths that are kept apart because a test is made again. Beyond that, they are joined.
 _MAX_PATHS = 16
-_OUR_EXCEPTIONS = {cls.__name__ for error in (ShapeError, DTypeError, IndexError) for cls in error.mro()}
+_OUR_EXCEPTIONS = {
+    cls.__name__ for error in (ShapeError, DTypeError, IndexError) for cls in error.mro()
+}
 
 
 @define
@@ -183,7 +185,9 @@ class Interpreter:
         taken, refused = split(frame, guard)
         return taken, merge(missed, refused)
 
-    def _catching(self, body: Block, state: State, classes: Sequence[Expression | None]) -> tuple[State | None, State]:
+    def _catching(
+        self, body: Block, state: State, classes: Sequence[Expression | None]
+    ) -> tuple[State | None, State]:
         """Return the state after `body`, and the one in which it may have raised an exception."""
         self._raising.append(raising := [state.copy()])
         may_catch = any(map(_may_catch_ours, classes))

@@ -119,7 +119,7 @@ def _zip_sequences(parts: list[Seq]) -> Seq:
 @model("builtins.zip")
 def _zip(frame: Frame, /, *iterables: Value, strict: Value = False) -> Seq:
     parts = [iterate(frame, iterable) for iterable in iterables]
-    exact = [len(part.items) for part in parts if isinstance(part, FixedSeq)]
+    exact = [length for length in map(length_of, parts) if isinstance(length, int)]
     if strict is True and len(set(exact)) > 1 and frame.source.uses_tfdsl and not frame.may_catch:
         raise ShapeError(f"Cannot zip {join_with_and(exact)} items with strict=True")
     if strict is True and exact:

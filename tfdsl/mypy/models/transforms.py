@@ -100,7 +100,7 @@ def _jacobian(frame: Frame, f: Value) -> Value:
         x = (*arguments.positional, UNKNOWN)[0]
         return _derivatives("td.jacobian", call(frame, f, arguments), x)
 
-    return Function(derivative, pure=True)
+    return Function(derivative)
 
 
 @model(td.hessian)
@@ -109,7 +109,7 @@ def _hessian(frame: Frame, f: Value) -> Value:
         _, x = _differentiate(frame, "td.hessian", f, False, arguments).items
         return _derivatives("td.hessian", x, x)
 
-    return Function(derivative, pure=True)
+    return Function(derivative)
 
 
 @model(td.custom_gradient)

@@ -37,6 +37,7 @@ from tfdsl.mypy.domain.values import (
 )
 from tfdsl.mypy.semantics.frame import Frame
 from tfdsl.mypy.semantics.keys import with_new_keys
+from tfdsl.mypy.semantics.layers import check_layer_sizes
 from tfdsl.mypy.semantics.matching import Matcher, Obligation, shared_names
 from tfdsl.mypy.semantics.registry import inherited_model
 from tfdsl.mypy.semantics.signatures import (
@@ -231,6 +232,7 @@ def _result(
         raise
     if function.keeps_shapes:
         draw_from_keys(frame, form, arguments)
+        check_layer_sizes(frame, function, form, arguments, names)
         return with_new_keys(_stated_result(function, form, names))
     is_accounted_for, result = frame.target.program.follow(frame, function, arguments, names)
     if not is_accounted_for:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Protocol
 
@@ -33,7 +33,7 @@ from tfdsl.mypy.adapter.findings import (
     from_error,
 )
 from tfdsl.mypy.domain.state import Slot, State
-from tfdsl.mypy.domain.values import UNKNOWN, Arguments, NameEnv, TypedFunction, Value
+from tfdsl.mypy.domain.values import UNKNOWN, Arguments, Array, NameEnv, TypedFunction, Value
 from tfdsl.shapes.errors import RuleError, SuspectError, UndecidedError
 from tfdsl.shapes.evidence import Evidence
 from tfdsl.shapes.sizes import Dim, Symbol
@@ -41,6 +41,8 @@ from tfdsl.shapes.sizes import Dim, Symbol
 # The most expressions evaluated for one function. Nested loops and lambdas multiply the count.
 MAX_STEPS = 200_000
 
+# The codes under which mypy itself reports operands of the wrong dtype.
+_MISMATCH_CODES = ("arg-type", "call-overload", "misc", "operator", "type-var")
 _serials = itertools.count()
 
 
@@ -103,6 +105,8 @@ class Target:
     reads_rank: bool = False
     # The lambdas not called so far, each with a function that checks it on unknown arguments.
     uncalled: dict[Expression, Callable[[], None]] = field(factory=dict)
+    # The arrays that its parameters hold.
+    parameters: set[Value] = field(factory=set)
     # The innermost frame.
     frame: Frame = field(init=False)
     evidence: Evidence = field(init=False)
@@ -193,6 +197,11 @@ class Frame:
         """Record that `claim`, which the current expression needs, is unproved."""
         self.target.evidence.doubt(claim, origin)
 
+    def explain(self, reason: str) -> None:
+        """Add to the current expression's doubt why its claim is needed."""
+        doubts = self.target.evidence.doubts
+        doubts[0] = doubts[0]._replace(claim=f"{doubts[0].claim}: {reason}")
+
     def settle(self) -> None:
         """Record the verdict on what the current expression has demanded so far."""
         evidence = self.target.evidence
@@ -222,6 +231,16 @@ class Frame:
         elif not (self.calls and self.has_call_failed()):
             findings.add(self._consider_flags(finding._replace(provisional=evidence.provisional)))
         self.settle()
+
+    def repeats_dtype_error(self, operands: Iterable[Array]) -> bool:
+        """Whether one of these operands was in an earlier dtype error, which says enough of it."""
+        computed = set(operands) - self.target.parameters
+        earlier = self.findings.miscast
+        if all(earlier.get(array, self.context) is self.context for array in computed):
+            earlier |= dict.fromkeys(computed, self.context)
+            return False
+        self.findings.false_positives |= {(self.context.line, code) for code in _MISMATCH_CODES}
+        return True
 
     def has_call_failed(self) -> bool:
         """Whether the outermost call has raised already, so that it would not get this far."""

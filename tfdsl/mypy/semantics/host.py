@@ -12,7 +12,7 @@ from typing import Any
 from attrs import evolve
 
 import tfdsl as td
-from tfdsl.core.dtypes import ALL_DTYPES, AnyDType, Bool, Float32, Floating
+from tfdsl.core.dtypes import ALL_DTYPES, AnyDType, Bool, Float32, Floating, Int64
 from tfdsl.mypy.domain.objects import reachable
 from tfdsl.mypy.domain.values import (
     UNKNOWN,
@@ -134,6 +134,9 @@ def binary(frame: Frame, symbol: str, a: Value, b: Value) -> Value:
         agrees = max(len(left.shape), len(right.shape)) <= 2
         return by_rule(frame, td.matmul, left, right, dtype=float_dtype(a, b), agrees=agrees)
     is_mask = symbol in ("&", "|", "^") and as_array(a).dtype is as_array(b).dtype is Bool
+    dtypes = {getattr(value, "dtype", Int64 if is_dim(value) else None) for value in (a, b)}
+    if dtypes == {Int64} and symbol in ("+", "-", "*", "//", "%"):
+        return broadcast(a, b, dtype=Int64)
     return broadcast(a, b, dtype=Bool if symbol in _COMPARISONS or is_mask else float_dtype(a, b))
 
 
@@ -159,7 +162,7 @@ def transpose(frame: Frame, array: Array, axes: Value) -> Value:
 
 def _index_part(part: Value) -> Value:
     if isinstance(part, FixedSeq) and part.mutable and all_dims(part.items):
-        return Array((len(part.items),), td.Int64)
+        return Array((len(part.items),), Int64)
     return part
 
 
@@ -173,7 +176,7 @@ def index(frame: Frame, array: Array, key: Value) -> Value:
     if any(part.open or len(part.shape) != 1 for part in vague):
         return unknown_array(array.dtype)
     # An index of unknown dtype may be a mask, which selects any number of rows.
-    parts = [Array((unknown_size(),), td.Int64) if part in vague else part for part in parts]
+    parts = [Array((unknown_size(),), Int64) if part in vague else part for part in parts]
     arguments = Arguments((array.replace(dtype=Float32), FixedSeq(tuple(parts))))
     evidence = frame.target.evidence
     before, evidence.assumed = evidence.assumed, False

@@ -218,6 +218,9 @@ class Matcher:
                 self._union(form, value, subject, scope)
             case forms.CallableForm() if scope.sizes is None:
                 self.obligations.append(Obligation(form, value, subject))
+            case forms.ArrayForm() | forms.SizeForm() | forms.RecordForm() if form.pattern:
+                # mypy reports a value of the wrong type, but only in annotated code.
+                self._frame.doubt(f"{_in_sentence(subject)} fits {form.pattern}, given its type")
 
     def array(self, pattern: Pattern, value: Array, subject: Subject) -> None:
         self._frame.demand()
@@ -226,7 +229,12 @@ class Matcher:
         if not value.open:
             if name in self.names.leads:
                 self._doubt_rank(pattern, self.names.leads[name], subject)
+            is_first = not self._frame.target.evidence.doubts
             self.names.binding.match(pattern, shape, subject)
+            if is_first and self._frame.target.evidence.doubts:
+                self._frame.explain(
+                    f"{_in_sentence(subject)} must be {pattern} (got {show(shape)})"
+                )
             return
         tail = after_variadic(pattern)
         spare, is_variadic = len(shape) - len(tail.axes), len(tail.axes) < len(pattern.axes)

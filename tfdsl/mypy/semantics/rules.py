@@ -48,7 +48,7 @@ from tfdsl.shapes.errors import DTypeError, RuleError, ShapeError, SuspectError,
 from tfdsl.shapes.relations import static_checking
 from tfdsl.shapes.sizes import Dim, Expr, Shape, symbols_of, unknown_size
 from tfdsl.shapes.symbolic import public_size
-from tfdsl.shapes.text import show
+from tfdsl.shapes.text import show, show_all
 
 # An open shape is tried with up to `_RANKS` more axes, and up to `_ALL_RANKS` before an error.
 _RANKS, _ALL_RANKS = 4, 12
@@ -265,11 +265,16 @@ class _OpCall:
         return self._only_result(outcomes[(2,) * len(opens)][0])
 
     def _only_result(self, outcome: Value | Exception) -> Value:
+        if isinstance(outcome, DTypeError) and self._frame.repeats_dtype_error(self._survey.arrays):
+            return UNKNOWN
         if isinstance(outcome, RuleError):
             raise outcome
         if isinstance(outcome, Exception):
             raise _TooAbstractError
         self._report_suspect()
+        if self._frame.target.evidence.doubts and self._survey.arrays:
+            shapes = (self._frame.state.shape(array.shape) for array in self._survey.arrays[:3])
+            self._frame.explain(f"it is given {show_all(shapes)}")
         return outcome
 
     def _doubt(self, opens: list[Array]) -> None:
