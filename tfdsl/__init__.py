@@ -3,8 +3,9 @@
 import importlib as _importlib
 import typing as _typing
 
-from tfdsl import debug, fft, linalg, nn, optim, random, tree
+from tfdsl import debug, fft, linalg, nn, optim, random, signal, special, tree
 from tfdsl.core.boundary import wrap_exports as _wrap_exports
+from tfdsl.core.dtype_info import can_cast, finfo, iinfo, isdtype, result_type
 from tfdsl.core.dtypes import (
     BFloat16,
     Bool,
@@ -78,13 +79,25 @@ from tfdsl.ops.arithmetic import (
     subtract,
 )
 from tfdsl.ops.conversion import astype
-from tfdsl.ops.creation import eye, full, full_like, ones, ones_like, tril, triu, zeros, zeros_like
+from tfdsl.ops.creation import (
+    empty,
+    empty_like,
+    eye,
+    full,
+    full_like,
+    ones,
+    ones_like,
+    tril,
+    triu,
+    zeros,
+    zeros_like,
+)
 from tfdsl.ops.cumulative import cumulative_prod, cumulative_sum, diff
 from tfdsl.ops.einsum import einsum
 from tfdsl.ops.extending import pad, repeat, tile
 from tfdsl.ops.gathering import nonzero, one_hot, take, take_along_axis
-from tfdsl.ops.grids import broadcast_arrays, meshgrid
-from tfdsl.ops.inputs import asarray, ensure_shape, placeholder
+from tfdsl.ops.grids import broadcast_arrays, broadcast_shapes, meshgrid
+from tfdsl.ops.inputs import asarray, ensure_shape, from_dlpack, placeholder
 from tfdsl.ops.joining import concat, split, stack, unstack
 from tfdsl.ops.logic import (
     bitwise_and,
@@ -148,6 +161,7 @@ from tfdsl.ops.reductions import (
 )
 from tfdsl.ops.segments import segment_max, segment_mean, segment_min, segment_sum
 from tfdsl.ops.selection import check, clip, maximum, minimum, stop_gradient, where
+from tfdsl.ops.sets import isin, unique_all, unique_counts, unique_inverse, unique_values
 from tfdsl.ops.sorting import argmax, argmin, argsort, searchsorted, sort, top_k
 from tfdsl.ops.transcendental import (
     acos,
@@ -271,8 +285,10 @@ __all__ = [
     "bitwise_right_shift",
     "bitwise_xor",
     "broadcast_arrays",
+    "broadcast_shapes",
     "broadcast_to",
     "build_op",
+    "can_cast",
     "ceil",
     "check",
     "checked",
@@ -300,6 +316,8 @@ __all__ = [
     "dynamic_slice",
     "dynamic_update_slice",
     "einsum",
+    "empty",
+    "empty_like",
     "ensure_shape",
     "equal",
     "exp",
@@ -309,9 +327,11 @@ __all__ = [
     "eye",
     "feed",
     "fft",
+    "finfo",
     "flip",
     "floor",
     "floor_divide",
+    "from_dlpack",
     "full",
     "full_like",
     "function",
@@ -322,10 +342,13 @@ __all__ = [
     "group",
     "hessian",
     "hypot",
+    "iinfo",
     "imag",
     "initial_value",
     "io",
+    "isdtype",
     "isfinite",
+    "isin",
     "isinf",
     "isnan",
     "jacobian",
@@ -381,6 +404,7 @@ __all__ = [
     "render",
     "repeat",
     "reshape",
+    "result_type",
     "roll",
     "round",
     "rsqrt",
@@ -392,10 +416,12 @@ __all__ = [
     "segment_min",
     "segment_sum",
     "sign",
+    "signal",
     "signbit",
     "sin",
     "sinh",
     "sort",
+    "special",
     "split",
     "sqrt",
     "square",
@@ -419,6 +445,10 @@ __all__ = [
     "triu",
     "trunc",
     "uninitialized_variable",
+    "unique_all",
+    "unique_counts",
+    "unique_inverse",
+    "unique_values",
     "unstack",
     "value",
     "value_and_grad",

@@ -4,8 +4,12 @@ import math
 
 import einops
 import numpy as np
+import scipy.linalg
+import scipy.signal
+import scipy.special
 
 rearrange = einops.rearrange
+special = scipy.special
 
 
 def rsqrt(x):
@@ -225,3 +229,59 @@ def signed_eigh(x):
 def signed_svd(x):
     u, s, vh = np.linalg.svd(x, full_matrices=False)
     return u / _signs(u), s, vh * _signs(u).mT
+
+
+def solve_triangular(a, b, **options):
+    if not a.size:
+        return np.linalg.solve(a, b)
+    return scipy.linalg.solve_triangular(a, b, check_finite=False, **options)
+
+
+def cho_solve(c_and_lower, b):
+    if not (c := c_and_lower[0]).size:
+        return np.linalg.solve(c, b)
+    return scipy.linalg.cho_solve(c_and_lower, b, check_finite=False)
+
+
+def get_window(window, n, fftbins=True):
+    return scipy.signal.get_window(window, n, fftbins) if n else np.zeros(0)
+
+
+def _unscaled(window, nperseg, scaling):
+    """SciPy always scales. Return its option, and the factor that undoes it if that is wanted."""
+    weights = window if isinstance(window, np.ndarray) else get_window(window, nperseg)
+    return {
+        "scaling": scaling or "spectrum",
+        "nperseg": len(weights),
+    }, 1 if scaling else weights.sum()
+
+
+def stft(x, window="hann", nperseg=None, scaling="spectrum", **options):
+    settings, factor = _unscaled(window, nperseg, scaling)
+    if not x.size:
+        return stft(np.ones((1, x.shape[-1])), window, nperseg, scaling, **options)[:0]
+    return scipy.signal.stft(x, window=window, **settings, **options)[2] * factor
+
+
+def istft(z, window="hann", nperseg=None, scaling="spectrum", **options):
+    settings, factor = _unscaled(window, nperseg or 2 * z.shape[-2] - 2, scaling)
+    return scipy.signal.istft(z / factor, window=window, **settings, **options)[1]
+
+
+def mel_filters(n_mels, nfft, fs, fmin=0, fmax=None, htk=False, norm="slaney"):
+    def to_mels(f):
+        if htk:
+            return 2595 * math.log10(1 + f / 700)
+        return 3 * f / 200 if f < 1000 else 15 + 27 * math.log(f / 1000, 6.4)
+
+    def to_hertz(m):
+        if htk:
+            return 700 * (10 ** (m / 2595) - 1)
+        return 200 * m / 3 if m < 15 else 1000 * 6.4 ** ((m - 15) / 27)
+
+    edges = list(map(to_hertz, np.linspace(to_mels(fmin), to_mels(fmax or fs / 2), n_mels + 2)))
+    rows = np.zeros((n_mels, nfft // 2 + 1))
+    for i in range(n_mels):
+        height = 2 / (edges[i + 2] - edges[i]) if norm else 1
+        rows[i] = np.interp(np.fft.rfftfreq(nfft, 1 / fs), edges[i : i + 3], [0, height, 0])
+    return rows

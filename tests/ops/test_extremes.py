@@ -243,7 +243,7 @@ def test_every_other_op(family):
             )
         runs = (td.tree.map(np.asarray, f(inputs)) for f in compiled)
         for case, arrays, graph, xla in zip(cases, inputs, *runs, strict=True):
-            is_sum = family in ("linalg", "products", "fft") or "prod" in case.source
+            is_sum = family in ("linalg", "products", "fft", "signal") or "prod" in case.source
             for i, pair in enumerate(zip(xla, graph, strict=True)):
                 # A softmax that has saturated has a gradient of nothing but rounding errors.
                 least = 1e-2 if "softmax" in case.source else 1e-33

@@ -106,7 +106,7 @@ def _derivatives(case, arrays):
 def _is_documented_limit(case, label, arrays):
     if ".det(" in case.source:
         return not np.linalg.det(arrays["x"]).all()
-    return "'nuc'" in case.source and "identity" in label
+    return "gammainc" in case.source or ("'nuc'" in case.source and "identity" in label)
 
 
 def _problem(case, backend):

@@ -82,6 +82,7 @@ def test_rejections(row):
 
 def _public_ops():
     modules = {"td": td, "td.nn": td.nn, "td.linalg": td.linalg, "td.fft": td.fft}
+    modules |= {"td.special": td.special, "td.signal": td.signal}
     return {
         f"{prefix}.{name}"
         for prefix, module in modules.items()

@@ -182,3 +182,22 @@ def tril(x: Of[D], /, *, k: int = 0) -> Built[D]:
 def triu(x: Of[D], /, *, k: int = 0) -> Built[D]:
     """Zero the elements of each matrix below diagonal `k`. `k > 0` is above the main diagonal."""
     return _apply_triangle(_triu, x, k)
+
+
+@overload
+def empty(shape: ShapeLike) -> Built[Float32]: ...
+@overload
+def empty(shape: ShapeLike, dtype: type[D]) -> Built[D]: ...
+def empty(shape: ShapeLike, dtype: AnyDType = Float32) -> Built[Any]:
+    """The same as `zeros`, since a result never depends on what memory held."""
+    return _fill_constant("empty", as_shape(shape), 0, dtype)
+
+
+@overload
+def empty_like(x: Of[D], /) -> Built[D]: ...
+@overload
+def empty_like(x: Of[Any], /, dtype: type[D]) -> Built[D]: ...
+def empty_like(x: Of[Any], /, dtype: AnyDType | None = None) -> Built[Any]:
+    """The same as `zeros_like`."""
+    x = tensor("empty_like", x)
+    return _fill_constant("empty_like", x._shape, 0, dtype or x._dtype)

@@ -11,10 +11,20 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Generic, Literal, NamedTuple, overload
 
-from tfdsl.core.dtypes import Complex64, Complex128, D, Float32, Float64, FloatingT, InexactT
+from tfdsl.core.dtypes import (
+    AnyDType,
+    Complex,
+    Complex64,
+    Complex128,
+    D,
+    Float32,
+    Float64,
+    FloatingT,
+    InexactT,
+)
 from tfdsl.core.ir.axis_rules import on_last
 from tfdsl.core.ir.build import apply, apply_many
-from tfdsl.core.ir.ops import Op, define_op
+from tfdsl.core.ir.ops import LoweringContext, Op, define_op
 from tfdsl.core.tensor import Built, Of
 from tfdsl.ops.elementwise import real_dtype
 from tfdsl.ops.lowering.conditioning import (
@@ -25,6 +35,7 @@ from tfdsl.ops.lowering.conditioning import (
 )
 from tfdsl.ops.lowering.dtypes import constant_like, in_float32, to_dtype
 from tfdsl.ops.lowering.shapes import size_of
+from tfdsl.ops.lowering.xla import xla_error_message
 from tfdsl.ops.matrices import R, as_matrices, min_size
 
 
@@ -200,6 +211,58 @@ def eigvalsh(x: Of[Any], /) -> Built[Any]:
     """The eigenvalues of a Hermitian matrix, in ascending order."""
     x = as_matrices("eigvalsh", x, square=True)
     return apply(_eigvalsh, (x,), x._shape[:-1], real_dtype(x._dtype))
+
+
+@nan_unless_finite
+def _general_eigenvectors(tf: Any, x: Any) -> Any:
+    scale = pow2_scale(tf, x)
+    values, vectors = tf.linalg.eig(divide_by_real(tf, x, scale))
+    vectors = _nan_gradient_at_ties(tf, vectors, values)
+    signs = tf.math.conj(_column_signs(tf, vectors))[..., None, :]
+    return [values * to_dtype(tf, scale[..., 0], x.dtype), vectors * signs]
+
+
+@define_op("eig", axes=on_last(2), xla=False, contextual=True, vectorizes=False)
+def _eig(tf: Any, x: Any, *, dtype: AnyDType, cx: LoweringContext) -> Any:
+    if cx.xla:
+        raise cx.error(xla_error_message("it has no eigenvalues of a general matrix"))
+    return _general_eigenvectors(tf, to_dtype(tf, x, dtype.name))
+
+
+class EigResult(NamedTuple, Generic[D]):
+    eigenvalues: Of[D]
+    eigenvectors: Of[D]
+
+
+def _build_eig(op: str, x: Any) -> EigResult[Any]:
+    x = as_matrices(op, x, (Float32, Float64, Complex), square=True)
+    dtype = Complex128 if real_dtype(x._dtype) is Float64 else Complex64
+    results = ((x._shape[:-1], dtype), (x._shape, dtype))
+    return EigResult(*apply_many(_eig, (x,), results, dtype=dtype))
+
+
+@overload
+def eig(x: Of[Float32] | Of[Complex64], /) -> EigResult[Complex64]: ...
+@overload
+def eig(x: Of[Float64] | Of[Complex128], /) -> EigResult[Complex128]: ...
+def eig(x: Of[Any], /) -> EigResult[Any]:
+    """The eigenvalues of a square matrix in no set order, and its unit eigenvectors as columns.
+
+    Both are complex. For a Hermitian matrix, `eigh` is faster and also runs under XLA.
+
+    >>> abs(td.linalg.eig(td.asarray([[0.0, -2.0], [2.0, 0.0]])).eigenvalues).numpy().round(4)
+    array([2., 2.], dtype=float32)
+    """
+    return _build_eig("eig", x)
+
+
+@overload
+def eigvals(x: Of[Float32] | Of[Complex64], /) -> Of[Complex64]: ...
+@overload
+def eigvals(x: Of[Float64] | Of[Complex128], /) -> Of[Complex128]: ...
+def eigvals(x: Of[Any], /) -> Of[Any]:
+    """The complex eigenvalues of a square matrix, in the order that `eig` gives."""
+    return _build_eig("eigvals", x).eigenvalues
 
 
 def _svd_gradient(tf: Any, s: Any, u: Any, v: Any, ds: Any, du: Any, dv: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, Literal, TypeVar, overload
 
 from tfdsl.core.dtypes import D, DType
@@ -11,7 +12,7 @@ from tfdsl.ops.manipulation import broadcast_to, with_shape
 from tfdsl.shapes.axes import replace_axis
 from tfdsl.shapes.broadcasting import broadcast
 from tfdsl.shapes.errors import ShapeError
-from tfdsl.shapes.symbolic import public_shape
+from tfdsl.shapes.symbolic import as_shape, public_shape
 from tfdsl.shapes.text import show_all
 
 E = TypeVar("E", bound=DType)
@@ -33,6 +34,16 @@ def broadcast_arrays(*arrays: Of[Any]) -> tuple[Built[Any], ...]:
     shapes = sorted((x._shape for x in inputs), key=len, reverse=True)
     shape = public_shape(broadcast("broadcast", *shapes or [()]))
     return tuple(broadcast_to(x, shape) for x in inputs)
+
+
+def broadcast_shapes(*shapes: Sequence[int]) -> tuple[int, ...]:
+    """The shape that tensors of these shapes broadcast to.
+
+    >>> td.broadcast_shapes((2, 1), (1, 3))
+    (2, 3)
+    """
+    ordered = sorted(map(as_shape, shapes), key=len, reverse=True)
+    return public_shape(broadcast("broadcast", *ordered or [()]))
 
 
 def meshgrid(*arrays: Of[D], indexing: Literal["xy", "ij"] = "xy") -> tuple[Built[D], ...]:

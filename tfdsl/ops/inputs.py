@@ -16,7 +16,7 @@ from tfdsl.core.ir.build import apply, identity
 from tfdsl.core.ir.nodes import FED, Node, user_line
 from tfdsl.core.ir.ops import PLACEHOLDER
 from tfdsl.core.kinds import Kind, Value
-from tfdsl.core.operands import scalar, scalar_dtype, tensor
+from tfdsl.core.operands import from_host, scalar, scalar_dtype, tensor
 from tfdsl.core.signatures import current_call
 from tfdsl.core.tensor import AnyTensor, Built, HostData, Of, Tensor, new_tensor
 from tfdsl.core.trees.flatten import flatten
@@ -131,3 +131,18 @@ def ensure_shape(x: Of[D], shape: str | Sequence[int], /) -> Built[D]:
     if call is not None:
         call.ensured[where] = binding
     return apply(identity, (x,), as_declared(cast, pattern, binding), x._dtype)
+
+
+def from_dlpack(x: object, /) -> Tensor[Value, Any]:
+    """A copy of another library's array on the CPU, such as a PyTorch tensor, read by DLPack.
+
+    >>> import numpy as np
+    >>> td.from_dlpack(np.ones((2, 3), np.float32)).shape
+    (2, 3)
+    """
+    if not hasattr(x, "__dlpack__"):
+        raise TypeError(
+            f"from_dlpack needs an array with a __dlpack__ method (got {type(x).__name__}).\n"
+            "For other data, use td.asarray."
+        )
+    return from_host(np.from_dlpack(x).copy())

@@ -242,16 +242,24 @@ def _is_matrix_axis(c: ShardedCall, position: int, axis: int) -> bool:
     return axis == c.rank(position) - 2 or (position == 0 and axis == c.rank(0) - 1)
 
 
-@define_op("solve", axes=mixing(_is_matrix_axis, shapes=("batch",)), xla=False, contextual=True)
-@in_float32
-def _solve(tf: Any, a: Any, b: Any, *, batch: Any, cx: LoweringContext) -> Any:
-    vector = b.shape.rank == 1
-    a, b = (
-        tf.broadcast_to(m, shape_vector(tf, [*batch, size_of(tf, m, -2), size_of(tf, m, -1)]))
-        for m in (a, b[:, None] if vector else b)
-    )
-    result = _solve_matrices(tf, a, b, cx=cx)
-    return result[..., 0] if vector else result
+def solver_op(name: str, solve_matrices: Callable[..., Any]) -> Op:
+    """An op that gives `solve_matrices` two stacks of matrices, with the same batch axes."""
+
+    @define_op(name, axes=mixing(_is_matrix_axis, shapes=("batch",)), xla=False, contextual=True)
+    @in_float32
+    def op(tf: Any, a: Any, b: Any, *, batch: Any, **params: Any) -> Any:
+        vector = b.shape.rank == 1
+        a, b = (
+            tf.broadcast_to(m, shape_vector(tf, [*batch, size_of(tf, m, -2), size_of(tf, m, -1)]))
+            for m in (a, b[:, None] if vector else b)
+        )
+        result = solve_matrices(tf, a, b, **params)
+        return result[..., 0] if vector else result
+
+    return op
+
+
+_solve = solver_op("solve", _solve_matrices)
 
 
 def solve(x1: Of[InexactT], x2: Of[InexactT], /) -> Built[InexactT]:
@@ -260,9 +268,14 @@ def solve(x1: Of[InexactT], x2: Of[InexactT], /) -> Built[InexactT]:
     >>> td.linalg.solve(td.asarray([[2.0, 0.0], [0.0, 4.0]]), td.ones(2)).numpy()
     array([0.5 , 0.25], dtype=float32)
     """
-    x1, x2 = operands("solve", (x1, x2), Inexact)
-    a, b = as_matrices("solve", x1, square=True)._shape, x2._shape
-    check_min_rank("solve", b, 1)
+    return apply_solver(_solve, x1, x2)
+
+
+def apply_solver(op: Op, x1: Any, x2: Any, **params: Any) -> Built[Any]:
+    """The shape rule of an op that `solver_op` made."""
+    x1, x2 = operands(op.name, (x1, x2), Inexact)
+    a, b = as_matrices(op.name, x1, square=True)._shape, x2._shape
+    check_min_rank(op.name, b, 1)
     prefix = f"Cannot solve {show(a)} for {show(b)}"
     if not same(a[-1], b[-2:][0]):
         raise ShapeError(
@@ -275,7 +288,7 @@ def solve(x1: Of[InexactT], x2: Of[InexactT], /) -> Built[InexactT]:
         raise ShapeError(
             f"{prefix}: the batch axes {show(a[:-2])} and {show(b[:-2])} differ", cause.hint
         ) from None
-    return apply(_solve, (x1, x2), (*batch, *b[-2:]), x1._dtype, batch=batch)
+    return apply(op, (x1, x2), (*batch, *b[-2:]), x1._dtype, batch=batch, **params)
 
 
 def matrix_power(x: Of[NumericT], n: int, /) -> Built[NumericT]:

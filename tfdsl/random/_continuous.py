@@ -26,8 +26,10 @@ from tfdsl.core.operands import literal_value, scalar, tensor
 from tfdsl.core.tensor import AnyTensor, Built, Operand, Tensor
 from tfdsl.ops.conversion import astype
 from tfdsl.ops.lowering.dtypes import constant_like
+from tfdsl.ops.lowering.special_functions import normal_cdf, normal_quantile
 from tfdsl.ops.manipulation import broadcast_to
 from tfdsl.ops.selection import check, clip, where
+from tfdsl.ops.transcendental import log
 from tfdsl.random._keys import Key, key_bits
 from tfdsl.random._philox import bits
 from tfdsl.shapes.broadcasting import check_broadcasts_to
@@ -162,27 +164,12 @@ def normal(key: Key, /, shape: ShapeLike = (), *, dtype: AnyDType = Float32) -> 
     return samples if dtype is wide else astype(samples, dtype)
 
 
-def _cdf(tf: Any, z: Any) -> Any:
-    return 0.5 * tf.math.erfc(-z * math.sqrt(0.5))
-
-
-def _quantile(tf: Any, p: Any) -> Any:
-    """The inverse normal CDF. XLA's `ndtri` is inaccurate in the far tail, so use Newton there."""
-    edge = constant_like(tf, p, 1e-8)
-    target = tf.math.log(tf.clip_by_value(p, constant_like(tf, p, 1e-300), edge))
-    z = -tf.sqrt(-2 * target - tf.math.log(-4 * math.pi * target))
-    for _ in range(2):
-        cdf = _cdf(tf, z)
-        z -= (tf.math.log(cdf) - target) * cdf * tf.exp(z * z / 2) * math.sqrt(2 * math.pi)
-    return tf.where(p < edge, z, tf.math.ndtri(tf.maximum(p, edge)))
-
-
 @define_op("truncated_normal", axes=INDEPENDENT, xla=True)
 def _truncated_normal(tf: Any, uniforms: Any, lower: Any, upper: Any) -> Any:
     # Probabilities are precise near 0 but not near 1, so sample an upper tail as a negated lower.
     sign = tf.where(lower > 0, constant_like(tf, lower, -1), constant_like(tf, lower, 1))
-    start, stop = _cdf(tf, sign * lower), _cdf(tf, sign * upper)
-    return sign * _quantile(tf, start + (stop - start) * uniforms)
+    start, stop = normal_cdf(tf, sign * lower), normal_cdf(tf, sign * upper)
+    return sign * normal_quantile(tf, start + (stop - start) * uniforms)
 
 
 @overload
@@ -223,3 +210,36 @@ def truncated_normal(
     uniforms = draw_unit(op, key, sizes, Float64, without_zero=True)
     inputs = (uniforms, astype(low, Float64), astype(high, Float64))
     return clip(astype(apply(_truncated_normal, inputs, sizes, Float64), dtype), low, high)
+
+
+def _draw_exponential(op: str, key: Key, shape: ShapeLike, dtype: AnyDType) -> Built[Any]:
+    wide = Float64 if _float_dtype(op, dtype) is Float64 else Float32
+    return -log(draw_unit(op, key, as_shape(shape), wide, without_zero=True))
+
+
+@overload
+def exponential(key: Key, /, shape: ShapeLike = ()) -> Built[Float32]: ...
+@overload
+def exponential(
+    key: Key, /, shape: ShapeLike = (), *, dtype: type[FloatingT]
+) -> Built[FloatingT]: ...
+def exponential(key: Key, /, shape: ShapeLike = (), *, dtype: AnyDType = Float32) -> Built[Any]:
+    """Sample from the exponential distribution with mean 1. Divide by a rate to get another.
+
+    >>> td.random.exponential(td.random.key(0), (2, 3)).shape
+    (2, 3)
+    """
+    return astype(_draw_exponential("random.exponential", key, shape, dtype), dtype)
+
+
+@overload
+def gumbel(key: Key, /, shape: ShapeLike = ()) -> Built[Float32]: ...
+@overload
+def gumbel(key: Key, /, shape: ShapeLike = (), *, dtype: type[FloatingT]) -> Built[FloatingT]: ...
+def gumbel(key: Key, /, shape: ShapeLike = (), *, dtype: AnyDType = Float32) -> Built[Any]:
+    """Sample from the standard Gumbel distribution, whose CDF is `exp(-exp(-x))`.
+
+    >>> td.random.gumbel(td.random.key(0), (2, 3)).shape
+    (2, 3)
+    """
+    return astype(-log(_draw_exponential("random.gumbel", key, shape, dtype)), dtype)

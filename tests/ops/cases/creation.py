@@ -14,6 +14,10 @@ from tests.ops.rows import (
 from tfdsl import DTypeError, ShapeError
 
 CASES = [
+    case("td.empty((a, 2))", "a 2", "np.zeros((a, 2))"),
+    case("td.empty_like(x)", "a b", "np.zeros_like(x)", x="a b"),
+    case("td.ones(td.broadcast_shapes((a, 1), x.shape))", "a b", x="1 b"),
+    case("td.from_dlpack(np.arange(3.0))", "3", dtype=td.Float64),
     case("td.zeros((a, b))", "a b"),
     case("td.zeros(())", ""),
     case("td.ones(a + b, td.Int8)", "a+b", dtype=td.Int8),

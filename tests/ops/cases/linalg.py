@@ -5,6 +5,7 @@ from tests.ops.rows import (
     ANY,
     bools,
     case,
+    complexes,
     failure,
     floats,
     ints,
@@ -13,6 +14,7 @@ from tests.ops.rows import (
 from tfdsl import DTypeError, ShapeError
 
 SQUARE = floats("a b b", "r + 9 * np.eye(b)")
+ONE = floats("b b", "r + 9 * np.eye(b)")
 # Only one triangle is read, so the source itself must make the matrix Hermitian.
 HERMITIAN = "x + td.conj(x).mT"
 REAL = {"admits": td.Inexact, "xla": td.Floating}
@@ -30,6 +32,38 @@ CASES = [
     case("td.linalg.inv(x)", "a b b", x=SQUARE, **REAL),
     case("td.linalg.solve(x, y)", "a b c", x=SQUARE, y="b c", **REAL),
     case("td.linalg.solve(x, y)", "a b", x=SQUARE, y="b"),
+    *(
+        case(f"td.linalg.{call}", shape, f"ref.{call}", x=x, y=y, **keywords)
+        for call, shape, x, y, keywords in [
+            ("solve_triangular(x, y)", "a b c", SQUARE, "b c", {"admits": td.Inexact}),
+            (
+                "solve_triangular(x, y, trans='T', lower=True)",
+                "b",
+                ONE,
+                "b",
+                {"admits": td.Inexact},
+            ),
+            ("solve_triangular(x, y, trans=2, unit_diagonal=True)", "b d", "b b", "b d", {}),
+            ("cho_solve((x, True), y)", "a b c", SQUARE, "a b c", {"admits": td.Inexact}),
+            ("cho_solve((x, False), y)", "b", ONE, "b", {}),
+        ]
+    ),
+    # Eigenvalues have no set order, and eigenvectors no set phase.
+    case(
+        "td.sum(td.sin(td.linalg.eigvals(x)), axis=-1)",
+        "a",
+        x=complexes("a b b"),
+        xla=(),
+    ),
+    case(
+        "td.linalg.eig(x).eigenvectors * td.linalg.eig(x).eigenvalues[None] ** 2 "
+        "@ td.linalg.inv(td.linalg.eig(x).eigenvectors)",
+        "b b",
+        "x @ x",
+        x="b b",
+        dtype=td.Complex64,
+        xla=(),
+    ),
     case("td.linalg.matrix_power(x, 2)", "a b b", x="a b b", admits=td.Numeric),
     case("td.linalg.matrix_power(x, 5)", "a a", x="a a"),
     case("td.linalg.matrix_power(x, 0)", "a b b", x="a b b"),
@@ -100,6 +134,20 @@ CASES = [
 
 REJECTIONS = [
     rejection(
+        "td.linalg.solve_triangular(x, y)",
+        ShapeError,
+        'Cannot solve "a a" for "b": the sizes a and b differ',
+        x="a a",
+        y="b",
+    ),
+    rejection(
+        "td.linalg.cho_solve(x, x)",
+        TypeError,
+        "The first argument of cho_solve must be (factor, lower), "
+        "as in (td.linalg.cholesky(a), True)",
+        x="a a",
+    ),
+    rejection(
         "td.linalg.inv(x)",
         ShapeError,
         'Cannot apply inv to "a b": the matrix must be square',
@@ -158,6 +206,11 @@ REJECTIONS = [
 ]
 
 FAILURES = [
+    failure(
+        "td.linalg.solve_triangular(x, x)",
+        "solve_triangular failed: the matrix is singular: its diagonal has a zero",
+        x=floats("2 2", "[[1, 1], [1, 0]]"),
+    ),
     failure("td.linalg.inv(x)", "inv failed: Input is not invertible.", x=floats("2 2", "0")),
     failure(
         "td.linalg.solve(x, x)",

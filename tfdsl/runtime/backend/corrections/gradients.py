@@ -107,6 +107,13 @@ def _atan2_gradient(tf: Any, g: Any, a: Any, b: Any, y: Any) -> Sequence[Any]:
     return _mul(tf, share, b / length), _mul(tf, share, -a / length)
 
 
+def _igamma_slope_gradient(tf: Any, g: Any, a: Any, x: Any, y: Any) -> Sequence[Any]:
+    """TensorFlow has none. The second derivative of `gammainc` by `a` has no closed form."""
+    density = tf.exp((a - 1) * tf.math.log(x) - x - tf.math.lgamma(a))
+    by_x = density * (tf.math.log(x) - tf.math.digamma(a))
+    return _mul(tf, g, tf.constant(math.nan, g.dtype)), _mul(tf, g, by_x)
+
+
 def _route(tf: Any, is_first: Any, g: Any) -> Sequence[Any]:
     zero = tf.zeros((), g.dtype)
     return tf.where(is_first, g, zero), tf.where(is_first, zero, g)
@@ -129,6 +136,7 @@ _BINARY: dict[str, Callable[..., Sequence[Any]]] = {
     "Minimum": lambda tf, g, a, b, y: _route(tf, a <= b, g),
     "Pow": _pow_gradient,
     "Atan2": _atan2_gradient,
+    "IgammaGradA": _igamma_slope_gradient,
     "MulNoNan": lambda tf, g, a, b, y: (
         _mul(tf, _finite_where_zero(tf, g, b), b),
         _mul(tf, g, a),

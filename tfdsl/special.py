@@ -1,0 +1,56 @@
+"""Special functions, named as in `scipy.special`. They are elementwise, and take floats."""
+
+from tfdsl.core.boundary import wrap_exports as _wrap_exports
+from tfdsl.ops.special import (
+    beta,
+    betainc,
+    betaln,
+    digamma,
+    erf,
+    erfc,
+    erfinv,
+    gamma,
+    gammainc,
+    gammaincc,
+    gammaln,
+    i0,
+    i0e,
+    i1,
+    i1e,
+    log_ndtr,
+    logit,
+    ndtr,
+    ndtri,
+    polygamma,
+    xlog1py,
+    xlogy,
+    zeta,
+)
+
+__all__ = [
+    "beta",
+    "betainc",
+    "betaln",
+    "digamma",
+    "erf",
+    "erfc",
+    "erfinv",
+    "gamma",
+    "gammainc",
+    "gammaincc",
+    "gammaln",
+    "i0",
+    "i0e",
+    "i1",
+    "i1e",
+    "log_ndtr",
+    "logit",
+    "ndtr",
+    "ndtri",
+    "polygamma",
+    "xlog1py",
+    "xlogy",
+    "zeta",
+]
+
+_wrap_exports(globals())
