@@ -250,7 +250,7 @@ def eig(x: Of[Any], /) -> EigResult[Any]:
 
     Both are complex. For a Hermitian matrix, `eigh` is faster and also runs under XLA.
 
-    >>> abs(td.linalg.eig(td.asarray([[0.0, -2.0], [2.0, 0.0]])).eigenvalues).numpy().round(4)
+    >>> td.abs(td.linalg.eig(td.asarray([[0.0, -2.0], [2.0, 0.0]])).eigenvalues).numpy().round(4)
     array([2., 2.], dtype=float32)
     """
     return _build_eig("eig", x)

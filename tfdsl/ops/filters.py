@@ -159,7 +159,7 @@ def mel_filters(
     They are evenly spaced from `fmin` to `fmax` (by default `fs / 2`) on Slaney's mel scale, or
     with `htk` on HTK's. With `norm="slaney"` each has an area of 1, and with None, a height of 1.
 
-    >>> power = abs(td.signal.stft(td.ones(16000), nperseg=400, noverlap=240)) ** 2
+    >>> power = td.abs(td.signal.stft(td.ones(16000), nperseg=400, noverlap=240)) ** 2
     >>> (td.signal.mel_filters(80, 400, 16000) @ power).shape
     (80, 101)
     """
