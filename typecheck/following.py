@@ -242,5 +242,5 @@ def layers_check_their_numbers(key: Key) -> None:
     td.nn.GroupNorm.init(15, 2)
     # error: The groups of GroupNorm must divide its 15 channels (got 2)  [shape]
     td.nn.Conv2d.init(key, 3, 4, 7)(td.ones((1, 4, 4, 3)))
-    # error: The result of "Conv2d.__call__" would have the negative size -2, as (h+2*p-k)//s+1  [shape]
+    # error: The result of "Conv2d.__call__" would have the size -2, as (h+2*p-k)//s+1  [shape]
     # note: The kernel is larger than the padded input.

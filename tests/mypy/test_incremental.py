@@ -62,8 +62,36 @@ EDITS = [
 ]
 
 
+BODIES = {
+    "helpers.py": HEAD + "def widen(x: td.F32) -> td.F32:\n    return td.concat([x, x])\n",
+    "middle.py": HEAD
+    + "from helpers import widen\ndef twice(x: td.F32) -> td.F32:\n    return widen(widen(x))\n",
+    "use.py": HEAD
+    + """from middle import twice
+def local(x: td.F32) -> td.F32:
+    return x + td.ones(8)
+def main() -> None:
+    local(twice(td.ones(2)))
+""",
+}
+BODY_EDITS = [
+    ("helpers.py", "[x, x]", "[x, x, x]", [6]),
+    ("helpers.py", "td.concat([x, x])", "x + td.ones(3)", [8]),
+    ("use.py", "td.ones(8)", "td.ones(9)", [6]),
+]
+PROGRAMS = {
+    "signatures": (FILES, sample(EDITS, 3), PLUGIN),
+    "bodies": (BODIES, BODY_EDITS, PLUGIN + "enable_error_code = unknown-shape\n"),
+}
+
+
+@pytest.fixture(params=PROGRAMS)
+def program(request):
+    return PROGRAMS[request.param]
+
+
 @pytest.fixture
-def daemon(tmp_path):
+def daemon(tmp_path, program):
     def dmypy(*arguments):
         command = [sys.executable, "-m", "mypy.dmypy", *arguments]
         environment = os.environ | {"PYTHONPATH": str(ROOT)}
@@ -71,13 +99,14 @@ def daemon(tmp_path):
             command, cwd=tmp_path, capture_output=True, text=True, env=environment
         )
 
-    (tmp_path / "mypy.ini").write_text(PLUGIN)
+    (tmp_path / "mypy.ini").write_text(program[2])
     assert dmypy("start", "--timeout", "300", "--", "--no-error-summary").returncode == 0
-    yield lambda: parse(dmypy("check", *FILES).stdout)
+    yield lambda: parse(dmypy("check", *program[0]).stdout)
     dmypy("kill")
 
 
-def test_cold_warm_and_daemon_agree(tmp_path, cache, daemon):
+def test_cold_warm_and_daemon_agree(tmp_path, cache, program, daemon):
+    files, edits, config = program
     clock = iter(range(1_700_000_000, 1_800_000_000, 10))
 
     def write(name, text):
@@ -85,19 +114,25 @@ def test_cold_warm_and_daemon_agree(tmp_path, cache, daemon):
         # An edit of the same size within a second would look like none.
         os.utime(tmp_path / name, (moment := next(clock), moment))
 
+    def run(cache):
+        return mypy(tmp_path, cache, *files, config=config)
+
     # A cache that holds only tfdsl and the libraries is cold for these files, and quicker.
     write("empty.py", HEAD)
-    mypy(tmp_path, cache, "empty.py")
-    warm = shutil.copytree(cache, tmp_path / ".warm")
-    for name, text in FILES.items():
+    libraries = shutil.copytree(cache, tmp_path / ".libraries")
+    mypy(tmp_path, libraries, "empty.py", config=config)
+    warm = shutil.copytree(libraries, tmp_path / ".warm")
+    for name, text in files.items():
         write(name, text)
-    assert daemon() == mypy(tmp_path, warm, *FILES) == {}
-    for number, (name, old, new, lines) in enumerate(sample(EDITS, 3)):
-        assert old in FILES[name]
-        write(name, FILES[name].replace(old, new))
-        cold = mypy(tmp_path, shutil.copytree(cache, tmp_path / f".cold{number}"), *FILES)
+    # A helper that its own module never calls is unproved there.
+    before = run(warm)
+    assert daemon() == before and "use.py" not in before
+    for number, (name, old, new, lines) in enumerate(edits):
+        assert old in files[name]
+        write(name, files[name].replace(old, new))
+        cold = run(shutil.copytree(libraries, tmp_path / f".cold{number}"))
         assert [line for line, message in cold["use.py"] if message.startswith("error")] == lines
-        assert mypy(tmp_path, warm, *FILES) == cold
+        assert run(warm) == cold
         assert daemon() == cold
-        write(name, FILES[name])
-        assert daemon() == mypy(tmp_path, warm, *FILES) == {}
+        write(name, files[name])
+        assert daemon() == run(warm) == before

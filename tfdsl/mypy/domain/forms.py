@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from attrs import evolve, frozen
 from mypy import types
@@ -42,6 +42,8 @@ from tfdsl.mypy.domain.values import (
 from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.grammar import Pattern, parse, parse_arguments, parse_size, parse_stacked
 from tfdsl.shapes.sizes import Symbol
+
+T = TypeVar("T")
 
 # How many times a recursive alias is unfolded.
 _MAX_UNFOLDINGS = 4
@@ -142,8 +144,30 @@ Form: TypeAlias = (
 ANY = ConstantForm(UNKNOWN)
 
 
+# What each type or form has been read as, by its id, with the object so that the id stays taken.
+_READ: dict[tuple[int, object], tuple[object, Any]] = {}
+
+
+def remembered(key: object, how: object, compute: Callable[[], T]) -> T:
+    if (id(key), how) not in _READ:
+        _READ[id(key), how] = key, compute()
+    found: T = _READ[id(key), how][1]
+    return found
+
+
+def forget_types() -> None:
+    """The daemon changes classes and aliases in place, so what was read of them may be stale."""
+    _READ.clear()
+
+
 def read_type(typ: Type | None, *, declared: bool = True, depth: int = 0) -> Form:
     """Return the form of a type. Shape strings are ignored if it is inferred, not `declared`."""
+    if depth or not declared:
+        return _read_type(typ, declared, depth)
+    return remembered(typ, "form", lambda: _read_type(typ, True, 0))
+
+
+def _read_type(typ: Type | None, declared: bool, depth: int) -> Form:
     while isinstance(typ, types.TypeAliasType):
         text = shape_text(typ) if declared else None
         if text is not None:
@@ -290,30 +314,32 @@ def _apply_stacked(form: StackedForm, text: str) -> Form:
     return member
 
 
+def parts_of(form: Form) -> tuple[Form, ...]:
+    match form:
+        case RecordForm(arguments=inner) | TupleForm(items=inner) | UnionForm(members=inner):
+            return inner
+        case TypeVarForm(bound=part) | StackedForm(member=part) | IterableForm(item=part):
+            return (part,)
+        case DictForm():
+            return (*form.entries.values(), form.rest)
+        case CallableForm():
+            return (*(parameter.form for parameter in form.parameters), form.result)
+    return ()
+
+
 def walk(form: Form, *, callables: bool = True) -> Iterator[Form]:
     """Yield `form` and every form nested in it."""
     yield form
-    inner: tuple[Form, ...] = ()
-    match form:
-        case RecordForm(arguments=inner) | TupleForm(items=inner) | UnionForm(members=inner):
-            pass
-        case TypeVarForm():
-            inner = (form.bound,)
-        case StackedForm():
-            inner = (form.member,)
-        case IterableForm():
-            inner = (form.item,)
-        case DictForm():
-            inner = (*form.entries.values(), form.rest)
-        case CallableForm() if callables:
-            inner = (*(parameter.form for parameter in form.parameters), form.result)
-    for part in inner:
+    for part in parts_of(form) if callables or not isinstance(form, CallableForm) else ():
         yield from walk(part, callables=callables)
 
 
 def patterns_in(form: Form, *, callables: bool = True) -> list[Pattern]:
-    found = (getattr(part, "pattern", None) for part in walk(form, callables=callables))
-    return [pattern for pattern in found if pattern is not None]
+    def find() -> list[Pattern]:
+        found = (getattr(part, "pattern", None) for part in walk(form, callables=callables))
+        return [pattern for pattern in found if pattern is not None]
+
+    return [] if isinstance(form, ConstantForm) else remembered(form, callables, find)
 
 
 def names_in(form: Form, *, callables: bool = True) -> set[Symbol]:

@@ -11,6 +11,7 @@ from mypy.nodes import ArgKind, FuncDef, FuncItem, Statement
 
 from tfdsl.mypy.adapter.annotations import dims_of
 from tfdsl.mypy.adapter.findings import Call, Report
+from tfdsl.mypy.adapter.fullnames import KEY
 from tfdsl.mypy.adapter.internals import has_body
 from tfdsl.mypy.domain import forms
 from tfdsl.mypy.domain.forms import CallableForm, input_names, walk
@@ -42,7 +43,7 @@ from tfdsl.mypy.semantics.fields import INITIALIZERS
 from tfdsl.mypy.semantics.frame import Frame
 from tfdsl.mypy.semantics.numbers import derived_size, key_of
 from tfdsl.mypy.semantics.signatures import form_of, map_arguments
-from tfdsl.mypy.semantics.unknown import all_arguments, call_unknown
+from tfdsl.mypy.semantics.unknown import all_arguments, call_unknown, leaves_shapes_open
 from tfdsl.shapes.binding import Binding, Subject
 from tfdsl.shapes.sizes import is_loose
 
@@ -65,14 +66,16 @@ def follow(
     if source is None or definition.is_coroutine or arguments.more:
         return False, UNKNOWN
     report, findings = program.report_of(definition), frame.findings
-    is_real = any(
-        type(x) is int for x in (*names.binding.sizes.values(), *all_arguments(arguments))
-    )
-    form = form_of(definition)
-    if not has_body(definition) or (
-        report and not closure and not _needs_following(report, form, is_real)
-    ):
+    form, sizes = form_of(definition), (*names.binding.sizes.values(), *all_arguments(arguments))
+    # Whether the sizes are mostly numbers. Then a name, such as the batch's, seldom matters.
+    is_real = 2 * sum(type(x) is int for x in sizes) >= sum(map(is_dim, sizes))
+    is_needed = not report or closure or _needs_following(report, form, is_real)
+    if not is_needed and _is_vague(form.result, form):
+        is_needed = is_real or not frame.target.is_hasty or _is_bare(form.result)
+        frame.target.has_skipped |= not is_needed
+    if not (is_needed and has_body(definition)):
         findings.escaped.add(definition)
+        frame.target.evidence.assumed |= report is not None and report.assumes
         return has_body(definition) or form.result == forms.ConstantForm(None), UNKNOWN
     if not _is_within_budget(frame, definition, arguments) or (report and report.crash):
         return False, UNKNOWN
@@ -112,8 +115,8 @@ def follow(
 
 
 def _needs_following(report: Report, form: CallableForm, is_real: bool) -> bool:
-    """Whether the body may tell more of a call than the signature does."""
-    if report.has_effects or report.node.name in INITIALIZERS or _is_vague(form.result, form):
+    """Whether a call may do or demand more than the signature says."""
+    if report.has_effects or report.node.name in INITIALIZERS:
         return True
     if any(
         part == forms.ANY or isinstance(part, forms.TypeVarForm)
@@ -122,6 +125,18 @@ def _needs_following(report: Report, form: CallableForm, is_real: bool) -> bool:
     ):
         return True
     return bool(form.parameters) and (report.is_unproved or (report.assumes and is_real))
+
+
+def _is_bare(result: forms.Form) -> bool:
+    """Whether a result has a part whose annotation says nothing of its sizes."""
+    parts = walk(result)
+    has_numbers = any(
+        p == forms.SizeForm()
+        or isinstance(p, CallableForm | forms.TypeVarForm)
+        or (isinstance(p, forms.RecordForm) and p.info.fullname == KEY)
+        for p in parts
+    )
+    return has_numbers or leaves_shapes_open(result)
 
 
 def _is_vague(result: forms.Form, function: CallableForm) -> bool:

@@ -37,6 +37,7 @@ from tfdsl.mypy.domain.values import (
 )
 from tfdsl.mypy.interpreter.scopes import functions_in
 from tfdsl.mypy.interpreter.statements import Interpreter
+from tfdsl.mypy.interpreter.verdicts import with_nested
 from tfdsl.mypy.semantics.calls import check_obligation, check_value, invoke, member
 from tfdsl.mypy.semantics.frame import MAX_STEPS, Frame, OutOfStepsError, Source, Target
 from tfdsl.mypy.semantics.matching import Obligation
@@ -104,14 +105,9 @@ def check_function(
     overlap = (inputs | names_in(form.result)) & {*enclosing.sizes, *enclosing.packs}
     attempts = []
     for shared in dict.fromkeys(map(frozenset, (overlap - inputs, overlap, ()))):
-
-        def at_rank(rank: int, shared: frozenset[Symbol] = shared) -> tuple[Report, bool]:
-            target = Target(function, program, outer) if outer else Target(function, program)
-            frame = Frame(target, source, function, volatile=program.volatile(function))
-            names = NameEnv(restrict(enclosing, shared), lambda name: True, rank, exact_ints=True)
-            body = partial(_interpret, program, frame, form, names)
-            return run_check(frame, body, catches=program.catches_bugs), target.reads_rank
-
+        at_rank = partial(
+            _check_at_rank, program, source, function, restrict(enclosing, shared), outer
+        )
         report, reads_rank = at_rank(2)
         if any(name.name.startswith("*") for name in inputs - shared):
             # One rank could pass by chance.
@@ -124,6 +120,28 @@ def check_function(
             return report, set(shared)
         attempts.append((shared == overlap, report, set(shared)))
     return next((report, shared) for shares_all, report, shared in attempts if shares_all)
+
+
+def _check_at_rank(
+    program: Program,
+    source: Source,
+    function: FuncDef,
+    shared: Binding,
+    outer: Outer | None,
+    rank: int,
+) -> tuple[Report, bool]:
+    """Check with `rank` axes for each `*name`. Also return whether the function counts them."""
+    for is_hasty in (True, False):
+        target = Target(function, program, outer) if outer else Target(function, program)
+        target.is_hasty = is_hasty
+        frame = Frame(target, source, function, volatile=program.volatile(function))
+        names = NameEnv(Binding(shared), lambda name: True, rank, exact_ints=True)
+        body = partial(_interpret, program, frame, form_of(function), names)
+        report = run_check(frame, body, catches=program.catches_bugs)
+        parts = with_nested([report])
+        if not (target.has_skipped and any(x.is_unproved or x.findings.revealed for x in parts)):
+            break
+    return report, target.reads_rank
 
 
 def restrict(binding: Binding, names: Collection[Symbol]) -> Binding:

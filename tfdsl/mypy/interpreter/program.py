@@ -20,6 +20,7 @@ from mypy.nodes import (
 
 from tfdsl.mypy.adapter.findings import KEY_REUSE, UNKNOWN_SHAPE, Report
 from tfdsl.mypy.adapter.internals import VERSION, CheckedModule
+from tfdsl.mypy.domain.forms import forget_types
 from tfdsl.mypy.domain.instances import instantiate, variable_form
 from tfdsl.mypy.domain.objects import can_change, reachable
 from tfdsl.mypy.domain.values import UNKNOWN, Arguments, NameEnv, TypedFunction, Value
@@ -79,14 +80,16 @@ class Program:
     def add(self, checked: CheckedModule, *, is_shared: bool) -> Module:
         """Add a module or replace it, and forget the results that depended on its old text."""
         name = checked.tree.fullname
+        if checked.options.fine_grained_incremental:
+            # The daemon keeps a definition's node when its signature changes.
+            self.signatures.clear()
+            forget_types()
         self.remove(name)
         self._shared |= {name} if is_shared else set()
         self.modules[name] = Module(checked)
         return self.modules[name]
 
     def remove(self, name: str) -> None:
-        # The daemon keeps a definition's node when its signature changes.
-        self.signatures.clear()
         if self.modules.pop(name, None) is None:
             return
         for module in [m for m in self.modules.values() if name in self.uses(m.name)]:

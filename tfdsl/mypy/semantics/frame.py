@@ -101,6 +101,10 @@ class Target:
     # How many times it has run unknown code, drawn from a key, or used a mutable outside object.
     unknown_calls: int = 0
     effects: int = 0
+    # Whether to take a call's result from its annotation where that gives each tensor's shape,
+    # and whether it has done so. If that leaves anything unproved, the check is made again.
+    is_hasty: bool = False
+    has_skipped: bool = False
     # Whether it looked at the rank of a shape that has a `*name`.
     reads_rank: bool = False
     # The lambdas not called so far, each with a function that checks it on unknown arguments.

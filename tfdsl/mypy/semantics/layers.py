@@ -12,7 +12,7 @@ from tfdsl.mypy.semantics.frame import Frame
 from tfdsl.mypy.semantics.keys import is_key
 from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.relations import static_checking
-from tfdsl.shapes.sizes import substitute
+from tfdsl.shapes.sizes import floors_of, substitute
 
 _KEY = object()
 
@@ -43,8 +43,10 @@ def check_layer_sizes(
     """Check numbers, such as that groups divide channels, or that a kernel fits in an image."""
     definition, evidence = function.definition, frame.target.evidence
     if definition is not None and definition.name == "init" and not function.is_method:
-        positional = tuple(_KEY if is_key(value) else value for value in arguments.positional)
-        keywords = tuple(item for item in arguments.keywords.items() if type(item[1]) is int)
+        positional: tuple[Any, ...] = tuple(
+            _KEY if is_key(value) else value for value in arguments.positional
+        )
+        keywords = tuple((name, x) for name, x in arguments.keywords.items() if type(x) is int)
         if not all(value is _KEY or type(value) is int for value in positional):
             evidence.assumed = True
         elif error := _refusal(definition.fullname, positional, keywords):
@@ -54,9 +56,8 @@ def check_layer_sizes(
         if axis.size is not None and not isinstance(axis.size, int) and not axis.size.symbol:
             size = substitute(axis.size, names.binding.sizes)
             evidence.assumed |= not isinstance(size, int)
-            if isinstance(size, int) and size < 0:
+            if isinstance(size, int) and size < bool(floors_of([axis.size])):
                 raise ShapeError(
-                    f'The result of "{function.name}" would have the negative size {size}, '
-                    f"as {axis.size}",
+                    f'The result of "{function.name}" would have the size {size}, as {axis.size}',
                     "The kernel is larger than the padded input.",
                 )

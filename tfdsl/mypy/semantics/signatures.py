@@ -12,7 +12,7 @@ from mypy.types import CallableType, Overloaded, get_proper_type
 import tfdsl as td
 from tfdsl.core.dtypes import ALL_DTYPES
 from tfdsl.mypy.adapter.fullnames import fullname
-from tfdsl.mypy.domain.forms import ANY, CallableForm, Parameter, read_type, signature
+from tfdsl.mypy.domain.forms import ANY, CallableForm, Parameter, read_type, remembered, signature
 from tfdsl.mypy.domain.instances import instantiate, variable_form
 from tfdsl.mypy.domain.values import (
     UNKNOWN,
@@ -58,7 +58,8 @@ def named_here(frame: Frame, function: Value) -> Value:
 def form_of(function: FuncItem) -> CallableForm:
     """Return a function's own signature. Without annotations, it takes and returns anything."""
     if isinstance(function.type, CallableType):
-        return signature(function.type, function.type.ret_type)
+        typ = function.type
+        return remembered(typ, "signature", lambda: signature(typ, typ.ret_type))
     pairs = zip(function.arg_names, function.arg_kinds, strict=True)
     return CallableForm(tuple(Parameter(name, kind, ANY) for name, kind in pairs), ANY)
 

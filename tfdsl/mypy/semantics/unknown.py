@@ -1,8 +1,11 @@
 """Calls whose bodies are not followed: what they may change, and what they leave unproved."""
 
+from mypy.nodes import TypeInfo
+
+from tfdsl.mypy.adapter.annotations import dims_of
 from tfdsl.mypy.adapter.fullnames import KEY
 from tfdsl.mypy.domain import forms
-from tfdsl.mypy.domain.forms import CallableForm, Form, walk
+from tfdsl.mypy.domain.forms import CallableForm, Form, parts_of, remembered
 from tfdsl.mypy.domain.instances import field_names, field_variable, variable_form
 from tfdsl.mypy.domain.objects import reachable
 from tfdsl.mypy.domain.trees import leaves
@@ -85,18 +88,22 @@ def _is_read_only(form: Form) -> bool:
     return isinstance(form, forms.IterableForm) and not (form.mutable or form.once)
 
 
-def leaves_shapes_open(form: Form, within: tuple[object, ...] = ()) -> bool:
+def leaves_shapes_open(form: Form, within: tuple[TypeInfo, ...] = ()) -> bool:
     """Whether a value of `form` may hold a tensor whose shape the form does not give."""
-    for part in walk(form, callables=False):
-        pattern = getattr(part, "pattern", None)
-        if pattern is not None and any(axis.size is None for axis in pattern.axes):
-            return True
-        if part == forms.ANY or (isinstance(part, forms.ArrayForm) and pattern is None):
-            return True
-        is_own = isinstance(part, forms.RecordForm) and not part.info.fullname.startswith("tfdsl.")
-        if isinstance(part, forms.RecordForm) and is_own and part.info not in within:
-            variables = [field_variable(part.info, name) for name in field_names(part.info) or ()]
-            inner = (variable_form(variable) for variable in variables if variable is not None)
-            if not variables or any(leaves_shapes_open(x, (*within, part.info)) for x in inner):
-                return not part.info.is_protocol
-    return False
+    pattern = getattr(form, "pattern", None)
+    if pattern is not None and any(axis.size is None for axis in pattern.axes):
+        return True
+    if not isinstance(form, forms.RecordForm):
+        is_bare = form == forms.ANY or (isinstance(form, forms.ArrayForm) and pattern is None)
+        inner = () if isinstance(form, CallableForm) else parts_of(form)
+        return is_bare or any(leaves_shapes_open(part, within) for part in inner)
+    info = form.info
+    if info.fullname.startswith("tfdsl.") or info.is_protocol or info in within:
+        return pattern is None and bool(dims_of(info))
+
+    def has_open_field() -> bool:
+        variables = [field_variable(info, name) for name in field_names(info) or ()]
+        inner = (variable_form(variable) for variable in variables if variable is not None)
+        return not variables or any(leaves_shapes_open(x, (*within, info)) for x in inner)
+
+    return has_open_field() if within else remembered(info, "open", has_open_field)
