@@ -43,7 +43,9 @@ nav:
       - running.md
       - transforms.md
       - numerics.md
+      - layers.md
       - training.md
+      - fine-tuning.md
       - state.md
       - files.md
       - devices.md
