@@ -1,4 +1,4 @@
-"""`tfdsl check`."""
+"""`tfdsl check` and `tfdsl shapes`."""
 
 import json
 import subprocess
@@ -22,8 +22,8 @@ def command_cache(tmp_path_factory):
 
 @pytest.fixture
 def check(tmp_path, command_cache):
-    def run(*arguments):
-        command = [sys.executable, "-m", "tfdsl", "check", "--cache-dir", command_cache, *arguments]
+    def run(*arguments, name="check"):
+        command = [sys.executable, "-m", "tfdsl", name, "--cache-dir", command_cache, *arguments]
         result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
         return result.returncode, (result.stdout + result.stderr).splitlines()
 
@@ -103,6 +103,53 @@ def test_a_bad_notebook_is_named(tmp_path, check, content, message):
     (tmp_path / "bad.ipynb").write_text(content)
     code, said = check("bad.ipynb")
     assert code == 2 and said[0].startswith(f"bad.ipynb: error: {message}")
+
+
+def test_reports_for_programs_include_notebooks_past_a_bad_one(tmp_path, check):
+    (tmp_path / "bad.ipynb").write_text("{")
+    (tmp_path / "setup.py").write_text("import tfdsl as td\nW = td.ones(3)\n")
+    loop = "async def items(): yield 1\nasync for item in items(): pass"
+    notebook(tmp_path / "n.ipynb", "%run setup.py", loop, "td.ones(", "%time td.ones(2) + W")
+    code, said = check("bad.ipynb", "n.ipynb", "--output", "json", "--junit-xml", "report.xml")
+    found = [json.loads(line) for line in said if line.startswith("{")]
+    assert code == 2
+    assert [(e["file"], e.get("cell"), e["line"], e["column"], e["code"]) for e in found] == [
+        ("bad.ipynb", None, -1, -1, None),
+        ("n.ipynb", 4, 1, 7, "syntax"),
+        ("n.ipynb", 5, 1, 6, "shape"),
+    ]
+    assert f"n.ipynb:cell 5:1: {ERROR}" in (tmp_path / "report.xml").read_text()
+
+
+@on_request
+def test_sibling_folders_may_have_modules_of_one_name(tmp_path, check):
+    for size in (2, 3):
+        notebook(tmp_path / f"run{size}" / "n.ipynb", "from model import *\ntd.ones(2) + W")
+        (tmp_path / f"run{size}" / "model.py").write_text(
+            f"import tfdsl as td\nW = td.ones({size})"
+        )
+    assert check(".")[1][:-2] == [f"run3/n.ipynb:cell 2:2: {ERROR}"]
+
+
+def test_shapes_are_printed_beside_the_source_or_as_data(tmp_path, check):
+    lines = ["import tfdsl as td", "def f(x):", "    y = x[x > 0]", "a = td.ones(2)", "f(a)"]
+    (tmp_path / "some.py").write_bytes("\r\n".join(lines).encode("utf-8-sig"))
+    assert check("some.py", name="shapes") == (
+        0,
+        [
+            "import tfdsl as td",
+            'def f(x):         # x: F32 "2"',
+            '    y = x[x > 0]  # y: F32 "_" (unknown since line 3)',
+            'a = td.ones(2)    # a: F32 "2"',
+            "f(a)",
+        ],
+    )
+    notebook(tmp_path / "n.ipynb", "from some import a", "%time b = a[None]")
+    value = {"text": 'F32 "1 2"', "type": "Tensor", "kind": "Build", "dtype": "Float32"}
+    assert json.loads("".join(check("n.ipynb", "--json", name="shapes")[1])) == [
+        {"file": "n.ipynb", "cell": 3, "line": 1, "column": 6, "name": "b"}
+        | {"values": [value | {"shape": "1 2", "lost": []}]}
+    ]
 
 
 def test_without_the_extra_a_notebook_is_refused_by_name(tmp_path):

@@ -1,8 +1,11 @@
 """The check of a cell, given the cells that ran before it."""
 
 import pytest
+from IPython.core.interactiveshell import InteractiveShell
+from traitlets.config import Config
 
 from tfdsl.mypy.frontends.history import History, read_cell, unknown_cell
+from tfdsl.notebook import extension
 from tfdsl.notebook.extension import Checker
 
 HEAD = "from typing import Annotated\nfrom attrs import frozen\nimport tfdsl as td"
@@ -59,6 +62,13 @@ SESSIONS = {
     ),
     "not Python": (["def ("], "td.ones(2) +", []),
     "what is not about shapes": ([], "1 + 'a'\nimport nowhere\nundefined", []),
+    "a call into an earlier cell": (["def g(x):\n    return x @ x"], "1\ng(td.ones((2, 3)))", [2]),
+    "a key": (
+        ["k = td.random.key(0)"],
+        "td.random.normal(k, (2,))\ntd.random.normal(k, (2,))",
+        [2],
+    ),
+    "a loop that awaits": ([], "async for _ in z:\n    td.ones(2) + td.ones(3)", [2]),
     "a dtype": ([], "td.ones(2) + td.arange(2)", [1]),
     "a lost effect": (["v = td.variable(1.0)"], "td.assign(v, 2.0)", [1]),
 }
@@ -78,6 +88,24 @@ def test_what_a_variable_holds_counts_for_more_than_its_cell(checker):
     assert checker.ask(check="data @ td.ones((3, 4)).T @ data", tensors=tensors).result() == [
         [1, 'error: Cannot multiply "5 3" by "5 4": the inner sizes 3 and 5 differ  [shape]'],
         [1, "note: Did you mean to transpose the left operand?"],
+    ]
+
+
+def test_the_shapes_magic_prints_a_cells_shapes_and_runs_it(checker, monkeypatch, capsys):
+    monkeypatch.setattr(extension, "Checker", lambda: checker)
+    monkeypatch.setattr(checker, "close", lambda: None)
+    shell = InteractiveShell.instance(config=Config({"HistoryManager": {"enabled": False}}))
+    extension.load(shell)
+    try:
+        shell.run_cell("import tfdsl as td\ndata = td.ones((len('abc'), 2))")
+        shell.run_cell("%%shapes\ngram = data @ data.T\nprint(gram.shape)")
+    finally:
+        extension.unload(shell)
+        InteractiveShell.clear_instance()
+    assert capsys.readouterr().out.splitlines() == [
+        'gram = data @ data.T  # gram: F32 "3 3"',
+        "print(gram.shape)",
+        "(3, 3)",
     ]
 
 

@@ -57,7 +57,8 @@ class ShapePlugin(Plugin):
         return f"{fingerprint()} {ctx.is_check}" if is_needed else fingerprint()
 
     def get_additional_deps(self, file: MypyFile) -> list[tuple[int, str, int]]:
-        return [(PRI_MED, "tfdsl.raw", -1)] if mentions_raw(file) else []
+        is_needed = mentions_raw(file, has_body=self.is_whole)
+        return [(PRI_MED, "tfdsl.raw", -1)] if is_needed else []
 
     def get_type_analyze_hook(self, fullname: str) -> Callable[[AnalyzeTypeContext], Type] | None:
         return self._annotations.hook(fullname)

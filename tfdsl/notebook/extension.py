@@ -19,7 +19,7 @@ TIMEOUT = 60
 
 
 class Checker:
-    """mypy's daemon. It runs in a separate process, because it changes global Python settings."""
+    """The checking service. It has its own process, because mypy changes global Python settings."""
 
     def __init__(self) -> None:
         self._process = subprocess.Popen(
@@ -82,6 +82,10 @@ class _Diagnostics:
         return tag("pre", repr(self), style=style)
 
 
+def _is_shapes_cell(cell: str) -> bool:
+    return cell.split(maxsplit=1)[:1] == ["%%shapes"]
+
+
 class _Extension:
     def __init__(self, shell: Any) -> None:
         self._shell = shell
@@ -90,12 +94,12 @@ class _Extension:
             # IPython does not record which of these failed.
             self._checker.ask(ran=cell, whole=True)
 
-    def before_cell(self, info: Any) -> None:
-        if self._checker is None or not info.raw_cell.strip():
-            return
-        answer = self._checker.ask(check=info.raw_cell, tensors=_tensor_types(self._shell.user_ns))
+    def _ask(self, **request: str) -> Any:
+        if self._checker is None:
+            return None
+        answer = self._checker.ask(**request, tensors=_tensor_types(self._shell.user_ns))
         try:
-            messages = answer.result(TIMEOUT)
+            return answer.result(TIMEOUT)
         except TimeoutError:
             print(
                 f"tfdsl: this cell is not checked, as mypy took over {TIMEOUT} s", file=sys.stderr
@@ -106,14 +110,29 @@ class _Extension:
                 file=sys.stderr,
             )
             self.close()
-        else:
-            if messages:
-                from IPython.display import display
+        return None
 
-                display(_Diagnostics(info.raw_cell, messages))  # type: ignore[no-untyped-call, unused-ignore]
+    def before_cell(self, info: Any) -> None:
+        # The body of `%%shapes` comes by again, as a cell of its own.
+        if not info.raw_cell.strip() or _is_shapes_cell(info.raw_cell):
+            return
+        if messages := self._ask(check=info.raw_cell):
+            from IPython.display import display
+
+            display(_Diagnostics(info.raw_cell, messages))  # type: ignore[no-untyped-call, unused-ignore]
+
+    def shapes(self, line: str, cell: str) -> None:
+        """Print the cell with the shape of each variable beside it, and then run it."""
+        if line.strip():
+            from IPython.core.error import UsageError
+
+            raise UsageError(f"%%shapes takes no arguments (got {line.strip()!r})")
+        if listing := self._ask(shapes=cell):
+            print(listing)
+        self._shell.run_cell(cell)
 
     def after_cell(self, result: Any) -> None:
-        if self._checker is not None and result is not None:
+        if self._checker and result is not None and not _is_shapes_cell(result.info.raw_cell):
             self._checker.ask(ran=result.info.raw_cell, whole=result.success)
 
     def close(self) -> None:
@@ -141,6 +160,7 @@ def load(shell: Any) -> None:
     extension = _loaded[shell] = _Extension(shell)
     shell.events.register("pre_run_cell", extension.before_cell)
     shell.events.register("post_run_cell", extension.after_cell)
+    shell.register_magic_function(extension.shapes, "cell", "shapes")
     shell.display_formatter.formatters["text/html"].for_type(object, _record_html)
 
 
@@ -149,4 +169,5 @@ def unload(shell: Any) -> None:
     shell.events.unregister("pre_run_cell", extension.before_cell)
     shell.events.unregister("post_run_cell", extension.after_cell)
     shell.display_formatter.formatters["text/html"].pop(object, None)
+    shell.magics_manager.magics["cell"].pop("shapes", None)
     extension.close()

@@ -1,1 +1,1 @@
-"""The `tfdsl check` command, and the checking of notebooks and of their cells."""
+"""The checking service, and what uses it: the commands, the editor's worker and cell checks."""

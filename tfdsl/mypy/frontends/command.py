@@ -1,17 +1,23 @@
-"""`tfdsl check`: runs mypy with the plugin on files, folders and notebooks."""
+"""`tfdsl check` and `tfdsl shapes`: one run of the service on files, folders and notebooks."""
 
+import json
 import os
-import re
 import sys
-import tempfile
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from io import TextIOWrapper
 from pathlib import Path
 
-from tfdsl.mypy import ShapePlugin, check_as_one_program
-from tfdsl.mypy.adapter import internals
-from tfdsl.mypy.frontends.notebooks import Notebook, NotebookError, OtherLanguageError, read_cells
+from tfdsl.editor.results import Cells, Diagnostic, Hint, Span, split_lines
+from tfdsl.mypy.adapter.internals import builds, terminal
+from tfdsl.mypy.adapter.internals.builds import BlockedError, Root
+from tfdsl.mypy.frontends import listings
+from tfdsl.mypy.frontends.notebooks import NotebookError, OtherLanguageError, as_python, read_cells
+from tfdsl.mypy.frontends.service import Service
+from tfdsl.mypy.frontends.sources import read_text
+from tfdsl.mypy.interpreter.verdicts import Counts
 from tfdsl.notebook.extra import MissingExtraError
-
-_IN_NOTEBOOK = re.compile(r".*?__notebook(\d+)__\.py:(\d+)(?::\d+)*: (.*)", re.DOTALL)
 
 
 def _files(folder: str, suffixes: tuple[str, ...]) -> list[Path]:
@@ -24,54 +30,131 @@ def _files(folder: str, suffixes: tuple[str, ...]) -> list[Path]:
     return found
 
 
-def check(arguments: list[str]) -> int:
-    """Return mypy's exit status: 0 for success, 1 for errors, and 2 if it could not check."""
-    arguments = list(arguments)
-    candidates: dict[Path, bool] = {}
-    for path in internals.paths_in(arguments):
-        if os.path.isdir(path):
-            inside = _files(path, (".ipynb",))
-            candidates = dict.fromkeys(inside, False) | candidates
-            if inside and not _files(path, (".py", ".pyi")):
+class _Run:
+    """Reads a command's arguments, and checks what they name."""
+
+    def __init__(self, program: str, arguments: list[str], *, records_values: bool) -> None:
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, TextIOWrapper):
+                stream.reconfigure(errors="backslashreplace")
+        self.notebooks: dict[str, Cells] = {}
+        # The errors that kept a file from being checked, and all the others.
+        self.failures: list[Diagnostic] = []
+        self.found: list[Diagnostic] = []
+        self.hints: dict[str, list[Hint]] = {}
+        self.counts: Counts | None = None
+        self.is_blocked = False
+        self._records_values = records_values
+        self._read(program, list(arguments))
+        if records_values:
+            builds.use_exact_columns(self.options)
+        self.printer = terminal.Printer(self.options, self.lines_at)
+        for roots, notebooks in self._programs():
+            self._check(roots, notebooks)
+        self.found = list(dict.fromkeys(self.found))
+        self.is_blocked |= bool(self.failures)
+
+    def _read(self, program: str, arguments: list[str]) -> None:
+        candidates: dict[Path, bool] = {}
+        for path in terminal.paths_in(arguments, program):
+            if os.path.isdir(path):
+                inside = _files(path, (".ipynb",))
+                candidates = dict.fromkeys(inside, False) | candidates
+                if inside and not _files(path, (".py", ".pyi")):
+                    arguments.remove(path)
+            elif path.lower().endswith(".ipynb"):
+                candidates[Path(path)] = True
                 arguments.remove(path)
-        elif path.lower().endswith(".ipynb"):
-            candidates[Path(path)] = True
-            arguments.remove(path)
+        read = terminal.read_arguments(arguments, program, needs_paths=not candidates)
+        self.roots, self.options = read
+        for notebook, is_named in candidates.items():
+            try:
+                if is_named or not builds.is_excluded(str(notebook), self.options):
+                    cells = tuple(read_cells(notebook))
+                    as_python("")
+                    self.notebooks[str(notebook)] = cells
+            except (NotebookError, MissingExtraError) as error:
+                if is_named or not isinstance(error, OtherLanguageError):
+                    self.failures.append(
+                        Diagnostic(Span(str(notebook), -1, -1, -1, -1), str(error))
+                    )
 
-    sources, options = internals.read_arguments(arguments, needs_paths=not candidates)
-    check_as_one_program(options)
+    def _programs(self) -> Iterator[tuple[list[Root], dict[str, Cells]]]:
+        """Yield one program, or one for each folder if two have modules of the same name."""
+        roots: dict[str, list[Root]] = defaultdict(list)
+        notebooks: dict[str, dict[str, Cells]] = defaultdict(dict)
+        for root in self.roots:
+            roots[root.base_dir or ""].append(root)
+        for path, cells in self.notebooks.items():
+            notebooks[os.path.dirname(os.path.abspath(path))][path] = cells
+        folders = list(dict.fromkeys([*roots, *notebooks]))
+        names = [name for folder in folders for name in _importable(folder)]
+        if len(names) > len(set(names)):
+            yield from ((roots[folder], notebooks[folder]) for folder in folders)
+        elif folders:
+            yield self.roots, self.notebooks
 
-    notebooks = []
-    for path_, is_named in candidates.items():
+    def _check(self, roots: list[Root], notebooks: dict[str, Cells]) -> None:
+        service = Service(self.options, is_interactive=False, records_values=self._records_values)
         try:
-            if is_named or not internals.is_excluded(path_, options):
-                notebooks.append((path_, Notebook(read_cells(path_))))
-        except (NotebookError, MissingExtraError) as error:
-            if is_named or not isinstance(error, OtherLanguageError):
-                print(f"{path_}: error: {error}", file=sys.stderr)
-                return 2
-    # `--pretty` would quote the generated module, which differs slightly from the notebook.
-    options.pretty &= not notebooks
+            service.update(notebooks, roots)
+        except BlockedError as error:
+            self.failures += error.diagnostics
+            return
+        service.advance()
+        self.found += service.diagnostics()
+        self.is_blocked |= bool(service.sources.errors())
+        before = self.counts or Counts(0, 0, 0)
+        self.counts = Counts(*map(sum, zip(before, service.counts, strict=True)))
+        if self._records_values:
+            paths = [*(root.path for root in roots if root.path), *notebooks]
+            self.hints |= {path: service.hints(path) or [] for path in paths}
 
-    def translate(message: str) -> str:
-        match = _IN_NOTEBOOK.match(message)
-        if not match:
-            return message
-        path, notebook = notebooks[int(match[1])]
-        cell, line, text = notebook.locate(int(match[2]), match[3])
-        return f"{path}:cell {cell}:{line}: {text}"
+    def lines_at(self, span: Span) -> list[str] | None:
+        cells = dict(self.notebooks.get(span.path, ()))
+        text = read_text(span.path) if span.cell is None else cells.get(span.cell)
+        return None if text is None else split_lines(text)
 
-    with tempfile.TemporaryDirectory() as folder:
-        for number, (path_, notebook) in enumerate(notebooks):
-            module = Path(folder, f"__notebook{number}__.py")
-            module.write_text(notebook.source, encoding="utf-8", errors="backslashreplace")
-            sources.append(internals.source(module, path_.parent))
-        return internals.run(sources, options, translate, _check_shapes)
+    @property
+    def status(self) -> int:
+        """mypy's exit status: 0 for success, 1 for errors, and 2 if something was not checked."""
+        return 2 if self.is_blocked else int(any(e.severity == "error" for e in self.found))
 
 
-def _check_shapes(plugins: list[object]) -> tuple[list[str], str]:
-    """Check the shapes of all the modules together, once mypy has read them."""
-    checker = next(plugin.checker for plugin in plugins if isinstance(plugin, ShapePlugin))
-    modules = checker.program.modules
-    verdicts = checker.report(list(modules))
-    return [module.checked.tree.path for module in modules.values()], str(verdicts.counts)
+def _importable(folder: str) -> set[str]:
+    """Return the names of the modules and packages that a script in `folder` can import."""
+    packages = (path.parent.name for path in Path(folder).glob("*/__init__.py"))
+    return {*(path.stem for path in Path(folder).glob("*.py")), *packages} if folder else set()
+
+
+def check(arguments: list[str]) -> int:
+    start = time.monotonic()
+    run = _Run("tfdsl check", arguments, records_values=False)
+    printer, is_data, everything = run.printer, bool(run.options.output), run.failures + run.found
+    printer.show(run.failures, to_stderr=not is_data)
+    printer.show(run.found)
+    printer.write_junit(everything, time.monotonic() - start, blocked=run.is_blocked)
+    if run.counts is not None:
+        print(run.counts, file=sys.stderr if is_data else sys.stdout)
+    if (count := len(run.roots) + len(run.notebooks)) or not run.failures:
+        printer.summarize(everything, count, blocked=run.is_blocked)
+    return run.status
+
+
+def shapes(arguments: list[str]) -> int:
+    given = [argument for argument in arguments if argument != "--json"]
+    run = _Run("tfdsl shapes", given, records_values=True)
+    if "--json" in arguments:
+        records = [listings.as_data(p, hint) for p, hints in run.hints.items() for hint in hints]
+        print("[" + ",".join(f"\n{json.dumps(record)}" for record in records) + "\n]")
+    else:
+        has_titles = len(run.hints) > 1
+        for path, hints in run.hints.items():
+            for cell, text in run.notebooks.get(path, [(None, read_text(path) or "")]):
+                if has_titles or cell is not None:
+                    print(f"# {path}" + ("" if cell is None else f":cell {cell}"))
+                listing = listings.annotate(text, [h for h in hints if h.span.cell == cell])
+                print(listing + "\n" * (has_titles or cell is not None))
+    sys.stdout.flush()
+    run.printer.show(run.failures + run.found, to_stderr=True)
+    return run.status

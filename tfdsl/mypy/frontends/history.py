@@ -5,7 +5,6 @@ import symtable
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from tfdsl.mypy.frontends.libraries import without_libraries
 from tfdsl.mypy.frontends.notebooks import as_python
 
 
@@ -18,7 +17,6 @@ class Cell(NamedTuple):
     changes: frozenset[str]
     binds: frozenset[str]
     mutates: frozenset[str] = frozenset()
-    imports: frozenset[str] = frozenset()
 
 
 def _globals_in(table: symtable.SymbolTable) -> Iterator[symtable.Symbol]:
@@ -69,7 +67,7 @@ def _mutated_names(tree: ast.Module) -> Iterator[str]:
 def read_cell(text: str) -> Cell | None:
     """Analyze the names that a cell uses. Return None if it is not valid Python."""
     try:
-        source = without_libraries(as_python(text))
+        source = as_python(text)
         tree, table = ast.parse(source), symtable.symtable(source, "cell", "exec")
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return None
@@ -84,12 +82,7 @@ def read_cell(text: str) -> Cell | None:
         binds.update(_bound_names(statement))
     # Exclude the local variables of the cell's functions.
     reads &= later | set(table.get_identifiers())
-    nodes = list(ast.walk(tree))
-    imports = {alias.name for n in nodes if isinstance(n, ast.Import) for alias in n.names}
-    imports |= {
-        n.module for n in nodes if isinstance(n, ast.ImportFrom) and n.module and not n.level
-    }
-    sets = reads, later, written | binds, binds - {"*"}, set(_mutated_names(tree)), imports
+    sets = reads, later, written | binds, binds - {"*"}, set(_mutated_names(tree))
     return Cell(source, *map(frozenset, sets))
 
 

@@ -1,6 +1,6 @@
-"""Hides installed libraries from a cell's check, since they are slow to read and add no shapes."""
+"""Hides installed libraries from interactive checks, as they are slow and add no shapes."""
 
-import ast
+import os
 import re
 from functools import cache
 from importlib import metadata
@@ -20,28 +20,9 @@ def _skipped_packages() -> set[str]:
     } - _NEEDED
 
 
-def _stub_import(statement: ast.Import | ast.ImportFrom) -> str | None:
-    """Rewrite an import to use a nonexistent module, so that its names have unknown types."""
-    if isinstance(statement, ast.ImportFrom):
-        is_skipped = (statement.module or "").partition(".")[0] in _skipped_packages()
-        names = ", ".join(map(ast.unparse, statement.names))
-        return f"from _unread import {names}" if is_skipped else None
-    tops = [alias.name.partition(".")[0] for alias in statement.names]
-    if _skipped_packages().isdisjoint(tops):
-        return None
-    return "import " + ", ".join(
-        f"_unread as {alias.asname or top}" if top in _skipped_packages() else ast.unparse(alias)
-        for alias, top in zip(statement.names, tops, strict=True)
-    )
-
-
-def without_libraries(source: str) -> str:
-    """Replace the imports of skipped packages, keeping every other statement on its line."""
-    lines = source.encode().split(b"\n")
-    imports = [n for n in ast.walk(ast.parse(source)) if isinstance(n, ast.Import | ast.ImportFrom)]
-    for node in sorted(imports, key=lambda node: (node.lineno, node.col_offset), reverse=True):
-        if text := _stub_import(node):
-            first, last = node.lineno - 1, (node.end_lineno or node.lineno) - 1
-            before, after = lines[first][: node.col_offset], lines[last][node.end_col_offset :]
-            lines[first : last + 1] = [before + text.encode() + after, *[b""] * (last - first)]
-    return b"\n".join(lines).decode()
+def is_skipped(path: str) -> bool:
+    """Whether `path` is the top folder or file of an installed package that is not read."""
+    folder, name = os.path.split(path)
+    if not folder.endswith(("site-packages", "dist-packages")):
+        return False
+    return name.partition(".")[0] in _skipped_packages()

@@ -5,7 +5,10 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
+from tokenize import TokenError
 
 from tfdsl.notebook.extra import import_extra
 
@@ -14,8 +17,14 @@ _PRELUDE = [
     "from typing import Any as _Any; get_ipython: _Any; display: _Any; _unknown: _Any",
 ]
 # These magics run the Python that follows them in the notebook's own namespace.
-_WRAPPING_CELL = re.compile(r"\A(\s*)%%(time|timeit|capture|prun)\b.*")
+_WRAPPING_CELL = re.compile(r"\A(\s*)%%(shapes|time|timeit|capture|prun)\b.*")
 _WRAPPING_LINE = re.compile(r"^([ \t]*(?:[\w, ]+=[ \t]*)?)%time[ \t]+", re.MULTILINE)
+# `%run` of a script in or below the notebook's folder defines its names, as an import would.
+_RUN = re.compile(
+    r"""^%run(?: +-[a-zA-Z])* +["']?(?:\./)?((?:[^\W\d]\w*/)*[^\W\d]\w*)(?:\.py)?["']?(?: .*)?$""",
+    re.MULTILINE,
+)
+_UNFOLLOWED_RUN = "get_ipython().run_line_magic('run',"
 _EARLIER = "__earlier"
 _Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 
@@ -29,7 +38,7 @@ class OtherLanguageError(NotebookError):
 
 
 def read_cells(path: Path) -> list[tuple[int, str]]:
-    """Return each code cell's number, counting all cells from 1, and its text as Python."""
+    """Return each code cell's number, counting all cells from 1, and its text."""
     try:
         content = json.loads(path.read_bytes())
     except OSError as error:
@@ -42,22 +51,26 @@ def read_cells(path: Path) -> list[tuple[int, str]]:
         if not language.lower().startswith("python"):
             raise OtherLanguageError(f"The notebook must be in Python (got {language})")
         cells = enumerate(content["cells"], 1)
-        code = [(n, "".join(cell["source"])) for n, cell in cells if cell["cell_type"] == "code"]
+        return [(n, "".join(cell["source"])) for n, cell in cells if cell["cell_type"] == "code"]
     except (AttributeError, KeyError, TypeError):
         raise NotebookError(
             "The file is not a notebook of format 4, with a list of cells"
         ) from None
-    return [(number, as_python(text)) for number, text in code]
 
 
+@lru_cache(maxsize=1024)
 def as_python(cell: str) -> str:
     """Translate IPython's magics and shell lines to Python, keeping line numbers."""
     transformers = import_extra("IPython.core.inputtransformer2", "Checking a notebook")
     cell = "\n".join(re.split(r"\r\n?|\n", cell))
     cell = _WRAPPING_LINE.sub(r"\1", _WRAPPING_CELL.sub(r"\1", cell))
+    cell = _RUN.sub(lambda run: f"from {run[1].replace('/', '.')} import *", cell)
     blank = re.match(r"([ \t]*\n)*", cell)
     assert blank is not None
-    python: str = transformers.TransformerManager().transform_cell(cell)
+    python = cell[blank.end() :]
+    # IPython gives up on some invalid code, which is then reported as Python.
+    with suppress(SyntaxError, TokenError, RuntimeError):
+        python = transformers.TransformerManager().transform_cell(cell)
     return "\n" * blank[0].count("\n") + python.lstrip("\n").rstrip()
 
 
@@ -119,10 +132,15 @@ def _rename_redefinitions(cells: list[str]) -> list[str]:
 
 
 class Notebook:
+    """Cells of Python as one module."""
+
     def __init__(self, numbered: list[tuple[int, str]]) -> None:
         lines = list(_PRELUDE)
+        if any(_UNFOLLOWED_RUN in cell for _, cell in numbered):
+            # It may define any name.
+            lines[0] = lines[0].replace('="', '="name-defined, ')
         # For each line of the module: its cell, and its line number in that cell.
-        self._positions = [(1, 1)] * len(lines)
+        self._positions = [(numbered[0][0] if numbered else 1, 1)] * len(lines)
         cells = _rename_redefinitions([cell for _, cell in numbered])
         for (number, _), cell in zip(numbered, cells, strict=True):
             for index, line in enumerate(cell.split("\n"), 1):
@@ -131,7 +149,11 @@ class Notebook:
                 self._positions.append((number, index))
         self.source = "\n".join(lines) + "\n"
 
-    def locate(self, line: int, text: str) -> tuple[int, int, str]:
-        """Translate a message about a line of `source` to its cell, its line and its text."""
-        cell, line = self._positions[min(line, len(self._positions)) - 1]
-        return cell, line, re.sub(rf"{_EARLIER}\d+|__notebook\d+__\.", "", text)
+    def locate(self, line: int) -> tuple[int, int]:
+        """Translate a line of `source` to its cell, and its line in that cell."""
+        return self._positions[min(max(line, 1), len(self._positions)) - 1]
+
+
+def original_names(text: str) -> str:
+    """Undo the renaming of definitions, and drop the name of the generated module."""
+    return re.sub(rf"{_EARLIER}\d+|__notebook\d+__\.", "", text)

@@ -2,18 +2,18 @@
 
 import hashlib
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 
-from mypy.nodes import Decorator, FuncDef, MypyFile
+from mypy.nodes import Decorator, FuncDef, MemberExpr, MypyFile
 from mypy.options import Options
 
 import tfdsl as td
 from tfdsl.mypy.adapter.annotations import imports_tfdsl
 from tfdsl.mypy.adapter.findings import UNKNOWN_SHAPE, Report
 from tfdsl.mypy.adapter.fullnames import fullname
-from tfdsl.mypy.adapter.internals import CheckedModule, MypyAdapter
+from tfdsl.mypy.adapter.internals import CheckedModule, MypyAdapter, expressions_in
 from tfdsl.mypy.adapter.overlaps import resolve_overlap
 from tfdsl.mypy.interpreter.program import Program, is_installed
 from tfdsl.mypy.interpreter.reveal import describe
@@ -28,10 +28,13 @@ def fingerprint() -> str:
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
 
 
-def mentions_raw(tree: MypyFile) -> bool:
+def mentions_raw(tree: MypyFile, *, has_body: bool) -> bool:
     """Whether a module may use `td.raw`, whose stub is too large to load for every module."""
     if tree.fullname.partition(".")[0] == "tfdsl" or not imports_tfdsl(tree):
         return False
+    if has_body:
+        return any(isinstance(e, MemberExpr) and e.name == "raw" for e in expressions_in(tree))
+    # In a parallel run, mypy has read only the imports so far.
     path = Path(tree.path)
     return not path.is_file() or re.search(rb"\.\s*raw\b", path.read_bytes()) is not None
 
@@ -57,6 +60,8 @@ class Checker:
         self._mypy.keep_body(is_kept)
         # Skip tfdsl itself: its ops are rules, and handle shapes that no annotation can state.
         if checked is None or name.partition(".")[0] == "tfdsl":
+            if name in program.modules:
+                program.remove(name)
             return set()
         if only is None:
             self._mypy.forget_markers(name)
@@ -64,12 +69,14 @@ class Checker:
         elif name in program.modules:
             checked.types = {**program.modules[name].types, **checked.types}
         module = program.add(checked, is_shared=is_kept)
-        if is_kept and self._mypy.is_daemon:
-            self._mypy.stamp(tree, self._versions[name])
         if module.uses_tfdsl:
             _allow_empty_bodies(checked, tree)
-        if not (self._is_whole and is_kept):
-            self.report([name], only)
+        if self._is_whole and is_kept:
+            # The caller asks for the results, and sees to it that no module is checked in part.
+            return set()
+        if is_kept and self._mypy.is_daemon:
+            self._mypy.stamp(tree, self._versions[name])
+        self.report([name], only)
         reads = program.reads(name)
         # Whether one function's demands are proved depends on the others, so all are checked again.
         self._mypy.watch(tree, dict.fromkeys([tree, *module.functions], reads))
@@ -78,16 +85,22 @@ class Checker:
         return {read.rsplit(".", depth)[0] for read in reads for depth in (1, 2)}
 
     def report(
-        self, names: Sequence[str], only: Iterable[FuncDef | MypyFile] | None = None
+        self,
+        names: Sequence[str],
+        only: Iterable[FuncDef | MypyFile] | None = None,
+        postponed: Collection[str] = (),
     ) -> Verdicts:
-        """Check these modules as one program, and add the findings to mypy's messages."""
+        """Check these modules as one program, and add the findings to mypy's messages.
+
+        The `postponed` ones are not checked, but get the errors that the others' calls lead to.
+        """
         modules = {name: self.program.modules[name].checked for name in names}
-        reports = [report for name in names for report in self.program.check(name)]
+        reports = [r for name in names if name not in postponed for r in self.program.check(name)]
         verdicts, due = decide(reports, names), None if only is None else set(only)
         for module in modules.values():
             module.read_messages()
         for report in reports:
-            if due is None or report.node in due:
+            if (due is None or report.node in due) and _has_adjustments(report):
                 with modules[report.module].reporting(report.node):
                     _adjust_messages(modules[report.module], report)
         for verdict in verdicts.shown:
@@ -110,6 +123,11 @@ def _allow_empty_bodies(module: CheckedModule, tree: MypyFile) -> None:
             for call in statement.decorators if isinstance(statement, Decorator) else ():
                 if getattr(getattr(call, "callee", None), "fullname", "") in decorators:
                     module.remove_errors(statement.func.line, ["empty-body"])  # type: ignore[attr-defined]
+
+
+def _has_adjustments(report: Report) -> bool:
+    parts = with_nested([report])
+    return any(p.crash or p.findings.false_positives or p.findings.revealed for p in parts)
 
 
 def _adjust_messages(module: CheckedModule, report: Report) -> None:

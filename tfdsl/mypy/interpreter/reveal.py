@@ -31,6 +31,8 @@ def _describe(value: Value, typ: Type, plain: Callable[[Type], str]) -> str:
         return " | ".join(dict.fromkeys(parts))
     if isinstance(value, Array) and (value.shape or not value.open):
         text = f"Tensor[Kind, {value.dtype or 'Any'}]" if text == "Any" and not value.host else text
+        if value.dtype and not value.host:
+            text = re.sub(r", Any\]$", f", {value.dtype}]", text)
         return _annotate(text, show((*leading_axes(value.open), *value.shape)))
     if isinstance(value, Record) and dims_of(value.info) and not value.reshaped:
         sizes = tuple(value.names.binding.sizes.get(name, 0) for name in dims_of(value.info))

@@ -1,23 +1,17 @@
-"""Every use of mypy's private API: all but its plugin API, syntax tree and types."""
+"""What the plugin's hooks need of mypy's state: its analyzer, its types and its messages."""
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from itertools import groupby
-from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
-from mypy import build, defaults, errorcodes, main, util
+from mypy import build, errorcodes
 from mypy.checker import FineGrainedDeferredNode
 from mypy.checker_state import checker_state
 from mypy.errorcodes import ErrorCode
-from mypy.errors import CompileError
-from mypy.fscache import FileSystemCache
 from mypy.literals import literal_hash
-from mypy.modulefinder import BuildSource, matches_exclude
 from mypy.nodes import (
     GDEF,
     Context,
@@ -291,105 +285,3 @@ class CheckedModule:
                 self.remove_errors(line, [unused.code])
             with self.reporting(self.tree):
                 self._errors.generate_unused_ignore_errors(self.tree.path)
-
-
-def paths_in(arguments: list[str]) -> list[str]:
-    parser, _, _ = main.define_options("tfdsl check")
-    return list(vars(parser.parse_args(arguments))["special-opts:files"])
-
-
-def read_arguments(arguments: list[str], *, needs_paths: bool) -> tuple[list[BuildSource], Options]:
-    """Parse mypy's arguments. If paths are optional, ignore those in the config file."""
-    has_paths = needs_paths or bool(paths_in(arguments))
-    sources, options = main.process_options(
-        arguments, require_targets=has_paths, program="tfdsl check"
-    )
-    return sources if has_paths else [], options
-
-
-def is_excluded(path: Path, options: Options) -> bool:
-    return matches_exclude(str(path), options.exclude, FileSystemCache(), False)
-
-
-def source(path: Path, folder: Path) -> BuildSource:
-    """Return the build source for a module at `path`, whose imports are found in `folder`."""
-    return BuildSource(str(path), path.stem, None, str(folder))
-
-
-def _ordered_messages(manager: Any, paths: Collection[str]) -> list[str]:
-    """Format the messages of these files, with each error's notes after it wherever they are."""
-    errors, notes, firsts = manager.errors, {}, []  # type: ignore[var-annotated]
-    for path in paths:
-        for info in errors.error_info_map.get(path, ()):
-            if info.parent_error is not None:
-                notes.setdefault(info.parent_error, []).append((path, info))
-        shown = [i for i in errors.error_info_map.get(path, ()) if not (i.hidden or i.parent_error)]
-        shown.sort(key=lambda info: (info.line, info.column))
-        firsts += [(path, info) for info in errors.remove_duplicates(shown)]
-    ordered = [
-        pair
-        for path, info in firsts
-        for pair in ((path, info), *sorted(notes.get(info, ()), key=lambda pair: pair[0] != path))
-    ]
-    lines = []
-    for path, group in groupby(ordered, key=lambda pair: pair[0]):
-        rendered = errors.render_messages(path, [info for _, info in group])
-        lines += errors.format_messages(path, rendered, formatter=manager.error_formatter)
-    return lines
-
-
-def run(
-    sources: list[BuildSource],
-    options: Options,
-    translate: Callable[[str], str],
-    finish: Callable[[list[Any]], tuple[Collection[str], str]],
-) -> int:
-    """Check `sources`, print messages as mypy does, and return mypy's exit status.
-
-    After the build, `finish` takes the plugins and may add messages. It returns the paths of the
-    files that it has looked at, and a line to print before the summary.
-    """
-    sys.setrecursionlimit(defaults.RECURSION_LIMIT)
-    formatter = util.FancyFormatter(sys.stdout, sys.stderr, options.hide_error_codes)
-    flushed: list[tuple[str | None, list[str], bool]] = []
-    blocked, tally = False, None
-    try:
-        manager = build.build(sources, options, None, lambda *batch: flushed.append(batch)).manager
-        manager.metastore.close()
-    except CompileError:
-        blocked = True
-    else:
-        paths, tally = finish(manager.plugin._plugins)
-        replaced = set(map(manager.errors.simplify_path, paths))
-        flushed = [batch for batch in flushed if batch[0] not in replaced]
-        flushed.append((None, _ordered_messages(manager, paths), False))
-    messages = [message for _, batch, _ in flushed for message in batch]
-    for _, batch, is_serious in flushed:
-        lines = list(map(translate, formatter.fit_in_terminal(batch) if options.pretty else batch))
-        main.show_messages(lines, sys.stderr if is_serious else sys.stdout, formatter, options)
-    if tally is not None:
-        print(tally, file=sys.stderr if options.output else sys.stdout)
-    errors, notes, files = util.count_stats(messages)
-    if options.error_summary and not options.output:
-        color = options.color_output
-        print(
-            formatter.format_error(errors, files, len(sources), blockers=blocked, use_color=color)
-            if errors
-            else formatter.format_success(len(sources), color)
-        )
-    return 2 if blocked else int(notes < len(messages))
-
-
-class Daemon:
-    """The `dmypy` server, run in this process."""
-
-    def __init__(self, settings: Path) -> None:
-        from mypy import dmypy_server
-
-        sys.setrecursionlimit(defaults.RECURSION_LIMIT)
-        options = dmypy_server.process_start_options(["--config-file", str(settings)], False)
-        self._server = dmypy_server.Server(options, str(settings.with_suffix(".status")))
-
-    def check(self, paths: list[Path], folder: Path) -> list[str]:
-        result = self._server.check([source(path, folder) for path in paths], False, False, 10**6)
-        return [*result["out"].splitlines(), *result["err"].splitlines()]

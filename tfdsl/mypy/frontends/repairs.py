@@ -1,0 +1,103 @@
+"""Makes half-typed code valid, keeping every other line where it is, so that it can be checked."""
+
+import ast
+import re
+import warnings
+from collections.abc import Iterator, Sequence
+from difflib import SequenceMatcher
+
+_MAX_REPAIRS = 20
+_DEFINITION = re.compile(r"\s*(?:(?:async +)?def +\w+|(class) +\w+)")
+_ASSIGNMENT = re.compile(r"\s*[^\W\d]\w*(?: *, *[^\W\d]\w*)* *=(?!=)")
+
+
+def syntax_error(lines: Sequence[str]) -> SyntaxError | None:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            ast.parse("\n".join(lines).encode(errors="replace").decode())
+    except SyntaxError as error:
+        return error
+    except (ValueError, RecursionError, MemoryError) as error:
+        return SyntaxError(str(error) or "The code is nested too deeply")
+    return None
+
+
+def _indent(line: str) -> str:
+    return line[: len(line) - len(line.lstrip())]
+
+
+def _is_code(line: str) -> bool:
+    return line.strip()[:1] not in ("", "#")
+
+
+def _undo_one_change(lines: list[str], valid: Sequence[str], near: int) -> Iterator[list[str]]:
+    """Yield the text with one run of changed lines as it was when the text was last valid."""
+    changes = [c for c in SequenceMatcher(None, valid, lines).get_opcodes() if c[0] != "equal"]
+    changes.sort(key=lambda change: abs(change[3] - near))
+    for _, old_start, old_end, start, end in changes[:3]:
+        spare = (end - start) - (old_end - old_start)
+        if spare >= 0 and end - start <= 5:
+            yield [*lines[:start], *valid[old_start:old_end], *[""] * spare, *lines[end:]]
+
+
+def _stubs(lines: list[str], index: int) -> Iterator[list[str]]:
+    """Yield the text with less and less left of the statement at a line."""
+    line, indent = lines[index], _indent(lines[index])
+    stubs = [f"{indent}pass", f"{indent}if id:", ""]
+    if match := _DEFINITION.match(line):
+        header = match[0] + (":" if match[1] else "(*args, **kwargs):")
+        stubs = [header, f"{header} pass", *stubs]
+    elif match := _ASSIGNMENT.match(line):
+        # The name stays defined, with a value of which nothing is known.
+        stubs.insert(0, f'{match[0]} eval("")')
+    for stub in stubs:
+        yield [*lines[:index], stub, *lines[index + 1 :]]
+    # Then each statement that encloses it, with all of its lines.
+    depth = len(indent) + 1
+    for start in range(index, -1, -1):
+        indent = _indent(lines[start])
+        if _is_code(lines[start]) and len(indent) < depth and lines[start].strip()[0] not in ")]}":
+            depth, end = len(indent), index + 1
+            while end < len(lines) and (
+                not _is_code(lines[end]) or lines[end][depth:][:1] in tuple(" \t)]}")
+            ):
+                if _is_code(lines[end]) and len(_indent(lines[end])) < depth:
+                    break
+                end += 1
+            yield [*lines[:start], f"{indent}pass", *[""] * (end - start - 1), *lines[end:]]
+
+
+def without_line(lines: list[str], number: int) -> list[str]:
+    """Return valid code without the statement on a line, counted from 1."""
+    index = min(max(number, 1), len(lines)) - 1
+    attempts = (each for each in _stubs(lines, index) if each != lines)
+    return next((each for each in attempts if not syntax_error(each)), [""] * len(lines))
+
+
+def repair(lines: list[str], valid: Sequence[str] = ()) -> tuple[list[str], SyntaxError | None]:
+    """Return valid code and the first syntax error. `valid` is the result for an earlier text."""
+    first = error = syntax_error(lines)
+    if first is None:
+        return lines, None
+    for attempt in _undo_one_change(lines, valid, first.lineno or 1) if valid else ():
+        if not syntax_error(attempt):
+            return attempt, first
+    for _ in range(_MAX_REPAIRS):
+        assert error is not None
+        number = min(error.lineno or 1, len(lines))
+        # A block that has no body yet is reported at the statement after it.
+        if header := re.search(r"expected an indented block .* on line (\d+)", error.msg):
+            number = int(header[1])
+        progress = None
+        for attempt in _stubs(lines, number - 1):
+            later = syntax_error(attempt)
+            if later is None:
+                return attempt, first
+            is_new = (later.lineno or 0) > number and not isinstance(later, IndentationError)
+            if is_new and "unmatched" not in later.msg:
+                progress = attempt, later
+                break
+        if progress is None:
+            break
+        lines, error = progress
+    return [""] * len(lines), first
