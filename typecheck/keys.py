@@ -98,3 +98,11 @@ def epochs(key: Key, x: Annotated[F32, "n 4"]) -> None:
             # error: These batches were already read in this order in an earlier iteration  [key-reuse]
             # note: Loop over .epoch(number), which shuffles anew for each number.
             print(batch)
+
+
+def the_same_noise_in_each_step(key: Key, xs: Annotated[F32, "t"]) -> None:
+    first, second = split(key)
+    td.scan(lambda total, x: (total + normal(first), x), xs[0], xs)
+    # error: This key was already drawn from in an earlier iteration  [key-reuse]
+    # note: Give each draw a key of its own, from td.random.split or td.random.fold_in.
+    td.scan(lambda i, x: (i + 1, normal(fold_in(second, i))), td.asarray(0), xs)

@@ -1,6 +1,7 @@
 # mypy: enable-error-code="unknown-shape"
-"""Where the plugin cannot follow, it says nothing, unless it is asked to say where."""
+"""What the plugin cannot prove passes in silence, unless it is asked to report that."""
 
+from collections.abc import Callable
 from typing import Annotated, Any, reveal_type
 
 import numpy as np
@@ -57,7 +58,7 @@ def branches(x: Annotated[F32, "n d"], turn: bool) -> Annotated[F32, "n d"]:
         x = x.T
     return x
     # error: Cannot prove that the sizes n and _ are equal: the result of "branches" must be "n d" (got "_ _")  [unknown-shape]
-    # note: It is unknown since line 56. Annotate where it comes from, or declare its shape with td.ensure_shape.
+    # note: It is unknown since line 57. Annotate where it comes from, or declare its shape with td.ensure_shape.
 
 
 def masked(x: Annotated[F32, "n d"]) -> Annotated[F32, "d"]:
@@ -76,4 +77,27 @@ class Scale:
 def unsized(scale: Scale, x: Annotated[F32, "n d"]) -> Annotated[F32, "n d"]:
     return x * scale.gain * scale.gain
     # error: Cannot prove that the sizes d and d are equal: it is given "n d" and "d"  [unknown-shape]
-    # note: It is unknown since line 76. Annotate where it comes from, or declare its shape with td.ensure_shape.
+    # note: It is unknown since line 77. Annotate where it comes from, or declare its shape with td.ensure_shape.
+
+
+def transforms(f: Callable[[F32], F32], x: Annotated[F32, "n"], other: F32) -> None:
+    td.grad(lambda x: x[0] * other)(x)
+    # error: Cannot prove that the result for td.grad is a scalar  [unknown-shape]
+    # note: It is unknown since line 83. Annotate where it comes from, or declare its shape with td.ensure_shape.
+    td.vmap(lambda a, b: a)(x, other)
+    # error: Cannot prove that the axes that td.vmap maps over have one size  [unknown-shape]
+    # note: It is unknown since line 83. Annotate where it comes from, or declare its shape with td.ensure_shape.
+    td.data.batches((x, other), 8)
+    # error: Cannot prove that the axes that td.data.batches maps over have one size  [unknown-shape]
+    # note: It is unknown since line 83. Annotate where it comes from, or declare its shape with td.ensure_shape.
+    td.raw.Neg(x=x)
+    # error: Cannot prove that the arguments of a raw op fit, which only TensorFlow can tell  [unknown-shape]
+    # note: Annotate where it comes from, or declare its shape with td.ensure_shape.
+    f(x)
+    # error: Cannot prove that the arguments of "f" fit, since its signature leaves their shapes open and its body is not followed  [unknown-shape]
+    # note: Annotate where it comes from, or declare its shape with td.ensure_shape.
+
+
+def columns(x: Annotated[F32, "100 3"], y: Annotated[F32, "90"]) -> None:
+    td.data.batches({"x": x, "y": y}, 8)
+    # error: Cannot apply td.data.batches to "examples['x']" of shape "100 3" and "examples['y']" of shape "90": the sizes 100 and 90 differ  [shape]

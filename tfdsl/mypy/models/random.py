@@ -70,8 +70,23 @@ def _wraps_model_of(*targets: Callable[..., object]) -> Callable[[Wrapper], None
     return register
 
 
-@_wraps_model_of(td.scan, td.while_loop, td.train.fit)
+@_wraps_model_of(td.scan, td.while_loop)
 def _loop(inner: Function, frame: Frame, arguments: Arguments) -> Value:
+    """If the body draws, run it again with other keys in the carry, to find a draw that repeats."""
+    before = frame.state.draws
+    result = inner.call(frame, arguments)
+    if frame.state.draws is not before:
+        keywords = {name: with_new_keys(value) for name, value in arguments.keywords.items()}
+        frame.loops += 1
+        try:
+            inner.call(frame, Arguments(tuple(map(with_new_keys, arguments.positional)), keywords))
+        finally:
+            frame.loops -= 1
+    return with_new_keys(result)
+
+
+@_wraps_model_of(td.train.fit)
+def _fit(inner: Function, frame: Frame, arguments: Arguments) -> Value:
     """The model returns the first carry for the last, whose keys are other ones."""
     return with_new_keys(inner.call(frame, arguments))
 

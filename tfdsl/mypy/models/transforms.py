@@ -1,14 +1,32 @@
 """Models of differentiation, `vmap` and control flow."""
 
+from functools import partial
+
 from attrs import evolve
 
 import tfdsl as td
 from tfdsl.mypy.domain.joins import join
-from tfdsl.mypy.domain.trees import leaves, map_leaves
-from tfdsl.mypy.domain.values import UNKNOWN, Arguments, Array, FixedSeq, Function, Value, is_dim
+from tfdsl.mypy.domain.trees import add_leading_axis, leaves, map_leaves
+from tfdsl.mypy.domain.values import (
+    UNKNOWN,
+    Arguments,
+    Array,
+    FixedSeq,
+    Function,
+    Value,
+    is_dim,
+    is_untyped,
+)
 from tfdsl.mypy.semantics.calls import call, invoke
 from tfdsl.mypy.semantics.frame import Frame
-from tfdsl.mypy.semantics.registry import as_function, as_pair, compare_leaves, known_shape, model
+from tfdsl.mypy.semantics.registry import (
+    as_function,
+    as_pair,
+    check_scalar,
+    compare_leaves,
+    model,
+)
+from tfdsl.mypy.semantics.unknown import call_unknown
 from tfdsl.shapes.axes import replace_axis
 from tfdsl.shapes.sizes import Dim, unknown_size
 from tfdsl.transforms.grad import check_scalar_result
@@ -26,8 +44,8 @@ from tfdsl.transforms.rules import (
 def _differentiate(frame: Frame, caller: str, f: Value, has_aux: bool, args: Arguments) -> FixedSeq:
     """Return the result of `f` and its gradient, which is shaped like the first argument."""
     result = call(frame, f, args)
-    shape = known_shape(frame, as_pair(result)[0] if has_aux else result)
-    check_scalar_result(caller, shape or ())
+    value = as_pair(result)[0] if has_aux else result
+    check_scalar(frame, partial(check_scalar_result, caller), value, f"the result for {caller}")
     return FixedSeq((result, (*args.positional, UNKNOWN)[0]))
 
 
@@ -128,13 +146,17 @@ def _remat(frame: Frame, f: Value) -> Value:
     return f
 
 
-def _mapped_size(frame: Frame, caller: str, trees: list[tuple[str, Value, int]]) -> Dim:
+def leading_size(frame: Frame, caller: str, trees: list[tuple[str, Value, int]]) -> Dim:
+    frame.demand()
+    arrays = [(*pair, axis) for root, tree, axis in trees for pair in leaves(root, tree)]
     found = [
-        Mapped(path, frame.state.shape(leaf.shape), axis)
-        for root, tree, axis in trees
-        for path, leaf in leaves(root, tree)
-        if not leaf.open
+        Mapped(path, frame.state.shape(x.shape), axis) for path, x, axis in arrays if not x.open
     ]
+    unknown = [x.origin for _, x, _ in arrays if x.open]
+    unknown += [None for _, tree, _ in trees if is_untyped(tree)]
+    # A lone argument, such as a batch of keys, has no other to disagree with.
+    if unknown and len(found) + len(unknown) > 1:
+        frame.doubt(f"the axes that {caller} maps over have one size", unknown[0])
     return mapped_size(caller, found) if found else unknown_size()
 
 
@@ -147,26 +169,19 @@ def _drop_axis(tree: Value, axis: int) -> Value:
     return map_leaves(visit, "", tree)
 
 
-def _add_axis(tree: Value, size: Dim) -> Value:
-    return map_leaves(
-        lambda path, leaf: leaf if leaf.open else evolve(leaf, shape=(size, *leaf.shape)), "", tree
-    )
-
-
 @model(td.vmap)
 def _vmap(frame: Frame, f: Value, in_axes: Value) -> Value:
     def vectorized(frame: Frame, arguments: Arguments) -> Value:
         given = arguments.positional
         axes = in_axes.items if isinstance(in_axes, FixedSeq) else (in_axes,) * len(given)
-        if arguments.more or len(axes) != len(given):
-            return UNKNOWN
-        if not all(axis is None or type(axis) is int for axis in axes):
-            return UNKNOWN
+        is_known = all(axis is None or type(axis) is int for axis in axes)
+        if arguments.more or len(axes) != len(given) or not is_known:
+            return call_unknown(frame, arguments._replace(more=(f,)))
         mapped = {i: axis for i, axis in enumerate(axes) if isinstance(axis, int)}
         trees = [(f"args[{i}]", given[i], axis) for i, axis in mapped.items()]
-        size = _mapped_size(frame, "td.vmap", trees)
+        size = leading_size(frame, "td.vmap", trees)
         inner = tuple(_drop_axis(x, mapped[i]) if i in mapped else x for i, x in enumerate(given))
-        return _add_axis(call(frame, f, Arguments(inner, arguments.keywords)), size)
+        return add_leading_axis(call(frame, f, Arguments(inner, arguments.keywords)), size)
 
     return Function(vectorized)
 
@@ -176,15 +191,15 @@ def _check_carry(frame: Frame, caller: str, before: Value, after: Value) -> None
 
 
 def _check_predicate(frame: Frame, caller: str, value: Value) -> None:
-    check_predicate(caller, known_shape(frame, value) or ())
+    check_scalar(frame, partial(check_predicate, caller), value, f"the predicate of {caller}")
 
 
 @model(td.scan)
 def _scan(frame: Frame, f: Value, init: Value, xs: Value, length: Value) -> Value:
-    size = _mapped_size(frame, "td.scan", [("xs", xs, 0)])
+    size = leading_size(frame, "td.scan", [("xs", xs, 0)])
     carry, ys = as_pair(invoke(frame, f, init, _drop_axis(xs, 0)))
     _check_carry(frame, "td.scan", init, carry)
-    return FixedSeq((init, _add_axis(ys, length if is_dim(length) else size)))
+    return FixedSeq((init, add_leading_axis(ys, length if is_dim(length) else size)))
 
 
 @model(td.while_loop)

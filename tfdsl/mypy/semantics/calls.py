@@ -231,6 +231,8 @@ def _result(
             frame.findings.followed_sites.add(function.site)
         raise
     if function.keeps_shapes:
+        if function.definition and function.definition.fullname.startswith("tfdsl.raw"):
+            frame.doubt("the arguments of a raw op fit, which only TensorFlow can tell")
         draw_from_keys(frame, form, arguments)
         check_layer_sizes(frame, function, form, arguments, names)
         return with_new_keys(_stated_result(function, form, names))

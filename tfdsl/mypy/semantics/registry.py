@@ -15,7 +15,9 @@ from tfdsl.mypy.domain.values import (
     Function,
     Record,
     Value,
+    is_untyped,
     non_none,
+    options_of,
 )
 from tfdsl.mypy.semantics.frame import Frame
 from tfdsl.mypy.semantics.keys import is_key
@@ -113,6 +115,16 @@ def inherited_model(record: Record, name: str) -> Function | None:
 def known_shape(frame: Frame, value: Value) -> Shape | None:
     value = non_none(value)
     return frame.state.shape(value.shape) if isinstance(value, Array) and not value.open else None
+
+
+def check_scalar(frame: Frame, check: Callable[[Shape], object], value: Value, what: str) -> None:
+    """Apply a check that demands a scalar. If the shape is unknown, the demand is unproved."""
+    frame.demand()
+    for option in options_of(value):
+        if (shape := known_shape(frame, option)) is not None:
+            check(shape)
+        elif isinstance(option, Array) or is_untyped(option):
+            frame.doubt(f"{what} is a scalar", getattr(option, "origin", None))
 
 
 def as_pair(value: Value) -> tuple[Value, Value]:
