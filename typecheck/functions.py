@@ -89,7 +89,7 @@ def partials(x: Annotated[F32, "n d"], w: Annotated[F32, "d k"]) -> None:
     reveal_type(list(map(functools.partial(project, x), [w, w])))
     # note: Revealed type is "list[Annotated[Tensor[Kind, Float32], 'n k']]"
     reveal_type(functools.partial(td.sum, axis=0)(x))
-    # note: Revealed type is "Annotated[Tensor[Build, Any], 'd']"
+    # note: Revealed type is "Annotated[Tensor[Build, Float32], 'd']"
     alias = project
     alias(w, w)
     # error: Argument "w" of "project" must have shape "i o" (got "d k"): i is k (from argument "x"), and the sizes k and d differ  [shape]

@@ -59,9 +59,9 @@ def dicts(c: dict[str, int], loose: dict[str, Any], text: str) -> None:
     td.ones(c["width"]) + td.ones(c["width"])
     td.ones((loose["rows"], 2)) + td.ones((loose["rows"], 1))
     loaded = json.loads(text)
-    td.ones((loaded["rows"], 2)) @ td.ones((loaded["columns"], loaded["rows"])).T
-    # error: Cannot multiply "rows 2" by "rows columns": the inner sizes 2 and rows differ  [shape]
-    # note: Did you mean to transpose the left operand?
+    td.ones((2, loaded["rows"])) @ td.ones((loaded["columns"], 2))
+    # error: Cannot multiply "2 rows" by "columns 2": the inner sizes rows and columns differ  [shape]
+    # note: Did you mean to swap the operands?
 
 
 def tensors_in_a_dict(batch: dict[str, Any], w: Annotated[F32, "d k"]) -> None:
@@ -109,3 +109,34 @@ def other_names(a: Batch, b: Batch) -> None:
     a.x + b.x
     # error: Cannot prove that the sizes n and n are equal: it is given "n 3" and "n 3"  [unknown-shape]
     # note: Annotate where it comes from, or declare its shape with td.ensure_shape.
+
+
+def a_file_may_hold_that_number(text: str) -> None:
+    loaded = json.loads(text)
+    td.ones((2, loaded["pixels"])) @ td.ones(784)
+    # error: Cannot prove that the sizes pixels and 784 are equal: it is given "2 pixels" and "784"  [unknown-shape]
+    # note: Annotate where it comes from, or declare its shape with td.ensure_shape.
+
+
+class Options:
+    width, depth = 8, 2
+
+    def __init__(self, **given: int) -> None:
+        self.__dict__.update(given)
+
+
+class Derived:
+    def __init__(self, width: int) -> None:
+        self.width, self.wide = width, 4 * width
+
+    def may_be_equal(self) -> None:
+        td.ones(4 * self.width) + td.ones(self.wide)
+        # error: Cannot prove that the sizes 4*width and wide are equal: it is given "4*width" and "wide"  [unknown-shape]
+        # note: Annotate where it comes from, or declare its shape with td.ensure_shape.
+
+
+def overrides() -> None:
+    options = Options(width=16)
+    vars(options)["depth"] = 3
+    reveal_type(td.ones((options.width, options.depth, Options().width)))
+    # note: Revealed type is "Annotated[Tensor[Build, Float32], '16 3 width']"

@@ -142,7 +142,7 @@ def chooses(x: Annotated[F32, "n d"], flag: Annotated[Mask, ""], count: Annotate
     reveal_type(td.cond(flag, lambda: x, lambda: x * 2))
     # note: Revealed type is "Annotated[Tensor[Kind, Float32], 'n d']"
     reveal_type(td.cond(flag, lambda h: h[0], lambda h: h[1], x))
-    # note: Revealed type is "Annotated[Tensor[Any, Any], 'd']"
+    # note: Revealed type is "Annotated[Tensor[Any, Float32], 'd']"
     td.cond(flag, lambda: x, lambda: x.T)
     # error: The branches of td.cond must give "result" one shape (got "n d" and "d n")  [shape]
     td.cond(x > 0, lambda: x, lambda: x)

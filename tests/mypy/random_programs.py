@@ -123,7 +123,15 @@ RULES = {
         *("push(T)", "grow(L, T)", "grow(L, T, I)", "flip(L)", "box.put(T)", "box.v = T"),
         *("box = copy.copy(box)", "box = Box(T, L)", "table['p'] = T", "table['r'] = T"),
         *("table = {n: t.T for n, t in table.items()}", "table.update(p=T)", "layer = Turn()"),
-        *("items = (t for t in L)", "list(items)", "flag = not flag"),
+        *(
+            "items = (t for t in L)",
+            "list(items)",
+            "table = td.tree.map(lambda t: t, table)",
+            "ys = td.tree.map(same, L)",
+            "vars(box).update(v=T)",
+            "box = copy.deepcopy(box)",
+            "flag = not flag",
+        ),
     ],
     "B": [
         *(

@@ -194,6 +194,9 @@ def is_undecided(dim: Dim) -> bool:
     families = [symbol.family for symbol in symbols if symbol.family is not None]
     if is_loose(dim) or (families and not any(family.issuperset(symbols) for family in families)):
         return True
+    # A program may well know the number that a file gives it.
+    if any(s.loaded and not s.default for s in symbols) and not dim.terms[-1][0]:
+        return True
     # Options that agree by default may be meant to.
     has_defaults = all(symbol.default for symbol in symbols)
     return has_defaults and evaluate(dim, lambda s: s.default, lambda a, b: a // (b or 1)) == 0

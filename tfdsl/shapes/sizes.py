@@ -68,8 +68,9 @@ class Symbol:
     plain: bool = False
     # For the plugin: the sizes against which this one is a name. Against others it is unproved.
     family: set[Symbol] | None = None
-    # For the plugin: the default of a command-line option.
+    # For the plugin: a setting's default, and whether it was read from outside the program.
     default: int | None = None
+    loaded: bool = False
     # For the plugin: whether its type is `Any`, so that it need not be an integer at all.
     untyped: bool = False
     # For the plugin: where the size became unknown.

@@ -56,7 +56,7 @@ def instantiate(form: Form, names: NameEnv, label: str = "_") -> Value:
             if form.pattern is not None:
                 return _sizes(form.pattern, names)[0]
             if label != "_" and names.family is not None and not names.exact_ints:
-                return family_size(label, names.family, plain=True)
+                return family_size(label, names.family, plain=True, loaded=names.is_loaded)
             return Symbol(label, loose=not names.exact_ints or label == "_", plain=True).size
         case forms.RecordForm():
             return instantiate_record(form, names)
@@ -109,11 +109,13 @@ def _sequence(form: forms.IterableForm, names: NameEnv) -> Value:
 
 
 def _dict(form: forms.DictForm, names: NameEnv, label: str) -> DictValue:
-    settings = evolve(names, family=set(), exact_ints=False)
+    settings = evolve(names, family=set(), exact_ints=False, is_loaded=not names.exact_ints)
 
     def read(item: Form, key: object) -> Value:
         if item == forms.ANY and settings.family is not None:
-            return family_size(str(key), settings.family, plain=True, untyped=True)
+            return family_size(
+                str(key), settings.family, plain=True, untyped=True, loaded=settings.is_loaded
+            )
         return instantiate(item, names if patterns_in(item) else settings, str(key))
 
     entries = {key: read(item, key) for key, item in form.entries.items()}
@@ -218,6 +220,14 @@ def variable_form(variable: Var) -> Form:
     return form
 
 
+def _is_setting(info: TypeInfo, variable: Var) -> bool:
+    """Whether a field holds what its creator chose. One that is computed may equal any other."""
+    if any(map(info.get, ("__post_init__", "__attrs_post_init__"))):
+        return False
+    initializer = info.get_method("__init__")
+    return not variable.is_inferred or variable.name in getattr(initializer, "arg_names", ())
+
+
 def field_of(record: Record, name: str) -> Value:
     """Return a field. One that has not been assigned is read from its annotation, only once."""
     if name in record.fields:
@@ -231,7 +241,10 @@ def field_of(record: Record, name: str) -> Value:
     if variable is None:
         if not record.info.has_base("argparse.Namespace"):
             return UNKNOWN
-        return record.fields.setdefault(name, family_size(name, settings, plain=True, untyped=True))
+        size = family_size(
+            name, settings, plain=True, untyped=True, loaded=not record.names.exact_ints
+        )
+        return record.fields.setdefault(name, size if not record.is_stale else UNKNOWN)
     form, names = variable_form(variable), record.names
     if patterns_in(form):
         # The sizes that its `dims` stand for are its own too.
@@ -240,5 +253,10 @@ def field_of(record: Record, name: str) -> Value:
     else:
         # mypy's plugins make each field of a frozen class a property.
         frozen = variable.is_property or variable.is_final
-        names = evolve(names, family=settings, exact_ints=names.exact_ints and frozen)
+        is_setting = not (record.exact or record.is_stale) and _is_setting(record.info, variable)
+        family, names = (
+            settings if is_setting else None,
+            evolve(names, is_loaded=not names.exact_ints),
+        )
+        names = evolve(names, family=family, exact_ints=names.exact_ints and frozen)
     return record.fields.setdefault(name, instantiate(form, names, name))

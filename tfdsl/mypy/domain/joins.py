@@ -240,7 +240,7 @@ class Join:
         unchanged = rest is a.rest and a.complete != bool(others) and lookup is a.lookup
         if unchanged and identical(entries.values(), a.entries.values()):
             return a
-        return DictValue(entries, rest, not others, lookup)
+        return DictValue(entries, rest, not others, lookup, a.factory or b.factory)
 
     def _records(self, a: Record, b: Record) -> Record:
         sizes, others = a.names.binding.sizes, b.names.binding.sizes
@@ -274,7 +274,7 @@ class Join:
             return a
         if a.names is b.names:
             return Record(a.info, a.names, fields, reshaped, exact, derivation, a.families)
-        return Record(a.info, names, fields, reshaped, exact, derivation)
+        return Record(a.info, names, fields, reshaped, exact, derivation, is_stale=True)
 
 
 def _read_fields(record: Record, other: Record) -> dict[str, Value]:

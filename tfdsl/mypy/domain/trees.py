@@ -11,6 +11,7 @@ from mypy.nodes import TypeInfo
 from tfdsl.mypy.domain.copies import with_item
 from tfdsl.mypy.domain.instances import field_names, field_of
 from tfdsl.mypy.domain.joins import identical, join_all
+from tfdsl.mypy.domain.objects import can_change, reachable
 from tfdsl.mypy.domain.values import (
     UNKNOWN,
     Array,
@@ -24,6 +25,9 @@ from tfdsl.mypy.domain.values import (
     non_none,
 )
 from tfdsl.shapes.sizes import Dim, next_serial
+
+# How deep a tree is copied, since an object may contain itself.
+_MAX_DEPTH = 16
 
 # Called with a leaf's path, the leaf, and the values at that path in the other trees.
 Visit: TypeAlias = Callable[..., Value]
@@ -108,3 +112,33 @@ def _map(
     if identical(fields.values(), old):
         return tree
     return Record(tree.info, NameEnv(), fields, reshaped=True, exact=tree.exact)
+
+
+def rebuild(tree: Value, *, is_deep: bool = False) -> Value:
+    """Return a copy that shares no mutable container with `tree`, as tfdsl's functions do.
+
+    Only a deep copy enters objects that are not trees, and keeps one object in two places as one.
+    """
+    copies: dict[int, Value] = {}
+
+    def copy(value: Value, depth: int = 0) -> Value:
+        if not any(map(can_change, reachable(value))):
+            return value
+        if depth > _MAX_DEPTH:
+            return UNKNOWN
+        if not is_deep or id(value) not in copies:
+            copies[id(value)] = _with_children(value, lambda child: copy(child, depth + 1), is_deep)
+        return copies[id(value)]
+
+    return copy(tree)
+
+
+def _with_children(value: Value, copy: Callable[[Value], Value], is_deep: bool) -> Value:
+    if isinstance(value, FixedSeq):
+        return evolve(value, items=tuple(map(copy, value.items)))
+    if isinstance(value, DictValue):
+        return evolve(value, entries={key: copy(item) for key, item in value.entries.items()})
+    if isinstance(value, Record) and ((names := field_names(value.info)) is not None or is_deep):
+        fields = value.fields | {name: field_of(value, name) for name in names or ()}
+        return evolve(value, fields={name: copy(item) for name, item in fields.items()})
+    return evolve(value) if isinstance(value, SymbolicSeq) else value

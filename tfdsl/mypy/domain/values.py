@@ -173,6 +173,9 @@ class DictValue(Object):
     complete: bool = True
     # Returns the value at a constant key that is not in `entries`, the same one each time.
     lookup: Callable[[Any], Value] | None = None
+    # The function of a `defaultdict`, and the object whose `__dict__` this is.
+    factory: Value = None
+    owner: Record | None = field(default=None, init=False)
 
 
 NO_ITEMS = FixedSeq(())
@@ -199,6 +202,8 @@ class NameEnv:
     exact_ints: bool = False
     # For a record's fields: the set that each new size joins. See `Symbol.family`.
     family: set[Symbol] | None = None
+    # Whether such sizes come from outside the program, and not from a caller.
+    is_loaded: bool = False
     # For each `*name` that matched an array of unknown rank: that array, with the axes it covers.
     leads: dict[Symbol, Array] = field(factory=dict)
 
@@ -218,6 +223,8 @@ class Record(Object):
     derivation: tuple[Hashable, ...] | None = None
     # The families of the names in its fields, and of its fields that are plain integers.
     families: tuple[set[Symbol], set[Symbol]] = field(factory=lambda: (set(), set()))
+    # Whether unknown code may have assigned its fields, perhaps to equal numbers.
+    is_stale: bool = False
     serial: int = field(factory=next_serial, init=False)
 
 

@@ -1,5 +1,6 @@
 """Interprets assignments, and checks those to annotated variables."""
 
+from attrs import evolve
 from mypy import nodes
 from mypy.nodes import Expression, ListExpr, NameExpr, StarExpr, TupleExpr, Var
 
@@ -11,14 +12,17 @@ from tfdsl.mypy.domain.values import (
     Array,
     FixedSeq,
     Record,
+    Seq,
     SymbolicSeq,
     Value,
     is_dim,
     is_mutable,
     non_none,
+    uniform_seq,
 )
 from tfdsl.mypy.interpreter.conditions import forget_facts
 from tfdsl.mypy.interpreter.references import record_value
+from tfdsl.mypy.interpreter.scopes import names_in
 from tfdsl.mypy.semantics.calls import invoke, member
 from tfdsl.mypy.semantics.declarations import declare
 from tfdsl.mypy.semantics.fields import check_field, set_field
@@ -44,8 +48,24 @@ def assign_statement(frame: Frame, s: nodes.AssignmentStmt) -> None:
     is_new = isinstance(s.rvalue, _CREATORS) or called in ("builtins.list", "builtins.dict")
     if is_new and is_mutable(value):
         register(frame.state, value)
+    if isinstance(value, Seq) and _reads_later(frame, s, value):
+        value = evolve(uniform_seq(UNKNOWN), once=value.once)
     for target in s.lvalues:
         assign(frame, target, value)
+
+
+def _reads_later(frame: Frame, s: nodes.AssignmentStmt, value: Seq) -> bool:
+    """Whether this is an iterator or a view whose source changes before it may be read."""
+    is_view = getattr(getattr(s.rvalue, "callee", None), "name", "") in ("keys", "values", "items")
+    if not (value.once or is_view):
+        return False
+    scope, after = frame.target.program.scope(frame), (s.end_line or s.line) + 1
+    is_lazy = isinstance(s.rvalue, nodes.GeneratorExpr)
+    return any(
+        scope.is_mutated_after(variable, after)
+        or (is_lazy and not scope.is_final_after(variable, after, mutable=False))
+        for variable in names_in(s) - {getattr(target, "node", None) for target in s.lvalues}
+    )
 
 
 def assign(frame: Frame, target: Expression, value: Value) -> None:

@@ -31,9 +31,10 @@ from tfdsl.mypy.domain.values import (
     Value,
 )
 from tfdsl.mypy.semantics.calls import call, invoke, match_arguments, member, with_defaults
+from tfdsl.mypy.semantics.classes import has_hooks
 from tfdsl.mypy.semantics.frame import Frame
 from tfdsl.mypy.semantics.signatures import form_of, map_arguments, own_defaults, typed_function
-from tfdsl.mypy.semantics.unknown import call_by_signature, call_library
+from tfdsl.mypy.semantics.unknown import call_by_signature, call_library, call_unknown
 from tfdsl.shapes.binding import Binding
 
 _FIELD_FUNCTIONS = ("field", "ib", "attrib")
@@ -69,11 +70,16 @@ def construct(frame: Frame, info: TypeInfo, arguments: Arguments, read: ReadFiel
     function = node.func if isinstance(node, nodes.Decorator) else node
     if symbol is None or not isinstance(function, FuncDef) or info.typeddict_type or info.is_enum:
         return _construct_unknown(frame, info, arguments)
+    if has_hooks(info) and not frame.target.program.is_library(info.fullname):
+        frame.findings.escaped.add(function)
+        return call_unknown(frame, arguments)
     frame.target.reads.add(function.fullname)
     form = form_of(function)
     form = evolve(form, parameters=form.parameters[1:])
     if symbol.plugin_generated or info.is_named_tuple:
-        record = _from_fields(frame, info, form, arguments, read)
+        record = _from_fields(
+            frame, info, form, arguments, lambda _, name: read(function.info or info, name)
+        )
     else:
         record = _by_initializer(frame, info, typed_function(frame, node), form, arguments)
     fill_dims(info, record.names)

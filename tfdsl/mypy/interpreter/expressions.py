@@ -8,6 +8,7 @@ from mypy.nodes import Expression, NameExpr
 
 from tfdsl.mypy.domain.merges import merge, register
 from tfdsl.mypy.domain.state import State
+from tfdsl.mypy.domain.trees import rebuild
 from tfdsl.mypy.domain.values import (
     UNKNOWN,
     Array,
@@ -197,7 +198,8 @@ def _walrus(frame: Frame, e: nodes.AssignmentExpr) -> Value:
 @evaluates(nodes.YieldExpr, nodes.YieldFromExpr)
 def _yield(frame: Frame, e: nodes.YieldExpr | nodes.YieldFromExpr) -> Value:
     value = None if e.expr is None else evaluate(frame, e.expr)
-    value = frame.state.snapshot(value)
+    # The generator is run to its end at once, so an item must not see its later changes.
+    value = rebuild(frame.state.snapshot(value))
     items = iterate(frame, value) if isinstance(e, nodes.YieldFromExpr) else FixedSeq((value,))
     frame.check_result(frame, items)
     frame.yields.append(summary_item(items))

@@ -20,7 +20,7 @@ from tfdsl.mypy.domain.joins import summarize
 from tfdsl.mypy.domain.meets import meet
 from tfdsl.mypy.domain.merges import merge
 from tfdsl.mypy.domain.objects import reachable
-from tfdsl.mypy.domain.trees import map_leaves
+from tfdsl.mypy.domain.trees import map_leaves, rebuild
 from tfdsl.mypy.domain.values import (
     ANY_FLOAT,
     UNKNOWN,
@@ -41,6 +41,7 @@ from tfdsl.mypy.interpreter.statements import Interpreter
 from tfdsl.mypy.semantics.calls import check_value
 from tfdsl.mypy.semantics.fields import INITIALIZERS
 from tfdsl.mypy.semantics.frame import Frame
+from tfdsl.mypy.semantics.mutation import forget_contents
 from tfdsl.mypy.semantics.numbers import derived_size, key_of
 from tfdsl.mypy.semantics.signatures import form_of, map_arguments
 from tfdsl.mypy.semantics.unknown import all_arguments, call_unknown, leaves_shapes_open
@@ -111,7 +112,7 @@ def follow(
         return True, UNKNOWN
     if is_dim(result) and is_loose(result) and before == (target.unknown_calls, target.effects):
         result = _as_one_size(frame, definition, all_arguments(arguments)) or result
-    return True, result
+    return True, rebuild(frame.state.snapshot(result)) if function.compiled else result
 
 
 def _needs_following(report: Report, form: CallableForm, is_real: bool) -> bool:
@@ -232,6 +233,16 @@ def _run(
     state = target.state = end or before
     state.names, state.guesses = before.names, before.guesses
     state.facts = {key: fact for key, fact in state.facts.items() if key[0] != callee.serial}
+    if function.is_generator:
+        # Its changes to objects happen at times that are not known.
+        changed = (
+            key
+            for key, now in state.heap.items()
+            if now is not before.heap.get(key, now if key.local else None)
+        )
+        forget_contents(
+            caller, [key.initial for key in changed if not getattr(key.initial, "once", False)]
+        )
     if not callee.is_captured:
         state.values = {slot: x for slot, x in state.values.items() if slot[0] != callee.serial}
     return result

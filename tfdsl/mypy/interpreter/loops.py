@@ -144,9 +144,15 @@ class Loop:
             if is_fixpoint(expected, merge_with(check, expected, actual)):
                 self.frame.findings.merge(found)
                 exits += found_exits
+                self._check_last(lambda last: after(last)[0])
                 return after(self.length)[0], True
         del self.frame.returns[returns:]
         return None, bool(guesses)
+
+    def _check_last(self, before: Callable[[int], State]) -> None:
+        """Run the last iteration with its own index, at which a slice may be out of range."""
+        if isinstance(self.length, int) and self.indexed and self.length > 3:
+            self.iteration(before(self.length - 1), self.length - 1, [])
 
     def _widen(
         self, state: State, after: State | None, index: Dim, exits: list[State]
@@ -163,6 +169,7 @@ class Loop:
                 join, known = Join(state, after, covers=lambda symbol: False), Counter()
                 widened = merge_with(join, state, after)
             elif number and is_fixpoint(state, widened):
+                self._check_last(lambda last, head=state: head.copy())  # type: ignore[misc]
                 return after
             state, known = widened, known | join.returned
             if number == _MAX_ITERATIONS - 1:

@@ -68,13 +68,10 @@ class Module:
 
 def class_assignment(info: TypeInfo, name: str) -> Expression | None:
     """Return what the body of a class assigns to `name`, if it does so once."""
-    found = [
-        statement.rvalue
-        for statement in walk(info.defn.defs.body)
-        if isinstance(statement, nodes.AssignmentStmt)
-        and any(
-            isinstance(target, nodes.NameExpr) and target.name == name
-            for target in statement.lvalues
-        )
-    ]
+    statements = (s for s in walk(info.defn.defs.body) if isinstance(s, nodes.AssignmentStmt))
+    pairs = [(target, s.rvalue) for s in statements for target in s.lvalues]
+    for target, value in pairs:
+        if isinstance(target, nodes.TupleExpr) and isinstance(value, nodes.TupleExpr):
+            pairs += zip(target.items, value.items, strict=False)
+    found = [x for target, x in pairs if isinstance(target, nodes.NameExpr) and target.name == name]
     return found[0] if len(found) == 1 else None

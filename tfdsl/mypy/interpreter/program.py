@@ -28,7 +28,9 @@ from tfdsl.mypy.interpreter import construction, expressions, following, functio
 from tfdsl.mypy.interpreter.modules import Module, class_assignment
 from tfdsl.mypy.interpreter.scopes import Scope
 from tfdsl.mypy.interpreter.statements import Interpreter
+from tfdsl.mypy.semantics.classes import has_hooks
 from tfdsl.mypy.semantics.frame import Frame, Target
+from tfdsl.mypy.semantics.mutation import forget_shared
 from tfdsl.mypy.semantics.signatures import own_defaults
 from tfdsl.shapes.binding import Binding
 from tfdsl.shapes.sizes import Symbol
@@ -38,6 +40,14 @@ def is_installed(module: str, path: str) -> bool:
     """Whether a module is a library's, and so no part of the program that is being checked."""
     in_environment = not {"site-packages", "dist-packages"}.isdisjoint(PurePath(path).parts)
     return in_environment or path.endswith(".pyi") or module.partition(".")[0] == "tfdsl"
+
+
+def _run_decorators(frame: Frame, definition: Statement) -> None:
+    """A decorator of the program's own may register what it is given in a variable."""
+    decorators = getattr(definition, "decorators", ())
+    names = (getattr(getattr(item, "callee", item), "fullname", "") for item in decorators)
+    if not all(map(frame.target.program.is_library, names)):
+        forget_shared(frame)
 
 
 class Program:
@@ -138,7 +148,7 @@ class Program:
         )
 
         def body() -> None:
-            end = Interpreter(frame, lambda frame, definition: None).block(tree.defs, frame.state)
+            end = Interpreter(frame, _run_decorators).block(tree.defs, frame.state)
             frame.state = end or frame.state
 
         self._checking.append(module)
@@ -208,6 +218,15 @@ class Program:
             scopes[function] = Scope(function.body.body)
         return scopes[function]
 
+    def scope(self, frame: Frame) -> Scope:
+        if isinstance(frame.function, FuncDef):
+            return self.scope_of(frame.function)
+        return (
+            frame.source.scope
+            if frame.function is None and isinstance(frame.source, Module)
+            else Scope([])
+        )
+
     def volatile(self, function: FuncDef) -> Callable[[], set[SymbolNode]]:
         scope = self.scope_of(function)
         return lambda: scope.volatile
@@ -252,7 +271,13 @@ class Program:
         """Return what the body of a class assigns to an attribute, unless that may be changed."""
         variable, found = info[name].node, self._read_field(frame, info, name)
         module, constants = self._owner(info.fullname), frame.target.constants
-        if variable is None or found is None or found[0].default is None or info.is_enum:
+        if (
+            variable is None
+            or found is None
+            or found[0].default is None
+            or info.is_enum
+            or has_hooks(info)
+        ):
             return UNKNOWN
         if module is None or not module.scope.is_constant(info, mutable=True):
             return UNKNOWN
@@ -272,10 +297,18 @@ class Program:
         else:
             return {}
         # A default is made once, so an earlier call may have changed it.
-        is_changed = (
-            definition is not None and (report := self.report_of(definition)) and report.has_effects
-        )
-        return {name: UNKNOWN if is_changed and can_change(x) else x for name, x in given.items()}
+        if definition is None or not any(map(can_change, given.values())):
+            return given
+        report, scope = self.report_of(definition), self.scope_of(definition)
+        variables = [argument.variable for argument in definition.arguments]
+        changed = {
+            v.name
+            for v in variables
+            if (report and report.has_effects) or scope.is_mutated_after(v, 0)
+        }
+        return {
+            name: UNKNOWN if name in changed and can_change(x) else x for name, x in given.items()
+        }
 
     def global_value(self, frame: Frame, variable: SymbolNode) -> tuple[bool, Value]:
         """Return whether more than its type is known of a module's variable, and its value."""

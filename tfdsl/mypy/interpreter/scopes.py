@@ -112,6 +112,13 @@ def assignments(body: Iterable[Statement]) -> dict[SymbolNode, list[Statement]]:
     return dict(found)
 
 
+def _mutations(statements: list[Statement], trees: list[Statement]) -> list[tuple[int, SymbolNode]]:
+    """Return the line and the variable of each assignment to a part, and each mutating call."""
+    found = [(s.line, v) for s in statements for target in _targets(s) for v in _owners(target)]
+    members = (e for tree in trees for e in expressions_in(tree) if isinstance(e, nodes.MemberExpr))
+    return found + [(e.line, v) for e in members if e.name in MUTATORS for v in _owners(e)]
+
+
 class Scope:
     def __init__(self, body: list[Statement]) -> None:
         self._body = body
@@ -124,15 +131,21 @@ class Scope:
     def _changed(self) -> dict[SymbolNode, int]:
         """The last line that mutates the object in each variable, or one inside that object."""
         statements = [*walk(self._body), *(s for body in self._nested_bodies for s in body)]
-        lines = [(s.line, v) for s in statements for t in _targets(s) for v in _owners(t)]
-        lines += [
-            (e.line, variable)
-            for statement in self._body
-            for e in expressions_in(statement)
-            if isinstance(e, nodes.MemberExpr) and e.name in MUTATORS
-            for variable in _owners(e)
-        ]
-        return {variable: line for line, variable in sorted(lines, key=lambda pair: pair[0])}
+        return {
+            variable: line
+            for line, variable in sorted(
+                _mutations(statements, self._body), key=lambda pair: pair[0]
+            )
+        }
+
+    @cached_property
+    def shared(self) -> set[SymbolNode]:
+        """The variables whose objects a function that is defined here mutates."""
+        statements = [statement for body in self._nested_bodies for statement in body]
+        return {variable for _, variable in _mutations(statements, statements)}
+
+    def is_mutated_after(self, variable: SymbolNode, line: int) -> bool:
+        return self._changed.get(variable, -1) >= line
 
     @cached_property
     def _nested_bodies(self) -> list[list[Statement]]:

@@ -115,6 +115,9 @@ class Interpreter:
         elif isinstance(s, nodes.RaiseStmt):
             if s.expr is not None:
                 frame.evaluate(s.expr)
+            # A caller may catch it.
+            for states in frame.target.raising:
+                states.append(frame.state.copy())
             return None
         elif isinstance(s, nodes.WithStmt):
             return self._with(s)
@@ -189,7 +192,9 @@ class Interpreter:
         self, body: Block, state: State, classes: Sequence[Expression | None]
     ) -> tuple[State | None, State]:
         """Return the state after `body`, and the one in which it may have raised an exception."""
-        self._raising.append(raising := [state.copy()])
+        raising, names, guesses = [state.copy()], state.names, state.guesses
+        self._raising.append(raising)
+        self._frame.target.raising.append(raising)
         may_catch = any(map(_may_catch_ours, classes))
         self._frame.handlers += may_catch
         try:
@@ -197,7 +202,10 @@ class Interpreter:
         finally:
             self._frame.handlers -= may_catch
             self._raising.pop()
-        return after, merge(*raising, after and after.copy()) or raising[0]
+            self._frame.target.raising.pop()
+        caught = merge(*raising, after and after.copy()) or raising[0]
+        caught.names, caught.guesses = names, guesses
+        return after, caught
 
     def _try(self, s: nodes.TryStmt, before: State) -> State | None:
         frame = self._frame
@@ -216,24 +224,27 @@ class Interpreter:
         return self.block(s.finally_body, end)
 
     def _with(self, s: nodes.WithStmt) -> State | None:
-        frame, may_suppress = self._frame, False
+        frame, managers = self._frame, []
         for expression, name in zip(s.expr, s.target, strict=True):
             manager = frame.evaluate(expression)
-            is_own = isinstance(manager, Record) and not frame.target.program.is_library(
+            entered: Value = UNKNOWN
+            if isinstance(manager, Record) and not frame.target.program.is_library(
                 manager.info.fullname
-            )
-            entered = (
-                invoke(frame, member(frame, manager, "__enter__"))
-                if isinstance(manager, Record) and is_own
-                else UNKNOWN
-            )
-            may_suppress |= _may_suppress(frame, expression)
+            ):
+                managers.append(manager)
+                entered = invoke(frame, member(frame, manager, "__enter__"))
             if name is not None:
                 assign(frame, name, entered)
-        if not may_suppress:
-            return self.block(s.body, frame.state)
-        classes = [x for e in s.expr for x in getattr(e, "args", None) or [None]]
-        return merge(*self._catching(s.body, frame.state, classes))
+        if any(_may_suppress(frame, expression) for expression in s.expr):
+            classes = [x for e in s.expr for x in getattr(e, "args", None) or [None]]
+            end = merge(*self._catching(s.body, frame.state, classes))
+        else:
+            end = self.block(s.body, frame.state)
+        if end is not None:
+            frame.state = end
+            for manager in reversed(managers):
+                invoke(frame, member(frame, manager, "__exit__"), UNKNOWN, UNKNOWN, UNKNOWN)
+        return end and frame.state
 
     def _iteration(self, body: Block, state: State | None, breaks: list[State]) -> State | None:
         self._loops.append(exits := _Exits(breaks))

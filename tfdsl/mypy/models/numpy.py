@@ -22,6 +22,7 @@ from tfdsl.mypy.domain.values import (
     mark_integer,
 )
 from tfdsl.mypy.semantics import host
+from tfdsl.mypy.semantics.fields import forget_shape
 from tfdsl.mypy.semantics.frame import Frame
 from tfdsl.mypy.semantics.host import DTYPES_BY_NAME, as_array, by_rule, unknown_array
 from tfdsl.mypy.semantics.numbers import is_number
@@ -127,6 +128,7 @@ def _reshape(frame: Frame, array: Value, /, *sizes: Value, shape: Value = None) 
     return unknown_array() if wanted.open else host.reshape(as_array(array), wanted.shape)
 
 
+model(f"{NDARRAY}.resize")(lambda frame, array, /, *sizes, **options: forget_shape(array))
 model("numpy.ravel", f"{NDARRAY}.ravel", f"{NDARRAY}.flatten")(
     lambda frame, array, /: host.reshape(as_array(array), (-1,))
 )

@@ -9,7 +9,7 @@ from attrs import evolve
 
 from tfdsl.mypy.domain.copies import varying_seq
 from tfdsl.mypy.domain.joins import join, length_of, summarize
-from tfdsl.mypy.domain.objects import can_change, reachable
+from tfdsl.mypy.domain.trees import rebuild
 from tfdsl.mypy.domain.values import (
     ANY_BOOL,
     NO_ITEMS,
@@ -51,9 +51,6 @@ from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.sizes import Dim, next_serial, symbols_of, unknown_size
 from tfdsl.shapes.text import join_with_and
 
-# How deep `deepcopy` is followed, since an object may contain itself.
-_MAX_DEPTH = 8
-
 model("attr.evolve", "dataclasses.replace", "copy.replace")(replace_fields)
 
 
@@ -69,6 +66,7 @@ def _range(frame: Frame, /, *bounds: Value) -> Value:
     span, stride = (start - stop, -step) if backwards else (stop - start, step)
     length = (span - 1) // stride + 1
     length = max(length, 0) if isinstance(length, int) else length
+    frame.target.evidence.assumed |= not is_nonnegative(length)
     return SymbolicSeq(lambda i: start + step * i, length, indexed=True)
 
 
@@ -201,6 +199,11 @@ def _dict(frame: Frame, start: Value = None, /, **entries: Value) -> Value:
     return updated(DictValue({}), [start or DictValue({}), DictValue(entries)])
 
 
+@model("collections.defaultdict")
+def _defaultdict(frame: Frame, factory: Value, /) -> Value:
+    return DictValue({}, factory=factory)
+
+
 @model("builtins.iter")
 def _iter(frame: Frame, iterable: Value, /) -> Value:
     is_iterator = isinstance(iterable, Seq) and iterable.once
@@ -322,20 +325,7 @@ def _copy(frame: Frame, value: Value, /) -> Value:
     return evolve(value) if isinstance(value, Seq | DictValue) else value
 
 
-@model("copy.deepcopy")
-def _deepcopy(frame: Frame, value: Value, /, depth: int = 0) -> Value:
-    def copy(item: Value) -> Value:
-        return _deepcopy(frame, item, depth + 1) if depth < _MAX_DEPTH else UNKNOWN
-
-    if not any(map(can_change, reachable(value))):
-        return value
-    if isinstance(value, FixedSeq):
-        return evolve(value, items=tuple(map(copy, value.items)))
-    if isinstance(value, Record):
-        return evolve(value, fields={name: copy(item) for name, item in value.fields.items()})
-    if isinstance(value, DictValue):
-        return evolve(value, entries={key: copy(item) for key, item in value.entries.items()})
-    return _copy(frame, value)
+model("copy.deepcopy")(lambda frame, value, /: rebuild(value, is_deep=True))
 
 
 @model("builtins.print", "builtins.repr", "builtins.str", "builtins.id", "builtins.type")

@@ -19,7 +19,7 @@ from tfdsl.mypy.domain.values import (
 from tfdsl.mypy.semantics.attributes import attribute
 from tfdsl.mypy.semantics.fields import set_field
 from tfdsl.mypy.semantics.frame import Frame
-from tfdsl.mypy.semantics.mutation import forget_contents, mutate
+from tfdsl.mypy.semantics.mutation import attributes_of, forget_contents, mutate
 from tfdsl.mypy.semantics.registry import MODELS, model
 
 _PARSER, _NAMESPACE = "argparse.ArgumentParser", "argparse.Namespace"
@@ -64,7 +64,7 @@ def _add_argument(frame: Frame, parser: Record, /, *flags: Value, **options: Val
         value = ANY_BOOL
     elif kind is MODELS["builtins.int"] and is_number:
         known = default if type(default) is int else None
-        value = family_size(name, parser.families[1], plain=True, default=known)
+        value = family_size(name, parser.families[1], plain=True, default=known, loaded=True)
     elif kind is MODELS["builtins.float"] and is_number:
         value = Real(object(), name)
     fields = parser.fields if value is UNKNOWN else parser.fields | {f"--{name}": value}
@@ -78,7 +78,12 @@ def _parse_args(frame: Frame, parser: Record, /, args: Value = None) -> Value:
     return _new_record(frame, _NAMESPACE, fields)
 
 
-@model("builtins.vars", "dataclasses.asdict", "attr.asdict")
+@model("builtins.vars")
+def _vars(frame: Frame, record: Value, /) -> Value:
+    return attributes_of(record) if isinstance(record := non_none(record), Record) else UNKNOWN
+
+
+@model("dataclasses.asdict", "attr.asdict")
 def _as_dict(frame: Frame, record: Value, /) -> Value:
     if not isinstance(record := non_none(record), Record):
         return UNKNOWN

@@ -6,7 +6,7 @@ from attrs import evolve
 
 import tfdsl as td
 from tfdsl.mypy.adapter.fullnames import fullname
-from tfdsl.mypy.domain.trees import leaves, map_leaves
+from tfdsl.mypy.domain.trees import leaves, map_leaves, rebuild
 from tfdsl.mypy.domain.values import UNKNOWN, Array, FixedSeq, Value, is_dim
 from tfdsl.mypy.models.core import ensure_shape
 from tfdsl.mypy.models.transforms import leading_size
@@ -60,7 +60,7 @@ def _descent(frame: Frame, loss: Value) -> Value:
         result = invoke(frame, loss, model, batch, key)
         value = as_pair(result)[0] if isinstance(result, FixedSeq) else result
         check_scalar(frame, partial(check_scalar_result, "td.train.descent"), value, "the loss")
-        return FixedSeq((state, UNKNOWN))
+        return FixedSeq((rebuild(state), UNKNOWN))
 
     return as_function(step)
 

@@ -6,7 +6,7 @@ from attrs import evolve
 
 import tfdsl as td
 from tfdsl.mypy.domain.joins import join
-from tfdsl.mypy.domain.trees import add_leading_axis, leaves, map_leaves
+from tfdsl.mypy.domain.trees import add_leading_axis, leaves, map_leaves, rebuild
 from tfdsl.mypy.domain.values import (
     UNKNOWN,
     Arguments,
@@ -46,7 +46,7 @@ def _differentiate(frame: Frame, caller: str, f: Value, has_aux: bool, args: Arg
     result = call(frame, f, args)
     value = as_pair(result)[0] if has_aux else result
     check_scalar(frame, partial(check_scalar_result, caller), value, f"the result for {caller}")
-    return FixedSeq((result, (*args.positional, UNKNOWN)[0]))
+    return FixedSeq((result, rebuild((*args.positional, UNKNOWN)[0])))
 
 
 @model(td.grad)
@@ -76,7 +76,7 @@ def _vjp(frame: Frame, f: Value, x: Value) -> Value:
 
     def pullback(frame: Frame, gradient: Value, /) -> Value:
         _check_cotangent(frame, "td.vjp", "y", y, gradient)
-        return x
+        return rebuild(x)
 
     return FixedSeq((y, as_function(pullback)))
 

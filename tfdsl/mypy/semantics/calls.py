@@ -23,6 +23,8 @@ from tfdsl.mypy.domain.instances import (
 from tfdsl.mypy.domain.joins import join_all
 from tfdsl.mypy.domain.meets import meet
 from tfdsl.mypy.domain.merges import merge
+from tfdsl.mypy.domain.objects import can_change
+from tfdsl.mypy.domain.trees import rebuild
 from tfdsl.mypy.domain.values import (
     UNKNOWN,
     Arguments,
@@ -39,6 +41,7 @@ from tfdsl.mypy.semantics.frame import Frame
 from tfdsl.mypy.semantics.keys import with_new_keys
 from tfdsl.mypy.semantics.layers import check_layer_sizes
 from tfdsl.mypy.semantics.matching import Matcher, Obligation, shared_names
+from tfdsl.mypy.semantics.mutation import attributes_of, mutate
 from tfdsl.mypy.semantics.registry import inherited_model
 from tfdsl.mypy.semantics.signatures import (
     constant,
@@ -51,7 +54,7 @@ from tfdsl.mypy.semantics.signatures import (
 from tfdsl.mypy.semantics.unknown import call_by_signature, call_unknown, draw_from_keys
 from tfdsl.shapes.binding import Binding, Subject
 from tfdsl.shapes.errors import RuleError, ShapeError
-from tfdsl.shapes.sizes import Symbol, symbols_of
+from tfdsl.shapes.sizes import Expr, Symbol, symbols_of
 
 
 def call(frame: Frame, callee: Value, arguments: Arguments) -> Value:
@@ -95,24 +98,27 @@ def member(
     frame: Frame, owner: Record | ClassValue, name: str, start: TypeInfo | None = None
 ) -> Value:
     """Return an attribute of an instance or class. For `super()`, lookup begins at `start`."""
+    if isinstance(owner, Record) and name == "__dict__":
+        return attributes_of(owner)
     symbol = (start or owner.info).get(name)
     node, program = symbol.node if symbol else None, frame.target.program
     if node is None:
         return field_of(owner, name) if isinstance(owner, Record) else UNKNOWN
     frame.target.reads |= {node.fullname, f"{owner.info.fullname}.{name}"}
+    if isinstance(owner, Record) and name in owner.fields and start is None:
+        return owner.fields[name]
     if isinstance(node, Var):
-        if isinstance(owner, Record) and name in owner.fields:
-            return owner.fields[name]
         is_shared = node.is_classvar or isinstance(owner, ClassValue) or owner.exact
         default = program.class_default(frame, owner.info, name) if is_shared else UNKNOWN
         if default is not UNKNOWN:
             return default
-        is_field = isinstance(owner, Record) and not node.is_classvar
-        return (
-            field_of(owner, name)
-            if isinstance(owner, Record) and is_field
-            else constant(frame, node)
-        )
+        if not isinstance(owner, Record) or node.is_classvar:
+            return constant(frame, node)
+        value = field_of(owner, name)
+        if isinstance(value, Expr) and value.symbol and value.symbol.plain and value.symbol.family:
+            default = program.class_default(frame, owner.info, name)
+            value.symbol.default = default if type(default) is int else None
+        return value
     if isinstance(node, TypeInfo):
         return ClassValue(node)
     function = typed_function(frame, node)
@@ -127,7 +133,13 @@ def member(
     if traits.is_static or isinstance(owner, ClassValue):
         return function
     bound = evolve(function, bound=(owner,))
-    return invoke(frame, bound) if traits.is_property else bound
+    value = invoke(frame, bound) if traits.is_property else bound
+    if isinstance(node, Decorator) and node.var.is_settable_property and can_change(owner):
+        # This is a `cached_property`, which keeps its first value.
+        latest = frame.state.latest(owner)
+        assert isinstance(latest, Record)
+        mutate(frame, latest, evolve(latest, fields=latest.fields | {name: value}))
+    return value
 
 
 def _allow_overrides(
@@ -235,7 +247,7 @@ def _result(
             frame.doubt("the arguments of a raw op fit, which only TensorFlow can tell")
         draw_from_keys(frame, form, arguments)
         check_layer_sizes(frame, function, form, arguments, names)
-        return with_new_keys(_stated_result(function, form, names))
+        return rebuild(with_new_keys(_stated_result(function, form, names)))
     is_accounted_for, result = frame.target.program.follow(frame, function, arguments, names)
     if not is_accounted_for:
         call_by_signature(frame, function, form, arguments)

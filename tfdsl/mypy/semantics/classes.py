@@ -1,4 +1,4 @@
-"""Decides `isinstance`, so that a call with a known value takes only its own branch."""
+"""Questions about classes, such as `isinstance`, which decides the branch that a call takes."""
 
 from mypy.nodes import Expression, OpExpr, RefExpr, TupleExpr, TypeInfo
 
@@ -17,6 +17,8 @@ from tfdsl.mypy.domain.values import (
     options_of,
 )
 from tfdsl.mypy.semantics.frame import Frame
+
+_HOOKS = ("__new__", "__init_subclass__", "__setattr__", "__getattribute__")
 
 
 def is_instance(frame: Frame, value: Value, classes: Expression) -> Value:
@@ -64,4 +66,18 @@ def _class_name(value: Value) -> str:
         else "builtins.float"
         if is_float(value)
         else "builtins.unknown"
+    )
+
+
+def has_hooks(info: TypeInfo) -> bool:
+    """Whether a class changes how its instances are made, or how their attributes are kept."""
+    own = (
+        base
+        for base in info.mro
+        if not base.fullname.startswith(("builtins.", "typing.", "abc.", "argparse.", "types."))
+    )
+    symbols = (base.names.get(name) for base in own for name in _HOOKS)
+    return (
+        any(symbol and not symbol.plugin_generated for symbol in symbols)
+        and not info.is_named_tuple
     )

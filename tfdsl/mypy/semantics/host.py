@@ -9,12 +9,14 @@ from collections.abc import Callable, Sequence
 from itertools import zip_longest
 from typing import Any
 
+import numpy as np
 from attrs import evolve
 
 import tfdsl as td
-from tfdsl.core.dtypes import ALL_DTYPES, AnyDType, Bool, Float32, Floating, Int64
+from tfdsl.core.dtypes import ALL_DTYPES, AnyDType, Bool, Float32, Float64, Floating, Int64
 from tfdsl.mypy.domain.objects import reachable
 from tfdsl.mypy.domain.values import (
+    ANY_FLOAT,
     UNKNOWN,
     Arguments,
     Array,
@@ -23,9 +25,11 @@ from tfdsl.mypy.domain.values import (
     Value,
     all_dims,
     is_dim,
+    is_float,
+    is_untyped,
 )
 from tfdsl.mypy.semantics.frame import Frame
-from tfdsl.mypy.semantics.numbers import is_number
+from tfdsl.mypy.semantics.numbers import OPERATORS, is_number, operator_named
 from tfdsl.mypy.semantics.rules import apply_rule
 from tfdsl.shapes.errors import RuleError, ShapeError
 from tfdsl.shapes.sizes import Dim, Shape, exact_quotient, is_loose, product, unknown_size
@@ -44,7 +48,8 @@ def as_array(value: Value) -> Array:
     if isinstance(value, Array):
         return value.replace(host=True)
     if is_number(value):
-        return Array(host=True)
+        dtype = Bool if isinstance(value, bool) else Int64 if is_dim(value) else Float64
+        return Array((), None if value is ANY_FLOAT or is_untyped(value) else dtype, host=True)
     if not isinstance(value, FixedSeq | SymbolicSeq):
         return unknown_array()
     is_fixed = isinstance(value, FixedSeq)
@@ -54,9 +59,9 @@ def as_array(value: Value) -> Array:
         return unknown_array()
     # The items all have one shape, or NumPy raises.
     length = value.length if isinstance(value, SymbolicSeq) and not is_fixed else len(items)
-    dtypes = {getattr(item, "dtype", None) for item in items}
-    dtype = dtypes.pop() if len(dtypes) == 1 else None
-    return Array((length, *(rows[0].shape if rows else ())), dtype, host=True)
+    dtypes = {as_array(item).dtype for item in items}
+    common = Float64 if dtypes == {Int64, Float64} else dtypes.pop() if len(dtypes) == 1 else None
+    return Array((length, *(rows[0].shape if rows else ())), common, host=True)
 
 
 def _is_concrete(*values: Value) -> bool:
@@ -128,16 +133,28 @@ def float_dtype(*values: Value) -> AnyDType | None:
     return dtype if dtype and is_plain and issubclass(dtype, Floating) else None
 
 
+def _promote(symbol: str, a: Value, b: Value) -> AnyDType | None:
+    """Return the dtype of an operator's result, by applying it to empty arrays."""
+    samples: list[object] = []
+    for value in (a, b):
+        dtype = None if is_number(value) else as_array(value).dtype
+        # An unknown float may be a NumPy scalar, which promotes where Python's does not.
+        if value is ANY_FLOAT or (dtype is None and not is_number(value)):
+            return None
+        samples.append(np.ones(0, dtype.name) if dtype else 1.0 if is_float(value) else 1)
+    try:
+        return DTYPES_BY_NAME.get(operator_named(OPERATORS[symbol])(*samples).dtype.name)
+    except TypeError:
+        return None
+
+
 def binary(frame: Frame, symbol: str, a: Value, b: Value) -> Value:
-    if symbol == "@":
-        left, right = as_array(a), as_array(b)
-        agrees = max(len(left.shape), len(right.shape)) <= 2
-        return by_rule(frame, td.matmul, left, right, dtype=float_dtype(a, b), agrees=agrees)
-    is_mask = symbol in ("&", "|", "^") and as_array(a).dtype is as_array(b).dtype is Bool
-    dtypes = {getattr(value, "dtype", Int64 if is_dim(value) else None) for value in (a, b)}
-    if dtypes == {Int64} and symbol in ("+", "-", "*", "//", "%"):
-        return broadcast(a, b, dtype=Int64)
-    return broadcast(a, b, dtype=Bool if symbol in _COMPARISONS or is_mask else float_dtype(a, b))
+    dtype = Bool if symbol in _COMPARISONS else _promote(symbol, a, b)
+    if symbol != "@":
+        return broadcast(a, b, dtype=dtype)
+    left, right = as_array(a), as_array(b)
+    agrees = max(len(left.shape), len(right.shape)) <= 2
+    return by_rule(frame, td.matmul, left, right, dtype=dtype, agrees=agrees)
 
 
 def reshape(array: Array, sizes: Sequence[Value]) -> Array:

@@ -6,6 +6,7 @@ from attrs import evolve
 
 from tfdsl.mypy.adapter.annotations import dims_of
 from tfdsl.mypy.domain.copies import one_of
+from tfdsl.mypy.domain.instances import field_names, field_of
 from tfdsl.mypy.domain.joins import join, join_all, length_of, summarize
 from tfdsl.mypy.domain.merges import store
 from tfdsl.mypy.domain.objects import can_change, identity_of, reachable
@@ -29,6 +30,22 @@ def mutate(frame: Frame, target: Seq | DictValue | Record, contents: Value) -> N
     if not identity_of(target).local:
         frame.target.effects += 1
     store(frame.state, target, contents)
+    owner = frame.state.latest(getattr(identity_of(target).initial, "owner", None))
+    if isinstance(owner, Record):
+        if isinstance(contents, DictValue) and contents.rest is UNKNOWN and contents.entries:
+            mutate(frame, owner, evolve(owner, fields=owner.fields | dict(contents.entries)))
+        else:
+            forget_contents(frame, [owner])
+
+
+def attributes_of(record: Record) -> DictValue:
+    """Return `vars(record)`. A change to it changes the record."""
+    names = field_names(record.info) or ()
+    view = DictValue(
+        record.fields | {name: field_of(record, name) for name in names}, complete=record.exact
+    )
+    view.owner = record
+    return view
 
 
 def use_up(frame: Frame, iterator: Seq, rest: Seq | None = None) -> None:
@@ -37,6 +54,15 @@ def use_up(frame: Frame, iterator: Seq, rest: Seq | None = None) -> None:
     facts = frame.state.facts
     mutate(frame, iterator, evolve(rest, once=True))
     frame.state.facts = facts
+
+
+def forget_shared(frame: Frame) -> None:
+    """Forget what is in the variables that other functions mutate, since one may have run."""
+    for outer in frame.stack():
+        slots = ((outer.serial, variable) for variable in frame.target.program.scope(outer).shared)
+        forget_contents(
+            frame, [frame.state.values[slot] for slot in slots if slot in frame.state.values]
+        )
 
 
 def forget_contents(frame: Frame, values: Iterable[Value], *, records: bool = True) -> None:
@@ -56,7 +82,7 @@ def forget_contents(frame: Frame, values: Iterable[Value], *, records: bool = Tr
         elif isinstance(value, Record) and records and can_change(value):
             names, sizes = NameEnv(types=value.names.types), value.names.binding.sizes
             names.binding.sizes = {n: sizes[n] for n in dims_of(value.info) if n in sizes}
-            mutate(frame, value, Record(value.info, names))
+            mutate(frame, value, Record(value.info, names, is_stale=True))
 
 
 def is_constant_key(value: Value) -> bool:

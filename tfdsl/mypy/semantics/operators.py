@@ -25,7 +25,7 @@ from tfdsl.mypy.domain.values import (
 from tfdsl.mypy.semantics import host
 from tfdsl.mypy.semantics.calls import invoke, member
 from tfdsl.mypy.semantics.frame import Frame
-from tfdsl.mypy.semantics.mutation import updated
+from tfdsl.mypy.semantics.mutation import updated, use_up
 from tfdsl.mypy.semantics.numbers import (
     OPERATORS,
     arithmetic,
@@ -35,6 +35,7 @@ from tfdsl.mypy.semantics.numbers import (
 )
 from tfdsl.mypy.semantics.rules import apply_op
 from tfdsl.mypy.semantics.sequences import chain, repeat
+from tfdsl.shapes.evidence import note_assumption
 from tfdsl.shapes.sizes import Dim, unknown_size
 
 _COMPARISONS = {"==": "eq", "!=": "ne", "<": "lt", "<=": "le", ">": "gt", ">=": "ge"}
@@ -97,6 +98,7 @@ def _on_containers(symbol: str, a: Value, b: Value) -> Value:
         return chain([a, b], mutable=a.mutable)
     for sequence, count in ((a, b), (b, a)):
         if symbol == "*" and isinstance(sequence, Seq) and is_dim(count):
+            note_assumption()
             return repeat(sequence, count)
     if symbol == "|" and isinstance(a, DictValue) and isinstance(b, DictValue):
         return updated(a, [b])
@@ -187,6 +189,8 @@ def compare(frame: Frame, symbol: str, a: Value, b: Value) -> Value:
 
 
 def _contains(frame: Frame, container: Value, item: Value) -> Value:
+    if isinstance(container, Seq) and container.once:
+        use_up(frame, container)
     if isinstance(container, DictValue) and isinstance(item, int | str):
         return item in container.entries if container.complete else ANY_BOOL
     if not isinstance(container, FixedSeq) or isinstance(item, Array | Unknown | UnionValue):

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from tfdsl.mypy.adapter.fullnames import fullname
 from tfdsl.mypy.domain.objects import reachable
-from tfdsl.mypy.domain.trees import leaves, map_leaves
+from tfdsl.mypy.domain.trees import leaves, map_leaves, rebuild
 from tfdsl.mypy.domain.values import (
     UNKNOWN,
     Arguments,
@@ -91,7 +91,7 @@ def _with_signature_of(target: Callable[..., object], impl: Callable[..., Value]
         bound.arguments.update(defaults | bound.arguments)
         bound.apply_defaults()
         wanted = {name: bound.arguments[name] for name in names}
-        return call_unknown(frame, arguments) if arguments.more else impl(frame, **wanted)
+        return call_unknown(frame, arguments) if arguments.more else rebuild(impl(frame, **wanted))
 
     return Function(call)
 

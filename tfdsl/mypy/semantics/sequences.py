@@ -29,7 +29,14 @@ from tfdsl.mypy.domain.values import (
 from tfdsl.mypy.semantics import host
 from tfdsl.mypy.semantics.calls import invoke, member
 from tfdsl.mypy.semantics.frame import Frame
-from tfdsl.mypy.semantics.mutation import get_entry, use_up
+from tfdsl.mypy.semantics.mutation import (
+    forget_contents,
+    get_entry,
+    is_constant_key,
+    mutate,
+    set_item,
+    use_up,
+)
 from tfdsl.mypy.semantics.registry import inherited_model
 from tfdsl.mypy.semantics.rules import apply_op
 from tfdsl.shapes.errors import ShapeError
@@ -154,6 +161,14 @@ def subscript(frame: Frame, value: Value, index: Value) -> Value:
         return invoke(frame, method(frame, value, "__getitem__"), index) if has_items else UNKNOWN
     value = frame.state.snapshot(value)
     if isinstance(value, DictValue):
+        is_missing = not (is_constant_key(index) and index in value.entries)
+        if value.factory is not None and is_missing:
+            new = invoke(frame, value.factory)
+            if value.complete and is_constant_key(index):
+                mutate(frame, value, set_item(value, index, new))
+                return new
+            forget_contents(frame, [value])
+            return UNKNOWN
         return get_entry(value, index)
     if not isinstance(value, Seq | Record):
         return UNKNOWN

@@ -12,7 +12,16 @@ from mypy.types import CallableType, Overloaded, get_proper_type
 import tfdsl as td
 from tfdsl.core.dtypes import ALL_DTYPES
 from tfdsl.mypy.adapter.fullnames import fullname
-from tfdsl.mypy.domain.forms import ANY, CallableForm, Parameter, read_type, remembered, signature
+from tfdsl.mypy.domain.forms import (
+    ANY,
+    ArrayForm,
+    CallableForm,
+    Parameter,
+    SizeForm,
+    read_type,
+    remembered,
+    signature,
+)
 from tfdsl.mypy.domain.instances import instantiate, variable_form
 from tfdsl.mypy.domain.values import (
     UNKNOWN,
@@ -29,10 +38,9 @@ from tfdsl.mypy.semantics.matching import may_match
 from tfdsl.mypy.semantics.type_hooks import decorated_type
 
 # The decorators under which a call runs the function's body on its arguments, and nothing else.
-_TRANSPARENT = {
-    *map(fullname, (td.function, td.checked, td.remat)),
-    *("functools.cache", "functools.lru_cache", "functools.wraps"),
-}
+_TRANSPARENT = {*map(fullname, (td.function, td.checked, td.remat)), "functools.wraps"}
+# These are transparent too, if the result cannot be mutated.
+_CACHES = {"functools.cache", "functools.lru_cache"}
 
 
 def typed_function(frame: Frame, node: SymbolNode | None) -> Value:
@@ -72,7 +80,9 @@ def decorator_names(node: Decorator) -> list[str]:
 def _typed_function(node: FuncDef | Decorator | OverloadedFuncDef, library: bool) -> Value:
     function = node.func if isinstance(node, Decorator) else node
     decorators = decorator_names(node) if isinstance(node, Decorator) else []
-    transparent = _TRANSPARENT.issuperset(decorators)
+    result = form_of(function).result if decorators and isinstance(function, FuncDef) else ANY
+    caches = _CACHES if isinstance(result, ArrayForm | SizeForm) else set()
+    transparent = (_TRANSPARENT | caches).issuperset(decorators)
     typ = get_proper_type(decorated_type(node) if isinstance(node, Decorator) else node.type)
     forms = [read_type(item) for item in (typ.items if isinstance(typ, Overloaded) else [typ])]
     if isinstance(function, FuncDef) and (node is function or (decorators and transparent)):

@@ -12,7 +12,7 @@ from tfdsl.mypy.domain.trees import leaves
 from tfdsl.mypy.domain.values import UNKNOWN, Arguments, Array, TypedFunction, Value
 from tfdsl.mypy.semantics.frame import Frame
 from tfdsl.mypy.semantics.keys import draw
-from tfdsl.mypy.semantics.mutation import forget_contents
+from tfdsl.mypy.semantics.mutation import forget_contents, forget_shared
 from tfdsl.mypy.semantics.signatures import map_arguments
 
 
@@ -50,6 +50,7 @@ def call_unknown(frame: Frame, arguments: Arguments) -> Value:
         frame.doubt("the arguments fit, since the function is unknown")
     _let_go(frame, given)
     forget_contents(frame, given)
+    forget_shared(frame)
     return UNKNOWN
 
 
@@ -76,6 +77,7 @@ def call_by_signature(
         forget_contents(frame, changed, records=False)
         return UNKNOWN
     forget_contents(frame, [function, *(v for part, v in pairs if not _is_read_only(part))])
+    forget_shared(frame)
     if any(leaves_shapes_open(part) and _tensors(value) for part, value in pairs):
         frame.doubt(
             f'the arguments of "{function.name}" fit, since its signature leaves their shapes open '
