@@ -244,3 +244,6 @@ def layers_check_their_numbers(key: Key) -> None:
     td.nn.Conv2d.init(key, 3, 4, 7)(td.ones((1, 4, 4, 3)))
     # error: The result of "Conv2d.__call__" would have the size -2, as (h+2*p-k)//s+1  [shape]
     # note: The kernel is larger than the padded input.
+    attention = td.nn.MultiHeadAttention.init(td.random.key(0), 8, 2, 4)
+    attention.decode(td.ones((1, 9, 8)), attention.empty_cache(1, 4))
+    # error: Cannot decode 9 tokens with a cache of 4  [shape]

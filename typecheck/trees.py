@@ -96,3 +96,8 @@ def averaging(net: Annotated[Net, "8"], other: Annotated[Net, "9"], x: Annotated
     # error: Argument "net.body.w" of "loss" must have shape "4 8" (got "4 9"): the sizes 8 and 9 differ  [shape]
     td.optim.chain(optimizer, average)
     # error: Argument 2 to "chain" has incompatible type "EMA[Net]"; expected "Optimizer"  [arg-type]
+
+
+def either_class(layer: Annotated[td.nn.Bidirectional, "4 3"]) -> None:
+    reveal_type(td.tree.map(lambda a, b: a - b, layer, layer)(td.ones((2, 5, 4)))[1])
+    # note: Revealed type is "Annotated[Tensor[Kind, Float32], '2 6']"

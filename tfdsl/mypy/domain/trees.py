@@ -23,6 +23,7 @@ from tfdsl.mypy.domain.values import (
     UnionValue,
     Value,
     non_none,
+    options_of,
 )
 from tfdsl.shapes.sizes import Dim, next_serial
 
@@ -69,6 +70,14 @@ def _child(tree: Value, key: int | str | None) -> Value:
     return tree.item if isinstance(tree, SymbolicSeq) else UNKNOWN
 
 
+def _alike(option: Value, other: Value) -> Value:
+    """Return the option of `other` that has the class of `option`, since the trees must agree."""
+    kind = type(option), getattr(option, "info", None)
+    return next(
+        (x for x in options_of(other) if (type(x), getattr(x, "info", None)) == kind), other
+    )
+
+
 def _reuse_if_same(old: Array, new: Value) -> Value:
     if not isinstance(new, Array) or (new.shape, new.open) != (old.shape, old.open):
         return new
@@ -89,7 +98,10 @@ def _map(
     if isinstance(tree, Array):
         return _reuse_if_same(tree, visit(path, tree, *others))
     if isinstance(tree, UnionValue):
-        options = [_map(visit, path, option, others, enclosing) for option in tree.options]
+        options = [
+            _map(visit, path, option, [_alike(option, other) for other in others], enclosing)
+            for option in tree.options
+        ]
         return tree if identical(options, tree.options) else join_all(options)
     if isinstance(tree, FixedSeq):
         items = tuple(child(i, f"[{i}]") for i in range(len(tree.items)))

@@ -11,7 +11,7 @@ from tfdsl.mypy.domain.values import Arguments, NameEnv, TypedFunction
 from tfdsl.mypy.semantics.frame import Frame
 from tfdsl.mypy.semantics.keys import is_key
 from tfdsl.shapes.errors import ShapeError
-from tfdsl.shapes.relations import static_checking
+from tfdsl.shapes.relations import at_most, static_checking
 from tfdsl.shapes.sizes import floors_of, substitute
 
 _KEY = object()
@@ -46,11 +46,16 @@ def check_layer_sizes(
         positional: tuple[Any, ...] = tuple(
             _KEY if is_key(value) else value for value in arguments.positional
         )
-        keywords = tuple((name, x) for name, x in arguments.keywords.items() if type(x) is int)
+        given = arguments.keywords.items()
+        keywords = tuple((name, x) for name, x in given if isinstance(x, int | float))
         if not all(value is _KEY or type(value) is int for value in positional):
             evidence.assumed = True
         elif error := _refusal(definition.fullname, positional, keywords):
             raise ShapeError(error.message, error.hint)
+    if definition is not None and definition.name == "decode":
+        sizes = {name.name: size for name, size in names.binding.sizes.items()}
+        if not at_most(sizes.get("t", 0), sizes.get("s", 0)) and "s" in sizes:
+            raise ShapeError(f"Cannot decode {sizes['t']} tokens with a cache of {sizes['s']}")
     pattern = form.result.pattern if isinstance(form.result, ArrayForm) else None
     for axis in pattern.axes if pattern else ():
         if axis.size is not None and not isinstance(axis.size, int) and not axis.size.symbol:
