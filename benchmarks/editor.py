@@ -15,6 +15,8 @@ from tests.editor.client import Editor
 
 MODELS = Path(__file__).parents[1] / "examples" / "models"
 PROJECT_LINES, MODEL_LINES = 20_000, 1_000
+# The first edits come after a pause, as a person's do. The rest come as fast as they are answered.
+PAUSED_EDITS, PAUSE = 100, 0.3
 HEAD = """from typing import Annotated
 
 from attrs import frozen
@@ -88,14 +90,16 @@ def main(edits: int) -> None:
         lines = editor.texts[uri].count("\n")
         print(f"{lines} lines with {hints} hints, in a project of {count_lines(folder)} lines")
         print(f"First hints: {time.perf_counter() - start:.1f} s")
-        # This waits until the rest of the project has been checked.
+        # These wait until the rest of the project has been checked.
         editor.fixes(uri, "from typing")
+        editor.hover(uri, "from typing")
         print(f"Whole project: {time.perf_counter() - start:.1f} s")
         print("edits   median   90th percentile   slowest   memory")
         old, times = "scores9 = queries @ keys.mT / 1", []
         for number in range(1, edits + 1):
             # Every other edit makes an error, and no text is seen twice.
             new = f"scores9 = queries @ keys{'' if number % 2 else '.mT'} / {number + 1}"
+            time.sleep(PAUSE if number <= PAUSED_EDITS else 0)
             start = time.perf_counter()
             editor.replace(uri, old, new)
             shown, errors = editor.raw_hints(uri), editor.diagnostics(uri)

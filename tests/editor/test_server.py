@@ -146,6 +146,7 @@ def test_hovers_and_the_projects_settings(editor, project):
             "Convert `td.arange(3)` to Float32",
             "x + td.astype(td.arange(3), td.Float32)",
         ),
+        ("x.T @ x.T", "Remove the transpose from `x.T`", "x.T @ x"),
         ("td.squeeze(x[None], axis=1)", "Use axis=0", "td.squeeze(x[None], axis=0)"),
     ],
 )

@@ -128,6 +128,9 @@ def test_sibling_folders_may_have_modules_of_one_name(tmp_path, check):
         (tmp_path / f"run{size}" / "model.py").write_text(
             f"import tfdsl as td\nW = td.ones({size})"
         )
+    (tmp_path / "src").mkdir()
+    (tmp_path / "src" / "shared.py").write_text("N = 1\n")
+    (tmp_path / "run2" / "train.py").write_text("import model, shared\n")
     assert check(".")[1][:-2] == [f"run3/n.ipynb:cell 2:2: {ERROR}"]
 
 

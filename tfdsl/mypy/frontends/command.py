@@ -51,7 +51,9 @@ class _Run:
         self.printer = terminal.Printer(self.options, self.lines_at)
         for roots, notebooks in self._programs():
             self._check(roots, notebooks)
-        self.found = list(dict.fromkeys(self.found))
+        # A module that several programs import is reported by each.
+        places = ((os.path.abspath(e.span.path), e.span[1:], e.message) for e in self.found)
+        self.found = list(dict(zip(places, self.found, strict=True)).values())
         self.is_blocked |= bool(self.failures)
 
     def _read(self, program: str, arguments: list[str]) -> None:
@@ -71,6 +73,7 @@ class _Run:
             try:
                 if is_named or not builds.is_excluded(str(notebook), self.options):
                     cells = tuple(read_cells(notebook))
+                    # This fails if the extra is missing.
                     as_python("")
                     self.notebooks[str(notebook)] = cells
             except (NotebookError, MissingExtraError) as error:
@@ -88,11 +91,20 @@ class _Run:
         for path, cells in self.notebooks.items():
             notebooks[os.path.dirname(os.path.abspath(path))][path] = cells
         folders = list(dict.fromkeys([*roots, *notebooks]))
-        names = [name for folder in folders for name in _importable(folder)]
-        if len(names) > len(set(names)):
-            yield from ((roots[folder], notebooks[folder]) for folder in folders)
-        elif folders:
+        names = [
+            name
+            for folder in folders
+            for name in {root.module.partition(".")[0] for root in roots[folder]}
+            | (_importable(folder) if notebooks[folder] else set())
+        ]
+        if folders and len(names) == len(set(names)):
             yield self.roots, self.notebooks
+            return
+        configured = self.options.mypy_path
+        for folder in folders:
+            # Each folder's own modules come first, and the others' can still be imported.
+            self.options.mypy_path = list(filter(None, [folder, *configured, *folders]))
+            yield roots[folder], notebooks[folder]
 
     def _check(self, roots: list[Root], notebooks: dict[str, Cells]) -> None:
         service = Service(self.options, is_interactive=False, records_values=self._records_values)
@@ -124,7 +136,7 @@ class _Run:
 def _importable(folder: str) -> set[str]:
     """Return the names of the modules and packages that a script in `folder` can import."""
     packages = (path.parent.name for path in Path(folder).glob("*/__init__.py"))
-    return {*(path.stem for path in Path(folder).glob("*.py")), *packages} if folder else set()
+    return {*(path.stem for path in Path(folder).glob("*.py")), *packages}
 
 
 def check(arguments: list[str]) -> int:

@@ -2,12 +2,16 @@
 
 import ast
 import re
+import tokenize
 import warnings
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from difflib import SequenceMatcher
+from itertools import pairwise
 
 _MAX_REPAIRS = 20
 _DEFINITION = re.compile(r"\s*(?:(?:async +)?def +\w+|(class) +\w+)")
+_STATEMENT = re.compile(r"(?!(?:elif|else|except|finally)\b)[^\s#)\]}]")
 _ASSIGNMENT = re.compile(r"\s*[^\W\d]\w*(?: *, *[^\W\d]\w*)* *=(?!=)")
 
 
@@ -20,6 +24,20 @@ def syntax_error(lines: Sequence[str]) -> SyntaxError | None:
     except (ValueError, RecursionError, MemoryError) as error:
         return SyntaxError(str(error) or "The code is nested too deeply")
     return None
+
+
+def _unclosed_bracket(lines: Sequence[str]) -> int | None:
+    """Return the line of the first bracket that is never closed."""
+    opened: list[int] = []
+    # Without indents, the tokenizer has none to object to.
+    readline = (f"{line.lstrip()}\n" for line in lines).__next__
+    with suppress(tokenize.TokenError, SyntaxError, ValueError):
+        for token in tokenize.generate_tokens(readline):
+            if token.type == tokenize.OP and token.string in "([{":
+                opened.append(token.start[0])
+            elif token.type == tokenize.OP and token.string in ")]}":
+                del opened[-1:]
+    return opened[0] if opened else None
 
 
 def _indent(line: str) -> str:
@@ -67,6 +85,16 @@ def _stubs(lines: list[str], index: int) -> Iterator[list[str]]:
             yield [*lines[:start], f"{indent}pass", *[""] * (end - start - 1), *lines[end:]]
 
 
+def _valid_statements(lines: list[str]) -> list[str]:
+    """Keep only the top-level statements that are valid by themselves."""
+    heads = [i for i, line in enumerate(lines) if _STATEMENT.match(line)]
+    starts = [i for before, i in pairwise(heads) if not lines[before].startswith("@")]
+    kept: list[str] = []
+    for start, end in pairwise([0, *starts, len(lines)]):
+        kept += [""] * (end - start) if syntax_error(lines[start:end]) else lines[start:end]
+    return [""] * len(lines) if syntax_error(kept) else kept
+
+
 def without_line(lines: list[str], number: int) -> list[str]:
     """Return valid code without the statement on a line, counted from 1."""
     index = min(max(number, 1), len(lines)) - 1
@@ -84,7 +112,8 @@ def repair(lines: list[str], valid: Sequence[str] = ()) -> tuple[list[str], Synt
             return attempt, first
     for _ in range(_MAX_REPAIRS):
         assert error is not None
-        number = min(error.lineno or 1, len(lines))
+        # After an open bracket, Python reads on until a later line makes no sense.
+        number = min(error.lineno or 1, _unclosed_bracket(lines) or len(lines))
         # A block that has no body yet is reported at the statement after it.
         if header := re.search(r"expected an indented block .* on line (\d+)", error.msg):
             number = int(header[1])
@@ -100,4 +129,4 @@ def repair(lines: list[str], valid: Sequence[str] = ()) -> tuple[list[str], Synt
         if progress is None:
             break
         lines, error = progress
-    return [""] * len(lines), first
+    return _valid_statements(lines), first

@@ -73,6 +73,7 @@ class Service:
 
         The program is made of `roots`, the notebooks among the documents, and what they import.
         """
+        before = set(self.sources.opened.values())
         changed = self.sources.open(documents)
         roots = list(roots)
         for path, key in self.sources.opened.items():
@@ -87,7 +88,7 @@ class Service:
             self._build.stale |= {n: p for n, p in paths if os.path.abspath(p) in changed}
         names = {os.path.abspath(path): name for name, path in self._build_paths().items()}
         opened = [key for key in self.sources.opened.values() if key in names]
-        edited = [names[key] for key in opened if key in changed]
+        edited = [names[key] for key in opened if key in changed or key not in before]
         self._refresh(lambda: self._imported(edited))
         for name in edited:
             self._check(name)

@@ -26,7 +26,7 @@ def file_stamp(path: str) -> tuple[int, int] | None:
 
 
 def read_text(path: str) -> str | None:
-    """Return a file's text, or None if mypy is to say what is wrong with it."""
+    """Return a file's text, or None if it cannot be read or decoded."""
     try:
         return decode_source(Path(path).read_bytes())
     except (OSError, SyntaxError, ValueError, LookupError):
@@ -121,37 +121,43 @@ class Sources:
     def open(self, documents: Mapping[str, Document]) -> set[str]:
         """Make these the open documents. Return the modules' paths whose texts have changed."""
         opened = {path: self._module_path(path, each) for path, each in documents.items()}
-        wanted: dict[str, tuple[str, Document | None]] = {}
+        before = dict(self._sources)
         outdated = [key for key, stamp in self._stamps.items() if file_stamp(key) != stamp]
         for key in {*self.opened.values(), *outdated} - {*opened.values()}:
-            self._stamps[key] = file_stamp(key)
-            wanted[key] = key, read_text(key)
+            self._read(key)
         for path, key in opened.items():
             self._stamps.pop(key, None)
-            wanted[key] = path, documents[path]
-        self.opened, changed = opened, set()
-        for key, (path, document) in wanted.items():
-            earlier = self._sources.get(key)
-            if document is None:
-                self._sources.pop(key, None)
-                changed.add(key)
-            elif earlier is None or earlier.document != document:
-                self._sources[key] = Source(path, document, earlier)
-                if earlier is None or earlier.text != self._sources[key].text or earlier.errors:
-                    changed.add(key)
-        return changed
+            self._set(key, path, documents[path])
+        self.opened = opened
+        pairs = (
+            (key, before.get(key), self._sources.get(key)) for key in {*before, *self._sources}
+        )
+        return {key for key, old, new in pairs if old is not new}
+
+    def _set(self, key: str, path: str, document: Document) -> None:
+        earlier = self._sources.get(key)
+        if earlier is None or earlier.document != document:
+            self._sources[key] = Source(path, document, earlier)
+
+    def _read(self, key: str) -> None:
+        self._stamps[key] = file_stamp(key)
+        if (text := read_text(key)) is not None:
+            self._set(key, key, text)
+        elif os.path.isfile(key):
+            self._sources[key] = Source(key, "")
+            message = "Cannot read or decode the file"
+            self._sources[key].errors.append(Diagnostic(Span(key, 1, 0, 1, 0), message))
+        else:
+            self._sources.pop(key, None)
 
     def get(self, path: str) -> Source | None:
         if not path.endswith((".py", ".pyi")):
             return None
         key = os.path.abspath(path)
         is_new = self._reads_files and key not in self._sources and key not in self._stamps
-        if is_new and not (is_installed("", key) or key.startswith(_OWN_FOLDER)):
-            stamp = file_stamp(key)
-            if stamp is not None:
-                self._stamps[key] = stamp
-                # A file that cannot be decoded is as good as empty to those that import it.
-                self._sources[key] = Source(key, read_text(key) or "")
+        is_library = is_new and (is_installed("", key) or key.startswith(_OWN_FOLDER))
+        if is_new and not is_library and os.path.isfile(key):
+            self._read(key)
         return self._sources.get(key)
 
     def text_of(self, path: str) -> str | None:

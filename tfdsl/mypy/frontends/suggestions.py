@@ -107,7 +107,12 @@ def suggest(syntax: Syntax, error: Diagnostic) -> Iterator[Fix]:
         operand = operands[side[1] == "right"]
         brackets = ("", "") if isinstance(operand, _PRIMARY) else ("(", ")")
         edits = syntax.wrap(operand, brackets[0], f"{brackets[1]}.mT")
-        yield Fix(f"Transpose {name(operand)}", edits)
+        if isinstance(operand, ast.Attribute) and operand.attr in ("T", "mT"):
+            span = syntax.span(operand)
+            dot = span._replace(line=span.end_line, column=span.end_column - len(operand.attr) - 1)
+            yield Fix(f"Remove the transpose from {name(operand)}", (Edit(dot, ""),))
+        else:
+            yield Fix(f"Transpose {name(operand)}", edits)
     if "swap the operands" in advice and len(operands) == 2:
         texts = [
             syntax.text(x) if isinstance(x, _PRIMARY) else f"({syntax.text(x)})" for x in operands

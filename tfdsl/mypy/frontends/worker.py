@@ -22,8 +22,9 @@ from tfdsl.mypy.frontends.sources import file_stamp, read_text
 
 # After this many seconds, an edit's results are sent without waiting for the other modules.
 _PATIENCE = 0.15
-# Garbage is collected after this many idle seconds, or after this many updates without any.
-_IDLE, _MAX_UNCOLLECTED = 1.0, 20
+# Garbage is collected after a reply, once the checks since have taken this many times as long as
+# the last collection. Otherwise that waits until there has been no request for `_IDLE` seconds.
+_WORK_PER_COLLECTION, _IDLE = 4, 1.0
 
 
 class Worker:
@@ -35,7 +36,10 @@ class Worker:
         self._own: set[str] = set()
         self._files: set[str] | None = None
         self._roots: dict[str, tuple[object, Root | None]] = {}
-        self.updates = 0
+        # The seconds that checks have taken since the last collection, and that it took itself.
+        self.uncollected = self.collection = 0.0
+        # Whether mypy's trees are yet to be frozen, and whether the plugin's results have been.
+        self._is_new, self._is_frozen = True, False
 
     def _scan(self) -> Iterator[str]:
         """Yield the Python files in the folder, and in the packages there."""
@@ -62,6 +66,7 @@ class Worker:
             # Any import may now have another meaning.
             self._service.restart()
             gc.unfreeze()
+            self._is_new, self._is_frozen = True, False
         self._files = files
         own = {path for path in self._own if isinstance(self._documents[path], str)}
         roots = {}
@@ -79,10 +84,27 @@ class Worker:
         return list(roots.values())
 
     def _check(self, documents: Mapping[str, Document], seconds: float = float("inf")) -> None:
-        self.updates += 1
         start = time.monotonic()
         self._service.update(documents, self._find_roots())
+        if self._is_new:
+            gc.freeze()
+            self._is_new = False
+        # mypy turns the collector on, which would stop an edit to scan the libraries' trees.
+        gc.disable()
         self._service.advance(seconds - (time.monotonic() - start))
+        self.uncollected += time.monotonic() - start
+
+    def collect_garbage(self) -> None:
+        start = time.monotonic()
+        gc.collect()
+        self.uncollected, self.collection = 0.0, time.monotonic() - start
+
+    def freeze_once(self) -> None:
+        """Once all is checked, leave it out of collections, which then scan only what is new."""
+        if not self._is_frozen and self._service.advance(0):
+            self.collect_garbage()
+            gc.freeze()
+            self._is_frozen, self.collection = True, 0.0
 
     def update(self, documents: Mapping[str, Document], own: set[str]) -> Results:
         """Check the edits. Of the open `documents`, those in `own` are under this folder."""
@@ -101,10 +123,10 @@ class Worker:
         return None if inference is None else inference.hover(place)
 
     def fixes(self, place: Span) -> list[Fix]:
-        before = self.updates
         self._service.advance()
+        before = self.uncollected
         found = Fixer(self._service, self._documents, self._check, place).find()
-        if self.updates > before:
+        if self.uncollected > before:
             self._check(self._documents)
         return found
 
@@ -125,23 +147,18 @@ def serve(folder: str) -> None:
 
     threading.Thread(target=read, daemon=True).start()
     gc.disable()
-    worker, collected = Worker(folder), 0
+    worker = Worker(folder)
     while True:
         try:
-            method, arguments = requests.get(timeout=_IDLE if worker.updates > collected else None)
+            method, arguments = requests.get(timeout=_IDLE if worker.uncollected else None)
         except queue.Empty:
-            gc.collect()
-            collected = worker.updates
+            worker.collect_garbage()
             continue
         pickle.dump(getattr(worker, method)(*arguments), replies)
         replies.flush()
-        # mypy turns the collector on, which would stop an edit to scan the libraries' trees.
-        gc.disable()
-        if not gc.get_freeze_count():
-            gc.freeze()
-        elif worker.updates - collected >= _MAX_UNCOLLECTED:
-            gc.collect()
-            collected = worker.updates
+        worker.freeze_once()
+        if worker.uncollected > _WORK_PER_COLLECTION * worker.collection:
+            worker.collect_garbage()
 
 
 if __name__ == "__main__":

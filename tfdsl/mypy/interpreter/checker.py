@@ -100,9 +100,8 @@ class Checker:
         for module in modules.values():
             module.read_messages()
         for report in reports:
-            if (due is None or report.node in due) and _has_adjustments(report):
-                with modules[report.module].reporting(report.node):
-                    _adjust_messages(modules[report.module], report)
+            if due is None or report.node in due:
+                _adjust_messages(modules[report.module], report)
         for verdict in verdicts.shown:
             if due is None or verdict.owner.node in due:
                 _show(modules, verdict)
@@ -125,17 +124,13 @@ def _allow_empty_bodies(module: CheckedModule, tree: MypyFile) -> None:
                     module.remove_errors(statement.func.line, ["empty-body"])  # type: ignore[attr-defined]
 
 
-def _has_adjustments(report: Report) -> bool:
-    parts = with_nested([report])
-    return any(p.crash or p.findings.false_positives or p.findings.revealed for p in parts)
-
-
 def _adjust_messages(module: CheckedModule, report: Report) -> None:
     """Remove mypy's errors that arise because it sees no shapes, and add shapes to its notes."""
     for part in with_nested([report]):
         if part.crash is not None:
-            module.note(part.node, part.crash)
-        for line, code in part.findings.false_positives:
+            with module.reporting(report.node):
+                module.note(part.node, part.crash)
+        for line, code in part.findings.false_positives if module.has_messages else ():
             module.remove_errors(line, [code])
         for expression in part.findings.revealed:
             for note in module.revealed(expression) if expression in module.types else ():

@@ -17,13 +17,16 @@ from mypy.fscache import FileSystemCache
 from mypy.modulefinder import BuildSource, matches_exclude
 from mypy.options import Options
 from mypy.server.update import FineGrainedBuildManager
-from mypy.util import hash_digest, module_prefix
+from mypy.typestate import type_state
+from mypy.util import hash_digest, module_prefix, replace_object_state
 
 from tfdsl.editor.results import Diagnostic, Span
 
 Root = BuildSource
 # Modules that import each other may keep asking for each other to be checked again.
 _MAX_UPDATES = 4
+# How many edits mypy's caches of subtypes are kept for.
+_CACHE_LIFE = 10
 
 
 class BlockedError(Exception):
@@ -133,9 +136,10 @@ class Build:
 
     def __init__(self, roots: list[Root], options: Options, files: Overlay) -> None:
         sys.setrecursionlimit(defaults.RECURSION_LIMIT)
+        given, options = options, Options()
+        replace_object_state(options, given, copy_dict=True)
         # Messages that mypy gives out by itself then come as data.
-        options = options.apply_changes({"output": "json"})
-        options.disabled_error_codes, options.enabled_error_codes = set(), set()
+        options.output = "json"
         flushed: list[str] = []
         files.flush()
         try:
@@ -156,7 +160,7 @@ class Build:
             self._save_messages(state.xpath)
         # The modules to check again, with their paths.
         self.stale: dict[str, str] = {}
-        self._updates = Counter[str]()
+        self._updates, self._edits = Counter[str](), 0
         if options.fine_grained_incremental:
             self._daemon = FineGrainedBuildManager(result)
             self._daemon.flush_cache()
@@ -174,6 +178,10 @@ class Build:
         self._manager.find_module_cache.clear()
         self._daemon.flush_cache()
         self._updates.clear()
+        self._edits += 1
+        if self._edits % _CACHE_LIFE == 0:
+            # These gain entries for the new type variables of each edit, and never drop any.
+            type_state.reset_all_subtype_caches()
         for root in roots:
             if root.module not in self._roots and root.path:
                 self._roots.add(root.module)

@@ -201,6 +201,10 @@ class CheckedModule:
         codes = ((i, i.code.code if i.code else "") for i in infos)
         return [Message(line, i.column, code, i.severity == "error") for i, code in codes]
 
+    @property
+    def has_messages(self) -> bool:
+        return bool(self._by_line)
+
     def has_error(self, code: str) -> bool:
         return any(m.code == code for line in self._by_line for m in self.messages(line))
 
