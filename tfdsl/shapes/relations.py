@@ -194,8 +194,9 @@ def is_undecided(dim: Dim) -> bool:
     families = [symbol.family for symbol in symbols if symbol.family is not None]
     if is_loose(dim) or (families and not any(family.issuperset(symbols) for family in families)):
         return True
-    # A program may well know the number that a file gives it.
-    if any(s.loaded and not s.default for s in symbols) and not dim.terms[-1][0]:
+    # A program may rely on a file to hold some number, or one that is the product of others.
+    is_relation = any(len(monomial) != 1 for monomial, _ in dim.terms) and sign_of(dim) is None
+    if is_relation and any(s.loaded and not s.default for s in symbols):
         return True
     # Options that agree by default may be meant to.
     has_defaults = all(symbol.default for symbol in symbols)

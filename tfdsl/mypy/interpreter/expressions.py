@@ -23,7 +23,7 @@ from tfdsl.mypy.domain.values import (
     non_none,
 )
 from tfdsl.mypy.interpreter import containers
-from tfdsl.mypy.interpreter.assignments import RESULT, YIELDED, assign
+from tfdsl.mypy.interpreter.assignments import YIELDED, assign
 from tfdsl.mypy.interpreter.call_sites import call_site
 from tfdsl.mypy.interpreter.conditions import split, split_by
 from tfdsl.mypy.interpreter.following import lambda_function
@@ -36,6 +36,9 @@ from tfdsl.mypy.semantics.registry import MODELS, as_function
 from tfdsl.mypy.semantics.sequences import chain, iterate, subscript, summary_item
 from tfdsl.shapes.errors import RuleError
 from tfdsl.shapes.sizes import unknown_size
+
+# The variable that holds the value of an expression while its branches are joined.
+_JOINED = nodes.Var("<joined>")
 
 
 def evaluate(frame: Frame, expression: Expression) -> Value:
@@ -163,7 +166,7 @@ def _operator(frame: Frame, e: nodes.OpExpr) -> Value:
 
 def _join_paths(frame: Frame, *paths: tuple[State, Value]) -> Value:
     """Continue in the join of the paths' states, and return that of their values."""
-    slot = frame.serial, RESULT
+    slot = frame.serial, _JOINED
     for state, value in paths:
         state.values[slot] = value
     frame.state = merge(*(state for state, _ in paths)) or frame.state
