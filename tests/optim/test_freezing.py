@@ -80,7 +80,9 @@ def test_a_frozen_variable_is_left_alone():
     assert repr(td.tree.map(lambda x: round(float(x), 4), state.read())) == "{'a': -0.0, 'b': 0.5}"
 
 
-@pytest.mark.parametrize("init", [adam(0.1).init, optim.rmsprop(0.1).init, EMA.init])
+@pytest.mark.parametrize(
+    "init", [adam(0.1).init, optim.rmsprop(0.1).init, lambda m: EMA.init(m).update(m, 0.5)]
+)
 def test_a_moving_average_of_16_bits_is_refused_by_name(init):
     with pytest.raises(td.DTypeError, match=r'"params.base", which is BFloat16'):
         init(MODEL)
@@ -137,3 +139,41 @@ STATE = W, sgd(0.1).init(W)
 def test_refusals(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def only(optimizer, name):
+    return train_only(optimizer, lambda m: m[name])
+
+
+def two_steps(optimizer, params):
+    state = optimizer.init(params)
+    for _ in range(2):
+        updates, state = optimizer.update(params, state, params)
+        params = apply_updates(params, updates)
+    return td.tree.map(float, params), len(td.tree.leaves(state.moments))
+
+
+def test_each_part_has_its_own_optimizer():
+    params = {"a": td.asarray(3.0), "b": td.asarray(4.0), "c": td.asarray(9.0)}
+    a, b = adam(0.1), optim.accumulate(sgd(0.5, momentum=0.9), 2)
+    both = optim.partition(only(a, "a"), only(b, "b"))
+    alone = {"a": two_steps(a, params["a"])[0], "b": two_steps(b, params["b"])[0], "c": 9.0}
+    assert two_steps(both, params) == (alone, 4)
+    assert two_steps(freeze(both, lambda m: m["a"]), params) == (alone | {"a": 3.0}, 2)
+    rates = optim.partition(only(sgd(1.0), "a"), only(sgd(0.5), "b"))
+    clipped = two_steps(optim.chain(optim.clip_by_global_norm(1.0), rates), params)[0]
+    norm = np.hypot(2.4, 3.6)
+    assert clipped == pytest.approx({"a": 2.4 - 2.4 / norm, "b": 3.6 - 1.8 / norm, "c": 9})
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "message"),
+    [
+        (optim.chain(only(sgd(0.1), "a"), only(sgd(0.2), "b")), "(?s)trains nothing.*partition"),
+        (freeze(sgd(0.1), lambda m: (m["a"], m["b"])), "trains nothing"),
+        (optim.partition(only(sgd(0.1), "b"), sgd(0.2)), r"both train .params\['b'\]"),
+    ],
+)
+def test_an_optimizer_that_trains_nothing_or_a_weight_twice_is_refused(optimizer, message):
+    with pytest.raises(ValueError, match=message):
+        optimizer.init({"a": W, "b": W, "ids": td.arange(2)})

@@ -178,3 +178,66 @@ def test_an_ema_resumes_exactly(tmp_path):
     assert_same(resumed, fit(state, step, epochs=2))
     model, _, average = resumed[0]
     assert 0 < average.params["head"].numpy()[0] < model["head"].numpy()[0]
+
+
+@pytest.mark.parametrize("save_frozen", [False, True])
+@pytest.mark.parametrize(("backend", "name"), [("graph", "run"), ("xla", "run.safetensors")])
+def test_an_ema_shares_the_frozen_weights(tmp_path, save_frozen, backend, name):
+    def wide_loss(model, x, key):
+        return loss(model | {"base": td.astype(model["base"], td.Float32)}, x, key)
+
+    model = {"base": td.ones(100_000, td.BFloat16), "head": td.zeros(2)}
+    state = model, OPTIMIZER.init(model), td.optim.EMA.init(model)
+    step = td.train.descent(wide_loss, OPTIMIZER, ema=0.9)
+    options = {"checkpoint": tmp_path / name, "save_frozen": save_frozen, "backend": backend}
+    fit(state, step, **options)
+    resumed = fit(state, step, epochs=2, **options)
+    assert_same(resumed, fit(state, step, epochs=2, backend=backend))
+    assert resumed[0][2].params["base"] is resumed[0][0]["base"]
+    size = sum(path.stat().st_size for path in tmp_path.rglob("*") if path.is_file())
+    assert size < 9_000 + 200_000 * save_frozen
+    loaded = td.io.load(tmp_path / name, like={"state": state}, partial=True)
+    assert td.tree.equal(loaded["state"], resumed[0])
+
+
+def test_weights_that_an_earlier_stage_trained_stay_in_the_checkpoint(tmp_path):
+    whole, model = td.optim.sgd(0.1), start()[0]
+    options = {"checkpoint": tmp_path, "save_frozen": False}
+    (model, _), history = fit((model, whole.init(model)), td.train.descent(loss, whole), **options)
+    state, _ = fit((model, OPTIMIZER.init(model)), history=history, epochs=2, **options)
+    loaded = td.io.load(tmp_path, like={"state": start(7.0)}, partial=True)
+    assert td.tree.equal(loaded["state"], state)
+
+
+def test_only_a_better_state_replaces_the_best_of_an_earlier_run(tmp_path):
+    best = BestCheckpoint(tmp_path / "best", minimize=LOSS)
+    second, _ = fit(epochs=2, best=best)
+    with pytest.warns(UserWarning, match="keeps the state of an earlier run"):
+        fit(best=best)
+    assert td.tree.equal(td.io.load(best.path, like=second), second)
+    fourth, _ = fit(epochs=4, best=best)
+    with pytest.raises(ValueError, match="was saved with minimize="):
+        fit(best=BestCheckpoint(best.path, maximize=LOSS))
+    assert td.tree.equal(td.io.load(best.path, like=second), fourth)
+    td.io.save(best.path, second)
+    with pytest.raises(ValueError, match="has no score"):
+        fit(best=best)
+
+
+@pytest.mark.parametrize(("killed", "every"), [(2, 2), (3, None), (4, 2)])
+def test_a_loop_of_calls_can_be_restarted(tmp_path, killed, every):
+    def loop(evaluate):
+        state, history = start(), History()
+        options = {"checkpoint": tmp_path, "checkpoint_every": every, "evaluate": evaluate}
+        while history.epochs < 4:
+            state, history = fit(state, history=history, **options)
+        return state, history
+
+    with pytest.raises(ZeroDivisionError):
+        loop(failing_at(killed))
+    if every:
+        state, inside = fit(history=History(), checkpoint=tmp_path)
+        with pytest.raises(ValueError, match="ends inside an epoch"):
+            fit(state, history=inside)
+    for _ in range(2):
+        assert_same(loop(score), fit(epochs=4))

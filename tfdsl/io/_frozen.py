@@ -2,7 +2,7 @@
 
 import copy
 import json
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any
 
 from tfdsl.core.dtypes import UInt64
@@ -18,6 +18,8 @@ from tfdsl.runtime.run import device_tensor, run
 
 # The key in a checkpoint's training metadata that lists the entries which hold fingerprints.
 FINGERPRINTS = "fingerprints"
+# The key that maps each entry which was saved as None to the entry that holds the same tensor.
+ALIASES = "aliases"
 _NO_MOMENT = object()
 
 
@@ -41,6 +43,25 @@ def leave_out(tree: Any, frozen: Mapping[int, AnyTensor], separator: str) -> tup
     return map_entries(visit, tree, separator), names
 
 
+def store_once(tree: Any, shared: Container[int], separator: str) -> tuple[Any, dict[str, str]]:
+    """Replace each repeat of a tensor whose `id` is in `shared` by None. Return the aliases too."""
+    first, aliases = dict[int, str](), dict[str, str]()
+
+    def visit(entry: Entry) -> Any:
+        name, value, _ = entry
+        if id(value) not in shared or first.setdefault(id(value), name) == name:
+            return value
+        aliases[name] = first[id(value)]
+        return None
+
+    return map_entries(visit, tree, separator), aliases
+
+
+def stored_fingerprints(checkpoint: Checkpoint) -> set[int]:
+    names = (checkpoint._metadata().training or {}).get(FINGERPRINTS, ())
+    return {int(checkpoint[name]) for name in names}
+
+
 class _Overlay:
     """A checkpoint's source, with some tensors supplied from elsewhere and some made None."""
 
@@ -60,6 +81,7 @@ class _Overlay:
         if metadata.get("training"):
             names = metadata["training"].get(FINGERPRINTS, ())
             metadata["training"][FINGERPRINTS] = [n for n in names if n not in self._supplied]
+            metadata["training"].pop(ALIASES, None)
         return json.dumps(metadata)
 
     def read(self, name: str, *arguments: Any) -> Any:
@@ -89,6 +111,8 @@ def complete_frozen(checkpoint: Checkpoint, like: Any) -> tuple[Checkpoint, list
     arrays = {name: x for name, x in found.items() if name in names and isinstance(x, LEAF_TYPES)}
     supplied = {name: run(asarray(x)) for name, x in arrays.items()}
     differing = [n for n, x in supplied.items() if int(fingerprint(x)) != int(checkpoint[n])]
+    aliases = training.get(ALIASES, {})
+    supplied |= {name: checkpoint[source] for name, source in aliases.items() if name in found}
     dropped = {name for name, x in found.items() if x is _NO_MOMENT and name in checkpoint}
     if not supplied and not dropped:
         return checkpoint, []

@@ -1,6 +1,6 @@
 """The file operations of a training loop: checkpoints with metadata, and scalar logs."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +9,14 @@ import numpy as np
 from tfdsl.core.tensor import AnyTensor
 from tfdsl.io._files import PathLike, local_path
 from tfdsl.io._frozen import (
+    ALIASES,
     FINGERPRINTS,
     complete_frozen,
     describe_frozen_mismatch,
     fingerprint,
     leave_out,
+    store_once,
+    stored_fingerprints,
 )
 from tfdsl.io._layouts import has_checkpoint
 from tfdsl.io._loading import PARTIAL_ADVICE, MismatchError, load_from
@@ -29,6 +32,7 @@ __all__ = [
     "has_checkpoint",
     "load_progress",
     "load_run",
+    "load_training_metadata",
     "local_path",
     "log_numbers",
     "save_run",
@@ -41,13 +45,34 @@ RESTART_ADVICE = (
 
 
 def save_run(
-    path: Path, tree: Any, training: dict[str, Any] | None, frozen: Mapping[int, AnyTensor]
+    path: Path,
+    tree: Any,
+    training: dict[str, Any] | None,
+    frozen: Mapping[int, AnyTensor],
+    shared: Collection[int],
 ) -> None:
-    """Save `tree`, but of each tensor whose `id` is in `frozen`, only that fingerprint."""
+    """Save `tree`, but of each tensor whose `id` is in `frozen`, only that fingerprint.
+
+    A tensor whose `id` is in `shared` is stored once, however often the tree has it.
+    """
+    if frozen and has_checkpoint(path):
+        # This file may have the only copy of a weight that an earlier stage trained, under any
+        # name. So leave out only what it left out.
+        with open_checkpoint(path) as stored:
+            absent = stored_fingerprints(stored)
+        frozen = {key: value for key, value in frozen.items() if int(value) in absent}
     if frozen:
         tree, names = leave_out(tree, frozen, separator_for(path))
         training = (training or {}) | {FINGERPRINTS: names}
+    if shared:
+        tree, aliases = store_once(tree, shared, separator_for(path))
+        training = (training or {}) | {ALIASES: aliases} if aliases else training
     save_checkpoint(path, tree, training)
+
+
+def load_training_metadata(path: Path) -> dict[str, Any]:
+    with open_checkpoint(path) as stored:
+        return stored._metadata().training or {}
 
 
 def _empty_history(stored: Checkpoint) -> dict[str, Any]:
@@ -76,4 +101,5 @@ def load_run(path: Path, like: Callable[[Any], Any]) -> tuple[Any, dict[str, Any
         except MismatchError as error:
             message = str(error).removesuffix(PARTIAL_ADVICE)
             raise MismatchError(f"{message}\n{RESTART_ADVICE}") from None
-    return loaded, metadata and {name: x for name, x in metadata.items() if name != FINGERPRINTS}
+    own = FINGERPRINTS, ALIASES
+    return loaded, metadata and {name: x for name, x in metadata.items() if name not in own}

@@ -3,7 +3,7 @@
 from tfdsl.core.boundary import wrap_exports as _wrap_exports
 from tfdsl.optim._adaptive import adam, adamw, rmsprop
 from tfdsl.optim._clipping import clip_by_global_norm, clip_by_value, global_norm
-from tfdsl.optim._combining import accumulate, chain, freeze, train_only
+from tfdsl.optim._combining import accumulate, chain, freeze, partition, train_only
 from tfdsl.optim._ema import EMA
 from tfdsl.optim._minimize import apply_gradients, minimize
 from tfdsl.optim._optimizer import Optimizer, OptState, apply_updates
@@ -29,6 +29,7 @@ __all__ = [
     "global_norm",
     "linear_schedule",
     "minimize",
+    "partition",
     "rmsprop",
     "sgd",
     "train_only",

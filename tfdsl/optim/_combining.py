@@ -1,40 +1,28 @@
 """Combinators that build an optimizer from other optimizers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from attrs import frozen
-
-from tfdsl.core.trees.flatten import flatten, flatten_like, unflatten
-from tfdsl.core.trees.selection import check_selector, hide_leaves, is_array_leaf, select_arrays
+from tfdsl.core.trees.flatten import flatten, flatten_like, paths, unflatten
+from tfdsl.core.trees.selection import check_selector, is_array_leaf, select_arrays
 from tfdsl.ops.creation import zeros_like
 from tfdsl.optim._ema import EMA
+from tfdsl.optim._freezing import (
+    PartialOptimizer,
+    find_floats,
+    hide_frozen,
+    partial_optimizer,
+    resolve,
+)
 from tfdsl.optim._optimizer import (
     Optimizer,
     OptState,
-    PartialOptState,
     T,
     get_moments,
     initial_state,
     map_floats,
-    no_update,
 )
 from tfdsl.transforms.cond import cond
-
-# Says of each leaf of the parameters whether it is frozen.
-_Mask = Callable[[Any], list[bool]]
-
-
-@frozen
-class _Frozen(Optimizer):
-    """The result of `freeze`. A combinator unwraps it and applies `masks` to its own result."""
-
-    inner: Optimizer
-    masks: tuple[_Mask, ...]
-
-
-def _unfreeze(optimizer: Optimizer) -> tuple[Optimizer, tuple[_Mask, ...]]:
-    return (optimizer.inner, optimizer.masks) if isinstance(optimizer, _Frozen) else (optimizer, ())
 
 
 def _check_optimizer(caller: str, optimizer: object) -> None:
@@ -47,10 +35,36 @@ def _check_optimizer(caller: str, optimizer: object) -> None:
         raise TypeError(f"{caller} takes an Optimizer (got {optimizer!r})")
 
 
+def _lift(combine: Callable[..., Optimizer], *optimizers: Optimizer) -> Optimizer:
+    """`combine(*optimizers)`, in which what one of them freezes is frozen for all."""
+    if not any(isinstance(optimizer, PartialOptimizer) for optimizer in optimizers):
+        return combine(*optimizers)
+
+    def resolver(params: Any) -> tuple[Optimizer, list[bool]]:
+        inners, masks = zip(*(resolve(each, params) for each in optimizers), strict=True)
+        return combine(*inners), list(map(any, zip(*masks, strict=True)))
+
+    return partial_optimizer(resolver)
+
+
+def _join_states(optimizers: Sequence[Optimizer], params: T) -> OptState[T]:
+    moments = tuple(m for optimizer in optimizers for m in optimizer.init(params).moments)
+    return OptState(initial_state(params, 0).count, moments)
+
+
+def _split_state(
+    caller: str, optimizers: Sequence[Optimizer], state: OptState[T], params: T
+) -> list[OptState[T]]:
+    counts = [len(optimizer.init(params).moments) for optimizer in optimizers]
+    moments = iter(get_moments(caller, state, sum(counts)))
+    return [OptState(state.count, tuple(next(moments) for _ in range(n))) for n in counts]
+
+
 def chain(*optimizers: Optimizer) -> Optimizer:
     """Apply optimizers in order, passing the updates of each to the next as its gradients.
 
-    A parameter frozen by one is frozen for all, so it does not count towards a clipped norm.
+    A parameter frozen by one is frozen for all, so it does not count towards a clipped norm. To
+    give each part its own optimizer, use `partition`.
 
     >>> optimizer = td.optim.chain(td.optim.clip_by_value(1.0), td.optim.sgd(0.5))
     >>> w = td.zeros(2)
@@ -59,24 +73,70 @@ def chain(*optimizers: Optimizer) -> Optimizer:
     """
     for optimizer in optimizers:
         _check_optimizer("chain", optimizer)
-    masks = tuple(mask for optimizer in optimizers for mask in _unfreeze(optimizer)[1])
-    optimizers = tuple(_unfreeze(optimizer)[0] for optimizer in optimizers)
+    return _lift(_chain, *optimizers)
 
+
+def _chain(*optimizers: Optimizer) -> Optimizer:
     def init(params: T, /) -> OptState[T]:
-        moments = tuple(m for optimizer in optimizers for m in optimizer.init(params).moments)
-        return OptState(initial_state(params, 0).count, moments)
+        return _join_states(optimizers, params)
 
     def update(grads: T, state: OptState[T], params: T, /) -> tuple[T, OptState[T]]:
-        counts = [len(optimizer.init(params).moments) for optimizer in optimizers]
-        before = iter(get_moments("chain", state, sum(counts)))
-        after: list[T] = []
-        for optimizer, count in zip(optimizers, counts, strict=True):
-            own = OptState(state.count, tuple(next(before) for _ in range(count)))
+        states, after = _split_state("chain", optimizers, state, params), list[T]()
+        for optimizer, own in zip(optimizers, states, strict=True):
             grads, own = optimizer.update(grads, own, params)
             after += own.moments
         return grads, OptState(state.count + 1, tuple(after))
 
-    return _freeze(Optimizer(init, update), masks)
+    return Optimizer(init, update)
+
+
+def partition(*optimizers: Optimizer) -> Optimizer:
+    """Apply optimizers side by side, each to the part that its `train_only` or `freeze` leaves it.
+
+    No two may train the same parameter. One that none of them trains is frozen.
+
+    >>> head = td.optim.train_only(td.optim.sgd(1.0), lambda model: model["head"])
+    >>> rest = td.optim.freeze(td.optim.sgd(0.25), lambda model: model["head"])
+    >>> optimizer = td.optim.partition(head, rest)
+    >>> model = {"base": td.ones(()), "head": td.ones(())}
+    >>> td.tree.map(float, optimizer.update(model, optimizer.init(model), model)[0])
+    {'base': -0.25, 'head': -1.0}
+    """
+    if not optimizers:
+        raise TypeError("partition takes at least one Optimizer")
+    for optimizer in optimizers:
+        _check_optimizer("partition", optimizer)
+
+    def resolver(params: Any) -> tuple[Optimizer, list[bool]]:
+        inners, masks = zip(*(resolve(each, params) for each in optimizers), strict=True)
+        rows = list(zip(*masks, strict=True))
+        for i, is_float in enumerate(find_floats(params)):
+            if is_float and rows[i].count(False) > 1:
+                path = paths(flatten(params)[1], "params")[i]
+                raise ValueError(
+                    f'Two optimizers of partition both train "{path}".\n'
+                    "Give each a part of its own, with train_only or freeze."
+                )
+        owners = [row.index(False) if False in row else 0 for row in rows]
+        return _partition(list(map(hide_frozen, inners, masks)), owners), list(map(all, rows))
+
+    return partial_optimizer(resolver)
+
+
+def _partition(optimizers: Sequence[Optimizer], owners: Sequence[int]) -> Optimizer:
+    """`owners` has, for each leaf, the index of the optimizer whose update it takes."""
+
+    def init(params: T, /) -> OptState[T]:
+        return _join_states(optimizers, params)
+
+    def update(grads: T, state: OptState[T], params: T, /) -> tuple[T, OptState[T]]:
+        states, structure = _split_state("partition", optimizers, state, params), flatten(params)[1]
+        results = [o.update(grads, own, params) for o, own in zip(optimizers, states, strict=True)]
+        columns = [flatten_like(structure, each, "The updates") for each, _ in results]
+        updates = unflatten(structure, [columns[owner][i] for i, owner in enumerate(owners)])
+        return updates, OptState(state.count + 1, tuple(m for _, s in results for m in s.moments))
+
+    return Optimizer(init, update)
 
 
 def accumulate(optimizer: Optimizer, steps: int, /) -> Optimizer:
@@ -84,8 +144,10 @@ def accumulate(optimizer: Optimizer, steps: int, /) -> Optimizer:
     _check_optimizer("accumulate", optimizer)
     if type(steps) is not int or steps < 1:
         raise ValueError(f"The steps of accumulate must be a positive int (got {steps!r})")
-    optimizer, masks = _unfreeze(optimizer)
+    return _lift(lambda inner: _accumulate(inner, steps), optimizer)
 
+
+def _accumulate(optimizer: Optimizer, steps: int) -> Optimizer:
     def init(params: T, /) -> OptState[T]:
         own = initial_state(params, 1)
         return OptState(own.count, (*own.moments, *optimizer.init(params).moments))
@@ -105,7 +167,15 @@ def accumulate(optimizer: Optimizer, steps: int, /) -> Optimizer:
         updates, after = cond((state.count + 1) % steps == 0, apply, wait)
         return updates, OptState(state.count + 1, after)
 
-    return _freeze(Optimizer(init, update), masks)
+    return Optimizer(init, update)
+
+
+def _freeze(optimizer: Optimizer, select: Callable[[Any], list[bool]]) -> Optimizer:
+    def resolver(params: Any) -> tuple[Optimizer, list[bool]]:
+        inner, is_frozen = resolve(optimizer, params)
+        return inner, [a or b for a, b in zip(is_frozen, select(params), strict=True)]
+
+    return partial_optimizer(resolver)
 
 
 def freeze(optimizer: Optimizer, part: Callable[[Any], object], /) -> Optimizer:
@@ -120,8 +190,7 @@ def freeze(optimizer: Optimizer, part: Callable[[Any], object], /) -> Optimizer:
     """
     _check_optimizer("freeze", optimizer)
     check_selector("freeze", part)
-    inner, masks = _unfreeze(optimizer)
-    return _freeze(inner, (*masks, lambda params: select_arrays("freeze", part, params)))
+    return _freeze(optimizer, lambda params: select_arrays("freeze", part, params))
 
 
 def train_only(optimizer: Optimizer, part: Callable[[Any], object], /) -> Optimizer:
@@ -138,48 +207,4 @@ def train_only(optimizer: Optimizer, part: Callable[[Any], object], /) -> Optimi
         pairs = zip(flatten(params)[0], select_arrays("train_only", part, params), strict=True)
         return [is_array_leaf(leaf) and not trains for leaf, trains in pairs]
 
-    inner, masks = _unfreeze(optimizer)
-    return _freeze(inner, (*masks, others))
-
-
-def find_frozen(optimizer: Optimizer, params: Any) -> list[bool]:
-    """For each leaf of `params`, whether it is a tensor that `optimizer` keeps fixed."""
-    return _apply_masks(_unfreeze(optimizer)[1], params)
-
-
-def _apply_masks(masks: tuple[_Mask, ...], params: Any) -> list[bool]:
-    found = [mask(params) for mask in masks]
-    return [any(each[i] for each in found) for i in range(len(flatten(params)[0]))]
-
-
-def _freeze(optimizer: Optimizer, masks: tuple[_Mask, ...]) -> Optimizer:
-    """Hide the frozen leaves from `optimizer`, by passing None in their place."""
-    if not masks:
-        return optimizer
-
-    def init(params: T, /) -> OptState[T]:
-        leaves, structure = flatten(params)
-        state = optimizer.init(hide_leaves(structure, leaves, _apply_masks(masks, params)))
-        return PartialOptState(state.count, state.moments)
-
-    def update(grads: T, state: OptState[T], params: T, /) -> tuple[T, OptState[T]]:
-        is_frozen, structure = _apply_masks(masks, params), flatten(params)[1]
-
-        def leaves(tree: Any) -> list[Any]:
-            return flatten_like(structure, tree, "The trees of an optimizer")
-
-        def hide(tree: Any) -> Any:
-            return hide_leaves(structure, leaves(tree), is_frozen)
-
-        def merge(active: Any, kept: Any) -> Any:
-            rows = zip(is_frozen, leaves(active), leaves(kept), strict=True)
-            return unflatten(structure, [pair[i] for i, *pair in rows])
-
-        moments = get_moments("freeze", state, len(optimizer.init(hide(params)).moments))
-        inner = OptState(state.count, tuple(map(hide, moments)))
-        updates, inner = optimizer.update(hide(grads), inner, hide(params))
-        # A state from an optimizer that froze less keeps its structure, and its other moments.
-        after = type(state)(inner.count, tuple(map(merge, inner.moments, moments)))
-        return merge(updates, map_floats(no_update, params)), after
-
-    return _Frozen(init, update, optimizer, masks)
+    return _freeze(optimizer, others)

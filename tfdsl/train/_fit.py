@@ -53,7 +53,8 @@ def fit(
 
     - `epochs` counts from the start of the run, so it includes those of a checkpoint.
     - `history`, from an earlier call, continues that run for `epochs` more epochs, with the
-      shuffles and keys that one longer call would have used.
+      shuffles and keys that one longer call would have used. If the checkpoint is already past
+      those epochs, its state and history are returned, so loop on `history.epochs`.
     - `key` is folded with the number of each step, to make that step's key.
     - `evaluate(state)` returns more metrics after each epoch.
     - `stop(history)`, such as an `EarlyStopping`, ends the run after an epoch by returning true.
@@ -93,6 +94,7 @@ def fit(
     _check_options(path, history, stop, best)
     if evaluate is None and (best is not None or isinstance(stop, EarlyStopping)):
         raise ValueError("EarlyStopping and BestCheckpoint need evaluate=, for their metric")
+    is_stage = history is not None
     history = History() if history is None else history
     key = key or (history._ending.key if history._ending else random.key(0))
     steps = compile_steps(ByIdentity(step), backend, strategy)
@@ -100,7 +102,9 @@ def fit(
     training.continue_from(history)
     epochs += history.epochs
     if path is not None and has_checkpoint(path) and training.is_behind(path):
-        training.resume(path, epochs, stop)
+        training.resume(path, epochs, stop, is_stage=is_stage)
+    elif history._ending and history._ending.is_inside_epoch:
+        raise ValueError("This history ends inside an epoch. Pass the checkpoint that it is from.")
     else:
         training.is_stopped = training.should_stop(stop)
     training.start()
@@ -141,6 +145,8 @@ def fit(
     # No worker returns before the checkpoint is written.
     if strategy is not None:
         check_workers_agree(strategy, "their number of steps", run(np.array(training.step)))
+    if best is not None:
+        training.warn_if_outdone(best)
     return training.finish()
 
 

@@ -17,6 +17,8 @@ class Ending(NamedTuple):
 
     step: int
     key: Key
+    # Whether the call only read a checkpoint from inside an epoch, which has the position.
+    is_inside_epoch: bool = False
 
 
 class History(Mapping[str, NDArray[np.float64]]):

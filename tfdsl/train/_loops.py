@@ -29,7 +29,8 @@ from tfdsl.transforms.while_loop import check_same_carry, while_loop
 MAX_STEPS = 1024
 MAX_METRICS = 32
 _Step = Callable[..., Any]
-_Positions = frozenset[int]
+# Pairs of a position in the next state, and that of the same tensor in the state before.
+_Positions = frozenset[tuple[int, int]]
 
 
 class CompiledSteps(NamedTuple):
@@ -54,21 +55,26 @@ class Result(NamedTuple):
         if not self.unchanged:
             return self.state
         (leaves, structure), old = flatten(self.state), flatten(before)[0]
-        return unflatten(
-            structure, [old[i] if i in self.unchanged else x for i, x in enumerate(leaves)]
-        )
+        for i, source in self.unchanged:
+            leaves[i] = old[source]
+        return unflatten(structure, leaves)
 
 
 def _find_unchanged(before: Any, after: Any) -> _Positions:
     leaves, structure = flatten(before)
-    pairs = enumerate(zip(leaves, flatten_like(structure, after, "The states"), strict=True))
-    return frozenset(i for i, (a, b) in pairs if a is b and isinstance(a, Tensor))
+    results = flatten_like(structure, after, "The states")
+    kept = {id(x): i for i, x in enumerate(leaves) if x is results[i] and isinstance(x, Tensor)}
+    # A leaf may also repeat one that is kept, as an EMA does the frozen weights of its model.
+    return frozenset(
+        (i, i if x is leaves[i] else kept[id(x)]) for i, x in enumerate(results) if id(x) in kept
+    )
 
 
 def _make_result(before: Any, after: Any, unchanged: _Positions, names: Any, table: Any) -> Result:
     structure = flatten(before)[1]
     leaves = flatten_like(structure, after, "The states")
-    state = hide_leaves(structure, leaves, [i in unchanged for i in range(len(leaves))])
+    hidden = dict(unchanged)
+    state = hide_leaves(structure, leaves, [i in hidden for i in range(len(leaves))])
     return Result(state, unchanged, names, table)
 
 

@@ -1,6 +1,7 @@
 """A training run in progress: its state, its position and its history, saved and resumed."""
 
 import time
+import warnings
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -22,12 +23,13 @@ from tfdsl.io._training import (
     save_run,
 )
 from tfdsl.ops.inputs import asarray
+from tfdsl.optim import EMA
 from tfdsl.random import Key
 from tfdsl.runtime.run import run
 from tfdsl.train._divergence import Replay, Steps
 from tfdsl.train._history import EVALUATION, Ending, History
 from tfdsl.train._loops import MAX_STEPS, CompiledSteps, check_no_assignments
-from tfdsl.train._stopping import BestCheckpoint, best_step
+from tfdsl.train._stopping import BestCheckpoint, beats, best_step, describe_score, load_score
 from tfdsl.train._workers import check_workers_agree, is_chief
 from tfdsl.tree._finite import FiniteCheck
 
@@ -62,6 +64,8 @@ class Run(Generic[S]):
         self._call_steps, self._max_steps = 1, MAX_STEPS if strategy is None else 1
         self._is_saved, self._traces_checked = False, 0
         self.is_stopped = False
+        # The score of the state in the best checkpoint. Only the chief reads and writes that.
+        self._best_score: float | None = None
 
     def start(self) -> None:
         """Compute the initial state, and check that all workers agree on it."""
@@ -141,7 +145,7 @@ class Run(Generic[S]):
 
     def finish(self) -> tuple[S, History]:
         state = self.finite_state()
-        self.history._ending = Ending(self.step, self.key)
+        self.history._ending = Ending(self.step, self.key, self.cursor.batch > 0)
         return state, self.history
 
     def continue_from(self, history: History) -> None:
@@ -178,18 +182,40 @@ class Run(Generic[S]):
         frozen = {id(x): x for x, old in pairs if x is old and isinstance(x, Tensor) and x.ndim}
         for key in frozen.keys() - self._fingerprints.keys():
             self._fingerprints[key] = fingerprint(frozen[key])
-        save_run(path, tree, training, {key: self._fingerprints[key] for key in frozen})
+        # An EMA shares the frozen weights with its model.
+        items = self.state if isinstance(self.state, tuple) else ()
+        averaged = flatten([item.params for item in items if isinstance(item, EMA)])[0]
+        shared = {id(x) for x in averaged if isinstance(x, Tensor)}
+        save_run(path, tree, training, {key: self._fingerprints[key] for key in frozen}, shared)
 
     def save(self, path: Path) -> None:
         self._write(path, self._to_tree(self.history._tables()), self.cursor.describe())
 
     def save_if_best(self, best: BestCheckpoint) -> None:
-        if best_step(best, self.history) == self.step:
-            self._write(best.path, self.state, None)
+        if best_step(best, self.history) != self.step:
+            return
+        score = float(self.history[str(best.minimize or best.maximize)][-1])
+        if beats(best, score, self._best_score):
+            self._write(best.path, self.state, describe_score(best, score))
+            self._best_score = score
+
+    def warn_if_outdone(self, best: BestCheckpoint) -> None:
+        """Warn if the best checkpoint still holds the state of another run."""
+        name = str(best.minimize or best.maximize)
+        if self._best_score is None or name not in self.history:
+            return
+        if all(beats(best, self._best_score, x) for x in self.history[name] if not np.isnan(x)):
+            warnings.warn(
+                f'{best.path} keeps the state of an earlier run, whose "{name}" of '
+                f"{self._best_score:.6g} this run has not reached. To save the best state of "
+                "this run, choose a new path.",
+                stacklevel=3,
+            )
 
     def check_best(self, best: BestCheckpoint) -> None:
         """Raise before training if the best state could not be saved, or is already lost."""
         self.check_save(best.path)
+        self._best_score = load_score(best) if is_chief(self._strategy) else None
         if (best.minimize or best.maximize) not in self.history or has_checkpoint(best.path):
             return
         if (step := best_step(best, self.history)) not in (None, self.step):
@@ -217,7 +243,10 @@ class Run(Generic[S]):
                 )
         return (epoch, batch) > (self.cursor.epoch, 0)
 
-    def resume(self, path: Path, epochs: int, stop: Callable[[History], bool] | None) -> None:
+    def resume(
+        self, path: Path, epochs: int, stop: Callable[[History], bool] | None, *, is_stage: bool
+    ) -> None:
+        """Load the run at `path`. With `is_stage`, later calls of `fit` may have taken it on."""
         loaded, metadata = load_run(path, self._to_tree)
         given, self.state, self.key = self.state, run(loaded["state"]), loaded["key"]
         self.step, epoch, self.cursor.batch = loaded["position"].tolist()
@@ -228,6 +257,9 @@ class Run(Generic[S]):
                 "Choose a new checkpoint. td.io.load can still read this one."
             )
         if (self.cursor.epoch, self.cursor.batch) > (epochs, 0):
+            if is_stage:
+                # The batches and the step may be others by now, so the next call goes on.
+                return
             raise ValueError(
                 f"Cannot resume from {path}: it has gone past the {epochs} epochs that are asked "
                 f"for, into epoch {self.cursor.epoch + bool(self.cursor.batch)}.\nRaise epochs, "

@@ -19,7 +19,7 @@ from tfdsl.ops.inputs import asarray
 from tfdsl.ops.reductions import mean
 from tfdsl.ops.sorting import argmax
 from tfdsl.optim import EMA, Optimizer, OptState, apply_updates
-from tfdsl.optim._combining import find_frozen
+from tfdsl.optim._freezing import find_frozen
 from tfdsl.optim._optimizer import check_decay
 from tfdsl.random import Key
 from tfdsl.runtime.function import function
@@ -123,7 +123,11 @@ def descent(
         (value, metrics), grads = gradient(trained)
         updates, opt_state = optimizer.update(grads, opt_state, model)
         model = apply_updates(model, updates)
-        state = model, opt_state, *(each.update(model, ema) for each in average)
+        state = (
+            model,
+            opt_state,
+            *(each.update(model, ema, optimizer=optimizer) for each in average),
+        )
         return state, {"loss": value, **as_scalar_metrics("loss", metrics)}
 
     return step

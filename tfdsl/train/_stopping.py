@@ -2,10 +2,11 @@
 
 import math
 from pathlib import Path
+from typing import Any
 
 from attrs import field, frozen
 
-from tfdsl.io._training import local_path
+from tfdsl.io._training import has_checkpoint, load_training_metadata, local_path
 from tfdsl.train._history import EVALUATION, History
 
 
@@ -71,6 +72,7 @@ class BestCheckpoint:
     """For `fit`'s `best=`: saves the state at `path` after each epoch that is the best so far.
 
     Name the metric with `minimize` or `maximize`. `td.io.load(path, like=state)` reads the state.
+    The file records its score, so a later run replaces it only with a better state.
 
     >>> best = td.train.BestCheckpoint(folder / "best", maximize="evaluation/score")
     >>> data, step = td.data.batches(td.ones(1), 1), lambda w, x, key: (w + 1, {})
@@ -94,3 +96,30 @@ def best_step(best: BestCheckpoint, history: History) -> int | None:
     """The step after which the metric was at its best, or None if it has had only NaNs."""
     index = _best_index(history, best.minimize, best.maximize)
     return None if index < 0 else int(history.steps(str(best.minimize or best.maximize))[index])
+
+
+def beats(best: BestCheckpoint, score: float, other: float | None) -> bool:
+    return other is None or (score < other if best.minimize else score > other)
+
+
+def describe_score(best: BestCheckpoint, score: float) -> dict[str, Any]:
+    """The metadata of a best state, which `load_score` reads."""
+    return {"best": {"goal": _goal(best), "score": score}}
+
+
+def _goal(best: BestCheckpoint) -> str:
+    return f'minimize="{best.minimize}"' if best.minimize else f'maximize="{best.maximize}"'
+
+
+def load_score(best: BestCheckpoint) -> float | None:
+    """The score of the state at `best.path`, if there is one. Raise if it cannot be compared."""
+    if not has_checkpoint(best.path):
+        return None
+    stored = load_training_metadata(best.path).get("best")
+    if stored is None or stored["goal"] != _goal(best):
+        origin = "has no score" if stored is None else f"was saved with {stored['goal']}"
+        raise ValueError(
+            f"BestCheckpoint with {_goal(best)} would replace {best.path}, which {origin}.\n"
+            "Choose a new path, or delete that checkpoint."
+        )
+    return float(stored["score"])
