@@ -5,6 +5,7 @@ from inspect import signature
 import numpy as np
 import pytest
 import scipy.special
+import scipy.stats
 
 import tfdsl as td
 from tests.ops.harness import on_request
@@ -67,3 +68,45 @@ def test_a_derivative_that_is_not_known_is_nan():
     assert float(td.hessian(lambda x: td.special.gammainc(a, x))(x)) == pytest.approx(
         0.7 * np.exp(-0.3)
     )
+
+
+both_backends = pytest.mark.parametrize("backend", ["graph", "xla"])
+
+
+@both_backends
+def test_incomplete_functions_of_large_and_tiny_parameters(backend):
+    shape, z = np.meshgrid([9999, 1e4, 1e5, 1e7, 1e10, 1e15], [-3, -1, 0, 0.5, 4, 20])
+    calls = [(name, shape, shape + z * shape**0.5) for name in ("gammainc", "gammaincc")]
+    calls += [("gammainc", 1e4, np.array([1e-9, 7e3, 1e300]))]
+    sizes = [1e-12, 1e-8, 9e-5, 1e-3, 0.3, 0.6, 3, 200, 1e4, 1e5]
+    a, b, z = np.meshgrid(sizes, sizes, [-8, -2, -0.5, 0, 0.01, 0.5, 2, 8])
+    spread = (a * b / (a + b + 1)) ** 0.5 / (a + b)
+    x = np.stack([a / (a + b) + z * spread, (a + 1) / (a + b + 2) * 1.5**z])
+    calls += [("betainc", a, b, x.clip(0, 1))]
+    poles = np.array([-2.0, 2, -5, -3]), np.array([1.0, -5, 5, 3])
+    check([*calls, ("beta", *poles), ("betaln", *poles)], backend, 1e-7)
+    assert np.isnan(float(td.run(td.special.betainc(td.asarray(2e5), 2e5, 0.5), backend=backend)))
+
+
+@both_backends
+def test_the_slope_of_a_cdf_is_its_density(backend):
+    def slope(f, *args):
+        return td.grad(lambda x: td.sum(f(*args[:-1], x)))(td.asarray(args[-1]))
+
+    a, x = np.array([0.5, 1, 2, 500, 1e6, 1e6]), np.array([0, 0, 0, 0, 1e6, 1.002e6])
+    p, q, y = np.array(
+        [[1, 3, 0], [0.5, 3, 0], [2, 3, 0], [4, 1, 1], [4, 2, 1], [0.2, 3, 0.1], [200, 1e-8, 0.999]]
+    ).T
+    found = [slope(f, a, x) for f in (td.special.gammainc, td.special.gammaincc)]
+    found += [slope(td.special.betainc, p, q, y)]
+    found += [td.grad(lambda a: td.sum(td.special.gammainc(a, x)))(td.asarray(a))]
+    lower, upper, beta, by_shape = map(np.asarray, td.run(found, backend=backend))
+    np.testing.assert_allclose([lower, -upper], [scipy.stats.gamma.pdf(x, a)] * 2, rtol=1e-7)
+    np.testing.assert_allclose(beta, scipy.stats.beta.pdf(y, p, q), rtol=1e-7)
+    step = scipy.special.gammainc(a + 0.25, x) - scipy.special.gammainc(a - 0.25, x)
+    np.testing.assert_allclose(by_shape, 2 * step, rtol=1e-6)
+
+
+def test_the_stft_of_a_signal_shorter_than_a_segment_is_refused():
+    with pytest.raises(td.ShapeError, match='"100": it is shorter than a segment of 256'):
+        td.signal.stft(td.ones(100))

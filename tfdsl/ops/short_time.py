@@ -136,7 +136,7 @@ def stft(
 
     This is the last of SciPy's three results. A segment has `nperseg` samples: by default 256, or
     the length of `window`, which is a vector or a name for `get_window`. It shares `noverlap` with
-    the next, by default half, and is padded with zeros to `nfft`.
+    the next, by default half, and is padded with zeros to `nfft`. `x` must fill one segment.
 
     `boundary` extends each end by half a segment, with "zeros", its mirror image ("even") or its
     last sample ("constant"). `padded` completes a partial last segment, which is otherwise dropped.
@@ -146,7 +146,7 @@ def stft(
     >>> td.signal.stft(td.ones((2, 1024))).shape
     (2, 129, 9)
     """
-    x = given = tensor("stft", x, (Float32, Float64))
+    x = tensor("stft", x, (Float32, Float64))
     check_min_rank("stft", x._shape, 1)
     if boundary is not None and boundary not in _PAD_MODES:
         raise ValueError(
@@ -155,12 +155,12 @@ def stft(
     size = _optional_size("stft", nperseg)
     weights, length, hop = _segments("stft", window, size, noverlap, 256, x._dtype)
     points, batch = _transform_size("stft", nfft, length, length), x._shape[:-1]
-    if boundary is not None:
-        x = pad(x, [(0, 0)] * len(batch) + [(length // 2,) * 2], mode=_PAD_MODES[boundary])
     if not at_most(length, x._shape[-1]):
         raise ShapeError(
-            f"Cannot apply stft to {show(given._shape)}: it is shorter than a segment of {length}"
+            f"Cannot apply stft to {show(x._shape)}: it is shorter than a segment of {length}"
         )
+    if boundary is not None:
+        x = pad(x, [(0, 0)] * len(batch) + [(length // 2,) * 2], mode=_PAD_MODES[boundary])
     count = (x._shape[-1] - length + (hop - 1 if padded else 0)) // hop + 1
     shape = (*batch, count, length)
     frames = apply(_frames, (x,), shape, x._dtype, count=count, length=length, hop=hop)

@@ -9,6 +9,7 @@ from tfdsl.core.ir.ops import Op
 from tfdsl.core.operands import operands, tensor
 from tfdsl.core.tensor import Built, Of, Operand
 from tfdsl.ops.elementwise import binary, elementwise_op, unary
+from tfdsl.ops.lowering import incomplete_functions as incomplete
 from tfdsl.ops.lowering import special_functions as kernels
 from tfdsl.ops.lowering.dtypes import in_float32
 from tfdsl.shapes.broadcasting import broadcast
@@ -45,13 +46,13 @@ _i1 = _in_float64("i1", kernels.bessel, order=1, scaled=False)
 _i1e = _in_float64("i1e", kernels.bessel, order=1, scaled=True)
 _beta = _in_float64("beta", kernels.beta)
 _betaln = _in_float64("betaln", kernels.betaln)
-_gammainc = _in_float64("gammainc", kernels.incomplete_gamma, upper=False)
-_gammaincc = _in_float64("gammaincc", kernels.incomplete_gamma, upper=True)
+_gammainc = _in_float64("gammainc", incomplete.incomplete_gamma, upper=False)
+_gammaincc = _in_float64("gammaincc", incomplete.incomplete_gamma, upper=True)
 _zeta = _in_float64("zeta", kernels.zeta)
 _xlogy = _in_float64("xlogy", kernels.times_log, shifted=False)
 _xlog1py = _in_float64("xlog1py", kernels.times_log, shifted=True)
 _polygamma = _in_float64("polygamma", kernels.polygamma)
-_betainc = _in_float64("betainc", kernels.betainc)
+_betainc = _in_float64("betainc", incomplete.betainc)
 
 
 def erf(x: Of[FloatingT], /) -> Built[FloatingT]:
@@ -184,6 +185,7 @@ def betainc(
 ) -> Built[FloatingT]:
     """The regularized incomplete beta function: the CDF at `x` of a beta with positive `a` and `b`.
 
+    For `0 < x < 1`, it is NaN if `a` or `b` exceeds 100,000.
     It has a derivative only by `x`. Those by `a` and `b` are NaN.
     """
     inputs = operands("betainc", (a, b, x), Floating)

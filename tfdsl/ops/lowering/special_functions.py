@@ -5,38 +5,12 @@ kernel gets only arguments that both handle, which also keeps NaN out of the gra
 """
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 from numpy.polynomial import Polynomial
 
-from tfdsl.ops.lowering.conditioning import unknown_derivative
 from tfdsl.ops.lowering.dtypes import constant_like, float_bits
-
-
-def _select(tf: Any, x: Any, *cases: tuple[Any, Any], default: Any = math.nan) -> Any:
-    """The value of the first `(condition, value)` that holds. Numbers take the dtype of `x`."""
-
-    def convert(value: Any) -> Any:
-        return value if tf.is_tensor(value) else constant_like(tf, x, value)
-
-    result = convert(default)
-    for condition, value in reversed(cases):
-        result = tf.where(condition, convert(value), result)
-    return result
-
-
-def _only(tf: Any, inside: Any, x: Any, safe: float = 1.0) -> Any:
-    return tf.where(inside, x, constant_like(tf, x, safe))
-
-
-def _within(tf: Any, inside: Any, f: Callable[[Any], Any], x: Any, safe: float) -> tuple[Any, Any]:
-    """A case for `_select`, whose `f` is given `safe` wherever it is not selected."""
-    return inside, f(_only(tf, inside, x, safe))
-
-
-def _is_positive(x: Any) -> Any:
-    return (x > 0) & (x < math.inf)
+from tfdsl.ops.lowering.piecewise import is_positive, only, select, within
 
 
 def normal_cdf(tf: Any, z: Any) -> Any:
@@ -55,12 +29,12 @@ def normal_quantile(tf: Any, p: Any) -> Any:
 
 
 def erf(tf: Any, x: Any) -> Any:
-    return _select(tf, x, _within(tf, tf.abs(x) < 10, tf.math.erf, x, 0), (x > 0, 1), (x < 0, -1))
+    return select(tf, x, within(tf, tf.abs(x) < 10, tf.math.erf, x, 0), (x > 0, 1), (x < 0, -1))
 
 
 def erfc(tf: Any, x: Any) -> Any:
-    inside = _within(tf, tf.math.is_finite(x), tf.math.erfc, x, 0)
-    return _select(tf, x, inside, (x > 0, 0), (x < 0, 2))
+    inside = within(tf, tf.math.is_finite(x), tf.math.erfc, x, 0)
+    return select(tf, x, inside, (x > 0, 0), (x < 0, 2))
 
 
 def ndtr(tf: Any, x: Any) -> Any:
@@ -74,22 +48,22 @@ def log_ndtr(tf: Any, x: Any) -> Any:
             series = 1 - odd * series / (x * x)
         return -x * x / 2 - tf.math.log(-x) - math.log(2 * math.pi) / 2 + tf.math.log(series)
 
-    return _select(
+    return select(
         tf,
         x,
-        _within(tf, x > 0, lambda x: tf.math.log1p(-ndtr(tf, -x)), x, 1),
-        _within(tf, x > -20, lambda x: tf.math.log(ndtr(tf, x)), x, 0),
-        _within(tf, x <= -20, asymptotic, x, -20),
+        within(tf, x > 0, lambda x: tf.math.log1p(-ndtr(tf, -x)), x, 1),
+        within(tf, x > -20, lambda x: tf.math.log(ndtr(tf, x)), x, 0),
+        within(tf, x <= -20, asymptotic, x, -20),
     )
 
 
 def ndtri(tf: Any, p: Any) -> Any:
     def inside(p: Any) -> Any:
-        sign = _select(tf, p, (p > 0.5, -1), default=1)
+        sign = select(tf, p, (p > 0.5, -1), default=1)
         return sign * normal_quantile(tf, tf.where(p > 0.5, 1 - p, p))
 
     edges = (tf.equal(p, 0), -math.inf), (tf.equal(p, 1), math.inf)
-    return _select(tf, p, _within(tf, (p > 0) & (p < 1), inside, p, 0.5), *edges)
+    return select(tf, p, within(tf, (p > 0) & (p < 1), inside, p, 0.5), *edges)
 
 
 def erfinv(tf: Any, x: Any) -> Any:
@@ -99,12 +73,12 @@ def erfinv(tf: Any, x: Any) -> Any:
         return y - (tf.math.erf(y) - x) * tf.exp(y * y) * (math.sqrt(math.pi) / 2)
 
     tail = -tf.sign(x) * ndtri(tf, (1 - tf.abs(x)) / 2) * math.sqrt(0.5)
-    return _select(tf, x, _within(tf, tf.abs(x) < 0.5, near_zero, x, 0), default=tail)
+    return select(tf, x, within(tf, tf.abs(x) < 0.5, near_zero, x, 0), default=tail)
 
 
 def logit(tf: Any, p: Any) -> Any:
-    middle = _within(tf, tf.abs(p - 0.5) < 0.25, lambda p: 2 * tf.atanh(2 * p - 1), p, 0.5)
-    return _select(tf, p, middle, default=tf.math.log(p) - tf.math.log1p(-p))
+    middle = within(tf, tf.abs(p - 0.5) < 0.25, lambda p: 2 * tf.atanh(2 * p - 1), p, 0.5)
+    return select(tf, p, middle, default=tf.math.log(p) - tf.math.log1p(-p))
 
 
 def _is_negative_fraction(tf: Any, x: Any) -> Any:
@@ -121,13 +95,13 @@ def gammaln(tf: Any, x: Any) -> Any:
         sine = tf.abs(tf.sin(_angle(tf, x)))
         return math.log(math.pi) - tf.math.log(sine) - tf.math.lgamma(1 - x)
 
-    return _select(
+    return select(
         tf,
         x,
-        _within(tf, x >= math.inf, tf.identity, x, 0),
-        _within(tf, (x >= 1) & (x < math.inf), tf.math.lgamma, x, 1),
-        _within(tf, (x > 0) & (x < 1), lambda x: tf.math.lgamma(x + 1) - tf.math.log(x), x, 1),
-        _within(tf, _is_negative_fraction(tf, x), reflected, x, -0.5),
+        within(tf, x >= math.inf, tf.identity, x, 0),
+        within(tf, (x >= 1) & (x < math.inf), tf.math.lgamma, x, 1),
+        within(tf, (x > 0) & (x < 1), lambda x: tf.math.lgamma(x + 1) - tf.math.log(x), x, 1),
+        within(tf, _is_negative_fraction(tf, x), reflected, x, -0.5),
         (x <= -math.inf, -math.inf),
         (x <= 0, math.inf),
     )
@@ -135,17 +109,17 @@ def gammaln(tf: Any, x: Any) -> Any:
 
 def _gamma_sign(tf: Any, x: Any) -> Any:
     is_odd = tf.not_equal(tf.floor(tf.stop_gradient(x)) % 2, 0)
-    return _select(tf, x, ((x < 0) & is_odd, -1), default=1)
+    return select(tf, x, ((x < 0) & is_odd, -1), default=1)
 
 
 def _signed_infinity(tf: Any, x: Any) -> Any:
-    return _select(tf, x, (float_bits(tf, x) < 0, -math.inf), default=math.inf)
+    return select(tf, x, (float_bits(tf, x) < 0, -math.inf), default=math.inf)
 
 
 def gamma(tf: Any, x: Any) -> Any:
     value = _gamma_sign(tf, x) * tf.exp(gammaln(tf, x))
     defined = (x > 0) | _is_negative_fraction(tf, x)
-    return _select(tf, x, (defined, value), (tf.equal(x, 0), _signed_infinity(tf, x)))
+    return select(tf, x, (defined, value), (tf.equal(x, 0), _signed_infinity(tf, x)))
 
 
 def polygamma(tf: Any, x: Any, *, n: int) -> Any:
@@ -170,11 +144,11 @@ def polygamma(tf: Any, x: Any, *, n: int) -> Any:
             total = total * cotangent + float(coefficient)
         return sign * positive(1 - x) - math.pi ** (n + 1) * total
 
-    return _select(
+    return select(
         tf,
         x,
-        _within(tf, _is_positive(x), positive, x, 1),
-        _within(tf, _is_negative_fraction(tf, x), reflected, x, -0.5),
+        within(tf, is_positive(x), positive, x, 1),
+        within(tf, _is_negative_fraction(tf, x), reflected, x, -0.5),
         (x > 0, 0 if n else math.inf),
         (x <= 0, -sign * math.inf) if n else (tf.equal(x, 0), -_signed_infinity(tf, x)),
     )
@@ -197,54 +171,43 @@ def _hurwitz(tf: Any, s: Any, q: Any) -> Any:
 
 
 def zeta(tf: Any, s: Any, q: Any) -> Any:
-    inside = _is_positive(s - 1) & _is_positive(q)
-    value = _hurwitz(tf, _only(tf, inside, s, 2), _only(tf, inside, q))
+    inside = is_positive(s - 1) & is_positive(q)
+    value = _hurwitz(tf, only(tf, inside, s, 2), only(tf, inside, q))
     is_pole = tf.equal(s, 1) | (s > 1) & (q <= 0) & tf.equal(q, tf.floor(q))
-    return _select(tf, s, (inside, value), (is_pole, math.inf), ((s > 1) & (q >= math.inf), 0))
+    return select(tf, s, (inside, value), (is_pole, math.inf), ((s > 1) & (q >= math.inf), 0))
+
+
+def _cancel_poles(tf: Any, a: Any, b: Any) -> tuple[Any, Any, Any]:
+    """Where the poles of `gamma(a)` and `gamma(a + b)` cancel, a sign and positive arguments."""
+    small, big = tf.where(a < b, a, b), tf.where(a < b, b, a)
+    are_whole = tf.equal(a, tf.floor(a)) & tf.equal(b, tf.floor(b))
+    cancels = are_whole & (big > 0) & is_positive(1 - (a + b))
+    sign = select(tf, a, (cancels & tf.not_equal(tf.stop_gradient(big) % 2, 0), -1), default=1)
+    return sign, tf.where(cancels, 1 - small - big, a), tf.where(cancels, big, b)
 
 
 def betaln(tf: Any, a: Any, b: Any) -> Any:
+    _, a, b = _cancel_poles(tf, a, b)
+
     def correction(x: Any) -> Any:
         return (1 / 12 - (1 / 360 - 1 / (1260 * x * x)) / (x * x)) / x
 
     small, big = tf.where(a < b, a, b), tf.where(a < b, b, a)
     # Stirling's series gives the difference of two large logarithms without cancellation.
     is_far = (big > 100) & (small > 0)
-    x, y = _only(tf, is_far, big), _only(tf, is_far, small)
+    x, y = only(tf, is_far, big), only(tf, is_far, small)
     far = y - (x - 0.5) * tf.math.log1p(y / x) - y * tf.math.log(x + y)
     far += correction(x) - correction(x + y)
     near = gammaln(tf, big) - gammaln(tf, a + b)
     value = gammaln(tf, small) + tf.where(is_far, far, near)
-    is_infinite = _is_positive(small) & (big >= math.inf)
-    return _select(tf, a, (is_infinite, -math.inf), (small <= -math.inf, math.inf), default=value)
+    is_infinite = is_positive(small) & (big >= math.inf)
+    return select(tf, a, (is_infinite, -math.inf), (small <= -math.inf, math.inf), default=value)
 
 
 def beta(tf: Any, a: Any, b: Any) -> Any:
-    sign = _gamma_sign(tf, a) * _gamma_sign(tf, b) * _gamma_sign(tf, a + b)
+    sign, a, b = _cancel_poles(tf, a, b)
+    sign *= _gamma_sign(tf, a) * _gamma_sign(tf, b) * _gamma_sign(tf, a + b)
     return sign * tf.exp(betaln(tf, a, b))
-
-
-def incomplete_gamma(tf: Any, a: Any, x: Any, *, upper: bool) -> Any:
-    inside = _is_positive(a) & _is_positive(x)
-    shape, point = (_only(tf, inside, v) for v in (a, x))
-    if upper:
-        # For a tiny `a` the kernel computes 1 less nearly 1, but the result is proportional to `a`.
-        least = tf.maximum(shape, 1e-7)
-        value = tf.math.igammac(least, point) * (shape / least)
-    else:
-        value = tf.math.igamma(shape, point)
-    is_start = (a > 0) & tf.equal(x, 0) | (a >= math.inf) & _is_positive(x)
-    is_end = tf.equal(a, 0) & (x > 0) | _is_positive(a) & (x >= math.inf)
-    return _select(tf, x, (inside, value), (is_start, int(upper)), (is_end, int(not upper)))
-
-
-def betainc(tf: Any, a: Any, b: Any, x: Any) -> Any:
-    is_valid = _is_positive(a) & _is_positive(b)
-    inside = is_valid & (x > 0) & (x < 1)
-    a, b, safe = (_only(tf, inside, v, 0.5) for v in (a, b, x))
-    value = tf.math.betainc(a, b, safe) + unknown_derivative(tf, a + b)
-    is_edge = is_valid & (tf.equal(x, 0) | tf.equal(x, 1))
-    return _select(tf, x, (inside, value), (is_edge, tf.stop_gradient(x)))
 
 
 def times_log(tf: Any, x: Any, y: Any, *, shifted: bool) -> Any:
@@ -254,7 +217,7 @@ def times_log(tf: Any, x: Any, y: Any, *, shifted: bool) -> Any:
 
 def bessel(tf: Any, x: Any, *, order: int, scaled: bool) -> Any:
     kernel = tf.math.bessel_i1e if order else tf.math.bessel_i0e
-    value = _select(tf, x, _within(tf, tf.math.is_finite(x), kernel, x, 1), (tf.abs(x) > 0, 0))
+    value = select(tf, x, within(tf, tf.math.is_finite(x), kernel, x, 1), (tf.abs(x) > 0, 0))
     if scaled:
         return value
 
@@ -266,4 +229,4 @@ def bessel(tf: Any, x: Any, *, order: int, scaled: bool) -> Any:
 
     # The function is smooth at zero, but its two factors are not.
     half = tf.exp(tf.abs(x) / 2)
-    return _select(tf, x, _within(tf, tf.abs(x) < 0.25, series, x, 0), default=value * half * half)
+    return select(tf, x, within(tf, tf.abs(x) < 0.25, series, x, 0), default=value * half * half)
