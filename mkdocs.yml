@@ -39,6 +39,7 @@ nav:
       - shape-errors.md
       - operations.md
       - checking.md
+      - editors.md
   - Computing:
       - running.md
       - transforms.md

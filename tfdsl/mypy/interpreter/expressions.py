@@ -14,10 +14,12 @@ from tfdsl.mypy.domain.values import (
     Array,
     ClassValue,
     FixedSeq,
+    Function,
     Object,
     Predicate,
     Record,
     Seq,
+    TypedFunction,
     Value,
     is_untyped,
     non_none,
@@ -60,7 +62,7 @@ def evaluate(frame: Frame, expression: Expression) -> Value:
         value.origin = frame.site
     elif isinstance(value, Seq) and value.once and value.identity is None:
         register(target.state, value)
-    if target.program.records_values:
+    if target.program.records_values and not isinstance(value, Function | TypedFunction):
         record_value(frame, expression, value)
     if target.evidence.demanded:
         frame.settle()

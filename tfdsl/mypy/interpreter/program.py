@@ -59,6 +59,8 @@ class Program:
         # The modules that others may follow calls into.
         self._shared: set[str] = set()
         self._nested: dict[SymbolNode, tuple[Report, set[Symbol]]] = {}
+        # The methods of each name, by module.
+        self._methods: dict[str, dict[str, list[FuncDef]]] = {}
         self._trees: Mapping[str, MypyFile] = {}
         self._lookup: Callable[[str], SymbolTableNode | None] = lambda fullname: None
         # The module whose function is being checked, innermost last.
@@ -96,12 +98,16 @@ class Program:
             forget_types()
         self.remove(name)
         self._shared |= {name} if is_shared else set()
-        self.modules[name] = Module(checked)
-        return self.modules[name]
+        module = self.modules[name] = Module(checked)
+        for method, found in module.methods.items():
+            self._methods.setdefault(method, {})[name] = found
+        return module
 
     def remove(self, name: str) -> None:
-        if self.modules.pop(name, None) is None:
+        if (removed := self.modules.pop(name, None)) is None:
             return
+        for method in removed.methods:
+            del self._methods[method][name]
         for module in [m for m in self.modules.values() if name in self.uses(m.name)]:
             module.forget_results()
         self._shared.discard(name)
@@ -232,9 +238,14 @@ class Program:
         return lambda: scope.volatile
 
     def methods_named(self, name: str) -> list[FuncDef]:
-        current = self._checking[-1]
-        modules = (m for m in self.modules.values() if m is current or m.name in self._shared)
-        return [method for module in modules for method in module.methods.get(name, ())]
+        current = self._checking[-1].name
+        found = self._methods.get(name, {})
+        return [
+            f
+            for module in found
+            if module == current or module in self._shared
+            for f in found[module]
+        ]
 
     def follow(
         self, frame: Frame, function: TypedFunction, arguments: Arguments, names: NameEnv

@@ -127,7 +127,9 @@ def as_settings(frame: Frame, expression: Expression) -> Value:
 
 def record_value(frame: Frame, node: Context, value: Value) -> None:
     """Keep the value of an expression or an assigned name, joined over the times it is reached."""
-    values, value = frame.findings.values, frame.state.snapshot(value)
+    values = frame.findings.values
+    # A record is shown by its sizes, which what it contains cannot change.
+    value = value if isinstance(value, Record) else frame.state.snapshot(value)
     values[node] = join_unlinked(values[node], value) if node in values else value
 
 
