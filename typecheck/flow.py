@@ -360,3 +360,13 @@ def one_slip_one_error(x: Annotated[F32, "n d"], mask: Annotated[td.Mask, "n d"]
     # error: Cannot apply exp to Int32: it takes floats or complex numbers  [dtype]
     # note: Convert it first, with td.astype(x, td.Float32).
     weights @ x.T
+
+
+def two_slips(x: Annotated[F32, "n d"]) -> None:
+    y = td.tanh(x)
+    td.argmax(y, axis=1, keepdims=True) * y
+    # error: Cannot apply multiply to Int32 and Float32: dtypes are never promoted  [dtype]
+    # note: Convert one of them, as in td.astype(x, td.Float32).
+    y * (y > 0)
+    # error: Cannot apply multiply to Float32 and Bool: dtypes are never promoted  [dtype]
+    # note: Convert one of them, as in td.astype(x, td.Float32).

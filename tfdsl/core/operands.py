@@ -156,10 +156,16 @@ def operands(
         if dtype is None:
             dtype = item._dtype
         elif item._dtype is not dtype:
+            # Converting floats to integers would truncate them.
+            wider = (
+                dtype
+                if issubclass(dtype, Inexact) or not issubclass(item._dtype, Inexact)
+                else item._dtype
+            )
             raise DTypeError(
                 f"Cannot apply {op} to {join_with_and((dtype, item._dtype))}: "
                 "dtypes are never promoted",
-                f"Convert one of them, as in td.astype(x, td.{dtype}).",
+                f"Convert one of them, as in td.astype(x, td.{wider}).",
             )
     if dtype is None:
         defaults = [scalar_dtype(item) for item in items]

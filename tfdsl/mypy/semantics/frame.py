@@ -23,6 +23,7 @@ from mypy.nodes import (
 )
 from mypy.types import Type
 
+from tfdsl.core.dtypes import Float32
 from tfdsl.mypy.adapter.findings import (
     SHAPE,
     UNKNOWN_SHAPE,
@@ -249,8 +250,11 @@ class Frame:
         self.settle()
 
     def repeats_dtype_error(self, operands: Iterable[Array]) -> bool:
-        """Whether one of these operands was in an earlier dtype error, which says enough of it."""
-        computed = set(operands) - self.target.parameters
+        """Whether the operand to blame was in an earlier dtype error, which says enough of it."""
+        # Most programs compute in Float32, so another dtype is the likely slip.
+        computed = {
+            array for array in operands if array.dtype is not Float32
+        } - self.target.parameters
         earlier = self.findings.miscast
         if all(earlier.get(array, self.context) is self.context for array in computed):
             earlier |= dict.fromkeys(computed, self.context)
