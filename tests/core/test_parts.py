@@ -150,3 +150,27 @@ def test_a_part_chosen_by_path_is_differentiated_under_its_annotation():
 
     found = td.tree.leaves(gradient(*td.tree.partition(NET, heads)))
     assert [x.numpy().ravel().tolist() for x in found] == [[3, 3, 3], [0, 0, 0]]
+
+
+def test_parts_that_do_not_fit_each_other_are_not_combined():
+    def parts(o):
+        layer = Linear(td.ones((4, o)), td.ones(o))
+        return td.tree.partition({"layers": [layer]}, lambda m: m["layers"][0].w)
+
+    (w, b), (_, wider) = parts(2), parts(3)
+    stacked = td.tree.map(lambda x: td.stack([x] * 5), (w, b))
+    for other in (wider, stacked[1]):
+        with pytest.raises(td.ShapeError, match=r"layers.*tree.combine"):
+            td.tree.combine(w, other)
+    assert td.tree.combine(*stacked)["layers"][0].b.shape == (5, 2)
+    assert float(td.tree.combine(*td.tree.map(td.sum, (w, b)))["layers"][0].w) == 8
+
+
+@pytest.mark.parametrize("name", ["part", "part.safetensors"])
+def test_a_saved_part_loads_into_the_model(tmp_path, name):
+    part = td.tree.map(lambda x: x + 1, td.tree.partition(NET, lambda m: m.first)[0])
+    td.io.save(tmp_path / name, part)
+    loaded = td.io.load(tmp_path / name, like=NET, partial=True)
+    assert td.tree.equal(loaded, td.tree.replace(NET, lambda m: m.first.w, NET.first.w + 1))
+    assert td.tree.equal(td.io.load(tmp_path / name, like=td.tree.map(td.zeros_like, part)), part)
+    assert td.tree.map_with_path(lambda path, _: path, part).part.first.w == "first.w"

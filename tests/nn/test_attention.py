@@ -108,3 +108,16 @@ def test_wrong_uses_are_refused():
         layer(x, positions=td.arange(3)[None])
     with pytest.raises(td.ShapeError, match="the sizes 4 and 2 differ"):
         layer(x, td.ones((1, 2, 3, 3), td.Bool))
+
+
+def test_an_odd_rotary_size_and_a_prompt_longer_than_the_cache_are_named():
+    for call in (
+        lambda: nn.MultiHeadAttention.init(KEY, 6, 2, 3, rotary_base=1e4),
+        lambda: nn.GroupedQueryAttention.init(KEY, 6, 2, 1, 3, rotary_base=1e4),
+        lambda: nn.rotary(td.ones((2, 3)), td.arange(2)),
+    ):
+        with pytest.raises(td.ShapeError, match=r"rotary must be even.*got 3"):
+            call()
+    layer = nn.MultiHeadAttention.init(KEY, 6, 2, 3)
+    with pytest.raises(td.ShapeError, match="9 tokens with a KVCache that holds 4"):
+        layer.decode(td.ones((1, 9, 6)), layer.empty_cache(1, 4))

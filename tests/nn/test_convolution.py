@@ -85,3 +85,11 @@ def test_wrong_sizes_are_refused_by_init():
         nn.GeneralConv1d.init(KEY, 4, 5, 3, groups=2)
     with pytest.raises(TypeError, match="must be a tuple"):
         nn.GeneralConv2d.init(KEY, 4, 4, 3)
+
+
+def test_a_checkpoint_with_another_stride_is_refused(tmp_path):
+    a, b = (nn.GeneralConv2d.init(KEY, 1, 1, (1, 1), stride) for stride in ((2, 1), (1, 1)))
+    td.io.save(tmp_path, a)
+    assert td.io.load(tmp_path, like=a).stride == (2, 1)
+    with pytest.raises(td.io.MismatchError, match="stride/0: stored as 2, but the tree has 1"):
+        td.io.load(tmp_path, like=b, partial=True)

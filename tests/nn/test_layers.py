@@ -334,3 +334,12 @@ def test_the_hints_for_a_padding_mask_lead_to_masking_the_keys():
         td.ShapeError, match=r"or \[:, None, None, :\] for .3 1 1 5. \(attention's keys"
     ):
         td.where(is_token, td.ones((3, 2, 5, 5)), -1e9)
+
+
+@pytest.mark.parametrize(("backend", "temperature"), [("graph", 0), ("graph", 0.5), ("xla", 1)])
+def test_a_row_without_probabilities_is_not_sampled(backend, temperature):
+    draw = td.function(lambda x: nn.sample(KEY, x, temperature=temperature), backend=backend)
+    assert draw(td.asarray([[-np.inf, 1.0], [1.0, -np.inf]])).numpy().tolist() == [1, 0]
+    for row in ([-np.inf, -np.inf], [1.0, np.nan], [np.inf, 1.0]):
+        with pytest.raises(td.RunError, match="logits of sample"):
+            draw(td.asarray([[0.0, 1.0], row]))

@@ -8,11 +8,13 @@ from typing import Any, Generic, NamedTuple
 
 from attrs import field, frozen
 
-from tfdsl.core.annotations.forms import dims_of
+from tfdsl.core.annotations import forms
+from tfdsl.core.annotations.collect import field_forms
 from tfdsl.core.dtypes import D
 from tfdsl.core.tensor import Of
 from tfdsl.core.trees.flatten import (
     Structure,
+    adds_no_path,
     field_names,
     flatten,
     reject_hidden_arrays,
@@ -55,7 +57,7 @@ class Entry(NamedTuple):
     name: str
     # A leaf, a `Partitioned` or a static value.
     value: Any
-    # Whether it is a field of a `@dims` record.
+    # Whether it is a field of a `@dims` record, or in a container of sizes there, such as a stride.
     in_sized: bool
 
 
@@ -68,6 +70,15 @@ def _child_names(cls: type, keys: Any, count: int) -> list[str]:
                 "memory address.\nUse a string, a number or an enum."
             )
     return list(map(str, names))
+
+
+def _is_sized(cls: type, step: str, child: Structure, in_sized: bool) -> bool:
+    """`Entry.in_sized` for the child `step` of a `cls`, given that of the `cls` itself."""
+    if not forms.dims_of(cls):
+        return in_sized
+    form = field_forms(cls).get(step)
+    parts = () if form is None else forms.walk(form)
+    return child is None or any(isinstance(x, forms.SizeForm) and x.pattern for x in parts)
 
 
 def map_entries(
@@ -93,7 +104,10 @@ def map_entries(
             return function(Entry(separator.join(path) or ROOT_NAME, value, in_sized))
         cls, keys, children = structure
         steps = zip(_child_names(cls, keys, len(children)), children, strict=True)
-        values = [walk(child, (*path, step), bool(dims_of(cls))) for step, child in steps]
+        values = [
+            walk(x, path if adds_no_path(cls) else (*path, step), _is_sized(cls, step, x, in_sized))
+            for step, x in steps
+        ]
         if resize and cls is list:
             return resize(path, values)
         return unflatten((cls, keys, (None,) * len(values)), values)

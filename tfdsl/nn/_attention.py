@@ -12,7 +12,14 @@ from tfdsl.core.records import dims
 from tfdsl.core.signatures import checked
 from tfdsl.core.tensor import I32, Mask, Of
 from tfdsl.nn._dense import Dense
-from tfdsl.nn._dot_product import AttentionMask, HeadMask, attention, limit_mask, rotary
+from tfdsl.nn._dot_product import (
+    AttentionMask,
+    HeadMask,
+    attention,
+    check_rotary_size,
+    limit_mask,
+    rotary,
+)
 from tfdsl.nn._dtypes import FLOAT32, Compute, Stored, Weight, cast
 from tfdsl.nn._groups import check_groups
 from tfdsl.ops.creation import zeros
@@ -21,6 +28,8 @@ from tfdsl.ops.ranges import arange
 from tfdsl.ops.selection import check
 from tfdsl.ops.windows import dynamic_update_slice
 from tfdsl.random import Key
+from tfdsl.shapes.errors import ShapeError
+from tfdsl.shapes.relations import at_most
 from tfdsl.shapes.symbolic import Size
 
 _SelfMask: TypeAlias = Annotated[Mask, "#b #t t"] | Annotated[HeadMask, "#b #heads #t t"] | None
@@ -73,6 +82,8 @@ class MultiHeadAttention(Generic[Weight]):
         rotary_base: float | None = None,
         dtype: type[Stored] = FLOAT32,
     ) -> Annotated[MultiHeadAttention[Stored], "d heads k"]:
+        if rotary_base is not None:
+            check_rotary_size(k)
         query, keys, value, out = _projections(key, d, heads * k, heads * k, bias, dtype)
         return MultiHeadAttention(query, keys, value, out, heads, causal, rotary_base)
 
@@ -164,6 +175,8 @@ class GroupedQueryAttention(Generic[Weight]):
         dtype: type[Stored] = FLOAT32,
     ) -> Annotated[GroupedQueryAttention[Stored], "d groups*r groups k"]:
         check_groups("GroupedQueryAttention", groups, heads, "heads")
+        if rotary_base is not None:
+            check_rotary_size(k)
         query, keys, value, out = _projections(key, d, heads * k, groups * k, bias, dtype)
         return GroupedQueryAttention(query, keys, value, out, heads, groups, causal, rotary_base)
 
@@ -281,6 +294,11 @@ def _decode(
     window: int | None,
 ) -> tuple[Of[Compute], KVCache[Stored]]:
     t, s, stored = x.shape[1], cache.keys.shape[2], cache.keys.dtype
+    if not at_most(x._shape[1], cache.keys._shape[2]):
+        raise ShapeError(
+            f"Cannot decode {x._shape[1]} tokens with a KVCache that holds {cache.keys._shape[2]}",
+            "Give empty_cache room for the prompt and for every token that follows it.",
+        )
     start = check(cache.length, cache.length + t <= s, "the KVCache is full")
     places, offsets = start + arange(t), (0, 0, start, 0)
     queries, new_keys, new_values = _project_self(layer, x, places, positions)

@@ -138,6 +138,7 @@ def rotary(
             f"Cannot apply rotary to {show(x._shape)} and {show(positions._shape)}: "
             f"the positions' axes {show(rows)} must be the first of {show(batch)}"
         )
+    check_rotary_size(x.shape[-1])
     first, second = split(x, 2, axis=-1)
     half, dtype = first.shape[-1], Float64 if x.dtype is Float64 else Float32
     frequencies: Of[Any] = base ** (astype(arange(half), dtype) / -half)
@@ -145,3 +146,11 @@ def rotary(
     angles = astype(aligned, frequencies.dtype) * frequencies[(None,) * (x.ndim - 1)]
     c, s = cast(cos(angles), x.dtype), cast(sin(angles), x.dtype)
     return concat([first * c - second * s, second * c + first * s], axis=-1)
+
+
+def check_rotary_size(k: int) -> None:
+    size = as_dim(k, "The head size")
+    if not same(size // 2 * 2, size):
+        raise ShapeError(
+            f"The head size of rotary must be even, since it rotates pairs (got {size})"
+        )

@@ -13,7 +13,7 @@ from tfdsl.ops import reductions, sorting
 from tfdsl.ops.activations import softmax
 from tfdsl.ops.conversion import astype
 from tfdsl.ops.cumulative import cumulative_sum
-from tfdsl.ops.selection import stop_gradient, where
+from tfdsl.ops.selection import check, stop_gradient, where
 from tfdsl.random import Key, categorical
 from tfdsl.shapes.axes import check_min_rank
 from tfdsl.shapes.errors import ShapeError
@@ -86,7 +86,8 @@ def sample(
     """Draw a class for each row of `logits`.
 
     The logits are divided by `temperature`, and then pass through `keep_top_k` and `keep_top_p`,
-    if `top_k` and `top_p` are given. A temperature of 0 takes the likeliest class.
+    if `top_k` and `top_p` are given. A temperature of 0 takes the likeliest class. A row that has
+    NaN or +inf, or only -inf, has no probabilities, and is a `RunError`.
 
     >>> td.nn.sample(td.random.key(0), td.asarray([[0.0, 9.0, 1.0]]), top_k=2, top_p=0.9).numpy()
     array([1], dtype=int32)
@@ -94,6 +95,8 @@ def sample(
     scores = widen(_as_logits("sample", logits))
     if not 0 <= temperature < math.inf:
         raise ValueError(f"The temperature must be finite and at least 0 (got {temperature})")
+    is_valid = (_count(~(scores < math.inf)) == 0) & (_count(scores > -math.inf) > 0)
+    scores = check(scores, is_valid, "a row of the logits of sample has NaN or +inf, or only -inf")
     if 0 < temperature < 1:
         # With the largest at 0, a tiny temperature cannot overflow it.
         scores = scores - reductions.max(scores, axis=-1, keepdims=True)

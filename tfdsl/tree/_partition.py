@@ -1,13 +1,14 @@
 """Splits the tensors of a tree in two, and joins them again."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 from attrs import frozen
 from typing_extensions import TypeAliasType
 
 from tfdsl.core.trees.flatten import flatten, flatten_like, paths, unflatten
 from tfdsl.core.trees.selection import check_selector, hide_leaves, is_array_leaf, select_arrays
+from tfdsl.tree._annotations import check_combined
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
@@ -28,6 +29,8 @@ class Part(Generic[T_co]):
     """
 
     __module__ = "tfdsl.tree"
+    # Its leaves keep the paths that they have in the whole tree, so its file loads into that.
+    _adds_no_path: ClassVar[bool] = True
 
     part: _WithGaps[T_co]
     """The whole tree, with None for each tensor of the other part."""
@@ -54,6 +57,8 @@ def partition(tree: T, part: Callable[[T], object], /) -> tuple[Part[T], Part[T]
 def combine(first: Part[T], second: Part[T], /) -> T:
     """Join the two parts that `partition` made, in either order. Static values are the first's.
 
+    The records in the result must fit their annotations.
+
     >>> head, rest = td.tree.partition([td.ones(()), td.ones(())], lambda m: m[1])
     >>> td.tree.map(float, td.tree.combine(td.tree.map(lambda x: 2 * x, head), rest))
     [1.0, 2.0]
@@ -65,6 +70,7 @@ def combine(first: Part[T], second: Part[T], /) -> T:
             )
     leaves, structure = flatten(first.part)
     others = flatten_like(structure, second.part, "The parts of tree.combine")
+    aligned = unflatten(structure, others)
     for i, (a, b) in enumerate(zip(leaves, others, strict=True)):
         if any(map(is_array_leaf, (a, b))) and a is not None and b is not None:
             raise ValueError(
@@ -73,4 +79,5 @@ def combine(first: Part[T], second: Part[T], /) -> T:
             )
         leaves[i] = b if a is None else a
     result: T = unflatten(structure, leaves)
+    check_combined("tree.combine", result, first.part, aligned, "tree")
     return result

@@ -3,9 +3,6 @@
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
-from tfdsl.context import context
-from tfdsl.core.annotations.forms import Form, RecordForm, StackedForm
-from tfdsl.core.annotations.matching import Matcher
 from tfdsl.core.dtypes import AnyDType
 from tfdsl.core.tensor import Tensor
 from tfdsl.core.trees.flatten import field_names, flatten, paths, split_node, unflatten
@@ -17,17 +14,15 @@ from tfdsl.core.trees.selection import (
     not_parts_error,
 )
 from tfdsl.ops.inputs import asarray
-from tfdsl.shapes.binding import Subject
 from tfdsl.shapes.errors import DTypeError, ShapeError
 from tfdsl.shapes.relations import same_shape
 from tfdsl.shapes.sizes import Shape
 from tfdsl.shapes.text import show
+from tfdsl.tree._annotations import check_like
 
 T = TypeVar("T")
 
 _CALLER = "tree.replace"
-# The deepest stack of records that is recognized, as `vmap` of `vmap` makes.
-_MAX_STACKING = 2
 
 
 def replace(tree: T, part: Callable[[T], object], value: object, /) -> T:
@@ -103,7 +98,7 @@ def _rebuild(node: Any, changes: dict[Address, Any], path: str, *, is_in_record:
     result = unflatten(structure, children)
     # The annotations of the outermost record cover all that is in it.
     if is_record and not is_in_record:
-        _check_annotations(node, result, path)
+        check_like(_CALLER, node, result, path)
     return result
 
 
@@ -124,25 +119,3 @@ def _compare_arrays(old: Any, new: Any, root: str) -> None:
         a, b = asarray(leaf), asarray(after[path])
         check_replacement_dtype(path, a._dtype, b._dtype)
         check_replacement(path, a._shape, b._shape)
-
-
-def _match(form: Form, record: Any, path: str) -> None:
-    matcher = Matcher(converts_arrays=True)
-    matcher.match(form, record, Subject(f'The result "{path}"', f' of "{_CALLER}"'), path)
-    matcher.binding.finish()
-
-
-def _check_annotations(old: Any, new: Any, path: str) -> None:
-    """If `old` fits its annotations, alone or as a stack, `new` must too. A mask, say, does not."""
-    form: Form = RecordForm(type(old))
-    for _ in range(_MAX_STACKING + 1):
-        deferred = context.conditions
-        try:
-            _match(form, old, path)
-        except (TypeError, ValueError):
-            form = StackedForm(form)
-            continue
-        finally:
-            context.conditions = deferred
-        return _match(form, new, path)
-    return None

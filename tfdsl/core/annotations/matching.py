@@ -295,7 +295,7 @@ class Matcher:
         deferred = context.conditions
         # Try unresolved members last: they would accept a value that another member can check.
         for member in sorted(form.members, key=lambda form: isinstance(form, forms.UnresolvedForm)):
-            trial = Matcher(converts_arrays=self._converts_arrays)
+            trial = type(self)(converts_arrays=self._converts_arrays)
             trial.self_class, trial._leading = self.self_class, self._leading
             trial._explains_stacks = self._explains_stacks
             trial.binding, trial._dtypes = Binding(self.binding), dict(self._dtypes)

@@ -190,11 +190,18 @@ def paths(structure: Structure, root: str = "") -> list[str]:
     return [path for step, child in pairs for path in paths(child, root + step)]
 
 
+def adds_no_path(cls: type) -> bool:
+    """Whether `cls` only wraps one tree, whose leaves keep their names in a file."""
+    return getattr(cls, "_adds_no_path", False)
+
+
 def dotted_paths(structure: Structure, root: tuple[str, ...] = ()) -> list[str]:
     """Return the path of each leaf as a safetensors file names it, such as `layers.0.w`."""
     if structure is None:
         return [".".join(root)]
     cls, keys, children = structure
+    if adds_no_path(cls):
+        return dotted_paths(children[0], root)
     names = field_names(cls) or (keys[0] if issubclass(cls, dict) else range(len(children)))
     pairs = zip(names, children, strict=True)
     return [path for name, child in pairs for path in dotted_paths(child, (*root, str(name)))]
