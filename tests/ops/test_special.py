@@ -70,10 +70,7 @@ def test_a_derivative_that_is_not_known_is_nan():
     )
 
 
-both_backends = pytest.mark.parametrize("backend", ["graph", "xla"])
-
-
-@both_backends
+@pytest.mark.parametrize("backend", ["graph", "xla"])
 def test_incomplete_functions_of_large_and_tiny_parameters(backend):
     shape, z = np.meshgrid([9999, 1e4, 1e5, 1e7, 1e10, 1e15], [-3, -1, 0, 0.5, 4, 20])
     calls = [(name, shape, shape + z * shape**0.5) for name in ("gammainc", "gammaincc")]
@@ -88,7 +85,7 @@ def test_incomplete_functions_of_large_and_tiny_parameters(backend):
     assert np.isnan(float(td.run(td.special.betainc(td.asarray(2e5), 2e5, 0.5), backend=backend)))
 
 
-@both_backends
+@backends
 def test_the_slope_of_a_cdf_is_its_density(backend):
     def slope(f, *args):
         return td.grad(lambda x: td.sum(f(*args[:-1], x)))(td.asarray(args[-1]))

@@ -9,12 +9,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from tfdsl.ops.lowering.conditioning import unknown_derivative
+from tfdsl.ops.lowering.dtypes import constant_like
 from tfdsl.ops.lowering.piecewise import is_positive, only, select
-from tfdsl.ops.lowering.special_functions import betaln, gammaln, polygamma
+from tfdsl.ops.lowering.special_functions import betaln
 
 _LARGE_SHAPE = 1e4
 # The largest `a` and `b` of `betainc`.
 _BETA_LIMIT = 1e5
+_EULER, _APERY = 0.5772156649015329, 1.2020569031595942
 # The Taylor coefficients of c0, c1 and c2 in Temme's uniform expansion.
 _TEMME = (
     (-1 / 3, 1 / 12, -2 / 135, 1 / 864, 1 / 2835, -139 / 777600, 1 / 25515, -571 / 261273600),
@@ -65,9 +67,7 @@ def incomplete_gamma(tf: Any, a: Any, x: Any, *, upper: bool) -> Any:
         value = tf.math.igamma(shape, point)
     at_zero = (a > 0) & tf.equal(x, 0)
     is_exponential = at_zero & tf.equal(a, 1)
-    power = _leading_power(
-        tf, at_zero & ~is_exponential, a, x, gammaln(tf, tf.stop_gradient(a) + 1)
-    )
+    power = _leading_power(tf, at_zero & ~is_exponential, a, x, tf.math.lgamma(a + 1))
     start = power - tf.math.expm1(-only(tf, is_exponential, x, 0))
     is_end = tf.equal(a, 0) & (x > 0) | is_positive(a) & (x >= math.inf)
     return select(
@@ -81,24 +81,25 @@ def incomplete_gamma(tf: Any, a: Any, x: Any, *, upper: bool) -> Any:
     )
 
 
-def _log_beta_near_zero(tf: Any, a: Any, b: Any, x: Any) -> Any:
+def _log_beta_near_zero(tf: Any, a: Any, b: Any, x: Any, log_scale: Any) -> Any:
     """`log(betainc(a, b, x))` by its power series, for a small `a`, and `b * x` of about 1 or less.
 
     It has a small relative error even where it is nearly 0, so the complement does too.
+    `log_scale` is `log(a * beta(a, b))`.
     """
     # Powers of `b * x` do not underflow as those of `x` would, nor their coefficients overflow.
     n, unit = tf.range(1, 49, dtype=x.dtype), tf.maximum(b, 1)[..., None]
     coefficients = tf.math.cumprod((n - b[..., None]) / (n * unit), -1) / (a[..., None] + n)
     series = tf.reduce_sum(tf.stop_gradient(coefficients) * (x[..., None] * unit) ** n, -1)
-    # `-log(a * beta(a, b))`. For a tiny `a` that cancels, so use its Taylor series.
-    one = tf.ones_like(b)
-    slopes = [
-        (polygamma(tf, b + 1, n=k) - polygamma(tf, one, n=k)) / math.factorial(k + 1)
-        for k in range(3)
-    ]
-    taylor = a * _polynomial(slopes, a) - tf.math.log1p(a / b)
-    scale = tf.where(a < 1e-4, taylor, -tf.math.log(a) - betaln(tf, a, b))
-    return a * tf.math.log(x) + tf.stop_gradient(scale) + tf.math.log1p(a * series)
+    # For a tiny `a`, `log_scale` has cancelled, so use its Taylor series.
+    slopes = (
+        tf.math.digamma(b + 1) + _EULER,
+        (tf.math.zeta(constant_like(tf, b, 2), b + 1) - math.pi**2 / 6) / 2,
+        (_APERY - tf.math.zeta(constant_like(tf, b, 3), b + 1)) / 3,
+    )
+    taylor = tf.math.log1p(a / b) - a * _polynomial(slopes, a)
+    log_scale = tf.stop_gradient(tf.where(a < 1e-4, taylor, log_scale))
+    return a * tf.math.log(x) - log_scale + tf.math.log1p(a * series)
 
 
 def betainc(tf: Any, a: Any, b: Any, x: Any) -> Any:
@@ -109,13 +110,14 @@ def betainc(tf: Any, a: Any, b: Any, x: Any) -> Any:
     # By symmetry, work from the nearer end: `y` is the distance to it, and `p` its exponent.
     is_high = x > 0.5
     p, q, y = tf.where(is_high, b, a), tf.where(is_high, a, b), tf.where(is_high, 1 - x, x)
+    log_scale = tf.stop_gradient(tf.math.log(p) + betaln(tf, p, q))
     # There, the kernels' continued fraction converges too slowly if `p` is small.
     is_near = inside & (p < 0.5) & (y * q < 2)
-    log = _log_beta_near_zero(tf, *(only(tf, is_near, v, 0.25) for v in (p, q, y)))
+    log = _log_beta_near_zero(tf, *(only(tf, is_near, v, 0.25) for v in (p, q, y, log_scale)))
     value = tf.math.betainc(*(only(tf, inside & ~is_near, v, 0.5) for v in (a, b, x)))
     value = tf.where(is_near, tf.where(is_high, -tf.math.expm1(log), tf.exp(log)), value)
     is_edge = is_valid & tf.equal(y, 0)
     is_linear = is_edge & tf.equal(p, 1)
-    power = _leading_power(tf, is_edge & ~is_linear, p, y, tf.math.log(p) + betaln(tf, p, q))
+    power = _leading_power(tf, is_edge & ~is_linear, p, y, log_scale)
     edge = power - tf.math.expm1(q * tf.math.log1p(-only(tf, is_linear, y, 0)))
     return select(tf, x, (inside, value + unknown), (is_edge, tf.where(is_high, 1 - edge, edge)))
