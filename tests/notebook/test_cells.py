@@ -99,10 +99,18 @@ def test_the_shapes_magic_prints_a_cells_shapes_and_runs_it(checker, monkeypatch
     try:
         shell.run_cell("import tfdsl as td\ndata = td.ones((len('abc'), 2))")
         shell.run_cell("%%shapes\ngram = data @ data.T\nprint(gram.shape)")
+        printed = capsys.readouterr().out
+        failed = shell.run_cell("%%shapes\nraise ValueError('boom')")
+        assert isinstance(failed.error_in_exec, ValueError)
+        assert capsys.readouterr().out.count("Traceback") == 1
+        assert shell.run_cell("%%shapes\n1 + 1").result == 2
+        assert not shell.run_cell("%%shapes -x\n1").success
+        with pytest.raises(ZeroDivisionError):
+            shell.run_cell_magic("shapes", "", "1 / 0")
     finally:
         extension.unload(shell)
         InteractiveShell.clear_instance()
-    assert capsys.readouterr().out.splitlines() == [
+    assert printed.splitlines() == [
         'gram = data @ data.T  # gram: F32 "3 3"',
         "print(gram.shape)",
         "(3, 3)",

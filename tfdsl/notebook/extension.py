@@ -2,6 +2,7 @@
 
 import atexit
 import json
+import re
 import subprocess
 import sys
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -16,6 +17,7 @@ from tfdsl.shapes.unranked import UNRANKED
 
 # The most seconds that a cell waits for mypy's result.
 TIMEOUT = 60
+_SHAPES_LINE = re.compile(r"\A\s*%%shapes[ \t]*(?:\r?\n|\Z)")
 
 
 class Checker:
@@ -82,8 +84,13 @@ class _Diagnostics:
         return tag("pre", repr(self), style=style)
 
 
-def _is_shapes_cell(cell: str) -> bool:
-    return cell.split(maxsplit=1)[:1] == ["%%shapes"]
+def _drop_shapes_line(lines: list[str]) -> list[str]:
+    """Have IPython run the body of `%%shapes` as the cell itself, with its result or failure."""
+    return _SHAPES_LINE.sub("", "".join(lines)).splitlines(keepends=True)
+
+
+# IPython then skips it when it asks whether a cell is complete, and so waits for the body.
+_drop_shapes_line.has_side_effects = True  # type: ignore[attr-defined]
 
 
 class _Extension:
@@ -113,13 +120,15 @@ class _Extension:
         return None
 
     def before_cell(self, info: Any) -> None:
-        # The body of `%%shapes` comes by again, as a cell of its own.
-        if not info.raw_cell.strip() or _is_shapes_cell(info.raw_cell):
+        cell, wants_shapes = _SHAPES_LINE.subn("", info.raw_cell)
+        if not cell.strip():
             return
-        if messages := self._ask(check=info.raw_cell):
+        if wants_shapes and (listing := self._ask(shapes=cell)):
+            print(listing)
+        if messages := self._ask(check=cell):
             from IPython.display import display
 
-            display(_Diagnostics(info.raw_cell, messages))  # type: ignore[no-untyped-call, unused-ignore]
+            display(_Diagnostics(cell, messages))  # type: ignore[no-untyped-call, unused-ignore]
 
     def shapes(self, line: str, cell: str) -> None:
         """Print the cell with the shape of each variable beside it, and then run it."""
@@ -127,13 +136,13 @@ class _Extension:
             from IPython.core.error import UsageError
 
             raise UsageError(f"%%shapes takes no arguments (got {line.strip()!r})")
-        if listing := self._ask(shapes=cell):
-            print(listing)
-        self._shell.run_cell(cell)
+        # Only `run_cell_magic` gets here, as a cell's own `%%shapes` line is dropped.
+        self._shell.run_cell(f"%%shapes\n{cell}").raise_error()
 
     def after_cell(self, result: Any) -> None:
-        if self._checker and result is not None and not _is_shapes_cell(result.info.raw_cell):
-            self._checker.ask(ran=result.info.raw_cell, whole=result.success)
+        if self._checker and result is not None:
+            cell = _SHAPES_LINE.sub("", result.info.raw_cell)
+            self._checker.ask(ran=cell, whole=result.success)
 
     def close(self) -> None:
         if self._checker is not None:
@@ -161,6 +170,7 @@ def load(shell: Any) -> None:
     shell.events.register("pre_run_cell", extension.before_cell)
     shell.events.register("post_run_cell", extension.after_cell)
     shell.register_magic_function(extension.shapes, "cell", "shapes")
+    shell.input_transformers_cleanup.append(_drop_shapes_line)
     shell.display_formatter.formatters["text/html"].for_type(object, _record_html)
 
 
@@ -170,4 +180,5 @@ def unload(shell: Any) -> None:
     shell.events.unregister("post_run_cell", extension.after_cell)
     shell.display_formatter.formatters["text/html"].pop(object, None)
     shell.magics_manager.magics["cell"].pop("shapes", None)
+    shell.input_transformers_cleanup.remove(_drop_shapes_line)
     extension.close()
