@@ -80,6 +80,20 @@ def test_columns_count_utf_16(editor, project):
     )
 
 
+def test_a_half_typed_line_hides_no_other_edit(editor, project):
+    uri = editor.open(project / "two.py", HEAD + "x = td.ones((5, 3))\nb = x.T @ x\ny = x\n")
+    assert editor.errors(uri) == []
+    editor.replace(uri, "y = x", "y = x @ ")
+    assert len(editor.errors(uri)) == 1
+    editor.replace(uri, "x.T @ x", "x @ x")
+    assert editor.errors(uri)[1:] == [("shape", "x @ x")]
+
+
+def test_a_return_outside_a_function_hides_nothing(editor, project):
+    uri = editor.open(project / "stray.py", HEAD + "x = td.ones((5, 3))\nreturn x\nx @ x\n")
+    assert editor.errors(uri) == [("syntax", "return x"), ("shape", "x @ x")]
+
+
 @pytest.mark.parametrize("typed", ["z = td.sum(", "z = y @", "if y", "def g(", "z = '", "break"])
 def test_hints_survive_half_typed_code(editor, project, typed):
     text = HEAD + "def f():\n    x = td.ones(2)\n    # here\n    y = x[None]\n    y @ y\n"

@@ -9,6 +9,7 @@ from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from tokenize import TokenError
+from typing import Any
 
 from tfdsl.notebook.extra import import_extra
 
@@ -21,7 +22,8 @@ _WRAPPING_CELL = re.compile(r"\A(\s*)%%(shapes|time|timeit|capture|prun)\b.*")
 _WRAPPING_LINE = re.compile(r"^([ \t]*(?:[\w, ]+=[ \t]*)?)%time[ \t]+", re.MULTILINE)
 # `%run` of a script in or below the notebook's folder defines its names, as an import would.
 _RUN = re.compile(
-    r"""^%run(?: +-[a-zA-Z])* +["']?(?:\./)?((?:[^\W\d]\w*/)*[^\W\d]\w*)(?:\.py)?["']?(?: .*)?$""",
+    r"""^%run(?: +-[a-zA-Z])* +["']?(?:\./)?((?:[^\W\d]\w*/)*[^\W\d]\w*)(?:\.py)?["']?"""
+    r"(?: (?:.*\\\n)*.*)?$",
     re.MULTILINE,
 )
 _UNFOLLOWED_RUN = "get_ipython().run_line_magic('run',"
@@ -58,19 +60,39 @@ def read_cells(path: Path) -> list[tuple[int, str]]:
         ) from None
 
 
+def _transformer() -> Any:
+    """Return IPython's translator, made to leave a blank line for each line that it joins."""
+    transformers = import_extra("IPython.core.inputtransformer2", "Checking a notebook")
+    manager = transformers.TransformerManager()
+    translate_one = manager.do_one_token_transform
+
+    def keep_lines(before: list[str]) -> tuple[bool, list[str]]:
+        is_changed, after = translate_one(before)
+        if lost := len(before) - len(after):
+            pairs = enumerate(zip(before, after, strict=False), 1)
+            end = next((number for number, (old, new) in pairs if old != new), len(after))
+            after = [*after[:end], *["\n"] * lost, *after[end:]]
+        return is_changed, after
+
+    manager.do_one_token_transform = keep_lines
+    return manager
+
+
 @lru_cache(maxsize=1024)
 def as_python(cell: str) -> str:
     """Translate IPython's magics and shell lines to Python, keeping line numbers."""
-    transformers = import_extra("IPython.core.inputtransformer2", "Checking a notebook")
+    manager = _transformer()
     cell = "\n".join(re.split(r"\r\n?|\n", cell))
     cell = _WRAPPING_LINE.sub(r"\1", _WRAPPING_CELL.sub(r"\1", cell))
-    cell = _RUN.sub(lambda run: f"from {run[1].replace('/', '.')} import *", cell)
+    cell = _RUN.sub(
+        lambda run: f"from {run[1].replace('/', '.')} import *" + "\n" * run[0].count("\n"), cell
+    )
     blank = re.match(r"([ \t]*\n)*", cell)
     assert blank is not None
     python = cell[blank.end() :]
     # IPython gives up on some invalid code, which is then reported as Python.
     with suppress(SyntaxError, TokenError, RuntimeError):
-        python = transformers.TransformerManager().transform_cell(cell)
+        python = manager.transform_cell(cell)
     return "\n" * blank[0].count("\n") + python.lstrip("\n").rstrip()
 
 

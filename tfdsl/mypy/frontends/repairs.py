@@ -6,7 +6,6 @@ import tokenize
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from difflib import SequenceMatcher
 from itertools import pairwise
 
 _MAX_REPAIRS = 20
@@ -24,6 +23,37 @@ def syntax_error(lines: Sequence[str]) -> SyntaxError | None:
     except (ValueError, RecursionError, MemoryError) as error:
         return SyntaxError(str(error) or "The code is nested too deeply")
     return None
+
+
+def _compiler_error(lines: Sequence[str], *, is_cell: bool) -> SyntaxError | None:
+    """Also find what parses but does not compile, such as a `return` outside a function."""
+    text = "\n".join(lines).encode(errors="replace").decode()
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            # IPython compiles each statement by itself, so `from __future__` may come anywhere.
+            statements = ast.parse(text).body if is_cell else []
+            units: list[ast.Module | str] = [ast.Module([each], []) for each in statements]
+            for unit in units or [text]:
+                compile(unit, "<text>", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
+    except SyntaxError as error:
+        return error
+    except (ValueError, RecursionError, MemoryError):
+        return syntax_error(lines)
+    return None
+
+
+def _count_characters(error: SyntaxError, lines: Sequence[str]) -> SyntaxError:
+    """Convert the compiler's columns, which unlike the parser's count bytes."""
+
+    def convert(line: int | None, offset: int | None) -> int | None:
+        if not (line and offset):
+            return offset
+        before = "".join(lines[line - 1 : line]).encode(errors="replace")[: offset - 1]
+        return len(before.decode(errors="ignore")) + 1
+
+    error.offset = convert(error.lineno, error.offset)
+    error.end_offset = convert(error.end_lineno, error.end_offset)
+    return error
 
 
 def _unclosed_bracket(lines: Sequence[str]) -> int | None:
@@ -46,16 +76,6 @@ def _indent(line: str) -> str:
 
 def _is_code(line: str) -> bool:
     return line.strip()[:1] not in ("", "#")
-
-
-def _undo_one_change(lines: list[str], valid: Sequence[str], near: int) -> Iterator[list[str]]:
-    """Yield the text with one run of changed lines as it was when the text was last valid."""
-    changes = [c for c in SequenceMatcher(None, valid, lines).get_opcodes() if c[0] != "equal"]
-    changes.sort(key=lambda change: abs(change[3] - near))
-    for _, old_start, old_end, start, end in changes[:3]:
-        spare = (end - start) - (old_end - old_start)
-        if spare >= 0 and end - start <= 5:
-            yield [*lines[:start], *valid[old_start:old_end], *[""] * spare, *lines[end:]]
 
 
 def _stubs(lines: list[str], index: int) -> Iterator[list[str]]:
@@ -102,14 +122,10 @@ def without_line(lines: list[str], number: int) -> list[str]:
     return next((each for each in attempts if not syntax_error(each)), [""] * len(lines))
 
 
-def repair(lines: list[str], valid: Sequence[str] = ()) -> tuple[list[str], SyntaxError | None]:
-    """Return valid code and the first syntax error. `valid` is the result for an earlier text."""
+def _repair_grammar(lines: list[str]) -> tuple[list[str], SyntaxError | None]:
     first = error = syntax_error(lines)
     if first is None:
         return lines, None
-    for attempt in _undo_one_change(lines, valid, first.lineno or 1) if valid else ():
-        if not syntax_error(attempt):
-            return attempt, first
     for _ in range(_MAX_REPAIRS):
         assert error is not None
         # After an open bracket, Python reads on until a later line makes no sense.
@@ -130,3 +146,16 @@ def repair(lines: list[str], valid: Sequence[str] = ()) -> tuple[list[str], Synt
             break
         lines, error = progress
     return _valid_statements(lines), first
+
+
+def repair(lines: list[str], *, is_cell: bool = False) -> tuple[list[str], SyntaxError | None]:
+    """Return valid code and the first syntax error. Both depend on this text alone."""
+    if _compiler_error(lines, is_cell=is_cell) is None:
+        return lines, None
+    lines, first = _repair_grammar(lines)
+    for _ in range(_MAX_REPAIRS):
+        if (error := _compiler_error(lines, is_cell=is_cell)) is None:
+            break
+        first = first or _count_characters(error, lines)
+        lines = without_line(lines, error.lineno or 1)
+    return lines, first

@@ -36,7 +36,7 @@ def read_text(path: str) -> str | None:
 class Source:
     """A file or a notebook as one module of valid Python."""
 
-    def __init__(self, path: str, document: Document, earlier: "Source | None" = None) -> None:
+    def __init__(self, path: str, document: Document) -> None:
         self.path, self.document = path, document
         cells = {None: document} if isinstance(document, str) else dict(document)
         # For each cell, or for None in a file: its lines as written, as Python, and made valid.
@@ -48,9 +48,7 @@ class Source:
         self._valid: dict[int | None, list[str]] = {}
         self.errors: list[Diagnostic] = []
         for cell, lines in self._python.items():
-            self._valid[cell], error = repair(
-                lines, earlier._valid.get(cell, ()) if earlier else ()
-            )
+            self._valid[cell], error = repair(lines, is_cell=cell is not None)
             if error is not None:
                 line, column = error.lineno or 1, max((error.offset or 1) - 1, 0)
                 end = max((error.end_lineno or 0, (error.end_offset or 0) - 1), (line, column + 1))
@@ -137,7 +135,7 @@ class Sources:
     def _set(self, key: str, path: str, document: Document) -> None:
         earlier = self._sources.get(key)
         if earlier is None or earlier.document != document:
-            self._sources[key] = Source(path, document, earlier)
+            self._sources[key] = Source(path, document)
 
     def _read(self, key: str) -> None:
         self._stamps[key] = file_stamp(key)
