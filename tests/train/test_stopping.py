@@ -212,9 +212,10 @@ def test_weights_that_an_earlier_stage_trained_stay_in_the_checkpoint(tmp_path):
 def test_only_a_better_state_replaces_the_best_of_an_earlier_run(tmp_path):
     best = BestCheckpoint(tmp_path / "best", minimize=LOSS)
     second, _ = fit(epochs=2, best=best)
-    with pytest.warns(UserWarning, match="keeps the state of an earlier run"):
+    with pytest.warns(UserWarning, match="keeps the state of an earlier run") as caught:
         fit(best=best)
     assert td.tree.equal(td.io.load(best.path, like=second), second)
+    assert caught[-1].filename == __file__
     fourth, _ = fit(epochs=4, best=best)
     with pytest.raises(ValueError, match="was saved with minimize="):
         fit(best=BestCheckpoint(best.path, maximize=LOSS))

@@ -209,7 +209,7 @@ class Run(Generic[S]):
                 f'{best.path} keeps the state of an earlier run, whose "{name}" of '
                 f"{self._best_score:.6g} this run has not reached. To save the best state of "
                 "this run, choose a new path.",
-                stacklevel=3,
+                stacklevel=4,
             )
 
     def check_best(self, best: BestCheckpoint) -> None:
