@@ -155,6 +155,14 @@ def test_shapes_are_printed_beside_the_source_or_as_data(tmp_path, check):
     ]
 
 
+def test_shapes_takes_modules_and_packages(tmp_path, check):
+    (tmp_path / "pkg").mkdir()
+    (tmp_path / "pkg" / "m.py").write_text("import tfdsl as td\nx = td.ones(2)\n")
+    for arguments in (["-m", "pkg.m"], ["-p", "pkg"]):
+        found = json.loads("".join(check(*arguments, "--json", name="shapes")[1]))
+        assert [(each["file"], each["name"]) for each in found] == [("pkg/m.py", "x")]
+
+
 def test_without_the_extra_a_notebook_is_refused_by_name(tmp_path):
     notebook(tmp_path / "notes.ipynb", WRONG)
     hidden = (

@@ -58,7 +58,8 @@ class _Run:
 
     def _read(self, program: str, arguments: list[str]) -> None:
         candidates: dict[Path, bool] = {}
-        for path in terminal.paths_in(arguments, program):
+        self._named = terminal.paths_in(arguments, program)
+        for path in self._named:
             if os.path.isdir(path):
                 inside = _files(path, (".ipynb",))
                 candidates = dict.fromkeys(inside, False) | candidates
@@ -119,7 +120,10 @@ class _Run:
         before = self.counts or Counts(0, 0, 0)
         self.counts = Counts(*map(sum, zip(before, service.counts, strict=True)))
         if self._records_values:
-            paths = [*(root.path for root in roots if root.path), *notebooks]
+            # With `-m`, mypy finds the file. With `-p`, it may give a folder, and in full.
+            files = (root.path or service.path_of(root.module) for root in roots)
+            paths = [path for path in files if path and os.path.isfile(path)]
+            paths = [*(paths if self._named else map(_shorten, paths)), *notebooks]
             self.hints |= {path: service.hints(path) or [] for path in paths}
 
     def lines_at(self, span: Span) -> list[str] | None:
@@ -131,6 +135,10 @@ class _Run:
     def status(self) -> int:
         """mypy's exit status: 0 for success, 1 for errors, and 2 if something was not checked."""
         return 2 if self.is_blocked else int(any(e.severity == "error" for e in self.found))
+
+
+def _shorten(path: str) -> str:
+    return os.path.relpath(path) if Path(path).is_relative_to(os.getcwd()) else path
 
 
 def _importable(folder: str) -> set[str]:

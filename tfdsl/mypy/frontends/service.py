@@ -95,6 +95,9 @@ class Service:
         first = {names[key] for key in opened}
         self._due.sort(key=lambda name: name not in first)
 
+    def path_of(self, module: str) -> str | None:
+        return self._build_paths().get(module)
+
     def _build_paths(self) -> dict[str, str]:
         assert self._build is not None
         return self._build.paths() | self._build.stale
