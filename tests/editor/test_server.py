@@ -6,6 +6,7 @@ import pytest
 
 from tests.editor.client import Editor
 from tests.ops.harness import on_request
+from tfdsl.mypy.adapter.internals.terminal import read_settings
 
 HEAD = "from typing import Annotated\nimport tfdsl as td\n"
 LAYERS = (
@@ -194,6 +195,21 @@ def test_a_signature_is_written_from_calls(editor, project, body, signature):
     assert editor.fixes(uri, "def f") == {"Annotate `f` from its calls": fixed}
 
 
+def test_a_signature_keeps_line_endings_and_imports_before_use(editor, project):
+    text = "def f{}:\r\n    return a.T\r\nimport tfdsl as td\r\nf(td.ones((2, 3)))\r\n"
+    uri = editor.open(project / "late.py", text.format("(a)"))
+    signature = '(a: Annotated[td.F32, "n d"]) -> Annotated[td.F32, "d n"]'
+    fixed = HEAD.replace("\n", "\r\n") + text.format(signature)
+    assert editor.fixes(uri, "def f") == {"Annotate `f` from its calls": fixed}
+
+
+def test_an_error_in_an_f_string(editor, project):
+    text = HEAD + 'x = td.ones((5, 3))\nprint(f"é {x} is {x @ x}")\n'
+    uri = editor.open(project / "formatted.py", text)
+    assert editor.errors(uri) == [("shape", "x @ x")]
+    assert editor.fixes(uri, "x @ x")["Transpose `x`"] == text.replace("@ x", "@ x.mT")
+
+
 def test_a_burst_of_edits_ends_with_the_last_ones_results(editor, project):
     uri = editor.open(project / "burst.py", HEAD + "x = td.ones(1000)\nx + td.ones(1000)\n")
     assert editor.errors(uri) == []
@@ -251,8 +267,44 @@ def test_bad_settings_are_reported_and_read_again(tmp_path):
     (tmp_path / "mypy.ini").write_text("[mypy]\nenable_error_code = nonsense\n")
     editor = Editor(tmp_path)
     uri = editor.open("untitled:Untitled-1", HEAD + "x = td.ones(2)\n")
-    assert "Invalid error code(s): nonsense" in editor.diagnostics(uri)[0]["message"]
+    assert 'mypy.ini: Unknown error code "nonsense"' in editor.diagnostics(uri)[0]["message"]
+    assert editor.hints(uri) == ['x: F32 "2"']
     (tmp_path / "mypy.ini").write_text("[mypy]\n")
     editor.replace(uri, "2", "3")
     assert editor.hints(uri) == ['x: F32 "3"'] and editor.errors(uri) == []
+    assert editor.quit() == 0
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("pyproject.toml", '[tool.mypy]\nenable_error_code = ["shape"\n', "Unclosed array"),
+        ("pyproject.toml", '[tool.mypy]\nenable_error_code = ["shapes"]', 'you mean "shape"?'),
+        ("mypy.ini", "[mypy]\n[mypy-a]\ndisable_error_code = shapes", 'error code "shapes"'),
+        ("mypy.ini", "[mypy]\nstrickt = True", "Unrecognized option: strickt"),
+        ("mypy.ini", "strict = True", "no section headers"),
+    ],
+)
+def test_a_fault_in_the_settings_names_its_file(tmp_path, monkeypatch, name, text, cause):
+    (tmp_path / name).write_text(text)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MYPY_CONFIG_FILE_DIR", "")
+    options, [fault] = read_settings("tfdsl lsp")
+    assert fault.startswith(f"{name}: ") and cause in fault
+    assert "shapes" not in options.enable_error_code
+
+
+@on_request
+def test_a_library_gets_the_shapes_of_a_caller_in_another_folder(tmp_path):
+    (tmp_path / "mypy.ini").write_text("[mypy]\nmypy_path = src\n")
+    for folder in ("src", "scripts"):
+        (tmp_path / folder).mkdir()
+    (tmp_path / "src/lib.py").write_text(HEAD + "def f(a):\n    h = a @ td.ones((3, 2))\n")
+    editor = Editor(tmp_path)
+    script = editor.open(tmp_path / "scripts/t.py", HEAD + "import lib\nlib.f(td.ones((5, 3)))\n")
+    library = editor.open(tmp_path / "src/lib.py")
+    assert editor.errors(script) == editor.errors(library) == []
+    assert editor.hints(library) == ['a: F32 "5 3"', 'h: F32 "5 2"']
+    assert editor.hover(library, "h =").startswith('`F32 "5 2"`')
+    assert editor.hover(library, "a @").startswith('`F32 "5 3"`')
     assert editor.quit() == 0

@@ -91,6 +91,11 @@ class Snapshot:
     def text_at(self, span: Span) -> Text | None:
         return self._places.get((span.path, span.cell))
 
+    def line_ending(self, span: Span) -> str:
+        text = self.text_at(span)
+        first = re.search(r"\r\n?|\n", text.text) if text else None
+        return first[0] if first else "\n"
+
     def uri(self, span: Span) -> str:
         text = self.text_at(span)
         return text.uri if text else from_fs_path(span.path) or span.path

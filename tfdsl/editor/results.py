@@ -90,6 +90,12 @@ class Shaped(NamedTuple):
     # Where each unknown size or rank was lost.
     lost: tuple[Span, ...] = ()
 
+    @property
+    def doubts(self) -> int:
+        """Rate how little this says."""
+        words = self.text.replace('"', " ").split()
+        return 10 * words.count("...") + words.count("_")
+
     def explain_loss(self, seen_from: Span) -> str | None:
         places = ", ".join(dict.fromkeys(span.name_line(seen_from) for span in self.lost))
         return f"unknown since {places}" if places else None
@@ -106,6 +112,10 @@ class Hint(NamedTuple):
         return " | ".join(value.text for value in self.values)
 
     @property
+    def doubts(self) -> int:
+        return min(value.doubts for value in self.values)
+
+    @property
     def loss(self) -> str | None:
         return next(filter(None, (value.explain_loss(self.span) for value in self.values)), None)
 
@@ -113,6 +123,8 @@ class Hint(NamedTuple):
 class Hover(NamedTuple):
     span: Span
     markdown: str
+    # As in `Shaped`.
+    doubts: int
 
 
 class Edit(NamedTuple):

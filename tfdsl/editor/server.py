@@ -213,7 +213,7 @@ async def hover(params: types.HoverParams) -> types.Hover | None:
     def place(snapshot: Snapshot) -> Span:
         return snapshot.span(snapshot.texts[uri], params.position, params.position)
 
-    snapshot, found = await server.session.ask(uri, "hover", place)
+    snapshot, found = await server.session.hover(uri, place)
     if found is None:
         return None
     content = types.MarkupContent(types.MarkupKind.Markdown, found.markdown)
@@ -236,7 +236,8 @@ async def code_actions(params: types.CodeActionParams) -> list[types.CodeAction]
     for fix in fixes or ():
         changes = defaultdict(list)
         for span, text in fix.edits:
-            changes[snapshot.uri(span)].append(types.TextEdit(snapshot.range(span), text))
+            written = text.replace("\n", snapshot.line_ending(span))
+            changes[snapshot.uri(span)].append(types.TextEdit(snapshot.range(span), written))
         edit = types.WorkspaceEdit(dict(changes))
         actions.append(types.CodeAction(fix.title, types.CodeActionKind.QuickFix, edit=edit))
     return actions

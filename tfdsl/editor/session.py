@@ -6,13 +6,18 @@ from collections.abc import Callable
 from typing import Any
 
 from tfdsl.editor.documents import Snapshot
-from tfdsl.editor.results import Diagnostic, Document, Hint, Results, Span
+from tfdsl.editor.results import Diagnostic, Document, Hint, Hover, Results, Span
 from tfdsl.editor.workers import CrashError, Project, Worker, project_of
 
 # A check starts this many seconds after an edit, and includes the edits made in the meantime.
 _DEBOUNCE = 0.02
 # Each checker holds the types of NumPy and tfdsl, so those of folders not in use are stopped.
 _MAX_WORKERS = 4
+
+
+def _vagueness(hover: Hover) -> tuple[int, ...]:
+    """Order hovers by the innermost expression, and then by how much of its shape is known."""
+    return -hover.span.line, -hover.span.column, *hover.span[3:5], hover.doubts
 
 
 class Session:
@@ -133,21 +138,45 @@ class Session:
                 self._task = asyncio.ensure_future(self._run())
         return project
 
+    async def _ask(self, project: Project, method: str, place: Span) -> Any:
+        try:
+            return await self._workers[project].ask(method, place)
+        except CrashError as error:
+            print(f"The checker has stopped:\n{error}", file=sys.stderr, flush=True)
+            self.note_change()
+            return None
+
     async def ask(self, uri: str, method: str, place: Callable[[Snapshot], Span]) -> Any:
         """Ask a document's checker about a place. Return the texts that it saw, and its answer."""
 
         async def exchange() -> tuple[Snapshot, Any]:
             async with self._lock:
                 project = await self._settle(uri)
-                try:
-                    worker = project and self._workers[project]
-                    return self.snapshot, worker and await worker.ask(method, place(self.snapshot))
-                except CrashError as error:
-                    print(f"The checker has stopped:\n{error}", file=sys.stderr, flush=True)
-                    self.note_change()
-                    return self.snapshot, None
+                return self.snapshot, project and await self._ask(
+                    project, method, place(self.snapshot)
+                )
 
         # An editor cancels requests, which must not leave a reply unread.
+        return await asyncio.shield(exchange())
+
+    async def hover(
+        self, uri: str, place: Callable[[Snapshot], Span]
+    ) -> tuple[Snapshot, Hover | None]:
+        """Return the most exact hover among the programs that include a document."""
+
+        async def exchange() -> tuple[Snapshot, Hover | None]:
+            async with self._lock:
+                if (own := await self._settle(uri)) is None:
+                    return self.snapshot, None
+                span = place(self.snapshot)
+                found = [await self._ask(own, "hover", span)]
+                for project, results in list(self._results.items()):
+                    if project != own and project in self._workers and span.path in results.hints:
+                        if project in self._outdated:
+                            await self._update(project)
+                        found.append(await self._ask(project, "hover", span))
+                return self.snapshot, min(filter(None, found), key=_vagueness, default=None)
+
         return await asyncio.shield(exchange())
 
     async def hints(self, uri: str) -> tuple[Snapshot, list[Hint]]:
@@ -159,14 +188,15 @@ class Session:
         return await asyncio.shield(wait())
 
     def known_hints(self, uri: str) -> list[Hint]:
-        """Return the hints of a document, with those that only another folder's calls give."""
+        """Return the hints of a document, or those of another folder's calls if they say more."""
         text, found = self.snapshot.texts[uri], dict[Span, Hint]()
         own = self._projects[text.path]
-        for project, results in sorted(self._results.items(), key=lambda pair: pair[0] == own):
+        for project, results in sorted(self._results.items(), key=lambda pair: pair[0] != own):
             if project == own or self._is_fresh(project):
-                hints = results.hints.get(text.path, ())
-                found |= {hint.span: hint for hint in hints if hint.span.cell == text.cell}
-        return list(found.values())
+                for hint in results.hints.get(text.path, ()):
+                    if hint.doubts < found.setdefault(hint.span, hint).doubts:
+                        found[hint.span] = hint
+        return [found[span] for span in sorted(s for s in found if s.cell == text.cell)]
 
     def _is_fresh(self, project: Project) -> bool:
         return project in self._workers and project not in self._outdated

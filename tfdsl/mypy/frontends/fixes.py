@@ -52,7 +52,7 @@ class Fixer:
         inference = self._service.inference(self._place.path)
         if inference is None or inference.source.errors:
             return []
-        syntax, before = Syntax(inference.source), self._errors()
+        syntax, before = Syntax(inference.source, self._place), self._errors()
         located = ((e, self._service.sources.locate(e.span)) for e in self._service.untranslated)
         here = [(error, span) for error, span in located if span.overlaps(self._place)]
         candidates = [(fix, span) for error, span in here for fix in suggest(syntax, error)]
@@ -93,9 +93,10 @@ class Fixer:
             if trial is None:
                 return ()
             line = start.line + _added_lines(partial, start)
-            same = trial.owner_at(start._replace(line=line, end_line=line, end_column=10**6))
+            moved = start._replace(line=line, end_line=line, end_column=10**6)
+            same = trial.owner_at(moved)
             assert isinstance(same, FuncDef)
-            text = Signature(trial, same, Syntax(trial.source)).result_annotation()
+            text = Signature(trial, same, Syntax(trial.source, moved)).result_annotation()
             whole = text and passes((*parameters, Edit(result.span, result.text.format(text))))
             return whole or partial
 

@@ -53,10 +53,7 @@ def _body(owner: Owner) -> list[Statement]:
 
 def _doubts(shaped: Shaped | None) -> int:
     """Rate how little a description says."""
-    if shaped is None:
-        return 1000
-    words = shaped.text.replace('"', " ").split()
-    return 10 * words.count("...") + words.count("_")
+    return 1000 if shaped is None else shaped.doubts
 
 
 class Inference:
@@ -179,5 +176,6 @@ class Inference:
             typ, values = self.module.types.get(expression), self.values(owner, expression)
             parts = ["\n\n".join(details(value, typ, self._locate, span)) for value in values]
             if any(parts):
-                return Hover(span, "\n\n---\n\n".join(parts))
+                doubts = min(_doubts(describe(value, typ, self._locate)) for value in values)
+                return Hover(span, "\n\n---\n\n".join(parts), doubts)
         return None

@@ -65,6 +65,7 @@ class Signature:
                 (info.defn.end_line or 0) >= self._function.line
             )
             if symbol.node is info:
+                is_later |= name in self._syntax.later_names
                 return None if is_later else original_names(name)
         for prefix, module in (("", td), ("nn.", td.nn), ("random.", td.random)):
             if info.fullname.startswith("tfdsl.") and hasattr(module, info.name):

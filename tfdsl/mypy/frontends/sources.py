@@ -1,7 +1,9 @@
 """The texts that mypy is given, and the way back from places in them to files and cells."""
 
+import ast
 import os
 import re
+import warnings
 from collections.abc import Mapping
 from importlib.util import decode_source
 from os.path import commonpath
@@ -14,6 +16,7 @@ from tfdsl.mypy.frontends.repairs import repair, without_line
 from tfdsl.mypy.interpreter.program import is_installed
 
 _OWN_FOLDER = os.path.dirname(tfdsl.__file__) + os.sep
+_STRING_START = re.compile(rb"""[rRfFuU]{0,2}["']""")
 _LINE = re.compile(r'\bline (\d+)(?: of "(__notebook\d+__|[^"]+)")?')
 
 
@@ -62,6 +65,7 @@ class Source:
         self.notebook = None if None in self._valid else Notebook(cells)
         self.text = self.notebook.source if self.notebook else "\n".join(self._valid[None])
         self.lines = self.text.split("\n")
+        self._field_starts: dict[tuple[int | None, ...], tuple[int, int]] | None = None
 
     def leave_out(self, span: Span) -> bool:
         """Remove the statement at which mypy stopped. Return whether there was one."""
@@ -91,7 +95,24 @@ class Source:
             column = min(max(column + len(written) - len(given), 0), len(written))
         return cell, line, column
 
+    def exact(self, span: Span) -> Span:
+        """Correct mypy's span of an f-string's field, which starts where the string does."""
+        given = "".join(self.lines[span.line - 1 : span.line]).encode(errors="replace")
+        if not _STRING_START.match(given, span.column) and given[span.column :][:1] != b"{":
+            return span
+        if self._field_starts is None:
+            with warnings.catch_warnings(action="ignore"):
+                tree = ast.parse(self.text.encode(errors="replace").decode())
+            fields = ((n, n.value) for n in ast.walk(tree) if isinstance(n, ast.FormattedValue))
+            self._field_starts = {
+                (n.lineno, n.col_offset, v.end_lineno, v.end_col_offset): (v.lineno, v.col_offset)
+                for n, v in fields
+            }
+        line, column = self._field_starts.get(span[1:5], span[1:3])
+        return span._replace(line=line, column=column)
+
     def locate(self, span: Span) -> Span:
+        span = self.exact(span)
         cell, line, column = self._position(span.line, span.column)
         _, end_line, end_column = self._position(span.end_line, span.end_column)
         return Span(self.path, line, column, end_line, end_column, cell)

@@ -14,23 +14,36 @@ _DTYPE = r"\b(?:Bool|B?Float\d+|U?Int\d+|Complex\d+)\b"
 
 
 class Syntax:
-    """A module's syntax tree, for making edits to the document that it came from."""
+    """A module's syntax tree, for making edits to the document that it came from.
 
-    def __init__(self, source: Source) -> None:
-        self._source = source
+    The edits are at `place`, so they cannot use what is imported further down.
+    """
+
+    def __init__(self, source: Source, place: Span) -> None:
+        self.source = source
         with warnings.catch_warnings(action="ignore"):
             self.tree = ast.parse(source.text.encode(errors="replace").decode())
-        imports = [s for s in self.tree.body if isinstance(s, ast.Import)]
+        self._imports: list[ast.Import | ast.ImportFrom] = []
+        self.later_names: set[str] = set()
+        for each in self.tree.body:
+            if isinstance(each, ast.Import | ast.ImportFrom):
+                span = self.span(each)
+                if (span.cell or 0, span.line) <= (place.cell or 0, place.line):
+                    self._imports.append(each)
+                else:
+                    self.later_names |= {alias.asname or alias.name for alias in each.names}
+        self.later_names -= {a.asname or a.name for s in self._imports for a in s.names}
+        imports = [s for s in self._imports if isinstance(s, ast.Import)]
         aliases = (a.asname or a.name for s in imports for a in s.names if a.name == "tfdsl")
         self._alias = next(aliases, None)
         self.td = self._alias or "td"
 
     def span(self, node: ast.expr | ast.stmt | ast.arg) -> Span:
         end = node.end_lineno or node.lineno, node.end_col_offset or 0
-        return self._source.locate(Span("", node.lineno, node.col_offset, *end))
+        return self.source.locate(Span("", node.lineno, node.col_offset, *end))
 
     def at(self, line: int, column: int, text: str) -> Edit:
-        return Edit(self._source.locate(Span("", line, column, line, column)), text)
+        return Edit(self.source.locate(Span("", line, column, line, column)), text)
 
     def after(self, node: ast.expr | ast.arg, text: str) -> Edit:
         return self.at(node.end_lineno or node.lineno, node.end_col_offset or 0, text)
@@ -40,13 +53,11 @@ class Syntax:
         return (*opening, self.after(node, after))
 
     def text(self, node: ast.expr) -> str:
-        return original_names(ast.get_source_segment(self._source.text, node) or "")
+        return original_names(ast.get_source_segment(self.source.text, node) or "")
 
     def imported(self, module: str) -> dict[str, str]:
         """Return the local name of each name that is imported from a module."""
-        imports = (
-            s for s in self.tree.body if isinstance(s, ast.ImportFrom) and s.module == module
-        )
+        imports = (s for s in self._imports if isinstance(s, ast.ImportFrom) and s.module == module)
         return {alias.name: alias.asname or alias.name for s in imports for alias in s.names}
 
     def add_imports(self, text: str) -> tuple[Edit, ...]:
@@ -56,7 +67,7 @@ class Syntax:
         if "Annotated[" in text and not has_name:
             lines.insert(0, "from typing import Annotated\n")
         for statement in self.tree.body if lines else ():
-            is_generated = self._source.notebook is not None and statement.lineno <= 2
+            is_generated = self.source.notebook is not None and statement.lineno <= 2
             is_text = isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
             if not (is_generated or is_text or getattr(statement, "module", "") == "__future__"):
                 first = min(
@@ -84,11 +95,12 @@ def _operands(node: ast.AST) -> list[ast.expr]:
 def suggest(syntax: Syntax, error: Diagnostic) -> Iterator[Fix]:
     """Yield the edits that an error's advice may mean. Its span must be mypy's own."""
     advice, td = " ".join(error.advice), syntax.td
+    span = syntax.source.exact(error.span)
     at = [
         node
         for node in ast.walk(syntax.tree)
         if isinstance(node, ast.expr | ast.stmt) and not isinstance(node, ast.Expr)
-        if (node.lineno, node.col_offset, node.end_lineno, node.end_col_offset) == error.span[1:5]
+        if (node.lineno, node.col_offset, node.end_lineno, node.end_col_offset) == span[1:5]
     ]
     if not at:
         return

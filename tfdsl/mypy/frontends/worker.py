@@ -13,7 +13,7 @@ import time
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from tfdsl.editor.results import Document, Fix, Hover, Results, Span
+from tfdsl.editor.results import Diagnostic, Document, Fix, Hover, Results, Span
 from tfdsl.mypy.adapter.internals import builds, terminal
 from tfdsl.mypy.adapter.internals.builds import Root
 from tfdsl.mypy.frontends.fixes import Fixer
@@ -29,7 +29,7 @@ _WORK_PER_COLLECTION, _IDLE = 4, 1.0
 
 class Worker:
     def __init__(self, folder: str) -> None:
-        _, options = terminal.read_arguments([], "tfdsl lsp", needs_paths=False)
+        options, self._faults = terminal.read_settings("tfdsl lsp")
         self._folder = folder
         self._service = Service(options, is_interactive=True, records_values=True)
         self._documents: Mapping[str, Document] = {}
@@ -106,17 +106,28 @@ class Worker:
             gc.freeze()
             self._is_frozen, self.collection = True, 0.0
 
+    def _results(self) -> Results:
+        """Return the results, with the settings' faults on the first line of each open file."""
+        results = self._service.results()
+        for path in sorted(self._own):
+            document = self._documents[path]
+            span = Span(path, 1, 0, 1, 1, None if isinstance(document, str) else document[0][0])
+            results.diagnostics.extend(
+                Diagnostic(span, f"Some settings are ignored. {fault}") for fault in self._faults
+            )
+        return results
+
     def update(self, documents: Mapping[str, Document], own: set[str]) -> Results:
         """Check the edits. Of the open `documents`, those in `own` are under this folder."""
         # Another folder's file matters only if it is imported, and its notebook never does.
         self._documents = {p: d for p, d in documents.items() if p in own or isinstance(d, str)}
         self._own = own
         self._check(self._documents, _PATIENCE)
-        return self._service.results()
+        return self._results()
 
     def advance(self) -> Results | None:
         """Check some more of the modules that an edit affects. Return the results at the end."""
-        return self._service.results() if self._service.advance(0.02) else None
+        return self._results() if self._service.advance(0.02) else None
 
     def hover(self, place: Span) -> Hover | None:
         inference = self._service.inference(place.path)

@@ -1,10 +1,14 @@
 """Reads mypy's command line and settings, and prints messages in the formats that it offers."""
 
+import io
 import json
 import os
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import redirect_stderr
+from difflib import get_close_matches
 from itertools import groupby
+from typing import Any
 
 from mypy import errorcodes, main, util
 from mypy.error_formatter import OUTPUT_CHOICES
@@ -31,6 +35,30 @@ def read_arguments(
     if options.install_types:
         main.fail(f"{program} installs nothing. Run mypy --install-types.", sys.stderr, options)
     return sources if has_paths else [], options
+
+
+def read_settings(program: str) -> tuple[Options, list[str]]:
+    """Return the settings that are valid, and a message for each fault, which names its file."""
+    said = io.StringIO()
+    try:
+        with redirect_stderr(said):
+            _, options = read_arguments([], program, needs_paths=False)
+    except SystemExit:
+        sys.stderr.write(said.getvalue())
+        raise
+    faults = [" ".join(said.getvalue().split())] if said.getvalue().strip() else []
+    # Other plugins may define codes of their own, and they are not loaded.
+    knows_all_codes = set(options.plugins) <= {"tfdsl.mypy"}
+    known, unknown = errorcodes.error_codes, set()
+    for key in ("enable_error_code", "disable_error_code"):
+        sections: list[Any] = list(options.per_module_options.values())
+        for codes in (getattr(options, key), *(section.get(key, []) for section in sections)):
+            unknown |= set(codes) - known.keys()
+            codes[:] = [code for code in codes if code in known]
+    for code in sorted(unknown) if knows_all_codes else ():
+        advice = "".join(f'. Did you mean "{c}"?' for c in get_close_matches(code, known, 1))
+        faults.append(f'{options.config_file}: Unknown error code "{code}"{advice}')
+    return options, faults
 
 
 def _info(diagnostic: Diagnostic) -> ErrorInfo:
