@@ -132,3 +132,8 @@ def dtypes(x: Annotated[F32, "n"], ids: Annotated[td.I32, "n"], bytes_: Annotate
     # note: Dtypes are never promoted. Use td.astype(x, td.Float32).
     x + ids  # type: ignore[operator]
     x + ids  # type: ignore[dtype]
+
+
+def magnitudes(z: Annotated[td.Tensor[td.Kind, td.Complex64], "n"], x: Annotated[F32, "n"]) -> None:
+    reveal_type(abs(z) + abs(x))
+    # note: Revealed type is "Annotated[Tensor[Build, Float32], 'n']"
