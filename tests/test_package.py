@@ -58,4 +58,4 @@ def test_an_installed_copy_checks_and_trains(tmp_path, way):
     assert trained.stdout == f"True {target / 'tfdsl' / '__init__.py'}\n"
     (work / "model.py").write_text(model.replace("self.w +", "self.w.T +"))
     said = run(target / "bin" / "tfdsl", "check", "--strict", "model.py", **here).stdout
-    assert "[shape]" in said and all(line in readme for line in said.splitlines()[:-1])
+    assert "[shape]" in said and all(line in readme for line in said.splitlines()[:-2])

@@ -7,10 +7,8 @@ import pytest
 
 import tfdsl as td
 from examples.models import transformer
+from tests.examples.models import MODELS, SOURCES
 from tests.mypy.programs import ROOT, mypy
-
-SOURCES = {path.stem: path.read_text() for path in sorted((ROOT / "examples/models").glob("*.py"))}
-MODELS = [name for name in SOURCES if name not in ("__init__", "layers")]
 
 
 def test_they_are_proved_with_no_unknown_shape(cache):

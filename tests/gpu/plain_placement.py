@@ -18,7 +18,7 @@ from tensorflow.python.framework.kernels import get_registered_kernels_for_op
 from tensorflow.python.framework.load_library import load_pluggable_device_library
 
 import tfdsl as td
-from benchmarks.mutations import MODELS
+from tests.examples.models import MODELS
 from tfdsl.runtime.backend.executables import Executable
 from tfdsl.runtime.backend.lowering import Lowering
 from tfdsl.runtime.jit import autotune

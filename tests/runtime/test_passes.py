@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import tfdsl as td
-from benchmarks import mutations
+from tests.examples.models import MODELS
 from tests.ops.harness import on_request
 from tfdsl.runtime.backend import passes
 
@@ -36,7 +36,7 @@ def assert_same_on_and_off(monkeypatch, run):
 USUAL = [("cnn", "graph"), ("cnn", "xla"), ("lstm", "graph"), ("transformer", "graph")]
 MODELS = [
     pytest.param(name, backend, marks=() if (name, backend) in USUAL else on_request)
-    for name in mutations.MODELS
+    for name in MODELS
     for backend in ("graph", "xla")
 ]
 

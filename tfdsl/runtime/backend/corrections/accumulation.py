@@ -140,6 +140,17 @@ def _correct_depthwise(tf: Any, op: Any) -> Any:
     return _as_double(tf, op) if terms > LONG_PRODUCT else None
 
 
+def _correct_filter_gradient(tf: Any, op: Any) -> Any:
+    """With AVX-512, oneDNN adds the images of a batch in order."""
+    shape = op.inputs[2].shape
+    if shape.rank is None:
+        return None
+    # Float64 is slow, so a batch of unknown size gets it only if its images are small enough to
+    # come in such numbers.
+    is_long = _count(shape[1:]) <= _BLOCK if shape[0] is None else shape[0] > LONG_SUM
+    return _as_double(tf, op) if is_long else None
+
+
 _Rules = dict[str, Callable[[Any, Any], Any]]
 _BOTH_BACKENDS: _Rules = {
     "UnsortedSegmentSum": _correct_segment_sum,
@@ -156,6 +167,7 @@ _GRAPH: _Rules = _BOTH_BACKENDS | {
     "Sum": _correct_reduction,
     "Mean": _correct_reduction,
     "Cumsum": _correct_cumsum,
+    "Conv2DBackpropFilter": _correct_filter_gradient,
     "DepthwiseConv2dNativeBackpropFilter": _correct_depthwise,
 }
 _HALF_SUMS = ("Sum", "Mean", "Cumsum", "UnsortedSegmentSum", "AddN")
