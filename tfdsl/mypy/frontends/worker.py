@@ -25,6 +25,8 @@ _PATIENCE = 0.15
 # Garbage is collected after a reply, once the checks since have taken this many times as long as
 # the last collection. Otherwise that waits until there has been no request for `_IDLE` seconds.
 _WORK_PER_COLLECTION, _IDLE = 4, 1.0
+# More garbage takes longer to collect, so without this limit in seconds each wait would be longer.
+_MAX_UNCOLLECTED = 4.0
 
 
 class Worker:
@@ -168,7 +170,7 @@ def serve(folder: str) -> None:
         pickle.dump(getattr(worker, method)(*arguments), replies)
         replies.flush()
         worker.freeze_once()
-        if worker.uncollected > _WORK_PER_COLLECTION * worker.collection:
+        if worker.uncollected > min(_WORK_PER_COLLECTION * worker.collection, _MAX_UNCOLLECTED):
             worker.collect_garbage()
 
 
