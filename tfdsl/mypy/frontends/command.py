@@ -118,7 +118,7 @@ class _Run:
         self.found += service.diagnostics()
         self.is_blocked |= bool(service.sources.errors())
         before = self.counts or Counts(0, 0, 0)
-        self.counts = Counts(*map(sum, zip(before, service.counts, strict=True)))
+        self.counts = Counts(*map(sum, zip(before, service.count_demands(), strict=True)))
         if self._records_values:
             # With `-m`, mypy finds the file. With `-p`, it may give a folder, and in full.
             files = (root.path or service.path_of(root.module) for root in roots)

@@ -95,10 +95,10 @@ class Inference:
 
     def values(self, owner: Owner, expression: Context) -> list[Value]:
         """Return the value for all sizes or, where that says less, the values in real calls."""
-        own = self.own_value(owner, expression)
-        doubts = _doubts(describe(own, None, lambda site: None))
+        own, called = self.own_value(owner, expression), self.at_calls(owner, expression)
+        doubts = _doubts(describe(own, None, lambda site: None)) if called else 0
         better: dict[str, Value] = {}
-        for value in self.at_calls(owner, expression) if doubts else ():
+        for value in called if doubts else ():
             shaped = describe(value, None, lambda site: None)
             if shaped is not None and _doubts(shaped) < doubts:
                 better.setdefault(shaped.text, value)

@@ -40,7 +40,7 @@ class Service:
         self._checker: Checker
         # The modules whose shapes are yet to be checked, the most urgent first.
         self._due: list[str] = []
-        self.counts = Counts(0, 0, 0)
+        self.count_demands: Callable[[], Counts] = lambda: Counts(0, 0, 0)
         # The last messages with mypy's own places, and the lines on which the plugin has found any.
         self.untranslated: list[Diagnostic] = []
         self._flagged: set[tuple[str, int]] = set()
@@ -162,7 +162,7 @@ class Service:
         paths = {name: module.checked.tree.path for name, module in modules.items()}
         build.restore_messages(paths.values())
         verdicts = self._checker.report(list(modules), postponed={*self._due, *build.stale})
-        self.counts = verdicts.counts
+        self.count_demands = verdicts.count_demands
         sites = (v.finding.site for v in verdicts.shown if v.finding.refutes)
         self._flagged = {(paths[site.module], site.context.line) for site in sites}
         found = [*build.other_diagnostics(paths.values()), *build.diagnostics(paths.values())]

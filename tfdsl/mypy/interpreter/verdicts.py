@@ -4,7 +4,8 @@ A function is checked for all sizes. What that leaves open is still proved if ev
 program makes was followed, since those calls were then checked with their own sizes.
 """
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
+from functools import cache
 from typing import NamedTuple
 
 from mypy.nodes import Context
@@ -37,7 +38,8 @@ class Verdict(NamedTuple):
 
 class Verdicts(NamedTuple):
     shown: list[Verdict]
-    counts: Counts
+    # Counting visits every demand in the program, which an editor has no need of.
+    count_demands: Callable[[], Counts]
     # The checks whose results stand, since not every call of their function was followed.
     standing: list[Report]
 
@@ -103,7 +105,7 @@ def _with_advice(doubt: Finding) -> Finding:
 def decide(roots: list[Report], modules: Collection[str]) -> Verdicts:
     owners = {report: root for root in roots for report in with_nested([root])}
     standing = _standing(list(owners))
-    reached = {node for report in standing for node in report.findings.demands}
+    reached = cache(lambda: {node for report in standing for node in report.findings.demands})
     found: list[tuple[Finding, Report]] = []
     unproved: set[Context] = set()
     is_standing = set(standing)
@@ -112,7 +114,7 @@ def decide(roots: list[Report], modules: Collection[str]) -> Verdicts:
         errors = [
             error
             for error in findings.errors.values()
-            if report in is_standing or not (error.provisional and error.site.context in reached)
+            if report in is_standing or not (error.provisional and error.site.context in reached())
         ]
         errors += [x for node, x in findings.suspects.items() if node not in findings.cleared]
         if report in is_standing:
@@ -147,11 +149,14 @@ def decide(roots: list[Report], modules: Collection[str]) -> Verdicts:
         if v.finding.code is not UNKNOWN_SHAPE
         or (v.finding.site.module, v.finding.site.context.line) not in lines
     ]
-    demands = {
-        node
-        for report in owners
-        for node, module in report.findings.demands.items()
-        if module in modules
-    }
-    counts = Counts(len(demands - unproved - refuted), len(unproved - refuted), len(refuted))
-    return Verdicts(shown, counts, standing)
+
+    def count() -> Counts:
+        demands = {
+            node
+            for report in owners
+            for node, module in report.findings.demands.items()
+            if module in modules
+        }
+        return Counts(len(demands - unproved - refuted), len(unproved - refuted), len(refuted))
+
+    return Verdicts(shown, count, standing)
