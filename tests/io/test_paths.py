@@ -39,8 +39,8 @@ def test_a_folder_that_is_called_tilde_or_like_a_scheme_still_opens(tmp_path, mo
     assert [FORMATS["v2"].read(path) for path in ("~/m", "./gs:/m")] == [1, 2]
 
 
-@pytest.mark.parametrize("path", ["ram://b/m", Path("ram://b/m"), "file:///m", "x-y://b/m"])
-def test_a_scheme_is_refused_everywhere(tmp_path, monkeypatch, path):
+@pytest.mark.parametrize("path", [Path("ram://b/m"), "file://m", "x-y://b/m"])
+def test_an_unknown_scheme_or_a_malformed_url_is_refused_everywhere(tmp_path, monkeypatch, path):
     monkeypatch.chdir(tmp_path)
     data = td.data.batches(td.ones(2), 1)
     for call in [

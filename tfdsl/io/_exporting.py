@@ -15,7 +15,7 @@ from tfdsl.core.ir.resources import is_handle
 from tfdsl.core.tensor import AnyTensor
 from tfdsl.core.trees.flatten import LEAF_TYPES, flatten, replace_at, unflatten
 from tfdsl.effects.variables import build_read
-from tfdsl.io._files import PathLike, local_path, tf_error_reason
+from tfdsl.io._files import PathLike, parse_path, tf_error_reason
 from tfdsl.io._inlining import Inlinable, constant, input_specs, is_output
 from tfdsl.io._naming import collect_entries, reject_hidden_entries
 from tfdsl.io._saved_models import write_saved_model
@@ -90,7 +90,7 @@ def export_saved_model(
     ...     return x @ w
     >>> td.io.export_saved_model(folder / "served", predict)
     """
-    tf, weights, target = tensorflow(), _Weights(), local_path(path).resolve()
+    tf, weights, target = tensorflow(), _Weights(), parse_path(path).resolve()
 
     def concrete(f: Callable[..., Any]) -> Any:
         specs = input_specs(f)

@@ -7,9 +7,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, TypeAlias
 
+from tfdsl.io._remote import RemotePath
 from tfdsl.runtime.backend.loader import tensorflow
 
 PathLike: TypeAlias = str | os.PathLike[str]
+AnyPath: TypeAlias = Path | RemotePath
 
 GZIP = b"\x1f\x8b"
 _CHUNK_SIZE = 2**24
@@ -23,21 +25,51 @@ class FormatError(ValueError):
     __module__ = "tfdsl.io"
 
 
-def local_path(path: PathLike) -> Path:
-    """Return `path` as an absolute path, with `~` expanded. URLs are rejected."""
+def parse_path(path: PathLike) -> AnyPath:
+    """Return a local path as an absolute `Path`, with `~` expanded, and a URL as a `RemotePath`.
+
+    `str` of the result is a path for `tf.io.gfile`. A scheme that TensorFlow lacks is an error.
+    """
     text = os.fspath(path) if isinstance(path, os.PathLike) else path
     if not isinstance(text, str):
         raise TypeError(f"A path must be a str or a Path (got {type(path).__name__})")
     if not text:
         raise ValueError('A path must not be empty. The current folder is ".".')
     if scheme := _SCHEME.match(text):
-        advice = f'Use a local path, and copy the files. A local folder "{scheme[1]}:" needs "./".'
-        raise ValueError(
-            f'The path {text} has the scheme "{scheme[1]}", but tfdsl takes only local paths.\n'
-            + ("Leave the scheme out." if scheme[1].lower() == "file" else advice)
-        )
+        return _parse_url(text, scheme[1])
     # A file that really is in a folder called "~" must not be hidden by the expansion.
     return Path(text if os.path.lexists(text) else os.path.expanduser(text)).absolute()
+
+
+def _parse_url(text: str, scheme: str) -> AnyPath:
+    problem = f'The path {text} has the scheme "{scheme}"'
+    if_local = f'A local folder "{scheme}:" needs "./".'
+    if not text.startswith(f"{scheme}://"):
+        raise ValueError(
+            f'{problem}, but no "//" after it.\nPass a URL as a str, because pathlib drops a '
+            f"slash. {if_local}"
+        )
+    location = text.removeprefix(f"{scheme}://")
+    if scheme == "file":
+        if not location.startswith(("/", "localhost/")):
+            raise ValueError(f'{problem}, which needs an absolute path, as in "file:///data/x".')
+        return Path(location.removeprefix("localhost"))
+    known = sorted(filter(None, tensorflow().io.gfile.get_registered_schemes()))
+    if scheme not in known:
+        raise ValueError(
+            f"{problem}, but TensorFlow has file systems only for {known}.\n"
+            f"First import a plugin that adds it, or copy the files. {if_local}"
+        )
+    if not is_utf8(text):
+        raise ValueError(f"A URL must be UTF-8 (got {text!r})")
+    return RemotePath(scheme, location.rstrip("/"))
+
+
+def local_path(path: PathLike) -> Path:
+    """Like `parse_path`, for callers that take no URL."""
+    if isinstance(parsed := parse_path(path), RemotePath):
+        raise ValueError(f'The path {parsed} has the scheme "{parsed.scheme}", but must be local.')
+    return parsed
 
 
 def is_utf8(text: str) -> bool:
@@ -55,9 +87,9 @@ def read_up_to(file: IO[bytes], size: int) -> bytes:
 
 
 @contextmanager
-def wrap_write_errors(path: Path) -> Iterator[None]:
+def wrap_write_errors(path: AnyPath) -> Iterator[None]:
     """Wrap a block in which TensorFlow writes at or next to `path`, so that it raises `OSError`."""
-    if not is_utf8(os.path.realpath(path)):
+    if isinstance(path, Path) and not is_utf8(os.path.realpath(path)):
         raise OSError(f"Cannot write {str(path)!r}: TensorFlow takes only paths that are UTF-8")
     try:
         yield

@@ -3,8 +3,9 @@
 import os
 import zipfile
 from contextlib import suppress
-from pathlib import Path
 from typing import NamedTuple
+
+from tfdsl.io._files import AnyPath
 
 # The last bytes of an SSTable, the format of a V1 checkpoint and of a V2 checkpoint's index.
 _TABLE_MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")
@@ -80,22 +81,26 @@ _BY_NAME = {
 }
 
 
-def is_table(file: Path) -> bool:
+def is_table(file: AnyPath) -> bool:
     with file.open("rb") as opened:
-        opened.seek(max(0, os.fstat(opened.fileno()).st_size - len(_TABLE_MAGIC)))
+        opened.seek(max(0, opened.seek(0, os.SEEK_END) - len(_TABLE_MAGIC)))
         return opened.read() == _TABLE_MAGIC
 
 
-def is_safetensors(file: Path) -> bool:
+def is_safetensors(file: AnyPath) -> bool:
     """A safetensors file starts with the length of its header, which is a JSON object."""
     with file.open("rb") as opened:
-        start, size = opened.read(10), os.fstat(opened.fileno()).st_size
+        start, size = opened.read(10), opened.seek(0, os.SEEK_END)
     return start[8:] in (b'{"', b"{}") and int.from_bytes(start[:8], "little") <= size
 
 
-def _identify_zip(file: Path) -> FileKind:
+def _identify_zip(file: AnyPath) -> FileKind:
     names: list[str] = []
-    with suppress(zipfile.BadZipFile), zipfile.ZipFile(file) as archive:
+    with (
+        suppress(zipfile.BadZipFile),
+        file.open("rb") as opened,
+        zipfile.ZipFile(opened) as archive,
+    ):
         names = archive.namelist()
     if file.suffix == ".keras" or {"config.json", "metadata.json"} <= set(names):
         return _KERAS
@@ -106,7 +111,7 @@ def _identify_zip(file: Path) -> FileKind:
     return FileKind("a zip archive", "Unpack it first.")
 
 
-def identify(file: Path) -> FileKind | None:
+def identify(file: AnyPath) -> FileKind | None:
     """Guess a file's format, among those commonly used for models and data."""
     if not file.is_file():
         return None
@@ -123,7 +128,7 @@ def identify(file: Path) -> FileKind | None:
     return next(by_content, None) or next(by_name, None)
 
 
-def explain_format(file: Path, otherwise: str, *expected: FileKind) -> str:
+def explain_format(file: AnyPath, otherwise: str, *expected: FileKind) -> str:
     """Explain a failed read: name the file's format if it is not `expected`, else `otherwise`."""
     kind = identify(file)
     return otherwise if kind is None or kind in expected else f"it is {kind.name}.\n{kind.advice}"

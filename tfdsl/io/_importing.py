@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tfdsl.core.trees.flatten import flatten
-from tfdsl.io._files import FormatError, PathLike, local_path, tf_error_reason
+from tfdsl.io._files import FormatError, PathLike, parse_path, tf_error_reason
 from tfdsl.io._foreign import F, stub_decorator
 from tfdsl.io._identify import GRAPH_FILE, explain_format
 from tfdsl.io._layouts import hint_model_files
@@ -25,9 +25,9 @@ def read_message(source: Any, cls: Any) -> Any:
 
     if isinstance(source, cls):
         return source
-    if not isinstance(source, bytes) and (path := local_path(source)).is_dir():
+    if not isinstance(source, bytes) and (path := parse_path(source)).is_dir():
         raise FormatError(f"{source} is a folder, and not a {cls.__name__}{hint_model_files(path)}")
-    content = source if isinstance(source, bytes) else local_path(source).read_bytes()
+    content = source if isinstance(source, bytes) else path.read_bytes()
     subject = "These bytes are" if isinstance(source, bytes) else f"{source} is"
     problem = f"{subject} not a {cls.__name__}"
     if not content.strip():
@@ -46,7 +46,7 @@ def read_message(source: Any, cls: Any) -> Any:
 def explain_source(source: Any, otherwise: str) -> str:
     """Name the file's real format if `source` is another kind of file. Else return `otherwise`."""
     is_path = isinstance(source, str | os.PathLike)
-    return explain_format(local_path(source), otherwise, GRAPH_FILE) if is_path else otherwise
+    return explain_format(parse_path(source), otherwise, GRAPH_FILE) if is_path else otherwise
 
 
 def uniquify_functions(graph: Any) -> Any:
@@ -74,7 +74,7 @@ def import_saved_model(
     A single input may have any name. Outputs go into a record's fields or a dict by name, or into a
     tuple if they are numbered. `tags` selects the MetaGraph, as in `tf.saved_model.load`.
     """
-    model = open_saved_model(local_path(path), tags)
+    model = open_saved_model(parse_path(path), tags)
     if signature not in model.signatures:
         raise LookupError(
             f'{path} has no signature "{signature}". It has {list(model.signatures)}.'

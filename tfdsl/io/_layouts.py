@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tfdsl.io._file_sets import FileSet, list_folder
-from tfdsl.io._files import FormatError, local_path
+from tfdsl.io._files import AnyPath, FormatError, parse_path
 from tfdsl.io._identify import explain_format, identify, is_table
 from tfdsl.runtime.backend.internals import private_api
 
@@ -25,23 +25,23 @@ OWN_PREFIX = r"tfdsl-[0-9a-f]{32}"
 JOURNAL = ".tfdsl-replacing"
 
 
-def _find_names(folder: Path, pattern: str) -> list[str]:
+def _find_names(folder: AnyPath, pattern: str) -> list[str]:
     return list(filter(re.compile(pattern).fullmatch, list_folder(folder)))
 
 
-def v1_set(path: Path) -> FileSet:
+def v1_set(path: AnyPath) -> FileSet:
     """The V1 file at `path`, and all shards of that name."""
 
-    def members(folder: Path) -> list[str]:
+    def members(folder: AnyPath) -> list[str]:
         found = _find_names(folder, f"{re.escape(path.name)}({V1_SUFFIX})?")
         return [name for name in found if not (folder / name).is_dir()]
 
     return FileSet(path, members)
 
 
-def saved_model_set(path: Path) -> FileSet:
+def saved_model_set(path: AnyPath) -> FileSet:
 
-    def members(folder: Path) -> list[str]:
+    def members(folder: AnyPath) -> list[str]:
         graph = _find_names(folder, r"saved_model\.pb") + _find_names(folder, r"fingerprint\.pb")
         weights = _find_names(folder / "variables", f"variables{V2_SUFFIX}")
         return graph + [f"variables/{name}" for name in weights]
@@ -49,7 +49,7 @@ def saved_model_set(path: Path) -> FileSet:
     return FileSet(path / SAVED_MODEL, members)
 
 
-def read_pointer(file: Path) -> Any:
+def read_pointer(file: AnyPath) -> Any:
     """The `CheckpointState` in a pointer file, or None if it is not one."""
     from google.protobuf import text_format
 
@@ -60,22 +60,22 @@ def read_pointer(file: Path) -> Any:
     return state if state.model_checkpoint_path else None
 
 
-def pointer_names(file: Path) -> set[str]:
+def pointer_names(file: AnyPath) -> set[str]:
     state = read_pointer(file)
     return {state.model_checkpoint_path, *state.all_model_checkpoint_paths} if state else set()
 
 
-def is_own_pointer(file: Path) -> bool:
+def is_own_pointer(file: AnyPath) -> bool:
     names = pointer_names(file)
     return len(names) == 1 and bool(re.fullmatch(OWN_PREFIX, names.pop()))
 
 
-def journal_names(folder: Path) -> set[str]:
+def journal_names(folder: AnyPath) -> set[str]:
     journal = folder / JOURNAL
     return set(journal.read_text().split()) if journal.exists() else set()
 
 
-def has_checkpoint(path: Path) -> bool:
+def has_checkpoint(path: AnyPath) -> bool:
     """Whether a save to `path` was finished, even if the pointer has been lost since."""
     if not path.is_dir():
         return path.is_file()
@@ -83,11 +83,11 @@ def has_checkpoint(path: Path) -> bool:
     return (path / POINTER).exists() or bool(prefixes - journal_names(path))
 
 
-def _read_error(path: Path, cause: str) -> FormatError:
+def _read_error(path: AnyPath, cause: str) -> FormatError:
     return FormatError(f"Cannot read the checkpoint {path}: {cause}")
 
 
-def checkpoint_files(path: Path) -> dict[str, Path]:
+def checkpoint_files(path: AnyPath) -> dict[str, AnyPath]:
     """The files of the checkpoint at `path`, keyed by their names with `PREFIX` as the prefix."""
     if not path.is_dir():
         return _files_at(path.with_name(re.sub(f"{V2_SUFFIX}$", "", path.name)))
@@ -105,15 +105,30 @@ def checkpoint_files(path: Path) -> dict[str, Path]:
     # A Saver names a sharded V1 checkpoint by a pattern.
     named = re.sub(r"-\?{5}-of-\d{5}$", "", state.model_checkpoint_path)
     nearby = path / Path(named).name
-    if "://" not in named and not Path(named).is_absolute() and _is_prefix(path / named):
+    is_relative = "://" not in named and not Path(named).is_absolute()
+    if is_relative and _is_prefix(path / named):
         return _files_at(path / named)
     # The folder may have been moved or copied since the path was written into it.
     if _is_prefix(nearby):
         return _files_at(nearby)
-    return _files_at(local_path(named) if "://" in named else path / named)
+    if is_relative:
+        return _files_at(path / named)
+    # What a file says must not make us contact a host that the user did not name.
+    if _host(named) != _host(str(path)):
+        raise _read_error(
+            path,
+            f'its file "{POINTER}" names {named}, which is on another file system or host.\n'
+            "To read that checkpoint, pass its path.",
+        )
+    return _files_at(parse_path(named))
 
 
-def hint_model_files(folder: Path) -> str:
+def _host(path: str) -> tuple[str, str] | None:
+    scheme, is_url, location = path.partition("://")
+    return (scheme, location.partition("/")[0]) if is_url and scheme != "file" else None
+
+
+def hint_model_files(folder: AnyPath) -> str:
     """A hint for an error message: the first file of a known format in `folder`, if any."""
     for file in (folder / name for name in list_folder(folder)):
         if kind := identify(file):
@@ -121,11 +136,11 @@ def hint_model_files(folder: Path) -> str:
     return ""
 
 
-def _is_prefix(prefix: Path) -> bool:
-    return Path(f"{prefix}.index").exists() or bool(v1_set(prefix).current())
+def _is_prefix(prefix: AnyPath) -> bool:
+    return prefix.with_name(f"{prefix.name}.index").exists() or bool(v1_set(prefix).current())
 
 
-def _files_at(prefix: Path) -> dict[str, Path]:
+def _files_at(prefix: AnyPath) -> dict[str, AnyPath]:
     v2 = _find_names(prefix.parent, re.escape(prefix.name) + V2_SUFFIX)
     if f"{prefix.name}.index" in v2:
         return _check_v2(prefix, {PREFIX + Path(n).suffix: prefix.with_name(n) for n in v2})
@@ -138,7 +153,7 @@ def _files_at(prefix: Path) -> dict[str, Path]:
     raise FileNotFoundError(errno.ENOENT, "There is no checkpoint", str(prefix))
 
 
-def _check_v2(path: Path, files: dict[str, Path]) -> dict[str, Path]:
+def _check_v2(path: AnyPath, files: dict[str, AnyPath]) -> dict[str, AnyPath]:
     index = files.get(f"{PREFIX}.index")
     if index is None or not is_table(index):
         cause = "its index is missing, corrupt or truncated"
@@ -146,7 +161,7 @@ def _check_v2(path: Path, files: dict[str, Path]) -> dict[str, Path]:
     return files
 
 
-def _check_v1(prefix: Path, files: dict[str, Path]) -> dict[str, Path]:
+def _check_v1(prefix: AnyPath, files: dict[str, AnyPath]) -> dict[str, AnyPath]:
     names = sorted(file.name for file in files.values())
     if PREFIX in files:
         if any(x.stat().st_mtime_ns > files[PREFIX].stat().st_mtime_ns for x in files.values()):

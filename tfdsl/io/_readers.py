@@ -14,7 +14,7 @@ from tfdsl.core.kinds import Value
 from tfdsl.core.operands import data
 from tfdsl.core.tensor import Tensor
 from tfdsl.io._file_sets import Snapshot
-from tfdsl.io._files import FormatError, PathLike, local_path, tf_error_reason
+from tfdsl.io._files import AnyPath, FormatError, PathLike, parse_path, tf_error_reason
 from tfdsl.io._identify import SAFETENSORS_FILE, explain_format, is_safetensors
 from tfdsl.io._layouts import PREFIX, SAFETENSORS, checkpoint_files
 from tfdsl.io._metadata import METADATA_KEY, STAMPS, VERSION, Metadata, parse_metadata
@@ -36,7 +36,7 @@ def slice_spec(shape: Sequence[int], starts: Sequence[int], sizes: Sequence[int]
 
 
 @contextmanager
-def _wrap_errors(path: Path, source: _Safetensors | _TensorFlow) -> Iterator[None]:
+def _wrap_errors(path: AnyPath, source: _Safetensors | _TensorFlow) -> Iterator[None]:
     try:
         yield
     except FormatError:
@@ -50,20 +50,24 @@ def _wrap_errors(path: Path, source: _Safetensors | _TensorFlow) -> Iterator[Non
 class _Safetensors:
     separator = "."
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: AnyPath) -> None:
         import safetensors
 
         self._path = path
         self.errors: tuple[type[Exception], ...] = (safetensors.SafetensorError,)
         opener: Any = safetensors.safe_open
+        self._copy = None if isinstance(path, Path) else Snapshot(lambda: {PREFIX: path})
+        local = path if self._copy is None else self._copy.folder / PREFIX
         with _wrap_errors(path, self):
             # A memory map would double the memory used, and crash if the file were truncated.
-            self._file = opener(path, "np", backend="pread")
+            self._file = opener(local, "np", backend="pread")
         found = {name: self._file.get_slice(name) for name in self._file.keys()}  # noqa: SIM118
         self.entries = {n: (tuple(x.get_shape()), x.get_dtype()) for n, x in found.items()}
 
     def close(self) -> None:
         del self._file
+        if self._copy is not None:
+            self._copy.discard()
 
     def cause(self, error: Exception) -> str:
         return explain_format(self._path, tf_error_reason(error), SAFETENSORS_FILE)
@@ -89,7 +93,7 @@ def _index(starts: Sequence[int], sizes: Sequence[int]) -> tuple[slice, ...]:
 class _TensorFlow:
     separator = "/"
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: AnyPath) -> None:
         tf = tensorflow()
         self.errors: tuple[type[Exception], ...] = (tf.errors.OpError, RuntimeError, ValueError)
         self._snapshot = Snapshot(lambda: checkpoint_files(path))
@@ -134,7 +138,7 @@ class Checkpoint(Mapping[str, Tensor[Value, Any]]):
     __module__ = "tfdsl.io"
 
     def __init__(self, path: PathLike) -> None:
-        self._path = path = local_path(path)
+        self._path = path = parse_path(path)
         is_single = path.is_file() and (path.suffix.lower() == SAFETENSORS or is_safetensors(path))
         self._source = _Safetensors(path) if is_single else _TensorFlow(path)
 

@@ -7,15 +7,21 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from tfdsl.io._atomic import check_replaceable, fsync_path, is_temp_name, locked_temp_folder
+from tfdsl.io._atomic import (
+    check_replaceable,
+    fsync_path,
+    is_temp_name,
+    locked_temp_folder,
+    move_atomically,
+)
 from tfdsl.io._file_sets import Snapshot, list_folder
-from tfdsl.io._files import FormatError, tf_error_reason, wrap_write_errors
+from tfdsl.io._files import AnyPath, FormatError, tf_error_reason, wrap_write_errors
 from tfdsl.io._identify import explain_format
 from tfdsl.io._layouts import SAVED_MODEL, hint_model_files, saved_model_set
 from tfdsl.runtime.backend.loader import tensorflow
 
 
-def _is_own_graph(file: Path) -> bool:
+def _is_own_graph(file: AnyPath) -> bool:
     """Whether its root object has exactly the children that `export_saved_model` writes."""
     from google.protobuf import descriptor_pool, message, message_factory
 
@@ -29,7 +35,7 @@ def _is_own_graph(file: Path) -> bool:
     return [{x.local_name for x in root.children} for root in roots] == [{"weights", "signatures"}]
 
 
-def _check_folder(folder: Path) -> None:
+def _check_folder(folder: AnyPath) -> None:
     """Raise unless `folder` is empty, or has a SavedModel that tfdsl exported."""
     files = saved_model_set(folder)
     if SAVED_MODEL in files.current():
@@ -42,14 +48,14 @@ def _check_folder(folder: Path) -> None:
         raise FileExistsError(f"Cannot export to {folder}: it exists, and is not a SavedModel")
 
 
-def write_saved_model(folder: Path, write: Callable[[str], None]) -> None:
+def write_saved_model(folder: AnyPath, write: Callable[[str], None]) -> None:
     """Have `write` create a SavedModel in a temporary folder, then move it to `folder`."""
     if folder.exists() and not folder.is_dir():
         raise FileExistsError(
             f"Cannot export to {folder}: it is a file, and a SavedModel is a folder"
         )
     with wrap_write_errors(folder):
-        if not folder.exists():
+        if isinstance(folder, Path) and not folder.exists():
             # A server that watches for new versions must not see the folder until it is complete.
             with locked_temp_folder(folder) as temp:
                 if not folder.exists():
@@ -63,24 +69,39 @@ def write_saved_model(folder: Path, write: Callable[[str], None]) -> None:
         with locked_temp_folder(files.target) as temp:
             _check_folder(folder)
             write(str(new := temp / "new"))
+            for asset in filter(Path.is_file, new.glob("assets/*")):
+                (folder / "assets").mkdir(parents=True, exist_ok=True)
+                move_atomically(asset, folder / "assets" / asset.name)
             files.replace(new)
 
 
-def open_saved_model(folder: Path, tags: Sequence[str] | None) -> Any:
+def _remote_extras(folder: AnyPath) -> dict[str, AnyPath]:
+    """The other files that loading may read. Those of a local folder are linked instead."""
+    found, pending = dict[str, AnyPath](), [f"{SAVED_MODEL}txt", "assets"]
+    while pending:
+        if (path := folder / (name := pending.pop())).is_file():
+            found[name] = path
+        else:
+            pending += [f"{name}/{child}" for child in list_folder(path)]
+    return found
+
+
+def open_saved_model(folder: AnyPath, tags: Sequence[str] | None) -> Any:
     """`tf.saved_model.load` on a snapshot of one complete export, under any folder name."""
 
-    def locate() -> dict[str, Path]:
+    def locate() -> dict[str, AnyPath]:
         files = saved_model_set(folder).current()
         if SAVED_MODEL in files or (folder / f"{SAVED_MODEL}txt").is_file():
-            return files
+            return files if isinstance(folder, Path) else _remote_extras(folder) | files
         if not folder.exists():
             raise FileNotFoundError(errno.ENOENT, "There is no SavedModel", str(folder))
         cause = f'it is not a folder with a file "{SAVED_MODEL}"{hint_model_files(folder)}'
         raise FormatError(f"Cannot read the SavedModel {folder}: {explain_format(folder, cause)}")
 
     tf, snapshot = tensorflow(), Snapshot(locate)
-    for name in set(list_folder(folder)) - set(list_folder(snapshot.folder)):
-        (snapshot.folder / name).symlink_to(folder / name)
+    if isinstance(folder, Path):
+        for name in set(list_folder(folder)) - set(list_folder(snapshot.folder)):
+            (snapshot.folder / name).symlink_to(folder / name)
     try:
         model = tf.saved_model.load(str(snapshot.folder), tags)
     except (OSError, LookupError, RuntimeError, ValueError, tf.errors.OpError) as error:

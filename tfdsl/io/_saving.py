@@ -1,13 +1,12 @@
 """Validation of a tree, and its conversion to a checkpoint's tensors and metadata."""
 
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from tfdsl.core.dtypes import BFloat16, Complex128, Resource, String, UInt32, UInt64, Variant
 from tfdsl.core.trees.flatten import LEAF_TYPES
-from tfdsl.io._files import PathLike, is_utf8, local_path
+from tfdsl.io._files import AnyPath, PathLike, is_utf8, parse_path
 from tfdsl.io._layouts import SAFETENSORS
 from tfdsl.io._metadata import METADATA_KEY, STAMPS, VERSION, Metadata, encode
 from tfdsl.io._naming import Partitioned, collect_entries, reject_hidden_entries
@@ -58,21 +57,21 @@ def _collect(tree: Any, fmt: str) -> tuple[list[Piece], Metadata]:
     return pieces, Metadata(VERSION, statics)
 
 
-def _get_format(path: Path) -> str:
+def _get_format(path: AnyPath) -> str:
     return "safetensors" if path.suffix.lower() == SAFETENSORS else "a checkpoint"
 
 
-def check_save(path: Path, tree: object) -> None:
+def check_save(path: AnyPath, tree: object) -> None:
     """Raise now what `save` would raise later, except for a full disk."""
     _collect(tree, _get_format(path))
     check_target(path, _get_format(path) == "safetensors")
 
 
-def separator_for(path: Path) -> str:
+def separator_for(path: AnyPath) -> str:
     return _SEPARATORS[_get_format(path)]
 
 
-def save_checkpoint(path: Path, tree: object, training: dict[str, Any] | None = None) -> None:
+def save_checkpoint(path: AnyPath, tree: object, training: dict[str, Any] | None = None) -> None:
     """Like `save`, but also store the `training` metadata that `fit` needs in order to resume."""
     pieces, metadata = _collect(tree, _get_format(path))
     write = write_safetensors if _get_format(path) == "safetensors" else write_v2
@@ -90,7 +89,7 @@ def save(path: PathLike, tree: object, /) -> None:
     >>> td.io.load(folder / "run", like={"w": td.zeros(2), "epoch": 0})
     {'w': <Tensor[Value, Float32] "2" [1., 1.]>, 'epoch': 3}
     """
-    save_checkpoint(local_path(path), tree)
+    save_checkpoint(parse_path(path), tree)
 
 
 def save_v1(path: PathLike, tree: object, /, *, shards: int = 1) -> None:
@@ -99,7 +98,7 @@ def save_v1(path: PathLike, tree: object, /, *, shards: int = 1) -> None:
     With several `shards`, tensors and their parts are spread over `path-00000-of-00002` and so on.
     The new files replace all those of the previous save to `path`, whatever its number of shards.
     """
-    target = local_path(path)
+    target = parse_path(path)
     pieces, metadata = _collect(tree, "a V1 checkpoint")
     if not pieces:
         raise ValueError("A V1 checkpoint must have a tensor, and the tree has none. Use save.")

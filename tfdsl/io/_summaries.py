@@ -12,7 +12,7 @@ from tfdsl.core.ir.build import apply
 from tfdsl.core.ir.ops import define_op
 from tfdsl.core.operands import tensor
 from tfdsl.core.tensor import Built, Of
-from tfdsl.io._files import PathLike, local_path, wrap_write_errors
+from tfdsl.io._files import PathLike, parse_path, wrap_write_errors
 from tfdsl.io._graphs import export_graph
 from tfdsl.ops.conversion import astype
 from tfdsl.runtime.backend.loader import tensorflow
@@ -72,7 +72,7 @@ def merge_summaries(*summaries: Summary) -> Summary:
 
 
 class EventWriter:
-    """A new event file in `folder`. Each event is on disk when its method returns.
+    """A new event file in `folder`. Each event is flushed before its method returns.
 
     >>> with td.io.EventWriter(folder / "logs") as writer:
     ...     writer.write(td.io.scalar_summary("loss", 0.25), step=1)
@@ -84,7 +84,7 @@ class EventWriter:
 
     def __init__(self, folder: PathLike, /) -> None:
         name = f"events.out.tfevents.{time.time():010.0f}.{socket.gethostname()}"
-        self.path = local_path(folder) / f"{name}.{uuid.uuid4().hex[:8]}"
+        self.path = parse_path(folder) / f"{name}.{uuid.uuid4().hex[:8]}"
         self.path.parent.mkdir(parents=True, exist_ok=True)
         self._lock = fork_safe_lock()
         with wrap_write_errors(self.path):

@@ -1,13 +1,12 @@
 """The file operations of a training loop: checkpoints with metadata, and scalar logs."""
 
 from collections.abc import Callable, Collection, Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from tfdsl.core.tensor import AnyTensor
-from tfdsl.io._files import PathLike, local_path
+from tfdsl.io._files import AnyPath, PathLike, local_path, parse_path
 from tfdsl.io._frozen import (
     ALIASES,
     FINGERPRINTS,
@@ -26,6 +25,7 @@ from tfdsl.io._summaries import log_numbers
 
 __all__ = [
     "RESTART_ADVICE",
+    "AnyPath",
     "PathLike",
     "check_save",
     "fingerprint",
@@ -35,6 +35,7 @@ __all__ = [
     "load_training_metadata",
     "local_path",
     "log_numbers",
+    "parse_path",
     "save_run",
 ]
 
@@ -45,7 +46,7 @@ RESTART_ADVICE = (
 
 
 def save_run(
-    path: Path,
+    path: AnyPath,
     tree: Any,
     training: dict[str, Any] | None,
     frozen: Mapping[int, AnyTensor],
@@ -70,7 +71,7 @@ def save_run(
     save_checkpoint(path, tree, training)
 
 
-def load_training_metadata(path: Path) -> dict[str, Any]:
+def load_training_metadata(path: AnyPath) -> dict[str, Any]:
     with open_checkpoint(path) as stored:
         return stored._metadata().training or {}
 
@@ -81,7 +82,7 @@ def _empty_history(stored: Checkpoint) -> dict[str, Any]:
     return {name[len("history/") :]: np.empty(stored.shape(name)) for name in names}
 
 
-def load_progress(path: Path) -> tuple[list[int], dict[str, Any]]:
+def load_progress(path: AnyPath) -> tuple[list[int], dict[str, Any]]:
     """Load only a run's position and history."""
     with open_checkpoint(path) as stored:
         like = {"position": np.zeros(3, np.int64), "history": _empty_history(stored)}
@@ -89,7 +90,7 @@ def load_progress(path: Path) -> tuple[list[int], dict[str, Any]]:
     return loaded["position"].tolist(), loaded["history"]
 
 
-def load_run(path: Path, like: Callable[[Any], Any]) -> tuple[Any, dict[str, Any] | None]:
+def load_run(path: AnyPath, like: Callable[[Any], Any]) -> tuple[Any, dict[str, Any] | None]:
     """Load a run's tree and training metadata. `like(history)` builds the tree to load into."""
     with open_checkpoint(path) as stored:
         tree, metadata = like(_empty_history(stored)), stored._metadata().training

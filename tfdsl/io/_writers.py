@@ -13,10 +13,13 @@ from tfdsl.io._atomic import (
     copy_permissions,
     fsync_path,
     locked_temp_folder,
+    make_hidden_path,
+    move_atomically,
+    move_unused,
     replace_file,
 )
 from tfdsl.io._file_sets import list_folder
-from tfdsl.io._files import FormatError, wrap_write_errors
+from tfdsl.io._files import AnyPath, FormatError, wrap_write_errors
 from tfdsl.io._identify import is_safetensors, is_table
 from tfdsl.io._layouts import (
     JOURNAL,
@@ -32,6 +35,7 @@ from tfdsl.io._layouts import (
 )
 from tfdsl.io._metadata import METADATA_KEY, STAMPS, Metadata
 from tfdsl.io._readers import open_checkpoint, slice_spec
+from tfdsl.io._remote import RemotePath
 from tfdsl.runtime.backend.internals import private_api
 from tfdsl.runtime.backend.loader import tensorflow
 from tfdsl.runtime.run import device_tensor
@@ -57,7 +61,7 @@ def _inputs(pieces: list[Piece], meta: Metadata | None, specs: str, tensors: str
     }
 
 
-def _has_metadata(file: Path) -> bool:
+def _has_metadata(file: AnyPath) -> bool:
     try:
         with open_checkpoint(file) as checkpoint:
             return checkpoint._source.metadata() is not None
@@ -65,12 +69,12 @@ def _has_metadata(file: Path) -> bool:
         return False
 
 
-def _check_safetensors(file: Path) -> None:
+def _check_safetensors(file: AnyPath) -> None:
     kind = "a safetensors file that tfdsl wrote"
     check_replaceable(file, kind, lambda file: is_safetensors(file) and _has_metadata(file))
 
 
-def _check_v2(folder: Path) -> None:
+def _check_v2(folder: AnyPath) -> None:
     if folder.exists() and not folder.is_dir():
         raise FileExistsError(
             f"Cannot save to {folder}: it is a file, and a checkpoint is a folder.\n"
@@ -79,15 +83,19 @@ def _check_v2(folder: Path) -> None:
     check_replaceable(folder / POINTER, "the pointer file of a tfdsl checkpoint", is_own_pointer)
 
 
-def check_target(path: Path, safetensors: bool) -> None:
+def check_target(path: AnyPath, safetensors: bool) -> None:
     """Raise if `path` cannot be written as safetensors or, if that is false, as a V2 checkpoint."""
     target = path.resolve()
     (_check_safetensors if safetensors else _check_v2)(target)
-    with locked_temp_folder(target if safetensors else target / POINTER):
-        pass
+    file = target if safetensors else target / POINTER
+    with locked_temp_folder(file):
+        if isinstance(file, RemotePath):
+            # The temporary folder is local, so it does not show that we may write here.
+            (probe := make_hidden_path(file, ".part")).touch()
+            probe.unlink(missing_ok=True)
 
 
-def write_safetensors(path: Path, pieces: list[Piece], metadata: Metadata) -> None:
+def write_safetensors(path: AnyPath, pieces: list[Piece], metadata: Metadata) -> None:
     import safetensors.numpy
 
     arrays = {name: host_view(x) for name, _, x in pieces}
@@ -98,7 +106,7 @@ def write_safetensors(path: Path, pieces: list[Piece], metadata: Metadata) -> No
             raise OSError(f"Cannot write {path}: {error}") from None
 
 
-def write_v2(path: Path, pieces: list[Piece], metadata: Metadata) -> None:
+def write_v2(path: AnyPath, pieces: list[Piece], metadata: Metadata) -> None:
     """Write under a fresh prefix, then commit by replacing the pointer file."""
     folder, name = path.resolve(), f"tfdsl-{uuid.uuid4().hex}"
     pointer, inputs = folder / POINTER, _inputs(pieces, metadata, "shape_and_slices", "tensors")
@@ -113,24 +121,24 @@ def write_v2(path: Path, pieces: list[Piece], metadata: Metadata) -> None:
             tensorflow().raw_ops.SaveV2(prefix=str(temp / name), **inputs)
             files = list(temp.iterdir())
             (temp / JOURNAL).write_text("\n".join({name, *pointer_names(pointer)}))
-            (temp / JOURNAL).replace(folder / JOURNAL)
+            move_atomically(temp / JOURNAL, folder / JOURNAL)
             for file in files:
                 for old in pointer_names(pointer):
                     copy_permissions(folder / (old + file.suffix), file)
                 fsync_path(file)
-                file.rename(folder / file.name)
+                move_unused(file, folder / file.name)
             (temp / POINTER).write_text(str(state))
             copy_permissions(pointer, temp / POINTER)
             fsync_path(temp / POINTER)
             fsync_path(folder)
             _check_v2(folder)
-            (temp / POINTER).replace(pointer)
+            move_atomically(temp / POINTER, pointer)
             fsync_path(folder)
         finally:
             _remove_unused(folder)
 
 
-def _remove_unused(folder: Path) -> None:
+def _remove_unused(folder: AnyPath) -> None:
     """Remove only what a save replaced or left unfinished. Users may have copied other files in."""
     unused = journal_names(folder) - pointer_names(folder / POINTER)
     for name in list_folder(folder):
@@ -139,20 +147,20 @@ def _remove_unused(folder: Path) -> None:
     (folder / JOURNAL).unlink(missing_ok=True)
 
 
-def _check_v1_path(path: Path) -> None:
+def _check_v1_path(path: AnyPath) -> None:
     if path.suffix.lower() == SAFETENSORS or re.search(f"{V2_SUFFIX}$", path.name):
         raise ValueError(f"Cannot save V1 to {path}: that name would be read as another format")
-    if Path(f"{path}.index").exists():
+    if path.with_name(f"{path.name}.index").exists():
         raise FileExistsError(
             f"Cannot save V1 to {path}: a V2 checkpoint has that name, and would be read instead."
             "\nChoose another path."
         )
 
 
-def _check_v1_owner(path: Path, old: dict[str, Path], new: list[str]) -> None:
+def _check_v1_owner(path: AnyPath, old: dict[str, AnyPath], new: list[str]) -> None:
     """A V1 file with no metadata may be an older tfdsl's, so a same-named file may replace it."""
     pointed = {Path(name).name.split("-?????")[0] for name in pointer_names(path.parent / POINTER)}
-    is_savers = path.name in pointed or Path(f"{path}.meta").exists()
+    is_savers = path.name in pointed or path.with_name(f"{path.name}.meta").exists()
     for name, file in old.items():
         if (is_savers or name not in new) and file.stat().st_size:
             is_shard = re.fullmatch(V1_SUFFIX, name.removeprefix(path.name))
@@ -164,7 +172,7 @@ def _check_v1_owner(path: Path, old: dict[str, Path], new: list[str]) -> None:
                 )
 
 
-def write_v1(path: Path, pieces: list[Piece], metadata: Metadata, shards: int) -> None:
+def write_v1(path: AnyPath, pieces: list[Piece], metadata: Metadata, shards: int) -> None:
     """Store the metadata in the first shard. If there are several, stamp each with a save id."""
     stamp = from_host([uuid.uuid4().int >> 65], Int64)
 
