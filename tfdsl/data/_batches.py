@@ -1,26 +1,30 @@
 """Batches of examples, in an order that depends only on a key and the number of the epoch."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from typing import Any, Generic, NamedTuple, NoReturn, TypeVar
+from typing import Any, Generic, NoReturn, TypeAlias, TypeVar
 
 import numpy as np
 
-from tfdsl import random, tree
+from tfdsl import random
 from tfdsl.core.annotations.collect import tensor_fields
 from tfdsl.core.forks import check_not_forked, leak_in_child
-from tfdsl.core.ir.axis_rules import UNBATCHED
-from tfdsl.core.ir.build import apply
-from tfdsl.core.ir.ops import LoweringContext, define_op
 from tfdsl.core.operands import data, from_host, is_host_leaf
 from tfdsl.core.records import check_fields, checked_record
 from tfdsl.core.tensor import AnyTensor, host_view
 from tfdsl.core.trees.flatten import field_names, flatten, unflatten
+from tfdsl.data._blocks import Block, Share, batch_of
 from tfdsl.data._columns import count_rows, match_record_fields
-from tfdsl.data._fingerprints import Fingerprints, hash_rows, unordered_digest, view_rows
+from tfdsl.data._fingerprints import (
+    Fingerprints,
+    hash_batch,
+    hash_rows,
+    unordered_digest,
+    view_rows,
+)
+from tfdsl.data._padding import Batcher, Padding, as_traced
 from tfdsl.data._pipelines import has_fixed_order, skip_pass
 from tfdsl.io._files import tf_error_reason
-from tfdsl.ops.lowering.small_integers import gather_on_device
 from tfdsl.random import Key
 from tfdsl.raw_ops.quantized import BY_NAME
 from tfdsl.runtime.backend.loader import tensorflow
@@ -31,53 +35,29 @@ from tfdsl.shapes.binding import Subject
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
 
-
-class Block(NamedTuple):
-    """Batches of one size, which a compiled loop can take one after another."""
-
-    examples: Any
-    # The row indices into `examples` of each batch, or None if `examples` is a single batch.
-    rows: AnyTensor | None
-
-    @property
-    def steps(self) -> int:
-        return 1 if self.rows is None else self.rows.shape[0]
-
-    @property
-    def size(self) -> int:
-        return len(tree.leaves(self.examples)[0]) if self.rows is None else self.rows.shape[1]
-
-
-@define_op("batch", axes=UNBATCHED, xla=True, contextual=True)
-def _batch(tf: Any, x: Any, rows: Any, number: Any, *, cx: LoweringContext) -> Any:
-    chosen = tf.gather(rows, number)
-    return tf.gather(x, chosen) if cx.xla else gather_on_device(tf, x, chosen)
-
-
-def batch_of(examples: Any, rows: AnyTensor | None, number: AnyTensor) -> Any:
-    """Gather one or several batches of a block. tfdsl made the indices, so none is checked."""
-    if rows is None:
-        return examples
-    leading = (*number._shape, rows._shape[1])
-    return tree.map(
-        lambda x: apply(_batch, (x, rows, number), (*leading, *x._shape[1:]), x._dtype), examples
-    )
+# Maps an epoch's number to a worker's blocks. The last argument counts the examples that the caller
+# will skip, whose blocks need only their fingerprints and their size.
+BlockSource: TypeAlias = Callable[[int, Share, int], Iterator[Block]]
 
 
 class Batches(Generic[T_co]):
-    """Batches of type `T`. `td.data.batches` and `td.data.from_dataset` make them."""
+    """Batches of type `T`. `batches`, `from_dataset` and `from_records` make them."""
 
     __module__ = "tfdsl.data"
 
-    # Maps an epoch's number to its blocks.
-    _blocks: Callable[[int], Iterator[Block]]
+    _blocks: BlockSource
     _count: int | None
+    # 0 if the user made the batches.
     _size: int
     # All the examples, if they are in memory. The `rows` of a block are rows of these.
     _examples: Any
     # What determines the order, besides the data: the shuffle key and buffer size, where used.
     _shuffle: list[int]
     _dataset: Any
+    # Whether a batch may have any form, and so has one fingerprint instead of one for each row.
+    _hashes_batches = False
+    # Computes a checksum of all the batches, if they are in a list.
+    _digest_all: Callable[[], int] | None = None
 
     def __init__(self, *args: NoReturn) -> None:
         raise TypeError("Batches cannot be called; make them with td.data.batches")
@@ -87,7 +67,12 @@ class Batches(Generic[T_co]):
         return hash_rows(self._examples)
 
     def _fingerprints_of(self, block: Block, first: int, count: int) -> Fingerprints:
-        """The fingerprints of the examples in `count` batches of a block."""
+        """The fingerprints of the examples in `count` batches of a block, on all workers."""
+        block = block.whole or block
+        if block.fingerprints is not None:
+            return block.fingerprints
+        if self._hashes_batches:
+            return {"batches": hash_batch(block.examples)}
         if block.rows is None:
             return (view_rows if self._examples is None else hash_rows)(block.examples)
         rows = host_view(block.rows)[first : first + count].ravel()
@@ -95,6 +80,8 @@ class Batches(Generic[T_co]):
 
     @cached_property
     def _whole_digest(self) -> int | None:
+        if self._digest_all is not None:
+            return self._digest_all()
         return None if self._examples is None else unordered_digest(self._fingerprints)
 
     def _has_fixed_order(self) -> bool:
@@ -102,7 +89,7 @@ class Batches(Generic[T_co]):
 
     def epoch(self, number: int, /) -> Iterator[T_co]:
         """One pass over the examples. If they are shuffled, each `number` has its own order."""
-        for block in self._blocks(number):
+        for block in self._blocks(number, Share(), 0):
             for i in range(block.steps):
                 yield run(batch_of(block.examples, block.rows, from_host(i)))
 
@@ -116,11 +103,12 @@ class Batches(Generic[T_co]):
         return self._count
 
     def __repr__(self) -> str:
-        return f"<{'some' if self._count is None else self._count} batches of {self._size}>"
+        size = f" of {self._size}" if self._size else ""
+        return f"<{'some' if self._count is None else self._count} batches{size}>"
 
 
-def _make_batches(
-    blocks: Callable[[int], Iterator[Block]],
+def make_batches(
+    blocks: BlockSource,
     count: int | None,
     size: int,
     shuffle: list[int],
@@ -134,16 +122,19 @@ def _make_batches(
     return result
 
 
-def _check_options(size: int, key: Key | None) -> None:
+def check_options(size: int, key: Key | None) -> None:
     if not isinstance(size, int | np.integer) or size < 1:
         raise ValueError(f"The size of a batch must be a positive int (got {size!r})")
     if key is not None and not isinstance(key, Key):
         raise TypeError(f"shuffle must be a key, such as td.random.key(0), or None (got {key!r})")
 
 
-def _empty_error(size: int, drop_last: bool) -> ValueError:
-    fewer = f", or has fewer than the {size} examples of one batch" if drop_last else ""
-    return ValueError(f"The data set is empty{fewer}")
+def describe_minimum(size: int | None, drop_last: bool) -> str:
+    return f", or has fewer than the {size} examples of one batch" if drop_last else ""
+
+
+def empty_error(minimum: str) -> ValueError:
+    return ValueError(f"The data set is empty{minimum}")
 
 
 def batches(
@@ -157,7 +148,7 @@ def batches(
     >>> [x.numpy() for x in td.data.batches(td.arange(5), 2)]
     [array([0, 1], dtype=int32), array([2, 3], dtype=int32), array([4], dtype=int32)]
     """
-    _check_options(size, shuffle)
+    check_options(size, shuffle)
     leaves, structure = flatten(examples)
     # A NumPy scalar has no rows, so it goes into each batch as a number does.
     leaves = [x.item() if isinstance(x, np.generic) and is_host_leaf(x) else x for x in leaves]
@@ -168,44 +159,87 @@ def batches(
     full, remainder = divmod(length, size)
     count = full + bool(remainder and not drop_last)
     if not count:
-        raise _empty_error(size, drop_last)
+        raise empty_error(describe_minimum(size, drop_last))
 
-    def blocks(epoch: int) -> Iterator[Block]:
+    def blocks(epoch: int, share: Share, skip: int) -> Iterator[Block]:
         order = np.arange(length, dtype=np.int32)
         if shuffle is not None:
             order = random.permutation(random.fold_in(shuffle, epoch), length).numpy()
         if full:
-            yield Block(examples, from_host(order[: full * size].reshape(full, size)))
+            yield share.cut(Block(examples, from_host(order[: full * size].reshape(full, size))))
         if count > full:
             last = batch_of(examples, from_host(order[None, -remainder:]), from_host(0))
-            yield Block(run(last), None)
+            yield share.cut(Block(run(last), None))
 
     seed = [int(shuffle.bits)] if shuffle else []
-    return _make_batches(blocks, count, size, seed, examples=examples)
+    return make_batches(blocks, count, size, seed, examples=examples)
 
 
-def _to_record(cls: type, names: list[str], batch: Any, number: int) -> Any:
-    subject = Subject(f'Batch {number} of "{cls.__name__}"')
-    columns = match_record_fields(batch, names).items()
-    fields = {name: data(x, tuple(x.shape), BY_NAME[x.dtype.name]) for name, x in columns}
-    return checked_record(cls, fields, subject)
+def wrap_tensor(x: Any) -> AnyTensor:
+    return data(x, tuple(x.shape), BY_NAME[x.dtype.name])
+
+
+def record_builder(cls: type) -> Callable[[Any, int], Any]:
+    """Return a function that checks a batch from TensorFlow, given its number, as a `cls`."""
+    names = list(tensor_fields(cls))
+
+    def build(batch: Any, number: int) -> Any:
+        fields = {name: wrap_tensor(x) for name, x in match_record_fields(batch, names).items()}
+        return checked_record(cls, fields, Subject(f'Batch {number} of "{cls.__name__}"'))
+
+    return build
+
+
+def batch_error(number: int, error: Exception) -> RunError:
+    reason = tf_error_reason(error)
+    hint = ".\nTo batch examples of different lengths, pass pad=td.data.Padding(...)."
+    hint = hint if "different shapes" in reason else ""
+    return RunError(f"Batch {number} of the data set failed: {reason.rstrip('.')}{hint}")
+
+
+def dataset_blocks(
+    dataset: Any, batched: Callable[[int], Any], convert: Callable[[Any, int], Any], minimum: str
+) -> BlockSource:
+    """The blocks of `batched(epoch)`, which is derived from `dataset`."""
+    passes = 0
+
+    def blocks(epoch: int, share: Share, skip: int) -> Iterator[Block]:
+        check_not_forked()
+        nonlocal passes
+        # In a resumed run, advance the data set's own shuffles past the epochs that are done.
+        for _ in range(epoch - passes):
+            skip_pass(dataset)
+        number, passes = -1, max(passes, epoch) + 1
+        try:
+            for number, batch in enumerate(leak_in_child(iter(batched(epoch).prefetch(2)))):
+                yield share.cut(Block(convert(batch, number), None))
+                check_not_forked()
+        except tensorflow().errors.OpError as error:
+            raise batch_error(number + 1, error) from None
+        if number < 0:
+            raise empty_error(minimum)
+
+    return blocks
 
 
 def from_dataset(
     dataset: Any,
     record: type[T],
-    size: int,
+    size: int | None = None,
     /,
     *,
     shuffle: Key | None = None,
     buffer: int = 10_000,
     drop_last: bool = False,
+    pad: Padding | Sequence[Padding] | None = None,
 ) -> Batches[T]:
     """Prefetched batches from a `tf.data.Dataset` of single examples, each checked as a `record`.
 
     An example is a dict with the record's fields, a tuple of them in order, or a mix such as
     `(features, label)`: a name goes to its field, and the rest fill the other fields in order.
     `shuffle` and `drop_last` are as for `batches`. Shuffling draws from the next `buffer` examples.
+    `pad` has a `Padding` for each axis whose length varies. With no `size`, the dataset is already
+    batched, and `shuffle` changes only the order of its batches.
 
     >>> import tensorflow as tf
     >>> @frozen
@@ -214,37 +248,35 @@ def from_dataset(
     >>> [batch.values.shape for batch in td.data.from_dataset(tf.data.Dataset.range(5), Numbers, 3)]
     [(3,), (2,)]
     """
-    _check_options(size, shuffle)
-    tf, names = tensorflow(), list(tensor_fields(record))
+    check_options(1 if size is None else size, shuffle)
+    if size is None and (drop_last or pad):
+        raise TypeError("drop_last and pad need the size of a batch")
+    tf, batcher = tensorflow(), Batcher(record, pad)
     if not isinstance(dataset, tf.data.Dataset):
         raise TypeError(f"from_dataset takes a tf.data.Dataset (got {type(dataset).__name__})")
-    for name, spec in match_record_fields(dataset.element_spec, names).items():
-        if not isinstance(spec, tf.TensorSpec):
+
+    def select(*item: Any) -> dict[str, Any]:
+        is_tuple = type(dataset.element_spec) is tuple
+        return batcher.prepare(match_record_fields(item if is_tuple else item[0], batcher.names))
+
+    for name, spec in match_record_fields(dataset.element_spec, batcher.names).items():
+        # A row of a ragged tensor is dense, though its spec is not.
+        is_row = pad and isinstance(spec, tf.RaggedTensorSpec) and not spec.ragged_rank
+        if not (isinstance(spec, tf.TensorSpec) or is_row):
             raise TypeError(f'"{name}" in the data set must be a dense tensor (got {spec})')
-    count, passes = int(dataset.batch(size, drop_last).cardinality()), 0
-    if not count:
-        raise _empty_error(size, drop_last)
+    examples = dataset.map(as_traced(select)) if pad else dataset
 
-    def blocks(epoch: int) -> Iterator[Block]:
-        check_not_forked()
-        nonlocal passes
-        # In a resumed run, advance the data set's own shuffles past the epochs that are done.
-        for _ in range(epoch - passes):
-            skip_pass(dataset)
-        source, number, passes = dataset, -1, max(passes, epoch) + 1
-        if shuffle is not None:
-            source = dataset.shuffle(buffer, int(random.fold_in(shuffle, epoch).bits), False)
-        try:
-            iterator = leak_in_child(iter(source.batch(size, drop_last).prefetch(2)))
-            for number, batch in enumerate(iterator):
-                yield Block(_to_record(record, names, batch, number), None)
-                check_not_forked()
-        except tf.errors.OpError as error:
-            raise RunError(
-                f"Batch {number + 1} of the data set failed: {tf_error_reason(error)}"
-            ) from None
-        if number < 0:
-            raise _empty_error(size, drop_last)
+    def batch(source: Any) -> Any:
+        return source if size is None else batcher.batch(source, size, drop_last)
 
+    def batched(epoch: int) -> Any:
+        if shuffle is None:
+            return in_order
+        return batch(examples.shuffle(buffer, int(random.fold_in(shuffle, epoch).bits), False))
+
+    in_order, minimum = batch(examples), describe_minimum(size, drop_last)
+    if not (count := int(in_order.cardinality())):
+        raise empty_error(minimum)
+    blocks = dataset_blocks(dataset, batched, record_builder(record), minimum)
     order = [int(shuffle.bits), int(buffer)] if shuffle else []
-    return _make_batches(blocks, count if count > 0 else None, size, order, dataset=dataset)
+    return make_batches(blocks, count if count > 0 else None, size or 0, order, dataset=dataset)

@@ -1,5 +1,6 @@
 """Checksums that tell whether two epochs saw the same examples, however they were batched."""
 
+from operator import itemgetter
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -35,6 +36,23 @@ def view_rows(examples: Any) -> Fingerprints:
     """Use the raw data for a batch that is read once: hashing costs as much as a small step."""
     columns = _get_columns(examples).items()
     return {path: _hash(x) if x.dtype is String else host_view(x) for path, x in columns}
+
+
+def hash_batch(batch: Any) -> NDArray[np.uint64]:
+    """One hash for a whole batch of any form, with its shapes and its plain static values."""
+    import google_crc32c
+
+    leaves, structure = flatten(batch)
+    crc = 0
+    for path, x in sorted(zip(paths(structure, "batch"), leaves, strict=True), key=itemgetter(0)):
+        if isinstance(x, Tensor):
+            array = host_view(x)
+            crc = google_crc32c.extend(crc, f"{path} {x.dtype} {x.shape}".encode())
+            content = repr(array.tolist()).encode() if x.dtype is String else array.tobytes()
+            crc = google_crc32c.extend(crc, content)
+        elif isinstance(x, int | float | str | bytes):
+            crc = google_crc32c.extend(crc, f"{path} {x!r}".encode())
+    return np.array([crc], np.uint64)
 
 
 def unordered_digest(fingerprints: Fingerprints) -> int:

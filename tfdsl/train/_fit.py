@@ -1,7 +1,7 @@
 """`fit`: the training loop."""
 
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from tfdsl import io, random
 from tfdsl.core.trees.flatten import flatten, reject_hidden_weights
-from tfdsl.data import Batches
+from tfdsl.data._cursor import as_batches
 from tfdsl.io._training import PathLike, has_checkpoint, local_path
 from tfdsl.random import Key
 from tfdsl.runtime.options import Backend, check_strategy
@@ -29,7 +29,7 @@ B = TypeVar("B")
 def fit(
     step: Callable[[S, B, Key], tuple[S, Metrics]],
     state: S,
-    batches: Batches[B],
+    batches: Iterable[B] | Callable[[int], Iterable[B]],
     /,
     *,
     epochs: int = 1,
@@ -51,6 +51,8 @@ def fit(
     Return the final state and the history of the metrics. If the loss or the state stops being
     finite, raise `DivergedError`. A diverged state is never saved.
 
+    - `batches` is from `td.data`, or is a list or another iterable of batches, a `tf.data.Dataset`
+      that is batched, or a function from the number of the epoch to an iterable.
     - `epochs` counts from the start of the run, so it includes those of a checkpoint.
     - `history`, from an earlier call, continues that run for `epochs` more epochs, with the
       shuffles and keys that one longer call would have used. If the checkpoint is already past
@@ -79,8 +81,7 @@ def fit(
     with warnings.catch_warnings(action="ignore"):
         from tqdm.auto import tqdm
 
-    if not isinstance(batches, Batches):
-        raise TypeError(f"fit takes td.data.batches(examples, size) (got {type(batches).__name__})")
+    data = as_batches(batches, epochs)
     is_bad_interval = checkpoint_every is not None and (checkpoint_every < 1 or checkpoint is None)
     if epochs < 0 or is_bad_interval:
         raise ValueError(
@@ -98,7 +99,7 @@ def fit(
     history = History() if history is None else history
     key = key or (history._ending.key if history._ending else random.key(0))
     steps = compile_steps(ByIdentity(step), backend, strategy)
-    training = Run(steps, state, batches, run(key), log, strategy, save_frozen=save_frozen)
+    training = Run(steps, state, data, run(key), log, strategy, save_frozen=save_frozen)
     training.continue_from(history)
     epochs += history.epochs
     if path is not None and has_checkpoint(path) and training.is_behind(path):

@@ -14,6 +14,8 @@ from tfdsl.core.signatures import checked
 from tfdsl.core.tensor import F32, AnyTensor, Of
 from tfdsl.core.trees.flatten import flatten, unflatten
 from tfdsl.core.trees.selection import hide_leaves
+from tfdsl.data import Batches
+from tfdsl.data._cursor import to_tensors
 from tfdsl.ops.conversion import astype
 from tfdsl.ops.inputs import asarray
 from tfdsl.ops.reductions import mean
@@ -180,7 +182,7 @@ def evaluate(
     """
     model, compiled = run(model), _compile_metrics(ByIdentity(metrics))
     totals, counts, is_empty = dict[str, float](), dict[str, int](), True
-    for batch in batches:
+    for batch in batches if isinstance(batches, Batches) else map(to_tensors, batches):
         if not (size := len(tree.leaves(batch)[0])):
             continue
         is_empty = False
