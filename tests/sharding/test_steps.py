@@ -141,7 +141,7 @@ def test_the_size_as_a_number_is_that_of_all_rows(mirrored):
         (lambda x: td.einsum("id,jd->d", x, x), "in einsum of"),
         (lambda x: td.scan(lambda c, row: (c, row), (), x), "in scan of"),
         (lambda x: td.vmap(lambda row: x @ row)(x), "in vmap of"),
-        (lambda x: td.cond(True, lambda: td.sum(x), lambda: td.ones(())), "inside td.cond"),
+        (lambda x: td.vmap(lambda row: td.sum(x @ row))(x), "in vmap of"),
         (lambda x: td.raw.Relu(features=x), "it may mix the rows"),
         (lambda x: x + X, "Cannot treat the sizes n and 7 as equal: n is split among replicas"),
     ],

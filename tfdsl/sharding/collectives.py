@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
+from weakref import WeakSet
 
 from tfdsl.context import context
 from tfdsl.core.dtypes import Inexact
 from tfdsl.core.ir.axis_rules import UNBATCHED
 from tfdsl.core.ir.build import OpCall, build_node, map_sizes
+from tfdsl.core.ir.graph import Graph
 from tfdsl.core.ir.nodes import Scope, ScopeKind
-from tfdsl.core.ir.ops import Op
+from tfdsl.core.ir.ops import Batch, Op
 from tfdsl.core.operands import size_tensor
 from tfdsl.core.tensor import AnyTensor
 from tfdsl.core.trees.flatten import replace_at
@@ -25,11 +27,19 @@ from tfdsl.shapes.relations import row_multiple
 from tfdsl.shapes.sizes import Dim, Expr, Shape, Symbol, substitute, symbols_of
 from tfdsl.shapes.text import show_all
 from tfdsl.shapes.unranked import known_axes
+from tfdsl.sharding.groups import sum_across_replicas
+
+# The traces of functions that `vmap` applies to each row of a sharded axis.
+row_scopes: WeakSet[Scope] = WeakSet()
+
+
+class NestedEffectError(ShapeError):
+    """An assignment is inside a loop or a branch, where replicas cannot be paused to order it."""
 
 
 def enclosing_bodies() -> list[Scope]:
-    """Return the open traces inside which TensorFlow's strategies cannot run collectives."""
-    return [s for s in context.scopes if s.kind in (ScopeKind.CONTROL_FLOW, ScopeKind.VECTORIZED)]
+    """Return the open traces that each replica runs for its own rows, so without collectives."""
+    return [scope for scope in context.scopes if scope in row_scopes]
 
 
 def _run_collective(tf: Any, xs: Sequence[Any], exchange: Callable[[list[Any]], Any]) -> list[Any]:
@@ -49,19 +59,45 @@ def _run_collective(tf: Any, xs: Sequence[Any], exchange: Callable[[list[Any]], 
 
 def all_reduce_sum(tf: Any, *xs: Any) -> list[Any]:
     """Sum each of `xs` across the replicas."""
-    replica = tf.distribute.get_replica_context()
 
     def exchange(sent: list[Any]) -> list[Any]:
         # One call packs its tensors into one, so they must share a dtype.
         for dtype in dict.fromkeys(x.dtype for x in sent):
             group = [i for i, x in enumerate(sent) if x.dtype == dtype]
-            sent = replace_at(sent, group, replica.all_reduce("SUM", [sent[i] for i in group]))
+            sent = replace_at(sent, group, sum_across_replicas(tf, [sent[i] for i in group]))
         return sent
 
     totals = _run_collective(tf, xs, exchange)
     for x, total in zip(xs, totals, strict=True):
         total.set_shape(x.shape)
     return totals
+
+
+def _all_reduce_batch(tf: Any, *xs: Any, batch: Batch) -> list[Any]:
+    return all_reduce_sum(tf, *batch.broadcast(tf, xs))
+
+
+def gather_replicas(tf: Any, vector: Any) -> Any:
+    """Return a matrix whose rows are the replicas' values of an int64 `vector`."""
+    replica = tf.distribute.get_replica_context()
+    number = int(tf.get_static_value(replica.replica_id_in_sync_group))
+    others = [[number, replica.num_replicas_in_sync - number - 1], [0, 0]]
+    return all_reduce_sum(tf, tf.pad(vector[None], others))[0]
+
+
+def first_failure_of(tf: Any, failures: Any) -> Any:
+    """The first row of `failures` that is not a success, if there is one."""
+    return failures[tf.argmax(tf.sign(failures[:, 0]))]
+
+
+def agree_on(tf: Any, predicate: Any, failure: Any) -> tuple[Any, Any]:
+    """Give every replica the first one's `predicate`, and the first failure of any.
+
+    A predicate is replicated, but a failure or a nondeterministic kernel can make replicas differ.
+    One that skipped a collective would then leave the others waiting forever.
+    """
+    table = gather_replicas(tf, tf.concat([failure, tf.cast(predicate, tf.int64)[None]], 0))
+    return table[0, 3] > 0, first_failure_of(tf, table[:, :3])
 
 
 def _all_gather(tf: Any, x: Any, *, axis: int, shape: Any) -> Any:
@@ -87,17 +123,17 @@ _collective = partial(Op, axes=UNBATCHED, xla=False)
 
 
 def _with_gradient(name: str, backward: Callable[[Any, Any], Any]) -> Op:
-    def lower(tf: Any, x: Any) -> Any:
+    def lower(tf: Any, x: Any, batch: Batch | None = None) -> Any:
         return tf.custom_gradient(
             lambda x: (tf.identity(x), lambda g: backward(tf, tf.convert_to_tensor(g)))
         )(x)
 
-    return _collective(name, lower, vectorizes=False)
+    return _collective(name, lower, vectorizes=False, batched=lower)
 
 
-ALL_REDUCE = _collective("all_reduce", all_reduce_sum, vectorizes=False)
+ALL_REDUCE = _collective("all_reduce", all_reduce_sum, vectorizes=False, batched=_all_reduce_batch)
 _ALL_GATHER = _collective("all_gather", _all_gather, vectorizes=False)
-_SLICE_ROWS = _collective("own_rows", _slice_rows)
+SLICE_ROWS = _collective("own_rows", _slice_rows)
 # Returns its first input, a reduction over all rows. The second is the replica's partial reduction.
 REDUCED = _collective("reduced", lambda tf, total, own: total)
 # Both are the identity on a replicated tensor. In the backward pass, the first divides the
@@ -106,6 +142,16 @@ DIVIDE_COTANGENT = _with_gradient(
     "share", lambda tf, g: g / tf.distribute.get_replica_context().num_replicas_in_sync
 )
 SUM_COTANGENT = _with_gradient("total", lambda tf, g: all_reduce_sum(tf, g)[0])
+
+
+def has_collectives(*graphs: Graph) -> bool:
+    """Whether the replicas must all run these graphs, or their gradients, together."""
+    steps = (step for graph in graphs for step in graph.all_steps())
+    return any(step.op is ALL_REDUCE or step.op is SUM_COTANGENT for step in steps)
+
+
+def is_sharded(size: Dim) -> bool:
+    return any(symbol.split for symbol in symbols_of([size]))
 
 
 def apply_like(op: Op, x: AnyTensor, *others: AnyTensor) -> AnyTensor:
@@ -120,9 +166,12 @@ class Sharding:
         rows.split = True
         self.rows, self.replicas = rows, replicas
         self.total = Symbol(rows.name, value=rows.value, trace=rows.trace)
-        # The index of a replica's first row, and its id. Lowering supplies the real values.
+        # The index of a replica's first row, its id, and the index of that row among those of its
+        # worker. Lowering supplies the real values.
         self.first = Symbol("first", value=0)
         self.replica = Symbol("replica", value=0)
+        self.first_in_worker = Symbol("first_in_worker", value=0)
+        self.sizes = (self.rows, self.first, self.replica, self.first_in_worker)
 
     def mentions(self, value: Any) -> bool:
         """Whether a size, or any size in a tuple, depends on the sharded size."""
@@ -155,11 +204,17 @@ class Sharding:
         )
 
     def check_outermost(self, call: OpCall) -> None:
+        """Raise if the replicas cannot all take part in `call` here."""
+        for scope in context.scopes if call.op.effect else ():
+            if scope.kind in (ScopeKind.CONTROL_FLOW, ScopeKind.VECTORIZED):
+                reason = f"replicas cannot share an assignment inside {scope.name}"
+                hint = f"Return the value from {scope.name}, and assign it outside."
+                raise NestedEffectError(self.error(call, reason).message, hint)
         for scope in enclosing_bodies():
             raise self.error(
                 call,
-                f"replicas cannot exchange values inside {scope.name}",
-                f"Return the rows from {scope.name}, and reduce them outside it.",
+                f"each call of a function that {scope.name} maps over the rows would need them all",
+                f"Compute what needs all the rows before {scope.name}.",
             )
 
     def start(self, size: Dim) -> Dim:
@@ -168,7 +223,7 @@ class Sharding:
 
     def slice_rows(self, x: AnyTensor, shape: Shape, axis: int, first: Dim) -> AnyTensor:
         params = {"axis": axis, "first": first, "count": shape[axis]}
-        return build_node(OpCall(_SLICE_ROWS, (x,), [(shape, x._dtype)], params))[0]
+        return build_node(OpCall(SLICE_ROWS, (x,), [(shape, x._dtype)], params))[0]
 
     def take_shard(self, x: AnyTensor, shape: Shape) -> AnyTensor:
         """Slice this replica's shard from the full tensor `x`. `shape` shows the sharded axis."""

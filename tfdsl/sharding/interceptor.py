@@ -7,7 +7,7 @@ from tfdsl.core.ir.build import Builder, OpCall
 from tfdsl.core.ir.graph import subgraphs_in
 from tfdsl.core.tensor import AnyTensor
 from tfdsl.shapes.text import show
-from tfdsl.sharding.collectives import ALL_REDUCE, REDUCED, Sharding, apply_like
+from tfdsl.sharding.collectives import REDUCED, Sharding, apply_like, has_collectives
 
 
 def intercept(sharding: Sharding, build: Builder, call: OpCall) -> Sequence[AnyTensor]:
@@ -18,7 +18,7 @@ def intercept(sharding: Sharding, build: Builder, call: OpCall) -> Sequence[AnyT
     if call.op.effect:
         raise sharding.error(call, "the only effects that replicas share are assignments")
     graphs = subgraphs_in(call.params.values())
-    if any(step.op is ALL_REDUCE for graph in graphs for step in graph.all_steps()):
+    if not rule.runs_collectives and has_collectives(*graphs):
         raise sharding.error(call, "replicas cannot exchange values inside its function")
     if not rule.creates_shards and all(axis is None for axis in sharded.axes):
         return _build_replicated(sharding, build, call)
@@ -30,7 +30,6 @@ def intercept(sharding: Sharding, build: Builder, call: OpCall) -> Sequence[AnyT
         return build(local)
     if rule.combine is None or sharding.axes(call.results[0][0]):
         raise sharding.error(call, rule.reason, rule.hint)
-    sharding.check_outermost(call)
     (partial,) = build(local)
     return [apply_like(REDUCED, rule.combine(sharded._replace(call=local), partial), partial)]
 

@@ -14,6 +14,7 @@ from tfdsl.core.ir.tracing import tracing
 from tfdsl.core.operands import tensor
 from tfdsl.core.tensor import AnyTensor, Of, Operand
 from tfdsl.shapes.errors import DTypeError
+from tfdsl.sharding.collectives import agree_on, has_collectives
 from tfdsl.transforms.backward import lower_body
 from tfdsl.transforms.bodies import FlatTree, apply_with_subgraphs, capture_subgraph, check_callable
 from tfdsl.transforms.rules import branch_result, check_predicate
@@ -48,6 +49,8 @@ def _lower(
         outputs, failure = lower_body(tf, cx, lower, closures[part])
         return [*outputs, failure_vector(cx, failure)]
 
+    if has_collectives(if_true, if_false):
+        pred, _ = agree_on(tf, pred, cx.no_failure())
     middle = len(if_true.arguments)
     *outputs, failure = tf.cond(
         pred,
@@ -58,7 +61,9 @@ def _lower(
     return with_shapes(outputs, shapes if batch is None else [(batch.size, *s) for s in shapes])
 
 
-_AXES = AxisRule(lambda c: False, shapes=("sizes", "shapes"), creates_shards=True)
+_AXES = AxisRule(
+    lambda c: False, shapes=("sizes", "shapes"), creates_shards=True, runs_collectives=True
+)
 _cond = Op("cond", _lower, axes=_AXES, xla=True, contextual=True, vectorizes=False, batched=_lower)
 
 

@@ -92,6 +92,7 @@ _AXES = AxisRule(
     lambda c: c.sharding.mentions(c.params["length"]),
     shapes=("sizes", "results"),
     creates_shards=True,
+    runs_collectives=True,
 )
 SCAN = Op("scan", _lower, axes=_AXES, xla=True, contextual=True, vectorizes=False, batched=_lower)
 

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ParamSpec, TypeVar
 
 from tfdsl.core.annotations.namespaces import signature_of
 from tfdsl.core.ir.axis_rules import AxisRule, ShardedCall
-from tfdsl.core.ir.build import apply_many, parameter
+from tfdsl.core.ir.build import apply_many, dependencies, parameter
 from tfdsl.core.ir.graph import Graph
-from tfdsl.core.ir.nodes import ScopeKind
+from tfdsl.core.ir.nodes import Node, Scope, ScopeKind
 from tfdsl.core.ir.ops import Batch, LoweringContext, define_op
+from tfdsl.core.ir.rewriting import replace_tensors
 from tfdsl.core.ir.tracing import tracing
+from tfdsl.core.ir.traversal import toposort
 from tfdsl.core.tensor import AnyTensor
 from tfdsl.ops.manipulation import moveaxis
+from tfdsl.sharding.collectives import ALL_REDUCE, REDUCED, has_collectives, is_sharded, row_scopes
 from tfdsl.transforms.bodies import (
     FlatTree,
     capture_subgraph,
@@ -33,10 +36,30 @@ def _mixes(c: ShardedCall) -> bool:
     """When mapping over the sharded size, the function must not use the other rows."""
     mentions, shared = c.sharding.mentions, c.axes[c.params["mapped"] :]
     is_given_rows = any(axis is not None for axis in shared) or mentions(c.params["sizes"])
-    return is_given_rows and mentions(c.params["size"])
+    return mentions(c.params["size"]) and (is_given_rows or has_collectives(c.params["body"]))
 
 
-_AXES = AxisRule(_mixes, shapes=("sizes", "size", "results"), creates_shards=True)
+_AXES = AxisRule(
+    _mixes, shapes=("sizes", "size", "results"), creates_shards=True, runs_collectives=True
+)
+
+
+def _shared_reductions(scope: Scope, outputs: Sequence[AnyTensor]) -> list[AnyTensor]:
+    """The reductions across replicas in `scope` that are the same for every example."""
+
+    def sources(node: Node) -> list[Node]:
+        return [x._node for x in dependencies(node) if x._node.serial > scope.serial]
+
+    nodes = toposort([y._node for y in outputs if y._node.serial > scope.serial], sources)
+    # An op that is never merged, such as the mark on a gradient's target, belongs to one example.
+    varying: set[Node] = set()
+    for node in nodes:
+        is_own = node.scope is scope or node.op.effect or not node.op.merges
+        if is_own or not varying.isdisjoint(sources(node)):
+            varying.add(node)
+    used = (*outputs, *(x for node in nodes for x in node.inputs))
+    found = {x._node: x for x in used if x._node.op in (REDUCED, ALL_REDUCE)}
+    return [found[node] for node in nodes if node in found and node not in varying]
 
 
 @define_op("vmap", axes=_AXES, xla=True, contextual=True)
@@ -96,13 +119,19 @@ def _map(f: Callable[..., Any], axes: tuple[Any, ...], args: Any, kwargs: dict[s
         return stack_results(caller, "result", [call([x[i] for x in inputs]) for i in range(size)])
     with tracing(caller, ScopeKind.VECTORIZED) as scope:
         given = [parameter(scope, x._shape[1:], x._dtype) for x in inputs]
+        if is_sharded(size):
+            row_scopes.add(scope)
         result = FlatTree(caller, "result", call(given))
-    body = capture_subgraph(scope, given, result.tensors)
+        # Replicas have different numbers of rows, so they can exchange values only outside.
+        hoisted = _shared_reductions(scope, result.tensors) if is_sharded(size) else []
+        shared = [parameter(scope, x._shape, x._dtype) for x in hoisted]
+        ys = replace_tensors(result.tensors, hoisted, shared)
+    body = capture_subgraph(scope, given + shared, ys)
     check_pure(f"a function given to {caller}", body, "For effects in order, use td.scan.")
     results = tuple(((size, *y._shape), y._dtype) for y in result.tensors)
     outputs = apply_many(
         _vmap,
-        (*inputs, *body.closure),
+        (*inputs, *hoisted, *body.closure),
         results,
         body=body.graph,
         sizes=body.sizes,

@@ -16,6 +16,7 @@ from tfdsl.core.ir.ops import LoweringContext, define_op
 from tfdsl.core.ir.tracing import tracing
 from tfdsl.core.tensor import AnyTensor, Of, Operand
 from tfdsl.shapes.symbolic import as_size
+from tfdsl.sharding.collectives import agree_on, has_collectives
 from tfdsl.transforms.backward import is_float, loop_invariants, lower_body
 from tfdsl.transforms.bodies import FlatTree, apply_with_subgraphs, capture_subgraph, check_callable
 from tfdsl.transforms.cond import as_predicate
@@ -31,7 +32,7 @@ _UNBOUNDED = (
     "XLA cannot compile the gradient of a while_loop that has no max_steps.\n"
     'Pass max_steps=, or use backend="graph" or "auto".'
 )
-_AXES = AxisRule(lambda c: False, shapes=("sizes",), creates_shards=True)
+_AXES = AxisRule(lambda c: False, shapes=("sizes",), creates_shards=True, runs_collectives=True)
 
 
 @define_op("while_loop", axes=_AXES, xla=True, contextual=True, vectorizes=False)
@@ -52,6 +53,8 @@ def while_op(
     def run_test(carry: Sequence[Any], earlier: Any) -> tuple[Any, Any, list[Any]]:
         (running,), failure = cx.inline(test, [*carry, *test_closure], sizes[0])
         failure = cx.first_failure(failure_vector(cx, earlier), failure_vector(cx, failure))
+        if has_collectives(test, body):
+            running, failure = agree_on(tf, running, failure)
         # Stop on a failure: the carry is then arbitrary, and the loop might never end.
         return running & tf.equal(failure[0], 0), failure, list(carry)
 

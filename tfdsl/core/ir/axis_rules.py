@@ -48,6 +48,8 @@ class AxisRule:
     shapes: tuple[str, ...] = ("shape",)
     # Whether a replica can compute its shard of the result even if no input is sharded.
     creates_shards: bool = False
+    # Whether all replicas run the op's subgraphs in step, so that those may reduce across them.
+    runs_collectives: bool = False
     # The error message and hint for a call that mixes shards.
     reason: str = "it mixes the rows"
     hint: str | None = None

@@ -19,7 +19,7 @@ from tfdsl.core.records import check_field_kinds
 from tfdsl.core.tensor import AnyTensor, Tensor
 from tfdsl.core.trees.flatten import container_classes, flatten, unflatten
 from tfdsl.effects.aggregation import check_variables
-from tfdsl.runtime.backend.replicas import Replicas
+from tfdsl.runtime.backend.replicas import Replicas, plan_replicas
 from tfdsl.runtime.jit.calls import Call, is_variable, normalize_leaf
 from tfdsl.runtime.jit.guards.recorder import recording
 from tfdsl.runtime.options import Distribution
@@ -106,6 +106,7 @@ class Trace:
                     given = [_take_shard(split, x, call.paths[i]) for i, x in enumerate(given)]
                 with intercepting(partial(intercept, split)) if split else nullcontext():
                     results = self._run_body(function, call, given)
+                shards = list(results)
                 if split:
                     results = [split.all_gather(x) if isinstance(x, Tensor) else x for x in results]
                 self.measured = measure_sizes(results)
@@ -121,9 +122,12 @@ class Trace:
         self.replicas: Replicas | None = None
         if split and distribution:
             check_variables(self.capture)
-            passed, own = self.capture.sizes, (split.rows, split.first, split.replica)
-            positions = tuple(passed.index(size) if size in passed else None for size in own)
-            self.replicas = Replicas(distribution.strategy, positions)
+            outputs = [
+                shard if isinstance(shard, Tensor) else y
+                for shard, y in zip(shards, self.results, strict=True)
+                if isinstance(y, Tensor)
+            ]
+            self.replicas = plan_replicas(distribution.strategy, split, self.capture, outputs)
         self._floats: list[tuple[int, Any]] = [
             (i, x) for i, x in enumerate(self.inputs) if isinstance(x, float)
         ]
