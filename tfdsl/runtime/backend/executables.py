@@ -109,13 +109,15 @@ class Executable:
             arguments = [next(given if c is None else constants) for c in specialization.constants]
             sizes = [next(given) if size is None else size for size in specialization.sizes]
             lower = partial(mode.lower, target, graph) if mode else Lowering(target, graph).lower
-            outputs, failure = lower(arguments, sizes)
+            outputs, failure = lower([*arguments, *given], sizes)
             self._can_fail = failure is not None
             return [*outputs, failure] if self._can_fail else outputs
 
         shapes = specialization.shapes
         specs = [tf.TensorSpec(shapes[i], graph.arguments[i].name) for i in self.arguments]
         specs += [tf.TensorSpec((), tf.int32)] * len(self.sizes)
+        if isinstance(mode, Replicas):
+            specs += [tf.TensorSpec(shapes[i], graph.arguments[i].name) for i in mode.copied]
         try:
             function = tf.function(body, autograph=False, jit_compile=xla)
             if xla:

@@ -141,7 +141,9 @@ class Plan:
                 handles = store.handles(list(self._handles.values()), compute)
                 for slot, handle in zip(self._handles, handles, strict=True):
                     inputs[slot] = handle
-            if self._seconds_to_autotune is None:
+            if (replicas := self.trace.replicas) is not None:
+                outputs = replicas.execute(store, executable, inputs, self.trace.capture.graph)
+            elif self._seconds_to_autotune is None:
                 outputs = store.execute(executable, inputs, self.trace.capture.graph)
             else:
                 outputs = self._execute_timed(store, executable, inputs)
