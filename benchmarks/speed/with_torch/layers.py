@@ -1,11 +1,9 @@
-"""PyTorch with its fused layers and fused Adam, eager or compiled."""
+"""PyTorch's fused layers."""
 
-from functools import partial
+from functools import lru_cache
 
 import torch
 from torch.nn import functional
-
-from benchmarks.speed import workloads
 
 
 def _heads(x, projections, heads):
@@ -18,13 +16,19 @@ def _mix(q, k, v, out, **how):
     return xp.dense(y.transpose(1, 2).flatten(2), *out)
 
 
+@lru_cache
+def _rotation(place, size, base):
+    angles = place * base ** (-torch.arange(0, size, 2) / size)
+    return angles.cos().repeat(2), torch.cat([-angles.sin(), angles.sin()])
+
+
 class xp:
-    relu, reshape, scores = torch.relu, torch.reshape, functional.linear
+    relu, silu, reshape, scores = torch.relu, functional.silu, torch.reshape, functional.linear
 
     def gelu(x):
         return functional.gelu(x, approximate="tanh")
 
-    def dense(x, w, b):
+    def dense(x, w, b=None):
         return functional.linear(x, w.T, b)
 
     # These permutations copy no image: they make PyTorch's "channels last" layout.
@@ -37,6 +41,9 @@ class xp:
 
     def norm(x, gain, b):
         return functional.layer_norm(x, gain.shape, gain, b)
+
+    def rms_norm(x, gain):
+        return functional.rms_norm(x, gain.shape, gain, 1e-5)
 
     def embed(table, ids):
         return functional.embedding(ids, table)
@@ -52,8 +59,23 @@ class xp:
     def attend_cached(x, projections, heads, cache, place):
         q, *new = _heads(x, projections, heads)
         k, v = (old.index_copy_(2, place[None], x) for old, x in zip(cache, new, strict=True))
-        seen = torch.arange(workloads.TOKENS)[None] <= place
-        return _mix(q, k, v, projections[3], attn_mask=seen), cache
+        if torch.compiler.is_compiling():
+            seen = torch.arange(k.shape[2])[None] <= place
+            return _mix(q, k, v, projections[3], attn_mask=seen), cache
+        end = int(place) + 1
+        return _mix(q, k[:, :, :end], v[:, :, :end], projections[3]), cache
+
+    def attend_grouped(x, kernels, heads, cache, place, base):
+        (keys, values), place = cache, int(place)
+        groups, size = keys.shape[1], keys.shape[3]
+        # The queries that share a key head are the rows of one product, so no key is repeated.
+        q, k, v = ((x @ w).view(1, groups, -1, size) for w in kernels[:3])
+        cos, sin = _rotation(place, size, base)
+        q, k = (each * cos + each.roll(size // 2, -1) * sin for each in (q, k))
+        keys[:, :, place : place + 1], values[:, :, place : place + 1] = k, v
+        filled = keys[:, :, : place + 1], values[:, :, : place + 1]
+        y = functional.scaled_dot_product_attention(q, *filled)
+        return y.reshape(1, 1, heads * size) @ kernels[3], cache
 
     def argmax(x):
         return x.argmax(-1)
@@ -62,50 +84,5 @@ class xp:
         return functional.cross_entropy(logits.flatten(0, -2), y.flatten().long())
 
 
-def _in(mode, f):
+def in_mode(mode, f):
     return torch.compile(f, dynamic=False) if mode == "compiled" else f
-
-
-def train(work, mode):
-    weights = workloads.parameters(work.weights)
-    p = {name: torch.tensor(w, requires_grad=True) for name, w in weights.items()}
-    optimizer = torch.optim.Adam(p.values(), workloads.RATE, fused=True)
-    parts = (torch.tensor(x).chunk(work.steps) for x in work.data())
-    batches = list(zip(*parts, strict=True))
-    forward = _in(mode, partial(work.loss, xp))
-
-    def run():
-        for batch in batches:
-            optimizer.zero_grad()
-            (loss := forward(p, *batch)).backward()
-            optimizer.step()
-        return loss.item()
-
-    return run
-
-
-def decode(mode):
-    p = {name: torch.from_numpy(w) for name, w in workloads.parameters(workloads.DECODER).items()}
-    step = _in(mode, partial(workloads.decode, xp))
-
-    @torch.no_grad()
-    def run():
-        token, total = torch.ones((1, 1), dtype=torch.long), 0
-        caches = [[torch.zeros(workloads.CACHE) for _ in "kv"] for _ in range(workloads.LAYERS)]
-        for place in torch.arange(workloads.TOKENS):
-            token, _ = step(p, token, place, caches)
-            total += token.item()
-        return total
-
-    return run
-
-
-def call(mode):
-    f, x = _in(mode, lambda x: x * 2 + 1), torch.ones(4)
-
-    def run():
-        for _ in range(workloads.CALLS):
-            y = f(x)
-        return y.sum().item()
-
-    return run

@@ -1,0 +1,1 @@
+"""JAX under `jax.jit`, with donated state."""

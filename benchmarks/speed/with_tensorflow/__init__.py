@@ -1,0 +1,1 @@
+"""TensorFlow by hand, under `tf.function` with or without XLA."""

@@ -1,0 +1,1 @@
+"""PyTorch, eager unless the mode is "compiled"."""
