@@ -29,6 +29,12 @@ class Steps(NamedTuple):
     done: int
     epoch: int
 
+    def skip(self, count: int) -> Steps:
+        """The steps that remain after the first `count`."""
+        return self._replace(
+            first=self.first + count, count=self.count - count, done=self.done + count
+        )
+
 
 class Replay:
     """The steps since the state was last checked. Steps are pure, so they can be replayed."""
@@ -52,8 +58,7 @@ class Replay:
         for call in self.calls:
             start, end = max(call.done, self._done), min(call.done + call.count, stop)
             if start < end:
-                first = call.first + start - call.done
-                part = call._replace(first=first, count=end - start, done=start)
+                part = call.skip(start - call.done)._replace(count=end - start)
                 state = self._advance(state, part)
         return state
 

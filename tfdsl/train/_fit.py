@@ -108,7 +108,7 @@ def fit(
         raise ValueError("This history ends inside an epoch. Pass the checkpoint that it is from.")
     else:
         training.is_stopped = training.should_stop(stop)
-    training.start()
+    training.start(epochs)
     if path is not None and training.cursor.epoch < epochs and not training.is_stopped:
         training.check_save(path)
     if best is not None:

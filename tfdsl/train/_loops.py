@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Annotated, Any, NamedTuple
+
+import numpy as np
 
 from tfdsl import random, tree
 from tfdsl.core.dtypes import Float64, Int32
@@ -22,19 +25,26 @@ from tfdsl.random import Key
 from tfdsl.runtime.function import Compiled, assigns_variables, function
 from tfdsl.runtime.options import Backend
 from tfdsl.runtime.run import run
+from tfdsl.runtime.shards import NestedEffectError, shard_worker_rows
+from tfdsl.shapes.errors import ShapeError
+from tfdsl.shapes.symbolic import Size
+from tfdsl.shapes.text import show_all
 from tfdsl.train._caching import ByIdentity
+from tfdsl.train._divergence import Steps
 from tfdsl.train._steps import as_scalar_metrics
 from tfdsl.transforms.while_loop import check_same_carry, while_loop
 
 MAX_STEPS = 1024
 MAX_METRICS = 32
+# Under a strategy, the batches of one call are gathered before it, up to this many elements.
+_STACKED_ELEMENTS = 2**22
 _Step = Callable[..., Any]
 # Pairs of a position in the next state, and that of the same tensor in the state before.
 _Positions = frozenset[tuple[int, int]]
 
 
 class CompiledSteps(NamedTuple):
-    run: Callable[..., Result]
+    run: Callable[[Any, Steps, Key], Result]
     # The `td.function` that `run` calls.
     function: Compiled[..., Any]
 
@@ -95,35 +105,94 @@ def _run_step(step: _Step, state: Any, batch: Any, key: Key) -> tuple[Any, list[
     return result[0], list(metrics), stack(values) if values else zeros(0, Float64)
 
 
+def _run_loop(
+    step: _Step,
+    state: Any,
+    batch_at: Callable[[AnyTensor], Any],
+    key: Key,
+    done: AnyTensor,
+    count: AnyTensor,
+) -> Result:
+    """Take `count` steps, after `done` earlier ones."""
+    unchanged: list[_Positions] = []
+    names: list[str] = []
+
+    def body(carry: tuple[AnyTensor, Any, AnyTensor]) -> tuple[AnyTensor, Any, AnyTensor]:
+        i, state, table = carry
+        batch, step_key = batch_at(i), random.fold_in(key, done + i)
+        after, names[:], row = _run_step(step, state, batch, step_key)
+        unchanged.append(_find_unchanged(state, after))
+        return i + 1, after, set_row(table, i, row)
+
+    start = zeros((), Int32), state, zeros((MAX_STEPS, MAX_METRICS), Float64)
+    _, after, table = while_loop(lambda c: c[0] < count, body, start, max_steps=MAX_STEPS)
+    same = frozenset.intersection(*unchanged) if unchanged else frozenset()
+    return _make_result(state, after, same, names, table)
+
+
+def _check_rows(batch: Any) -> None:
+    shapes = [x._shape for x in tree.leaves(batch)]
+    if () in shapes or len({shape[0] for shape in shapes}) > 1:
+        raise ShapeError(
+            "Under a strategy, the tensors of a batch must have the same number of rows "
+            f"(got {show_all(shapes)})"
+        )
+
+
 def _shard_steps(step: _Step, backend: Backend, strategy: Any) -> CompiledSteps:
-    """Run one step per call, since replicas cannot exchange values inside a loop."""
-    checked_step = checked(step)
+    """Compile steps for a strategy. Each replica receives only its own rows of their batches."""
+    checked_step, assigns = checked(step), False
 
     def split(
         state: Any,
-        outline: Any,
-        *leaves: Annotated[AnyTensor, "batch ..."],
+        batches: Any,
+        size: Annotated[Size, "batch"],
         key: Key,
         done: AnyTensor,
+        count: AnyTensor | None,
     ) -> Any:
-        given = iter(leaves)
-        batch = tree.map(lambda _: next(given), outline)
-        return _run_once(checked_step, state, batch, random.fold_in(key, done))
+        """`batches` is this worker's rows of a stack of batches, or with no `count`, of one."""
+        axis = 0 if count is None else 1
+        shards = tree.map(lambda x: shard_worker_rows(x, size, axis), batches)
+        if count is None:
+            return _run_once(checked_step, state, shards, random.fold_in(key, done))
+        return _run_loop(
+            checked_step, state, lambda i: tree.map(lambda x: x[i], shards), key, done, count
+        )
 
     split.__name__ = getattr(step, "__name__", "step")
     compiled = function(split, backend=backend, strategy=strategy, split="batch")
-    blank = asarray(0)
 
-    def steps(
-        state: Any, examples: Any, rows: AnyTensor | None, key: Key, counts: AnyTensor
-    ) -> Any:
-        done, first, _ = map(asarray, counts.numpy())
-        batch = run(batch_of(examples, rows, first))
-        return compiled(
-            state, tree.map(lambda _: blank, batch), *tree.leaves(batch), key=key, done=done
-        )
+    def take(state: Any, steps: Steps, key: Key) -> tuple[Result, int]:
+        """Take as many of `steps` as fit in one call, which is the same on all workers."""
+        nonlocal assigns
+        block, done = steps.block, asarray(np.int32(steps.done))
+        row = sum(math.prod(x.shape[1:]) for x in tree.leaves(block.examples))
+        width = min(block.steps, MAX_STEPS, _STACKED_ELEMENTS // max(row * block.global_size, 1))
+        if width > 1 and not assigns:
+            numbers = np.minimum(np.arange(width, dtype=np.int32) + steps.first, block.steps - 1)
+            batches = run(batch_of(block.examples, block.rows, asarray(numbers)))
+            count = min(steps.count, width)
+            try:
+                given = asarray(np.int32(count))
+                return compiled(state, batches, block.global_size, key, done, given), count
+            except NestedEffectError:
+                # Replicas cannot share an assignment inside the loop of steps.
+                assigns = True
+        batch = run(batch_of(block.examples, block.rows, asarray(np.int32(steps.first))))
+        _check_rows(batch)
+        return compiled(state, batch, block.global_size, key, done, None), 1
 
-    return CompiledSteps(steps, compiled)
+    def run_steps(state: Any, steps: Steps, key: Key) -> Result:
+        tables = []
+        while steps.count:
+            result, count = take(state, steps, key)
+            state = result.next_state(state)
+            tables.append(result.table.numpy()[:count])
+            steps = steps.skip(count)
+        return Result(state, frozenset(), result.names, asarray(np.concatenate(tables)))
+
+    return CompiledSteps(run_steps, compiled)
 
 
 def check_no_assignments(steps: CompiledSteps) -> None:
@@ -154,21 +223,14 @@ def compile_steps(given: ByIdentity, backend: Backend, strategy: Any) -> Compile
         done, first, count = unstack(counts)
         if rows is None:
             return _run_once(checked_step, state, examples, random.fold_in(key, done))
-        unchanged: list[_Positions] = []
-        names, batch_at = list[str](), batch_reader(examples, rows, first, MAX_STEPS)
-
-        def body(carry: tuple[AnyTensor, Any, AnyTensor]) -> tuple[AnyTensor, Any, AnyTensor]:
-            i, state, table = carry
-            batch, step_key = batch_at(i), random.fold_in(key, done + i)
-            after, names[:], row = _run_step(checked_step, state, batch, step_key)
-            unchanged.append(_find_unchanged(state, after))
-            return i + 1, after, set_row(table, i, row)
-
-        start = zeros((), Int32), state, zeros((MAX_STEPS, MAX_METRICS), Float64)
-        _, after, table = while_loop(lambda c: c[0] < count, body, start, max_steps=MAX_STEPS)
-        same = frozenset.intersection(*unchanged) if unchanged else frozenset()
-        return _make_result(state, after, same, names, table)
+        batch_at = batch_reader(examples, rows, first, MAX_STEPS)
+        return _run_loop(checked_step, state, batch_at, key, done, count)
 
     steps.__name__ = getattr(step, "__name__", "step")
     compiled = function(steps, backend=backend)
-    return CompiledSteps(compiled, compiled)
+
+    def run_steps(state: Any, call: Steps, key: Key) -> Any:
+        counts = asarray(np.array([call.done, call.first, call.count], np.int32))
+        return compiled(state, call.block.examples, call.block.rows, key, counts)
+
+    return CompiledSteps(run_steps, compiled)

@@ -11,7 +11,7 @@ import numpy as np
 from tfdsl.core.tensor import AnyTensor, Tensor
 from tfdsl.core.trees.flatten import flatten
 from tfdsl.data import Batches
-from tfdsl.data._cursor import Block, Cursor, batch_of
+from tfdsl.data._cursor import Block
 from tfdsl.io import EventWriter
 from tfdsl.io._training import (
     check_save,
@@ -22,7 +22,6 @@ from tfdsl.io._training import (
     log_numbers,
     save_run,
 )
-from tfdsl.ops.inputs import asarray
 from tfdsl.optim import EMA
 from tfdsl.random import Key
 from tfdsl.runtime.run import run
@@ -30,7 +29,13 @@ from tfdsl.train._divergence import Replay, Steps
 from tfdsl.train._history import EVALUATION, Ending, History
 from tfdsl.train._loops import MAX_STEPS, CompiledSteps, check_no_assignments
 from tfdsl.train._stopping import BestCheckpoint, beats, best_step, describe_score, load_score
-from tfdsl.train._workers import check_workers_agree, is_chief
+from tfdsl.train._workers import (
+    check_workers_agree,
+    has_peers,
+    is_chief,
+    open_cursor,
+    range_over_workers,
+)
 from tfdsl.tree._finite import FiniteCheck
 
 S = TypeVar("S")
@@ -58,30 +63,29 @@ class Run(Generic[S]):
         self._given = [] if save_frozen else flatten(state)[0]
         self._fingerprints: dict[int, AnyTensor] = {}
         self.state, self.key, self.history = state, key, History()
-        self.step, self.cursor = 0, Cursor(batches)
+        self.step, self.cursor = 0, open_cursor(batches, strategy)
         self._steps, self._log = steps, log if is_chief(strategy) else None
         self._strategy, self._finite = strategy, FiniteCheck(state)
-        self._call_steps, self._max_steps = 1, MAX_STEPS if strategy is None else 1
+        self._call_steps = 1
         self._is_saved, self._traces_checked = False, 0
         self.is_stopped = False
         # The score of the state in the best checkpoint. Only the chief reads and writes that.
         self._best_score: float | None = None
 
-    def start(self) -> None:
+    def start(self, epochs: int) -> None:
         """Compute the initial state, and check that all workers agree on it."""
         self.state = run(self.state)
         self._replay = Replay(
             lambda *args: self._run_steps(*args)[0], self._finite, self.state, self.step
         )
         self._last_check_time = time.perf_counter()
-        if self._strategy is not None:
-            block = self.cursor.first_block()
-            start = run([self._to_tree(None), batch_of(block.examples, block.rows, asarray(0))])
+        if has_peers(self._strategy):
+            reads_data = self.cursor.epoch < epochs and not self.is_stopped
+            start = [run(self._to_tree(None)), self.cursor.signature() if reads_data else None]
             check_workers_agree(self._strategy, "their state, key, position or first batch", start)
 
     def _run_steps(self, state: S, steps: Steps) -> Any:
-        counts = asarray(np.array([steps.done, steps.first, steps.count], np.int32))
-        result = self._steps.run(state, steps.block.examples, steps.block.rows, self.key, counts)
+        result = self._steps.run(state, steps, self.key)
         return result.next_state(state), result.names, result.table
 
     def advance(self, block: Block, first: int, limit: int, *, track: bool) -> dict[str, Any]:
@@ -89,13 +93,17 @@ class Run(Generic[S]):
 
         With `track`, the examples are hashed, so that the run can be saved inside this epoch.
         """
-        count, start = min(self._call_steps, limit), time.perf_counter()
+        count = min(self._call_steps, limit)
+        if limit > 1:
+            # Each worker chose its count by its own clock.
+            count, _ = range_over_workers(self._strategy, count)
+        start = time.perf_counter()
         steps = Steps(block, first, count, self.step, self.cursor.epoch)
         traces = self._steps.function.trace_count
         state, names, table = self._run_steps(self.state, steps)
         metrics = dict(zip(names, table.numpy()[:count].T, strict=False))
         now = time.perf_counter()
-        self._call_steps = max(1, min(int(count * _CALL_SECONDS / (now - start)), self._max_steps))
+        self._call_steps = max(1, min(int(count * _CALL_SECONDS / (now - start)), MAX_STEPS))
         if (traces_now := self._steps.function.trace_count) > traces:
             # A step that is retraced on each call, as with `np.random`, needs a call for each step.
             self._call_steps = 1
@@ -115,7 +123,7 @@ class Run(Generic[S]):
         self.cursor.advance(block, first, count, track=track)
         self.state, self.step = state, self.step + count
         # Workers must all replay together, so they cannot decide by their own clocks.
-        if self._strategy is not None or now - self._last_check_time > _CHECK_SECONDS:
+        if has_peers(self._strategy) or now - self._last_check_time > _CHECK_SECONDS:
             self.finite_state()
         return metrics
 
