@@ -151,7 +151,7 @@ WORKLOADS = [
     *_draws(),
     *_depths(),
     Workload("384 leaves", "overheads.leaves", 384, ["tfdsl", "jax"]),
-    Workload("new expression", "overheads.expression", None, PEERS),
+    Workload("new expression", "overheads.expression", None, PEERS, seconds=2),
 ]
 # These time only Python's overhead, so the geometric means leave them out.
 TRIVIAL = ("call", "new expression")
