@@ -1,5 +1,6 @@
 """Batches of examples, in an order that depends only on a key and the number of the epoch."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, Generic, NoReturn, TypeAlias, TypeVar
@@ -190,11 +191,28 @@ def record_builder(cls: type) -> Callable[[Any, int], Any]:
     return build
 
 
+def pipeline_errors() -> tuple[type[Exception], ...]:
+    """TensorFlow fails to decode its own message if that quotes the bytes of a record."""
+    return tensorflow().errors.OpError, UnicodeDecodeError
+
+
+def failure_reason(error: Exception) -> str:
+    """The words of the kernel that failed, without the stages and the traceback around them."""
+    if isinstance(error, UnicodeDecodeError):
+        return ascii(error.object.decode(errors="replace").partition("\n")[0])[1:-1][:300]
+    text = str(getattr(error, "message", error))
+    if failed := re.search(r"assertion failed: \[(.*)\]", text):
+        return re.sub(r"\\(['\"])", r"\1", failed[1]).replace("] [", " ")
+    if text.startswith("Graph execution error"):
+        return text.partition("\n\t [[")[0].strip().rpartition("\n")[2]
+    return re.sub(r"^Error in user-defined function .*? Iterator::\S+ ", "", tf_error_reason(error))
+
+
 def batch_error(number: int, error: Exception) -> RunError:
-    reason = tf_error_reason(error)
-    hint = ".\nTo batch examples of different lengths, pass pad=td.data.Padding(...)."
-    hint = hint if "different shapes" in reason else ""
-    return RunError(f"Batch {number} of the data set failed: {reason.rstrip('.')}{hint}")
+    reason = failure_reason(error)
+    if re.search("different shapes|Cannot add tensor to the batch", reason):
+        reason += "\nTo batch examples of different lengths, pass pad=td.data.Padding(...)."
+    return RunError(f"Batch {number} of the data set failed: {reason}")
 
 
 def dataset_blocks(
@@ -214,7 +232,7 @@ def dataset_blocks(
             for number, batch in enumerate(leak_in_child(iter(batched(epoch).prefetch(2)))):
                 yield share.cut(Block(convert(batch, number), None))
                 check_not_forked()
-        except tensorflow().errors.OpError as error:
+        except pipeline_errors() as error:
             raise batch_error(number + 1, error) from None
         if number < 0:
             raise empty_error(minimum)

@@ -3,7 +3,6 @@
 import itertools
 import math
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +13,7 @@ from tfdsl.data._batches import Batches
 from tfdsl.data._blocks import Block, Share, batch_of
 from tfdsl.data._fingerprints import Fingerprints, RunningDigest, hash_rows
 from tfdsl.data._iterables import as_batches, to_tensors
-from tfdsl.io._training import RESTART_ADVICE
+from tfdsl.io._training import RESTART_ADVICE, PathLike
 from tfdsl.runtime.backend.passes import optimize_loop_input
 from tfdsl.runtime.backend.passes.loops import LoopInput
 from tfdsl.shapes.text import join_with_and
@@ -116,7 +115,7 @@ class Cursor:
         size, whole = int(batches._size), batches._whole_digest
         return DataMetadata(size, digest.count, digest.columns, whole, batches._shuffle)._asdict()
 
-    def verify(self, path: Path, step: int, stored: dict[str, Any] | None, epochs: int) -> None:
+    def verify(self, path: PathLike, step: int, stored: dict[str, Any] | None, epochs: int) -> None:
         """Skip to a position that was read from `path`, or raise if the data has changed."""
         saved = None if stored is None else DataMetadata(**stored)
         batches, share = self._batches, self._share
@@ -153,7 +152,7 @@ def _skip(
     return Remainder(blocks, skipped, digest)
 
 
-def _data_error(path: Path, cause: str) -> ValueError:
+def _data_error(path: PathLike, cause: str) -> ValueError:
     return ValueError(
         f"Cannot resume from {path}: {cause}.\nResume with the same data, batch size and shuffle "
         f"key. {RESTART_ADVICE}"
@@ -173,7 +172,11 @@ def _identifies_examples(batches: Batches[Any], epoch: int, count: int, columns:
 
 
 def _resume_iterable(
-    path: Path, batches: Batches[Any], share: Share, position: tuple[int, int], saved: DataMetadata
+    path: PathLike,
+    batches: Batches[Any],
+    share: Share,
+    position: tuple[int, int],
+    saved: DataMetadata,
 ) -> Remainder:
     """The rest of an epoch of the user's own batches, which are compared whole."""
     epoch, batch = position
@@ -191,7 +194,7 @@ def _resume_iterable(
 
 
 def _resume_epoch(
-    path: Path, batches: Batches[Any], share: Share, epoch: int, saved: DataMetadata
+    path: PathLike, batches: Batches[Any], share: Share, epoch: int, saved: DataMetadata
 ) -> Remainder:
     """The rest of an epoch, whose first examples must be those that the checkpoint consumed."""
     rest = _skip(batches, share, epoch, saved.taken, in_examples=True)
@@ -236,7 +239,7 @@ def _resume_epoch(
 
 
 def _resume_version_1(
-    path: Path, batches: Batches[Any], share: Share, position: tuple[int, int, int]
+    path: PathLike, batches: Batches[Any], share: Share, position: tuple[int, int, int]
 ) -> Remainder:
     """Format version 1 has no metadata about the data, but its position may reveal a change."""
     step, epoch, batch = position
@@ -250,7 +253,9 @@ def _resume_version_1(
     return rest
 
 
-def _check_finished(path: Path, batches: Batches[Any], epochs: int, saved: DataMetadata) -> None:
+def _check_finished(
+    path: PathLike, batches: Batches[Any], epochs: int, saved: DataMetadata
+) -> None:
     """A finished run is returned unchanged, which is correct only if its batches are the same."""
     changes = {
         "other data": None not in (saved.whole_digest, batches._whole_digest)

@@ -10,7 +10,7 @@ import numpy as np
 from tfdsl.core.dtypes import D, as_dtype
 from tfdsl.core.operands import from_host
 from tfdsl.core.tensor import Of
-from tfdsl.io._files import GZIP, FormatError, PathLike, local_path, read_up_to
+from tfdsl.io._files import GZIP, FormatError, PathLike, parse_path, read_up_to
 from tfdsl.io._identify import explain_format
 from tfdsl.shapes.binding import Binding, Subject
 from tfdsl.shapes.errors import DTypeError
@@ -44,14 +44,14 @@ def read_idx(path: PathLike, shape: str, dtype: type[D], /) -> Of[D]:
     >>> td.data.read_idx(folder / "labels", "n", td.UInt8).numpy()
     array([7, 9], dtype=uint8)
     """
-    path, pattern, wanted = local_path(path), parse(shape), as_dtype(dtype)
-    with open(path, "rb") as file:
+    source, pattern, wanted = parse_path(path), parse(shape), as_dtype(dtype)
+    with source.open("rb") as file:
         try:
             x = from_host(_parse(gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == GZIP else file))  # type: ignore[arg-type]
         except (EOFError, ValueError, zlib.error, gzip.BadGzipFile) as error:
-            cause = explain_format(path, str(error))
-            raise FormatError(f"Cannot read the IDX file {path}: {cause}") from None
-    binding, subject = Binding(), Subject(f"The IDX file {path}")
+            cause = explain_format(source, str(error))
+            raise FormatError(f"Cannot read the IDX file {source}: {cause}") from None
+    binding, subject = Binding(), Subject(f"The IDX file {source}")
     binding.match(pattern, x._shape, subject)
     binding.finish()
     if x._dtype is not wanted:

@@ -115,7 +115,9 @@ class Batcher:
             length, names = lengths[0][1], join_with_and(f'"{name}"' for name, _ in lengths)
             each = tf.stack([size for _, size in lengths])
             differ = f'{names} must have the same length "{pad.axis}", but have'
-            too_long = f'The longest padding of "{pad.axis}" is {pad.lengths[-1]}, but {names} has'
+            too_long = (
+                f'The longest padding of "{pad.axis}" is {pad.lengths[-1]}, but {names} reached'
+            )
             checks = [
                 tf.debugging.Assert(tf.reduce_all(each == length), [differ, each]),
                 tf.debugging.Assert(length <= pad.lengths[-1], [too_long, length]),

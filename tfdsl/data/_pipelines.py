@@ -14,7 +14,8 @@ _ORDERED = _MAPS | {
     *("Cache", "Prefetch", "Options", "Repeat", "Take", "Skip", "Shard", "Zip", "Concatenate"),
     *("Filter", "FlatMap", "Interleave", "DirectedInterleave", "TakeWhile", "Scan"),
 }
-_UNORDERED_OPS = ("Random", "Shuffle", "Multinomial", "TruncatedNormal", "PyFunc", "Generator")
+_RANDOM_OPS = ("Random", "Multinomial", "TruncatedNormal", "SampleDistorted", "RngReadAndSkip")
+_UNORDERED_OPS = (*_RANDOM_OPS, "Shuffle", "PyFunc", "Generator")
 
 
 def _walk_stages(dataset: Any) -> Iterator[Any]:
@@ -31,9 +32,19 @@ def _may_be_random(function: Any) -> bool:
     """Whether the function has a random op, or captures a dataset that might have one."""
     if any(x.dtype.name == "variant" for x in function.function.captured_inputs):
         return True
-    graph = function.function.graph.as_graph_def()
+    return any(part in op for op in _list_ops(function.function) for part in _UNORDERED_OPS)
+
+
+def _list_ops(function: Any) -> list[str]:
+    graph = function.graph.as_graph_def()
     nodes = (*graph.node, *(node for inner in graph.library.function for node in inner.node_def))
-    return any(part in node.op for node in nodes for part in _UNORDERED_OPS)
+    return [node.op for node in nodes]
+
+
+def find_stateful_random_op(function: Any) -> str | None:
+    """The first op of a concrete function that draws random numbers with no key."""
+    found = (op for op in _list_ops(function) if any(part in op for part in _RANDOM_OPS))
+    return next((op for op in found if not op.startswith("Stateless")), None)
 
 
 def has_fixed_order(dataset: Any) -> bool:

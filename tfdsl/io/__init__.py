@@ -3,6 +3,7 @@
 from tfdsl.core.boundary import wrap_exports as _wrap_exports
 from tfdsl.io._examples import read_examples, write_examples
 from tfdsl.io._exporting import export_function, export_saved_model, export_stablehlo
+from tfdsl.io._features import Feature
 from tfdsl.io._files import FormatError
 from tfdsl.io._foreign import from_tensorflow
 from tfdsl.io._graphs import export_graph, variable_defs
@@ -25,6 +26,7 @@ from tfdsl.io._summaries import (
 __all__ = [
     "Checkpoint",
     "EventWriter",
+    "Feature",
     "FormatError",
     "ImportedGraph",
     "MismatchError",

@@ -6,27 +6,56 @@ file, and allocates whatever length a header claims.
 
 import gzip
 import io
+import os
 import struct
 import zlib
 from collections.abc import Iterable, Iterator
+from functools import cache
+from itertools import groupby
 from pathlib import Path
-from typing import IO, Any, Literal
+from typing import IO, Any, Literal, NamedTuple
 
 from tfdsl.io._atomic import check_replaceable, replace_file
-from tfdsl.io._files import GZIP, FormatError, PathLike, local_path, read_up_to, wrap_write_errors
+from tfdsl.io._files import (
+    GZIP,
+    AnyPath,
+    FormatError,
+    PathLike,
+    parse_path,
+    read_up_to,
+    wrap_write_errors,
+)
 from tfdsl.io._identify import RECORDS_FILE, explain_format
+from tfdsl.io._shards import Files, list_shards
 from tfdsl.runtime.backend.loader import tensorflow
 
 MAX_RECORD = 2**31
 
 _HEADER, _FOOTER = struct.Struct("<QI"), struct.Struct("<I")
+_BAD_CONTENT = "its content has a bad checksum"
 _CORRUPT = (EOFError, ValueError, zlib.error, gzip.BadGzipFile)
 
 
-def _checksum(content: bytes) -> int:
+class StoredRecord(NamedTuple):
+    path: AnyPath
+    number: int
+    # Where its header starts, in the uncompressed data.
+    offset: int
+    length: int
+    checksum: int
+    # None if it has not been read. See `read_contents`.
+    content: bytes | None
+
+
+@cache
+def _load_crc32c() -> Any:
     import google_crc32c
 
-    crc: int = google_crc32c.value(content)
+    return google_crc32c.value
+
+
+def _checksum(content: bytes) -> int:
+    crc: int = _load_crc32c()(content)
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) % 2**32
 
 
@@ -66,7 +95,8 @@ def _decompress(file: io.BufferedReader) -> Any:
     return _Zlib(file) if is_zlib else file
 
 
-def _read_record(file: IO[bytes]) -> bytes | None:
+def _read_record(file: IO[bytes], skips: bool) -> tuple[int, int, bytes | None] | None:
+    """The next record's length, checksum and content. With `skips`, seek past the content."""
     header = read_up_to(file, _HEADER.size)
     if not header:
         return None
@@ -77,42 +107,74 @@ def _read_record(file: IO[bytes]) -> bytes | None:
     length = _HEADER.unpack(header)[0]
     if length > MAX_RECORD:
         raise ValueError(f"it claims {length} bytes, and the limit is {MAX_RECORD}")
-    content, footer = read_up_to(file, length), read_up_to(file, _FOOTER.size)
-    if len(footer) < _FOOTER.size:
-        raise EOFError(f"the file ends inside it, after {len(content)} of {length} bytes")
-    if _FOOTER.unpack(footer)[0] != _checksum(content):
-        raise ValueError("its content has a bad checksum")
-    return content
+    content = None if skips else read_up_to(file, length)
+    start = file.seek(length, os.SEEK_CUR) - length if skips else 0
+    if len(footer := read_up_to(file, _FOOTER.size)) < _FOOTER.size:
+        found = min(length, file.seek(0, os.SEEK_END) - start) if content is None else len(content)
+        raise EOFError(f"the file ends inside it, after {found} of {length} bytes")
+    checksum = _FOOTER.unpack(footer)[0]
+    if content is not None and checksum != _checksum(content):
+        raise ValueError(_BAD_CONTENT)
+    return length, checksum, content
 
 
-def read_records(path: PathLike, /) -> Iterator[bytes]:
-    """Lazily yield each record of a TFRecord file, which may be compressed with gzip or zlib.
+def _format_error(path: AnyPath, number: int, offset: int, problem: object) -> FormatError:
+    cause = f"record {number} at offset {offset}: {problem}"
+    return FormatError(f"{path}: {cause if number else explain_format(path, cause, RECORDS_FILE)}")
+
+
+def _can_skip(path: AnyPath) -> bool:
+    """Compressed data cannot be skipped, and a seek in a remote file is a request to a server."""
+    if not (isinstance(path, Path) and path.is_file()):
+        return False
+    with path.open("rb", buffering=0) as file:
+        return _is_header(file.read(_HEADER.size))
+
+
+def scan_records(path: AnyPath, *, lazy: bool = False) -> Iterator[StoredRecord]:
+    """Yield the records of a file. With `lazy`, read only their framing, if the file allows it."""
+    number, offset, skips = 0, 0, lazy and _can_skip(path)
+    with open(path, "rb", buffering=0) if skips else path.open("rb") as stored:
+        file = stored if skips else _decompress(stored)  # type: ignore[arg-type]
+        while True:
+            try:
+                found = _read_record(file, skips)
+            except _CORRUPT as error:
+                raise _format_error(path, number, offset, error) from None
+            if found is None:
+                return
+            yield StoredRecord(path, number, offset, *found)
+            number, offset = number + 1, offset + _HEADER.size + found[0] + _FOOTER.size
+
+
+def read_contents(records: list[StoredRecord]) -> list[bytes]:
+    """The content of each record. Those that a lazy scan skipped are read and checked now."""
+    contents: list[Any] = [record.content for record in records]
+    unread = sorted((x.path, x.offset, i) for i, x in enumerate(records) if x.content is None)
+    for path, group in groupby(unread, key=lambda entry: entry[0]):
+        with open(path, "rb", buffering=0) as file:
+            for _, offset, i in group:
+                file.seek(offset + _HEADER.size)
+                contents[i] = read_up_to(file, records[i].length)
+                if _checksum(contents[i]) != records[i].checksum:
+                    raise _format_error(path, records[i].number, offset, _BAD_CONTENT)
+    return contents
+
+
+def read_records(path: Files, /) -> Iterator[bytes]:
+    """Lazily yield each record of TFRecord files, which may be compressed with gzip or zlib.
+
+    `path` is a path or a pattern such as `"train-*"`, or a list of them.
 
     >>> td.io.write_records(folder / "data.tfrecord", [b"first", b"second"])
     >>> list(td.io.read_records(folder / "data.tfrecord"))
     [b'first', b'second']
     """
-    return _iter_records(local_path(path))
+    shards = list_shards(path)
+    return (x.content or b"" for shard in shards for x in scan_records(shard))
 
 
-def _iter_records(path: Path) -> Iterator[bytes]:
-    number = offset = 0
-    with open(path, "rb") as stored:
-        file = _decompress(stored)
-        while True:
-            try:
-                content = _read_record(file)
-            except _CORRUPT as error:
-                cause = f"record {number} at offset {offset}: {error}"
-                cause = cause if number else explain_format(path, cause, RECORDS_FILE)
-                raise FormatError(f"{path}: {cause}") from None
-            if content is None:
-                return
-            yield content
-            number, offset = number + 1, offset + _HEADER.size + len(content) + _FOOTER.size
-
-
-def _is_tfrecord(path: Path) -> bool:
+def _is_tfrecord(path: AnyPath) -> bool:
     """Check only the first header: the format cannot record which program wrote a file."""
     with path.open("rb") as stored:
         try:
@@ -135,12 +197,12 @@ def write_records(
     """
     if compression not in ("gzip", "zlib", None):
         raise ValueError(f'compression must be "gzip", "zlib" or None (got {compression!r})')
-    path = local_path(path)
-    option = (compression or ("gzip" if path.suffix == ".gz" else "")).upper()
+    target = parse_path(path)
+    option = (compression or ("gzip" if target.suffix == ".gz" else "")).upper()
     with (
-        wrap_write_errors(path),
+        wrap_write_errors(target),
         replace_file(
-            path, lambda old: check_replaceable(old, "a TFRecord file", _is_tfrecord)
+            target, lambda old: check_replaceable(old, "a TFRecord file", _is_tfrecord)
         ) as temp,
         tensorflow().io.TFRecordWriter(str(temp), option) as writer,
     ):
