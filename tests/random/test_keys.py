@@ -5,7 +5,7 @@ import pytest
 
 import tfdsl as td
 from tfdsl import random
-from tfdsl.random._philox import host_block
+from tfdsl.random._philox import MAX_BATCHED_WORDS, host_block
 
 
 def numbers(keys):
@@ -88,3 +88,27 @@ def test_a_key_is_an_immutable_record():
 def test_refusals(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@pytest.mark.parametrize("backend", ["graph", "xla"])
+def test_a_batch_of_keys_draws_what_each_key_does(backend):
+    def draws(key, number):
+        shapes = [(), (3,), (2, 4), (0,), (MAX_BATCHED_WORDS + 1,)]
+        floats = [random.uniform(key, s, dtype=d) for s in shapes for d in (td.Float32, td.Float64)]
+        shared = random.fold_in(random.key(5), number)
+        return floats, random.split(key, 3), random.fold_in(key, number), shared
+
+    seeds = np.array([0, -1, 2**63 - 1, 2**32, 12345678987654321], np.int64)
+    mapped = td.run(td.vmap(draws)(random.Key(td.asarray(seeds)), seeds[::-1]), backend=backend)
+    for i, (seed, number) in enumerate(zip(seeds.tolist(), seeds[::-1].tolist(), strict=True)):
+        alone = td.run(draws(random.key(seed), number), backend="graph")
+        td.tree.map(
+            lambda a, b, i=i: np.testing.assert_equal(a.numpy()[i], b.numpy()), mapped, alone
+        )
+
+
+def test_a_batch_of_keys_needs_no_loop():
+    f = td.function(td.vmap(lambda i: random.normal(random.fold_in(random.key(0), i), 8)))
+    f(td.arange(5))
+    (plan,) = f._dispatcher._plans.values()
+    assert not any("While" in op.type for op in plan._executable.function.graph.get_operations())

@@ -14,6 +14,7 @@ import pytest
 import tfdsl as td
 from tfdsl.core.trees.codegen import flattener, unflattener
 from tfdsl.core.trees.flatten import flatten
+from tfdsl.runtime.backend import background
 from tfdsl.runtime.backend.cache import MAX_XLA_CANDIDATES
 from tfdsl.runtime.backend.executables import Executable
 from tfdsl.runtime.jit import autotune
@@ -24,7 +25,11 @@ X = td.asarray(np.linspace(-1, 1, 12, dtype=np.float32).reshape(4, 3))
 @pytest.fixture
 def xla_wins(monkeypatch):
     monkeypatch.setattr(autotune, "HOT_SECONDS", -math.inf)
-    monkeypatch.setattr(autotune, "_best_time", lambda executable, inputs: not executable._xla)
+    monkeypatch.setattr(autotune, "MIN_PAIRS", 1)
+    monkeypatch.setattr(autotune, "MIN_PAIRS_SECONDS", 0)
+    monkeypatch.setattr(background, "_has_room", lambda: False)
+    launch = autotune._time_launch
+    monkeypatch.setattr(autotune, "_time_launch", lambda *args: (0, launch(*args)[1]))
 
 
 def is_xla(f):
@@ -96,7 +101,10 @@ def test_what_xla_would_repeat_change_or_refuse_stays_on_the_graph(xla_wins):
 def test_real_autotuning_keeps_the_values(monkeypatch):
     monkeypatch.setattr(autotune, "HOT_SECONDS", -math.inf)
     f = td.function(lambda x: x * 2 + 1)
-    assert all(td.tree.equal(f(X), X * 2 + 1) for _ in range(3)) and f.compile_count == 2
+    f(X), f(X)
+    while f._dispatcher._last._autotuner is not None:
+        assert td.tree.equal(f(X), X * 2 + 1)
+    assert td.tree.equal(f(X), X * 2 + 1) and f.compile_count == 2
 
 
 @pytest.mark.filterwarnings("ignore:.*has been traced")
@@ -186,7 +194,8 @@ w = td.run(td.random.normal(td.random.key(0), (64, 3)))
 f, p = td.function(td.value_and_grad(loss)), td.run(td.ones(2))
 first = f(w, w, p)
 assert all(np.isfinite(y).all() for y in first)
-while f.compile_count < 2:
+f(w, w, p)
+while f._dispatcher._last._autotuner is not None:
     f(w, w, p)
 for result in f(w, w, p), td.function(td.value_and_grad(loss), backend="xla")(w, w, p):
     td.tree.map(lambda a, b: np.testing.assert_allclose(a, b, 1e-4, 1e-4), result, first)

@@ -26,6 +26,8 @@ assert "ml_dtypes" not in sys.modules, "ml_dtypes is slow to import, and only BF
 
 for backend in ("graph", "xla"):
     td.run((updates, td.ones((2, 2), td.Float16) @ td.ones(2, td.Float16)), backend=backend)
+assert "keras" not in sys.modules, "Keras is slow to import, and tfdsl does not use it"
+assert sys.modules["tensorflow"].keras.layers.Dense(2)(w.numpy()[None]).shape == (1, 2)
 os.write(2, b"still heard")
 """
 

@@ -64,6 +64,13 @@ def transposed_early(x):
     return flipped[:1] + td.sort(x, axis=0) @ flipped
 
 
+def residual_stream(x):
+    y = x[0]
+    for _ in range(9):
+        y = y + td.tanh(y @ x[1].T) @ x[1] / 9
+    return y
+
+
 PROGRAMS = [
     ("pool_first", IMAGES, lambda x: pool(td.nn.relu(x + x[0, 0, 0]))),
     ("pool_first", IMAGES, lambda x: pool(td.nn.relu(x) + 1)),
@@ -82,10 +89,12 @@ PROGRAMS = [
         lambda x: td.scan(lambda c, y: (c * y, (c, y)), x[0], x)[1][0],
     ),
     ("outline_pool_gradients", IMAGES, descend),
+    ("cut_residual_chain", MATRICES, residual_stream),
     ("transpose_left_operand", MATRICES, lambda x: x[0, :, :4] @ x[1]),
     ("convolve_as_matmul", IMAGES, lambda x: td.nn.conv2d(x, x[:, :2, :3])),
     ("expand_pool_gradient", IMAGES, pool),
 ]
+TESTED_APART = {"gather_ahead", "tile_attention", "update_touched_rows"}
 STAGES = {each.run.__name__: each.stage for each in passes.PASSES}
 
 
@@ -124,7 +133,7 @@ def test_fit_takes_the_same_batches(monkeypatch):
 
 
 def test_every_pass_is_tested():
-    assert {name for name, _, _ in PROGRAMS} | {"gather_ahead"} == STAGES.keys()
+    assert {name for name, _, _ in PROGRAMS} | TESTED_APART == STAGES.keys()
 
 
 def test_the_environment_turns_them_off():

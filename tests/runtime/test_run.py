@@ -45,7 +45,9 @@ def test_new_sizes_share_an_executable():
     before = executables.compile_count
     x = td.placeholder("n", td.Float32)
     y = td.sum(td.cosh(x) + td.zeros(x.shape)) / x.shape[0]
-    assert [float(td.run(y, [td.feed(x, [0] * n)])) for n in range(1, 9)] == [1] * 8
+    assert [float(td.run(y, [td.feed(x, [0] * n)], backend="graph")) for n in range(1, 9)] == [
+        1
+    ] * 8
     assert executables.compile_count - before == 3
 
 
@@ -62,7 +64,7 @@ def test_the_cache_is_bounded(monkeypatch):
     small = cache.ExecutableCache()
     monkeypatch.setattr("tfdsl.runtime.run.executables", small)
     for f in (td.sin, td.cos, td.sin, td.tan, td.sin, td.cos):
-        td.run(f(td.asarray(1.0)))
+        td.run(f(td.asarray(1.0)), backend="graph")
     assert small.compile_count == 4
 
 

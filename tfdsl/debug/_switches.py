@@ -42,7 +42,7 @@ def _evaluate(build: Builder, call: OpCall) -> Sequence[AnyTensor]:
         dependencies(node), lambda x: dependencies(x._node) if value_of(x) is None else ()
     )
     known = {(x._node, x._index): value for x in found if (value := value_of(x)) is not None}
-    node.payload = compute(outputs, known, backend="graph")
+    node.payload = compute(outputs, known)
     return outputs
 
 

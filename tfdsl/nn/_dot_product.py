@@ -14,6 +14,7 @@ from tfdsl.core.tensor import I32, Mask, Of, Tensor
 from tfdsl.nn import _dense
 from tfdsl.nn._dtypes import Compute, cast
 from tfdsl.ops.activations import softmax
+from tfdsl.ops.attention import mark_attention
 from tfdsl.ops.conversion import astype
 from tfdsl.ops.joining import concat, split
 from tfdsl.ops.manipulation import reshape
@@ -107,7 +108,12 @@ def attention(
     t, s = queries.shape[2], keys.shape[2]
     dtype: Any = Float32 if queries.dtype is Float16 else queries.dtype
     size = size_tensor(queries._shape[3], Float64 if dtype is Float64 else Float32)
-    scores = _grouped_matmul(cast(queries, dtype) * cast(rsqrt(size), dtype), cast(keys, dtype).mT)
+    inputs = [
+        cast(queries, dtype) * cast(rsqrt(size), dtype),
+        cast(keys, dtype),
+        cast(values, dtype),
+    ]
+    scores = _grouped_matmul(inputs[0], inputs[1].mT)
     # Finite, so that a row with no key is not NaN. Halved, so that softmax can subtract from it.
     lowest = float(float_info(dtype).min) / 2
     if bias is not None:
@@ -115,7 +121,11 @@ def attention(
         scores = where(scores < lowest, lowest, scores)
     seen = limit_mask(mask, arange(t) + (s - t), s, causal=causal, window=window)
     weights = softmax(scores if seen is None else where(seen, scores, lowest))
-    y = _grouped_matmul(_dense.dropout(key, weights, dropout), cast(values, dtype))
+    y = _grouped_matmul(_dense.dropout(key, weights, dropout), inputs[2])
+    if bias is None and (key is None or dropout == 0):
+        masks = [] if mask is None else [mask[:, None] if mask.ndim == 3 else mask]
+        reach = None if window is None else as_dim(window, "The window of attention")
+        y = mark_attention(y, [*inputs, *masks], causal=bool(causal), window=reach, lowest=lowest)
     return cast(y, queries.dtype)
 
 

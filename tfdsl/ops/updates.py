@@ -49,6 +49,7 @@ _UPDATE_OPS = {
     "min": ("min", "minimum"),
     "max": ("max", "maximum"),
 }
+_ROW_COST = 16
 
 
 def _combine(tf: Any, mode: str, old: Any, new: Any) -> Any:
@@ -77,6 +78,32 @@ def _scatter_rows(tf: Any, mode: str, rows: Any, indices: Any, new: Any, *, uniq
     return tf.where((last >= 0)[:, None], _combine(tf, mode, rows, merged), rows)
 
 
+def _is_worth_indexing(x: Any, new: Any, last: int) -> bool:
+    """Writing one row costs about as much as transposing this many elements, there and back."""
+    total, written, width = (n.num_elements() for n in (x.shape, new.shape, x.shape[last + 1 :]))
+    if total is None or written is None or width is None:
+        return bool(width and width >= _ROW_COST)
+    return bool(written // width * _ROW_COST <= total < 2**31)
+
+
+def _scatter_in_order(
+    tf: Any, mode: str, x: Any, indices: Any, new: Any, indexed: list[int], leading: list[int]
+) -> Any:
+    """Index the fully covered `leading` axes too, so that `x` is never transposed."""
+    sizes, split = sizes_of(tf, x), indexed[-1] + 1
+    strides = [math.prod(sizes[axis + 1 : split]) for axis in range(split)]
+    places = tf.zeros_like(indices)
+    for axis in reversed(indexed):
+        size = tf.maximum(sizes[axis], 1)
+        places, indices = places + indices % size * strides[axis], indices // size
+    for axis in leading:
+        places = places[..., None] + tf.range(sizes[axis]) * strides[axis]
+    rows = merge_axes(tf, x, range(split), range(split, len(sizes)))
+    new = tf.reshape(new, [tf.size(places), sizes_of(tf, rows)[1]])
+    rows = _scatter_rows(tf, mode, rows, tf.reshape(places, [-1]), new, unique=True)
+    return tf.reshape(rows, shape_vector(tf, sizes))
+
+
 def _scatter(
     tf: Any, x: Any, indices: Any, value: Any, *, mode: str, full: Any, kept: Any, unique: bool
 ) -> Any:
@@ -89,6 +116,9 @@ def _scatter(
     value = tf.broadcast_to(value, shape_vector(tf, shape))
     indexed = other_axes(len(sizes), full)
     new = merge_axes(tf, value, other_axes(len(shape), kept), kept)
+    leading = [axis for axis in full if axis < max(indexed, default=0)]
+    if unique and leading and _is_worth_indexing(x, new, indexed[-1]):
+        return _scatter_in_order(tf, mode, x, tf.reshape(indices, [-1]), new, indexed, leading)
     rows = merge_axes(tf, x, indexed, full)
     rows = _scatter_rows(tf, mode, rows, tf.reshape(indices, [-1]), new, unique=unique)
     order = [*indexed, *full]

@@ -14,7 +14,7 @@ from tfdsl.context import context
 from tfdsl.core.dtypes import D, Inexact, Int32
 from tfdsl.core.floats import SymbolicFloat
 from tfdsl.core.ir.effects import DONE, ControlNode, unwrap_token
-from tfdsl.core.ir.graph import Capture, Output, capture
+from tfdsl.core.ir.graph import Capture, Graph, Output, capture
 from tfdsl.core.ir.nodes import FED, STATEFUL, Node, Scope, escaped_error, is_traced
 from tfdsl.core.ir.ops import DATA, LITERAL
 from tfdsl.core.ir.rendering import ROOT_PLACEMENT
@@ -27,6 +27,7 @@ from tfdsl.core.tensor import AnyTensor, Tensor, concrete_value, host_copy
 from tfdsl.core.trees.flatten import TREES_HINT, flatten, replace_at, unflatten
 from tfdsl.ops.selection import STOP_GRADIENT
 from tfdsl.runtime.backend.cache import ExecutableCache
+from tfdsl.runtime.backend.eager import can_run_eagerly, run_eagerly
 from tfdsl.runtime.backend.executables import Specialization, device_scalar
 from tfdsl.runtime.backend.loader import device_array
 from tfdsl.runtime.feeds import Feed, bind_sizes, describe, unpack_feeds
@@ -55,8 +56,8 @@ def run(tree: Any, /, feeds: Iterable[Feed] = (), *, backend: Backend = "auto") 
     """Compute every tensor in a tree, and return the same tree with `Value` tensors.
 
     Each effect that the tree holds or depends on happens once. `feeds` gives placeholders their
-    values: see `td.feed`. `backend` is "xla" to compile with XLA. "graph" and "auto" both use
-    TensorFlow's graph executor.
+    values: see `td.feed`. `backend` is "xla" to compile with XLA. "graph" uses TensorFlow's graph
+    executor, and so does "auto", except that it runs a small new expression op by op.
 
     >>> x = td.asarray([1.0, 2.0])
     >>> td.run({"total": td.sum(x), "twice": x * 2})
@@ -178,20 +179,32 @@ def compute(
     check_fed(arguments)
     verify_conditions(captured, sizes)
     values = [_size_value(symbol.size, sizes) for symbol in captured.sizes]
+    outputs = _execute(captured.graph, arguments, values, backend)
+    pairs = zip(positions, outputs, strict=True)
+    held = [data(output, tuple(output.shape), results[i]._dtype) for i, output in pairs]
+    return replace_at(results, positions, held)
+
+
+def _execute(
+    graph: Graph, arguments: Sequence[AnyTensor], sizes: Sequence[int], backend: Backend
+) -> list[Any]:
+    store, has_handles = current_store(), any(map(is_handle, arguments))
+    may_run_eagerly = backend == "auto" and store.is_plain and "nans" not in context.debugging
+    if may_run_eagerly and not has_handles and can_run_eagerly(graph) and executables.is_new(graph):
+        outputs = run_eagerly(graph, list(map(device_tensor, arguments)), sizes)
+        if outputs is not None:
+            return outputs
     # Python scalars are arguments too, so a loop with a changing learning rate compiles once.
     specialization = Specialization(
         tuple(x._shape for x in arguments),  # type: ignore[misc]
-        tuple(values),
+        tuple(sizes),
         (None,) * len(arguments),
     )
-    executable = executables.executable(captured.graph, specialization, backend)
-    store = current_store()
+    executable = executables.executable(graph, specialization, backend)
     handles = iter(store.handles([x._node.payload for x in arguments if is_handle(x)], compute))
     inputs = [next(handles) if is_handle(x) else device_tensor(x) for x in arguments]
-    inputs += [device_scalar(values[i], Int32) for i in executable.sizes]
-    outputs = zip(positions, store.execute(executable, inputs, captured.graph), strict=True)
-    held = [data(output, tuple(output.shape), results[i]._dtype) for i, output in outputs]
-    return replace_at(results, positions, held)
+    inputs += [device_scalar(sizes[i], Int32) for i in executable.sizes]
+    return store.execute(executable, inputs, graph)
 
 
 def _concrete_or_self(x: AnyTensor) -> AnyTensor:

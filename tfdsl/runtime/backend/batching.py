@@ -34,9 +34,14 @@ class _Vectorizer(threading.local):
 _vectorizer = _Vectorizer()
 
 
+def is_vectorizing() -> bool:
+    """Whether the ops that are being made will be given to TensorFlow's vectorizer."""
+    return bool(_vectorizer.depth)
+
+
 def _is_worth_logging(record: object) -> bool:
     """Drop the vectorizer's long logs about failed attempts, since a loop then does the work."""
-    return not _vectorizer.depth
+    return not is_vectorizing()
 
 
 def _is_straight_line(step: Step) -> bool:
@@ -170,7 +175,7 @@ class Batcher:
         return outputs, tf.gather(failures[0], tf.argmax(tf.sign(failures[0][:, 0])))
 
     def _map_in_loop(self, example: _Example, inputs: list[Any], shared: list[Any]) -> _Result:
-        if _vectorizer.depth:
+        if is_vectorizing():
             raise NotImplementedError("an outer vmap must not hand this loop to the vectorizer")
 
         tf, cx = self._tf, self._lowering.context(0)

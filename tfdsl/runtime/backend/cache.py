@@ -7,9 +7,11 @@ from typing import Any, Generic, TypeVar
 from tfdsl.context import context
 from tfdsl.core.forks import fork_safe_lock
 from tfdsl.core.ir.graph import Graph
+from tfdsl.ops.attention import ATTENTION
 from tfdsl.runtime.backend.executables import Executable, Specialization
 from tfdsl.runtime.backend.lowering import LoweringMode
 from tfdsl.runtime.backend.nans import NAN_CHECKS
+from tfdsl.runtime.backend.passes import attention
 from tfdsl.runtime.options import Backend
 
 MAX_GRAPHS = 128
@@ -18,6 +20,9 @@ EXACT_EXECUTABLES = 2
 MAX_XLA_EXECUTABLES = 64
 # How many times "auto" may try XLA for one function.
 MAX_XLA_CANDIDATES = 8
+
+# Running a small graph op by op this many times takes about as long as compiling it.
+EAGER_RUNS = 16
 
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
@@ -50,7 +55,8 @@ def _common(a: Sequence[Any], b: Sequence[Any]) -> tuple[Any, ...]:
 class _Specializations:
     """The executables of one graph, and the shapes, sizes and constants common to all its runs."""
 
-    def __init__(self, first: Specialization) -> None:
+    def __init__(self, graph: Graph, first: Specialization) -> None:
+        self._has_attention = any(step.op is ATTENTION for step in graph.all_steps())
         self.executables: LruCache[Specialization, Executable] = LruCache(MAX_XLA_EXECUTABLES)
         self._common = first
         self._exact: set[Any] = set()
@@ -65,7 +71,12 @@ class _Specializations:
             self._exact.add((run.shapes, run.sizes))
         if xla or (run.shapes, run.sizes) in self._exact:
             return run._replace(constants=common.constants)
-        return common
+        if not self._has_attention:
+            return common
+        shapes = zip(run.shapes, common.shapes, strict=True)
+        open_sizes = [n or 0 for pair in shapes for n, m in zip(*pair, strict=True) if m is None]
+        open_sizes += [n or 0 for n, m in zip(run.sizes, common.sizes, strict=True) if m is None]
+        return common._replace(has_long_axes=max(open_sizes, default=0) >= attention.MIN_LENGTH)
 
 
 class ExecutableCache:
@@ -74,7 +85,15 @@ class ExecutableCache:
         self._graphs: LruCache[tuple[Graph, bool, LoweringMode | None], _Specializations] = (
             LruCache(MAX_GRAPHS)
         )
+        self._eager_runs: LruCache[Graph, int] = LruCache(MAX_GRAPHS)
         self._lock = fork_safe_lock()
+
+    def is_new(self, graph: Graph) -> bool:
+        """Count a run of `graph`, and say whether it is still too rare to be worth compiling."""
+        with self._lock:
+            if (graph, False, None) in self._graphs.items:
+                return False
+            return self._eager_runs.put(graph, (self._eager_runs.get(graph) or 0) + 1) <= EAGER_RUNS
 
     def executable(
         self, graph: Graph, run: Specialization, backend: Backend, mode: LoweringMode | None = None
@@ -83,7 +102,7 @@ class ExecutableCache:
             mode = NAN_CHECKS
         key = graph, (xla := backend == "xla" and mode is None), mode
         with self._lock:
-            entry = self._graphs.get(key) or self._graphs.put(key, _Specializations(run))
+            entry = self._graphs.get(key) or self._graphs.put(key, _Specializations(graph, run))
             specialization = entry.choose(run, xla=xla)
             executable = entry.executables.get(specialization)
             if executable is None:

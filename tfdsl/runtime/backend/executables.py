@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ from tfdsl.core.ir.graph import Graph
 from tfdsl.core.ir.nodes import user_line
 from tfdsl.ops.lowering.xla import xla_error_message
 from tfdsl.runtime.backend.corrections.rounding import hide_from_xla
-from tfdsl.runtime.backend.internals import direct_call, exact_calls, serialized_config
+from tfdsl.runtime.backend.internals import direct_call, dismantle, exact_calls, serialized_config
 from tfdsl.runtime.backend.loader import gc_paused, has_gpu, tensorflow
 from tfdsl.runtime.backend.lowering import (
     Lowering,
@@ -26,8 +26,8 @@ from tfdsl.runtime.backend.lowering import (
     parse_failure,
     parse_path,
 )
-from tfdsl.runtime.backend.passes import optimize_xla_op
-from tfdsl.runtime.backend.passes.xla_ops import XlaState
+from tfdsl.runtime.backend.passes import optimize_tf_op
+from tfdsl.runtime.backend.passes.state import OpPassState
 from tfdsl.runtime.backend.replicas import Replicas
 from tfdsl.runtime.errors import RunError
 
@@ -70,6 +70,8 @@ class Specialization(NamedTuple):
     shapes: tuple[tuple[int | None, ...], ...]
     sizes: tuple[int | None, ...]
     constants: tuple[Constant | None, ...]
+    # Whether an axis that stays dynamic is long, for a pass that pays only on long ones.
+    has_long_axes: bool = False
 
 
 def device_scalar(value: Any, dtype: AnyDType) -> Any:
@@ -78,7 +80,6 @@ def device_scalar(value: Any, dtype: AnyDType) -> Any:
 
 class Executable:
     @gc_paused()
-    @exact_calls()
     def __init__(
         self,
         graph: Graph,
@@ -88,18 +89,55 @@ class Executable:
         save_residuals: bool = False,
         mode: LoweringMode | None = None,
     ) -> None:
-        tf = self._tf = tensorflow()
-        self._xla = xla
+        self._tf, self._xla = tensorflow(), xla
         if xla and String in graph.arguments:
             raise RunError(f"{user_line()}: {xla_error_message('it has no String tensors')}")
-        xla_state = XlaState(tf)
-        rewrite = partial(optimize_xla_op, xla_state) if xla and not has_gpu() else None
-        target = Target(tf, xla, save_residuals=save_residuals, rewrite=rewrite)
-        self._checks = target.checks
+        self._graph, self._specialization = graph, specialization
+        self._save_residuals, self._mode = save_residuals, mode
         # The indices of the graph's arguments and sizes that each call must pass.
         self.arguments = [i for i, c in enumerate(specialization.constants) if c is None]
         self.sizes = [i for i, size in enumerate(specialization.sizes) if size is None]
         self.arity, self.constants = len(self.arguments) + len(self.sizes), specialization.constants
+        steps = list(graph.all_steps())
+        # An unbounded loop can be interrupted only if the call is cancellable.
+        self.may_wait = graph.blocks or (not xla and any(s.op.unbounded for s in steps))
+        is_repeatable = (
+            mode is None and not graph.has_effects and not any(s.op.calls_python for s in steps)
+        )
+        self._is_replicated = isinstance(mode, Replicas)
+        self._function = function = self._trace()
+        self._dtypes = [output.dtype for output in function.outputs]
+        if self._is_replicated:
+            # A strategy supplies fresh inputs to its collective ops on each call.
+            call = exact_calls()(function)
+            self._execute: Callable[[Sequence[Any]], list[Any]] = lambda inputs: list(call(*inputs))
+        else:
+            self._execute = direct_call(function, xla, "" if is_repeatable else "DEFAULT")
+        # The executor that TensorFlow picks for small graphs does not say which node failed.
+        self._rerun = direct_call(function, xla, "DEFAULT") if is_repeatable and not xla else None
+        if is_repeatable and not self.may_wait:
+            dismantle(function)
+            self._function = None
+
+    def _specs(self) -> list[Any]:
+        tf, shapes, dtypes = self._tf, self._specialization.shapes, self._graph.arguments
+        copied = self._mode.copied if isinstance(self._mode, Replicas) else ()
+        specs = [tf.TensorSpec(shapes[i], dtypes[i].name) for i in self.arguments]
+        specs += [tf.TensorSpec((), tf.int32)] * len(self.sizes)
+        return specs + [tf.TensorSpec(shapes[i], dtypes[i].name) for i in copied]
+
+    @exact_calls()
+    def _trace(self) -> Any:
+        tf, xla, mode = self._tf, self._xla, self._mode
+        graph, specialization = self._graph, self._specialization
+        state = OpPassState(tf, xla)
+        target = Target(
+            tf,
+            xla,
+            save_residuals=self._save_residuals,
+            has_long_axes=specialization.has_long_axes,
+            rewrite=None if has_gpu() else partial(optimize_tf_op, state),
+        )
 
         def body(*inputs: Any) -> list[Any]:
             given = iter(inputs)
@@ -113,38 +151,24 @@ class Executable:
             self._can_fail = failure is not None
             return [*outputs, failure] if self._can_fail else outputs
 
-        shapes = specialization.shapes
-        specs = [tf.TensorSpec(shapes[i], graph.arguments[i].name) for i in self.arguments]
-        specs += [tf.TensorSpec((), tf.int32)] * len(self.sizes)
-        if isinstance(mode, Replicas):
-            specs += [tf.TensorSpec(shapes[i], graph.arguments[i].name) for i in mode.copied]
         try:
             function = tf.function(body, autograph=False, jit_compile=xla)
-            if xla:
-                # XLA is requested by the op that calls a function, so wrap that call in a graph.
-                inner = function.get_concrete_function(*specs)
-                function = tf.function(lambda *inputs: inner(*inputs), autograph=False)
-            self.function = function.get_concrete_function(*specs)
+            concrete = function.get_concrete_function(*self._specs())
         except LoweringError as error:
             raise run_error(graph, error.path, error.message) from error.__cause__
-        self._dtypes = [output.dtype for output in self.function.outputs]
-        self.devices, self.is_slow = target.devices, xla_state.is_slow
-        steps = list(graph.all_steps())
-        # An unbounded loop can be interrupted only if the call is cancellable.
-        self.may_wait = graph.blocks or (not xla and any(s.op.unbounded for s in steps))
-        # The executor that TensorFlow picks for small graphs does not say which node failed.
-        is_repeatable = (
-            mode is None and not graph.has_effects and not any(s.op.calls_python for s in steps)
-        )
-        self._reruns_to_locate = is_repeatable and not xla
-        self._is_replicated = isinstance(mode, Replicas)
-        if self._is_replicated:
-            # A strategy supplies fresh inputs to its collective ops on each call.
-            call = exact_calls()(self.function)
-            self._execute: Callable[[Sequence[Any]], list[Any]] = lambda inputs: list(call(*inputs))
-        else:
-            executor = "" if is_repeatable else "DEFAULT"
-            self._execute = direct_call(inner if xla else self.function, xla, executor)
+        self._checks, self.devices, self.is_slow = target.checks, target.devices, state.is_slow
+        return concrete
+
+    @cached_property
+    @exact_calls()
+    def function(self) -> Any:
+        """The concrete function, for a call that is not a direct one. It may be traced again."""
+        inner = self._function or self._trace()
+        if not self._xla:
+            return inner
+        # XLA is requested by the op that calls a function, so wrap that call in a graph.
+        outer = self._tf.function(lambda *inputs: inner(*inputs), autograph=False)
+        return outer.get_concrete_function(*self._specs())
 
     def launch(self, inputs: Sequence[Any], executor: str = "") -> list[Any]:
         """Call the function on the `arguments`, then the `sizes`.
@@ -163,9 +187,9 @@ class Executable:
 
     def locate_error(self, error: Any, inputs: Sequence[Any]) -> Any:
         """Rerun a pure graph on the default executor, whose error says which node failed."""
-        if parse_path(error.message) is None and self._reruns_to_locate:
+        if parse_path(error.message) is None and self._rerun is not None:
             try:
-                self.launch(inputs, "DEFAULT")
+                self._rerun(inputs)
             except self._tf.errors.OpError as again:
                 return again
         return error

@@ -1,5 +1,6 @@
 """Every use of TensorFlow's private API."""
 
+import ctypes
 import importlib
 import itertools
 import os
@@ -10,6 +11,7 @@ from functools import cache
 from typing import Any
 
 from tfdsl.core import forks
+from tfdsl.core.ir.traversal import toposort
 from tfdsl.runtime.backend.loader import import_lock, saved_stderr, tensorflow
 
 _PRIVATE = {
@@ -24,6 +26,9 @@ _PRIVATE = {
     "remove_callback": "python.framework.op_callbacks.remove_op_callback",
     "is_under_xla": "python.ops.control_flow_util.GraphOrParentsInXlaContext",
     "barrier": "compiler.tf2xla.ops.gen_xla_ops.xla_optimization_barrier",
+    "AtomicFunction": "python.eager.polymorphic_function.atomic_function.AtomicFunction",
+    "dismantle": "python.framework.func_graph.dismantle_func_graph",
+    "ControlFlowGraph": "python.ops.control_flow_v2_func_graphs.ControlFlowFuncGraph",
     "pfor": "python.ops.parallel_for.control_flow_ops._pfor_impl",
     "update_slice": "compiler.tf2xla.ops.gen_xla_ops.xla_dynamic_update_slice",
     "load_library": "python.saved_model.function_deserialization.load_function_def_library",
@@ -32,6 +37,7 @@ _PRIVATE = {
     "FunctionDefLibrary": "core.framework.function_pb2.FunctionDefLibrary",
     "VariableDef": "core.framework.variable_pb2.VariableDef",
 }
+_eager_lock = forks.fork_safe_lock()
 _key_bases = itertools.count(1000, 1000)
 
 
@@ -59,6 +65,22 @@ def intercept_tf_ops(replace: Callable[[Any], Any]) -> Iterator[None]:
         yield
     finally:
         private_api("remove_callback")(callback)
+
+
+@contextmanager
+def observe_eager_ops(observe: Callable[[str, Sequence[Any]], None]) -> Iterator[None]:
+    """Call `observe(op_type, inputs)` after each op that this thread runs eagerly."""
+
+    def callback(op_type: Any, inputs: Any, *results: Any, **names: Any) -> None:
+        observe(op_type, inputs)
+
+    # The callbacks belong to a thread, but TensorFlow switches them on and off for all at once.
+    with _eager_lock:
+        private_api("add_callback")(callback)
+        try:
+            yield
+        finally:
+            private_api("remove_callback")(callback)
 
 
 def set_gradient(op: Any, function: Callable[..., Any]) -> None:
@@ -109,6 +131,35 @@ def assign_collective_keys(strategy: Any) -> None:
             inner._cross_device_ops = inner._collective_ops
 
 
+def current_device() -> str:
+    return private_api("context")().device_name  # type: ignore[no-any-return]
+
+
+def leak_context() -> None:
+    """Keep the exit from freeing what a running call uses."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(private_api("context")()))
+
+
+def _called_functions(function: Any) -> list[Any]:
+    return toposort([function._inference_function], lambda each: each._children)
+
+
+def dismantle(function: Any) -> None:
+    """Free the Python ops of a concrete function, which can then be run only by a `direct_call`.
+
+    They are in cycles, and each full garbage collection would otherwise pause to visit them all.
+    """
+    graphs = toposort([function.graph], _control_flow_graphs)
+    for graph in graphs:
+        private_api("dismantle")(graph)
+
+
+def _control_flow_graphs(graph: Any) -> list[Any]:
+    """The bodies of loops and branches. Other functions may be shared with the user's code."""
+    called = (each._cached_graph for each in graph._functions.values())
+    return [each for each in called if isinstance(each, private_api("ControlFlowGraph"))]
+
+
 def direct_call(function: Any, xla: bool, executor: str) -> Callable[[Sequence[Any]], list[Any]]:
     """Return a caller of a concrete function that skips TensorFlow's redundant Python checks."""
     context, execute, not_ok = (
@@ -137,8 +188,11 @@ def direct_call(function: Any, xla: bool, executor: str) -> Callable[[Sequence[A
             raise private_api("to_exception")(error) from None
         return outputs
 
-    # TensorFlow unregisters the function when this object is freed, so keep it alive.
-    call.function = function  # type: ignore[attr-defined]
+    # TensorFlow keeps a function registered while any such object has its name.
+    call.registrations = [  # type: ignore[attr-defined]
+        private_api("AtomicFunction")(each.name, context, None)
+        for each in _called_functions(function)
+    ]
     return call
 
 

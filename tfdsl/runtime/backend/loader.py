@@ -10,6 +10,9 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
+from importlib.abc import Loader, MetaPathFinder
+from importlib.machinery import ModuleSpec, PathFinder
+from types import ModuleType
 from typing import Any
 
 from tfdsl.core import forks
@@ -22,6 +25,8 @@ _STARTUP_LOGS = re.compile(
     r"|E\d{4} .*failed call to cuInit.*(\(303\)|NO_DEVICE).*(\n=== Source Location.*(\n.+)*)?)$\n*",
     re.MULTILINE,
 )
+# TensorFlow imports these if it can, which takes a third of its time. `tf.keras` loads when used.
+_OPTIONAL = ("keras", "jax")
 import_lock = threading.Lock()
 saved_stderr: list[int] = []
 
@@ -30,13 +35,39 @@ saved_stderr: list[int] = []
 def tensorflow() -> Any:
     forks.check_not_forked()
     with _defer_interrupts(), import_lock, _filter_stderr(), gc_paused():
-        import tensorflow as tf
+        with _skip_optional_imports():
+            import tensorflow as tf
 
         # Trigger the one-time logs of device discovery, and of 16-bit ops on a CPU that lacks them.
         with tf.device("CPU:0"):
             for half in (tf.float16, tf.bfloat16):
                 tf.matmul(tf.constant([[0]], half), tf.constant([[0]], half))
     return tf
+
+
+class _OptionalImports(MetaPathFinder, Loader):
+    """Makes `_OPTIONAL` fail to import in one thread. TensorFlow can still find their folders."""
+
+    def __init__(self) -> None:
+        self._thread = threading.get_ident()
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        is_skipped = name in _OPTIONAL and threading.get_ident() == self._thread
+        if spec := PathFinder.find_spec(name) if is_skipped else None:
+            spec.loader = self
+        return spec
+
+    def exec_module(self, module: ModuleType) -> None:
+        raise ImportError(f"{module.__name__} is imported when it is first used")
+
+
+@contextmanager
+def _skip_optional_imports() -> Iterator[None]:
+    sys.meta_path.insert(0, finder := _OptionalImports())
+    try:
+        yield
+    finally:
+        sys.meta_path.remove(finder)
 
 
 @contextmanager

@@ -7,7 +7,7 @@ import hashlib
 import re
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Protocol
 
 from attrs import define, field
@@ -21,6 +21,7 @@ from tfdsl.runtime.backend.batching import Batcher
 from tfdsl.runtime.backend.corrections import correct_ops
 from tfdsl.runtime.backend.passes import optimize_graph
 from tfdsl.shapes.sizes import MAX_AXIS, Expr, Symbol, bound_of, evaluate, floors_of
+from tfdsl.transforms.grad import GRADIENT
 
 # Locates a step, through nested subgraphs: each step index but the last is followed by the name of
 # the parameter that holds the next subgraph. Equal graphs share an executable, so an executable
@@ -81,6 +82,10 @@ class Target:
     save_residuals: bool = False
     # Whether other processes, whose shapes may differ, must give each failure the same code.
     shared: bool = False
+    # Whether each op runs as it is made, with no TensorFlow graph.
+    eager: bool = False
+    # See `Specialization`.
+    has_long_axes: bool = False
     # Returns a faster replacement for the output of a TensorFlow op, or None.
     rewrite: Callable[[Any], Any] | None = None
     # The step and message for each failure code. Unless `shared`, the codes count from 1.
@@ -89,6 +94,10 @@ class Target:
     active_steps: list[StepContext] = field(factory=list)
     # Each requested device, and the first step that requested it.
     devices: dict[str, Path] = field(factory=dict)
+
+    def gradient_depth(self) -> int:
+        """At most how many times over the step that is being lowered will be differentiated."""
+        return sum(cx.gradient_depth() for cx in self.active_steps)
 
     def correct_ops(self) -> AbstractContextManager[None]:
         return correct_ops(self.tf, xla=self.xla, exported=self.exported, rewrite=self.rewrite)
@@ -110,6 +119,15 @@ class Lowering:
         # The ops that the next effect must follow, and the failure that they have already checked.
         self._last_effects: list[Any] = []
         self._checked_failure: Any = None
+
+    @cached_property
+    def gradient_depths(self) -> list[int]:
+        depths = [0] * len(self.graph.steps)
+        for index, step in reversed(list(enumerate(self.graph.steps))):
+            depths[index] += step.op is GRADIENT
+            for source, _ in step.inputs:
+                depths[source] = max(depths[source], depths[index])
+        return depths
 
     def start(self, arguments: Sequence[Any], sizes: Sequence[Any]) -> list[int]:
         """Bind the inputs, and return the indices of the steps that remain to be lowered."""
@@ -155,11 +173,11 @@ class Lowering:
         self.target.active_steps.append(cx)
         try:
             with ExitStack() as stack:
-                if len(self.target.active_steps) == 1:
+                if len(self.target.active_steps) == 1 and not self.target.eager:
                     stack.enter_context(self.target.correct_ops())
                 if step.site is not NOWHERE:
                     self._enter_site(stack, step, index)
-                if not self.target.exported:
+                if not (self.target.exported or self.target.eager):
                     stack.enter_context(self.tf.name_scope(_scope_name((*self.path, index))))
                 for claim, message in step.conditions:
                     escaped = message.replace("{", "{{").replace("}", "}}")
@@ -251,6 +269,10 @@ class StepContext:
         self._index = index
         self.step = lowering.graph.steps[index]
         self._path = (*lowering.path, index)
+
+    def gradient_depth(self) -> int:
+        """The most gradients of its own graph on any path from this step, itself included."""
+        return self._lowering.gradient_depths[self._index]
 
     def require(self, ok: Any, message: str, *values: Any) -> None:
         self.propagate(self.failure_unless(ok, message, *values))

@@ -1,27 +1,33 @@
 """`backend="auto"`: start on the graph backend, and time it against XLA once a function is hot."""
 
-import math
+import statistics
 import time
+import weakref
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from tfdsl.core.dtypes import Inexact, Resource, String, Variant, float_info, from_numpy
+from tfdsl.core.dtypes import Resource, String, Variant
 from tfdsl.core.ir.graph import Graph
+from tfdsl.runtime.backend import background
 from tfdsl.runtime.backend.executables import Executable
-from tfdsl.runtime.backend.loader import device_array, tensorflow
+from tfdsl.runtime.backend.internals import current_device
+from tfdsl.runtime.backend.loader import tensorflow
 from tfdsl.runtime.errors import RunError
+from tfdsl.runtime.jit.agreement import outputs_agree
 
 # A function is hot when its calls have taken this many seconds, plus as long as it took to lower.
-# XLA takes about that long to compile, so a short script never waits for it.
+# XLA takes about that long to compile, so a short script never pays for it.
 HOT_SECONDS = 1.0
-_TIMING_SECONDS = 0.02
-# Two results agree if they differ by at most this many rounding errors of their largest element.
-_TOLERANCE_ULPS = 64
-# Caps the epsilon, since that many bfloat16 rounding errors would be half of the value.
-_MAX_EPSILON = 2**-10
+# Calls run both backends until there are this many pairs, and they have taken this many seconds.
+MIN_PAIRS, MIN_PAIRS_SECONDS = 3, 0.04
+# A candidate that takes this many times as long is dropped before a call has to wait for it.
+# Below these seconds a time says little, since a thread may wait that long for its turn.
+_MAX_SLOWDOWN, _SHORT_SECONDS = 1.5, 0.03
 
 
 def can_autotune(graph: Graph) -> bool:
@@ -34,84 +40,88 @@ def can_autotune(graph: Graph) -> bool:
     )
 
 
-def _best_time(executable: Executable, inputs: Sequence[Any]) -> float:
-    best, runs, deadline = math.inf, 0, time.perf_counter() + _TIMING_SECONDS
-    while runs < 2 or time.perf_counter() < deadline:
-        start = time.perf_counter()
+def _time_launch(executable: Executable, inputs: Sequence[Any]) -> tuple[float, list[Any]]:
+    """The seconds that a launch takes, and its outputs. An XLA candidate takes no sizes."""
+    start = time.perf_counter()
+    with background.uninterruptible():
+        outputs = executable.launch(inputs[: executable.arity])
         # A GPU runs asynchronously, so read a result to wait for it.
-        executable.launch(inputs)[-1].numpy()
-        best, runs = min(best, time.perf_counter() - start), runs + 1
-    return best
+        np.asarray(outputs[-1])
+    return time.perf_counter() - start, outputs
 
 
-def _distance(a: Any, b: Any) -> float:
-    """The largest absolute difference, or infinity if the NaNs and infinities do not match."""
-    wide = np.complex128 if a.dtype.is_complex else np.float64
-    x, y = np.asarray(a).astype(wide), np.asarray(b).astype(wide)
-    finite = np.isfinite(x) & np.isfinite(y)
-    if not np.array_equal(x[~finite], y[~finite], equal_nan=True):
-        return math.inf
-    return float(np.abs(x[finite] - y[finite]).max(initial=0))
+class Autotuner:
+    """Watches the calls of one plan, and has XLA compile it in the background once it is hot."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        executable: Executable,
+        xla_candidate: Callable[[bool], Executable | None],
+        lowering_seconds: float,
+    ) -> None:
+        self._graph, self._executable, self._xla_candidate = graph, executable, xla_candidate
+        self._seconds_to_hot, self._has_launched = HOT_SECONDS + lowering_seconds, False
+        self._job: Future[Executable | None] | None = None
+        # The latest call's inputs, for as long as the job needs them.
+        self._inputs: Sequence[Any] | None = ()
+        self._ratios: list[float] = []
+        self._pairs_seconds = 0.0
+
+    def observe(self, inputs: Sequence[Any], seconds: float) -> Executable | None:
+        """Note a call on the graph backend. Return the executable to keep, once that is known."""
+        if self._job is None:
+            # The first launch includes graph optimization, so its time does not count.
+            self._seconds_to_hot -= seconds if self._has_launched else 0
+            self._has_launched = True
+            if self._seconds_to_hot > 0:
+                return None
+            self._inputs = inputs
+            self._job = background.submit(partial(_prepare, weakref.ref(self), current_device()))
+        if not self._job.done():
+            if self._inputs is not None:
+                self._inputs = inputs
+            return None
+        self._inputs = None
+        with suppress(tensorflow().errors.OpError):
+            if (candidate := self._job.result()) is not None:
+                return self._compare(candidate, inputs, seconds)
+        return self._executable
+
+    def _compare(self, xla: Executable, inputs: Sequence[Any], seconds: float) -> Executable | None:
+        """Repeat a call under XLA. Only here does no other run compete for the processors."""
+        xla_seconds = _time_launch(xla, inputs)[0]
+        self._ratios.append(xla_seconds / seconds)
+        self._pairs_seconds += xla_seconds + seconds
+        if len(self._ratios) < MIN_PAIRS or self._pairs_seconds < MIN_PAIRS_SECONDS:
+            return None
+        return xla if statistics.median(self._ratios) < 1 else self._executable
+
+    def compile_candidate(self) -> Executable | None:
+        """The XLA executable, unless it cannot be compiled, is far slower or does not agree."""
+        for save_residuals in (True, False):
+            with suppress(RunError, tensorflow().errors.OpError):
+                if (candidate := self._xla_candidate(save_residuals)) is None or candidate.is_slow:
+                    break
+                _time_launch(candidate, self._inputs or ())
+                return candidate if self._is_viable(candidate) else None
+        return None
+
+    def _is_viable(self, candidate: Executable) -> bool:
+        # These are a later call's inputs, so a candidate that compiles for each value is slow.
+        inputs, self._inputs = self._inputs or (), None
+        xla_seconds, outputs = _time_launch(candidate, inputs)
+        seconds, expected = _time_launch(self._executable, inputs)
+        return xla_seconds < max(_MAX_SLOWDOWN * seconds, _SHORT_SECONDS) and outputs_agree(
+            self._graph, lambda xs: _time_launch(self._executable, xs)[1], inputs, expected, outputs
+        )
 
 
-def _epsilon(x: Any) -> float:
-    is_float = x.dtype.is_floating or x.dtype.is_complex
-    return float(float_info(from_numpy(np.dtype(x.dtype.as_numpy_dtype))).eps) if is_float else 0
-
-
-def _coarsest_epsilon(graph: Graph) -> float:
-    """A result is no more precise than the narrowest float that it was computed in."""
-    params = (value for step in graph.all_steps() for _, value in step.params)
-    dtypes = {*graph.arguments, *(value for value in params if isinstance(value, type))}
-    return max((float(float_info(d).eps) for d in dtypes if issubclass(d, Inexact)), default=0)
-
-
-def _rounding_error(x: Any, epsilon: float) -> float:
-    sizes = np.abs(np.asarray(x)) if _epsilon(x) else np.zeros(0)
-    largest = float(sizes[np.isfinite(sizes)].max(initial=0))
-    return min(max(epsilon, _epsilon(x)), _MAX_EPSILON) * largest
-
-
-def _perturb(x: Any) -> Any:
-    """Change each float of `x` in its last digit."""
-    if not _epsilon(x):
-        return x
-    values = np.asarray(x)
-    factors = 1 + _epsilon(x) * np.random.default_rng(0).choice([-1, 1], values.shape)
-    with np.errstate(over="ignore"):
-        return device_array((values * factors).astype(values.dtype), x.dtype.name)
-
-
-def outputs_agree(
-    graph: Graph, executable: Executable, inputs: Sequence[Any], candidates: Sequence[Any]
-) -> bool:
-    """Whether `candidates` are the outputs of `executable`, up to float rounding."""
-    expected, epsilon = executable.launch(inputs), _coarsest_epsilon(graph)
-    excess = [
-        _distance(a, b) / _TOLERANCE_ULPS - _rounding_error(a, epsilon)
-        for a, b in zip(expected, candidates, strict=True)
-    ]
-    if max(excess) <= 0 or max(excess) == math.inf:
-        return max(excess) <= 0
-    # Many training steps in one call amplify rounding errors. Perturbed inputs show by how much.
-    nearby = executable.launch(list(map(_perturb, inputs)))
-    return all(gap <= _distance(a, b) for gap, a, b in zip(excess, expected, nearby, strict=True))
-
-
-def pick_faster(
-    graph: Graph,
-    executable: Executable,
-    xla_candidate: Callable[[bool], Executable | None],
-    inputs: Sequence[Any],
-) -> Executable:
-    """Return the XLA candidate if it compiles, is faster and agrees. Else return `executable`."""
-    for save_residuals in (True, False):
-        with suppress(RunError, tensorflow().errors.OpError):
-            if (candidate := xla_candidate(save_residuals)) is None or candidate.is_slow:
-                break
-            arguments = inputs[: candidate.arity]
-            outputs = candidate.launch(arguments)
-            is_faster = _best_time(candidate, arguments) < _best_time(executable, inputs)
-            wins = is_faster and outputs_agree(graph, executable, inputs, outputs)
-            return candidate if wins else executable
-    return executable
+def _prepare(reference: weakref.ref[Autotuner], device: str) -> Executable | None:
+    if (autotuner := reference()) is None:
+        return None
+    try:
+        with tensorflow().device(device or None):
+            return autotuner.compile_candidate()
+    finally:
+        autotuner._inputs = None

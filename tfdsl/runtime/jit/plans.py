@@ -1,5 +1,7 @@
 """The hot path: a plan is a trace that is prepared for calls with one exact set of shapes."""
 
+import gc
+import threading
 import time
 from collections.abc import Callable
 from functools import cached_property, partial
@@ -17,8 +19,7 @@ from tfdsl.core.tensor import Tensor
 from tfdsl.core.trees.codegen import flattener, unflattener
 from tfdsl.runtime.backend.cache import ExecutableCache
 from tfdsl.runtime.backend.executables import Constant, Executable, Specialization, device_scalar
-from tfdsl.runtime.jit import autotune
-from tfdsl.runtime.jit.autotune import can_autotune, pick_faster
+from tfdsl.runtime.jit.autotune import Autotuner, can_autotune
 from tfdsl.runtime.jit.calls import Call, leaf_key
 from tfdsl.runtime.jit.traces import Sizes, Trace
 from tfdsl.runtime.options import Backend
@@ -28,6 +29,8 @@ from tfdsl.runtime.sessions.stores import Store, current_store
 from tfdsl.shapes.sizes import symbols_of
 from tfdsl.shapes.symbolic import SymbolicSize
 from tfdsl.shapes.unranked import UNRANKED
+
+_MANY_OUTPUTS = 64
 
 
 class Plan:
@@ -48,13 +51,13 @@ class Plan:
         self._executable = (
             cache.executable(graph, spec, backend, trace.replicas) if graph.steps else None
         )
-        # The seconds of call time that remain before autotuning. None if it will not happen.
-        self._seconds_to_autotune: float | None = None
-        self._launched = False
+        self._autotuner: Autotuner | None = None
+        self._observing = threading.Lock()
         may_autotune = backend == "auto" and trace.replicas is None and not context.debugging
         if may_autotune and self._executable is not None and can_autotune(graph):
-            self._seconds_to_autotune = autotune.HOT_SECONDS + time.perf_counter() - start
-            self._xla_candidate = partial(cache.xla_candidate, graph, spec, self._executable)
+            candidate = partial(cache.xla_candidate, graph, spec, self._executable)
+            seconds = time.perf_counter() - start
+            self._autotuner = Autotuner(graph, self._executable, candidate, seconds)
 
         # The executable's inputs, with gaps for the call's tensors and floats.
         self._inputs: list[Any] = []
@@ -84,6 +87,8 @@ class Plan:
             for i, x in enumerate(trace.results)
             if isinstance(x, Tensor)
         ]
+        may_wait = self._executable is not None and self._executable.may_wait
+        self._pauses_gc = len(self._outputs) > _MANY_OUTPUTS and not may_wait
 
     @cached_property
     def _flatten(self) -> Callable[[Any], list[Any] | None]:
@@ -115,17 +120,31 @@ class Plan:
     def _execute_timed(self, store: Store, executable: Executable, inputs: list[Any]) -> list[Any]:
         start = time.perf_counter()
         outputs = store.execute(executable, inputs, self.trace.capture.graph)
-        if (left := self._seconds_to_autotune) is not None and type(store.engine) is EagerEngine:
-            # The first launch includes graph optimization, so its time does not count.
-            left -= time.perf_counter() - start if self._launched else 0
-            self._launched, self._seconds_to_autotune = True, left if left > 0 else None
-            if left <= 0:
-                self._executable = pick_faster(
-                    self.trace.capture.graph, executable, self._xla_candidate, inputs
-                )
+        # Of several threads that call at once, one reports.
+        if type(store.engine) is EagerEngine and self._observing.acquire(blocking=False):
+            try:
+                tuner, seconds = self._autotuner, time.perf_counter() - start
+                if tuner is not None and (chosen := tuner.observe(inputs, seconds)) is not None:
+                    self._executable, self._autotuner = chosen, None
+            finally:
+                self._observing.release()
         return outputs
 
     def __call__(self, leaves: list[Any], floats: dict[int, Any]) -> Any:
+        if not self._pauses_gc:
+            return self._run(leaves, floats)
+        # Results usually replace as many old tensors. If no collection starts until those are
+        # freed, none starts at all, and the results never age into a full one.
+        was_on = gc.isenabled()
+        gc.disable()
+        try:
+            return self._run(leaves, floats)
+        finally:
+            # Not `gc_paused`, whose own exit allocates.
+            if was_on:
+                gc.enable()
+
+    def _run(self, leaves: list[Any], floats: dict[int, Any]) -> Any:
         results = self._results.copy()
         if (executable := self._executable) is not None:
             # An XLA candidate takes the same arguments, but its sizes are compiled in.
@@ -143,7 +162,7 @@ class Plan:
                     inputs[slot] = handle
             if (replicas := self.trace.replicas) is not None:
                 outputs = replicas.execute(store, executable, inputs, self.trace.capture.graph)
-            elif self._seconds_to_autotune is None:
+            elif self._autotuner is None:
                 outputs = store.execute(executable, inputs, self.trace.capture.graph)
             else:
                 outputs = self._execute_timed(store, executable, inputs)

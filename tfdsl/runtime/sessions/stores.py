@@ -43,6 +43,11 @@ class Store:
         self._known_devices: set[str] = set()
         _stores.add(self)
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether a pure graph may be run without an executable, and so bypass the store."""
+        return type(self.engine) is EagerEngine and self._tracer is None and not self.closed
+
     def check_open(self) -> None:
         if self.closed:
             forks.check_not_forked()

@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
 
+from tfdsl.runtime.backend.background import stop_if_exiting
 from tfdsl.runtime.backend.corrections.accumulation import accumulate
 from tfdsl.runtime.backend.corrections.exports import block_reordering
 from tfdsl.runtime.backend.corrections.gradients import correct_gradient
@@ -26,6 +27,7 @@ def correct_ops(
     rules = [rule for rule in (partial(accumulate, tf, xla=xla), rewrite, last) if rule is not None]
 
     def replace(op: Any) -> Any:
+        stop_if_exiting()
         correct_gradient(tf, op)
         return next((y for rule in rules if (y := rule(op)) is not None), None)
 

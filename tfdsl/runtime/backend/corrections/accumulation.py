@@ -6,8 +6,10 @@ in float32, and long float32 sums in blocks or in float64.
 """
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
+
+import numpy as np
 
 from tfdsl.ops.lowering.shapes import shape_vector, size_of, sizes_of
 from tfdsl.runtime.backend.loader import has_gpu
@@ -189,3 +191,24 @@ def accumulate(tf: Any, op: Any, *, xla: bool) -> Any:
         return tf.cast(wide.outputs[0] if better is None else better, dtype)
     rule = (_BOTH_BACKENDS if xla else _GRAPH).get(op.type)
     return rule(tf, op) if rule and dtype in _DOUBLES else None
+
+
+def may_need_correction(op_type: str, inputs: Sequence[Any]) -> bool:
+    """Whether `accumulate` might replace such an op on the graph backend, judged by its inputs."""
+    if op_type not in _GRAPH and op_type not in (*_HALF_SUMS, *_HALF_PRODUCTS):
+        return False
+    arrays = [x for x in inputs if hasattr(x, "shape")]
+    if len(arrays) < min(len(inputs), 1) or any(x.dtype.name in _HALVES for x in arrays):
+        return True
+    if op_type not in _GRAPH or not any(x.dtype.name in _DOUBLES for x in arrays):
+        return False
+    if op_type in ("MatMul", "BatchMatMulV2"):
+        return bool(max(inputs[0].shape) > LONG_PRODUCT)
+    if op_type in ("Sum", "Mean") and _sums_trailing_axes(*inputs):
+        return False
+    return _GRAPH[op_type] is _as_double or any(_count(x.shape) > LONG_SUM for x in arrays)
+
+
+def _sums_trailing_axes(x: Any, axes: Any) -> bool:
+    summed = {int(axis) % max(len(x.shape), 1) for axis in np.ravel(axes)}
+    return summed == set(range(len(x.shape) - len(summed), len(x.shape)))

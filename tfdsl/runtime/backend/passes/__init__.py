@@ -13,9 +13,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from attrs import evolve
 
 from tfdsl.core.ir.graph import Graph
+from tfdsl.ops.arithmetic import ADD, _subtract
+from tfdsl.ops.attention import ATTENTION
 from tfdsl.ops.pooling import MAX_POOLS
 from tfdsl.ops.products import matmul_op
-from tfdsl.runtime.backend.passes import graphs, loops, xla_ops
+from tfdsl.runtime.backend.passes import attention, graphs, loops, sparse, xla_ops
+from tfdsl.runtime.backend.passes.state import OpPassState
 from tfdsl.transforms.scan import SCAN
 from tfdsl.transforms.while_loop import while_op
 
@@ -32,6 +35,8 @@ class Stage(Enum):
     GRAPH = auto()
     # A TensorFlow op, as it is created for XLA on a CPU. This covers gradients of any order.
     XLA_OP = auto()
+    # The same, for the graph backend on a CPU.
+    GRAPH_OP = auto()
 
 
 class Pass(NamedTuple):
@@ -48,6 +53,9 @@ PASSES = (
     Pass(Stage.GRAPH, graphs.flatten_batch, [matmul_op]),
     Pass(Stage.GRAPH, graphs.drop_unused_outputs, [SCAN]),
     Pass(Stage.GRAPH, graphs.outline_pool_gradients, [while_op]),
+    Pass(Stage.GRAPH, sparse.update_touched_rows, [ADD, _subtract]),
+    Pass(Stage.GRAPH, attention.tile_attention, [ATTENTION]),
+    Pass(Stage.XLA_OP, xla_ops.cut_residual_chain, ["AddV2", "AddN"]),
     Pass(Stage.XLA_OP, xla_ops.transpose_left_operand, ["MatMul"]),
     Pass(Stage.XLA_OP, xla_ops.convolve_as_matmul, ["Conv2D"]),
     Pass(Stage.XLA_OP, xla_ops.expand_pool_gradient, ["MaxPoolGrad"]),
@@ -76,11 +84,12 @@ def optimize_graph(target: Target, graph: Graph) -> Graph:
     return evolve(graph, steps=tuple(steps))
 
 
-def optimize_xla_op(state: xla_ops.XlaState, op: Any) -> Any:
+def optimize_tf_op(state: OpPassState, op: Any) -> Any:
     """A faster replacement for the only output of a TensorFlow op, or None to keep the output."""
-    passes = [each for each in _enabled_passes(Stage.XLA_OP) if op.type in each.ops]
+    stage, kind = Stage.XLA_OP if state.xla else Stage.GRAPH_OP, op.type
+    passes = [each for each in _enabled_passes(stage) if kind in each.ops]
     result = None
     if passes and all(x.shape.num_elements() for x in (*op.inputs, *op.outputs)):
         result = next((y for p in passes if (y := p.run(state, op, *op.inputs)) is not None), None)
-    state.is_slow |= result is None and op.type in xla_ops.SLOW_OPS
+    state.is_slow |= state.xla and result is None and kind in xla_ops.SLOW_OPS
     return result

@@ -6,8 +6,10 @@ Each op is replaced as it is created, which also covers loop bodies and gradient
 import math
 from typing import Any
 
+from tfdsl.core.ir.traversal import toposort
 from tfdsl.runtime.backend.corrections.pooling import window_slices
-from tfdsl.runtime.backend.internals import private_api
+from tfdsl.runtime.backend.internals import private_api, set_gradient
+from tfdsl.runtime.backend.passes.state import OpPassState
 
 # Up to this many multiplications, handing a product to other threads takes longer than doing it.
 _SMALL_PRODUCT = 2**22
@@ -18,25 +20,47 @@ _MAX_TAPS = 49
 
 # XLA runs these several times slower than the graph backend does.
 SLOW_OPS = ("Conv2D", "MaxPoolGrad")
-
-
-class XlaState:
-    """What the passes share while one executable is lowered."""
-
-    def __init__(self, tf: Any) -> None:
-        self.tf = tf
-        self.budget = MAX_PATCH_ELEMENTS
-        # Whether any of `SLOW_OPS` could not be replaced.
-        self.is_slow = False
+# The most matrix products that one fused sum may read.
+_MAX_FUSED_PRODUCTS = 3
+_PRODUCTS = ("MatMul", "BatchMatMulV2", "Einsum", "Conv2D", "Conv2DBackpropInput")
+# The ops that XLA computes again in each loop that reads them.
+_DUPLICATED = (
+    *("AddV2", "AddN", "Sub", "Neg", "Mul", "MulNoNan", "SelectV2", "Relu", "Maximum", "Minimum"),
+    *("Cast", "Identity", "Reshape", "Squeeze", "ExpandDims", "Transpose"),
+)
 
 
 def _barrier(tf: Any, x: Any) -> Any:
     """An identity that keeps XLA from fusing the producer of `x` with its consumers."""
-    barrier = private_api("barrier")
-    return tf.custom_gradient(lambda x: (barrier([x])[0], lambda cotangent: cotangent))(x)
+    (y,) = private_api("barrier")([x])
+    set_gradient(y.op, lambda op, cotangent: [cotangent])
+    return y
 
 
-def transpose_left_operand(state: XlaState, op: Any, a: Any, b: Any) -> Any:
+def cut_residual_chain(state: OpPassState, op: Any, *terms: Any) -> Any:
+    """Store a sum of many products, as a residual stream and its cotangent are.
+
+    XLA would add up all earlier layers again in each one, which takes time quadratic in the depth.
+    """
+    y, known = op.outputs[0], state.fused_products
+
+    def fused_inputs(x: Any) -> list[Any]:
+        inputs = x.op.inputs if x.op.type in _DUPLICATED else ()
+        return [each for each in inputs if each.shape.num_elements() == x.shape.num_elements()]
+
+    def unknown_inputs(each: Any) -> list[Any]:
+        return [x.op for x in fused_inputs(each.outputs[0]) if x.op not in known]
+
+    for each in toposort([op], unknown_inputs):
+        own = {each} if each.type in _PRODUCTS or each in state.products else set()
+        known[each] = own or own.union(*(known[x.op] for x in fused_inputs(each.outputs[0])))
+    if len(known[op]) <= _MAX_FUSED_PRODUCTS:
+        return None
+    state.products.add((stored := _barrier(state.tf, y)).op)
+    return stored
+
+
+def transpose_left_operand(state: OpPassState, op: Any, a: Any, b: Any) -> Any:
     """XLA's fast matmul cannot transpose its left operand, which a weight's gradient needs."""
     tf = state.tf
     if not op.get_attr("transpose_a") or op.get_attr("transpose_b") or a.dtype != tf.float32:
@@ -49,22 +73,27 @@ def transpose_left_operand(state: XlaState, op: Any, a: Any, b: Any) -> Any:
     return tf.transpose(_barrier(tf, tf.matmul(_barrier(tf, tf.transpose(b)), a)))
 
 
-def convolve_as_matmul(state: XlaState, op: Any, x: Any, kernel: Any) -> Any:
+def convolve_as_matmul(state: OpPassState, op: Any, x: Any, kernel: Any) -> Any:
     """Compute a convolution as one matmul, with a row for each patch (im2col)."""
     tf, shape = state.tf, op.outputs[0].shape
     *window, inputs, outputs = kernel.shape
     size = math.prod((*shape[:3], *window, inputs))
     is_usual = op.get_attr("data_format") == b"NHWC" and set(op.get_attr("dilations")) == {1}
-    if not is_usual or inputs != x.shape[3] or size > state.budget or math.prod(window) > _MAX_TAPS:
+    if (
+        not is_usual
+        or inputs != x.shape[3]
+        or state.patches + size > MAX_PATCH_ELEMENTS
+        or math.prod(window) > _MAX_TAPS
+    ):
         return None
-    state.budget -= size
+    state.patches += size
     padding, slices = window_slices(op, x.shape, window, shape)
     x = tf.pad(x, padding)
     rows = tf.reshape(tf.concat([x[index] for index in slices], 3), (math.prod(shape[:3]), -1))
     return tf.reshape(tf.matmul(rows, tf.reshape(kernel, (-1, outputs))), shape)
 
 
-def expand_pool_gradient(state: XlaState, op: Any, x: Any, y: Any, cotangent: Any) -> Any:
+def expand_pool_gradient(state: OpPassState, op: Any, x: Any, y: Any, cotangent: Any) -> Any:
     """Send each window's cotangent to its first maximum, as the graph backend does."""
     tf, window = state.tf, op.get_attr("ksize")
     count = window[1] * window[2]

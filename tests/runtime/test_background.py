@@ -1,0 +1,135 @@
+"""XLA compiles while calls go on, and the end of a program does not wait for it."""
+
+import gc
+import math
+import signal
+import subprocess
+import sys
+import threading
+
+import numpy as np
+import pytest
+
+import tfdsl as td
+from tests.ops.harness import on_request
+from tfdsl.runtime.backend import background
+from tfdsl.runtime.backend.cache import ExecutableCache
+from tfdsl.runtime.jit import autotune
+
+X = td.asarray([1.0, 2.0])
+
+
+@pytest.fixture
+def hot(monkeypatch):
+    monkeypatch.setattr(autotune, "HOT_SECONDS", -math.inf)
+    monkeypatch.setattr(background, "_has_room", lambda: True)
+
+
+def settle(f, *args):
+    f(*args), f(*args)
+    while (plan := f._dispatcher._last)._autotuner is not None:
+        f(*args)
+    return plan._executable
+
+
+def test_calls_go_on_while_xla_compiles(hot, monkeypatch):
+    entered, release, candidate = (
+        threading.Event(),
+        threading.Event(),
+        ExecutableCache.xla_candidate,
+    )
+
+    def held(*args):
+        entered.set()
+        assert release.wait(60)
+        return candidate(*args)
+
+    monkeypatch.setattr(ExecutableCache, "xla_candidate", held)
+    f = td.function(lambda x: 3 * x)
+    f(X)
+    assert entered.wait(60)
+    assert all(f(X).numpy().tolist() == [3, 6] for _ in range(5)) and f.compile_count == 1
+    release.set()
+    settle(f, X)
+    assert f(X).numpy().tolist() == [3, 6] and f.compile_count == 2
+
+
+def test_a_far_slower_candidate_never_runs_in_a_call(hot, monkeypatch):
+    launch, threads = autotune._time_launch, set()
+
+    def timed(executable, inputs):
+        threads.add(threading.current_thread())
+        return 9 if executable._xla else 1, launch(executable, inputs)[1]
+
+    monkeypatch.setattr(autotune, "_time_launch", timed)
+    assert not settle(td.function(lambda x: 5 * x), X)._xla
+    assert threads and threading.current_thread() not in threads
+
+
+def test_an_executable_leaves_no_ops_for_the_collector():
+    def count():
+        return sum(type(each).__name__ == "Operation" for each in gc.get_objects())
+
+    def deep(x):
+        for _ in range(100):
+            x = td.sin(x)
+        return x
+
+    f = td.function(lambda x: td.while_loop(lambda _: True, deep, deep(x), max_steps=1))
+    before = count()
+    assert np.isfinite(f(X)).all() and count() - before < 100
+
+
+def test_a_call_with_many_results_starts_no_collection():
+    f, starts = td.function(lambda xs: [-x for x in xs], backend="graph"), []
+    xs = f(f([td.asarray(float(i)) for i in range(500)]))
+    gc.collect()
+    gc.callbacks.append(note := lambda phase, info: starts.append(phase))
+    try:
+        for _ in range(20):
+            xs = f(xs)
+    finally:
+        gc.callbacks.remove(note)
+    assert len(starts) <= 4 and gc.isenabled() and float(xs[7]) == 7
+
+
+PROGRAM = """
+import atexit, math, os, signal, sys, time
+atexit.register(lambda: print("compiling" if background._worker.thread else "stopped"))
+import tfdsl as td
+from tfdsl.runtime.backend import background
+from tfdsl.runtime.jit import autotune
+
+def deep(x):
+    for _ in range(150):
+        x = td.nn.softmax(x @ x + 1)
+    return x
+
+autotune.HOT_SECONDS, background._has_room = -math.inf, lambda: True
+f = td.function(deep)
+f(td.eye(3))
+file = open(sys.argv[2], "w")
+file.write("kept")
+while sys.argv[1] != "lowering" and not background._worker.is_in_tensorflow:
+    time.sleep(0.01)
+time.sleep(0.05)
+if sys.argv[1] == "interrupt":
+    os.kill(os.getpid(), signal.SIGINT)
+sys.exit(7)
+"""
+
+
+@pytest.mark.parametrize(
+    ("moment", "status", "state"),
+    [
+        pytest.param("lowering", 7, "stopped", marks=on_request),
+        ("compiling", 7, "compiling"),
+        pytest.param("interrupt", -signal.SIGINT, "compiling", marks=on_request),
+    ],
+)
+def test_a_program_ends_as_usual_in_the_middle_of_a_job(moment, status, state, tmp_path):
+    command = [sys.executable, "-c", PROGRAM, moment, tmp_path / "file"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    assert (done.returncode, done.stdout.strip()) == (status, state), done.stderr
+    assert moment == "interrupt" or not done.stderr
+    assert (tmp_path / "file").read_text() == "kept"

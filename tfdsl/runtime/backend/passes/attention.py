@@ -1,0 +1,212 @@
+"""Attention over long sequences, tile by tile, as in FlashAttention (Dao et al., 2022).
+
+The scores of one tile stay in the processor's cache, and the gradient computes them again, so
+memory grows linearly with the length. Tiles that a causal mask or a window hides are skipped.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from attrs import evolve
+
+from tfdsl.core.ir.graph import Graph, Step
+from tfdsl.ops.lowering.shapes import shape_vector, sizes_of
+from tfdsl.runtime.backend.batching import is_vectorizing
+from tfdsl.runtime.backend.loader import has_gpu
+
+if TYPE_CHECKING:
+    from tfdsl.runtime.backend.lowering import Target
+
+# The most queries, and the most keys, in a tile.
+TILE = 512
+# With fewer queries or keys than this, the plain form is as fast and its memory is small.
+MIN_LENGTH = 768
+# Below this, no score, and no sum of products in the gradient, can overflow.
+_SAFE_MAGNITUDE = 1e15
+
+
+def tile_attention(target: Target, graph: Graph, index: int, step: Step) -> Step:
+    def lower(tf: Any, plain: Any, *inputs: Any, **params: Any) -> Any:
+        lengths = inputs[0].shape[2], inputs[1].shape[2]
+        is_long = all(target.has_long_axes if n is None else n >= MIN_LENGTH for n in lengths)
+        is_plain = target.exported or has_gpu() or is_vectorizing() or target.eager
+        is_empty = any(0 in x.shape for x in inputs)
+        # The gradient is a loop that is written by hand, and has no gradient of its own.
+        if not is_long or is_plain or is_empty or target.gradient_depth() > 1:
+            return plain
+        return tf.ensure_shape(_attend(tf, *inputs, **params), plain.shape)
+
+    return step._replace(op=evolve(step.op, lower=lower))
+
+
+class _Axis:
+    """An axis of `size` elements, padded to `count` tiles of `width`."""
+
+    def __init__(self, tf: Any, size: Any) -> None:
+        self._tf, self.size = tf, size
+        at_least_one = size if isinstance(size, int) else tf.maximum(size, 1)
+        self.count = (at_least_one + TILE - 1) // TILE
+        self.width = (at_least_one + 16 * self.count - 1) // (16 * self.count) * 16
+
+    def split(self, x: Any) -> Any:
+        """From "b heads size k" to a tile in each row: "b*heads*count width k"."""
+        tf, (b, heads, _, k) = self._tf, sizes_of(self._tf, x)
+        x = tf.pad(x, [[0, 0], [0, 0], [0, self.count * self.width - self.size], [0, 0]])
+        return tf.reshape(x, shape_vector(tf, [b * heads * self.count, self.width, k]))
+
+    def join(self, tiles: Any, b: Any, heads: Any) -> Any:
+        shape = [b, heads, self.count * self.width, sizes_of(self._tf, tiles)[2]]
+        return self._tf.reshape(tiles, shape_vector(self._tf, shape))[:, :, : self.size]
+
+    def places(self, tile: Any) -> Any:
+        return tile * self.width + self._tf.range(self.width)
+
+
+class _Tiling:
+    """The pairs of a tile of queries and a tile of keys, and the scores of each."""
+
+    def __init__(
+        self, tf: Any, queries: Any, keys: Any, mask: Any, causal: bool, window: Any, lowest: float
+    ) -> None:
+        self.tf, self._mask, self._causal, self._window = tf, mask, causal, window
+        self._lowest = lowest
+        self.b, self.heads, t, _ = sizes_of(tf, queries)
+        self.rows, self.columns = _Axis(tf, t), _Axis(tf, sizes_of(tf, keys)[2])
+        # The queries are the last of the keys' places.
+        self._offset = self.columns.size - t
+
+    def _is_within(self, nearest: Any, furthest: Any) -> Any:
+        """Whether any distance from `nearest` to `furthest` back is one that a query may see."""
+        tf = self.tf
+        seen = furthest >= 0 if self._causal else tf.ones_like(furthest, tf.bool)
+        if self._window is not None:
+            seen &= (nearest < self._window) & (furthest > -self._window)
+        return seen
+
+    def _may_skip(self, operands: Sequence[Any]) -> Any:
+        """A hidden tile counts if it holds a NaN, or if some query sees no key at all."""
+        tf, mask = self.tf, self._mask
+        is_safe = [tf.reduce_all(tf.abs(x) < _SAFE_MAGNITUDE) for x in operands]
+        if mask is not None:
+            is_safe.append(self._window is None and tf.reduce_all(mask[..., :1]))
+        return tf.reduce_all([*is_safe, self._offset >= 0])
+
+    def loop(
+        self, body: Callable[..., Sequence[Any]], carry: Sequence[Any], operands: Sequence[Any]
+    ) -> Sequence[Any]:
+        """Apply `body(row, column, hide, *carry)` to each pair of tiles that can matter.
+
+        `row` and `column` index the results of `split`. `hide(x, fill, padding)` replaces the
+        elements of a tile where the key is not seen, and where it is padding.
+        """
+        tf, rows, columns = self.tf, self.rows, self.columns
+        first = tf.range(rows.count)[:, None] * rows.width - tf.range(columns.count) * columns.width
+        first = tf.reshape(first, [-1]) + self._offset
+        needed = self._is_within(first - (columns.width - 1), first + (rows.width - 1))
+        needed = tf.cast(needed | ~self._may_skip(operands), tf.int32)
+        order, count = tf.argsort(-needed, stable=True), tf.reduce_sum(needed)
+
+        def step(n: Any, *carry: Any) -> tuple[Any, ...]:
+            head, pair = n // count, tf.gather(order, n % count)
+            i, j = pair // columns.count, pair % columns.count
+            hide = self._hider(head, rows.places(i), columns.places(j))
+            results = body(head * rows.count + i, head * columns.count + j, hide, *carry)
+            pairs = zip(results, carry, strict=True)
+            return n + 1, *(tf.ensure_shape(new, old.shape) for new, old in pairs)
+
+        steps = self.b * self.heads * count
+        start = (tf.constant(0), *carry)
+        return tf.while_loop(lambda n, *_: n < steps, step, start)[1:]  # type: ignore[no-any-return]
+
+    def _hider(self, head: Any, rows: Any, columns: Any) -> Callable[..., Any]:
+        tf, is_key = self.tf, columns < self.columns.size
+        places = rows[:, None] + self._offset
+        seen = (rows < self.rows.size)[:, None] & is_key
+        if self._causal:
+            seen &= places >= columns
+        if self._window is not None:
+            seen &= (places - self._window < columns) & (places + self._window > columns)
+        if (mask := self._mask) is not None:
+            # An axis of size 1 is broadcast.
+            b, heads, t, s = sizes_of(tf, mask)
+            which = tf.minimum(head // self.heads, b - 1) * heads
+            which += tf.minimum(head % self.heads, heads - 1)
+            lines = tf.gather(tf.reshape(mask, [-1, s]), which * t + tf.minimum(rows, t - 1))
+            seen &= tf.gather(lines, tf.minimum(columns, s - 1), axis=1)
+
+        def hide(x: Any, *, is_score: bool) -> Any:
+            lowest, least = (tf.constant(n, x.dtype) for n in (self._lowest, -math.inf))
+            return tf.where(seen, x, tf.where(is_key, lowest, least) if is_score else 0 * lowest)
+
+        return hide
+
+
+def _put(tf: Any, tiles: Any, index: Any, tile: Any) -> Any:
+    return tf.tensor_scatter_nd_update(tiles, index[None, None], tile[None])
+
+
+def _forward(tiling: _Tiling, q: Any, k: Any, v: Any) -> tuple[Any, Any, Any]:
+    """The result, and each query's largest score and its sum of `exp(score - largest)`."""
+    tf, (count, width, _) = tiling.tf, sizes_of(tiling.tf, q)
+
+    def body(row: Any, column: Any, hide: Any, *carry: Any) -> list[Any]:
+        y, largest, total = (tf.gather(x, row) for x in carry)
+        scores = tf.matmul(tf.gather(q, row), tf.gather(k, column), transpose_b=True)
+        scores = hide(scores, is_score=True)
+        top = tf.maximum(largest, tf.reduce_max(scores, 1, keepdims=True))
+        weights, decay = tf.exp(scores - top), tf.exp(largest - top)
+        y = y * decay + tf.matmul(weights, tf.gather(v, column))
+        total = total * decay + tf.reduce_sum(weights, 1, keepdims=True)
+        return [_put(tf, old, row, new) for old, new in zip(carry, (y, top, total), strict=True)]
+
+    y = tf.zeros([count, width, sizes_of(tf, v)[2]], q.dtype)
+    total = tf.zeros([count, width, 1], q.dtype)
+    y, largest, total = tiling.loop(body, (y, total + q.dtype.min, total), (q, k, v))
+    return y / total, largest, total
+
+
+def _backward(tiling: _Tiling, inputs: Sequence[Any], saved: Sequence[Any], dy: Any) -> Any:
+    tf, (q, k, v), (y, largest, total) = tiling.tf, inputs, saved
+    # What softmax's gradient subtracts. A cotangent of 0 hides a NaN score, but not a NaN value.
+    mean = tf.reduce_sum(tf.math.multiply_no_nan(y, dy), 2, keepdims=True)
+    by_head = [tiling.b * tiling.heads, -1]
+    nans = tf.reduce_sum(tf.reshape(0 * v, by_head), 1, keepdims=True)
+    mean = tf.reshape(tf.reshape(mean, by_head) + nans, tf.shape(mean))
+
+    def body(row: Any, column: Any, hide: Any, *carry: Any) -> list[Any]:
+        queries, g, top, scale, shift = (tf.gather(x, row) for x in (q, dy, largest, total, mean))
+        keys, values = tf.gather(k, column), tf.gather(v, column)
+        scores = hide(tf.matmul(queries, keys, transpose_b=True), is_score=True)
+        weights = tf.exp(scores - top) * (1 / scale)
+        ds = tf.math.multiply_no_nan(weights, tf.matmul(g, values, transpose_b=True) - shift)
+        ds = hide(ds, is_score=False)
+        parts = (
+            tf.matmul(ds, keys),
+            tf.matmul(ds, queries, transpose_a=True),
+            tf.matmul(weights, g, transpose_a=True),
+        )
+        places = zip(carry, (row, column, column), parts, strict=True)
+        return [_put(tf, x, i, tf.gather(x, i) + part) for x, i, part in places]
+
+    return tiling.loop(body, [tf.zeros_like(x) for x in inputs], (q, k, v, dy))
+
+
+def _attend(tf: Any, queries: Any, keys: Any, values: Any, mask: Any = None, **limits: Any) -> Any:
+    dtype, (b, heads, *_) = queries.dtype, sizes_of(tf, queries)
+    if keys.shape[1] is None or keys.shape[1] != queries.shape[1]:
+        groups = tf.range(heads) * sizes_of(tf, keys)[1] // heads
+        keys, values = (tf.gather(x, groups, axis=1) for x in (keys, values))
+    tiling = _Tiling(tf, queries, keys, mask, **limits)
+    axes = tiling.rows, tiling.columns, tiling.columns
+
+    def attend(*given: Any) -> tuple[Any, Callable[[Any], Any]]:
+        inputs = [tf.stop_gradient(x) for x in given]
+        saved = _forward(tiling, *inputs)
+        return saved[0], lambda dy: _backward(tiling, inputs, saved, tf.convert_to_tensor(dy))
+
+    wide = [x if dtype.size > 2 else tf.cast(x, tf.float32) for x in (queries, keys, values)]
+    y = tf.custom_gradient(attend)(*(axis.split(x) for axis, x in zip(axes, wide, strict=True)))
+    return tf.cast(tiling.rows.join(y, b, heads), dtype)

@@ -1,0 +1,86 @@
+"""A step of gradient descent on a large table, of which a batch looks up only a few rows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from attrs import evolve
+
+from tfdsl.core.ir.graph import Graph, Step
+from tfdsl.ops.lowering.shapes import size_of
+from tfdsl.runtime.backend.batching import is_vectorizing
+
+if TYPE_CHECKING:
+    from tfdsl.runtime.backend.lowering import Target
+
+# A smaller table is updated whole in less time than it takes to sort the ids.
+MIN_ELEMENTS = 2**18
+# The table must have this many times as many rows as there are ids.
+_MIN_ROWS_PER_ID = 8
+
+
+def _unscale(update: Any) -> tuple[Any, Callable[[Any], Any]]:
+    """The tensor that `update` is a scalar multiple of, and a function that scales another."""
+    factors: list[Any] = []
+    while update.op.type in ("Mul", "Neg"):
+        update, *factor = sorted(update.op.inputs, key=lambda x: x.shape.rank == 0)
+        if factor and factor[0].shape.rank != 0:
+            return None, lambda x: x
+        factors.append(factor[0] if factor else -1)
+
+    def scale(x: Any) -> Any:
+        for factor in reversed(factors):
+            x = x * factor
+        return x
+
+    return update, scale
+
+
+def _sum_duplicates(tf: Any, ids: Any, rows: Any) -> tuple[Any, Any]:
+    """Sort `ids`, and give each the sum of the `rows` that have its value."""
+    order = tf.argsort(ids, stable=True)
+    ids, rows = tf.gather(ids, order), tf.gather(rows, order)
+    runs = tf.cumsum(tf.cast(tf.not_equal(ids, tf.concat([ids[:1], ids[:-1]], 0)), tf.int32))
+    return ids, tf.gather(tf.math.unsorted_segment_sum(rows, runs, size_of(tf, ids, 0)), runs)
+
+
+def update_touched_rows(target: Target, graph: Graph, index: int, step: Step) -> Step:
+    """In `table + rate * gradient`, where the gradient is of a lookup, write only those rows.
+
+    Inside a loop that happens in place.
+    """
+    combine: Any = step.op.lower
+
+    def lower(tf: Any, table: Any, update: Any) -> Any:
+        is_large = (table.shape.num_elements() or 0) >= MIN_ELEMENTS
+        if not is_large or target.exported or target.eager or is_vectorizing():
+            return combine(tf, table, update)
+        gradient, scale = _unscale(update)
+        if not _is_sparse(gradient, table) or target.gradient_depth():
+            return combine(tf, table, update)
+        rows, ids, _ = gradient.op.inputs
+
+        def sparse() -> Any:
+            unique, sums = _sum_duplicates(tf, ids, rows)
+            new = combine(tf, tf.gather(table, unique), scale(sums))
+            return tf.tensor_scatter_nd_update(table, unique[:, None], new)
+
+        def dense() -> Any:
+            sums = tf.math.unsorted_segment_sum(rows, ids, table.shape[0])
+            return combine(tf, table, scale(sums))
+
+        # An infinite rate turns the other rows to NaN. A segment sum skips a negative id.
+        applies = tf.equal(scale(tf.zeros((), table.dtype)), 0) & tf.reduce_all(ids >= 0)
+        applies &= size_of(tf, ids, 0) <= table.shape[0] // _MIN_ROWS_PER_ID
+        return tf.cond(applies & tf.reduce_all(ids < table.shape[0]), sparse, dense)
+
+    return step._replace(op=evolve(step.op, lower=lower))
+
+
+def _is_sparse(gradient: Any, table: Any) -> bool:
+    if gradient is None or gradient.op.type != "UnsortedSegmentSum" or not table.dtype.is_floating:
+        return False
+    ids = gradient.op.inputs[1]
+    is_few = ids.shape.rank == 1 and (ids.shape[0] or 0) * _MIN_ROWS_PER_ID <= table.shape[0]
+    return bool(is_few and gradient.shape == table.shape)
