@@ -72,7 +72,7 @@ def observe_eager_ops(observe: Callable[[str, Sequence[Any]], None]) -> Iterator
     """Call `observe(op_type, inputs)` after each op that this thread runs eagerly."""
 
     def callback(op_type: Any, inputs: Any, *results: Any, **names: Any) -> None:
-        observe(op_type, inputs)
+        observe(tensorflow().compat.as_str(op_type), inputs)
 
     # The callbacks belong to a thread, but TensorFlow switches them on and off for all at once.
     with _eager_lock:
