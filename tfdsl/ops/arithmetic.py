@@ -60,7 +60,18 @@ def _floor_quotient(tf: Any, x: Any, y: Any) -> Any:
     # `floor(x / y)` can disagree with the remainder: 1.0 // 0.1 is 9.0, though 1.0 / 0.1 is 10.0.
     q = tf.math.rint((x - tf.math.floormod(x, y)) / y)
     q = tf.where(tf.math.is_inf(y) & tf.math.is_finite(x), -tf.cast(x * y < 0, x.dtype), q)
-    return tf.stop_gradient(tf.where(tf.equal(y, 0), x / y, q))
+    # A zero has the sign of `x / y`, which is positive unless `x` is zero too.
+    q = tf.where(tf.equal(q, 0), tf.abs(q), q)
+    return tf.stop_gradient(tf.where(tf.equal(x, 0) | tf.equal(y, 0), x / y, q))
+
+
+def _floor_remainder(tf: Any, x: Any, y: Any) -> Any:
+    r = tf.math.floormod(x, y)
+    if x.dtype.is_integer:
+        return r
+    # A zero has the sign of `y`. Subtracting 0.0 keeps that sign, and passes the gradient on.
+    zero = tf.stop_gradient(tf.sign(y) * 0) - (tf.stop_gradient(r) - r)
+    return tf.where(tf.equal(r, 0), zero, r)
 
 
 def _make_division(
@@ -82,7 +93,7 @@ def _make_division(
 
 
 _floor_divide = _make_division("floor_divide", _floor_quotient)
-_remainder = _make_division("remainder", lambda tf, x, y: tf.math.floormod(x, y))
+_remainder = _make_division("remainder", _floor_remainder)
 
 
 def floor_divide(x1: Operand[RealT], x2: Operand[RealT], /) -> Built[RealT]:

@@ -9,7 +9,7 @@ from tfdsl.core.ir.ops import Op
 from tfdsl.core.tensor import Built, Of, Operand
 from tfdsl.ops.elementwise import binary, elementwise_op, tf_elementwise, unary
 from tfdsl.ops.lowering.complex_functions import call_math
-from tfdsl.ops.lowering.conditioning import safe_sqrt
+from tfdsl.ops.lowering.conditioning import divide_by_real, safe_sqrt
 from tfdsl.ops.lowering.dtypes import constant_like, in_float32
 
 
@@ -114,9 +114,10 @@ def atanh(x: Of[InexactT], /) -> Built[InexactT]:
 
 def _logarithm_op(base: int) -> Op:
     def lower(tf: Any, x: Any) -> Any:
-        y = call_math(tf, x, name="log") / constant_like(tf, x, math.log(base))
+        natural = call_math(tf, x, name="log")
         if x.dtype.is_complex:
-            return y
+            return divide_by_real(tf, natural, math.log(base))
+        y = natural / constant_like(tf, x, math.log(base))
         # An exact power of the base must give an integer, or its `floor` would be off by one.
         rounded = tf.round(y)
         exact = tf.math.is_finite(y) & tf.equal(tf.pow(constant_like(tf, x, base), rounded), x)

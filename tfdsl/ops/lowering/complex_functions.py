@@ -1,12 +1,24 @@
 """Complex functions for which the kernel of either backend is inaccurate.
 
 Those kernels overflow by squaring the parts, cancel near zero, or ignore a signed zero on a cut.
+At an infinity they often give NaN, where C99 and the array API standard name a value.
 """
 
+import math
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
-from tfdsl.ops.lowering.dtypes import float_bits
+import numpy as np
+from numpy.typing import NDArray
+
+from tfdsl.ops.lowering.conditioning import divide_by_real
+from tfdsl.ops.lowering.dtypes import constant_like, float_bits
+
+# If one part is infinite, a result depends only on the class of the other: its sign, the signs of
+# its sine and cosine, and whether it is special. This has one number of each class, in the order
+# of `_classify`.
+_CLASSES = (1.0, 2.0, 5.0, 4.0, -5.0, -4.0, -1.0, -2.0, 0.0, -0.0, math.inf, -math.inf, math.nan)
 
 
 def _parts(tf: Any, z: Any) -> tuple[Any, Any]:
@@ -46,7 +58,8 @@ def _by_odd_symmetry(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any]
 
 def _atanh(tf: Any, z: Any) -> Any:
     x, y = _parts(tf, z)
-    accurate = (_log(tf, tf.complex(1 + x, y)) - _log(tf, tf.complex(1 - x, -y))) / 2
+    twice = _log(tf, tf.complex(1 + x, y)) - _log(tf, tf.complex(1 - x, -y))
+    accurate = divide_by_real(tf, twice, 2)
     return tf.where(tf.abs(tf.abs(z) - 1) < 0.5, accurate, tf.atanh(z))
 
 
@@ -58,7 +71,6 @@ def _log1p(tf: Any, z: Any) -> Any:
 _COMPLEX_FUNCTIONS: dict[str, Callable[[Any, Any], Any]] = {
     "log": _log,
     "log1p": _log1p,
-    "rsqrt": lambda tf, z: tf.math.reciprocal(tf.sqrt(z)),
     "sinh": _sinh,
     "sin": _with_swapped_parts(_sinh),
     "atanh": _atanh,
@@ -67,8 +79,45 @@ _COMPLEX_FUNCTIONS: dict[str, Callable[[Any, Any], Any]] = {
 }
 
 
+def _classify(tf: Any, t: Any) -> Any:
+    """The index in `_CLASSES` of the class of each element."""
+
+    def is_negative(x: Any) -> Any:
+        return tf.cast(x < 0, tf.int32)
+
+    index = 4 * is_negative(t) + 2 * is_negative(tf.sin(t)) + is_negative(tf.cos(t))
+    index = tf.where(tf.equal(t, 0), 8 + is_negative(1 / t), index)
+    return tf.where(tf.math.is_nan(t), 12, tf.where(tf.math.is_inf(t), 10 + is_negative(t), index))
+
+
+@cache
+def _values_at_infinity(name: str) -> NDArray[Any]:
+    """The C library's result for each class, beside a real and then an imaginary inf and -inf."""
+    infinities = math.inf, -math.inf
+    points = [complex(x, t) for x in infinities for t in _CLASSES]
+    points += [complex(t, y) for y in infinities for t in _CLASSES]
+    with np.errstate(all="ignore"):
+        # NumPy's own `expm1` and `log1p` have the fault that this corrects.
+        values = getattr(np, {"expm1": "exp", "log1p": "log"}.get(name, name))(points)
+    return np.asarray(values - 1 if name == "expm1" else values)
+
+
+def _correct_infinities(tf: Any, name: str, z: Any, result: Any) -> Any:
+    x, y = _parts(tf, tf.stop_gradient(z))
+    is_real = tf.math.is_inf(x)
+    infinity, other = tf.where(is_real, x, y), tf.where(is_real, y, x)
+    row = 2 * tf.cast(~is_real, tf.int32) + tf.cast(infinity < 0, tf.int32)
+    table = constant_like(tf, z, _values_at_infinity(name))
+    values = tf.gather(table, row * len(_CLASSES) + _classify(tf, other))
+    return tf.where(tf.math.is_inf(infinity), values, result)
+
+
 def call_math(tf: Any, x: Any, *, name: str) -> Any:
     """Call the `tf.math` function `name`, or its replacement for complex input."""
-    if x.dtype.is_complex and name in _COMPLEX_FUNCTIONS:
-        return _COMPLEX_FUNCTIONS[name](tf, x)
-    return getattr(tf.math, name)(x)
+    if not x.dtype.is_complex:
+        return getattr(tf.math, name)(x)
+    if name == "rsqrt":
+        return tf.math.reciprocal(tf.sqrt(x))
+    replacement = _COMPLEX_FUNCTIONS.get(name)
+    result = replacement(tf, x) if replacement else getattr(tf.math, name)(x)
+    return _correct_infinities(tf, name, x, result)
