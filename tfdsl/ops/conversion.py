@@ -17,8 +17,10 @@ def _saturate(tf: Any, x: Any, dtype: Any) -> Any:
     x = tf.cast(x, tf.float32) if x.dtype.size == 2 else x
     above = x >= constant_like(tf, x, float(dtype.max + 1))
     x = tf.maximum(x, constant_like(tf, x, float(dtype.min)))
-    inside = tf.cast(tf.where(above | tf.math.is_nan(x), tf.zeros_like(x), x), dtype)
-    return tf.where(above, tf.constant(dtype.max, dtype), inside)
+    # TFLite cannot select between small unsigned integers.
+    wide = tf.int32 if dtype.size < 4 else dtype
+    inside = tf.cast(tf.where(above | tf.math.is_nan(x), tf.zeros_like(x), x), wide)
+    return tf.cast(tf.where(above, tf.constant(dtype.max, wide), inside), dtype)
 
 
 @define_op("astype", axes=INDEPENDENT, xla=True)

@@ -19,12 +19,12 @@ from tfdsl.core.dtypes import (
 from tfdsl.core.host import fit_scalar
 from tfdsl.core.ir.axis_rules import along, batched_input
 from tfdsl.core.ir.build import apply, apply_many
-from tfdsl.core.ir.ops import Op, define_op
+from tfdsl.core.ir.ops import LoweringContext, Op, define_op
 from tfdsl.core.operands import operands, tensor
 from tfdsl.core.tensor import Built, Of, Operand
 from tfdsl.ops.gathering import gather_axes, integer_tensor
-from tfdsl.ops.lowering.dtypes import float_bits
-from tfdsl.ops.lowering.extrema import reduce_extremum
+from tfdsl.ops.lowering.dtypes import constant_like, float_bits
+from tfdsl.ops.lowering.extrema import reduce_extremum, reverse_order
 from tfdsl.ops.lowering.shapes import batched_along_axis, size_of
 from tfdsl.ops.reductions import check_nonempty, reduced_shape
 from tfdsl.shapes.axes import normalize_axis, replace_axis
@@ -45,9 +45,10 @@ def _int_keys(tf: Any, x: Any) -> Any:
     return tf.cast(x, tf.int32) if x.dtype.size < 4 else x
 
 
-def _ordering_op(name: str, lower: Callable[..., Any]) -> Op:
+def _ordering_op(name: str, lower: Callable[..., Any], *, contextual: bool = False) -> Op:
     # TensorFlow's vectorizer cannot bitcast a float, so `vmap` would fall back to a loop.
-    return Op(name, lower, batched=batched_along_axis(lower), axes=along(), xla=True)
+    batched = batched_along_axis(lower)
+    return Op(name, lower, batched=batched, axes=along(), xla=True, contextual=contextual)
 
 
 def _arg_op(name: str) -> Op:
@@ -123,20 +124,47 @@ def argmin(
     return _arg_reduce(_argmin, x, axis, keepdims, dtype)
 
 
-def _sort_top_k(tf: Any, x: Any, *, axis: int, k: Any = None, descending: bool = True) -> list[Any]:
+def _order_by_bits(tf: Any, x: Any, k: Any, descending: bool) -> Any:
+    keys = _int_keys(tf, x)
+    return tf.math.top_k(keys if descending else reverse_order(tf, keys), k).indices
+
+
+def _order_by_value(tf: Any, x: Any, k: Any, descending: bool) -> Any:
+    """Like `_order_by_bits` for floats, but with no bit ops, which TFLite and tf2onnx lack."""
+    x = tf.stop_gradient(tf.cast(x, tf.float32) if x.dtype.size < 4 else x)
+    # TFLite's converter turns a constant infinity into this number anyway.
+    largest = constant_like(tf, x, x.dtype.max)
+    # Make it tie with infinity and NaN. A second ordering supplies the places that the three fill.
+    ranks = tf.cast(x >= largest, tf.int32) + tf.cast(x > largest, tf.int32)
+    ranks += 3 * tf.cast(tf.math.is_nan(x), tf.int32)
+    keys = tf.where(ranks > 0, largest, x)
+    keys, ranks = (keys, ranks) if descending else (-keys, -ranks)
+    # XLA would put -0.0 below 0.0.
+    keys = tf.where(tf.equal(keys, 0), tf.zeros((), x.dtype), keys)
+    special = tf.math.top_k(ranks, k)
+    return tf.where(tf.equal(special.values, 0), tf.math.top_k(keys, k).indices, special.indices)
+
+
+def _sort_top_k(
+    tf: Any, x: Any, *, cx: LoweringContext, axis: int, k: Any = None, descending: bool = True
+) -> list[Any]:
     """The first `k` elements in sorted order (by default, all), and their indices."""
     last = x.shape.rank - 1
     swap = [last if i == axis else axis if i == last else i for i in range(last + 1)]
     x = tf.transpose(x, swap)
-    keys = _int_keys(tf, x) if descending else tf.bitwise.invert(_int_keys(tf, x))
-    indices = tf.math.top_k(keys, size_of(tf, x, last) if k is None else k).indices
+    order = _order_by_value if cx.exported and x.dtype.is_floating else _order_by_bits
+    indices = order(tf, x, size_of(tf, x, last) if k is None else k, descending)
     values = tf.gather(x, indices, axis=last, batch_dims=last)
     return [tf.transpose(values, swap), tf.transpose(indices, swap)]
 
 
-_sort = _ordering_op("sort", lambda tf, x, **params: _sort_top_k(tf, x, **params)[0])
-_argsort = _ordering_op("argsort", lambda tf, x, **params: _sort_top_k(tf, x, **params)[1])
-_top_k = _ordering_op("top_k", _sort_top_k)
+_sort = _ordering_op(
+    "sort", lambda tf, x, **params: _sort_top_k(tf, x, **params)[0], contextual=True
+)
+_argsort = _ordering_op(
+    "argsort", lambda tf, x, **params: _sort_top_k(tf, x, **params)[1], contextual=True
+)
+_top_k = _ordering_op("top_k", _sort_top_k, contextual=True)
 
 
 def sort(

@@ -6,11 +6,16 @@ from typing import Any
 from tfdsl.ops.lowering.dtypes import constant_like
 
 
+def reverse_order(tf: Any, x: Any) -> Any:
+    """`~x`, which reverses the order of integers and never overflows. TFLite lacks `Invert`."""
+    return tf.bitwise.invert(x) if x.dtype.is_unsigned else tf.subtract(constant_like(tf, x, -1), x)
+
+
 def reduce_min_int(tf: Any, x: Any, **kw: Any) -> Any:
     """`reduce_min` of integers. For int64, the GPU has only a `reduce_max` kernel."""
     if x.dtype != tf.int64:
         return tf.reduce_min(x, **kw)
-    return tf.bitwise.invert(tf.reduce_max(tf.bitwise.invert(x), **kw))
+    return reverse_order(tf, tf.reduce_max(reverse_order(tf, x), **kw))
 
 
 def elementwise_extremum(tf: Any, name: str, x: Any, y: Any, *, xla: bool = True) -> Any:
