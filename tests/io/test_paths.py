@@ -219,7 +219,7 @@ def test_every_reader_names_a_file_of_another_kind(foreign, name, words):
     for read in [
         td.io.read_checkpoint,
         td.io.import_saved_model,
-        td.io.import_graph,
+        *([] if name == "m.meta" else [td.io.import_graph]),
         lambda path: td.io.import_function(path, "f"),
         lambda path: list(td.io.read_records(path)),
         lambda path: td.data.read_idx(path, "n", td.UInt8),

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, TypeAlias
+from typing import IO, Any, TypeAlias
 
 from tfdsl.io._remote import RemotePath
 from tfdsl.runtime.backend.loader import tensorflow
@@ -95,6 +95,15 @@ def wrap_write_errors(path: AnyPath) -> Iterator[None]:
         yield
     except tensorflow().errors.OpError as error:
         raise OSError(f"Cannot write {path}: {tf_error_reason(error)}") from None
+
+
+def message_class(name: str) -> Any:
+    """The class of one of TensorFlow's protocol buffers, most of which it does not export."""
+    from google.protobuf import descriptor_pool, message_factory
+
+    tensorflow()
+    descriptor = descriptor_pool.Default().FindMessageTypeByName(f"tensorflow.{name}")
+    return message_factory.GetMessageClass(descriptor)
 
 
 def tf_error_reason(error: Exception) -> str:

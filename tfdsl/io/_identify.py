@@ -27,10 +27,10 @@ _PICKLE = FileKind(
 )
 _HTML = FileKind("an HTML page", "A download may have failed. Fetch the file again.")
 _TAR = FileKind("a tar archive", "Unpack it first.")
-_META = FileKind(
+META_FILE = FileKind(
     "a MetaGraphDef (.meta), which has a graph and no weights",
-    'For the weights, give td.io.read_checkpoint the path without ".meta". For the graph, parse it '
-    "as a tf.compat.v1.MetaGraphDef, and give its graph_def to td.io.import_graph.",
+    'For the weights, give td.io.read_checkpoint the path without ".meta". For the graph, give '
+    "this file to td.io.import_graph.",
 )
 GRAPH_FILE = FileKind(
     "a protocol buffer, such as a GraphDef", "td.io.import_graph opens a GraphDef."
@@ -40,6 +40,7 @@ CHECKPOINT_FILE = FileKind(
     "a file of a TensorFlow checkpoint", "Open it with td.io.read_checkpoint."
 )
 SAFETENSORS_FILE = FileKind("a safetensors file", CHECKPOINT_FILE.advice)
+SHARD_INDEX = FileKind("the index of a sharded model", CHECKPOINT_FILE.advice)
 
 # Keyed by (offset, magic bytes).
 _BY_CONTENT = {
@@ -61,7 +62,7 @@ _BY_CONTENT = {
 }
 # For formats with no magic bytes. The first matching suffix wins.
 _BY_NAME = {
-    ".meta": _META,
+    ".meta": META_FILE,
     "saved_model.pb": FileKind(
         "the graph of a SavedModel", "Pass its folder to td.io.import_saved_model."
     ),
@@ -71,9 +72,7 @@ _BY_NAME = {
     ".msgpack": FileKind(
         "a Flax checkpoint", f"Open it with flax.serialization, {_TO_SAFETENSORS}"
     ),
-    ".index.json": FileKind(
-        "the index of a sharded model", "Open each of the files that it lists."
-    ),
+    ".index.json": SHARD_INDEX,
     ".tfrecord": RECORDS_FILE,
     ".tfrecords": RECORDS_FILE,
     ".tar.gz": _TAR,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -16,7 +17,8 @@ from tfdsl.effects.building import group
 from tfdsl.effects.variables import handle_of, new_variable
 from tfdsl.io._files import FormatError, tf_error_reason
 from tfdsl.io._foreign import ForeignOp, spec_of
-from tfdsl.io._importing import explain_source, read_message, uniquify_functions
+from tfdsl.io._identify import META_FILE
+from tfdsl.io._importing import explain_source, read_graph, uniquify_functions
 from tfdsl.ops.declared import conform
 from tfdsl.raw_ops.quantized import BY_NAME
 from tfdsl.runtime.backend.internals import private_api
@@ -36,7 +38,8 @@ class ImportedGraph:
 
     def __init__(self, source: Any, variable_defs: Iterable[Any] = ()) -> None:
         tf = self._tf = tensorflow()
-        self._definition = uniquify_functions(read_message(source, tf.compat.v1.GraphDef))
+        definition, stored_defs = read_graph(source)
+        self._definition = uniquify_functions(definition)
         self._nodes = {node.name: node for node in self._definition.node}
         try:
             if not self._nodes:
@@ -46,11 +49,12 @@ class ImportedGraph:
             for function in self._definition.library.function:
                 private_api("context")().add_function_def(function)
         except (ValueError, tf.errors.OpError) as error:
-            subject = "the graph" if isinstance(source, bytes | type(self._definition)) else source
-            raise FormatError(
-                f"Cannot import {subject}: {explain_source(source, tf_error_reason(error))}"
-            ) from None
-        self._variable_defs = {each.variable_name.partition(":")[0]: each for each in variable_defs}
+            subject = source if isinstance(source, str | os.PathLike) else "the graph"
+            cause = explain_source(source, tf_error_reason(error), META_FILE)
+            raise FormatError(f"Cannot import {subject}: {cause}") from None
+        self._variable_defs = {
+            each.variable_name.partition(":")[0]: each for each in (*stored_defs, *variable_defs)
+        }
         self._variables: dict[str, Any] = {}
         self._ops: dict[Any, ForeignOp] = {}
 
@@ -227,9 +231,10 @@ class ImportedGraph:
 
 
 def import_graph(source: Any, /, *, variable_defs: Iterable[Any] = ()) -> ImportedGraph:
-    """Import a `GraphDef`, or a binary or text file of one, with its library of functions.
+    """Import a `GraphDef` or a `MetaGraphDef`, or a binary or text file of either.
 
-    `variable_defs` are `VariableDef`s, which give the variables' initializers and options.
+    `variable_defs` are `VariableDef`s, which give the variables' initializers and options. A
+    `.meta` file has its own, and `td.io.restore(prefix, graph.variables)` loads its weights.
 
     >>> graph = td.io.import_graph(td.io.export_graph({"product": td.asarray(5) * 10}))
     >>> int(graph.tensor("product", "", td.Int32))

@@ -6,12 +6,13 @@ import hashlib
 import inspect
 import os
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 from tfdsl.core.trees.flatten import flatten
-from tfdsl.io._files import FormatError, PathLike, parse_path, tf_error_reason
+from tfdsl.io._files import FormatError, PathLike, message_class, parse_path, tf_error_reason
 from tfdsl.io._foreign import F, stub_decorator
-from tfdsl.io._identify import GRAPH_FILE, explain_format
+from tfdsl.io._identify import GRAPH_FILE, META_FILE, FileKind, explain_format
 from tfdsl.io._layouts import hint_model_files
 from tfdsl.io._saved_models import open_saved_model
 from tfdsl.runtime.backend.internals import private_api
@@ -39,14 +40,44 @@ def read_message(source: Any, cls: Any) -> Any:
     try:
         return cls.FromString(content)
     except message.DecodeError:
-        cause = explain_source(source, f"it is of another kind, or is cut short.{as_text}")
+        expected = [META_FILE] if cls is tensorflow().compat.v1.GraphDef else []
+        cause = explain_source(
+            source, f"it is of another kind, or is cut short.{as_text}", *expected
+        )
         raise FormatError(f"{problem}: {cause}") from None
 
 
-def explain_source(source: Any, otherwise: str) -> str:
+def read_graph(source: Any) -> tuple[Any, list[Any]]:
+    """Read a `GraphDef` or a `MetaGraphDef`. Return the graph, and the latter's `VariableDef`s."""
+    from google.protobuf import message
+
+    v1, meta = tensorflow().compat.v1, None
+    if not isinstance(source, v1.GraphDef):
+        with suppress(FormatError):
+            meta = read_message(source, v1.MetaGraphDef)
+    # A `GraphDef` may parse as a `MetaGraphDef` too, with its functions as nodes that have no op.
+    if meta is None or not any(node.op for node in meta.graph_def.node):
+        return read_message(source, v1.GraphDef), []
+    names = [name for name in ("variables", "local_variables") if name in meta.collection_def]
+    stored = [item for name in names for item in meta.collection_def[name].bytes_list.value]
+    try:
+        definitions = list(map(message_class("VariableDef").FromString, stored))
+    except message.DecodeError:
+        raise FormatError("The MetaGraphDef's collection of variables is corrupt") from None
+    graph = v1.GraphDef()
+    graph.CopyFrom(meta.graph_def)
+    for node in graph.node:
+        # These are the devices of the cluster that trained it.
+        node.ClearField("device")
+    return graph, definitions
+
+
+def explain_source(source: Any, otherwise: str, *expected: FileKind) -> str:
     """Name the file's real format if `source` is another kind of file. Else return `otherwise`."""
     is_path = isinstance(source, str | os.PathLike)
-    return explain_format(parse_path(source), otherwise, GRAPH_FILE) if is_path else otherwise
+    if not is_path:
+        return otherwise
+    return explain_format(parse_path(source), otherwise, GRAPH_FILE, *expected)
 
 
 def uniquify_functions(graph: Any) -> Any:

@@ -10,6 +10,7 @@ from typing import Any
 from tfdsl.io._file_sets import FileSet, list_folder
 from tfdsl.io._files import AnyPath, FormatError, parse_path
 from tfdsl.io._identify import explain_format, identify, is_table
+from tfdsl.io._shard_index import INDEX_SUFFIX
 from tfdsl.runtime.backend.internals import private_api
 
 POINTER = "checkpoint"
@@ -130,7 +131,9 @@ def _host(path: str) -> tuple[str, str] | None:
 
 def hint_model_files(folder: AnyPath) -> str:
     """A hint for an error message: the first file of a known format in `folder`, if any."""
-    for file in (folder / name for name in list_folder(folder)):
+    # An index says more than any of the shards that it lists.
+    names = sorted(list_folder(folder), key=lambda name: not name.endswith(INDEX_SUFFIX))
+    for file in (folder / name for name in names):
         if kind := identify(file):
             return f'.\nIt has "{file.name}", which is {kind.name}. {kind.advice}'
     return ""

@@ -17,6 +17,7 @@ from tfdsl.io._files import PathLike
 from tfdsl.io._frozen import complete_frozen, describe_frozen_mismatch
 from tfdsl.io._metadata import decode, describe, is_scalar
 from tfdsl.io._naming import Entry, Partitioned, collect_entries, map_entries, reject_hidden_entries
+from tfdsl.io._object_checkpoints import match_objects
 from tfdsl.io._readers import Checkpoint, open_checkpoint
 from tfdsl.runtime.run import run
 from tfdsl.shapes.text import show
@@ -26,8 +27,6 @@ T = TypeVar("T")
 PARTIAL_ADVICE = "\nTo load only what both have, pass partial=True."
 
 _STORED = (*LEAF_TYPES, Partitioned)
-# What `tf.train.Checkpoint` adds to describe its Python objects.
-_OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
 
 
 class MismatchError(ValueError):
@@ -85,7 +84,7 @@ def _match(
         elif name not in checkpoint and metadata.must_have(entry.value):
             skippable.append(f"{name}: not in the checkpoint")
     tensors = {name for name, entry in found.items() if isinstance(entry.value, _STORED)}
-    extra = [name for name in checkpoint if name not in tensors and name != _OBJECT_GRAPH]
+    extra = [name for name in checkpoint if name not in tensors]
     extra += [name for name in metadata.static if name not in found]
     skippable += [f"{name}: not in the tree" for name in extra]
     shares_nothing = bool(tensors) and tensors.isdisjoint(checkpoint)
@@ -128,7 +127,7 @@ def _fill(checkpoint: Checkpoint, like: Any, partial: bool, in_place: bool = Fal
     separator = checkpoint._source.separator
     found = collect_entries(like, separator)
     reject_hidden_entries("load", found)
-    checkpoint, differing = complete_frozen(checkpoint, like)
+    checkpoint, differing = complete_frozen(match_objects(checkpoint, found), like)
     if differing:
         raise MismatchError(describe_frozen_mismatch(checkpoint, differing))
     statics = _match(checkpoint, found, partial, in_place)
@@ -162,6 +161,7 @@ def load(path: PathLike, /, like: T, *, partial: bool = False) -> T:
 
     `like` is never computed, and supplies any functions. Names, dtypes and shapes must match. With
     `partial`, entries only in `like` are kept, and entries only in the checkpoint are skipped.
+    The attributes of a `tf.train.Checkpoint`'s objects match the fields or keys of `like`.
     """
     with open_checkpoint(path) as checkpoint:
         return load_from(checkpoint, like, partial)

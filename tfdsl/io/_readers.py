@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from tfdsl.core.dtypes import HOST_DTYPES, AnyDType, BFloat16
 from tfdsl.core.forks import check_not_forked
@@ -15,9 +15,10 @@ from tfdsl.core.operands import data
 from tfdsl.core.tensor import Tensor
 from tfdsl.io._file_sets import Snapshot
 from tfdsl.io._files import AnyPath, FormatError, PathLike, parse_path, tf_error_reason
-from tfdsl.io._identify import SAFETENSORS_FILE, explain_format, is_safetensors
+from tfdsl.io._identify import SAFETENSORS_FILE, explain_format, is_safetensors, is_table
 from tfdsl.io._layouts import PREFIX, SAFETENSORS, checkpoint_files
 from tfdsl.io._metadata import METADATA_KEY, STAMPS, VERSION, Metadata, parse_metadata
+from tfdsl.io._shard_index import INDEX_SUFFIX, index_error, read_index
 from tfdsl.runtime.backend.loader import tensorflow
 from tfdsl.shapes.errors import ShapeError
 
@@ -36,7 +37,7 @@ def slice_spec(shape: Sequence[int], starts: Sequence[int], sizes: Sequence[int]
 
 
 @contextmanager
-def _wrap_errors(path: AnyPath, source: _Safetensors | _TensorFlow) -> Iterator[None]:
+def _wrap_errors(path: AnyPath, source: _Source) -> Iterator[None]:
     try:
         yield
     except FormatError:
@@ -53,7 +54,7 @@ class _Safetensors:
     def __init__(self, path: AnyPath) -> None:
         import safetensors
 
-        self._path = path
+        self.path = path
         self.errors: tuple[type[Exception], ...] = (safetensors.SafetensorError,)
         opener: Any = safetensors.safe_open
         self._copy = None if isinstance(path, Path) else Snapshot(lambda: {PREFIX: path})
@@ -70,7 +71,7 @@ class _Safetensors:
             self._copy.discard()
 
     def cause(self, error: Exception) -> str:
-        return explain_format(self._path, tf_error_reason(error), SAFETENSORS_FILE)
+        return explain_format(self.path, tf_error_reason(error), SAFETENSORS_FILE)
 
     def metadata(self) -> str | None:
         return (self._file.metadata() or {}).get(METADATA_KEY)
@@ -84,6 +85,39 @@ class _Safetensors:
         else:
             array = self._file.get_slice(name)[_index(*block)]
         return data(array, array.shape, dtype)
+
+
+class _ShardedSafetensors:
+    separator = "."
+
+    def __init__(self, index: AnyPath) -> None:
+        listed = read_index(index)
+        self._files = {file: _Safetensors(file) for file in dict.fromkeys(listed.values())}
+        self._shards = {name: self._files[file] for name, file in listed.items()}
+        for name, file in listed.items():
+            if name not in self._shards[name].entries:
+                raise index_error(index, f'its shard "{file.name}" has no tensor "{name}"')
+        for shard in self._files.values():
+            for name in shard.entries.keys() - listed.keys():
+                if self._shards.setdefault(name, shard) is not shard:
+                    raise index_error(index, f'several shards have "{name}", and it lists none')
+        self.entries = {name: self._shards[name].entries[name] for name in sorted(self._shards)}
+        # Each shard reports its own errors.
+        self.errors: tuple[type[Exception], ...] = ()
+
+    def close(self) -> None:
+        for shard in self._files.values():
+            shard.close()
+
+    def cause(self, error: Exception) -> str:
+        return str(error)
+
+    def metadata(self) -> str | None:
+        return None
+
+    def read(self, name: str, dtype: AnyDType, block: Any = None) -> Tensor[Value, Any]:
+        with _wrap_errors((shard := self._shards[name]).path, shard):
+            return shard.read(name, dtype, block)
 
 
 def _index(starts: Sequence[int], sizes: Sequence[int]) -> tuple[slice, ...]:
@@ -132,15 +166,26 @@ class _TensorFlow:
         return data(self._restore(name, dtype.name, spec), shape, dtype)
 
 
+_Source: TypeAlias = _Safetensors | _ShardedSafetensors | _TensorFlow
+
+
+def _open_source(path: AnyPath) -> _Source:
+    if path.is_file():
+        if path.suffix.lower() == SAFETENSORS or is_safetensors(path):
+            return _Safetensors(path)
+        if path.name.lower().endswith(INDEX_SUFFIX) and not is_table(path):
+            return _ShardedSafetensors(path)
+    return _TensorFlow(path)
+
+
 class Checkpoint(Mapping[str, Tensor[Value, Any]]):
     """A mapping from names to a checkpoint's tensors, returned by `td.io.read_checkpoint`."""
 
     __module__ = "tfdsl.io"
 
     def __init__(self, path: PathLike) -> None:
-        self._path = path = parse_path(path)
-        is_single = path.is_file() and (path.suffix.lower() == SAFETENSORS or is_safetensors(path))
-        self._source = _Safetensors(path) if is_single else _TensorFlow(path)
+        self._path = parse_path(path)
+        self._source = _open_source(self._path)
 
     def _entry(self, name: str) -> tuple[tuple[int, ...], str]:
         if name not in self._source.entries:
@@ -206,8 +251,10 @@ def open_checkpoint(path: PathLike) -> Iterator[Checkpoint]:
 
 
 def read_checkpoint(path: PathLike, /) -> Checkpoint:
-    """Open a `.safetensors` file, a V2 folder or prefix, a SavedModel, or a V1 file or its shards.
+    """Open a checkpoint as a mapping from names to tensors.
 
+    `path` is a `.safetensors` file, the `.index.json` of several, a V2 folder or prefix, a
+    SavedModel, or a V1 file or the prefix of its shards.
     Tensors are read on demand from the version that was opened, even after a later save.
 
     >>> td.io.save(folder / "model", {"dense": {"w": td.eye(3)}})

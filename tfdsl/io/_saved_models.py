@@ -15,20 +15,19 @@ from tfdsl.io._atomic import (
     move_atomically,
 )
 from tfdsl.io._file_sets import Snapshot, list_folder
-from tfdsl.io._files import AnyPath, FormatError, tf_error_reason, wrap_write_errors
+from tfdsl.io._files import AnyPath, FormatError, message_class, tf_error_reason, wrap_write_errors
 from tfdsl.io._identify import explain_format
 from tfdsl.io._layouts import SAVED_MODEL, hint_model_files, saved_model_set
+from tfdsl.io._optimizer_slots import detach_slots, restore_slots
 from tfdsl.runtime.backend.loader import tensorflow
 
 
 def _is_own_graph(file: AnyPath) -> bool:
     """Whether its root object has exactly the children that `export_saved_model` writes."""
-    from google.protobuf import descriptor_pool, message, message_factory
+    from google.protobuf import message
 
-    tensorflow()
-    descriptor = descriptor_pool.Default().FindMessageTypeByName("tensorflow.SavedModel")
     try:
-        model = message_factory.GetMessageClass(descriptor).FromString(file.read_bytes())
+        model = message_class("SavedModel").FromString(file.read_bytes())
     except message.DecodeError:
         return False
     roots = [root for graph in model.meta_graphs for root in graph.object_graph_def.nodes[:1]]
@@ -103,7 +102,12 @@ def open_saved_model(folder: AnyPath, tags: Sequence[str] | None) -> Any:
         for name in set(list_folder(folder)) - set(list_folder(snapshot.folder)):
             (snapshot.folder / name).symlink_to(folder / name)
     try:
-        model = tf.saved_model.load(str(snapshot.folder), tags)
+        slots = detach_slots(snapshot.folder)
+        # The checkpoint does not have the slots where they are now.
+        options = tf.saved_model.LoadOptions(allow_partial_checkpoint=bool(slots))
+        model = tf.saved_model.load(str(snapshot.folder), tags, options)
+        if slots:
+            restore_slots(snapshot.folder, model, slots)
     except (OSError, LookupError, RuntimeError, ValueError, tf.errors.OpError) as error:
         cause = snapshot.with_real_paths(tf_error_reason(error))
         raise FormatError(f"Cannot read the SavedModel {folder}: {cause}") from None
