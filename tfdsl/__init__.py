@@ -483,6 +483,6 @@ else:
 
     def __getattr__(name: str) -> object:
         # Imported lazily, so only programs that use them pay to load them or to check raw's stub.
-        if name in ("data", "io", "raw", "train"):
+        if name in ("array_api", "data", "io", "raw", "train"):
             return _importlib.import_module(f"tfdsl.{name}")
         raise AttributeError(f"module 'tfdsl' has no attribute {name!r}")

@@ -18,6 +18,7 @@ from tfdsl.core.dtypes import BitsT, Bool, DType, InexactT, NumericT, RealT
 from tfdsl.core.ir.nodes import Node, is_traced
 from tfdsl.core.ir.ops import DATA
 from tfdsl.core.kinds import Build, Kind
+from tfdsl.core.operator_names import COMPARISONS, OPERATORS, UNARY
 from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.relations import value_of
 from tfdsl.shapes.sizes import Shape, product
@@ -146,7 +147,7 @@ class Tensor(Generic[K_co, D]):
         """Pure updates: `x.at[i].set(v)` is a copy of `x` with `v` in place of `x[i]`."""
         return _ops().At(self)  # type: ignore[no-any-return]
 
-    # The operators' signatures. They are implemented by the functions that `_OPERATORS` names.
+    # The operators' signatures. They are implemented by the functions that `OPERATORS` names.
     if TYPE_CHECKING:
         # fmt: off
         def __add__(self: Of[NumericT], other: Operand[NumericT], /) -> Built[NumericT]: ...
@@ -232,6 +233,17 @@ class Tensor(Generic[K_co, D]):
             raise ValueError("A tensor is immutable, so NumPy can only have a copy of it")
         return np.asarray(_read(self, "a NumPy function"), dtype)
 
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
+        """`td.array_api`, for libraries that are written to the array API standard."""
+        (namespace := sys.modules["tfdsl"].array_api)._check_version(api_version)
+        return namespace
+
+    def to_device(self, device: str | None, /, *, stream: None = None) -> Tensor[Kind, D]:
+        """The array API standard's method. Unlike `td.to_device`, it runs nothing yet."""
+        if stream is not None:
+            raise ValueError(f"TensorFlow chooses the stream, so it must be None (got {stream!r})")
+        return self.__array_namespace__().asarray(self, device=device)  # type: ignore[no-any-return]
+
     def __dlpack__(self, **options: Any) -> Any:
         return _read(self, "DLPack").__dlpack__(**options)
 
@@ -252,6 +264,13 @@ class Tensor(Generic[K_co, D]):
 
     def __int__(self) -> int:
         return int(self._item("int()"))
+
+    def __index__(self: Of[dtypes.IntegerT]) -> int:
+        # NumPy tries this first on any index, and needs a TypeError to go on.
+        if self._shape or not issubclass(self._dtype, dtypes.Integer):
+            found = f"{self._dtype} {show(self._shape)}"
+            raise TypeError(f"Only an integer scalar can be used as a Python index (got {found})")
+        return int(self._item("a Python index"))
 
     def __float__(self) -> float:
         return float(self._item("float()"))
@@ -283,32 +302,6 @@ class Tensor(Generic[K_co, D]):
         return f"<{head}\n{text}>" if "\n" in text else f"<{head} {text}>"
 
 
-_OPERATORS = {
-    "add": "add",
-    "sub": "subtract",
-    "mul": "multiply",
-    "truediv": "divide",
-    "floordiv": "floor_divide",
-    "mod": "remainder",
-    "pow": "pow",
-    "matmul": "matmul",
-    "and": "bitwise_and",
-    "or": "bitwise_or",
-    "xor": "bitwise_xor",
-    "lshift": "bitwise_left_shift",
-    "rshift": "bitwise_right_shift",
-}
-_COMPARISONS = {
-    "lt": "less",
-    "le": "less_equal",
-    "gt": "greater",
-    "ge": "greater_equal",
-    "eq": "equal",
-    "ne": "not_equal",
-}
-_UNARY = {"neg": "negative", "pos": "positive", "abs": "abs", "invert": "bitwise_invert"}
-
-
 def _binary(name: str, *, reflected: bool = False) -> Any:
     def method(self: Any, other: Any) -> Any:
         ops = _ops()
@@ -324,11 +317,11 @@ def _unary(name: str) -> Any:
     return lambda self: getattr(_ops(), name)(self)
 
 
-for _method, _name in (_OPERATORS | _COMPARISONS).items():
+for _method, _name in (OPERATORS | COMPARISONS).items():
     setattr(Tensor, f"__{_method}__", _binary(_name))
-for _method, _name in _OPERATORS.items():
+for _method, _name in OPERATORS.items():
     setattr(Tensor, f"__r{_method}__", _binary(_name, reflected=True))
-for _method, _name in _UNARY.items():
+for _method, _name in UNARY.items():
     setattr(Tensor, f"__{_method}__", _unary(_name))
 
 AnyTensor: TypeAlias = Tensor[Kind, Any]

@@ -51,17 +51,18 @@ def _fill(op: str, shape: Shape, value: Any, dtype: AnyDType | None) -> Built[An
     return apply(_full, (fill,), shape, fill._dtype, shape=shape)
 
 
-def _fill_constant(op: str, shape: Shape, value: int, dtype: AnyDType) -> Built[Any]:
-    check_dtype(op, as_dtype(dtype), _NUMERIC_OR_BOOL)
+def _fill_constant(op: str, shape: Shape, value: int, dtype: AnyDType | None) -> Built[Any]:
+    dtype = Float32 if dtype is None else as_dtype(dtype)
+    check_dtype(op, dtype, _NUMERIC_OR_BOOL)
     return _fill(op, shape, bool(value) if dtype is Bool else value, dtype)
 
 
 @overload
-def zeros(shape: ShapeLike) -> Built[Float32]: ...
+def zeros(shape: ShapeLike, dtype: None = None) -> Built[Float32]: ...
 @overload
 def zeros(shape: ShapeLike, dtype: type[D]) -> Built[D]: ...
-def zeros(shape: ShapeLike, dtype: AnyDType = Float32) -> Built[Any]:
-    """A tensor of zeros.
+def zeros(shape: ShapeLike, dtype: AnyDType | None = None) -> Built[Any]:
+    """A tensor of zeros, by default of `Float32`.
 
     >>> td.zeros((2, 3))
     <Tensor[Build, Float32] "2 3" from full>
@@ -70,26 +71,26 @@ def zeros(shape: ShapeLike, dtype: AnyDType = Float32) -> Built[Any]:
 
 
 @overload
-def ones(shape: ShapeLike) -> Built[Float32]: ...
+def ones(shape: ShapeLike, dtype: None = None) -> Built[Float32]: ...
 @overload
 def ones(shape: ShapeLike, dtype: type[D]) -> Built[D]: ...
-def ones(shape: ShapeLike, dtype: AnyDType = Float32) -> Built[Any]:
-    """A tensor of ones."""
+def ones(shape: ShapeLike, dtype: AnyDType | None = None) -> Built[Any]:
+    """A tensor of ones, by default of `Float32`."""
     return _fill_constant("ones", as_shape(shape), 1, dtype)
 
 
 @overload
 def full(shape: ShapeLike, fill_value: Operand[D] | str | bytes, dtype: type[D]) -> Built[D]: ...
 @overload
-def full(shape: ShapeLike, fill_value: Of[D]) -> Built[D]: ...
+def full(shape: ShapeLike, fill_value: Of[D], dtype: None = None) -> Built[D]: ...
 @overload
-def full(shape: ShapeLike, fill_value: bool) -> Built[Bool]: ...  # type: ignore[overload-overlap]
+def full(shape: ShapeLike, fill_value: bool, dtype: None = None) -> Built[Bool]: ...  # type: ignore[overload-overlap]
 @overload
-def full(shape: ShapeLike, fill_value: int) -> Built[Int32]: ...
+def full(shape: ShapeLike, fill_value: int, dtype: None = None) -> Built[Int32]: ...
 @overload
-def full(shape: ShapeLike, fill_value: float) -> Built[Float32]: ...
+def full(shape: ShapeLike, fill_value: float, dtype: None = None) -> Built[Float32]: ...
 @overload
-def full(shape: ShapeLike, fill_value: Host | str | bytes) -> Built[Any]: ...
+def full(shape: ShapeLike, fill_value: Host | str | bytes, dtype: None = None) -> Built[Any]: ...
 def full(shape: ShapeLike, fill_value: Any, dtype: AnyDType | None = None) -> Built[Any]:
     """A tensor filled with `fill_value`, which may be a scalar tensor.
 
@@ -100,7 +101,7 @@ def full(shape: ShapeLike, fill_value: Any, dtype: AnyDType | None = None) -> Bu
 
 
 @overload
-def zeros_like(x: Of[D], /) -> Built[D]: ...
+def zeros_like(x: Of[D], /, dtype: None = None) -> Built[D]: ...
 @overload
 def zeros_like(x: Of[Any], /, dtype: type[D]) -> Built[D]: ...
 def zeros_like(x: Of[Any], /, dtype: AnyDType | None = None) -> Built[Any]:
@@ -110,7 +111,7 @@ def zeros_like(x: Of[Any], /, dtype: AnyDType | None = None) -> Built[Any]:
 
 
 @overload
-def ones_like(x: Of[D], /) -> Built[D]: ...
+def ones_like(x: Of[D], /, dtype: None = None) -> Built[D]: ...
 @overload
 def ones_like(x: Of[Any], /, dtype: type[D]) -> Built[D]: ...
 def ones_like(x: Of[Any], /, dtype: AnyDType | None = None) -> Built[Any]:
@@ -120,7 +121,9 @@ def ones_like(x: Of[Any], /, dtype: AnyDType | None = None) -> Built[Any]:
 
 
 @overload
-def full_like(x: Of[D], /, fill_value: Operand[D] | str | bytes) -> Built[D]: ...
+def full_like(
+    x: Of[D], /, fill_value: Operand[D] | str | bytes, dtype: None = None
+) -> Built[D]: ...
 @overload
 def full_like(x: Of[Any], /, fill_value: Operand[D] | str | bytes, dtype: type[D]) -> Built[D]: ...
 def full_like(x: Of[Any], /, fill_value: Any, dtype: AnyDType | None = None) -> Built[Any]:
@@ -139,14 +142,17 @@ def _eye(tf: Any, *, shape: Any, k: Any, dtype: AnyDType) -> Any:
 
 
 @overload
-def eye(n_rows: int, n_cols: int | None = None, /, *, k: int = 0) -> Built[Float32]: ...
+def eye(
+    n_rows: int, n_cols: int | None = None, /, *, k: int = 0, dtype: None = None
+) -> Built[Float32]: ...
 @overload
 def eye(n_rows: int, n_cols: int | None = None, /, *, k: int = 0, dtype: type[D]) -> Built[D]: ...
 def eye(
-    n_rows: int, n_cols: int | None = None, /, *, k: int = 0, dtype: AnyDType = Float32
+    n_rows: int, n_cols: int | None = None, /, *, k: int = 0, dtype: AnyDType | None = None
 ) -> Built[Any]:
     """Ones on diagonal `k` and zeros elsewhere. `k > 0` is above the main diagonal."""
-    check_dtype("eye", as_dtype(dtype), _NUMERIC_OR_BOOL)
+    dtype = Float32 if dtype is None else as_dtype(dtype)
+    check_dtype("eye", dtype, _NUMERIC_OR_BOOL)
     shape = as_shape((n_rows, n_rows if n_cols is None else n_cols))
     return apply(_eye, (), shape, dtype, shape=shape, k=as_dim(k, "The k of eye"), dtype=dtype)
 
@@ -185,16 +191,16 @@ def triu(x: Of[D], /, *, k: int = 0) -> Built[D]:
 
 
 @overload
-def empty(shape: ShapeLike) -> Built[Float32]: ...
+def empty(shape: ShapeLike, dtype: None = None) -> Built[Float32]: ...
 @overload
 def empty(shape: ShapeLike, dtype: type[D]) -> Built[D]: ...
-def empty(shape: ShapeLike, dtype: AnyDType = Float32) -> Built[Any]:
+def empty(shape: ShapeLike, dtype: AnyDType | None = None) -> Built[Any]:
     """The same as `zeros`, since a result never depends on what memory held."""
     return _fill_constant("empty", as_shape(shape), 0, dtype)
 
 
 @overload
-def empty_like(x: Of[D], /) -> Built[D]: ...
+def empty_like(x: Of[D], /, dtype: None = None) -> Built[D]: ...
 @overload
 def empty_like(x: Of[Any], /, dtype: type[D]) -> Built[D]: ...
 def empty_like(x: Of[Any], /, dtype: AnyDType | None = None) -> Built[Any]:
