@@ -47,6 +47,21 @@ def test_a_float_converts_to_pixels(tmp_path):
     assert_same_in_tflite(tmp_path, lambda x: td.astype(x, td.UInt8), np.float32([-1, 7.9, 300]))
 
 
+def test_a_norm_converts_and_still_does_not_overflow(tmp_path):
+    x = np.float32([[3, -4], [3e30, 4e30], [0, 0]])
+    assert_same_in_tflite(tmp_path, lambda x: td.linalg.vector_norm(x, axis=1), x)
+
+
+def test_argmax_is_exported_over_numbers_as_onnx_needs():
+    graph = td.io.export_graph({"y": td.argmax(td.placeholder("n", td.Float32))})
+    nodes, pending, found = {node.name: node for node in graph.node}, ["y"], set()
+    while pending:
+        node = nodes[pending.pop().lstrip("^").partition(":")[0]]
+        pending += node.input
+        found |= {node.attr["T"].type} if node.op == "ArgMax" else set()
+    assert found == {tf.int32.as_datatype_enum}
+
+
 def forward(name, module, model):
     return {
         "graph_network": lambda *graph: model(module.Graph(*graph)),

@@ -137,7 +137,8 @@ def _order_by_value(tf: Any, x: Any, k: Any, descending: bool) -> Any:
     # Make it tie with infinity and NaN. A second ordering supplies the places that the three fill.
     ranks = tf.cast(x >= largest, tf.int32) + tf.cast(x > largest, tf.int32)
     ranks += 3 * tf.cast(tf.math.is_nan(x), tf.int32)
-    keys = tf.where(ranks > 0, largest, x)
+    # tf2onnx selects by a sum of products, which an infinity would spoil, unless it is by `is_nan`.
+    keys = tf.minimum(tf.where(tf.math.is_nan(x), largest, x), largest)
     keys, ranks = (keys, ranks) if descending else (-keys, -ranks)
     # XLA would put -0.0 below 0.0.
     keys = tf.where(tf.equal(keys, 0), tf.zeros((), x.dtype), keys)

@@ -1,9 +1,11 @@
-"""Keeps Grappler from losing an epsilon or a NaN in an exported graph.
+"""Adapts an exported graph to the programs that will read it: Grappler, TFLite and tf2onnx.
 
-tfdsl's own calls disable Grappler's arithmetic rewrites. An export cannot, so the few affected
-patterns get a `PlaceholderWithDefault`, which is opaque to Grappler and which converters drop.
+tfdsl's own calls disable Grappler's arithmetic rewrites, which lose an epsilon or a NaN. An export
+cannot, so the few affected patterns get a `PlaceholderWithDefault`, which is opaque to Grappler and
+which converters drop.
 """
 
+import math
 from typing import Any
 
 _COMPARISONS = ("Less", "LessEqual", "Greater", "GreaterEqual")
@@ -11,6 +13,27 @@ _COMPARISONS = ("Less", "LessEqual", "Greater", "GreaterEqual")
 
 def hide_from_grappler(tf: Any, x: Any) -> Any:
     return tf.raw_ops.PlaceholderWithDefault(input=x, shape=x.shape)
+
+
+def _is_exponent_mask(tf: Any, mask: Any) -> bool:
+    """Whether `mask` is the bits of a float32 infinity."""
+    if mask.op.type != "Bitcast" or mask.dtype != tf.int32 or mask.shape.rank != 0:
+        return False
+    source = mask.op.inputs[0]
+    source = source.op.inputs[0] if source.op.type == "StopGradient" else source
+    return bool(source.dtype == tf.float32 and tf.get_static_value(source) == math.inf)
+
+
+def _use_portable_op(tf: Any, op: Any) -> Any:
+    """An equal result from ops that the converters have."""
+    if op.type == "ArgMax" and op.inputs[0].dtype.is_bool:
+        # ONNX's takes no booleans.
+        return tf.argmax(tf.cast(op.inputs[0], tf.int32), op.inputs[1], op.outputs[0].dtype)
+    if op.type == "BitwiseAnd" and _is_exponent_mask(tf, op.inputs[1]):
+        # A norm scales its input by this power of two, and TFLite has no BitwiseAnd.
+        magnitude = tf.where(op.inputs[0] < 0, op.inputs[0] - tf.int32.min, op.inputs[0])
+        return magnitude - magnitude % 2**23
+    return None
 
 
 def block_reordering(tf: Any, op: Any) -> Any:
@@ -24,4 +47,4 @@ def block_reordering(tf: Any, op: Any) -> Any:
         if is_chain and any(x.shape.rank == 0 for x in op.inputs):
             terms = (hide_from_grappler(tf, x) if x.op.type == "AddV2" else x for x in op.inputs)
             return tf.add(*terms)
-    return None
+    return _use_portable_op(tf, op)
