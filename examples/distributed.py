@@ -38,7 +38,7 @@ def loss(model: Model, batch: Batch, key: td.random.Key) -> Annotated[F32, ""]:
 
 
 def train(epochs: int, checkpoint: str | None = None, strategy: Any = None) -> Model:
-    """Every worker has the same keys and batches, and computes on its own rows of each."""
+    """Every worker has the same keys and data, and takes its own rows of each batch."""
     data, order, first, second = td.random.split(td.random.key(0), 4)
     points = td.random.normal(data, (1000, 8))
     labels = td.astype(points[:, 0] * points[:, 1] > 0, td.Int32)
