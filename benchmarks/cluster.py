@@ -26,7 +26,7 @@ import tfdsl as td
 from tfdsl import F32, I32
 from tfdsl.data import _streams
 
-# The last batch is short, and has an odd number of rows.
+# The last batch has one row, so the second worker has none of it.
 EXAMPLES, BATCH, SHARDS, EPOCHS = 1001, 50, 4, 3
 STEPS_PER_EPOCH = -(-EXAMPLES // BATCH)
 # Addresses that are reserved for examples. They exist only inside the namespaces.

@@ -110,13 +110,14 @@ class Launcher:
         return self._tf.compat.v1.get_default_graph() is not self._graph
 
 
-_current: ContextVar[tuple[Launcher, int]] = ContextVar("replica")
+_current: ContextVar[tuple[Launcher | None, int]] = ContextVar("replica", default=(None, 0))
 
 
 def sum_across_replicas(tf: Any, xs: list[Any]) -> list[Any]:
     """Sum tensors of one dtype across the replicas, in one differentiable all-reduce."""
     launcher, index = _current.get()
-    if not launcher.is_nested():
+    # `td.debug.eager` runs an op outside any replica.
+    if launcher is None or not launcher.is_nested():
         return list(tf.distribute.get_replica_context().all_reduce("SUM", xs))
 
     def backward(*gradients: Any) -> list[Any]:
