@@ -151,6 +151,16 @@ def test_an_assignment_inside_a_branch_is_refused(mirrored):
         td.function(f, strategy=mirrored(2), split="n")(X)
 
 
+def test_a_reduction_inside_a_branch_is_not_aggregated_again(mirrored):
+    total = td.variable(td.asarray(0.0), aggregation="sum")
+
+    def f(x: Rows):
+        return td.assign_add(total, td.cond(True, lambda: td.sum(x), lambda: td.zeros(())))
+
+    with pytest.raises(td.ShapeError, match="cond has already reduced over all the rows"):
+        td.function(f, strategy=mirrored(2), split="n")(X)
+
+
 def test_state_stays_on_the_replicas_between_calls(mirrored):
     @td.function(strategy=mirrored(2), split="n")
     def f(w, x: Annotated[F32, "n"]):

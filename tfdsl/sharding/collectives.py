@@ -11,9 +11,10 @@ from tfdsl.context import context
 from tfdsl.core.dtypes import Inexact
 from tfdsl.core.ir.axis_rules import UNBATCHED
 from tfdsl.core.ir.build import OpCall, build_node, map_sizes
-from tfdsl.core.ir.graph import Graph
+from tfdsl.core.ir.graph import Graph, subgraphs_in
 from tfdsl.core.ir.nodes import Scope, ScopeKind
 from tfdsl.core.ir.ops import Batch, Op
+from tfdsl.core.ir.traversal import toposort
 from tfdsl.core.operands import size_tensor
 from tfdsl.core.tensor import AnyTensor
 from tfdsl.core.trees.flatten import replace_at
@@ -205,17 +206,38 @@ class Sharding:
 
     def check_outermost(self, call: OpCall) -> None:
         """Raise if the replicas cannot all take part in `call` here."""
-        for scope in context.scopes if call.op.effect else ():
-            if scope.kind in (ScopeKind.CONTROL_FLOW, ScopeKind.VECTORIZED):
-                reason = f"replicas cannot share an assignment inside {scope.name}"
-                hint = f"Return the value from {scope.name}, and assign it outside."
-                raise NestedEffectError(self.error(call, reason).message, hint)
+        if call.op.effect:
+            self._check_assignment(call)
         for scope in enclosing_bodies():
             raise self.error(
                 call,
                 f"each call of a function that {scope.name} maps over the rows would need them all",
                 f"Compute what needs all the rows before {scope.name}.",
             )
+
+    def _check_assignment(self, call: OpCall) -> None:
+        for scope in context.scopes:
+            if scope.kind in (ScopeKind.CONTROL_FLOW, ScopeKind.VECTORIZED):
+                reason = f"replicas cannot share an assignment inside {scope.name}"
+                hint = f"Return the value from {scope.name}, and assign it outside."
+                raise NestedEffectError(self.error(call, reason).message, hint)
+        handle, value = call.inputs
+        if handle._node.payload.traits.aggregation == "none":
+            return
+
+        # Aggregation needs each replica's own part of the last reductions, which a subgraph hides.
+        def sources(x: AnyTensor) -> list[AnyTensor]:
+            is_last = x._node.op in (REDUCED, ALL_REDUCE) or x._node.op.effect
+            return [] if is_last else [y for y in x._node.inputs if self.axis(y) is None]
+
+        for node in (x._node for x in toposort([value], sources)):
+            if has_collectives(*subgraphs_in((node.params or {}).values())):
+                raise self.error(
+                    call,
+                    f"its variable has an aggregation, but {node.op.name} has already reduced over "
+                    "all the rows",
+                    'Use aggregation="none", which writes what one device would.',
+                )
 
     def start(self, size: Dim) -> Dim:
         """Return the offset of this replica's shard along an axis of this size."""
