@@ -3,19 +3,18 @@
 import os
 import threading
 import uuid
+from typing import Annotated
 
 import pytest
 import tensorflow as tf
 
 import tfdsl as td
-from tests.io.formats import FORMATS, tree
+from tests.io.formats import FORMATS, each_format, tree
 from tests.ops.harness import sample
 from tfdsl.io import _file_sets
 from tfdsl.io._files import parse_path
 
 gfile = tf.io.gfile
-NAMES = [name for name in FORMATS if name != "records"]
-each_format = pytest.mark.parametrize("form", [FORMATS[name] for name in NAMES], ids=NAMES)
 
 
 @pytest.fixture
@@ -151,7 +150,7 @@ def test_a_pointer_file_cannot_send_a_reader_to_another_file_system(ram, tmp_pat
         td.io.read_checkpoint(tmp_path)
 
 
-def test_assets_of_a_saved_model_are_read(ram, tmp_path):
+def test_assets_of_a_saved_model_are_read_and_exported_again(ram, tmp_path):
     (tmp_path / "word").write_text("asset")
     root = tf.Module()
     root.file = tf.saved_model.Asset(str(tmp_path / "word"))
@@ -166,9 +165,11 @@ def test_assets_of_a_saved_model_are_read(ram, tmp_path):
     signature = lookup.get_concrete_function(tf.TensorSpec([None], tf.string))
     tf.saved_model.save(root, f"{ram}/first", signature)
 
-    def find(x: td.Tensor[td.Kind, td.String]) -> td.I64: ...
+    def find(x: Annotated[td.Tensor[td.Kind, td.String], "n"]) -> Annotated[td.I64, "n"]: ...
 
-    found = td.io.import_saved_model(f"{ram}/first")(find)(td.asarray(["asset", "other"]))
+    td.io.export_saved_model(f"{ram}/second", td.io.import_saved_model(f"{ram}/first")(find))
+    assert contents(f"{ram}/second/assets") == {"word": b"asset"}
+    found = td.io.import_saved_model(f"{ram}/second")(find)(td.asarray(["asset", "other"]))
     assert found.numpy().tolist() == [0, -1]
 
 
