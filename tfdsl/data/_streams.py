@@ -92,17 +92,26 @@ class _Decoder:
                 "key, with td.random or one of TensorFlow's stateless ops."
             )
         self._only_parses = decode is None and not batcher.pads
-        # Traced once, and not for the pipeline of each epoch.
-        content = tf.TensorSpec([None] if is_fixed(layout) else [], tf.string)
-        traced = tf.function(lambda serialized: parse(serialized, layout), autograph=False)
-        self._parse = traced.get_concrete_function(content)
+        # The pipelines of finished passes. Building one takes as long as many steps.
+        self.idle: dict[tuple[int, bool], tuple[int, Any]] = {}
 
-    def batch(self, chunks: Any, size: int, drop_last: bool) -> Any:
+    def take_pipeline(self, size: int, drop_last: bool) -> tuple[int, Any]:
+        """A dataset that no pass is using, and the token with which it asks for its input."""
+        if found := self.idle.pop((size, drop_last), None):
+            return found
+        tf, token = tensorflow(), next(_tokens)
+        with tf.device("/cpu:0"):
+            tokens = tf.data.Dataset.from_tensors(np.int64(token)).repeat()
+            chunks = tokens.map(as_traced(_feeding_function()))
+            chunks = chunks.take_while(as_traced(lambda contents, *_: tf.size(contents) > 0))
+            return token, self._batch(chunks, size, drop_last).prefetch(2)
+
+    def _batch(self, chunks: Any, size: int, drop_last: bool) -> Any:
         """Take a dataset of arrays of records, keys and positions."""
         tf, layout = tensorflow(), self._layout
 
         def transform(item: Any, bits: Any, position: Any) -> Any:
-            features = item if is_fixed(layout) else self._parse(item)
+            features = item if is_fixed(layout) else parse(item, layout)
             return self._transform(features, bits) | {_POSITION: position}
 
         def select(features: Any, bits: Any, positions: Any) -> Any:
@@ -110,7 +119,7 @@ class _Decoder:
 
         if is_fixed(layout):
             # Parsing a batch at once is several times faster.
-            chunks = chunks.map(as_traced(lambda content, *rest: (self._parse(content), *rest)))
+            chunks = chunks.map(as_traced(lambda content, *rest: (parse(content, layout), *rest)))
             if self._only_parses:
                 return chunks.map(as_traced(select))
         examples = chunks.unbatch().map(as_traced(transform), tf.data.AUTOTUNE, deterministic=True)
@@ -164,21 +173,15 @@ class _Pass:
         self._pending.update(zip(positions, entries, strict=True))
         return contents, keys[own], np.array(positions[own], np.int64)
 
-    def _open(self, decoder: _Decoder, size: int, drop_last: bool) -> Any:
-        tf, own, token = tensorflow(), self._own_rows(size), next(_tokens)
-        _passes[token] = self
-        with tf.device("/cpu:0"):
-            tokens = tf.data.Dataset.from_tensors(np.int64(token)).repeat()
-            chunks = tokens.map(as_traced(_feeding_function()))
-            chunks = chunks.take_while(as_traced(lambda contents, *_: tf.size(contents) > 0))
-            dataset = decoder.batch(chunks, own.stop - own.start, drop_last).prefetch(2)
-            return leak_in_child(iter(dataset))
-
     def batches(
         self, decoder: _Decoder, size: int, drop_last: bool
     ) -> Iterator[tuple[dict[str, Any], list[StoredRecord]]]:
         """Yield this worker's rows of each batch, with the records of the global batch."""
-        iterator, number = self._open(decoder, size, drop_last), 0
+        own = self._own_rows(size)
+        options = own.stop - own.start, drop_last
+        token, dataset = decoder.take_pipeline(*options)
+        _passes[token] = self
+        iterator, number = leak_in_child(iter(dataset)), 0
         try:
             for batch in iterator:
                 positions = batch.pop(_POSITION).numpy().tolist()
@@ -197,6 +200,7 @@ class _Pass:
             raise next(filter(None, causes), None) or batch_error(number, error) from None
         if self._failure is not None:
             raise self._failure
+        decoder.idle[options] = token, dataset
 
     def _complete(self, batch: dict[str, Any], iterator: Any, total: int) -> dict[str, Any]:
         """By rounding, a worker may have no row of a batch, or more of the last than of others."""
