@@ -45,6 +45,10 @@ def test_a_classifier_learns_the_digits(script, name):
     assert script(name).main() > 0.9
 
 
+def test_a_classifier_learns_from_shards_of_pngs(script):
+    assert script("records", "--epochs", 2).main() > 0.7
+
+
 def test_a_classifier_reads_a_folder_of_idx_files(script, tmp_path):
     labels = np.arange(200, dtype=np.uint8) % 10
     images = 255 * np.eye(784, dtype=np.uint8)[labels].reshape(-1, 28, 28)

@@ -86,9 +86,6 @@ class Cursor:
         self._opened = rest._replace(blocks=itertools.chain(first, rest.blocks))
         return first[0][0] if first else None
 
-    def first_block(self) -> Block:
-        return self._peek() or next(self._batches._blocks(self.epoch, self._share, 0))
-
     def signature(self) -> Fingerprints:
         """Fingerprints of the next block's first batch, on which all workers must agree."""
         block = self._peek()
