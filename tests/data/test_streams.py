@@ -66,7 +66,7 @@ def test_shards_on_another_file_system(compression):
     assert column(data, "label") == [[0, 1, 2], [7]]
     tf.io.gfile.remove(pattern[:-1] + "00001-of-00002")
     with pytest.raises(FileNotFoundError, match=f"shard {folder}/.*00001-of-00002 is missing"):
-        td.io.read_records(pattern)
+        next(td.io.read_examples(pattern, Photo))
 
 
 def test_missing_files_are_named_before_anything_is_read(tmp_path, monkeypatch):
@@ -83,7 +83,7 @@ def test_missing_files_are_named_before_anything_is_read(tmp_path, monkeypatch):
         with pytest.raises(OSError) as caught:
             photos(files, 2)
         assert words in str(caught.value)
-    assert len(list(td.io.read_records("photos-*-0000[02]-of-*"))) == 2
+    assert len(list(td.io.read_examples("photos-*-0000[02]-of-*", Photo))) == 2
     with pytest.raises(ValueError, match='has the scheme "nowhere"'):
         photos("nowhere://bucket/train-*", 2)
 

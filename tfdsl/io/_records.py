@@ -26,7 +26,6 @@ from tfdsl.io._files import (
     wrap_write_errors,
 )
 from tfdsl.io._identify import RECORDS_FILE, explain_format
-from tfdsl.io._shards import Files, list_shards
 from tfdsl.runtime.backend.loader import tensorflow
 
 MAX_RECORD = 2**31
@@ -161,17 +160,14 @@ def read_contents(records: list[StoredRecord]) -> list[bytes]:
     return contents
 
 
-def read_records(path: Files, /) -> Iterator[bytes]:
-    """Lazily yield each record of TFRecord files, which may be compressed with gzip or zlib.
-
-    `path` is a path or a pattern such as `"train-*"`, or a list of them.
+def read_records(path: PathLike, /) -> Iterator[bytes]:
+    """Lazily yield each record of a TFRecord file, which may be compressed with gzip or zlib.
 
     >>> td.io.write_records(folder / "data.tfrecord", [b"first", b"second"])
     >>> list(td.io.read_records(folder / "data.tfrecord"))
     [b'first', b'second']
     """
-    shards = list_shards(path)
-    return (x.content or b"" for shard in shards for x in scan_records(shard))
+    return (record.content or b"" for record in scan_records(parse_path(path)))
 
 
 def _is_tfrecord(path: AnyPath) -> bool:
