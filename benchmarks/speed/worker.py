@@ -94,7 +94,6 @@ class Contender:
 
     def time(self, seconds):
         began, first = time.perf_counter(), len(self.calls)
-        # Only here, since tfdsl would not keep a trace during which the callback read the clock.
         gc.callbacks.append(self.collector)
         try:
             self.call()

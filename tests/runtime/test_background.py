@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -133,3 +134,13 @@ def test_a_program_ends_as_usual_in_the_middle_of_a_job(moment, status, state, t
     assert (done.returncode, done.stdout.strip()) == (status, state), done.stderr
     assert moment == "interrupt" or not done.stderr
     assert (tmp_path / "file").read_text() == "kept"
+
+
+def test_a_callback_of_the_collector_is_not_part_of_a_trace():
+    f = td.function(lambda x: [[] for _ in range(5000)] and x + 1)
+    gc.callbacks.append(clock := lambda *_: time.perf_counter())
+    try:
+        f(X), f(X)
+    finally:
+        gc.callbacks.remove(clock)
+    assert f.trace_count == 1

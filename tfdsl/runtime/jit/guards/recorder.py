@@ -15,6 +15,7 @@ from tfdsl.core.tensor import Tensor
 from tfdsl.core.trees import flatten as trees
 from tfdsl.runtime import run
 from tfdsl.runtime.backend import internals, loader
+from tfdsl.runtime.backend.loader import gc_paused
 from tfdsl.runtime.jit.guards.bytecode import ANY_ATTRIBUTE, Access, Use, reads_of
 from tfdsl.runtime.jit.guards.checks import MISSING, Guards
 from tfdsl.runtime.jit.guards.heap import Heap, nested_code
@@ -229,7 +230,9 @@ def recording(roots: Iterable[tuple[str, Any]]) -> Iterator[Recorder]:
     recorder.start(roots)
     sys.setprofile(recorder)
     try:
-        yield recorder
+        # A collection runs callbacks and finalizers, which would pass for part of the function.
+        with gc_paused():
+            yield recorder
     finally:
         is_complete = sys.getprofile() is recorder
         sys.setprofile(previous if callable(previous) else None)
