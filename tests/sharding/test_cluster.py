@@ -11,7 +11,8 @@ def test_workers_share_the_records_and_resume_after_the_link_is_cut(tmp_path):
     if not cluster.can_make_namespaces():
         pytest.skip("needs iproute2 and the privilege to make network namespaces")
     figures = cluster.measure(tmp_path)
-    assert figures["share of records read"] == [501 / 1001, 500 / 1001]
+    # Both read the one record of the last batch, since a worker with no rows needs its shapes.
+    assert figures["share of records read"] == [501 / 1001] * 2
     assert max(figures["share of bytes read"]) < 0.55
     for source in ("records", "arrays"):
         assert figures[f"{source}: distance"] < 1e-5
