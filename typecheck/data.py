@@ -1,3 +1,4 @@
+# mypy: enable-error-code="key-reuse"
 """Batches from lists, functions and files keep their shapes."""
 
 from collections.abc import Iterator
@@ -56,7 +57,7 @@ def records() -> None:
     # error: Argument "y" of "Pairs" must have dtype Int32 (got Float32)  [dtype]
     # note: Dtypes are never promoted. Use td.astype(x, td.Int32).
     td.data.from_records("train-*", Stored, Wide, 8, decode=lambda e, key: td.random.normal(key, (5,)) + td.random.uniform(key))
-    # error: This key was already drawn from on line 58  [key-reuse]
+    # error: This key was already drawn from on line 59  [key-reuse]
     # note: Give each draw a key of its own, from td.random.split or td.random.fold_in.
 
 
