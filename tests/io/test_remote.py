@@ -179,3 +179,30 @@ def test_logs(ram):
         events = list(tf.data.TFRecordDataset(str(writer.path)).as_numpy_iterator())
     assert tf.compat.v1.Event.FromString(events[1]).step == 7
     assert gfile.exists(writer.path)
+
+
+@pytest.mark.parametrize("suffix", ["", ".safetensors"])
+def test_fit_resumes_keeps_its_best_state_and_logs(ram, suffix):
+    best = td.train.BestCheckpoint(f"{ram}/best{suffix}", maximize="evaluation/score")
+    scored = []
+
+    def evaluate(w):
+        scored.append(float(w))
+        return {"score": -abs(float(w) - 2)}
+
+    def fit(epochs, path=f"{ram}/run{suffix}"):
+        data, step = td.data.batches(td.ones(1), 1), lambda w, x, key: (w + 1, {"w": w})
+        with td.io.EventWriter(f"{ram}/logs") as log:
+            options = {"checkpoint": path, "best": best, "log": log, "progress": False}
+            last, _ = td.train.fit(
+                step, td.zeros(()), data, epochs=epochs, evaluate=evaluate, **options
+            )
+        return last, list(td.io.read_records(log.path))
+
+    fit(1)
+    last, events = fit(4)
+    assert scored == [1, 2, 3, 4] and float(last) == 4
+    assert float(td.io.load(best.path, like=last)) == 2
+    assert any(b"evaluation/score" in event for event in events)
+    with pytest.raises(ValueError, match="must have different paths"):
+        fit(5, f"{best.path}/")

@@ -65,13 +65,6 @@ def _parse_url(text: str, scheme: str) -> AnyPath:
     return RemotePath(scheme, location.rstrip("/"))
 
 
-def local_path(path: PathLike) -> Path:
-    """Like `parse_path`, for callers that take no URL."""
-    if isinstance(parsed := parse_path(path), RemotePath):
-        raise ValueError(f'The path {parsed} has the scheme "{parsed.scheme}", but must be local.')
-    return parsed
-
-
 def is_utf8(text: str) -> bool:
     """Python decodes a non-UTF-8 file name to lone surrogates, which TensorFlow rejects."""
     return not re.search("[\ud800-\udfff]", text)

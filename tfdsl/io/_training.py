@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tfdsl.core.tensor import AnyTensor
-from tfdsl.io._files import AnyPath, PathLike, local_path, parse_path
+from tfdsl.io._files import AnyPath, PathLike, parse_path
 from tfdsl.io._frozen import (
     ALIASES,
     FINGERPRINTS,
@@ -33,7 +33,6 @@ __all__ = [
     "load_progress",
     "load_run",
     "load_training_metadata",
-    "local_path",
     "log_numbers",
     "parse_path",
     "save_run",

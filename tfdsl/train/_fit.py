@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Callable, Iterable, Mapping
-from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -10,7 +9,7 @@ import numpy as np
 from tfdsl import io, random
 from tfdsl.core.trees.flatten import flatten, reject_hidden_weights
 from tfdsl.data._cursor import as_batches
-from tfdsl.io._training import PathLike, has_checkpoint, local_path
+from tfdsl.io._training import AnyPath, PathLike, has_checkpoint, parse_path
 from tfdsl.random import Key
 from tfdsl.runtime.options import Backend, check_strategy
 from tfdsl.runtime.run import run
@@ -91,7 +90,7 @@ def fit(
     if strategy is not None:
         check_strategy(strategy, backend)
     reject_hidden_weights("td.train.fit", *flatten(state), "state")
-    path = None if checkpoint is None else local_path(checkpoint)
+    path = None if checkpoint is None else parse_path(checkpoint)
     _check_options(path, history, stop, best)
     if evaluate is None and (best is not None or isinstance(stop, EarlyStopping)):
         raise ValueError("EarlyStopping and BestCheckpoint need evaluate=, for their metric")
@@ -151,7 +150,7 @@ def fit(
     return training.finish()
 
 
-def _check_options(path: Path | None, history: object, stop: object, best: object) -> None:
+def _check_options(path: AnyPath | None, history: object, stop: object, best: object) -> None:
     if not (history is None or isinstance(history, History)):
         raise TypeError(f"history must be one that fit returned (got {type(history).__name__})")
     if not (stop is None or callable(stop)):

@@ -3,7 +3,6 @@
 import time
 import warnings
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -14,6 +13,7 @@ from tfdsl.data import Batches
 from tfdsl.data._cursor import Block
 from tfdsl.io import EventWriter
 from tfdsl.io._training import (
+    AnyPath,
     check_save,
     fingerprint,
     has_checkpoint,
@@ -174,13 +174,13 @@ class Run(Generic[S]):
         position = np.array([self.step, self.cursor.epoch, self.cursor.batch], np.int64)
         return {"state": self.state, "key": self.key, "position": position, "history": history}
 
-    def check_save(self, path: Path) -> None:
+    def check_save(self, path: AnyPath) -> None:
         """Raise before training any error that `save` would raise after it."""
         self._is_saved = True
         if is_chief(self._strategy):
             check_save(path, self._to_tree({}))
 
-    def _write(self, path: Path, tree: Any, training: dict[str, Any] | None) -> None:
+    def _write(self, path: AnyPath, tree: Any, training: dict[str, Any] | None) -> None:
         """Save `tree`. Of the tensors that are still those given to `fit`, save fingerprints."""
         leaves = flatten(self.finite_state())[0]
         if not is_chief(self._strategy):
@@ -196,7 +196,7 @@ class Run(Generic[S]):
         shared = {id(x) for x in averaged if isinstance(x, Tensor)}
         save_run(path, tree, training, {key: self._fingerprints[key] for key in frozen}, shared)
 
-    def save(self, path: Path) -> None:
+    def save(self, path: AnyPath) -> None:
         self._write(path, self._to_tree(self.history._tables()), self.cursor.describe())
 
     def save_if_best(self, best: BestCheckpoint) -> None:
@@ -233,7 +233,7 @@ class Run(Generic[S]):
             )
         self.save_if_best(best)
 
-    def is_behind(self, path: Path) -> bool:
+    def is_behind(self, path: AnyPath) -> bool:
         """Whether the checkpoint at `path` has gone further. Raise if it is of another run."""
         if not self.cursor.epoch:
             return True
@@ -252,7 +252,7 @@ class Run(Generic[S]):
         return (epoch, batch) > (self.cursor.epoch, 0)
 
     def resume(
-        self, path: Path, epochs: int, stop: Callable[[History], bool] | None, *, is_stage: bool
+        self, path: AnyPath, epochs: int, stop: Callable[[History], bool] | None, *, is_stage: bool
     ) -> None:
         """Load the run at `path`. With `is_stage`, later calls of `fit` may have taken it on."""
         loaded, metadata = load_run(path, self._to_tree)

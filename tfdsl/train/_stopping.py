@@ -1,12 +1,11 @@
 """Early stopping and the best checkpoint. Both follow from the history alone, so both resume."""
 
 import math
-from pathlib import Path
 from typing import Any
 
 from attrs import field, frozen
 
-from tfdsl.io._training import has_checkpoint, load_training_metadata, local_path
+from tfdsl.io._training import AnyPath, has_checkpoint, load_training_metadata, parse_path
 from tfdsl.train._history import EVALUATION, History
 
 
@@ -84,7 +83,7 @@ class BestCheckpoint:
 
     __module__ = "tfdsl.train"
 
-    path: Path = field(converter=local_path)
+    path: AnyPath = field(converter=parse_path)
     minimize: str | None = field(default=None, kw_only=True)
     maximize: str | None = field(default=None, kw_only=True)
 
