@@ -62,6 +62,15 @@ def test_argmax_is_exported_over_numbers_as_onnx_needs():
     assert found == {tf.int32.as_datatype_enum}
 
 
+def test_a_sum_along_a_dynamic_axis_converts_and_stays_accurate(tmp_path):
+    def pool(x):
+        return td.mean(x, axis=0), td.sum(x, axis=(0, 2), keepdims=True), td.var(x, axis=0)
+
+    assert_same_in_tflite(tmp_path, pool, np.arange(24, dtype=np.float32).reshape(4, 3, 2))
+    served = tf.saved_model.load(str(tmp_path)).signatures["serving_default"]
+    np.testing.assert_allclose(served(x0=tf.fill((2**20, 3, 2), 0.1))["0"], 0.1, rtol=1e-4)
+
+
 def forward(name, module, model):
     return {
         "graph_network": lambda *graph: model(module.Graph(*graph)),

@@ -10,7 +10,7 @@ from typing import Any
 
 from tfdsl.runtime.backend.background import stop_if_exiting
 from tfdsl.runtime.backend.corrections.accumulation import accumulate
-from tfdsl.runtime.backend.corrections.exports import block_reordering
+from tfdsl.runtime.backend.corrections.exports import block_reordering, sum_along_last_axes
 from tfdsl.runtime.backend.corrections.gradients import correct_gradient
 from tfdsl.runtime.backend.corrections.rounding import XlaRoundingRule
 from tfdsl.runtime.backend.internals import intercept_tf_ops
@@ -25,6 +25,8 @@ def correct_ops(
     """
     last = XlaRoundingRule(tf) if xla else partial(block_reordering, tf) if exported else None
     rules = [rule for rule in (partial(accumulate, tf, xla=xla), rewrite, last) if rule is not None]
+    if exported and not xla:
+        rules.insert(0, partial(sum_along_last_axes, tf))
 
     def replace(op: Any) -> Any:
         stop_if_exiting()

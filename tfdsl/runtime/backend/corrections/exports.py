@@ -15,6 +15,27 @@ def hide_from_grappler(tf: Any, x: Any) -> Any:
     return tf.raw_ops.PlaceholderWithDefault(input=x, shape=x.shape)
 
 
+def sum_along_last_axes(tf: Any, op: Any) -> Any:
+    """Move the axes of a sum of unknown length to the end, where the kernel adds pairwise.
+
+    Otherwise it would be computed in float64, which TFLite lacks.
+    """
+    if op.type not in ("Sum", "Mean") or op.outputs[0].dtype != tf.float32:
+        return None
+    x, static_axes = op.inputs[0], tf.get_static_value(op.inputs[1])
+    if static_axes is None or not x.shape.rank:
+        return None
+    axes = sorted({int(axis) % x.shape.rank for axis in static_axes.ravel()})
+    kept = [axis for axis in range(x.shape.rank) if axis not in axes]
+    if not kept or all(x.shape[axis] is not None for axis in axes) or axes[0] > kept[-1]:
+        return None
+    reduce = tf.reduce_sum if op.type == "Sum" else tf.reduce_mean
+    y = reduce(tf.transpose(x, kept + axes), list(range(len(kept), x.shape.rank)))
+    for axis in axes if op.get_attr("keep_dims") else ():
+        y = tf.expand_dims(y, axis)
+    return y
+
+
 def _is_exponent_mask(tf: Any, mask: Any) -> bool:
     """Whether `mask` is the bits of a float32 infinity."""
     if mask.op.type != "Bitcast" or mask.dtype != tf.int32 or mask.shape.rank != 0:
