@@ -5,7 +5,7 @@ import pytest
 
 import tfdsl as td
 from tests.sharding.test_steps import assert_close
-from tfdsl.train import _loops, _run
+from tfdsl.train import _loops, _pacing, _run
 
 X = np.random.default_rng(0).normal(size=(62, 3)).astype(np.float32)
 
@@ -27,7 +27,7 @@ def fit(step, data=None, **options):
 def counts(monkeypatch):
     """The number of steps in each call, for a clock that never limits them."""
     found, run_steps = [], _run.Run._run_steps
-    monkeypatch.setattr(_run, "_CALL_SECONDS", 1e9)
+    monkeypatch.setattr(_pacing, "CALL_SECONDS", 1e9)
     monkeypatch.setattr(
         _run.Run, "_run_steps", lambda *args: found.append(args[-1].count) or run_steps(*args)
     )

@@ -63,7 +63,14 @@ class Compiled(Generic[P, R_co]):
 
 def assigns_variables(f: Compiled[..., Any]) -> bool:
     """Whether the graph that `f` traced last assigns to a variable."""
-    return any(step.op.assigns for step in f._dispatcher.latest_graph.all_steps())
+    trace = f._dispatcher.latest_trace
+    return trace is not None and any(step.op.assigns for step in trace.capture.graph.all_steps())
+
+
+def will_retrace(f: Compiled[..., Any]) -> bool:
+    """Whether `f` has no trace yet, or something that its last trace read has changed."""
+    trace = f._dispatcher.latest_trace
+    return trace is None or trace.guards.changed() is not None
 
 
 class _Decorator:

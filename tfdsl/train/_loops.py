@@ -15,14 +15,14 @@ from tfdsl.core.signatures import checked
 from tfdsl.core.tensor import AnyTensor, Tensor
 from tfdsl.core.trees.flatten import flatten, flatten_like, unflatten
 from tfdsl.core.trees.selection import hide_leaves
-from tfdsl.data._cursor import batch_of, batch_reader
+from tfdsl.data._cursor import Block, batch_of, batch_reader
 from tfdsl.ops.conversion import astype
 from tfdsl.ops.creation import zeros
 from tfdsl.ops.inputs import asarray
 from tfdsl.ops.joining import stack, unstack
 from tfdsl.ops.updates import set_row
 from tfdsl.random import Key
-from tfdsl.runtime.function import Compiled, assigns_variables, function
+from tfdsl.runtime.function import Compiled, assigns_variables, function, will_retrace
 from tfdsl.runtime.options import Backend
 from tfdsl.runtime.run import run
 from tfdsl.runtime.shards import NestedEffectError, shard_worker_rows
@@ -31,11 +31,12 @@ from tfdsl.shapes.symbolic import Size
 from tfdsl.shapes.text import show_all
 from tfdsl.train._caching import ByIdentity
 from tfdsl.train._divergence import Steps
+from tfdsl.train._pacing import MAX_STEPS, Pace
 from tfdsl.train._steps import as_scalar_metrics
 from tfdsl.transforms.while_loop import check_same_carry, while_loop
 
-MAX_STEPS = 1024
 MAX_METRICS = 32
+_MAX_PACES = 64
 # Under a strategy, the batches of one call are gathered before it, up to this many elements.
 _STACKED_ELEMENTS = 2**22
 _Step = Callable[..., Any]
@@ -47,6 +48,15 @@ class CompiledSteps(NamedTuple):
     run: Callable[[Any, Steps, Key], Result]
     # The `td.function` that `run` calls.
     function: Compiled[..., Any]
+    # For the shapes of each state and batch. A later call of `fit` starts where the last one ended.
+    paces: dict[Any, Pace]
+
+    def pace_for(self, state: Any, block: Block) -> Pace:
+        if len(self.paces) > _MAX_PACES or will_retrace(self.function):
+            self.paces.clear()
+        rows = [x._shape[1:] for x in tree.leaves(block.examples)]
+        shapes = [x._shape for x in flatten(state)[0] if isinstance(x, Tensor)]
+        return self.paces.setdefault((block.size, *rows, *shapes), Pace())
 
 
 class Result(NamedTuple):
@@ -192,7 +202,7 @@ def _shard_steps(step: _Step, backend: Backend, strategy: Any) -> CompiledSteps:
             steps = steps.skip(count)
         return Result(state, frozenset(), result.names, asarray(np.concatenate(tables)))
 
-    return CompiledSteps(run_steps, compiled)
+    return CompiledSteps(run_steps, compiled, {})
 
 
 def check_no_assignments(steps: CompiledSteps) -> None:
@@ -233,4 +243,4 @@ def compile_steps(given: ByIdentity, backend: Backend, strategy: Any) -> Compile
         counts = asarray(np.array([call.done, call.first, call.count], np.int32))
         return compiled(state, call.block.examples, call.block.rows, key, counts)
 
-    return CompiledSteps(run_steps, compiled)
+    return CompiledSteps(run_steps, compiled, {})

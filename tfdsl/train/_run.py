@@ -27,7 +27,8 @@ from tfdsl.random import Key
 from tfdsl.runtime.run import run
 from tfdsl.train._divergence import Replay, Steps
 from tfdsl.train._history import EVALUATION, Ending, History
-from tfdsl.train._loops import MAX_STEPS, CompiledSteps, check_no_assignments
+from tfdsl.train._loops import CompiledSteps, check_no_assignments
+from tfdsl.train._pacing import CALL_SECONDS, Pace
 from tfdsl.train._stopping import BestCheckpoint, beats, best_step, describe_score, load_score
 from tfdsl.train._workers import (
     check_workers_agree,
@@ -40,10 +41,8 @@ from tfdsl.tree._finite import FiniteCheck
 
 S = TypeVar("S")
 
-# The target seconds per call, so that the progress bar moves and Ctrl-C is handled promptly.
-_CALL_SECONDS = 0.25
 # The seconds between checks of the state. Batches since the last check are kept for replay.
-_CHECK_SECONDS = _CALL_SECONDS / 2
+_CHECK_SECONDS = CALL_SECONDS / 2
 
 
 class Run(Generic[S]):
@@ -66,7 +65,6 @@ class Run(Generic[S]):
         self.step, self.cursor = 0, open_cursor(batches, strategy)
         self._steps, self._log = steps, log if is_chief(strategy) else None
         self._strategy, self._finite = strategy, FiniteCheck(state)
-        self._call_steps = 1
         self._is_saved, self._traces_checked = False, 0
         self.is_stopped = False
         # The score of the state in the best checkpoint. Only the chief reads and writes that.
@@ -93,7 +91,8 @@ class Run(Generic[S]):
 
         With `track`, the examples are hashed, so that the run can be saved inside this epoch.
         """
-        count = min(self._call_steps, limit)
+        pace = self._steps.pace_for(self.state, block) if block.steps > 1 else Pace()
+        count = min(pace.steps, limit)
         if limit > 1:
             # Each worker chose its count by its own clock.
             count, _ = range_over_workers(self._strategy, count)
@@ -103,10 +102,12 @@ class Run(Generic[S]):
         state, names, table = self._run_steps(self.state, steps)
         metrics = dict(zip(names, table.numpy()[:count].T, strict=False))
         now = time.perf_counter()
-        self._call_steps = max(1, min(int(count * _CALL_SECONDS / (now - start)), MAX_STEPS))
-        if (traces_now := self._steps.function.trace_count) > traces:
+        traces_now = self._steps.function.trace_count
+        if traces_now > traces:
             # A step that is retraced on each call, as with `np.random`, needs a call for each step.
-            self._call_steps = 1
+            pace.steps = 1
+        else:
+            pace.record(count, now - start)
         if self._is_saved and traces_now > self._traces_checked:
             self._traces_checked = traces_now
             check_no_assignments(self._steps)

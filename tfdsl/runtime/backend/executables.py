@@ -115,8 +115,7 @@ class Executable:
             self._execute = direct_call(function, xla, "" if is_repeatable else "DEFAULT")
         # The executor that TensorFlow picks for small graphs does not say which node failed.
         self._rerun = direct_call(function, xla, "DEFAULT") if is_repeatable and not xla else None
-        if is_repeatable and not self.may_wait:
-            dismantle(function)
+        if is_repeatable and not self.may_wait and dismantle(function):
             self._function = None
 
     def _specs(self) -> list[Any]:

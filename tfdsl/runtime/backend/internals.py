@@ -144,14 +144,19 @@ def _called_functions(function: Any) -> list[Any]:
     return toposort([function._inference_function], lambda each: each._children)
 
 
-def dismantle(function: Any) -> None:
+def dismantle(function: Any) -> bool:
     """Free the Python ops of a concrete function, which can then be run only by a `direct_call`.
 
     They are in cycles, and each full garbage collection would otherwise pause to visit them all.
+    Return False, and free nothing, if the function calls back into Python, which its graph owns.
     """
     graphs = toposort([function.graph], _control_flow_graphs)
+    called = [each._cached_graph for each in _called_functions(function)]
+    if any(hasattr(graph, "_py_funcs_used_in_graph") for graph in called):
+        return False
     for graph in graphs:
         private_api("dismantle")(graph)
+    return True
 
 
 def _control_flow_graphs(graph: Any) -> list[Any]:

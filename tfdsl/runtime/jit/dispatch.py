@@ -6,7 +6,6 @@ from typing import Any
 
 from tfdsl.context import context
 from tfdsl.core.forks import fork_safe_lock
-from tfdsl.core.ir.graph import Graph
 from tfdsl.core.ir.nodes import FED, ScopeKind, user_line
 from tfdsl.core.ir.ops import DATA
 from tfdsl.core.ir.rendering import ROOT_PLACEMENT, placed_in
@@ -102,8 +101,8 @@ class Dispatcher:
         return plan(leaves, plan.trace.floats_for(leaves) or {})
 
     @property
-    def latest_graph(self) -> Graph:
-        return next(reversed(self._plans.values())).trace.capture.graph
+    def latest_trace(self) -> Trace | None:
+        return next(reversed(self._traces.items.values()), None)
 
     def _check_strategy_applies(self) -> None:
         if self._distribution and not context.interceptors and not context.debugging:
