@@ -24,9 +24,9 @@ import tfdsl as td
 from tfdsl.io import Feature
 from tfdsl.nn import Conv2d, Dense
 
-SHARDS, BATCH, BUFFER, EPOCHS = 8, 64, 1000, 5
+SHARDS, BATCH, BUFFER, EPOCHS = 8, 64, 500, 4
 # The side of an image, and the number of images.
-CASES = {32: 5120, 96: 1280}
+CASES = {32: 3840, 96: 960}
 MARGINS = (4, 4), (4, 4), (0, 0)
 Bytes = td.Tensor[td.Kind, td.String]
 
@@ -151,7 +151,7 @@ def in_new_process(f, *arguments):
 
 
 def report_memory(folder, side=96):
-    for count in (2 * CASES[side], 20 * CASES[side]):
+    for count in (CASES[side], 10 * CASES[side]):
         peak = in_new_process(peak_megabytes, pattern := write_shards(folder, side, count), side)
         stored = sum(x.stat().st_size for x in Path(folder).glob(Path(pattern).name)) / 2**20
         print(f"{count} images in {stored:.0f} MB of files: peak memory {peak:.0f} MB", flush=True)
