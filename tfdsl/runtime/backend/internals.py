@@ -141,7 +141,7 @@ def leak_context() -> None:
 
 
 def _called_functions(function: Any) -> list[Any]:
-    return toposort([function._inference_function], lambda each: each._children)
+    return toposort([function._inference_function], lambda f: getattr(f, "_children", ()))
 
 
 def dismantle(function: Any) -> bool:
@@ -161,7 +161,7 @@ def dismantle(function: Any) -> bool:
 
 def _control_flow_graphs(graph: Any) -> list[Any]:
     """The bodies of loops and branches. Other functions may be shared with the user's code."""
-    called = (each._cached_graph for each in graph._functions.values())
+    called = (getattr(each, "_cached_graph", None) for each in graph._functions.values())
     return [each for each in called if isinstance(each, private_api("ControlFlowGraph"))]
 
 
