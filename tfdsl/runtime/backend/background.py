@@ -5,6 +5,7 @@ import ctypes
 import os
 import sys
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
@@ -17,6 +18,8 @@ from tfdsl.runtime.backend.loader import has_gpu
 
 T = TypeVar("T")
 
+_WORK_SECONDS, _REST_SECONDS = 0.01, 0.005
+
 
 class _Exiting(BaseException):
     """Unwinds a job once the interpreter has begun to exit."""
@@ -28,6 +31,7 @@ class _Worker:
         self.jobs: deque[tuple[Future[Any], Callable[[], Any]]] = deque()
         self.thread: threading.Thread | None = None
         self.is_exiting = self.is_in_tensorflow = False
+        self.rested = 0.0
 
     def run(self) -> None:
         while True:
@@ -77,10 +81,18 @@ def submit(job: Callable[[], T]) -> Future[T]:
     return future
 
 
-def stop_if_exiting() -> None:
-    """A job calls this often while it runs Python, since the exit waits for that."""
-    if _worker.is_exiting and threading.current_thread() is _worker.thread:
+def give_way() -> None:
+    """A job calls this often while it runs Python, which both the exit and other threads wait for.
+
+    A call frees the interpreter's lock for each of its tensors, so it needs the job to rest.
+    """
+    if _worker.thread is None or threading.current_thread() is not _worker.thread:
+        return
+    if _worker.is_exiting:
         raise _Exiting
+    if time.perf_counter() > _worker.rested + _WORK_SECONDS:
+        time.sleep(_REST_SECONDS)
+        _worker.rested = time.perf_counter()
 
 
 @contextmanager
@@ -88,7 +100,8 @@ def uninterruptible() -> Iterator[None]:
     """Marks a long call of TensorFlow in a job. The exit does not wait for it."""
     is_job = threading.current_thread() is _worker.thread
     with _worker.changed:
-        stop_if_exiting()
+        if is_job and _worker.is_exiting:
+            raise _Exiting
         _worker.is_in_tensorflow |= is_job
     try:
         yield

@@ -42,6 +42,8 @@ def tensorflow() -> Any:
         with tf.device("CPU:0"):
             for half in (tf.float16, tf.bfloat16):
                 tf.matmul(tf.constant([[0]], half), tf.constant([[0]], half))
+        # The new objects would otherwise be scanned in three pauses, each during some later call.
+        gc.collect()
     return tf
 
 

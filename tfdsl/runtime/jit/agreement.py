@@ -8,7 +8,7 @@ import numpy as np
 
 from tfdsl.core.dtypes import Inexact, float_info, from_numpy
 from tfdsl.core.ir.graph import Graph
-from tfdsl.runtime.backend.background import stop_if_exiting
+from tfdsl.runtime.backend.background import give_way
 from tfdsl.runtime.backend.loader import device_array
 
 # Two results agree if they differ by at most this many rounding errors of their largest element.
@@ -22,7 +22,7 @@ _CHUNK = 2**16
 def _chunks(x: Any) -> Iterator[Any]:
     flat, wide = np.asarray(x).reshape(-1), np.complex128 if x.dtype.is_complex else np.float64
     for start in range(0, flat.size, _CHUNK):
-        stop_if_exiting()
+        give_way()
         yield flat[start : start + _CHUNK].astype(wide)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -50,6 +50,13 @@ def _time_launch(executable: Executable, inputs: Sequence[Any]) -> tuple[float, 
     return time.perf_counter() - start, outputs
 
 
+class GraphCall(NamedTuple):
+    inputs: Sequence[Any]
+    # Without the failure vector, which reported none.
+    outputs: Sequence[Any]
+    seconds: float
+
+
 class Autotuner:
     """Watches the calls of one plan, and has XLA compile it in the background once it is hot."""
 
@@ -63,36 +70,36 @@ class Autotuner:
         self._graph, self._executable, self._xla_candidate = graph, executable, xla_candidate
         self._seconds_to_hot, self._has_launched = HOT_SECONDS + lowering_seconds, False
         self._job: Future[Executable | None] | None = None
-        # The latest call's inputs, for as long as the job needs them.
-        self._inputs: Sequence[Any] | None = ()
+        # For as long as the job needs it.
+        self._latest: GraphCall | None = None
         self._ratios: list[float] = []
         self._pairs_seconds = 0.0
 
-    def observe(self, inputs: Sequence[Any], seconds: float) -> Executable | None:
+    def observe(self, call: GraphCall) -> Executable | None:
         """Note a call on the graph backend. Return the executable to keep, once that is known."""
         if self._job is None:
             # The first launch includes graph optimization, so its time does not count.
-            self._seconds_to_hot -= seconds if self._has_launched else 0
+            self._seconds_to_hot -= call.seconds if self._has_launched else 0
             self._has_launched = True
             if self._seconds_to_hot > 0:
                 return None
-            self._inputs = inputs
+            self._latest = call
             self._job = background.submit(partial(_prepare, weakref.ref(self), current_device()))
         if not self._job.done():
-            if self._inputs is not None:
-                self._inputs = inputs
+            if self._latest is not None:
+                self._latest = call
             return None
-        self._inputs = None
+        self._latest = None
         with suppress(tensorflow().errors.OpError):
             if (candidate := self._job.result()) is not None:
-                return self._compare(candidate, inputs, seconds)
+                return self._compare(candidate, call)
         return self._executable
 
-    def _compare(self, xla: Executable, inputs: Sequence[Any], seconds: float) -> Executable | None:
+    def _compare(self, xla: Executable, call: GraphCall) -> Executable | None:
         """Repeat a call under XLA. Only here does no other run compete for the processors."""
-        xla_seconds = _time_launch(xla, inputs)[0]
-        self._ratios.append(xla_seconds / seconds)
-        self._pairs_seconds += xla_seconds + seconds
+        xla_seconds = _time_launch(xla, call.inputs)[0]
+        self._ratios.append(xla_seconds / call.seconds)
+        self._pairs_seconds += xla_seconds + call.seconds
         if len(self._ratios) < MIN_PAIRS or self._pairs_seconds < MIN_PAIRS_SECONDS:
             return None
         return xla if statistics.median(self._ratios) < 1 else self._executable
@@ -103,18 +110,24 @@ class Autotuner:
             with suppress(RunError, tensorflow().errors.OpError):
                 if (candidate := self._xla_candidate(save_residuals)) is None or candidate.is_slow:
                     break
-                _time_launch(candidate, self._inputs or ())
+                assert self._latest is not None
+                _time_launch(candidate, self._latest.inputs)
                 return candidate if self._is_viable(candidate) else None
         return None
 
     def _is_viable(self, candidate: Executable) -> bool:
-        # These are a later call's inputs, so a candidate that compiles for each value is slow.
-        inputs, self._inputs = self._inputs or (), None
-        xla_seconds, outputs = _time_launch(candidate, inputs)
-        seconds, expected = _time_launch(self._executable, inputs)
-        return xla_seconds < max(_MAX_SLOWDOWN * seconds, _SHORT_SECONDS) and outputs_agree(
-            self._graph, lambda xs: _time_launch(self._executable, xs)[1], inputs, expected, outputs
-        )
+        # This is a later call, so a candidate that compiles for each new value is slow on it.
+        call, self._latest = self._latest, None
+        assert call is not None
+        seconds, outputs = _time_launch(candidate, call.inputs)
+        if seconds > max(_MAX_SLOWDOWN * call.seconds, _SHORT_SECONDS):
+            return False
+
+        def launch(inputs: Sequence[Any]) -> list[Any]:
+            return _time_launch(self._executable, inputs)[1][: len(call.outputs)]
+
+        outputs = candidate.results(outputs, self._graph)
+        return outputs_agree(self._graph, launch, call.inputs, call.outputs, outputs)
 
 
 def _prepare(reference: weakref.ref[Autotuner], device: str) -> Executable | None:
@@ -124,4 +137,4 @@ def _prepare(reference: weakref.ref[Autotuner], device: str) -> Executable | Non
         with tensorflow().device(device or None):
             return autotuner.compile_candidate()
     finally:
-        autotuner._inputs = None
+        autotuner._latest = None

@@ -7,6 +7,8 @@ from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any
 
+import numpy as np
+
 from tfdsl.context import context
 from tfdsl.core.dtypes import Int32
 from tfdsl.core.floats import SymbolicFloat
@@ -19,7 +21,8 @@ from tfdsl.core.tensor import Tensor
 from tfdsl.core.trees.codegen import flattener, unflattener
 from tfdsl.runtime.backend.cache import ExecutableCache
 from tfdsl.runtime.backend.executables import Constant, Executable, Specialization, device_scalar
-from tfdsl.runtime.jit.autotune import Autotuner, can_autotune
+from tfdsl.runtime.backend.loader import has_gpu
+from tfdsl.runtime.jit.autotune import Autotuner, GraphCall, can_autotune
 from tfdsl.runtime.jit.calls import Call, leaf_key
 from tfdsl.runtime.jit.traces import Sizes, Trace
 from tfdsl.runtime.options import Backend
@@ -123,8 +126,11 @@ class Plan:
         # Of several threads that call at once, one reports.
         if type(store.engine) is EagerEngine and self._observing.acquire(blocking=False):
             try:
-                tuner, seconds = self._autotuner, time.perf_counter() - start
-                if tuner is not None and (chosen := tuner.observe(inputs, seconds)) is not None:
+                # A GPU runs asynchronously, so read a result to wait for it.
+                if has_gpu():
+                    np.asarray(outputs[-1])
+                tuner, call = self._autotuner, GraphCall(inputs, outputs, time.perf_counter() - start)
+                if tuner is not None and (chosen := tuner.observe(call)) is not None:
                     self._executable, self._autotuner = chosen, None
             finally:
                 self._observing.release()

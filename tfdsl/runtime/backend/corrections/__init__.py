@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
 
-from tfdsl.runtime.backend.background import stop_if_exiting
+from tfdsl.runtime.backend.background import give_way
 from tfdsl.runtime.backend.corrections.accumulation import accumulate
 from tfdsl.runtime.backend.corrections.exports import block_reordering, sum_along_last_axes
 from tfdsl.runtime.backend.corrections.gradients import correct_gradient
@@ -29,7 +29,7 @@ def correct_ops(
         rules.insert(0, partial(sum_along_last_axes, tf))
 
     def replace(op: Any) -> Any:
-        stop_if_exiting()
+        give_way()
         correct_gradient(tf, op)
         return next((y for rule in rules if (y := rule(op)) is not None), None)
 

@@ -17,7 +17,7 @@ from tfdsl.ops.arithmetic import ADD, _subtract
 from tfdsl.ops.attention import ATTENTION
 from tfdsl.ops.pooling import MAX_POOLS
 from tfdsl.ops.products import matmul_op
-from tfdsl.runtime.backend.passes import attention, graphs, loops, sparse, xla_ops
+from tfdsl.runtime.backend.passes import attention, convolutions, graphs, loops, sparse, xla_ops
 from tfdsl.runtime.backend.passes.state import OpPassState
 from tfdsl.transforms.scan import SCAN
 from tfdsl.transforms.while_loop import while_op
@@ -46,6 +46,7 @@ class Pass(NamedTuple):
     ops: Collection[Any] = ()
 
 
+_CONVOLUTION_GRADIENTS = convolutions.INPUT_GRADIENT, convolutions.KERNEL_GRADIENT
 PASSES = (
     Pass(Stage.LOOP_INPUT, loops.gather_ahead),
     Pass(Stage.GRAPH, graphs.pool_first, MAX_POOLS),
@@ -59,6 +60,8 @@ PASSES = (
     Pass(Stage.XLA_OP, xla_ops.transpose_left_operand, ["MatMul"]),
     Pass(Stage.XLA_OP, xla_ops.convolve_as_matmul, ["Conv2D"]),
     Pass(Stage.XLA_OP, xla_ops.expand_pool_gradient, ["MaxPoolGrad"]),
+    Pass(Stage.GRAPH_OP, convolutions.multiply_small_images, ["Conv2D", *_CONVOLUTION_GRADIENTS]),
+    Pass(Stage.GRAPH_OP, convolutions.unpad_gradient, _CONVOLUTION_GRADIENTS),
 )
 
 
@@ -84,12 +87,16 @@ def optimize_graph(target: Target, graph: Graph) -> Graph:
     return evolve(graph, steps=tuple(steps))
 
 
+def _has_empty_tensor(op: Any) -> bool:
+    return not all(x.shape.num_elements() for x in (*op.inputs, *op.outputs))
+
+
 def optimize_tf_op(state: OpPassState, op: Any) -> Any:
     """A faster replacement for the only output of a TensorFlow op, or None to keep the output."""
     stage, kind = Stage.XLA_OP if state.xla else Stage.GRAPH_OP, op.type
     passes = [each for each in _enabled_passes(stage) if kind in each.ops]
     result = None
-    if passes and all(x.shape.num_elements() for x in (*op.inputs, *op.outputs)):
+    if passes and not (state.xla and _has_empty_tensor(op)):
         result = next((y for p in passes if (y := p.run(state, op, *op.inputs)) is not None), None)
     state.is_slow |= state.xla and result is None and kind in xla_ops.SLOW_OPS
     return result

@@ -110,7 +110,7 @@ class _Tiling:
         order, count = tf.argsort(-needed, stable=True), tf.reduce_sum(needed)
 
         def step(n: Any, *carry: Any) -> tuple[Any, ...]:
-            head, pair = n // count, tf.gather(order, n % count)
+            head, pair = n // count, order[n % count]
             i, j = pair // columns.count, pair % columns.count
             hide = self._hider(head, rows.places(i), columns.places(j))
             results = body(head * rows.count + i, head * columns.count + j, hide, *carry)
@@ -153,12 +153,12 @@ def _forward(tiling: _Tiling, q: Any, k: Any, v: Any) -> tuple[Any, Any, Any]:
     tf, (count, width, _) = tiling.tf, sizes_of(tiling.tf, q)
 
     def body(row: Any, column: Any, hide: Any, *carry: Any) -> list[Any]:
-        y, largest, total = (tf.gather(x, row) for x in carry)
-        scores = tf.matmul(tf.gather(q, row), tf.gather(k, column), transpose_b=True)
+        y, largest, total = (x[row] for x in carry)
+        scores = tf.matmul(q[row], k[column], transpose_b=True)
         scores = hide(scores, is_score=True)
         top = tf.maximum(largest, tf.reduce_max(scores, 1, keepdims=True))
         weights, decay = tf.exp(scores - top), tf.exp(largest - top)
-        y = y * decay + tf.matmul(weights, tf.gather(v, column))
+        y = y * decay + tf.matmul(weights, v[column])
         total = total * decay + tf.reduce_sum(weights, 1, keepdims=True)
         return [_put(tf, old, row, new) for old, new in zip(carry, (y, top, total), strict=True)]
 
@@ -177,8 +177,8 @@ def _backward(tiling: _Tiling, inputs: Sequence[Any], saved: Sequence[Any], dy: 
     mean = tf.reshape(tf.reshape(mean, by_head) + nans, tf.shape(mean))
 
     def body(row: Any, column: Any, hide: Any, *carry: Any) -> list[Any]:
-        queries, g, top, scale, shift = (tf.gather(x, row) for x in (q, dy, largest, total, mean))
-        keys, values = tf.gather(k, column), tf.gather(v, column)
+        queries, g, top, scale, shift = (x[row] for x in (q, dy, largest, total, mean))
+        keys, values = k[column], v[column]
         scores = hide(tf.matmul(queries, keys, transpose_b=True), is_score=True)
         weights = tf.exp(scores - top) * (1 / scale)
         ds = tf.math.multiply_no_nan(weights, tf.matmul(g, values, transpose_b=True) - shift)
@@ -189,7 +189,7 @@ def _backward(tiling: _Tiling, inputs: Sequence[Any], saved: Sequence[Any], dy: 
             tf.matmul(weights, g, transpose_a=True),
         )
         places = zip(carry, (row, column, column), parts, strict=True)
-        return [_put(tf, x, i, tf.gather(x, i) + part) for x, i, part in places]
+        return [_put(tf, x, i, x[i] + part) for x, i, part in places]
 
     return tiling.loop(body, [tf.zeros_like(x) for x in inputs], (q, k, v, dy))
 
