@@ -13,6 +13,7 @@ from tfdsl.runtime.backend.passes.state import OpPassState
 
 # Up to this many multiplications, handing a product to other threads takes longer than doing it.
 _SMALL_PRODUCT = 2**22
+_TINY_PRODUCT = 2**17
 # The limit on the total size of an executable's convolution patches, which gradients keep alive.
 MAX_PATCH_ELEMENTS = 2**26
 # The most elements in one window (7x7), since each element needs its own op.
@@ -71,6 +72,18 @@ def transpose_left_operand(state: OpPassState, op: Any, a: Any, b: Any) -> Any:
     if rows <= columns:
         return tf.matmul(_barrier(tf, tf.transpose(a)), b)
     return tf.transpose(_barrier(tf, tf.matmul(_barrier(tf, tf.transpose(b)), a)))
+
+
+def lay_out_small_products(state: OpPassState, op: Any, a: Any, b: Any) -> Any:
+    """XLA folds a transpose into a batch of tiny products, and then runs a scalar loop for them."""
+    tf, is_transposed = state.tf, (op.get_attr("adj_x"), op.get_attr("adj_y"))
+    inner = a.shape[-2 if is_transposed[0] else -1]
+    is_tiny = op.outputs[0].shape.num_elements() * inner <= _TINY_PRODUCT
+    if not is_tiny or a.dtype != tf.float32 or 1 in op.outputs[0].shape[-2:]:
+        return None
+    pairs = zip((a, b), is_transposed, strict=True)
+    operands = (tf.linalg.matrix_transpose(x) if flag else x for x, flag in pairs)
+    return _barrier(tf, tf.matmul(*(_barrier(tf, x) for x in operands)))
 
 
 def convolve_as_matmul(state: OpPassState, op: Any, x: Any, kernel: Any) -> Any:
