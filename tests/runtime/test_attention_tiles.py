@@ -4,6 +4,7 @@ from typing import Annotated
 
 import numpy as np
 import pytest
+import tensorflow as tf
 
 import tfdsl as td
 from tests.ops.harness import on_request
@@ -133,3 +134,15 @@ def test_under_a_strategy(compare, mirrored, split, is_tiled):
 
     inputs = normal(3, 2, 20, 4), normal(1, 2, 20, 4)
     assert bool(compare(f, *inputs, strategy=mirrored(2), split=split)) == is_tiled
+
+
+def test_xla_takes_no_input_for_a_constant(monkeypatch):
+    """It would then compile again for each new value, which needs the values to give its HLO."""
+    monkeypatch.setattr(attention, "TILE", 16)
+    monkeypatch.setattr(attention, "MIN_LENGTH", 8)
+    f, qkv = td.function(with_gradient(causal=True)), operands()
+    f(qkv)
+    (plan,) = f._dispatcher._plans.values()
+    xla = plan._autotuner._candidates[-1][0]()
+    compiled = tf.function(xla._trace(), jit_compile=True, autograph=False)
+    assert "while" in compiled.experimental_get_compiler_ir(*xla._specs())()

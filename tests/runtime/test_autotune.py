@@ -27,13 +27,14 @@ def xla_wins(monkeypatch):
     monkeypatch.setattr(autotune, "HOT_SECONDS", -math.inf)
     monkeypatch.setattr(autotune, "MIN_PAIRS", 1)
     monkeypatch.setattr(autotune, "MIN_PAIRS_SECONDS", 0)
+    monkeypatch.setattr(autotune, "CLOSE_SECONDS", 0)
     monkeypatch.setattr(background, "_has_room", lambda: False)
     launch = autotune._time_launch
     monkeypatch.setattr(autotune, "_time_launch", lambda *args: (0, launch(*args)[1]))
 
 
 def is_xla(f):
-    return f._dispatcher._last._executable._xla
+    return f._dispatcher._last._executable.is_xla
 
 
 def total(xs):
@@ -146,7 +147,7 @@ def test_an_xla_candidate_with_other_results_is_rejected(xla_wins, monkeypatch, 
     launch = Executable.launch
 
     def spoiled(executable, *args):
-        return [spoil(y) if executable._xla else y for y in launch(executable, *args)]
+        return [spoil(y) if executable.is_xla else y for y in launch(executable, *args)]
 
     monkeypatch.setattr(Executable, "launch", spoiled)
     f = td.function(lambda x: td.tanh(x) + 2)
@@ -163,7 +164,7 @@ def test_a_wide_result_may_differ_as_the_dtype_that_it_came_from(
     launch = Executable.launch
 
     def rounded(executable, *args):
-        return [y * (1 + error) if executable._xla else y for y in launch(executable, *args)]
+        return [y * (1 + error) if executable.is_xla else y for y in launch(executable, *args)]
 
     monkeypatch.setattr(Executable, "launch", rounded)
     f = td.function(lambda x: td.astype(td.astype(x / 1e9, narrow) + 2, td.Float64))

@@ -60,10 +60,10 @@ def test_a_far_slower_candidate_never_runs_in_a_call(hot, monkeypatch):
 
     def timed(executable, inputs):
         threads.add(threading.current_thread())
-        return 9 if executable._xla else 1, launch(executable, inputs)[1]
+        return 9 if executable.is_xla else 1, launch(executable, inputs)[1]
 
     monkeypatch.setattr(autotune, "_time_launch", timed)
-    assert not settle(td.function(lambda x: 5 * x), X)._xla
+    assert not settle(td.function(lambda x: 5 * x), X).is_xla
     assert threads and threading.current_thread() not in threads
 
 

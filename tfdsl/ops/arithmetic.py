@@ -28,7 +28,7 @@ from tfdsl.ops.lowering.dtypes import in_float32, in_signed
 from tfdsl.shapes.errors import DTypeError
 
 ADD = tf_elementwise("add", "add")
-_subtract = tf_elementwise("subtract", "subtract")
+SUBTRACT = tf_elementwise("subtract", "subtract")
 _multiply = tf_elementwise("multiply", "multiply")
 _divide = tf_elementwise("divide", "realdiv")
 
@@ -40,7 +40,7 @@ def add(x1: Operand[NumericT], x2: Operand[NumericT], /) -> Built[NumericT]:
 
 def subtract(x1: Operand[NumericT], x2: Operand[NumericT], /) -> Built[NumericT]:
     """`x1 - x2`."""
-    return binary(_subtract, Numeric, x1, x2, action="subtract", offsets=True)
+    return binary(SUBTRACT, Numeric, x1, x2, action="subtract", offsets=True)
 
 
 def multiply(x1: Operand[NumericT], x2: Operand[NumericT], /) -> Built[NumericT]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import re
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
@@ -89,7 +90,7 @@ class Executable:
         save_residuals: bool = False,
         mode: LoweringMode | None = None,
     ) -> None:
-        self._tf, self._xla = tensorflow(), xla
+        self._tf, self.is_xla = tensorflow(), xla
         if xla and String in graph.arguments:
             raise RunError(f"{user_line()}: {xla_error_message('it has no String tensors')}")
         self._graph, self._specialization = graph, specialization
@@ -118,6 +119,17 @@ class Executable:
         if is_repeatable and not self.may_wait and dismantle(function):
             self._function = None
 
+    def with_parallel_ops(self) -> Executable | None:
+        """A copy whose independent ops may run at once. None if they already may.
+
+        TensorFlow runs a pure graph without loops on one thread, which suits only small ops.
+        """
+        if self._rerun is None or any(step.subgraphs for step in self._graph.steps):
+            return None
+        other = copy.copy(self)
+        other._execute, other._rerun = self._rerun, None
+        return other
+
     def _specs(self) -> list[Any]:
         tf, shapes, dtypes = self._tf, self._specialization.shapes, self._graph.arguments
         copied = self._mode.copied if isinstance(self._mode, Replicas) else ()
@@ -127,7 +139,7 @@ class Executable:
 
     @exact_calls()
     def _trace(self) -> Any:
-        tf, xla, mode = self._tf, self._xla, self._mode
+        tf, xla, mode = self._tf, self.is_xla, self._mode
         graph, specialization = self._graph, self._specialization
         state = OpPassState(tf, xla)
         target = Target(
@@ -163,7 +175,7 @@ class Executable:
     def function(self) -> Any:
         """The concrete function, for a call that is not a direct one. It may be traced again."""
         inner = self._function or self._trace()
-        if not self._xla:
+        if not self.is_xla:
             return inner
         # XLA is requested by the op that calls a function, so wrap that call in a graph.
         outer = self._tf.function(lambda *inputs: inner(*inputs), autograph=False)
@@ -215,7 +227,7 @@ class Executable:
         cleaned = _NODE_NAMES.sub("", _PYTHON_STACKS.sub("", error.message))
         lines = [line.strip() for line in cleaned.splitlines()]
         message = next((line for line in lines if line), type(error).__name__)
-        if self._xla and not isinstance(error, self._tf.errors.ResourceExhaustedError):
+        if self.is_xla and not isinstance(error, self._tf.errors.ResourceExhaustedError):
             message = xla_error_message(message)
         path, code = parse_path(error.message), _CODES[error.error_code]
         if self._is_replicated and code in _LOST_WORKER_CODES:

@@ -7,11 +7,12 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from tfdsl.core.dtypes import Resource, String, Variant
+from tfdsl.core.ir.axis_rules import OPAQUE
 from tfdsl.core.ir.graph import Graph
 from tfdsl.runtime.backend import background
 from tfdsl.runtime.backend.executables import Executable
@@ -24,20 +25,29 @@ from tfdsl.runtime.jit.agreement import outputs_agree
 # XLA takes about that long to compile, so a short script never pays for it.
 HOT_SECONDS = 1.0
 # Calls run both backends until there are this many pairs, and they have taken this many seconds.
-MIN_PAIRS, MIN_PAIRS_SECONDS = 3, 0.04
+MIN_PAIRS, MIN_PAIRS_SECONDS = 3, 0.02
+# A result within this ratio of a tie needs this many seconds instead.
+_CLEAR_RATIO, CLOSE_SECONDS = 1.2, 0.2
 # A candidate that takes this many times as long is dropped before a call has to wait for it.
 # Below these seconds a time says little, since a thread may wait that long for its turn.
 _MAX_SLOWDOWN, _SHORT_SECONDS = 1.5, 0.03
 
+_Maker: TypeAlias = Callable[[], Executable | None]
+
 
 def can_autotune(graph: Graph) -> bool:
-    """Whether the graph has no effects and XLA can compile it, so both backends can be timed."""
-    subgraphs = (inner for step in graph.steps for inner in step.subgraphs)
-    return (
-        not (graph.has_effects or graph.ragged or {Resource, String, Variant} & {*graph.arguments})
-        and all(step.op.xla and step.site.device is None for step in graph.steps)
-        and all(map(can_autotune, subgraphs))
+    """Whether the graph has no effects and has only tfdsl's own ops, so it can be run twice."""
+    return not (graph.has_effects or {Resource, String, Variant} & {*graph.arguments}) and all(
+        not (step.op.effect or step.op.calls_python or step.op.axes is OPAQUE)
+        and step.site.device is None
+        for step in graph.all_steps()
     )
+
+
+def suits_xla(graph: Graph) -> bool:
+    subgraphs = (inner for step in graph.steps for inner in step.subgraphs)
+    is_static = not (graph.ragged or {Resource, String, Variant} & {*graph.arguments})
+    return is_static and all(s.op.xla for s in graph.steps) and all(map(suits_xla, subgraphs))
 
 
 def _time_launch(executable: Executable, inputs: Sequence[Any]) -> tuple[float, list[Any]]:
@@ -58,22 +68,28 @@ class GraphCall(NamedTuple):
 
 
 class Autotuner:
-    """Watches the calls of one plan, and has XLA compile it in the background once it is hot."""
+    """Watches the calls of one plan. Once it is hot, tries other executables until one is faster.
+
+    Each is compiled and checked in the background, and then timed beside a few real calls.
+    """
 
     def __init__(
         self,
         graph: Graph,
         executable: Executable,
-        xla_candidate: Callable[[bool], Executable | None],
+        xla_candidate: Callable[[bool], Executable | None] | None,
         lowering_seconds: float,
     ) -> None:
-        self._graph, self._executable, self._xla_candidate = graph, executable, xla_candidate
+        self._graph, self._executable = graph, executable
+        # For each candidate, the ways to make it. The next way is tried if one fails to compile.
+        self._candidates: list[Sequence[_Maker]] = [[executable.with_parallel_ops]]
+        if xla_candidate is not None:
+            self._candidates.append([partial(xla_candidate, saves) for saves in (True, False)])
         self._seconds_to_hot, self._has_launched = HOT_SECONDS + lowering_seconds, False
         self._job: Future[Executable | None] | None = None
         # For as long as the job needs it.
         self._latest: GraphCall | None = None
-        self._ratios: list[float] = []
-        self._pairs_seconds = 0.0
+        self._pairs: list[tuple[float, float]] = []
 
     def observe(self, call: GraphCall) -> Executable | None:
         """Note a call on the graph backend. Return the executable to keep, once that is known."""
@@ -83,32 +99,40 @@ class Autotuner:
             self._has_launched = True
             if self._seconds_to_hot > 0:
                 return None
-            self._latest = call
-            self._job = background.submit(partial(_prepare, weakref.ref(self), current_device()))
+            self._latest, self._pairs = call, []
+            job = partial(_prepare, weakref.ref(self), self._candidates.pop(), current_device())
+            self._job = background.submit(job)
         if not self._job.done():
             if self._latest is not None:
                 self._latest = call
             return None
-        self._latest = None
-        with suppress(tensorflow().errors.OpError):
-            if (candidate := self._job.result()) is not None:
-                return self._compare(candidate, call)
-        return self._executable
-
-    def _compare(self, xla: Executable, call: GraphCall) -> Executable | None:
-        """Repeat a call under XLA. Only here does no other run compete for the processors."""
-        xla_seconds = _time_launch(xla, call.inputs)[0]
-        self._ratios.append(xla_seconds / call.seconds)
-        self._pairs_seconds += xla_seconds + call.seconds
-        if len(self._ratios) < MIN_PAIRS or self._pairs_seconds < MIN_PAIRS_SECONDS:
+        self._latest, candidate = None, self._job.result()
+        is_faster = False if candidate is None else self._compare(candidate, call)
+        if is_faster is None:
             return None
-        return xla if statistics.median(self._ratios) < 1 else self._executable
+        if is_faster or not self._candidates:
+            return candidate if is_faster else self._executable
+        self._job = None
+        return None
 
-    def compile_candidate(self) -> Executable | None:
-        """The XLA executable, unless it cannot be compiled, is far slower or does not agree."""
-        for save_residuals in (True, False):
+    def _compare(self, candidate: Executable, call: GraphCall) -> bool | None:
+        """Repeat a call. Only here does no other run compete for the processors. None for more."""
+        try:
+            self._pairs.append((_time_launch(candidate, call.inputs)[0], call.seconds))
+        except tensorflow().errors.OpError:
+            return False
+        ratios = [theirs / ours for theirs, ours in self._pairs]
+        is_clear = min(ratios) > _CLEAR_RATIO or max(ratios) < 1 / _CLEAR_RATIO
+        seconds = sum(map(sum, self._pairs))
+        if len(ratios) < MIN_PAIRS or seconds < (MIN_PAIRS_SECONDS if is_clear else CLOSE_SECONDS):
+            return None
+        return statistics.median(ratios) < 1
+
+    def compile_candidate(self, makers: Sequence[_Maker]) -> Executable | None:
+        """The candidate, unless it cannot be compiled, is far slower or does not agree."""
+        for make in makers:
             with suppress(RunError, tensorflow().errors.OpError):
-                if (candidate := self._xla_candidate(save_residuals)) is None or candidate.is_slow:
+                if (candidate := make()) is None or candidate.is_slow:
                     break
                 assert self._latest is not None
                 _time_launch(candidate, self._latest.inputs)
@@ -127,14 +151,19 @@ class Autotuner:
             return _time_launch(self._executable, inputs)[1][: len(call.outputs)]
 
         outputs = candidate.results(outputs, self._graph)
-        return outputs_agree(self._graph, launch, call.inputs, call.outputs, outputs)
+        # The graph backend runs the same kernels in whatever order.
+        return not candidate.is_xla or outputs_agree(
+            self._graph, launch, call.inputs, call.outputs, outputs
+        )
 
 
-def _prepare(reference: weakref.ref[Autotuner], device: str) -> Executable | None:
+def _prepare(
+    reference: weakref.ref[Autotuner], makers: Sequence[_Maker], device: str
+) -> Executable | None:
     if (autotuner := reference()) is None:
         return None
     try:
         with tensorflow().device(device or None):
-            return autotuner.compile_candidate()
+            return autotuner.compile_candidate(makers)
     finally:
         autotuner._latest = None

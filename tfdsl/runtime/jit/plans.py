@@ -22,7 +22,7 @@ from tfdsl.core.trees.codegen import flattener, unflattener
 from tfdsl.runtime.backend.cache import ExecutableCache
 from tfdsl.runtime.backend.executables import Constant, Executable, Specialization, device_scalar
 from tfdsl.runtime.backend.loader import has_gpu
-from tfdsl.runtime.jit.autotune import Autotuner, GraphCall, can_autotune
+from tfdsl.runtime.jit.autotune import Autotuner, GraphCall, can_autotune, suits_xla
 from tfdsl.runtime.jit.calls import Call, leaf_key
 from tfdsl.runtime.jit.traces import Sizes, Trace
 from tfdsl.runtime.options import Backend
@@ -58,7 +58,8 @@ class Plan:
         self._observing = threading.Lock()
         may_autotune = backend == "auto" and trace.replicas is None and not context.debugging
         if may_autotune and self._executable is not None and can_autotune(graph):
-            candidate = partial(cache.xla_candidate, graph, spec, self._executable)
+            xla = partial(cache.xla_candidate, graph, spec, self._executable)
+            candidate = xla if suits_xla(graph) else None
             seconds = time.perf_counter() - start
             self._autotuner = Autotuner(graph, self._executable, candidate, seconds)
 
@@ -129,7 +130,10 @@ class Plan:
                 # A GPU runs asynchronously, so read a result to wait for it.
                 if has_gpu():
                     np.asarray(outputs[-1])
-                tuner, call = self._autotuner, GraphCall(inputs, outputs, time.perf_counter() - start)
+                tuner, call = (
+                    self._autotuner,
+                    GraphCall(inputs, outputs, time.perf_counter() - start),
+                )
                 if tuner is not None and (chosen := tuner.observe(call)) is not None:
                     self._executable, self._autotuner = chosen, None
             finally:

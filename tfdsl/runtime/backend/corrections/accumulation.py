@@ -70,8 +70,12 @@ def _correct_reduction(tf: Any, op: Any) -> Any:
     # The kernel sums trailing axes pairwise, which is already accurate.
     if not kept or not axes or axes[0] > kept[-1] or _count(x.shape[i] for i in axes) <= LONG_SUM:
         return None
-    y = x
-    for axis in sorted(axes, key=lambda axis: (x.shape[axis] is None, -axis)):
+    y, remaining = x, axes
+    if axes == list(range(len(axes))) and x.shape.is_fully_defined():
+        # As one axis, they are summed a long row at a time.
+        y = tf.reshape(x, [*[1] * axes[-1], -1, *x.shape[len(axes) :]])
+        remaining = axes[-1:]
+    for axis in sorted(remaining, key=lambda axis: (x.shape[axis] is None, -axis)):
         y = _sum_along(tf, y, axis)
     if op.type == "Mean":
         count = math.prod(tf.cast(size_of(tf, x, axis), tf.int64) for axis in axes)

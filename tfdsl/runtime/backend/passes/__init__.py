@@ -13,11 +13,19 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from attrs import evolve
 
 from tfdsl.core.ir.graph import Graph
-from tfdsl.ops.arithmetic import ADD, _subtract
+from tfdsl.ops.arithmetic import ADD, SUBTRACT
 from tfdsl.ops.attention import ATTENTION
 from tfdsl.ops.pooling import MAX_POOLS
 from tfdsl.ops.products import matmul_op
-from tfdsl.runtime.backend.passes import attention, convolutions, graphs, loops, sparse, xla_ops
+from tfdsl.runtime.backend.passes import (
+    attention,
+    convolutions,
+    graph_ops,
+    graphs,
+    loops,
+    sparse,
+    xla_ops,
+)
 from tfdsl.runtime.backend.passes.state import OpPassState
 from tfdsl.transforms.scan import SCAN
 from tfdsl.transforms.while_loop import while_op
@@ -54,7 +62,7 @@ PASSES = (
     Pass(Stage.GRAPH, graphs.flatten_batch, [matmul_op]),
     Pass(Stage.GRAPH, graphs.drop_unused_outputs, [SCAN]),
     Pass(Stage.GRAPH, graphs.outline_pool_gradients, [while_op]),
-    Pass(Stage.GRAPH, sparse.update_touched_rows, [ADD, _subtract]),
+    Pass(Stage.GRAPH, sparse.update_touched_rows, [ADD, SUBTRACT]),
     Pass(Stage.GRAPH, attention.tile_attention, [ATTENTION]),
     Pass(Stage.XLA_OP, xla_ops.cut_residual_chain, ["AddV2", "AddN"]),
     Pass(Stage.XLA_OP, xla_ops.transpose_left_operand, ["MatMul"]),
@@ -63,6 +71,9 @@ PASSES = (
     Pass(Stage.XLA_OP, xla_ops.expand_pool_gradient, ["MaxPoolGrad"]),
     Pass(Stage.GRAPH_OP, convolutions.multiply_small_images, ["Conv2D", *_CONVOLUTION_GRADIENTS]),
     Pass(Stage.GRAPH_OP, convolutions.unpad_gradient, _CONVOLUTION_GRADIENTS),
+    Pass(Stage.GRAPH_OP, graph_ops.fuse_bias, ["AddV2"]),
+    Pass(Stage.GRAPH_OP, graph_ops.mask_by_product, ["SelectV2"]),
+    Pass(Stage.GRAPH_OP, graph_ops.write_row_in_place, ["TensorScatterUpdate"]),
 )
 
 

@@ -37,7 +37,7 @@ def tile_attention(target: Target, graph: Graph, index: int, step: Step) -> Step
         # The gradient is a loop that is written by hand, and has no gradient of its own.
         if not is_long or is_plain or is_empty or target.gradient_depth() > 1:
             return plain
-        return tf.ensure_shape(_attend(tf, *inputs, **params), plain.shape)
+        return tf.ensure_shape(_attend(tf, *inputs, xla=target.xla, **params), plain.shape)
 
     return step._replace(op=evolve(step.op, lower=lower))
 
@@ -54,12 +54,18 @@ class _Axis:
     def split(self, x: Any) -> Any:
         """From "b heads size k" to a tile in each row: "b*heads*count width k"."""
         tf, (b, heads, _, k) = self._tf, sizes_of(self._tf, x)
-        x = tf.pad(x, [[0, 0], [0, 0], [0, self.count * self.width - self.size], [0, 0]])
+        missing = self.count * self.width - self.size
+        if not isinstance(missing, int) or missing:
+            x = tf.pad(x, [[0, 0], [0, 0], [0, missing], [0, 0]])
         return tf.reshape(x, shape_vector(tf, [b * heads * self.count, self.width, k]))
 
     def join(self, tiles: Any, b: Any, heads: Any) -> Any:
         shape = [b, heads, self.count * self.width, sizes_of(self._tf, tiles)[2]]
         return self._tf.reshape(tiles, shape_vector(self._tf, shape))[:, :, : self.size]
+
+    def is_full(self) -> Any:
+        """For each tile, whether it has no padding."""
+        return (self._tf.range(self.count) + 1) * self.width <= self.size
 
     def places(self, tile: Any) -> Any:
         return tile * self.width + self._tf.range(self.width)
@@ -69,14 +75,27 @@ class _Tiling:
     """The pairs of a tile of queries and a tile of keys, and the scores of each."""
 
     def __init__(
-        self, tf: Any, queries: Any, keys: Any, mask: Any, causal: bool, window: Any, lowest: float
+        self,
+        tf: Any,
+        queries: Any,
+        keys: Any,
+        mask: Any,
+        *,
+        xla: bool,
+        causal: bool,
+        window: Any,
+        lowest: float,
     ) -> None:
         self.tf, self._mask, self._causal, self._window = tf, mask, causal, window
-        self._lowest = lowest
+        self._lowest, self._xla = lowest, xla
         self.b, self.heads, t, _ = sizes_of(tf, queries)
         self.rows, self.columns = _Axis(tf, t), _Axis(tf, sizes_of(tf, keys)[2])
         # The queries are the last of the keys' places.
         self._offset = self.columns.size - t
+
+    def take(self, tiles: Any, index: Any) -> Any:
+        """The graph backend slices with no copy. XLA would compile for each value of the index."""
+        return self.tf.gather(tiles, index) if self._xla else tiles[index]
 
     def _is_within(self, nearest: Any, furthest: Any) -> Any:
         """Whether any distance from `nearest` to `furthest` back is one that a query may see."""
@@ -99,20 +118,25 @@ class _Tiling:
     ) -> Sequence[Any]:
         """Apply `body(row, column, hide, *carry)` to each pair of tiles that can matter.
 
-        `row` and `column` index the results of `split`. `hide(x, fill, padding)` replaces the
-        elements of a tile where the key is not seen, and where it is padding.
+        `row` and `column` index the results of `split`. `hide(x, is_score=...)` replaces the
+        elements of a tile whose key is not seen: by the lowest score, or else by 0.
         """
         tf, rows, columns = self.tf, self.rows, self.columns
         first = tf.range(rows.count)[:, None] * rows.width - tf.range(columns.count) * columns.width
         first = tf.reshape(first, [-1]) + self._offset
-        needed = self._is_within(first - (columns.width - 1), first + (rows.width - 1))
+        nearest, furthest = first - (columns.width - 1), first + (rows.width - 1)
+        is_all_seen = self._is_within(nearest, nearest) & self._is_within(furthest, furthest)
+        is_all_seen &= tf.reshape(rows.is_full()[:, None] & columns.is_full(), [-1])
+        needed = self._is_within(nearest, furthest)
         needed = tf.cast(needed | ~self._may_skip(operands), tf.int32)
         order, count = tf.argsort(-needed, stable=True), tf.reduce_sum(needed)
 
         def step(n: Any, *carry: Any) -> tuple[Any, ...]:
-            head, pair = n // count, order[n % count]
+            head, pair = n // count, tf.gather(order, n % count)
             i, j = pair // columns.count, pair % columns.count
-            hide = self._hider(head, rows.places(i), columns.places(j))
+            hide = self._hider(
+                head, rows.places(i), columns.places(j), tf.gather(is_all_seen, pair)
+            )
             results = body(head * rows.count + i, head * columns.count + j, hide, *carry)
             pairs = zip(results, carry, strict=True)
             return n + 1, *(tf.ensure_shape(new, old.shape) for new, old in pairs)
@@ -121,25 +145,37 @@ class _Tiling:
         start = (tf.constant(0), *carry)
         return tf.while_loop(lambda n, *_: n < steps, step, start)[1:]  # type: ignore[no-any-return]
 
-    def _hider(self, head: Any, rows: Any, columns: Any) -> Callable[..., Any]:
-        tf, is_key = self.tf, columns < self.columns.size
-        places = rows[:, None] + self._offset
-        seen = (rows < self.rows.size)[:, None] & is_key
+    def _seen(self, head: Any, rows: Any, columns: Any) -> Any:
+        tf, places = self.tf, rows[:, None] + self._offset
+        seen = (rows < self.rows.size)[:, None] & (columns < self.columns.size)
         if self._causal:
             seen &= places >= columns
         if self._window is not None:
             seen &= (places - self._window < columns) & (places + self._window > columns)
-        if (mask := self._mask) is not None:
-            # An axis of size 1 is broadcast.
-            b, heads, t, s = sizes_of(tf, mask)
-            which = tf.minimum(head // self.heads, b - 1) * heads
-            which += tf.minimum(head % self.heads, heads - 1)
-            lines = tf.gather(tf.reshape(mask, [-1, s]), which * t + tf.minimum(rows, t - 1))
-            seen &= tf.gather(lines, tf.minimum(columns, s - 1), axis=1)
+        if (mask := self._mask) is None:
+            return seen
+        # An axis of size 1 is broadcast.
+        b, heads, t, s = sizes_of(tf, mask)
+        which = tf.minimum(head // self.heads, b - 1) * heads
+        which += tf.minimum(head % self.heads, heads - 1)
+        lines = tf.gather(tf.reshape(mask, [-1, s]), which * t + tf.minimum(rows, t - 1))
+        return seen & tf.gather(lines, tf.minimum(columns, s - 1), axis=1)
+
+    def _hider(self, head: Any, rows: Any, columns: Any, is_all_seen: Any) -> Callable[..., Any]:
+        tf = self.tf
 
         def hide(x: Any, *, is_score: bool) -> Any:
-            lowest, least = (tf.constant(n, x.dtype) for n in (self._lowest, -math.inf))
-            return tf.where(seen, x, tf.where(is_key, lowest, least) if is_score else 0 * lowest)
+            def select() -> Any:
+                lowest, least, zero = (
+                    tf.constant(n, x.dtype) for n in (self._lowest, -math.inf, 0)
+                )
+                fill = tf.where(columns < self.columns.size, lowest, least) if is_score else zero
+                return tf.where(self._seen(head, rows, columns), x, fill)
+
+            # XLA fuses the select, but the graph backend takes as long for it as for a product.
+            if self._xla or self._mask is not None:
+                return select()
+            return tf.cond(is_all_seen, lambda: x, select)
 
         return hide
 
@@ -153,12 +189,12 @@ def _forward(tiling: _Tiling, q: Any, k: Any, v: Any) -> tuple[Any, Any, Any]:
     tf, (count, width, _) = tiling.tf, sizes_of(tiling.tf, q)
 
     def body(row: Any, column: Any, hide: Any, *carry: Any) -> list[Any]:
-        y, largest, total = (x[row] for x in carry)
-        scores = tf.matmul(q[row], k[column], transpose_b=True)
+        y, largest, total = (tiling.take(x, row) for x in carry)
+        scores = tf.matmul(tiling.take(q, row), tiling.take(k, column), transpose_b=True)
         scores = hide(scores, is_score=True)
         top = tf.maximum(largest, tf.reduce_max(scores, 1, keepdims=True))
         weights, decay = tf.exp(scores - top), tf.exp(largest - top)
-        y = y * decay + tf.matmul(weights, v[column])
+        y = y * decay + tf.matmul(weights, tiling.take(v, column))
         total = total * decay + tf.reduce_sum(weights, 1, keepdims=True)
         return [_put(tf, old, row, new) for old, new in zip(carry, (y, top, total), strict=True)]
 
@@ -177,8 +213,8 @@ def _backward(tiling: _Tiling, inputs: Sequence[Any], saved: Sequence[Any], dy: 
     mean = tf.reshape(tf.reshape(mean, by_head) + nans, tf.shape(mean))
 
     def body(row: Any, column: Any, hide: Any, *carry: Any) -> list[Any]:
-        queries, g, top, scale, shift = (x[row] for x in (q, dy, largest, total, mean))
-        keys, values = k[column], v[column]
+        queries, g, top, scale, shift = (tiling.take(x, row) for x in (q, dy, largest, total, mean))
+        keys, values = tiling.take(k, column), tiling.take(v, column)
         scores = hide(tf.matmul(queries, keys, transpose_b=True), is_score=True)
         weights = tf.exp(scores - top) * (1 / scale)
         ds = tf.math.multiply_no_nan(weights, tf.matmul(g, values, transpose_b=True) - shift)
@@ -189,7 +225,7 @@ def _backward(tiling: _Tiling, inputs: Sequence[Any], saved: Sequence[Any], dy: 
             tf.matmul(weights, g, transpose_a=True),
         )
         places = zip(carry, (row, column, column), parts, strict=True)
-        return [_put(tf, x, i, x[i] + part) for x, i, part in places]
+        return [_put(tf, x, i, tiling.take(x, i) + part) for x, i, part in places]
 
     return tiling.loop(body, [tf.zeros_like(x) for x in inputs], (q, k, v, dy))
 

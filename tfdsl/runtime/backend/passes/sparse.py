@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 MIN_ELEMENTS = 2**18
 # The table must have this many times as many rows as there are ids.
 _MIN_ROWS_PER_ID = 8
+_DTYPES = ("float32", "float64")
 
 
 def _unscale(update: Any) -> tuple[Any, Callable[[Any], Any]]:
@@ -37,12 +38,13 @@ def _unscale(update: Any) -> tuple[Any, Callable[[Any], Any]]:
     return update, scale
 
 
-def _sum_duplicates(tf: Any, ids: Any, rows: Any) -> tuple[Any, Any]:
-    """Sort `ids`, and give each the sum of the `rows` that have its value."""
+def _sum_duplicates(tf: Any, ids: Any, rows: Any) -> tuple[Any, Any, Any]:
+    """Sort `ids`. Say which is the first with its value, and give that the sum of their `rows`."""
     order = tf.argsort(ids, stable=True)
-    ids, rows = tf.gather(ids, order), tf.gather(rows, order)
-    runs = tf.cumsum(tf.cast(tf.not_equal(ids, tf.concat([ids[:1], ids[:-1]], 0)), tf.int32))
-    return ids, tf.gather(tf.math.unsorted_segment_sum(rows, runs, size_of(tf, ids, 0)), runs)
+    ids, rows, count = tf.gather(ids, order), tf.gather(rows, order), size_of(tf, ids, 0)
+    is_first = tf.not_equal(ids, tf.concat([ids[:1] - 1, ids[:-1]], 0))
+    runs = tf.cumsum(tf.cast(is_first, tf.int32)) - 1
+    return ids, is_first, tf.gather(tf.math.unsorted_segment_sum(rows, runs, count), runs)
 
 
 def update_touched_rows(target: Target, graph: Graph, index: int, step: Step) -> Step:
@@ -62,9 +64,17 @@ def update_touched_rows(target: Target, graph: Graph, index: int, step: Step) ->
         rows, ids, _ = gradient.op.inputs
 
         def sparse() -> Any:
-            unique, sums = _sum_duplicates(tf, ids, rows)
-            new = combine(tf, tf.gather(table, unique), scale(sums))
-            return tf.tensor_scatter_nd_update(table, unique[:, None], new)
+            ordered, is_first, sums = _sum_duplicates(tf, ids, rows)
+            # Adding -0.0 changes no number, not even a zero.
+            nothing = tf.constant(-0.0, table.dtype)
+            is_first = tf.reshape(is_first, [-1, *[1] * (table.shape.rank - 1)])
+            changes = tf.where(is_first, combine(tf, nothing, scale(sums)), nothing)
+            if target.xla:
+                return tf.tensor_scatter_nd_add(table, ordered[:, None], changes)
+            # The graph backend's kernel for the op above always copies the table.
+            return tf.raw_ops.ScatterNdNonAliasingAdd(
+                input=table, indices=ordered[:, None], updates=changes
+            )
 
         def dense() -> Any:
             sums = tf.math.unsorted_segment_sum(rows, ids, table.shape[0])
@@ -79,7 +89,11 @@ def update_touched_rows(target: Target, graph: Graph, index: int, step: Step) ->
 
 
 def _is_sparse(gradient: Any, table: Any) -> bool:
-    if gradient is None or gradient.op.type != "UnsortedSegmentSum" or not table.dtype.is_floating:
+    if (
+        gradient is None
+        or gradient.op.type != "UnsortedSegmentSum"
+        or table.dtype.name not in _DTYPES
+    ):
         return False
     ids = gradient.op.inputs[1]
     is_few = ids.shape.rank == 1 and (ids.shape[0] or 0) * _MIN_ROWS_PER_ID <= table.shape[0]
