@@ -3,9 +3,10 @@ import functools
 import pytest
 
 from tfdsl.runtime.backend import loader
+from tfdsl.runtime.backend.collector import gc_paused
 
 # Before any test module imports it, so that it logs as it does for a user of tfdsl.
-with loader._filter_stderr(), loader.gc_paused():
+with loader._filter_stderr(), gc_paused():
     import tensorflow as tf
 
     (_cpu,) = tf.config.list_physical_devices("CPU")

@@ -12,6 +12,7 @@ import tfdsl as td
 from tests.examples.models import MODELS
 from tests.ops.harness import on_request
 from tfdsl.runtime.backend import passes
+from tfdsl.runtime.backend.passes import graph_ops
 
 IMAGES = np.random.default_rng(0).normal(size=(2, 4, 6, 3)).astype(np.float32)
 MATRICES = IMAGES[..., 0]
@@ -71,6 +72,11 @@ def residual_stream(x):
     return y
 
 
+def wide_convolution(x, stride):
+    kernel = np.random.default_rng(1).normal(size=(3, 3, 129, 128)).astype(np.float32) / 99
+    return td.nn.conv2d(td.tile(x, (1, 1, 1, 43)), td.asarray(kernel) * x[0, 0, 0, 0], stride, 1)
+
+
 PROGRAMS = [
     ("pool_first", IMAGES, lambda x: pool(td.nn.relu(x + x[0, 0, 0]))),
     ("pool_first", IMAGES, lambda x: pool(td.nn.relu(x) + 1)),
@@ -91,6 +97,12 @@ PROGRAMS = [
     ("outline_pool_gradients", IMAGES, descend),
     ("cut_residual_chain", MATRICES, residual_stream),
     ("transpose_left_operand", MATRICES, lambda x: x[0, :, :4] @ x[1]),
+    ("lay_out_small_products", MATRICES, lambda x: x @ x.mT),
+    ("multiply_small_images", IMAGES, lambda x: wide_convolution(x[:, :, :4], 2)),
+    ("unpad_gradient", IMAGES, lambda x: wide_convolution(x, 1)),
+    ("fuse_bias", IMAGES, lambda x: td.nn.relu(td.nn.conv2d(x, x[:, :2, :3]) + x[0, 0, 0])),
+    ("mask_by_product", IMAGES, td.nn.relu),
+    ("write_row_in_place", MATRICES, lambda x: x.at[td.argmax(x[:, 0, 0])].set(x[0] * x[1])),
     ("convolve_as_matmul", IMAGES, lambda x: td.nn.conv2d(x, x[:, :2, :3])),
     ("expand_pool_gradient", IMAGES, pool),
 ]
@@ -103,6 +115,7 @@ def test_a_pass_keeps_values_and_gradients(name, x, f, monkeypatch):
     def both(x):
         return f(x), td.grad(lambda x: td.sum(td.sin(f(x))))(x)
 
+    monkeypatch.setattr(graph_ops, "MIN_ELEMENTS", 1)
     backend = "xla" if STAGES[name] is passes.Stage.XLA_OP else "graph"
     assert name in assert_same_on_and_off(
         monkeypatch, lambda: td.function(both, backend=backend)(x)

@@ -14,9 +14,10 @@ from tfdsl.core.dtypes import AnyDType, String
 from tfdsl.core.ir.graph import Graph
 from tfdsl.core.ir.nodes import user_line
 from tfdsl.ops.lowering.xla import xla_error_message
+from tfdsl.runtime.backend.collector import gc_paused
 from tfdsl.runtime.backend.corrections.rounding import hide_from_xla
 from tfdsl.runtime.backend.internals import direct_call, dismantle, exact_calls, serialized_config
-from tfdsl.runtime.backend.loader import gc_paused, has_gpu, tensorflow
+from tfdsl.runtime.backend.loader import has_gpu, tensorflow
 from tfdsl.runtime.backend.lowering import (
     Lowering,
     LoweringError,

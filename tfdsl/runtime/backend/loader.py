@@ -1,6 +1,5 @@
 """Imports TensorFlow when it is first needed, and filters out its start-up logs."""
 
-import gc
 import os
 import re
 import signal
@@ -16,6 +15,7 @@ from types import ModuleType
 from typing import Any
 
 from tfdsl.core import forks
+from tfdsl.runtime.backend.collector import gc_paused
 
 _LOG_LEVEL = "TF_CPP_MIN_LOG_LEVEL"
 # Notices and warnings, and the "error" of finding no CUDA driver on a machine with no GPU.
@@ -34,7 +34,7 @@ saved_stderr: list[int] = []
 @cache
 def tensorflow() -> Any:
     forks.check_not_forked()
-    with _defer_interrupts(), import_lock, _filter_stderr(), gc_paused():
+    with _defer_interrupts(), import_lock, _filter_stderr(), gc_paused(collects=True):
         with _skip_optional_imports():
             import tensorflow as tf
 
@@ -42,8 +42,6 @@ def tensorflow() -> Any:
         with tf.device("CPU:0"):
             for half in (tf.float16, tf.bfloat16):
                 tf.matmul(tf.constant([[0]], half), tf.constant([[0]], half))
-        # The new objects would otherwise be scanned in three pauses, each during some later call.
-        gc.collect()
     return tf
 
 
@@ -70,18 +68,6 @@ def _skip_optional_imports() -> Iterator[None]:
         yield
     finally:
         sys.meta_path.remove(finder)
-
-
-@contextmanager
-def gc_paused() -> Iterator[None]:
-    """Pause garbage collection, which would keep rescanning the many long-lived new objects."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
 
 
 @cache

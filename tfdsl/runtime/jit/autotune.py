@@ -1,6 +1,8 @@
 """`backend="auto"`: start on the graph backend, and time it against XLA once a function is hot."""
 
+import math
 import statistics
+import threading
 import time
 import weakref
 from collections.abc import Callable, Sequence
@@ -17,7 +19,7 @@ from tfdsl.core.ir.graph import Graph
 from tfdsl.runtime.backend import background
 from tfdsl.runtime.backend.executables import Executable
 from tfdsl.runtime.backend.internals import current_device
-from tfdsl.runtime.backend.loader import tensorflow
+from tfdsl.runtime.backend.loader import has_gpu, tensorflow
 from tfdsl.runtime.errors import RunError
 from tfdsl.runtime.jit.agreement import outputs_agree
 
@@ -25,12 +27,16 @@ from tfdsl.runtime.jit.agreement import outputs_agree
 # XLA takes about that long to compile, so a short script never pays for it.
 HOT_SECONDS = 1.0
 # Calls run both backends until there are this many pairs, and they have taken this many seconds.
-MIN_PAIRS, MIN_PAIRS_SECONDS = 3, 0.02
+MIN_PAIRS, MIN_PAIRS_SECONDS = 4, 0.02
 # A result within this ratio of a tie needs this many seconds instead.
 _CLEAR_RATIO, CLOSE_SECONDS = 1.2, 0.2
 # A candidate that takes this many times as long is dropped before a call has to wait for it.
 # Below these seconds a time says little, since a thread may wait that long for its turn.
 _MAX_SLOWDOWN, _SHORT_SECONDS = 1.5, 0.03
+# Beside the calls, one time can be wrong by this factor. A candidate gets this many attempts.
+_TIMING_NOISE, _TIMING_ATTEMPTS = 3, 4
+# Ops that take less than this on average gain nothing from running on several threads at once.
+_PARALLEL_OP_SECONDS = 15e-6
 
 _Maker: TypeAlias = Callable[[], Executable | None]
 
@@ -50,21 +56,39 @@ def suits_xla(graph: Graph) -> bool:
     return is_static and all(s.op.xla for s in graph.steps) and all(map(suits_xla, subgraphs))
 
 
+def _wait_for(outputs: Sequence[Any]) -> None:
+    """A GPU runs asynchronously, so read a result."""
+    if has_gpu():
+        np.asarray(outputs[-1])
+
+
 def _time_launch(executable: Executable, inputs: Sequence[Any]) -> tuple[float, list[Any]]:
     """The seconds that a launch takes, and its outputs. An XLA candidate takes no sizes."""
     start = time.perf_counter()
     with background.uninterruptible():
         outputs = executable.launch(inputs[: executable.arity])
-        # A GPU runs asynchronously, so read a result to wait for it.
-        np.asarray(outputs[-1])
+        _wait_for(outputs)
     return time.perf_counter() - start, outputs
 
 
 class GraphCall(NamedTuple):
     inputs: Sequence[Any]
     # Without the failure vector, which reported none.
-    outputs: Sequence[Any]
+    outputs: list[Any]
     seconds: float
+
+
+def _time_call(execute: Callable[[], list[Any]], inputs: Sequence[Any]) -> GraphCall:
+    start, outputs = time.perf_counter(), execute()
+    _wait_for(outputs)
+    return GraphCall(inputs, outputs, time.perf_counter() - start)
+
+
+def _seconds_of(candidate: Executable | None, inputs: Sequence[Any]) -> float:
+    """Infinity if there is no candidate, or if it fails."""
+    with suppress(tensorflow().errors.OpError):
+        return math.inf if candidate is None else _time_launch(candidate, inputs)[0]
+    return math.inf
 
 
 class Autotuner:
@@ -89,44 +113,58 @@ class Autotuner:
         self._job: Future[Executable | None] | None = None
         # For as long as the job needs it.
         self._latest: GraphCall | None = None
+        # The seconds of the candidate, and of the executable, on the same inputs.
         self._pairs: list[tuple[float, float]] = []
+        self.lock = threading.Lock()
+        # The executable to keep, once that is known.
+        self.choice: Executable | None = None
 
-    def observe(self, call: GraphCall) -> Executable | None:
-        """Note a call on the graph backend. Return the executable to keep, once that is known."""
+    def run(self, execute: Callable[[], list[Any]], inputs: Sequence[Any]) -> list[Any]:
+        """Make a call on the graph backend, with `execute`, and return its outputs."""
+        if self._job is not None and self._job.done():
+            return self._compare(self._job.result(), execute, inputs)
+        call = _time_call(execute, inputs)
         if self._job is None:
             # The first launch includes graph optimization, so its time does not count.
             self._seconds_to_hot -= call.seconds if self._has_launched else 0
             self._has_launched = True
-            if self._seconds_to_hot > 0:
-                return None
-            self._latest, self._pairs = call, []
-            job = partial(_prepare, weakref.ref(self), self._candidates.pop(), current_device())
-            self._job = background.submit(job)
-        if not self._job.done():
-            if self._latest is not None:
-                self._latest = call
-            return None
-        self._latest, candidate = None, self._job.result()
-        is_faster = False if candidate is None else self._compare(candidate, call)
-        if is_faster is None:
-            return None
-        if is_faster or not self._candidates:
-            return candidate if is_faster else self._executable
-        self._job = None
-        return None
+            if self._seconds_to_hot <= 0:
+                self._start_job(call)
+        elif self._latest is not None:
+            self._latest = call
+        return call.outputs
 
-    def _compare(self, candidate: Executable, call: GraphCall) -> bool | None:
-        """Repeat a call. Only here does no other run compete for the processors. None for more."""
-        try:
-            self._pairs.append((_time_launch(candidate, call.inputs)[0], call.seconds))
-        except tensorflow().errors.OpError:
-            return False
+    def _start_job(self, call: GraphCall) -> None:
+        makers, self._pairs = self._candidates.pop(), []
+        has_small_ops = call.seconds < _PARALLEL_OP_SECONDS * len(self._graph.steps)
+        if not self._candidates and has_small_ops:
+            self.choice = self._executable
+            return
+        self._latest = call
+        self._job = background.submit(
+            partial(_prepare, weakref.ref(self), makers, current_device())
+        )
+
+    def _compare(
+        self, candidate: Executable | None, execute: Callable[[], list[Any]], inputs: Sequence[Any]
+    ) -> list[Any]:
+        """Make a call with both executables. Only here does no job compete for the processors."""
+        self._latest = None
+        # They take turns to go first, since the second finds the inputs in the processor's cache.
+        first = _seconds_of(candidate, inputs) if len(self._pairs) % 2 else None
+        call = _time_call(execute, inputs)
+        self._pairs.append(
+            (_seconds_of(candidate, inputs) if first is None else first, call.seconds)
+        )
         ratios = [theirs / ours for theirs, ours in self._pairs]
         is_clear = min(ratios) > _CLEAR_RATIO or max(ratios) < 1 / _CLEAR_RATIO
-        seconds = sum(map(sum, self._pairs))
-        if len(ratios) < MIN_PAIRS or seconds < (MIN_PAIRS_SECONDS if is_clear else CLOSE_SECONDS):
-            return None
-        return statistics.median(ratios) < 1
+        needed = MIN_PAIRS_SECONDS if is_clear else CLOSE_SECONDS
+        is_done = len(ratios) >= MIN_PAIRS and sum(map(sum, self._pairs)) >= needed
+        if is_done and math.inf not in ratios and statistics.median(ratios) < 1:
+            self.choice = candidate
+        elif is_done or math.inf in ratios:
+            self._job, self.choice = None, None if self._candidates else self._executable
+        return call.outputs
 
     def compile_candidate(self, makers: Sequence[_Maker]) -> Executable | None:
         """The candidate, unless it cannot be compiled, is far slower or does not agree."""
@@ -140,12 +178,18 @@ class Autotuner:
         return None
 
     def _is_viable(self, candidate: Executable) -> bool:
-        # This is a later call, so a candidate that compiles for each new value is slow on it.
-        call, self._latest = self._latest, None
-        assert call is not None
-        seconds, outputs = _time_launch(candidate, call.inputs)
-        if seconds > max(_MAX_SLOWDOWN * call.seconds, _SHORT_SECONDS):
+        # These are later calls, so a candidate that compiles for each new value is slow on them.
+        for _ in range(_TIMING_ATTEMPTS):
+            call = self._latest
+            assert call is not None
+            seconds, outputs = _time_launch(candidate, call.inputs)
+            if (slowdown := seconds / call.seconds) < _MAX_SLOWDOWN or seconds < _SHORT_SECONDS:
+                break
+            if slowdown > _MAX_SLOWDOWN * _TIMING_NOISE:
+                return False
+        else:
             return False
+        self._latest = None
 
         def launch(inputs: Sequence[Any]) -> list[Any]:
             return _time_launch(self._executable, inputs)[1][: len(call.outputs)]

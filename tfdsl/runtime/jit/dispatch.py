@@ -15,6 +15,7 @@ from tfdsl.core.signatures import Signature
 from tfdsl.core.tensor import Tensor
 from tfdsl.core.trees.flatten import flatten, replace_at, unflatten
 from tfdsl.runtime.backend.cache import ExecutableCache, LruCache
+from tfdsl.runtime.backend.collector import gc_paused
 from tfdsl.runtime.jit.calls import Call, leaf_key, normalize_leaf
 from tfdsl.runtime.jit.plans import Plan
 from tfdsl.runtime.jit.traces import NeedsConcreteValues, Sizes, Trace
@@ -93,7 +94,7 @@ class Dispatcher:
         if plan is not None and (floats := plan.floats_for(leaves)) is not None:
             self._last = None if debugging else plan
             return plan(leaves, floats)
-        with self._lock:
+        with self._lock, gc_paused(collects=True):
             plan = self._build_plan(Call(self._signature, leaves, structure))
             self._plans[key] = plan
             if len(self._plans) > MAX_PLANS:

@@ -1,13 +1,9 @@
 """The hot path: a plan is a trace that is prepared for calls with one exact set of shapes."""
 
-import gc
-import threading
 import time
 from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any
-
-import numpy as np
 
 from tfdsl.context import context
 from tfdsl.core.dtypes import Int32
@@ -20,9 +16,9 @@ from tfdsl.core.operands import data, literal_value
 from tfdsl.core.tensor import Tensor
 from tfdsl.core.trees.codegen import flattener, unflattener
 from tfdsl.runtime.backend.cache import ExecutableCache
+from tfdsl.runtime.backend.collector import pause_gc, resume_gc
 from tfdsl.runtime.backend.executables import Constant, Executable, Specialization, device_scalar
-from tfdsl.runtime.backend.loader import has_gpu
-from tfdsl.runtime.jit.autotune import Autotuner, GraphCall, can_autotune, suits_xla
+from tfdsl.runtime.jit.autotune import Autotuner, can_autotune, suits_xla
 from tfdsl.runtime.jit.calls import Call, leaf_key
 from tfdsl.runtime.jit.traces import Sizes, Trace
 from tfdsl.runtime.options import Backend
@@ -55,7 +51,6 @@ class Plan:
             cache.executable(graph, spec, backend, trace.replicas) if graph.steps else None
         )
         self._autotuner: Autotuner | None = None
-        self._observing = threading.Lock()
         may_autotune = backend == "auto" and trace.replicas is None and not context.debugging
         if may_autotune and self._executable is not None and can_autotune(graph):
             xla = partial(cache.xla_candidate, graph, spec, self._executable)
@@ -121,38 +116,33 @@ class Plan:
             return None
         return self.trace.floats_for(leaves) if self._takes_floats else {}
 
-    def _execute_timed(self, store: Store, executable: Executable, inputs: list[Any]) -> list[Any]:
-        start = time.perf_counter()
-        outputs = store.execute(executable, inputs, self.trace.capture.graph)
-        # Of several threads that call at once, one reports.
-        if type(store.engine) is EagerEngine and self._observing.acquire(blocking=False):
-            try:
-                # A GPU runs asynchronously, so read a result to wait for it.
-                if has_gpu():
-                    np.asarray(outputs[-1])
-                tuner, call = (
-                    self._autotuner,
-                    GraphCall(inputs, outputs, time.perf_counter() - start),
-                )
-                if tuner is not None and (chosen := tuner.observe(call)) is not None:
-                    self._executable, self._autotuner = chosen, None
-            finally:
-                self._observing.release()
-        return outputs
+    def _autotune(self, store: Store, executable: Executable, inputs: list[Any]) -> list[Any]:
+        execute, tuner = (
+            partial(store.execute, executable, inputs, self.trace.capture.graph),
+            self._autotuner,
+        )
+        # Of several threads that call at once, one is timed.
+        is_eager = type(store.engine) is EagerEngine
+        if tuner is None or not is_eager or not tuner.lock.acquire(blocking=False):
+            return execute()
+        try:
+            outputs = tuner.run(execute, inputs)
+            if tuner.choice is not None:
+                self._executable, self._autotuner = tuner.choice, None
+            return outputs
+        finally:
+            tuner.lock.release()
 
     def __call__(self, leaves: list[Any], floats: dict[int, Any]) -> Any:
         if not self._pauses_gc:
             return self._run(leaves, floats)
         # Results usually replace as many old tensors. If no collection starts until those are
         # freed, none starts at all, and the results never age into a full one.
-        was_on = gc.isenabled()
-        gc.disable()
+        pause_gc()
         try:
             return self._run(leaves, floats)
         finally:
-            # Not `gc_paused`, whose own exit allocates.
-            if was_on:
-                gc.enable()
+            resume_gc()
 
     def _run(self, leaves: list[Any], floats: dict[int, Any]) -> Any:
         results = self._results.copy()
@@ -175,7 +165,7 @@ class Plan:
             elif self._autotuner is None:
                 outputs = store.execute(executable, inputs, self.trace.capture.graph)
             else:
-                outputs = self._execute_timed(store, executable, inputs)
+                outputs = self._autotune(store, executable, inputs)
             for (i, shape, dtype), output in zip(self._outputs, outputs, strict=True):
                 results[i] = data(output, tuple(output.shape) if shape is None else shape, dtype)
         for i in self.trace.effects:

@@ -50,18 +50,19 @@ class _Axis:
         at_least_one = size if isinstance(size, int) else tf.maximum(size, 1)
         self.count = (at_least_one + TILE - 1) // TILE
         self.width = (at_least_one + 16 * self.count - 1) // (16 * self.count) * 16
+        self._is_padded = not isinstance(size, int) or size != self.count * self.width
 
     def split(self, x: Any) -> Any:
         """From "b heads size k" to a tile in each row: "b*heads*count width k"."""
         tf, (b, heads, _, k) = self._tf, sizes_of(self._tf, x)
-        missing = self.count * self.width - self.size
-        if not isinstance(missing, int) or missing:
-            x = tf.pad(x, [[0, 0], [0, 0], [0, missing], [0, 0]])
+        if self._is_padded:
+            x = tf.pad(x, [[0, 0], [0, 0], [0, self.count * self.width - self.size], [0, 0]])
         return tf.reshape(x, shape_vector(tf, [b * heads * self.count, self.width, k]))
 
     def join(self, tiles: Any, b: Any, heads: Any) -> Any:
         shape = [b, heads, self.count * self.width, sizes_of(self._tf, tiles)[2]]
-        return self._tf.reshape(tiles, shape_vector(self._tf, shape))[:, :, : self.size]
+        x = self._tf.reshape(tiles, shape_vector(self._tf, shape))
+        return x[:, :, : self.size] if self._is_padded else x
 
     def is_full(self) -> Any:
         """For each tile, whether it has no padding."""
@@ -108,7 +109,7 @@ class _Tiling:
     def _may_skip(self, operands: Sequence[Any]) -> Any:
         """A hidden tile counts if it holds a NaN, or if some query sees no key at all."""
         tf, mask = self.tf, self._mask
-        is_safe = [tf.reduce_all(tf.abs(x) < _SAFE_MAGNITUDE) for x in operands]
+        is_safe = [tf.nn.l2_loss(x) < _SAFE_MAGNITUDE**2 for x in operands]
         if mask is not None:
             is_safe.append(self._window is None and tf.reduce_all(mask[..., :1]))
         return tf.reduce_all([*is_safe, self._offset >= 0])
@@ -143,7 +144,9 @@ class _Tiling:
 
         steps = self.b * self.heads * count
         start = (tf.constant(0), *carry)
-        return tf.while_loop(lambda n, *_: n < steps, step, start)[1:]  # type: ignore[no-any-return]
+        # Each iteration that runs ahead holds its own scores.
+        _, *results = tf.while_loop(lambda n, *_: n < steps, step, start, parallel_iterations=2)
+        return list(results)
 
     def _seen(self, head: Any, rows: Any, columns: Any) -> Any:
         tf, places = self.tf, rows[:, None] + self._offset

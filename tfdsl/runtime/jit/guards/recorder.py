@@ -15,7 +15,7 @@ from tfdsl.core.tensor import Tensor
 from tfdsl.core.trees import flatten as trees
 from tfdsl.runtime import run
 from tfdsl.runtime.backend import internals, loader
-from tfdsl.runtime.backend.loader import gc_paused
+from tfdsl.runtime.backend.collector import gc_paused
 from tfdsl.runtime.jit.guards.bytecode import ANY_ATTRIBUTE, Access, Use, reads_of
 from tfdsl.runtime.jit.guards.checks import MISSING, Guards
 from tfdsl.runtime.jit.guards.heap import Heap, nested_code
