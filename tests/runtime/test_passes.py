@@ -97,6 +97,7 @@ PROGRAMS = [
     ("outline_pool_gradients", IMAGES, descend),
     ("cut_residual_chain", MATRICES, residual_stream),
     ("transpose_left_operand", MATRICES, lambda x: x[0, :, :4] @ x[1]),
+    ("transpose_smaller_operand", MATRICES, lambda x: (y := td.tile(x, (1, 3, 2)))[:, :1] @ y.mT),
     ("lay_out_small_products", MATRICES, lambda x: x @ x.mT),
     ("multiply_small_images", IMAGES, lambda x: wide_convolution(x[:, :, :4], 2)),
     ("unpad_gradient", IMAGES, lambda x: wide_convolution(x, 1)),

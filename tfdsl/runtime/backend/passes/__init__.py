@@ -66,6 +66,7 @@ PASSES = (
     Pass(Stage.GRAPH, attention.tile_attention, [ATTENTION]),
     Pass(Stage.XLA_OP, xla_ops.cut_residual_chain, ["AddV2", "AddN"]),
     Pass(Stage.XLA_OP, xla_ops.transpose_left_operand, ["MatMul"]),
+    Pass(Stage.XLA_OP, xla_ops.transpose_smaller_operand, ["BatchMatMulV2"]),
     Pass(Stage.XLA_OP, xla_ops.lay_out_small_products, ["BatchMatMulV2"]),
     Pass(Stage.XLA_OP, xla_ops.convolve_as_matmul, ["Conv2D"]),
     Pass(Stage.XLA_OP, xla_ops.expand_pool_gradient, ["MaxPoolGrad"]),

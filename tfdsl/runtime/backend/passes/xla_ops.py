@@ -14,6 +14,8 @@ from tfdsl.runtime.backend.passes.state import OpPassState
 # Up to this many multiplications, handing a product to other threads takes longer than doing it.
 _SMALL_PRODUCT = 2**22
 _TINY_PRODUCT = 2**17
+# A matrix is skinny beside another whose sizes are both this many times its rows.
+_SKINNY = 8
 # The limit on the total size of an executable's convolution patches, which gradients keep alive.
 MAX_PATCH_ELEMENTS = 2**26
 # The most elements in one window (7x7), since each element needs its own op.
@@ -72,6 +74,19 @@ def transpose_left_operand(state: OpPassState, op: Any, a: Any, b: Any) -> Any:
     if rows <= columns:
         return tf.matmul(_barrier(tf, tf.transpose(a)), b)
     return tf.transpose(_barrier(tf, tf.matmul(_barrier(tf, tf.transpose(b)), a)))
+
+
+def transpose_smaller_operand(state: OpPassState, op: Any, a: Any, b: Any) -> Any:
+    """For `a @ b.mT` with few rows in `a`, as in decoding, XLA would copy all of `b`."""
+    tf, rank = state.tf, b.shape.rank
+    if b.op.type != "Transpose" or op.get_attr("adj_x") or op.get_attr("adj_y"):
+        return None
+    order = tf.get_static_value(b.op.inputs[1])
+    is_swap = order is not None and list(order) == [*range(rank - 2), rank - 1, rank - 2]
+    if not is_swap or a.shape[-2] * _SKINNY > min(b.shape[-2:]) or a.dtype != tf.float32:
+        return None
+    flipped = tf.matmul(b.op.inputs[0], _barrier(tf, tf.linalg.matrix_transpose(a)))
+    return tf.linalg.matrix_transpose(_barrier(tf, flipped))
 
 
 def lay_out_small_products(state: OpPassState, op: Any, a: Any, b: Any) -> Any:
