@@ -46,6 +46,7 @@ nav:
       - numerics.md
       - layers.md
       - training.md
+      - data.md
       - fine-tuning.md
       - state.md
       - files.md
