@@ -236,3 +236,31 @@ def test_a_feature_must_fit_its_field(shards, hint, words):
     record = frozen(type("Record", (), {"__annotations__": {"x": hint}, "__module__": __name__}))
     with pytest.raises((ValueError, td.ShapeError), match=words):
         next(td.io.read_examples(shards, record))
+
+
+def test_no_record_is_read_twice_by_accident(tmp_path):
+    for total in (1, 2):
+        for i in range(total):
+            write(tmp_path / f"train-{i:05}-of-{total:05}", [photo(i)])
+    with pytest.raises(ValueError, match="a set of 1 shards and a set of 2"):
+        list(td.io.read_examples(tmp_path / "train-*", Photo))
+    with pytest.raises(ValueError, match="train-00001-of-00002 would be read twice"):
+        list(td.io.read_examples([tmp_path / "*-of-00002", tmp_path / "train-00001-*"], Photo))
+    assert len(list(td.io.read_examples([tmp_path / "train-00000-of-00001"] * 2, Photo))) == 2
+
+
+@pytest.mark.parametrize("sequence", [False, True])
+def test_a_default_does_not_hide_a_feature_of_the_other_kind(tmp_path, sequence):
+    @frozen
+    class Stored:
+        words: Annotated[td.I32, "t", Feature(sequence=sequence, default=[])]
+
+    @frozen
+    class Batch:
+        words: Annotated[td.I32, "n t"]
+
+    record = example({"words": [7, 8]}) if sequence else example({}, {"words": [7, 8]})
+    path = write(tmp_path / "words", [record])
+    for source in (td.io.read_examples(path, Stored), td.data.from_records(path, Stored, Batch, 1)):
+        with pytest.raises(td.io.FormatError, match=f"record 0.*sequence={not sequence}"):
+            list(source)

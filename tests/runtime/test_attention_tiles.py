@@ -58,6 +58,7 @@ CASES = {
     "after a cache": ({"t": 20, "s": 70, "groups": 1}, {"causal": True, "window": 9}),
     "more queries than keys": ({"t": 50, "s": 20}, {"causal": True}),
     "window": ({"t": 64, "s": 64}, {"window": 5}),
+    "no real window": ({}, {"window": 2**31 - 1}),
     "padded left": ({}, {"causal": True, "mask": PADDED_LEFT}),
     "padded right": ({}, {"causal": True, "mask": PADDED_RIGHT}),
     "padded window": ({}, {"window": 3, "mask": PADDED_RIGHT}),

@@ -13,7 +13,7 @@ import pytest
 
 import tfdsl as td
 from tests.ops.harness import on_request
-from tfdsl.runtime.backend import background
+from tfdsl.runtime.backend import background, collector
 from tfdsl.runtime.backend.cache import ExecutableCache
 from tfdsl.runtime.jit import autotune
 
@@ -144,3 +144,32 @@ def test_a_callback_of_the_collector_is_not_part_of_a_trace():
     finally:
         gc.callbacks.remove(clock)
     assert f.trace_count == 1
+
+
+def test_a_function_outlives_a_failed_trial(hot, monkeypatch):
+    def fail(*args):
+        raise MemoryError
+
+    monkeypatch.setattr(autotune, "outputs_agree", fail)
+    monkeypatch.setattr(autotune, "_SHORT_SECONDS", math.inf)
+    f = td.function(lambda x: 7 * x)
+    with pytest.warns(UserWarning, match="Autotuning failed.*MemoryError"):
+        assert not settle(f, X).is_xla
+    assert f(X).numpy().tolist() == [7, 14]
+
+
+def test_pauses_of_the_collector_overlap_and_keep_the_users_settings():
+    def pause():
+        with collector.gc_paused():
+            pass
+
+    before = gc.get_threshold()
+    try:
+        with collector.gc_paused():
+            (thread := threading.Thread(target=pause)).start()
+            thread.join()
+            assert gc.get_threshold()[0] == 0
+            gc.disable()
+        assert gc.get_threshold() == before and not gc.isenabled()
+    finally:
+        gc.enable()

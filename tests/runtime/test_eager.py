@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import tensorflow as tf
 
 import tfdsl as td
 from tests.ops import harness
@@ -75,3 +76,12 @@ def test_every_op_gives_what_its_graph_gives(family, spoil, executables):
             if not (same and (a.shape, a.dtype) == (b.shape, b.dtype)):
                 problems.append(f"{case}: {a} != {b}")
     assert not problems, "\n".join(problems)
+
+
+@pytest.mark.parametrize("backend", ["auto", "graph"])
+def test_reading_inside_a_tf_function_leaves_the_data_whole(backend):
+    x = td.asarray([1.0, 2.0])
+    f = tf.function(
+        lambda a: a + float(td.run(td.sum(x * x + 4), backend=backend)), autograph=False
+    )
+    assert float(f(1.0)) == 14 and x.numpy().tolist() == [1, 2]

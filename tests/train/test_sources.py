@@ -135,3 +135,17 @@ def test_resuming_says_why_it_cannot_be_exact(tmp_path):
     write(tmp_path / "photos-train.tfrecord-00000-of-00002", [b""] * 5)
     with pytest.raises(ValueError, match="the data or its order now differs in records"):
         fit(data, epochs=2, checkpoint=tmp_path / "records")
+
+
+@pytest.mark.parametrize("repeats", [False, True])
+@pytest.mark.parametrize("is_rebuilt", [False, True])
+def test_a_seeded_shuffle_goes_on_as_in_one_run(repeats, is_rebuilt):
+    def make():
+        shuffled = tf.data.Dataset.from_tensor_slices(ROWS).shuffle(12, seed=1)
+        return (shuffled.repeat(2) if repeats else shuffled).batch(4)
+
+    first = make()
+    w, history = fit(first)
+    options = {"history": history, "epochs": 2, "progress": False, "backend": "graph"}
+    _, continued = td.train.fit(step, w, make() if is_rebuilt else first, **options)
+    np.testing.assert_equal(continued["loss"], fit(make(), epochs=3)[1]["loss"])

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, Generic, NoReturn, TypeAlias, TypeVar
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -215,19 +216,22 @@ def batch_error(number: int, error: Exception) -> RunError:
     return RunError(f"Batch {number} of the data set failed: {reason}")
 
 
+# How many passes each data set has had. Its shuffles keep their state from one `fit` to the next.
+_passes: WeakKeyDictionary[Any, int] = WeakKeyDictionary()
+
+
 def dataset_blocks(
     dataset: Any, batched: Callable[[int], Any], convert: Callable[[Any, int], Any], minimum: str
 ) -> BlockSource:
     """The blocks of `batched(epoch)`, which is derived from `dataset`."""
-    passes = 0
 
     def blocks(epoch: int, share: Share, skip: int) -> Iterator[Block]:
         check_not_forked()
-        nonlocal passes
+        passes = _passes.get(dataset, 0)
         # In a resumed run, advance the data set's own shuffles past the epochs that are done.
         for _ in range(epoch - passes):
             skip_pass(dataset)
-        number, passes = -1, max(passes, epoch) + 1
+        number, _passes[dataset] = -1, max(passes, epoch) + 1
         try:
             for number, batch in enumerate(leak_in_child(iter(batched(epoch).prefetch(2)))):
                 yield share.cut(Block(convert(batch, number), None))

@@ -122,7 +122,8 @@ def match_record_fields(item: Any, names: list[str]) -> dict[str, Any]:
         outline = tensorflow().nest.map_structure(lambda _: ..., item)
         raise TypeError(
             f"Each item of the data set must have {names}, by name or in a tuple in that order "
-            f"(got {str(outline).replace('Ellipsis', 'tensor')}).\nArrange them with dataset.map."
+            f"(got {str(outline).replace('Ellipsis', 'tensor')}).\nArrange them with dataset.map "
+            "or decode=. A mask is filled by pad=td.data.Padding(..., mask=...)."
         )
     found = named | dict(zip(rest, unnamed, strict=True))
     return {name: found[name] for name in names}

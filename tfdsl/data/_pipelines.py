@@ -3,6 +3,7 @@
 This reads private attributes of TensorFlow's datasets. An unknown stage is assumed to be unordered.
 """
 
+from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
@@ -58,7 +59,12 @@ def has_fixed_order(dataset: Any) -> bool:
 
 
 def skip_pass(dataset: Any) -> None:
-    """Advance each shuffle's seed as a full pass would. Creating an iterator is enough for that."""
-    for stage in _walk_stages(dataset):
-        if _kind(stage) == "Shuffle":
-            iter(stage)
+    """Advance each shuffle's seed as a full pass would."""
+    stages = list(_walk_stages(dataset))
+    shuffles = [stage for stage in stages if _kind(stage) == "Shuffle"]
+    if shuffles and any(_kind(stage) == "Repeat" for stage in stages):
+        # Each repetition shuffles anew, and only a real pass shows how many there are.
+        deque(dataset, maxlen=0)
+        return
+    for stage in shuffles:
+        iter(stage)

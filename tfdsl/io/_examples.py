@@ -45,7 +45,8 @@ def _read_field(example: Any, spec: FeatureSpec, location: str) -> AnyTensor:
     feature, form = features.get(spec.name), spec.form
     # As in TensorFlow, a feature that has no list at all takes the default too.
     is_blank = feature is None or not (spec.sequence or feature.WhichOneof("kind"))
-    if is_blank and spec.default is not None:
+    is_misplaced = feature is None and spec.name in others and (spec.sequence or -1 in spec.shape)
+    if is_blank and spec.default is not None and not is_misplaced:
         return from_host(spec.default, form.dtype)
     if feature is None:
         advice = f"It has {sorted(features)}."

@@ -70,7 +70,15 @@ def _shape_values(serialized: Any, x: Any, spec: FeatureSpec) -> Any:
     if spec.default is None:
         is_found = tf.cond(is_empty, lambda: _has_feature(serialized, spec), lambda: True)
         x = _require(is_found, x, f'"{spec.name}" is absent')
-    elif -1 not in spec.shape:
+        return tf.reshape(x, spec.shape)
+
+    def is_in_place() -> Any:
+        other = spec._replace(sequence=not spec.sequence)
+        return _has_feature(serialized, spec) | ~_has_feature(serialized, other)
+
+    # A default must not hide a wrong `sequence=`.
+    x = _require(tf.cond(is_empty, is_in_place, lambda: True), x, f'"{spec.name}" is misplaced')
+    if -1 not in spec.shape:
         steps, default = x, tf.constant(_describe(spec._replace(sequence=False)).default_value)
         x = tf.cond(_has_feature(serialized, spec), lambda: steps, lambda: default)
     return tf.reshape(x, spec.shape)

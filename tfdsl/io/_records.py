@@ -110,6 +110,8 @@ def _read_record(file: IO[bytes], skips: bool) -> tuple[int, int, bytes | None] 
     start = file.seek(length, os.SEEK_CUR) - length if skips else 0
     if len(footer := read_up_to(file, _FOOTER.size)) < _FOOTER.size:
         found = min(length, file.seek(0, os.SEEK_END) - start) if content is None else len(content)
+        if found == length:
+            raise EOFError("the file ends inside its checksum")
         raise EOFError(f"the file ends inside it, after {found} of {length} bytes")
     checksum = _FOOTER.unpack(footer)[0]
     if content is not None and checksum != _checksum(content):

@@ -5,6 +5,7 @@ import fnmatch
 import glob
 import os
 import re
+from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TypeAlias
@@ -26,7 +27,15 @@ def list_shards(files: Files) -> list[AnyPath]:
     given = [files] if is_one else sorted(files, key=str) if isinstance(files, set) else list(files)  # type: ignore[arg-type]
     if not given:
         raise ValueError("The list of files is empty")
-    return [path for each in given for path in _expand(parse_path(each))]  # type: ignore[arg-type]
+    expanded = [(path, _expand(path)) for path in map(parse_path, given)]  # type: ignore[arg-type]
+    counts = Counter(path for _, found in expanded for path in found)
+    for pattern, found in expanded:
+        if found != [pattern] and (twice := next((x for x in found if counts[x] > 1), None)):
+            raise ValueError(
+                f"{twice} would be read twice: it matches {pattern}, and another entry too.\n"
+                "To repeat a file on purpose, list its own path several times."
+            )
+    return [path for _, found in expanded for path in found]
 
 
 def _expand(path: AnyPath) -> list[AnyPath]:
@@ -63,14 +72,24 @@ def _check_complete(pattern: AnyPath, found: list[AnyPath]) -> None:
         if match := _SHARD.fullmatch(path.name):
             start, number, total, end = match.groups()
             groups.setdefault((path.parent, start, total, end), {})[int(number)] = number
+    totals: dict[tuple[AnyPath, str, str], str] = {}
+    for folder, start, total, end in groups:
+        if (other := totals.setdefault((folder, start, end), total)) != total:
+            raise ValueError(
+                f"{pattern} matches a set of {int(other)} shards and a set of {int(total)}, so one "
+                f'may be left from an earlier run.\nRemove it, or match only "*-of-{total}{end}".'
+            )
     for (folder, start, total, end), numbers in groups.items():
         # Most data sets count from 0, and some from 1.
         first, width = int(int(total) in numbers), min(map(len, numbers.values()))
         absent = (i for i in range(first, first + int(total)) if i not in numbers)
         names = (f"{start}{i:0{width}}-of-{total}{end}" for i in absent)
         if name := next((x for x in names if fnmatch.fnmatchcase(x, pattern.name)), None):
+            is_unclear = not first and all(i in numbers for i in range(1, int(total)))
+            last = f" (or number {int(total)}, if they count from 1)" if is_unclear else ""
             raise FileNotFoundError(
                 errno.ENOENT,
-                f"The shard {folder / name} is missing: {pattern} matches only {len(numbers)} of "
+                f"The shard {folder / name} is missing{last}: "
+                f"{pattern} matches only {len(numbers)} of "
                 f"{int(total)}. To read some of the shards, pass a list of them",
             )

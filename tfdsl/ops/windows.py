@@ -16,7 +16,7 @@ from tfdsl.ops.gathering import integer_tensor
 from tfdsl.ops.indexing import FULL_SLICE, AxisIndex, apply_basic_index
 from tfdsl.ops.joining import unstack
 from tfdsl.ops.lowering.indices import gather
-from tfdsl.ops.lowering.shapes import size_of
+from tfdsl.ops.lowering.shapes import shape_vector, size_of
 from tfdsl.ops.updates import flat_indices, scatter
 from tfdsl.shapes.axes import replace_axis
 from tfdsl.shapes.errors import ShapeError
@@ -31,8 +31,13 @@ def _slice_axis(tf: Any, x: Any, start: Any, *, axis: int, size: Any, cx: Loweri
     message = f"the start {{}} on axis {axis} is out of range: it must be from 0 to {{}}"
     cx.require((start >= 0) & (start <= max_start), message, start, max_start)
     safe = tf.cast(tf.maximum(tf.minimum(start, max_start), 0), tf.int32)
-    # XLA cannot differentiate a slice whose start varies in a loop, so use a gather.
-    return gather(tf, x, safe + tf.range(size), axis)
+    # XLA cannot differentiate a slice whose start varies in a loop, and the vectorizer cannot batch
+    # one. Elsewhere a gather is as fast only if it copies whole rows.
+    if cx.xla or cx.vectorized or not axis or x.shape.rank > 4 or not x.shape.num_elements():
+        return gather(tf, x, safe + tf.range(size), axis)
+    starts, sizes = [0] * x.shape.rank, list(x.shape)
+    starts[axis], sizes[axis] = safe, size
+    return tf.slice(x, shape_vector(tf, starts), shape_vector(tf, sizes))
 
 
 @cache

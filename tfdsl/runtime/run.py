@@ -29,7 +29,7 @@ from tfdsl.ops.selection import STOP_GRADIENT
 from tfdsl.runtime.backend.cache import ExecutableCache
 from tfdsl.runtime.backend.eager import can_run_eagerly, run_eagerly
 from tfdsl.runtime.backend.executables import Specialization, device_scalar
-from tfdsl.runtime.backend.loader import device_array
+from tfdsl.runtime.backend.loader import device_array, outside_graphs
 from tfdsl.runtime.feeds import Feed, bind_sizes, describe, unpack_feeds
 from tfdsl.runtime.options import Backend, check_backend
 from tfdsl.runtime.sessions.stores import current_store
@@ -179,7 +179,8 @@ def compute(
     check_fed(arguments)
     verify_conditions(captured, sizes)
     values = [_size_value(symbol.size, sizes) for symbol in captured.sizes]
-    outputs = _execute(captured.graph, arguments, values, backend)
+    with outside_graphs():
+        outputs = _execute(captured.graph, arguments, values, backend)
     pairs = zip(positions, outputs, strict=True)
     held = [data(output, tuple(output.shape), results[i]._dtype) for i, output in pairs]
     return replace_at(results, positions, held)

@@ -36,6 +36,8 @@ class LoweringContext(Protocol):
     recomputes: bool
     # Whether the graph is being exported, and so must not call back into Python.
     exported: bool
+    # Whether the op is lowered for one example, and TensorFlow's vectorizer will then batch it.
+    vectorized: bool
 
     def require(self, ok: Any, message: str, *values: Any) -> None:
         """Fail the run unless the scalar `ok` is true. Up to two integers fill `message`'s `{}`."""

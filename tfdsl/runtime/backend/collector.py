@@ -14,32 +14,33 @@ from tfdsl.core.forks import after_fork, fork_safe_lock
 _MANY_OBJECTS = 20_000
 
 _lock = fork_safe_lock()
-# How many pauses each thread is inside, and whether the collector was on before the first.
-_pauses: dict[int, int] = {}
-_was_on = False
+# The thread and the owner of each pause, and the collector's threshold before the first.
+_pauses: set[tuple[int, object]] = set()
+_threshold = 0
 
 
-def pause_gc() -> None:
-    """Stop automatic collections until each call of this is matched by `resume_gc`."""
-    global _was_on
+def pause_gc(owner: object) -> None:
+    """Stop automatic collections until this thread calls `resume_gc(owner)`.
+
+    A threshold of 0 does that, and leaves `gc.disable` and `gc.enable` to the user.
+    """
+    global _threshold
     with _lock:
         if not _pauses:
-            _was_on = gc.isenabled()
-            gc.disable()
-        thread = threading.get_ident()
-        _pauses[thread] = _pauses.get(thread, 0) + 1
+            _threshold = gc.get_threshold()[0]
+        _pauses.add((threading.get_ident(), owner))
+        gc.set_threshold(0)
 
 
-def resume_gc() -> None:
+def resume_gc(owner: object) -> None:
     """It makes no object after the collector is on, so it starts no collection itself."""
     _lock.acquire()
-    thread = threading.get_ident()
-    _pauses[thread] -= 1
-    if not _pauses[thread]:
-        del _pauses[thread]
-    if not _pauses and _was_on:
-        gc.enable()
-    _lock.release()
+    try:
+        if _pauses == {pause := (threading.get_ident(), owner)}:
+            gc.set_threshold(_threshold)
+        _pauses.discard(pause)
+    finally:
+        _lock.release()
 
 
 @contextmanager
@@ -48,20 +49,20 @@ def gc_paused(*, collects: bool = False) -> Iterator[None]:
 
     With `collects`, the full collection that they are due happens now, and not in a later call.
     """
-    pause_gc()
+    owner = object()
     try:
+        pause_gc(owner)
         yield
-        if collects and _was_on and gc.get_count()[0] > _MANY_OBJECTS:
+        if collects and _threshold and gc.isenabled() and gc.get_count()[0] > _MANY_OBJECTS:
             gc.collect()
     finally:
-        resume_gc()
+        resume_gc(owner)
 
 
 @after_fork
 def _end_other_pauses() -> None:
     """Only the forking thread lives on in a child."""
-    others = _pauses.keys() - {threading.get_ident()}
-    for thread in others:
-        del _pauses[thread]
-    if others and not _pauses and _was_on:
-        gc.enable()
+    others = {pause for pause in _pauses if pause[0] != threading.get_ident()}
+    if others and others == _pauses:
+        gc.set_threshold(_threshold)
+    _pauses.difference_update(others)

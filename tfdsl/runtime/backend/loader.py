@@ -7,7 +7,7 @@ import sys
 import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec, PathFinder
@@ -75,10 +75,17 @@ def has_gpu() -> bool:
     return bool(tensorflow().config.get_visible_devices("GPU"))
 
 
+def outside_graphs() -> AbstractContextManager[object]:
+    """A block whose ops run at once, even while the user's `tf.function` is being traced."""
+    tf = tensorflow()
+    return nullcontext() if tf.executing_eagerly() else tf.init_scope()
+
+
 def device_array(array: Any, dtype: str) -> Any:
     """Copy an array to the device once. Each call would copy a constant, which is on the host."""
-    constant = tensorflow().constant(array, dtype)
-    return tensorflow().identity(constant) if has_gpu() else constant
+    with outside_graphs():
+        constant = tensorflow().constant(array, dtype)
+        return tensorflow().identity(constant) if has_gpu() else constant
 
 
 @contextmanager

@@ -17,7 +17,7 @@ from tfdsl.core.ir.graph import ARGUMENT, Graph, Port, Step
 from tfdsl.core.ir.nodes import NOWHERE, SourceLine
 from tfdsl.core.ir.ops import Batch
 from tfdsl.ops.lowering.xla import xla_error_message
-from tfdsl.runtime.backend.batching import Batcher
+from tfdsl.runtime.backend.batching import Batcher, is_vectorizing
 from tfdsl.runtime.backend.corrections import correct_ops
 from tfdsl.runtime.backend.passes import optimize_graph
 from tfdsl.shapes.sizes import MAX_AXIS, Expr, Symbol, bound_of, evaluate, floors_of
@@ -262,6 +262,7 @@ class StepContext:
     def __init__(self, lowering: Lowering, index: int) -> None:
         self.xla = lowering.target.xla
         self.exported = lowering.target.exported
+        self.vectorized = is_vectorizing()
         self.recomputes = self.xla and not lowering.target.save_residuals
         self._tf = lowering.tf
         self._tf_graph = lowering.tf.compat.v1.get_default_graph()

@@ -4,6 +4,7 @@ import math
 import statistics
 import threading
 import time
+import warnings
 import weakref
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
@@ -209,5 +210,9 @@ def _prepare(
     try:
         with tensorflow().device(device or None):
             return autotuner.compile_candidate(makers)
+    except Exception as error:
+        # The function works without a candidate, so its calls must not fail for the lack of one.
+        warnings.warn(f"Autotuning failed, so the graph backend is kept: {error!r}", stacklevel=1)
+        return None
     finally:
         autotuner._latest = None

@@ -138,11 +138,12 @@ class Plan:
             return self._run(leaves, floats)
         # Results usually replace as many old tensors. If no collection starts until those are
         # freed, none starts at all, and the results never age into a full one.
-        pause_gc()
         try:
+            # All plans are one owner, so the next call ends a pause that Ctrl-C has left behind.
+            pause_gc(Plan)
             return self._run(leaves, floats)
         finally:
-            resume_gc()
+            resume_gc(Plan)
 
     def _run(self, leaves: list[Any], floats: dict[int, Any]) -> Any:
         results = self._results.copy()

@@ -154,7 +154,7 @@ class _Tiling:
         if self._causal:
             seen &= places >= columns
         if self._window is not None:
-            seen &= (places - self._window < columns) & (places + self._window > columns)
+            seen &= tf.abs(places - columns) < self._window
         if (mask := self._mask) is None:
             return seen
         # An axis of size 1 is broadcast.
