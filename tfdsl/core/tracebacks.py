@@ -4,7 +4,7 @@ import os
 from types import FrameType, TracebackType
 
 PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
-_LIBRARIES = ("tensorflow", "contextlib", "functools", "attr", "beartype")
+_LIBRARIES = ("tensorflow", "contextlib", "functools", "pathlib", "attr", "beartype")
 
 
 def _is_shown(frame: FrameType) -> bool:

@@ -104,7 +104,10 @@ class _Decoder:
             tokens = tf.data.Dataset.from_tensors(np.int64(token)).repeat()
             chunks = tokens.map(as_traced(_feeding_function()))
             chunks = chunks.take_while(as_traced(lambda contents, *_: tf.size(contents) > 0))
-            return token, self._batch(chunks, size, drop_last).prefetch(2)
+            # Autotuning would start each epoch on one thread. Without it, a map uses them all.
+            options = tf.data.Options()
+            options.autotune.enabled = False
+            return token, self._batch(chunks, size, drop_last).prefetch(2).with_options(options)
 
     def _batch(self, chunks: Any, size: int, drop_last: bool) -> Any:
         """Take a dataset of arrays of records, keys and positions."""

@@ -41,7 +41,9 @@ def run_eagerly(graph: Graph, arguments: Sequence[Any], sizes: Sequence[int]) ->
     try:
         with observe_eager_ops(_reject_inexact):
             for index in indices:
-                lowering.step(index)
+                if not lowering.step(index):
+                    # Its lowering gives an op with no output, which exists only in a graph.
+                    return None
                 for port in steps[index].inputs:
                     if last_uses[port] == index and port not in kept:
                         lowering.values.pop(port, None)

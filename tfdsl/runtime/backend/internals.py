@@ -151,7 +151,7 @@ def dismantle(function: Any) -> bool:
     Return False, and free nothing, if the function calls back into Python, which its graph owns.
     """
     graphs = toposort([function.graph], _control_flow_graphs)
-    called = [each._cached_graph for each in _called_functions(function)]
+    called = [getattr(each, "_cached_graph", None) for each in _called_functions(function)]
     if any(hasattr(graph, "_py_funcs_used_in_graph") for graph in called):
         return False
     for graph in graphs:
