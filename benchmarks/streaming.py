@@ -3,7 +3,8 @@
 Three programs read the same files, shuffle them with the same buffer, decode and shift each image,
 and train the same network with Adam: `fit` on `from_records`, and both `fit` and Keras on one
 hand-written `tf.data` pipeline. Each runs in a new process, on small images and on larger ones.
-Throughput is that of the best whole epoch after the first, including the start of its pipeline.
+Throughput is that of the median of the last four epochs, by when "auto" has chosen its backend.
+Each includes the start of its pipeline.
 Memory is the peak resident size over one epoch, on the graph backend. It needs Linux.
 """
 
@@ -24,7 +25,7 @@ import tfdsl as td
 from tfdsl.io import Feature
 from tfdsl.nn import Conv2d, Dense
 
-SHARDS, BATCH, BUFFER, EPOCHS = 8, 64, 500, 4
+SHARDS, BATCH, BUFFER, EPOCHS = 8, 64, 500, 12
 # The side of an image, and the number of images.
 CASES = {32: 3840, 96: 960}
 MARGINS = (4, 4), (4, 4), (0, 0)
@@ -129,14 +130,14 @@ PROGRAMS = {
 }
 
 
-def best_epoch(name, pattern, side):
+def epoch_seconds(name, pattern, side):
     (train, read), ends = PROGRAMS[name], []
     train(read(pattern, side), side, EPOCHS, lambda: ends.append(time.perf_counter()))
-    return np.diff(ends).min()
+    return np.median(np.diff(ends)[-4:])
 
 
 def throughputs(name, patterns):
-    return {side: CASES[side] / best_epoch(name, each, side) for side, each in patterns.items()}
+    return {side: CASES[side] / epoch_seconds(name, each, side) for side, each in patterns.items()}
 
 
 def peak_megabytes(pattern, side):

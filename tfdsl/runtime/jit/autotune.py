@@ -169,37 +169,38 @@ class Autotuner:
 
     def compile_candidate(self, makers: Sequence[_Maker]) -> Executable | None:
         """The candidate, unless it cannot be compiled, is far slower or does not agree."""
+        first = self._latest
+        assert first is not None
         for make in makers:
             with suppress(RunError, tensorflow().errors.OpError):
                 if (candidate := make()) is None or candidate.is_slow:
                     break
-                assert self._latest is not None
-                _time_launch(candidate, self._latest.inputs)
-                return candidate if self._is_viable(candidate) else None
+                # The earliest call, since a model that has converged computes mostly rounding.
+                agrees = self._agrees(candidate, first)
+                return candidate if agrees and self._keeps_up(candidate) else None
         return None
 
-    def _is_viable(self, candidate: Executable) -> bool:
-        # These are later calls, so a candidate that compiles for each new value is slow on them.
-        for _ in range(_TIMING_ATTEMPTS):
-            call = self._latest
-            assert call is not None
-            seconds, outputs = _time_launch(candidate, call.inputs)
-            if (slowdown := seconds / call.seconds) < _MAX_SLOWDOWN or seconds < _SHORT_SECONDS:
-                break
-            if slowdown > _MAX_SLOWDOWN * _TIMING_NOISE:
-                return False
-        else:
-            return False
-        self._latest = None
-
+    def _agrees(self, candidate: Executable, call: GraphCall) -> bool:
         def launch(inputs: Sequence[Any]) -> list[Any]:
             return _time_launch(self._executable, inputs)[1][: len(call.outputs)]
 
-        outputs = candidate.results(outputs, self._graph)
+        outputs = candidate.results(_time_launch(candidate, call.inputs)[1], self._graph)
         # The graph backend runs the same kernels in whatever order.
         return not candidate.is_xla or outputs_agree(
             self._graph, launch, call.inputs, call.outputs, outputs
         )
+
+    def _keeps_up(self, candidate: Executable) -> bool:
+        """This repeats later calls, so a candidate that compiles for each new value is slow."""
+        for _ in range(_TIMING_ATTEMPTS):
+            call = self._latest
+            assert call is not None
+            seconds = _time_launch(candidate, call.inputs)[0]
+            if (slowdown := seconds / call.seconds) < _MAX_SLOWDOWN or seconds < _SHORT_SECONDS:
+                return True
+            if slowdown > _MAX_SLOWDOWN * _TIMING_NOISE:
+                break
+        return False
 
 
 def _prepare(
