@@ -39,6 +39,7 @@ bench: .venv/ready
 	$(BIN)/python -m benchmarks.precision
 	$(BIN)/python -m benchmarks.overheads
 	$(BIN)/python -m benchmarks.notebooks
+	$(BIN)/python -m benchmarks.streaming
 
 install-check: .venv/ready
 	$(BIN)/python -m tests.install_check $(INSTALL_PYTHONS)
