@@ -7,11 +7,10 @@ from typing import Any, Generic, TypeVar
 from tfdsl.context import context
 from tfdsl.core.forks import fork_safe_lock
 from tfdsl.core.ir.graph import Graph
-from tfdsl.ops.attention import ATTENTION
 from tfdsl.runtime.backend.executables import Executable, Specialization
 from tfdsl.runtime.backend.lowering import LoweringMode
 from tfdsl.runtime.backend.nans import NAN_CHECKS
-from tfdsl.runtime.backend.passes import attention
+from tfdsl.runtime.backend.passes import length_tests
 from tfdsl.runtime.options import Backend
 
 MAX_GRAPHS = 128
@@ -56,7 +55,7 @@ class _Specializations:
     """The executables of one graph, and the shapes, sizes and constants common to all its runs."""
 
     def __init__(self, graph: Graph, first: Specialization) -> None:
-        self._has_attention = any(step.op is ATTENTION for step in graph.all_steps())
+        self._length_tests = length_tests(graph)
         self.executables: LruCache[Specialization, Executable] = LruCache(MAX_XLA_EXECUTABLES)
         self._common = first
         self._exact: set[Any] = set()
@@ -71,12 +70,13 @@ class _Specializations:
             self._exact.add((run.shapes, run.sizes))
         if xla or (run.shapes, run.sizes) in self._exact:
             return run._replace(constants=common.constants)
-        if not self._has_attention:
+        if not self._length_tests:
             return common
         shapes = zip(run.shapes, common.shapes, strict=True)
         open_sizes = [n or 0 for pair in shapes for n, m in zip(*pair, strict=True) if m is None]
         open_sizes += [n or 0 for n, m in zip(run.sizes, common.sizes, strict=True) if m is None]
-        return common._replace(has_long_axes=max(open_sizes, default=0) >= attention.MIN_LENGTH)
+        longest = max(open_sizes, default=0)
+        return common._replace(has_long_axes=any(test(longest) for test in self._length_tests))
 
 
 class ExecutableCache:

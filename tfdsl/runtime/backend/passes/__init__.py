@@ -52,6 +52,8 @@ class Pass(NamedTuple):
     run: Callable[..., Any]
     # The tfdsl ops, or the TensorFlow op types, that the pass applies to.
     ops: Collection[Any] = ()
+    # For a pass that pays only on long axes: whether an axis of this size is one.
+    is_long: Callable[[int], bool] | None = None
 
 
 _CONVOLUTION_GRADIENTS = convolutions.INPUT_GRADIENT, convolutions.KERNEL_GRADIENT
@@ -63,7 +65,7 @@ PASSES = (
     Pass(Stage.GRAPH, graphs.drop_unused_outputs, [SCAN]),
     Pass(Stage.GRAPH, graphs.outline_pool_gradients, [while_op]),
     Pass(Stage.GRAPH, sparse.update_touched_rows, [ADD, SUBTRACT]),
-    Pass(Stage.GRAPH, attention.tile_attention, [ATTENTION]),
+    Pass(Stage.GRAPH, attention.tile_attention, [ATTENTION], attention.is_long),
     Pass(Stage.XLA_OP, xla_ops.cut_residual_chain, ["AddV2", "AddN"]),
     Pass(Stage.XLA_OP, xla_ops.transpose_left_operand, ["MatMul"]),
     Pass(Stage.XLA_OP, xla_ops.transpose_smaller_operand, ["BatchMatMulV2"]),
@@ -80,6 +82,13 @@ PASSES = (
 
 def _enabled_passes(stage: Stage) -> list[Pass]:
     return [each for each in PASSES if ENABLED and each.stage is stage]
+
+
+def length_tests(graph: Graph) -> list[Callable[[int], bool]]:
+    """The `is_long` of each pass that has one and applies to `graph`."""
+    ops = {step.op for step in graph.all_steps()}
+    passes = _enabled_passes(Stage.GRAPH)
+    return [each.is_long for each in passes if each.is_long and not ops.isdisjoint(each.ops)]
 
 
 def optimize_loop_input(loop_input: loops.LoopInput) -> loops.LoopInput:

@@ -28,14 +28,18 @@ MIN_LENGTH = 768
 _SAFE_MAGNITUDE = 1e15
 
 
+def is_long(length: int) -> bool:
+    return length >= MIN_LENGTH
+
+
 def tile_attention(target: Target, graph: Graph, index: int, step: Step) -> Step:
     def lower(tf: Any, plain: Any, *inputs: Any, **params: Any) -> Any:
         lengths = inputs[0].shape[2], inputs[1].shape[2]
-        is_long = all(target.has_long_axes if n is None else n >= MIN_LENGTH for n in lengths)
+        are_long = all(target.has_long_axes if n is None else is_long(n) for n in lengths)
         is_plain = target.exported or has_gpu() or is_vectorizing() or target.eager
         is_empty = any(0 in x.shape for x in inputs)
         # The gradient is a loop that is written by hand, and has no gradient of its own.
-        if not is_long or is_plain or is_empty or target.gradient_depth() > 1:
+        if not are_long or is_plain or is_empty or target.gradient_depth() > 1:
             return plain
         return tf.ensure_shape(_attend(tf, *inputs, xla=target.xla, **params), plain.shape)
 
