@@ -16,7 +16,13 @@ from tfdsl.core.ir.nodes import user_line
 from tfdsl.ops.lowering.xla import xla_error_message
 from tfdsl.runtime.backend.collector import gc_paused
 from tfdsl.runtime.backend.corrections.rounding import hide_from_xla
-from tfdsl.runtime.backend.internals import direct_call, dismantle, exact_calls, serialized_config
+from tfdsl.runtime.backend.internals import (
+    UNORDERED,
+    direct_call,
+    dismantle,
+    exact_calls,
+    serialized_config,
+)
 from tfdsl.runtime.backend.loader import has_gpu, tensorflow
 from tfdsl.runtime.backend.lowering import (
     Lowering,
@@ -103,7 +109,7 @@ class Executable:
         steps = list(graph.all_steps())
         # An unbounded loop can be interrupted only if the call is cancellable.
         self.may_wait = graph.blocks or (not xla and any(s.op.unbounded for s in steps))
-        is_repeatable = (
+        is_repeatable = self._is_repeatable = (
             mode is None and not graph.has_effects and not any(s.op.calls_python for s in steps)
         )
         self._is_replicated = isinstance(mode, Replicas)
@@ -163,8 +169,13 @@ class Executable:
             self._can_fail = failure is not None
             return [*outputs, failure] if self._can_fail else outputs
 
+        # Ordering visits each op without a rest, and so stalls calls. XLA drops assertions, so
+        # a pure graph leaves it nothing to order.
+        attributes = UNORDERED if xla and self._is_repeatable else None
         try:
-            function = tf.function(body, autograph=False, jit_compile=xla)
+            function = tf.function(
+                body, autograph=False, jit_compile=xla, experimental_attributes=attributes
+            )
             concrete = function.get_concrete_function(*self._specs())
         except LoweringError as error:
             raise run_error(graph, error.path, error.message) from error.__cause__

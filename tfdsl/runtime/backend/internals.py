@@ -37,6 +37,8 @@ _PRIVATE = {
     "FunctionDefLibrary": "core.framework.function_pb2.FunctionDefLibrary",
     "VariableDef": "core.framework.variable_pb2.VariableDef",
 }
+# The attributes of a `tf.function` whose stateful ops TensorFlow need not put in order.
+UNORDERED = {"_disable_acd": True}
 _eager_lock = forks.fork_safe_lock()
 _key_bases = itertools.count(1000, 1000)
 
