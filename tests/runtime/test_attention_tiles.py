@@ -144,6 +144,6 @@ def test_xla_takes_no_input_for_a_constant(monkeypatch):
     f, qkv = td.function(with_gradient(causal=True)), operands()
     f(qkv)
     (plan,) = f._dispatcher._plans.values()
-    xla = plan._autotuner._candidates[-1][0]()
+    xla = plan._autotuner._xla_candidate(True)
     compiled = tf.function(xla._trace(), jit_compile=True, autograph=False)
     assert "while" in compiled.experimental_get_compiler_ir(*xla._specs())()

@@ -1,4 +1,4 @@
-"""`backend="auto"`: start on the graph backend, and time it against XLA once a function is hot."""
+"""`backend="auto"`: start on the graph backend, and time other ways once a function is hot."""
 
 import math
 import statistics
@@ -93,9 +93,10 @@ def _seconds_of(candidate: Executable | None, inputs: Sequence[Any]) -> float:
 
 
 class Autotuner:
-    """Watches the calls of one plan. Once it is hot, tries other executables until one is faster.
+    """Watches the calls of one plan. Once it is hot, tries each candidate against the fastest yet.
 
-    Each is compiled and checked in the background, and then timed beside a few real calls.
+    Each is compiled and checked in the background, and then timed beside a few real calls. Parallel
+    ops go first, since they are ready soon, and then speed up the calls while XLA compiles.
     """
 
     def __init__(
@@ -105,11 +106,11 @@ class Autotuner:
         xla_candidate: Callable[[bool], Executable | None] | None,
         lowering_seconds: float,
     ) -> None:
-        self._graph, self._executable = graph, executable
+        self._graph, self._xla_candidate = graph, xla_candidate
+        # The fastest so far, which calls must use, and whether all candidates have been tried.
+        self.executable, self.is_done = executable, False
         # For each candidate, the ways to make it. The next way is tried if one fails to compile.
-        self._candidates: list[Sequence[_Maker]] = [[executable.with_parallel_ops]]
-        if xla_candidate is not None:
-            self._candidates.append([partial(xla_candidate, saves) for saves in (True, False)])
+        self._candidates: list[Sequence[_Maker]] | None = None
         self._seconds_to_hot, self._has_launched = HOT_SECONDS + lowering_seconds, False
         self._job: Future[Executable | None] | None = None
         # For as long as the job needs it.
@@ -117,11 +118,9 @@ class Autotuner:
         # The seconds of the candidate, and of the executable, on the same inputs.
         self._pairs: list[tuple[float, float]] = []
         self.lock = threading.Lock()
-        # The executable to keep, once that is known.
-        self.choice: Executable | None = None
 
     def run(self, execute: Callable[[], list[Any]], inputs: Sequence[Any]) -> list[Any]:
-        """Make a call on the graph backend, with `execute`, and return its outputs."""
+        """Make a call of `self.executable`, with `execute`, and return its outputs."""
         if self._job is not None and self._job.done():
             return self._compare(self._job.result(), execute, inputs)
         call = _time_call(execute, inputs)
@@ -135,13 +134,22 @@ class Autotuner:
             self._latest = call
         return call.outputs
 
+    def _list_candidates(self, call: GraphCall) -> list[Sequence[_Maker]]:
+        candidates: list[Sequence[_Maker]] = []
+        has_large_ops = call.seconds >= _PARALLEL_OP_SECONDS * len(self._graph.steps)
+        if has_large_ops and (parallel := self.executable.with_parallel_ops()) is not None:
+            candidates.append([lambda: parallel])
+        if self._xla_candidate is not None:
+            candidates.append([partial(self._xla_candidate, saves) for saves in (True, False)])
+        return candidates
+
     def _start_job(self, call: GraphCall) -> None:
-        makers, self._pairs = self._candidates.pop(), []
-        has_small_ops = call.seconds < _PARALLEL_OP_SECONDS * len(self._graph.steps)
-        if not self._candidates and has_small_ops:
-            self.choice = self._executable
+        if self._candidates is None:
+            self._candidates = self._list_candidates(call)
+        if not self._candidates:
+            self.is_done = True
             return
-        self._latest = call
+        makers, self._pairs, self._latest = self._candidates.pop(0), [], call
         self._job = background.submit(
             partial(_prepare, weakref.ref(self), makers, current_device())
         )
@@ -160,11 +168,11 @@ class Autotuner:
         ratios = [theirs / ours for theirs, ours in self._pairs]
         is_clear = min(ratios) > _CLEAR_RATIO or max(ratios) < 1 / _CLEAR_RATIO
         needed = MIN_PAIRS_SECONDS if is_clear else CLOSE_SECONDS
-        is_done = len(ratios) >= MIN_PAIRS and sum(map(sum, self._pairs)) >= needed
-        if is_done and math.inf not in ratios and statistics.median(ratios) < 1:
-            self.choice = candidate
-        elif is_done or math.inf in ratios:
-            self._job, self.choice = None, None if self._candidates else self._executable
+        has_failed = math.inf in ratios
+        if has_failed or (len(ratios) >= MIN_PAIRS and sum(map(sum, self._pairs)) >= needed):
+            if candidate is not None and not has_failed and statistics.median(ratios) < 1:
+                self.executable = candidate
+            self._job, self.is_done = None, not self._candidates
         return call.outputs
 
     def compile_candidate(self, makers: Sequence[_Maker]) -> Executable | None:
@@ -182,7 +190,7 @@ class Autotuner:
 
     def _agrees(self, candidate: Executable, call: GraphCall) -> bool:
         def launch(inputs: Sequence[Any]) -> list[Any]:
-            return _time_launch(self._executable, inputs)[1][: len(call.outputs)]
+            return _time_launch(self.executable, inputs)[1][: len(call.outputs)]
 
         outputs = candidate.results(_time_launch(candidate, call.inputs)[1], self._graph)
         # The graph backend runs the same kernels in whatever order.

@@ -127,8 +127,9 @@ class Plan:
             return execute()
         try:
             outputs = tuner.run(execute, inputs)
-            if tuner.choice is not None:
-                self._executable, self._autotuner = tuner.choice, None
+            self._executable = tuner.executable
+            if tuner.is_done:
+                self._autotuner = None
             return outputs
         finally:
             tuner.lock.release()
