@@ -61,6 +61,14 @@ def test_an_autotuned_function_gives_the_same_values(xla_wins, body):
         np.testing.assert_allclose(f(X), wanted, 1e-4, 1e-5)
 
 
+def test_xla_is_checked_and_kept_for_many_small_tensors(xla_wins):
+    f, xs = td.function(lambda xs: [td.tanh(x) / 3 for x in xs]), [X] * 40
+    for _ in range(4):
+        wanted, xs = np.tanh(xs[0].numpy()) / 3, f(xs)
+        np.testing.assert_allclose(xs[-1], wanted, 1e-5)
+    assert is_xla(f)
+
+
 def test_the_faster_backend_is_kept_and_fails_with_the_same_message(xla_wins):
     f = td.function(lambda x, i, rate: rate * x[i])
     for rate in (1.0, 2.0, 3.0, 4.0):

@@ -37,7 +37,8 @@ OPERAND_TYPES = (Tensor, int, float, complex, SymbolicSize, np.ndarray, np.gener
 
 def data(payload: Any, shape: Shape, dtype: AnyDType) -> Tensor[Value, Any]:
     """Wrap a NumPy array or a TensorFlow tensor as a tensor. `payload` must never be mutated."""
-    return new_tensor(Node(DATA, payload=payload), shape, dtype, Value)
+    # A call may return thousands of these, and a keyword argument would make each a fifth slower.
+    return new_tensor(Node(DATA, (), None, None, None, (), payload), shape, dtype, Value)
 
 
 def is_host_leaf(leaf: object) -> bool:

@@ -119,7 +119,7 @@ class Tensor(Generic[K_co, D]):
         It is None for data from the host that no run has used yet.
         """
         site, payload = self._node.site, self._node.payload
-        if self._node.op is DATA and not isinstance(payload, np.ndarray | None):
+        if self._node.op is DATA and hasattr(payload, "backing_device"):
             return str(payload.backing_device).rpartition("/device:")[2]
         return site and site.device
 
@@ -367,7 +367,7 @@ def host_copy(x: AnyTensor) -> NDArray[Any]:
     payload = _readable_payload(x)
     # TensorFlow's `numpy()` already copies, and returns a bare scalar for rank 0.
     return np.asarray(
-        payload.copy() if type(payload) is np.ndarray else payload.numpy(), x._dtype.type
+        payload.copy() if isinstance(payload, np.ndarray) else payload.numpy(), x._dtype.type
     )
 
 

@@ -203,7 +203,13 @@ def _execute(
     )
     executable = executables.executable(graph, specialization, backend)
     handles = iter(store.handles([x._node.payload for x in arguments if is_handle(x)], compute))
-    inputs = [next(handles) if is_handle(x) else device_tensor(x) for x in arguments]
+
+    def to_input(position: int, x: AnyTensor) -> Any:
+        if is_handle(x):
+            return next(handles)
+        return x._node.payload if position in executable.on_host else device_tensor(x)
+
+    inputs = [to_input(position, x) for position, x in enumerate(arguments)]
     inputs += [device_scalar(sizes[i], Int32) for i in executable.sizes]
     return store.execute(executable, inputs, graph)
 
@@ -248,6 +254,6 @@ def device_tensor(x: AnyTensor) -> Any:
     if node.op is LITERAL:
         value = float(payload) if type(payload) is SymbolicFloat else payload
         return device_scalar(value, x._dtype)
-    if type(payload) is np.ndarray:
+    if isinstance(payload, np.ndarray):
         payload = node.payload = device_array(payload, x._dtype.name)
     return payload

@@ -34,7 +34,8 @@ from tfdsl.runtime.backend.lowering import (
     parse_failure,
     parse_path,
 )
-from tfdsl.runtime.backend.passes import optimize_tf_op
+from tfdsl.runtime.backend.passes import optimize_signature, optimize_tf_op
+from tfdsl.runtime.backend.passes.packing import Packing
 from tfdsl.runtime.backend.passes.state import OpPassState
 from tfdsl.runtime.backend.replicas import Replicas
 from tfdsl.runtime.errors import RunError
@@ -113,18 +114,27 @@ class Executable:
             mode is None and not graph.has_effects and not any(s.op.calls_python for s in steps)
         )
         self._is_replicated = isinstance(mode, Replicas)
-        self._function = function = self._trace()
-        self._dtypes = [output.dtype for output in function.outputs]
+        is_placed = has_gpu() or any(step.site.device is not None for step in steps)
+        may_pack = is_repeatable and not (self.may_wait or is_placed)
+        packing = optimize_signature(self._tf, self._specs()) if may_pack else None
+        self._function = function = self._trace(packing)
+        self._packing = packing if packing is not None and packing.has_stacks else None
+        # The positions of the inputs that may be NumPy arrays. Results may be too.
+        self.on_host = frozenset() if packing is None else packing.on_host
         if self._is_replicated:
             # A strategy supplies fresh inputs to its collective ops on each call.
             call = exact_calls()(function)
             self._execute: Callable[[Sequence[Any]], list[Any]] = lambda inputs: list(call(*inputs))
         else:
-            self._execute = direct_call(function, xla, "" if is_repeatable else "DEFAULT")
+            self._execute = self._caller(function, "" if is_repeatable else "DEFAULT")
         # The executor that TensorFlow picks for small graphs does not say which node failed.
-        self._rerun = direct_call(function, xla, "DEFAULT") if is_repeatable and not xla else None
+        self._rerun = self._caller(function, "DEFAULT") if is_repeatable and not xla else None
         if is_repeatable and not self.may_wait and dismantle(function):
             self._function = None
+
+    def _caller(self, function: Any, executor: str) -> Callable[[Sequence[Any]], list[Any]]:
+        call = direct_call(function, self.is_xla, executor)
+        return call if self._packing is None else self._packing.around(call)
 
     def with_parallel_ops(self) -> Executable | None:
         """A copy whose independent ops may run at once. None if they already may.
@@ -145,7 +155,7 @@ class Executable:
         return specs + [tf.TensorSpec(shapes[i], dtypes[i].name) for i in copied]
 
     @exact_calls()
-    def _trace(self) -> Any:
+    def _trace(self, packing: Packing | None = None) -> Any:
         tf, xla, mode = self._tf, self.is_xla, self._mode
         graph, specialization = self._graph, self._specialization
         state = OpPassState(tf, xla)
@@ -172,11 +182,13 @@ class Executable:
         # Ordering visits each op without a rest, and so stalls calls. XLA drops assertions, so
         # a pure graph leaves it nothing to order.
         attributes = UNORDERED if xla and self._is_repeatable else None
+        traced = body if packing is None else lambda *inputs: packing.trace(body, *inputs)
+        specs = self._specs() if packing is None else packing.specs
         try:
             function = tf.function(
-                body, autograph=False, jit_compile=xla, experimental_attributes=attributes
+                traced, autograph=False, jit_compile=xla, experimental_attributes=attributes
             )
-            concrete = function.get_concrete_function(*self._specs())
+            concrete = function.get_concrete_function(*specs)
         except LoweringError as error:
             raise run_error(graph, error.path, error.message) from error.__cause__
         self._checks, self.devices, self.is_slow = target.checks, target.devices, state.is_slow
@@ -186,7 +198,7 @@ class Executable:
     @exact_calls()
     def function(self) -> Any:
         """The concrete function, for a call that is not a direct one. It may be traced again."""
-        inner = self._function or self._trace()
+        inner = self._trace() if self._function is None or self._packing else self._function
         if not self.is_xla:
             return inner
         # XLA is requested by the op that calls a function, so wrap that call in a graph.
@@ -202,7 +214,7 @@ class Executable:
             return self._execute(inputs)
         return self._tf.raw_ops.StatefulPartitionedCall(  # type: ignore[no-any-return]
             args=[*inputs, *self.function.captured_inputs],
-            Tout=self._dtypes,
+            Tout=[output.dtype for output in self.function.outputs],
             f=self.function,
             executor_type=executor,
             config_proto=serialized_config(),

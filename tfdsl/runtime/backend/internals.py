@@ -19,6 +19,7 @@ _PRIVATE = {
     "anonymous_name": "python.eager.context.anonymous_name",
     "context": "python.eager.context.context",
     "CancellationManager": "python.eager.cancellation.CancellationManager",
+    "EagerTensor": "python.framework.ops.EagerTensor",
     "execute": "python.pywrap_tfe.TFE_Py_Execute",
     "NotOk": "python.eager.core._NotOkStatusException",
     "to_exception": "python.eager.core._status_to_exception",
@@ -135,6 +136,11 @@ def assign_collective_keys(strategy: Any) -> None:
 
 def current_device() -> str:
     return private_api("context")().device_name  # type: ignore[no-any-return]
+
+
+def adopt_array(array: Any) -> Any:
+    """A tensor on the CPU that shares the memory of `array`, if that is aligned to 64 bytes."""
+    return private_api("EagerTensor")(array, "")
 
 
 def leak_context() -> None:

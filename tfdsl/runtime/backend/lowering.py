@@ -6,7 +6,7 @@ import copy
 import hashlib
 import re
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import ExitStack
 from functools import cached_property, partial
 from typing import Any, Protocol
 
@@ -18,7 +18,8 @@ from tfdsl.core.ir.nodes import NOWHERE, SourceLine
 from tfdsl.core.ir.ops import Batch
 from tfdsl.ops.lowering.xla import xla_error_message
 from tfdsl.runtime.backend.batching import Batcher, is_vectorizing
-from tfdsl.runtime.backend.corrections import correct_ops
+from tfdsl.runtime.backend.corrections import op_corrector
+from tfdsl.runtime.backend.internals import intercept_tf_ops
 from tfdsl.runtime.backend.passes import optimize_graph
 from tfdsl.shapes.sizes import MAX_AXIS, Expr, Symbol, bound_of, evaluate, floors_of
 from tfdsl.transforms.grad import GRADIENT
@@ -99,8 +100,9 @@ class Target:
         """At most how many times over the step that is being lowered will be differentiated."""
         return sum(cx.gradient_depth() for cx in self.active_steps)
 
-    def correct_ops(self) -> AbstractContextManager[None]:
-        return correct_ops(self.tf, xla=self.xla, exported=self.exported, rewrite=self.rewrite)
+    @cached_property
+    def correct_op(self) -> Callable[[Any], Any]:
+        return op_corrector(self.tf, xla=self.xla, exported=self.exported, rewrite=self.rewrite)
 
 
 class Lowering:
@@ -174,7 +176,7 @@ class Lowering:
         try:
             with ExitStack() as stack:
                 if len(self.target.active_steps) == 1 and not self.target.eager:
-                    stack.enter_context(self.target.correct_ops())
+                    stack.enter_context(intercept_tf_ops(self.target.correct_op))
                 if step.site is not NOWHERE:
                     self._enter_site(stack, step, index)
                 if not (self.target.exported or self.target.eager):

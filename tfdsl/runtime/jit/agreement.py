@@ -9,7 +9,7 @@ import numpy as np
 from tfdsl.core.dtypes import Inexact, float_info, from_numpy
 from tfdsl.core.ir.graph import Graph
 from tfdsl.runtime.backend.background import give_way
-from tfdsl.runtime.backend.loader import device_array
+from tfdsl.runtime.backend.loader import device_array, tensorflow
 
 # Two results agree if they differ by at most this many rounding errors of their largest element.
 _TOLERANCE_ULPS = 64
@@ -20,7 +20,8 @@ _CHUNK = 2**16
 
 
 def _chunks(x: Any) -> Iterator[Any]:
-    flat, wide = np.asarray(x).reshape(-1), np.complex128 if x.dtype.is_complex else np.float64
+    flat = np.asarray(x).reshape(-1)
+    wide = np.complex128 if np.iscomplexobj(flat) else np.float64
     for start in range(0, flat.size, _CHUNK):
         give_way()
         yield flat[start : start + _CHUNK].astype(wide)
@@ -38,8 +39,8 @@ def _distance(a: Any, b: Any) -> float:
 
 
 def _epsilon(x: Any) -> float:
-    is_float = x.dtype.is_floating or x.dtype.is_complex
-    return float(float_info(from_numpy(np.dtype(x.dtype.as_numpy_dtype))).eps) if is_float else 0
+    dtype = from_numpy(np.dtype(tensorflow().as_dtype(x.dtype).as_numpy_dtype))
+    return float(float_info(dtype).eps) if issubclass(dtype, Inexact) else 0
 
 
 def _coarsest_epsilon(graph: Graph) -> float:

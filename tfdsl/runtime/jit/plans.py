@@ -150,9 +150,10 @@ class Plan:
         results = self._results.copy()
         if (executable := self._executable) is not None:
             # An XLA candidate takes the same arguments, but its sizes are compiled in.
-            inputs = self._inputs[: executable.arity]
+            inputs, on_host = self._inputs[: executable.arity], executable.on_host
             for slot, position in self._tensors:
-                inputs[slot] = device_tensor(leaves[position])
+                x = leaves[position]
+                inputs[slot] = x._node.payload if slot in on_host else device_tensor(x)
             for slot, x in self._floats:
                 number = x._node.payload
                 value = fit_scalar(floats.get(id(number), number.value), x._dtype)

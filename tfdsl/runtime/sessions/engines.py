@@ -8,6 +8,8 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 from typing import Any, Protocol
 
+import numpy as np
+
 from tfdsl.core.forks import leak_in_child
 from tfdsl.core.ir.graph import Graph
 from tfdsl.core.ir.resources import Stateful
@@ -161,7 +163,7 @@ class SessionEngine:
                 self._calls[key] = given, executable.launch(given, "DEFAULT")
             given, outputs = self._calls[key]
             self._running += 1
-        feeds = {p: x.numpy() for p, x in zip(given, inputs, strict=True) if p is not x}
+        feeds = {p: np.asarray(x) for p, x in zip(given, inputs, strict=True) if p is not x}
         try:
             values = self._session.run(outputs, feeds)
         except tf.errors.OpError as error:

@@ -4,7 +4,6 @@ Correcting TensorFlow's ops instead of tfdsl's also covers loop bodies and gradi
 """
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
 
@@ -13,13 +12,12 @@ from tfdsl.runtime.backend.corrections.accumulation import accumulate
 from tfdsl.runtime.backend.corrections.exports import block_reordering, sum_along_last_axes
 from tfdsl.runtime.backend.corrections.gradients import correct_gradient
 from tfdsl.runtime.backend.corrections.rounding import XlaRoundingRule
-from tfdsl.runtime.backend.internals import intercept_tf_ops
 
 
-def correct_ops(
+def op_corrector(
     tf: Any, *, xla: bool, exported: bool, rewrite: Callable[[Any], Any] | None
-) -> AbstractContextManager[None]:
-    """A context in which the TensorFlow ops that this thread creates are corrected.
+) -> Callable[[Any], Any]:
+    """The callback for `intercept_tf_ops`, for all the ops of one executable or export.
 
     `rewrite(op)` may return a faster replacement for an output. No rule sees ops that rules create.
     """
@@ -33,4 +31,4 @@ def correct_ops(
         correct_gradient(tf, op)
         return next((y for rule in rules if (y := rule(op)) is not None), None)
 
-    return intercept_tf_ops(replace)
+    return replace

@@ -32,7 +32,7 @@ def hide_from_xla(constants: Sequence[Any]) -> list[Any]:
 class XlaRoundingRule:
     def __init__(self, tf: Any) -> None:
         self._tf = tf
-        self._constants: dict[tuple[Any, Any, int], Any] = {}
+        self._constants: dict[tuple[Any, ...], Any] = {}
 
     def __call__(self, op: Any) -> Any:
         """A replacement for the output of `op`, or None to keep the output."""
@@ -60,7 +60,7 @@ class XlaRoundingRule:
 
     def _divide(self, op_type: str, a: Any, b: Any) -> Any:
         tf = self._tf
-        divisor = tf.raw_ops.SelectV2(condition=self._constant(a, 1) > 0, t=b, e=a)
+        divisor = tf.raw_ops.SelectV2(condition=self._true(a), t=b, e=a)
         set_gradient(divisor.op, lambda op, g: [None, sum_to(tf, g, op.inputs[1]), None])
         op = a.graph.create_op(op_type, [a, divisor], [a.dtype])
         correct_gradient(tf, op)
@@ -71,6 +71,12 @@ class XlaRoundingRule:
         if key not in self._constants:
             with self._tf.control_dependencies(None):
                 (self._constants[key],) = hide_from_xla([self._tf.constant(value, like.dtype)])
+        return self._constants[key]
+
+    def _true(self, like: Any) -> Any:
+        if (key := (like.graph, like.dtype)) not in self._constants:
+            with self._tf.control_dependencies(None):
+                self._constants[key] = self._constant(like, 1) > 0
         return self._constants[key]
 
     def _protect(self, y: Any, op_type: str, neutral: int) -> Any:

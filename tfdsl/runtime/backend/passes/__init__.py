@@ -6,7 +6,7 @@ A pass may change speed and float rounding, and nothing else.
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from enum import Enum, auto
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -23,6 +23,7 @@ from tfdsl.runtime.backend.passes import (
     graph_ops,
     graphs,
     loops,
+    packing,
     sparse,
     xla_ops,
 )
@@ -39,6 +40,8 @@ ENABLED = not os.environ.get("TFDSL_NO_PASSES")
 class Stage(Enum):
     # The input of a training loop, before its body is traced.
     LOOP_INPUT = auto()
+    # The arguments and results of a pure executable on a CPU.
+    SIGNATURE = auto()
     # A step of a tfdsl graph, before the graph is lowered.
     GRAPH = auto()
     # A TensorFlow op, as it is created for XLA on a CPU. This covers gradients of any order.
@@ -59,6 +62,7 @@ class Pass(NamedTuple):
 _CONVOLUTION_GRADIENTS = convolutions.INPUT_GRADIENT, convolutions.KERNEL_GRADIENT
 PASSES = (
     Pass(Stage.LOOP_INPUT, loops.gather_ahead),
+    Pass(Stage.SIGNATURE, packing.pack_small_tensors),
     Pass(Stage.GRAPH, graphs.pool_first, MAX_POOLS),
     Pass(Stage.GRAPH, graphs.fold_transpose, [matmul_op]),
     Pass(Stage.GRAPH, graphs.flatten_batch, [matmul_op]),
@@ -95,6 +99,10 @@ def optimize_loop_input(loop_input: loops.LoopInput) -> loops.LoopInput:
     for each in _enabled_passes(Stage.LOOP_INPUT):
         loop_input = each.run(loop_input)
     return loop_input
+
+
+def optimize_signature(tf: Any, specs: Sequence[Any]) -> packing.Packing | None:
+    return next((each.run(tf, specs) for each in _enabled_passes(Stage.SIGNATURE)), None)
 
 
 def optimize_graph(target: Target, graph: Graph) -> Graph:
