@@ -1,7 +1,6 @@
 """What `backend="auto"` does with a hot function, and the shortcuts of a repeated call."""
 
 import dataclasses
-import itertools
 import math
 import os
 import subprocess
@@ -29,7 +28,6 @@ def xla_wins(monkeypatch):
     monkeypatch.setattr(autotune, "MIN_PAIRS", 1)
     monkeypatch.setattr(autotune, "MIN_PAIRS_SECONDS", 0)
     monkeypatch.setattr(autotune, "CLOSE_SECONDS", 0)
-    monkeypatch.setattr(autotune, "_PARALLEL_OP_SECONDS", math.inf)
     monkeypatch.setattr(background, "_has_room", lambda: False)
     launch = autotune._time_launch
     monkeypatch.setattr(autotune, "_time_launch", lambda *args: (0, launch(*args)[1]))
@@ -78,34 +76,14 @@ def test_the_faster_backend_is_kept_and_fails_with_the_same_message(xla_wins):
         f(X, td.asarray(9), 5.0)
 
 
-@pytest.mark.parametrize("order", list(itertools.permutations(["serial", "parallel", "xla"])))
-def test_the_fastest_of_all_three_is_kept(xla_wins, monkeypatch, order):
-    f = td.function(lambda x: td.tanh(x) @ td.exp(x).T)
-    wanted = f(X)
-
-    def kind(executable):
-        return "xla" if executable.is_xla else "serial" if executable._rerun else "parallel"
-
-    def seconds(executable):
-        return 1e-3 * (1 + order.index(kind(executable)))
-
-    def time_call(execute, inputs):
-        return autotune.GraphCall(inputs, execute(), seconds(plan._executable))
-
-    def time_launch(executable, inputs):
-        return seconds(executable), executable.launch(inputs)
-
-    (plan,) = f._dispatcher._plans.values()
-    plan._autotuner = autotune.Autotuner(
-        plan.trace.capture.graph, plan._executable, plan._autotuner._xla_candidate, 0
-    )
-    monkeypatch.setattr(autotune, "_PARALLEL_OP_SECONDS", 0)
-    monkeypatch.setattr(autotune, "_time_call", time_call)
-    monkeypatch.setattr(autotune, "_time_launch", time_launch)
-    for _ in range(5):
-        np.testing.assert_allclose(f(X), wanted, 1e-5, 1e-6)
-    assert plan._autotuner is None
-    assert kind(plan._executable) == order[0]
+@pytest.mark.parametrize("slowdown", [0.9, 1.1])
+def test_xla_is_kept_only_if_it_is_faster(xla_wins, monkeypatch, slowdown):
+    monkeypatch.setattr(autotune, "_time_call", lambda run, xs: autotune.GraphCall(xs, run(), 1))
+    monkeypatch.setattr(autotune, "_time_launch", lambda each, xs: (slowdown, each.launch(xs)))
+    f, x = td.function(lambda x: td.tanh(x) @ x.T), X.numpy()
+    for _ in range(4):
+        np.testing.assert_allclose(f(X), np.tanh(x) @ x.T, 1e-5, 1e-6)
+    assert f._dispatcher._last._autotuner is None and is_xla(f) == (slowdown < 1)
 
 
 def test_autotuning_is_bounded_over_many_shapes(xla_wins):

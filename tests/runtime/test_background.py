@@ -23,7 +23,6 @@ X = td.asarray([1.0, 2.0])
 @pytest.fixture
 def hot(monkeypatch):
     monkeypatch.setattr(autotune, "HOT_SECONDS", -math.inf)
-    monkeypatch.setattr(autotune, "_PARALLEL_OP_SECONDS", math.inf)
     monkeypatch.setattr(background, "_has_room", lambda: True)
 
 
@@ -108,7 +107,6 @@ def deep(x):
     return x
 
 autotune.HOT_SECONDS, background._has_room = -math.inf, lambda: True
-autotune._PARALLEL_OP_SECONDS = math.inf
 f = td.function(deep)
 f(td.eye(3))
 file = open(sys.argv[2], "w")

@@ -94,6 +94,13 @@ PROGRAMS = [
         MATRICES,
         lambda x: td.scan(lambda c, y: (c * y, (c, y)), x[0], x)[1][0],
     ),
+    (
+        "slice_in_place",
+        MATRICES,
+        lambda x: td.scan(lambda c, y: (c * y, c), x[0], x, reverse=True)[1],
+    ),
+    ("slice_in_place", IMAGES, td.vmap(lambda x: td.scan(lambda c, y: (c * y, c), x[0], x)[1])),
+    ("run_ops_in_parallel", IMAGES, lambda x: td.tanh(td.tile(x, (99, 9, 1, 1)))[:2] * x[:, :1]),
     ("outline_pool_gradients", IMAGES, descend),
     ("cut_residual_chain", MATRICES, residual_stream),
     ("transpose_left_operand", MATRICES, lambda x: x[0, :, :4] @ x[1]),

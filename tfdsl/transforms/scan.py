@@ -53,6 +53,7 @@ def _lower(
     reverse: bool,
     cx: LoweringContext,
     unused: tuple[int, ...] = (),
+    slices_in_place: bool = False,
     batch: Batch | None = None,
 ) -> list[Any]:
     first, last = counts[0], sum(counts)
@@ -76,11 +77,12 @@ def _lower(
         return [*outputs[:first], *(outputs[first + i] for i in wanted)], failure
 
     specs = [tf.TensorSpec(static_sizes((*leading[1:], *s)), dtype.name) for s, dtype in results]
+    options = {"reverse": reverse, "slices_in_place": slices_in_place}
     outputs = run_unless_empty(
         tf,
         cx,
         length,
-        lambda: stacking_loop(tf, cx, step, (init, xs, closure), length, specs, reverse=reverse),
+        lambda: stacking_loop(tf, cx, step, (init, xs, closure), length, specs, **options),
         lambda: [*init, *(tf.zeros([*leading, *shape], dtype.name) for shape, dtype in results)],
     )
     ys = with_shapes(outputs[first:], [(*leading, *shape) for shape, _ in results])

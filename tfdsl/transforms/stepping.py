@@ -28,6 +28,7 @@ def stacking_loop(
     specs: Sequence[Any],
     *,
     reverse: bool = False,
+    slices_in_place: bool = False,
 ) -> tuple[list[Any], Any]:
     """Loop over `inputs`: a carry, tensors to slice, and loop invariants.
 
@@ -40,12 +41,17 @@ def stacking_loop(
     results = [tf.TensorArray(y.dtype, length, element_shape=y.shape) for y in specs]
     can_fail = False
     # A slice's gradient is as large as the whole tensor, but a `TensorArray` item's is not.
-    sources = [tf.TensorArray(x.dtype, length, element_shape=x.shape[1:]).unstack(x) for x in xs]
+    readers = [
+        x.__getitem__
+        if slices_in_place
+        else tf.TensorArray(x.dtype, length, element_shape=x.shape[1:]).unstack(x).read
+        for x in xs
+    ]
 
     def body(count: Any, failure: Any, carry: Any, results: Any) -> tuple[Any, ...]:
         nonlocal can_fail
         index = length - 1 - count if reverse else count
-        slices = [source.read(index) for source in sources]
+        slices = [read(index) for read in readers]
         outputs, failed = lower_body(tf, cx, step, [*carry, *slices, *closure()])
         can_fail = failed is not None
         pairs = zip(results, outputs[len(init) :], strict=True)

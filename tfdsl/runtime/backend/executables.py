@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import re
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
@@ -34,7 +33,7 @@ from tfdsl.runtime.backend.lowering import (
     parse_failure,
     parse_path,
 )
-from tfdsl.runtime.backend.passes import optimize_signature, optimize_tf_op
+from tfdsl.runtime.backend.passes import optimize_signature, optimize_tf_op, prefers_parallel_ops
 from tfdsl.runtime.backend.passes.packing import Packing
 from tfdsl.runtime.backend.passes.state import OpPassState
 from tfdsl.runtime.backend.replicas import Replicas
@@ -121,31 +120,21 @@ class Executable:
         self._packing = packing if packing is not None and packing.has_stacks else None
         # The positions of the inputs that may be NumPy arrays. Results may be too.
         self.on_host = frozenset() if packing is None else packing.on_host
+        is_serial = is_repeatable and not xla and not prefers_parallel_ops(function)
         if self._is_replicated:
             # A strategy supplies fresh inputs to its collective ops on each call.
             call = exact_calls()(function)
             self._execute: Callable[[Sequence[Any]], list[Any]] = lambda inputs: list(call(*inputs))
         else:
-            self._execute = self._caller(function, "" if is_repeatable else "DEFAULT")
+            self._execute = self._caller(function, "" if is_serial else "DEFAULT")
         # The executor that TensorFlow picks for small graphs does not say which node failed.
-        self._rerun = self._caller(function, "DEFAULT") if is_repeatable and not xla else None
+        self._rerun = self._caller(function, "DEFAULT") if is_serial else None
         if is_repeatable and not self.may_wait and dismantle(function):
             self._function = None
 
     def _caller(self, function: Any, executor: str) -> Callable[[Sequence[Any]], list[Any]]:
         call = direct_call(function, self.is_xla, executor)
         return call if self._packing is None else self._packing.around(call)
-
-    def with_parallel_ops(self) -> Executable | None:
-        """A copy whose independent ops may run at once. None if they already may.
-
-        TensorFlow runs a pure graph without loops on one thread, which suits only small ops.
-        """
-        if self._rerun is None or any(step.subgraphs for step in self._graph.steps):
-            return None
-        other = copy.copy(self)
-        other._execute, other._rerun = self._rerun, None
-        return other
 
     def _specs(self) -> list[Any]:
         tf, shapes, dtypes = self._tf, self._specialization.shapes, self._graph.arguments

@@ -1,4 +1,4 @@
-"""`backend="auto"`: start on the graph backend, and time other ways once a function is hot."""
+"""`backend="auto"`: start on the graph backend, and try XLA once a function is hot."""
 
 import math
 import statistics
@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -36,25 +36,25 @@ _CLEAR_RATIO, CLOSE_SECONDS = 1.2, 0.2
 _MAX_SLOWDOWN, _SHORT_SECONDS = 1.5, 0.03
 # Beside the calls, one time can be wrong by this factor. A candidate gets this many attempts.
 _TIMING_NOISE, _TIMING_ATTEMPTS = 3, 4
-# Ops that take less than this on average gain nothing from running on several threads at once.
-_PARALLEL_OP_SECONDS = 15e-6
-
-_Maker: TypeAlias = Callable[[], Executable | None]
 
 
 def can_autotune(graph: Graph) -> bool:
-    """Whether the graph has no effects and has only tfdsl's own ops, so it can be run twice."""
-    return not (graph.has_effects or {Resource, String, Variant} & {*graph.arguments}) and all(
-        not (step.op.effect or step.op.calls_python or step.op.axes is OPAQUE)
-        and step.site.device is None
-        for step in graph.all_steps()
+    """Whether the graph suits XLA, and is safe to run twice: no effects, and only tfdsl's ops."""
+    return (
+        _suits_xla(graph)
+        and not graph.has_effects
+        and all(
+            not (step.op.effect or step.op.calls_python or step.op.axes is OPAQUE)
+            and step.site.device is None
+            for step in graph.all_steps()
+        )
     )
 
 
-def suits_xla(graph: Graph) -> bool:
+def _suits_xla(graph: Graph) -> bool:
     subgraphs = (inner for step in graph.steps for inner in step.subgraphs)
     is_static = not (graph.ragged or {Resource, String, Variant} & {*graph.arguments})
-    return is_static and all(s.op.xla for s in graph.steps) and all(map(suits_xla, subgraphs))
+    return is_static and all(s.op.xla for s in graph.steps) and all(map(_suits_xla, subgraphs))
 
 
 def _wait_for(outputs: Sequence[Any]) -> None:
@@ -64,7 +64,7 @@ def _wait_for(outputs: Sequence[Any]) -> None:
 
 
 def _time_launch(executable: Executable, inputs: Sequence[Any]) -> tuple[float, list[Any]]:
-    """The seconds that a launch takes, and its outputs. An XLA candidate takes no sizes."""
+    """The seconds that a launch takes, and its outputs. The candidate takes no sizes."""
     start = time.perf_counter()
     with background.uninterruptible():
         outputs = executable.launch(inputs[: executable.arity])
@@ -93,24 +93,21 @@ def _seconds_of(candidate: Executable | None, inputs: Sequence[Any]) -> float:
 
 
 class Autotuner:
-    """Watches the calls of one plan. Once it is hot, tries each candidate against the fastest yet.
+    """Watches the calls of one plan. Once it is hot, tries an XLA candidate.
 
-    Each is compiled and checked in the background, and then timed beside a few real calls. Parallel
-    ops go first, since they are ready soon, and then speed up the calls while XLA compiles.
+    That is compiled and checked in the background, and then timed beside a few real calls.
     """
 
     def __init__(
         self,
         graph: Graph,
         executable: Executable,
-        xla_candidate: Callable[[bool], Executable | None] | None,
+        xla_candidate: Callable[[bool], Executable | None],
         lowering_seconds: float,
     ) -> None:
-        self._graph, self._xla_candidate = graph, xla_candidate
-        # The fastest so far, which calls must use, and whether all candidates have been tried.
-        self.executable, self.is_done = executable, False
-        # For each candidate, the ways to make it. The next way is tried if one fails to compile.
-        self._candidates: list[Sequence[_Maker]] | None = None
+        self._graph, self._executable, self._xla_candidate = graph, executable, xla_candidate
+        # The executable for all later calls, once that is known.
+        self.winner: Executable | None = None
         self._seconds_to_hot, self._has_launched = HOT_SECONDS + lowering_seconds, False
         self._job: Future[Executable | None] | None = None
         # For as long as the job needs it.
@@ -120,7 +117,7 @@ class Autotuner:
         self.lock = threading.Lock()
 
     def run(self, execute: Callable[[], list[Any]], inputs: Sequence[Any]) -> list[Any]:
-        """Make a call of `self.executable`, with `execute`, and return its outputs."""
+        """Make a call on the graph backend, with `execute`, and return its outputs."""
         if self._job is not None and self._job.done():
             return self._compare(self._job.result(), execute, inputs)
         call = _time_call(execute, inputs)
@@ -129,30 +126,13 @@ class Autotuner:
             self._seconds_to_hot -= call.seconds if self._has_launched else 0
             self._has_launched = True
             if self._seconds_to_hot <= 0:
-                self._start_job(call)
+                self._latest = call
+                self._job = background.submit(
+                    partial(_prepare, weakref.ref(self), current_device())
+                )
         elif self._latest is not None:
             self._latest = call
         return call.outputs
-
-    def _list_candidates(self, call: GraphCall) -> list[Sequence[_Maker]]:
-        candidates: list[Sequence[_Maker]] = []
-        has_large_ops = call.seconds >= _PARALLEL_OP_SECONDS * len(self._graph.steps)
-        if has_large_ops and (parallel := self.executable.with_parallel_ops()) is not None:
-            candidates.append([lambda: parallel])
-        if self._xla_candidate is not None:
-            candidates.append([partial(self._xla_candidate, saves) for saves in (True, False)])
-        return candidates
-
-    def _start_job(self, call: GraphCall) -> None:
-        if self._candidates is None:
-            self._candidates = self._list_candidates(call)
-        if not self._candidates:
-            self.is_done = True
-            return
-        makers, self._pairs, self._latest = self._candidates.pop(0), [], call
-        self._job = background.submit(
-            partial(_prepare, weakref.ref(self), makers, current_device())
-        )
 
     def _compare(
         self, candidate: Executable | None, execute: Callable[[], list[Any]], inputs: Sequence[Any]
@@ -170,18 +150,18 @@ class Autotuner:
         needed = MIN_PAIRS_SECONDS if is_clear else CLOSE_SECONDS
         has_failed = math.inf in ratios
         if has_failed or (len(ratios) >= MIN_PAIRS and sum(map(sum, self._pairs)) >= needed):
-            if candidate is not None and not has_failed and statistics.median(ratios) < 1:
-                self.executable = candidate
-            self._job, self.is_done = None, not self._candidates
+            is_faster = not has_failed and statistics.median(ratios) < 1
+            self.winner = candidate if is_faster else self._executable
         return call.outputs
 
-    def compile_candidate(self, makers: Sequence[_Maker]) -> Executable | None:
+    def compile_candidate(self) -> Executable | None:
         """The candidate, unless it cannot be compiled, is far slower or does not agree."""
         first = self._latest
         assert first is not None
-        for make in makers:
+        # Saving a loop's intermediate values is faster, but XLA may then refuse to compile.
+        for saves_residuals in (True, False):
             with suppress(RunError, tensorflow().errors.OpError):
-                if (candidate := make()) is None or candidate.is_slow:
+                if (candidate := self._xla_candidate(saves_residuals)) is None or candidate.is_slow:
                     break
                 # The earliest call, since a model that has converged computes mostly rounding.
                 agrees = self._agrees(candidate, first)
@@ -190,13 +170,10 @@ class Autotuner:
 
     def _agrees(self, candidate: Executable, call: GraphCall) -> bool:
         def launch(inputs: Sequence[Any]) -> list[Any]:
-            return _time_launch(self.executable, inputs)[1][: len(call.outputs)]
+            return _time_launch(self._executable, inputs)[1][: len(call.outputs)]
 
         outputs = candidate.results(_time_launch(candidate, call.inputs)[1], self._graph)
-        # The graph backend runs the same kernels in whatever order.
-        return not candidate.is_xla or outputs_agree(
-            self._graph, launch, call.inputs, call.outputs, outputs
-        )
+        return outputs_agree(self._graph, launch, call.inputs, call.outputs, outputs)
 
     def _keeps_up(self, candidate: Executable) -> bool:
         """This repeats later calls, so a candidate that compiles for each new value is slow."""
@@ -211,14 +188,12 @@ class Autotuner:
         return False
 
 
-def _prepare(
-    reference: weakref.ref[Autotuner], makers: Sequence[_Maker], device: str
-) -> Executable | None:
+def _prepare(reference: weakref.ref[Autotuner], device: str) -> Executable | None:
     if (autotuner := reference()) is None:
         return None
     try:
         with tensorflow().device(device or None):
-            return autotuner.compile_candidate(makers)
+            return autotuner.compile_candidate()
     except Exception as error:
         # The function works without a candidate, so its calls must not fail for the lack of one.
         warnings.warn(f"Autotuning failed, so the graph backend is kept: {error!r}", stacklevel=1)

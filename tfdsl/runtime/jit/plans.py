@@ -18,7 +18,7 @@ from tfdsl.core.trees.codegen import flattener, unflattener
 from tfdsl.runtime.backend.cache import ExecutableCache
 from tfdsl.runtime.backend.collector import pause_gc, resume_gc
 from tfdsl.runtime.backend.executables import Constant, Executable, Specialization, device_scalar
-from tfdsl.runtime.jit.autotune import Autotuner, can_autotune, suits_xla
+from tfdsl.runtime.jit.autotune import Autotuner, can_autotune
 from tfdsl.runtime.jit.calls import Call, leaf_key
 from tfdsl.runtime.jit.traces import Sizes, Trace
 from tfdsl.runtime.options import Backend
@@ -54,9 +54,8 @@ class Plan:
         may_autotune = backend == "auto" and trace.replicas is None and not context.debugging
         if may_autotune and self._executable is not None and can_autotune(graph):
             xla = partial(cache.xla_candidate, graph, spec, self._executable)
-            candidate = xla if suits_xla(graph) else None
             seconds = time.perf_counter() - start
-            self._autotuner = Autotuner(graph, self._executable, candidate, seconds)
+            self._autotuner = Autotuner(graph, self._executable, xla, seconds)
 
         # The executable's inputs, with gaps for the call's tensors and floats.
         self._inputs: list[Any] = []
@@ -127,9 +126,8 @@ class Plan:
             return execute()
         try:
             outputs = tuner.run(execute, inputs)
-            self._executable = tuner.executable
-            if tuner.is_done:
-                self._autotuner = None
+            if tuner.winner is not None:
+                self._executable, self._autotuner = tuner.winner, None
             return outputs
         finally:
             tuner.lock.release()

@@ -6,13 +6,13 @@ A pass may change speed and float rounding, and nothing else.
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from enum import Enum, auto
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from attrs import evolve
 
-from tfdsl.core.ir.graph import Graph
+from tfdsl.core.ir.graph import Graph, Step
 from tfdsl.ops.arithmetic import ADD, SUBTRACT
 from tfdsl.ops.attention import ATTENTION
 from tfdsl.ops.pooling import MAX_POOLS
@@ -20,6 +20,7 @@ from tfdsl.ops.products import matmul_op
 from tfdsl.runtime.backend.passes import (
     attention,
     convolutions,
+    executors,
     graph_ops,
     graphs,
     loops,
@@ -48,6 +49,8 @@ class Stage(Enum):
     XLA_OP = auto()
     # The same, for the graph backend on a CPU.
     GRAPH_OP = auto()
+    # A pure function for the graph backend, once it is lowered.
+    EXECUTOR = auto()
 
 
 class Pass(NamedTuple):
@@ -67,6 +70,7 @@ PASSES = (
     Pass(Stage.GRAPH, graphs.fold_transpose, [matmul_op]),
     Pass(Stage.GRAPH, graphs.flatten_batch, [matmul_op]),
     Pass(Stage.GRAPH, graphs.drop_unused_outputs, [SCAN]),
+    Pass(Stage.GRAPH, graphs.slice_in_place, [SCAN]),
     Pass(Stage.GRAPH, graphs.outline_pool_gradients, [while_op]),
     Pass(Stage.GRAPH, sparse.update_touched_rows, [ADD, SUBTRACT]),
     Pass(Stage.GRAPH, attention.tile_attention, [ATTENTION], attention.is_long),
@@ -81,6 +85,7 @@ PASSES = (
     Pass(Stage.GRAPH_OP, graph_ops.fuse_bias, ["AddV2"]),
     Pass(Stage.GRAPH_OP, graph_ops.mask_by_product, ["SelectV2"]),
     Pass(Stage.GRAPH_OP, graph_ops.write_row_in_place, ["TensorScatterUpdate"]),
+    Pass(Stage.EXECUTOR, executors.run_ops_in_parallel),
 )
 
 
@@ -88,11 +93,17 @@ def _enabled_passes(stage: Stage) -> list[Pass]:
     return [each for each in PASSES if ENABLED and each.stage is stage]
 
 
+def _matches(each: Pass, steps: Iterable[Step]) -> list[int]:
+    """The indices of the steps that a pass applies to."""
+    # The variants of an op, such as a loop with effects, share its lowering.
+    lowerings = {op.lower for op in each.ops}
+    return [index for index, step in enumerate(steps) if step.op.lower in lowerings]
+
+
 def length_tests(graph: Graph) -> list[Callable[[int], bool]]:
     """The `is_long` of each pass that has one and applies to `graph`."""
-    ops = {step.op for step in graph.all_steps()}
     passes = _enabled_passes(Stage.GRAPH)
-    return [each.is_long for each in passes if each.is_long and not ops.isdisjoint(each.ops)]
+    return [p.is_long for p in passes if p.is_long and _matches(p, graph.all_steps())]
 
 
 def optimize_loop_input(loop_input: loops.LoopInput) -> loops.LoopInput:
@@ -109,12 +120,13 @@ def optimize_graph(target: Target, graph: Graph) -> Graph:
     """Each pass sees the original graph, and its step as the earlier passes have left it."""
     steps = list(graph.steps)
     for each in _enabled_passes(Stage.GRAPH):
-        # The variants of an op, such as a loop with effects, share its lowering.
-        lowerings = {op.lower for op in each.ops}
-        for index, step in enumerate(graph.steps):
-            if step.op.lower in lowerings:
-                steps[index] = each.run(target, graph, index, steps[index])
+        for index in _matches(each, graph.steps):
+            steps[index] = each.run(target, graph, index, steps[index])
     return evolve(graph, steps=tuple(steps))
+
+
+def prefers_parallel_ops(function: Any) -> bool:
+    return any(each.run(function) for each in _enabled_passes(Stage.EXECUTOR))
 
 
 def _has_empty_tensor(op: Any) -> bool:

@@ -90,6 +90,16 @@ def drop_unused_outputs(target: Target, graph: Graph, index: int, step: Step) ->
     return _with_param(step, "unused", unused)
 
 
+def slice_in_place(target: Target, graph: Graph, index: int, step: Step) -> Step:
+    """The graph backend copies what a `scan` goes over into a list, which only a gradient needs."""
+    scan: Any = step.op.lower
+
+    def lower(tf: Any, *inputs: Any, **params: Any) -> Any:
+        return scan(tf, *inputs, slices_in_place=not target.gradient_depth(), **params)
+
+    return step if target.xla or target.exported else step._replace(op=evolve(step.op, lower=lower))
+
+
 def outline_pool_gradients(target: Target, graph: Graph, index: int, step: Step) -> Step:
     """Keep a loop's body as a separate function if it differentiates a max pool.
 
