@@ -14,6 +14,7 @@ from tfdsl.runtime.backend.passes import convolutions, graph_ops
 def small_limits(monkeypatch):
     monkeypatch.setattr(graph_ops, "MIN_ELEMENTS", 1)
     monkeypatch.setattr(convolutions, "_MANY_CHANNELS", 8)
+    monkeypatch.setattr(convolutions, "_SMALL_KERNEL", 0)
 
 
 def normal(*shape):

@@ -15,6 +15,8 @@ INPUT_GRADIENT, KERNEL_GRADIENT = "Conv2DBackpropInput", "Conv2DBackpropFilter"
 _FEW_PIXELS, _MANY_CHANNELS = 16, 128
 # oneDNN pads the channels to a vector, so with fewer its gradient for the input is the slower one.
 _MIN_CHANNELS = 8
+# With a stride it is the slower one too, if one image and the kernel have at most so many elements.
+_SMALL_IMAGE, _SMALL_KERNEL = 2**15, 2**17
 
 
 def _shapes(tf: Any, op: Any) -> list[Any] | None:
@@ -73,7 +75,9 @@ def unpad_gradient(state: OpPassState, op: Any, first: Any, second: Any, cotange
     if op.type == KERNEL_GRADIENT:
         image = first if is_same else tf.pad(first, widths)
         return tf.raw_ops.Conv2DBackpropFilter(input=image, filter_sizes=second, **options)
-    if shapes[1][2] < _MIN_CHANNELS:
+    image_size, kernel_size = shapes[0][1:].num_elements() or math.inf, shapes[1].num_elements()
+    is_small = max(strides) > 1 and image_size <= _SMALL_IMAGE and kernel_size <= _SMALL_KERNEL
+    if is_small or shapes[1][2] < _MIN_CHANNELS:
         return None
     if is_same:
         return tf.raw_ops.Conv2DBackpropInput(input_sizes=first, filter=second, **options)
