@@ -164,3 +164,8 @@ def test_a_second_fit_sees_an_array_that_was_changed_in_place():
     for wanted in (0, 2):
         assert float(td.train.fit(step, td.zeros(()), data, progress=False)[0]) == wanted
         gain += 1
+
+
+def test_a_path_is_refused_as_the_log():
+    with pytest.raises(TypeError, match=r"log must be a td.io.EventWriter \(got 'runs'\)"):
+        td.train.fit(STEP, START, data(), log="runs", progress=False)

@@ -96,23 +96,32 @@ def map_entries(
     leaves, structure = flatten(tree)
     remaining = iter(leaves)
 
-    def walk(structure: Structure, path: tuple[str, ...], in_sized: bool) -> Any:
-        if structure is None or structure[0] is Partitioned:
-            value = unflatten(structure, remaining)
-            if isinstance(value, State):
-                return map_entries(function, value.read(), separator, path)
-            return function(Entry(separator.join(path) or ROOT_NAME, value, in_sized))
-        cls, keys, children = structure
-        steps = zip(_child_names(cls, keys, len(children)), children, strict=True)
-        values = [
-            walk(x, path if adds_no_path(cls) else (*path, step), _is_sized(cls, step, x, in_sized))
-            for step, x in steps
-        ]
-        if resize and cls is list:
-            return resize(path, values)
-        return unflatten((cls, keys, (None,) * len(values)), values)
+    def visit(structure: Structure, path: tuple[str, ...], in_sized: bool) -> Any:
+        value = unflatten(structure, remaining)
+        if isinstance(value, State):
+            return map_entries(function, value.read(), separator, path)
+        return function(Entry(separator.join(path) or ROOT_NAME, value, in_sized))
 
-    return walk(structure, root, False)
+    return _walk(visit, resize, structure, root, False)
+
+
+def _walk(
+    visit: Callable[[Structure, tuple[str, ...], bool], Any],
+    resize: Callable[[tuple[str, ...], list[Any]], list[Any]] | None,
+    structure: Structure,
+    path: tuple[str, ...],
+    in_sized: bool,
+) -> Any:
+    """A recursive closure would be a cycle, and keep the leaves until a garbage collection."""
+    if structure is None or structure[0] is Partitioned:
+        return visit(structure, path, in_sized)
+    (cls, keys, children), values = structure, []
+    for step, x in zip(_child_names(cls, keys, len(children)), children, strict=True):
+        inner = path if adds_no_path(cls) else (*path, step)
+        values.append(_walk(visit, resize, x, inner, _is_sized(cls, step, x, in_sized)))
+    if resize and cls is list:
+        return resize(path, values)
+    return unflatten((cls, keys, (None,) * len(values)), values)
 
 
 def collect_entries(tree: Any, separator: str) -> dict[str, Entry]:

@@ -92,6 +92,8 @@ def fit(
     reject_hidden_weights("td.train.fit", *flatten(state), "state")
     path = None if checkpoint is None else parse_path(checkpoint)
     _check_options(path, history, stop, best)
+    if not (log is None or isinstance(log, io.EventWriter)):
+        raise TypeError(f"log must be a td.io.EventWriter (got {log!r})")
     if evaluate is None and (best is not None or isinstance(stop, EarlyStopping)):
         raise ValueError("EarlyStopping and BestCheckpoint need evaluate=, for their metric")
     is_stage = history is not None

@@ -3,6 +3,7 @@
 import time
 import warnings
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -45,6 +46,10 @@ S = TypeVar("S")
 _CHECK_SECONDS = CALL_SECONDS / 2
 
 
+def _state_after(compiled: CompiledSteps, key: Key, state: Any, steps: Steps) -> Any:
+    return compiled.run(state, steps, key).next_state(state)
+
+
 class Run(Generic[S]):
     def __init__(
         self,
@@ -73,9 +78,9 @@ class Run(Generic[S]):
     def start(self, epochs: int) -> None:
         """Compute the initial state, and check that all workers agree on it."""
         self.state = run(self.state)
-        self._replay = Replay(
-            lambda *args: self._run_steps(*args)[0], self._finite, self.state, self.step
-        )
+        # A reference to `self` would be a cycle, and keep the state until a garbage collection.
+        advance = partial(_state_after, self._steps, self.key)
+        self._replay = Replay(advance, self._finite, self.state, self.step)
         self._last_check_time = time.perf_counter()
         if has_peers(self._strategy):
             reads_data = self.cursor.epoch < epochs and not self.is_stopped

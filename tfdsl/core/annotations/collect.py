@@ -49,14 +49,15 @@ class Annotations:
             _, context = self._last = self._read()
             for form, warning in context.comments:
                 if form == ANY or _may_hold_arrays(form, set()):
-                    self._warn_once(warning)
+                    _warn_once(self._warned, warning)
         return self._last[0]
 
     def _read(self) -> tuple[dict[str, Form], Context]:
-        forms = self._read_in(context := Context(self._warn_once))
+        warn = partial(_warn_once, self._warned)
+        forms = self._read_in(context := Context(warn))
         if context.comments:
             # Whether a string is a comment also depends on the size names in later annotations.
-            forms = self._read_in(context := Context(self._warn_once, context.sizes))
+            forms = self._read_in(context := Context(warn, context.sizes))
         return forms, context
 
     def _read_in(self, context: Context) -> dict[str, Form]:
@@ -68,10 +69,11 @@ class Annotations:
                 raise ShapeError(f"{error.message} (in {reader.location})", error.hint) from None
         return forms
 
-    def _warn_once(self, message: str) -> None:
-        if message not in self._warned:
-            self._warned.add(message)
-            warnings.warn_explicit(message, UserWarning, *user_line())
+
+def _warn_once(warned: set[str], message: str) -> None:
+    if message not in warned:
+        warned.add(message)
+        warnings.warn_explicit(message, UserWarning, *user_line())
 
 
 def _may_hold_arrays(form: Form, seen: set[type]) -> bool:
