@@ -7,7 +7,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # The oldest Python that tfdsl supports, and the newest that TensorFlow does.
 INSTALL_PYTHONS ?= python3.11 python3.14
 
-.PHONY: demo test compiled lint docs raw bench install-check
+.PHONY: demo test suite compiled lint docs raw bench install-check
 
 # If PYTHON is given, an environment of another version is made again.
 ifneq ($(origin PYTHON),file)
@@ -21,7 +21,10 @@ demo: .venv/ready
 	$(BIN)/python examples/demo.py
 
 test: .venv/ready
-	$(MAKE) --no-print-directory -j 2 lint docs compiled
+	$(MAKE) --no-print-directory -j 2 lint suite
+
+suite: compiled
+	$(MAKE) --no-print-directory docs
 	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder -q
 
 # Or else each of pytest's workers would compile TensorFlow's modules.

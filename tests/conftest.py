@@ -1,4 +1,5 @@
 import functools
+import gc
 
 import pytest
 
@@ -19,6 +20,8 @@ def pytest_collection_modifyitems(items):
     slow = ("examples", "gpu", "notebook", "mypy", "test_package", "ops", "sharding", "transforms")
     slow += ("io", "runtime")
     items.sort(key=lambda item: not item.nodeid.startswith(tuple(f"tests/{name}" for name in slow)))
+    # What has been imported lives to the end, so no garbage collection need scan it.
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

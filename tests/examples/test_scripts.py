@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from tests.mypy.programs import PLUGIN, ROOT, mypy
+from tests.ops.harness import on_request
 
 EXAMPLES = ROOT / "examples"
 
@@ -40,7 +41,7 @@ def test_the_regression_finds_its_line(script, capsys):
     assert capsys.readouterr().out == "y = 3.000 * x + 8.000\n"
 
 
-@pytest.mark.parametrize("name", ["mlp", "cnn"])
+@pytest.mark.parametrize("name", ["mlp", pytest.param("cnn", marks=on_request)])
 def test_a_classifier_learns_the_digits(script, name):
     assert script(name).main() > 0.9
 

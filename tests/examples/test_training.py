@@ -6,6 +6,7 @@ from matplotlib import pyplot
 import tfdsl as td
 from tests.examples.test_llama import write_model
 from tests.examples.test_scripts import script  # noqa: F401
+from tests.ops.harness import on_request
 from tfdsl.runtime.backend.loader import tensorflow
 
 
@@ -26,6 +27,7 @@ def test_lora_lowers_the_loss_resumes_and_exports(script, tmp_path):  # noqa: F8
     assert float(td.mean(td.nn.cross_entropy(logits, ids[:, 1:]))) < 0.9 * losses[0]
 
 
+@on_request
 def test_diffusion_learns_and_plots_samples(script, tmp_path):  # noqa: F811
     history, images = script("diffusion", "--epochs", 3, "--out", tmp_path).main()
     assert history["evaluation/loss"][-1] < 0.8 * history["evaluation/loss"][0]

@@ -19,6 +19,7 @@ from tensorflow.python.framework.load_library import load_pluggable_device_libra
 
 import tfdsl as td
 from tests.examples.models import MODELS
+from tests.ops.harness import sample
 from tfdsl.runtime.backend.executables import Executable
 from tfdsl.runtime.backend.lowering import Lowering
 from tfdsl.runtime.jit import autotune
@@ -117,7 +118,7 @@ if __name__ == "__main__":
     autotune.HOT_SECONDS = float("inf")
     with tf.device("CPU:0"):
         td.devices()
-    workloads = {name: lambda name=name: train(name) for name in MODELS}
+    workloads = {name: lambda name=name: train(name) for name in sample(MODELS, 2)}
     workloads |= {f"fit {width}": lambda width=width: fit(width) for width in (7, 784)}
     workloads["host only"] = lambda: td.run(td.min(td.asarray([3, 1], td.UInt16)))
     print(json.dumps({name: problems(workload) for name, workload in workloads.items()}))

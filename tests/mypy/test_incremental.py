@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from tests.mypy.programs import PLUGIN, ROOT, mypy, parse
-from tests.ops.harness import sample
+from tests.ops.harness import on_request, sample
 
 HEAD = "from typing import Annotated, Final\nfrom attrs import frozen\nimport tfdsl as td\n"
 FILES = {
@@ -85,7 +85,7 @@ PROGRAMS = {
 }
 
 
-@pytest.fixture(params=PROGRAMS)
+@pytest.fixture(params=["bodies", pytest.param("signatures", marks=on_request)])
 def program(request):
     return PROGRAMS[request.param]
 

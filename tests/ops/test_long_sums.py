@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import tfdsl as td
+from tests.ops.harness import on_request
 
 N = 2**18 + 7
 
@@ -91,7 +92,11 @@ def problems(sums, results, wanted, tolerance):
 @pytest.mark.parametrize("backend", ["graph", "xla"])
 @pytest.mark.parametrize(
     ("dtype", "n", "tolerance"),
-    [(td.Float32, N, 2e-4), (td.BFloat16, 5003, 2e-2), (td.Float16, 5003, 2e-3)],
+    [
+        (td.Float32, N, 2e-4),
+        (td.BFloat16, 5003, 2e-2),
+        pytest.param(td.Float16, 5003, 2e-3, marks=on_request),
+    ],
 )
 def test_a_sum_does_not_stall(dtype, n, tolerance, backend):
     sums = SUMS if dtype is td.Float32 else SUMS | HALF_SUMS

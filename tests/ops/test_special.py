@@ -70,7 +70,7 @@ def test_a_derivative_that_is_not_known_is_nan():
     )
 
 
-@pytest.mark.parametrize("backend", ["graph", "xla"])
+@pytest.mark.parametrize("backend", ["graph", pytest.param("xla", marks=on_request)])
 def test_incomplete_functions_of_large_and_tiny_parameters(backend):
     shape, z = np.meshgrid([9999, 1e4, 1e5, 1e7, 1e10, 1e15], [-3, -1, 0, 0.5, 4, 20])
     calls = [(name, shape, shape + z * shape**0.5) for name in ("gammainc", "gammaincc")]

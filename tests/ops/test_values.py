@@ -22,8 +22,8 @@ ELEMENTWISE = [case for case in CASES if case.elementwise]
 @families
 @backends
 def test_values_shapes_and_dtypes_match_numpy(family, backend):
-    # Each factorization takes XLA most of a second to compile.
-    step = 3 if (family, backend) == ("linalg", "xla") else 1
+    # Each factorization and each special function takes XLA most of a second to compile.
+    step = 3 if backend == "xla" and family in ("linalg", "special") else 1
     harness.check_values(harness.sample(FAMILIES[family], step), backend)
 
 

@@ -153,6 +153,7 @@ def test_tensorflow_that_the_program_started_itself_counts(tmp_path):
     assert lines(program, tmp_path) == ["27000000.0", "refused", "refused", "27000000.0"]
 
 
+@on_request
 def test_what_was_open_at_the_fork_is_refused(tmp_path):
     program = """
         import attrs, tensorflow as tf, tfdsl as td

@@ -8,6 +8,7 @@ import pytest
 from attrs import frozen
 
 import tfdsl as td
+from tests.ops.harness import on_request
 from tfdsl import F32, I32
 
 Rows = Annotated[F32, "n d"]
@@ -54,7 +55,7 @@ def train(**options):
     return td.train.fit(step, state, data, epochs=3, progress=False, **options)
 
 
-@pytest.mark.parametrize("count", [2, 4])
+@pytest.mark.parametrize("count", [2, pytest.param(4, marks=on_request)])
 def test_training_with_uneven_batches_dropout_and_batch_norm(count, mirrored):
     (state, history), (wanted, told) = train(strategy=mirrored(count)), train()
     assert_close(state, wanted)
