@@ -93,3 +93,12 @@ def test_a_checkpoint_with_another_stride_is_refused(tmp_path):
     assert td.io.load(tmp_path, like=a).stride == (2, 1)
     with pytest.raises(td.io.MismatchError, match="stride/0: stored as 2, but the tree has 1"):
         td.io.load(tmp_path, like=b, partial=True)
+
+
+def test_the_gradient_of_padded_volumes_logs_no_error(capfd):
+    def loss(kernel, x):
+        return td.sum(td.nn.conv3d(td.nn.conv3d(x, kernel, padding=1), kernel, padding=1))
+
+    gradient = td.function(td.grad(loss))(td.ones((3, 3, 3, 1, 1)), td.ones((1, 1, 1, 1, 1)))
+    assert float(gradient[1, 1, 1, 0, 0]) == float(td.sum(gradient)) == 2
+    assert not capfd.readouterr().err

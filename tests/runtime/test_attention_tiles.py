@@ -32,6 +32,7 @@ def compare(monkeypatch):
         results = []
         for length in (10**9, 8):
             monkeypatch.setattr(attention, "MIN_LENGTH", length)
+            monkeypatch.setattr(attention, "MIN_GRAPH_SCORES", 0)
             compiled = td.function(f, backend=backend, **options)
             results.append(
                 td.tree.map(lambda y: y.numpy().astype(float), list(map(compiled, inputs)))

@@ -7,7 +7,8 @@ import pytest
 
 import tfdsl as td
 from tests.runtime.test_passes import assert_same_on_and_off
-from tfdsl.runtime.backend.passes import convolutions, graph_ops
+from tfdsl.runtime.backend import passes
+from tfdsl.runtime.backend.passes import convolutions, graph_ops, sparse
 
 
 @pytest.fixture(autouse=True)
@@ -98,3 +99,23 @@ def test_updating_a_cache_with_no_transpose(backend):
         assert all(op.outputs[0].shape.num_elements() < 300 for op in ops if op.type == "Transpose")
     gradient = td.grad(lambda both: td.sum(f(*both, td.asarray(7))[0] ** 2))((cache, new))
     np.testing.assert_allclose(td.run(gradient, backend=backend)[1], 2 * new)
+
+
+def test_a_lookup_in_a_scan_adds_only_its_rows(monkeypatch):
+    replaced, run = [], sparse.add_rows_in_place
+
+    def spy(*arguments):
+        replaced.append(y := run(*arguments))
+        return y
+
+    spied = [each._replace(run=spy) if each.run is run else each for each in passes.PASSES]
+    monkeypatch.setattr(passes, "PASSES", spied)
+    ids = td.asarray([[0, 0, -1], [39, 7, 0]])
+
+    def loss(table):
+        return td.scan(lambda total, i: (total + td.sum(table[i] ** 2), None), td.zeros(()), ids)[0]
+
+    table, counts = normal(40, 2), np.bincount([0, 0, 39, 39, 7, 0])[:, None]
+    value, first, second = td.function(derivatives(loss), backend="graph")(table)
+    np.testing.assert_allclose(first, np.cos(value) * 2 * counts * table, 1e-5)
+    assert any(y is not None for y in replaced) and not second.numpy()[1:7].any()

@@ -123,3 +123,15 @@ def test_sizes_that_vary_are_not_stacked():
     for n in range(2, 6):
         xs, ys = f([np.ones(n, np.float32)] * 8, [np.ones(7, np.float32)] * 8)
         assert [xs[5].numpy().tolist(), ys[5].numpy().tolist()] == [[2] * n, [2] * 7]
+
+
+def test_repeated_arguments_are_stacked_once_and_never_mistaken(monkeypatch):
+    f, stack, stacked = td.function(lambda xs: [2 * x for x in xs]), packing._stack, []
+    monkeypatch.setattr(packing, "_stack", lambda xs: stacked.append(1) or stack(xs))
+    xs = td.run([np.ones(3, np.float32)] * 8)
+    assert all(f(xs)[7].numpy().tolist() == [2, 2, 2] for _ in range(9)) and len(stacked) == 2
+    # New arrays often get the addresses of those that were just freed.
+    for i in range(20):
+        xs[7] = None
+        xs[7] = td.asarray(np.full(3, i, np.float32))
+        assert all(f(xs)[7].numpy().tolist() == [2 * i] * 3 for _ in range(i % 3 + 1))

@@ -114,7 +114,13 @@ PROGRAMS = [
     ("convolve_as_matmul", IMAGES, lambda x: td.nn.conv2d(x, x[:, :2, :3])),
     ("expand_pool_gradient", IMAGES, pool),
 ]
-TESTED_APART = {"gather_ahead", "pack_small_tensors", "tile_attention", "update_touched_rows"}
+TESTED_APART = {
+    "add_rows_in_place",
+    "gather_ahead",
+    "pack_small_tensors",
+    "tile_attention",
+    "update_touched_rows",
+}
 STAGES = {each.run.__name__: each.stage for each in passes.PASSES}
 
 

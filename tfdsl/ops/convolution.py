@@ -63,6 +63,9 @@ def _conv2d(tf: Any, x: Any, kernel: Any, *, strides: Any, pads: Any) -> Any:
 @in_float32
 def _conv3d(tf: Any, x: Any, kernel: Any, *, strides: Any, pads: Any) -> Any:
     x, padding = _pad_explicitly(tf, x, pads)
+    if pads and any(pads):
+        # Grappler would fuse the padding in, though the gradient reads it, and then log an error.
+        x = tf.reshape(x, shape_vector(tf, sizes_of(tf, x)))
     return tf.nn.conv3d(x, kernel, [1, *strides, 1], padding)
 
 

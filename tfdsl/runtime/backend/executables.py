@@ -115,7 +115,7 @@ class Executable:
         self._is_replicated = isinstance(mode, Replicas)
         is_placed = has_gpu() or any(step.site.device is not None for step in steps)
         may_pack = is_repeatable and not (self.may_wait or is_placed)
-        packing = optimize_signature(self._tf, self._specs()) if may_pack else None
+        packing = optimize_signature(self._tf, graph, self._specs(), xla=xla) if may_pack else None
         self._function = function = self._trace(packing)
         self._packing = packing if packing is not None and packing.has_stacks else None
         # The positions of the inputs that may be NumPy arrays. Results may be too.

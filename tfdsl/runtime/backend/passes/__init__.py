@@ -85,6 +85,7 @@ PASSES = (
     Pass(Stage.GRAPH_OP, graph_ops.fuse_bias, ["AddV2"]),
     Pass(Stage.GRAPH_OP, graph_ops.mask_by_product, ["SelectV2"]),
     Pass(Stage.GRAPH_OP, graph_ops.write_row_in_place, ["TensorScatterUpdate"]),
+    Pass(Stage.GRAPH_OP, sparse.add_rows_in_place, ["AddN"]),
     Pass(Stage.EXECUTOR, executors.run_ops_in_parallel),
 )
 
@@ -112,8 +113,12 @@ def optimize_loop_input(loop_input: loops.LoopInput) -> loops.LoopInput:
     return loop_input
 
 
-def optimize_signature(tf: Any, specs: Sequence[Any]) -> packing.Packing | None:
-    return next((each.run(tf, specs) for each in _enabled_passes(Stage.SIGNATURE)), None)
+def optimize_signature(
+    tf: Any, graph: Graph, specs: Sequence[Any], *, xla: bool
+) -> packing.Packing | None:
+    return next(
+        (each.run(tf, graph, specs, xla) for each in _enabled_passes(Stage.SIGNATURE)), None
+    )
 
 
 def optimize_graph(target: Target, graph: Graph) -> Graph:

@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 TILE = 512
 # With fewer queries or keys than this, the plain form is as fast and its memory is small.
 MIN_LENGTH = 768
+# On the graph backend, tiles take twice as long, so they must save the memory of this many scores.
+MIN_GRAPH_SCORES = 2**23
 # Below this, no score, and no sum of products in the gradient, can overflow.
 _SAFE_MAGNITUDE = 1e15
 
@@ -37,6 +39,8 @@ def tile_attention(target: Target, graph: Graph, index: int, step: Step) -> Step
         lengths = inputs[0].shape[2], inputs[1].shape[2]
         are_long = all(target.has_long_axes if n is None else is_long(n) for n in lengths)
         is_plain = target.exported or has_gpu() or is_vectorizing() or target.eager
+        scores = (inputs[0].shape[:3] + lengths[1:]).num_elements()
+        is_plain |= not target.xla and scores is not None and scores < MIN_GRAPH_SCORES
         is_empty = any(0 in x.shape for x in inputs)
         # The gradient is a loop that is written by hand, and has no gradient of its own.
         if not are_long or is_plain or is_empty or target.gradient_depth() > 1:

@@ -93,8 +93,7 @@ class HorizontalFusion:
         return self._stacks[wanted]
 
     def _take(self, stack: Any, rows: list[int]) -> Any:
-        """A slice needs no copy, so it is used if the rows are evenly spaced."""
-        step = max(rows[1] - rows[0], 1)
-        if rows == list(range(rows[0], rows[-1] + 1, step)):
-            return stack[rows[0] : rows[-1] + 1 : step]
+        """A slice of adjacent rows needs no copy. One with a step is far slower than a gather."""
+        if rows == list(range(rows[0], rows[-1] + 1)):
+            return stack[rows[0] : rows[-1] + 1]
         return self._tf.gather(stack, rows)

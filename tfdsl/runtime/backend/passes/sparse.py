@@ -1,4 +1,4 @@
-"""A step of gradient descent on a large table, of which a batch looks up only a few rows."""
+"""The gradient of a large table, and a step along it, where a batch looks up a few rows."""
 
 from __future__ import annotations
 
@@ -10,6 +10,8 @@ from attrs import evolve
 from tfdsl.core.ir.graph import Graph, Step
 from tfdsl.ops.lowering.shapes import size_of
 from tfdsl.runtime.backend.batching import is_vectorizing
+from tfdsl.runtime.backend.passes import graph_ops
+from tfdsl.runtime.backend.passes.state import OpPassState
 
 if TYPE_CHECKING:
     from tfdsl.runtime.backend.lowering import Target
@@ -86,6 +88,26 @@ def update_touched_rows(target: Target, graph: Graph, index: int, step: Step) ->
         return tf.cond(applies & tf.reduce_all(ids < table.shape[0]), sparse, dense)
 
     return step._replace(op=evolve(step.op, lower=lower))
+
+
+def add_rows_in_place(state: OpPassState, op: Any, *terms: Any) -> Any:
+    """A loop that looks up rows would add a table of mostly zeros to its gradient each time."""
+    tf, y = state.tf, op.outputs[0]
+    if (y.shape.num_elements() or 0) < graph_ops.MIN_ELEMENTS or is_vectorizing():
+        return None
+    dense = [x for x in terms if not _is_sparse(x, y)]
+    if len(dense) in (0, len(terms)):
+        return None
+    total = tf.add_n(dense)
+    for rows, ids, _ in (x.op.inputs for x in terms if _is_sparse(x, y)):
+        # A segment sum skips a negative id.
+        is_used = tf.reshape(ids >= 0, [-1, *[1] * (y.shape.rank - 1)])
+        total = tf.raw_ops.ScatterNdNonAliasingAdd(
+            input=total,
+            indices=tf.maximum(ids, 0)[:, None],
+            updates=tf.where(is_used, rows, tf.zeros((), y.dtype)),
+        )
+    return total
 
 
 def _is_sparse(gradient: Any, table: Any) -> bool:
