@@ -163,7 +163,8 @@ class SessionEngine:
                 self._calls[key] = given, executable.launch(given, "DEFAULT")
             given, outputs = self._calls[key]
             self._running += 1
-        feeds = {p: np.asarray(x) for p, x in zip(given, inputs, strict=True) if p is not x}
+        pairs = ((p, x) for p, x in zip(given, inputs, strict=True) if p is not x)
+        feeds = {p: x if isinstance(x, np.ndarray) else x.numpy() for p, x in pairs}
         try:
             values = self._session.run(outputs, feeds)
         except tf.errors.OpError as error:
