@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import tfdsl as td
+from tests.ops.harness import on_request
 from tfdsl.runtime.backend import loader
 
 X = td.asarray([0.0, 1.0])
@@ -57,6 +58,7 @@ def test_the_first_op_to_make_a_nan_is_named():
             td.run(td.asarray([np.nan]) + 1)
 
 
+@on_request
 def test_a_hunt_changes_no_result():
     def loss(model, x, key):
         hidden = td.nn.dropout(key, model[1](td.take(model[0], x, axis=0)), 0.5)

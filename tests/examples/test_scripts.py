@@ -46,6 +46,7 @@ def test_a_classifier_learns_the_digits(script, name):
     assert script(name).main() > 0.9
 
 
+@on_request
 def test_a_classifier_learns_from_shards_of_pngs(script):
     assert script("records", "--epochs", 2).main() > 0.7
 

@@ -5,6 +5,7 @@ import pytest
 
 import tfdsl as td
 from tests.nn.test_layers import KEY, close, gru_weights, noise
+from tests.ops.harness import sample
 from tfdsl import nn
 from tfdsl.runtime.backend.loader import tensorflow
 
@@ -13,7 +14,7 @@ WEIGHTS = {"LSTM": lambda m: [m.input.kernel, m.recurrent, m.input.bias], "GRU":
 
 # Keras warns of the mask, but applies it.
 @pytest.mark.filterwarnings("ignore:Layer .* does not support masking")
-@pytest.mark.parametrize("name", WEIGHTS)
+@pytest.mark.parametrize("name", sample(WEIGHTS, 2))
 def test_both_directions_with_lengths_match_keras(name):
     tf, lengths, x = tensorflow(), np.array([5, 2, 0], np.int32), noise(3, 5, 3)
     mask = np.arange(5) < lengths[:, None]

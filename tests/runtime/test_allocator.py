@@ -6,6 +6,8 @@ import sys
 
 import pytest
 
+from tests.ops.harness import on_request
+
 PROGRAM = """
 import os
 import numpy as np
@@ -23,5 +25,6 @@ print(resident() - start)
 
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="It measures glibc's malloc.")
+@on_request
 def test_one_live_array_does_not_keep_the_freed_ones():
     assert int(subprocess.check_output([sys.executable, "-c", PROGRAM])) < 60

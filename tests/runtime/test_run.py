@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import tfdsl as td
+from tests.ops.harness import on_request
 from tfdsl.runtime.backend import cache
 from tfdsl.runtime.run import executables
 
@@ -25,6 +26,7 @@ def test_only_what_is_needed_is_lowered():
     assert int(td.run(wanted)) == 7
 
 
+@on_request
 def test_a_chain_of_ten_thousand_runs():
     x = td.asarray(0)
     for _ in range(10_000):
