@@ -91,9 +91,7 @@ def fit(
         check_strategy(strategy, backend)
     reject_hidden_weights("td.train.fit", *flatten(state), "state")
     path = None if checkpoint is None else parse_path(checkpoint)
-    _check_options(path, history, stop, best)
-    if not (log is None or isinstance(log, io.EventWriter)):
-        raise TypeError(f"log must be a td.io.EventWriter (got {log!r})")
+    _check_options(path, log, history, stop, best)
     if evaluate is None and (best is not None or isinstance(stop, EarlyStopping)):
         raise ValueError("EarlyStopping and BestCheckpoint need evaluate=, for their metric")
     is_stage = history is not None
@@ -152,7 +150,11 @@ def fit(
     return training.finish()
 
 
-def _check_options(path: AnyPath | None, history: object, stop: object, best: object) -> None:
+def _check_options(
+    path: AnyPath | None, log: object, history: object, stop: object, best: object
+) -> None:
+    if not (log is None or isinstance(log, io.EventWriter)):
+        raise TypeError(f"log must be a td.io.EventWriter (got {log!r})")
     if not (history is None or isinstance(history, History)):
         raise TypeError(f"history must be one that fit returned (got {type(history).__name__})")
     if not (stop is None or callable(stop)):
