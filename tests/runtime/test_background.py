@@ -95,8 +95,16 @@ def test_a_call_with_many_results_starts_no_collection():
 
 
 PROGRAM = """
-import atexit, math, os, signal, sys, time
-atexit.register(lambda: print("compiling" if background._worker.thread else "stopped"))
+import atexit, ctypes, math, os, signal, sys, time
+
+@atexit.register
+def after_tfdsl():
+    print("compiling" if background._worker.thread else "stopped")
+    if background._worker.thread:
+        # As XLA does for a static object that it first uses while Python exits.
+        libc = ctypes.CDLL(None)
+        libc.__cxa_atexit(libc.abort, None, None)
+
 import tfdsl as td
 from tfdsl.runtime.backend import background
 from tfdsl.runtime.jit import autotune

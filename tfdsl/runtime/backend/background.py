@@ -113,14 +113,23 @@ def uninterruptible() -> Iterator[None]:
                 _worker.changed.wait()
 
 
+def _skip_exit_handlers() -> None:
+    """Once Python has finished, end the process with its status, and run no exit handler of C.
+
+    The latest handler runs first, and XLA adds one whenever it first uses a static object. So
+    `on_exit(_exit)` is called only as `exit` begins, when it runs this thread's destructors.
+    """
+    libc = ctypes.CDLL(None)
+    # The last argument names the library that must stay loaded.
+    libc.__cxa_thread_atexit_impl(libc.on_exit, libc._exit, libc._exit)
+
+
 @atexit.register
 def _abandon_job() -> None:
     with _worker.changed:
         _worker.is_exiting = True
         _worker.changed.wait_for(lambda: _worker.thread is None or _worker.is_in_tensorflow)
         if _worker.thread is not None:
-            # XLA cannot be cancelled, and would crash once its static objects are destroyed. So
-            # when Python has finished, end the process with the same status and skip those.
+            # XLA cannot be cancelled, and would crash once its static objects are destroyed.
             leak_context()
-            libc = ctypes.CDLL(None)
-            libc.on_exit(libc._exit, None)
+            _skip_exit_handlers()
