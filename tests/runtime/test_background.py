@@ -15,7 +15,8 @@ import tfdsl as td
 from tests.ops.harness import on_request
 from tfdsl.runtime.backend import background, collector
 from tfdsl.runtime.backend.cache import ExecutableCache
-from tfdsl.runtime.jit import autotune
+from tfdsl.runtime.backend.loader import device_array
+from tfdsl.runtime.jit import agreement, autotune
 
 X = td.asarray([1.0, 2.0])
 
@@ -181,3 +182,16 @@ def test_pauses_of_the_collector_overlap_and_keep_the_users_settings():
         assert gc.get_threshold() == before and not gc.isenabled()
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize("dtype", [td.BFloat16, td.Float32, td.Float64, td.Complex64])
+@pytest.mark.parametrize("shape", [(), (0, 2), (3, 7)])
+def test_inputs_are_perturbed_a_chunk_at_a_time(dtype, shape, monkeypatch):
+    rests = []
+    monkeypatch.setattr(agreement, "_CHUNK", 4)
+    monkeypatch.setattr(agreement, "give_way", lambda: rests.append(None))
+    x = device_array(np.full(shape, 1.25, dtype.type), dtype.name)
+    nearby = agreement._perturb(x)
+    change = abs(nearby.numpy().astype(complex) - 1.25) / agreement._epsilon(x)
+    assert (nearby.shape, nearby.dtype) == (x.shape, x.dtype) and (change == 1).all()
+    assert len(rests) == math.ceil(math.prod(shape) / 4)

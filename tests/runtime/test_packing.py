@@ -82,7 +82,7 @@ def test_adam_is_one_op_for_each_shape(backend, monkeypatch):
         return td.optim.apply_updates(params, updates), state
 
     monkeypatch.setattr(HorizontalFusion, "stack", spy)
-    monkeypatch.setattr("tfdsl.runtime.backend.executables.dismantle", lambda function: False)
+    monkeypatch.setattr("tfdsl.runtime.backend.executables.dismantle", lambda *_: False)
     got, _ = td.function(step, backend=backend)(params, optimizer.init(params))
     assert sum(op.outputs[0].shape == (12, 3) for op in divisions) == 1
     start = np.arange(1.0, 13.0)

@@ -4,6 +4,7 @@ import importlib
 import os
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
@@ -11,7 +12,8 @@ import pytest
 import tfdsl as td
 from tests.examples.models import MODELS
 from tests.ops.harness import on_request
-from tfdsl.runtime.backend import passes
+from tfdsl.runtime.backend import cache, executables, passes
+from tfdsl.runtime.backend.executables import Executable
 from tfdsl.runtime.backend.passes import graph_ops
 
 IMAGES = np.random.default_rng(0).normal(size=(2, 4, 6, 3)).astype(np.float32)
@@ -72,6 +74,10 @@ def residual_stream(x):
     return y
 
 
+def recur(x, reverse=False):
+    return td.scan(lambda c, y: (td.tanh(c * y), c * y), x[0], x, reverse=reverse)[1]
+
+
 def wide_convolution(x, stride):
     kernel = np.random.default_rng(1).normal(size=(3, 3, 129, 128)).astype(np.float32) / 99
     return td.nn.conv2d(td.tile(x, (1, 1, 1, 43)), td.asarray(kernel) * x[0, 0, 0, 0], stride, 1)
@@ -100,6 +106,10 @@ PROGRAMS = [
         lambda x: td.scan(lambda c, y: (c * y, c), x[0], x, reverse=True)[1],
     ),
     ("slice_in_place", IMAGES, td.vmap(lambda x: td.scan(lambda c, y: (c * y, c), x[0], x)[1])),
+    ("reread_slices", MATRICES, lambda x: recur(x[0], reverse=True)),
+    ("reread_slices", MATRICES, lambda x: td.scan(lambda c, y: (c * y, recur(c + y)), x[0], x)[1]),
+    ("reread_slices", MATRICES, td.vmap(td.remat(recur))),
+    ("reread_slices", MATRICES[0], td.grad(lambda x: td.sum(recur(x)))),
     ("run_ops_in_parallel", IMAGES, lambda x: td.tanh(td.tile(x, (99, 9, 1, 1)))[:2] * x[:, :1]),
     ("outline_pool_gradients", IMAGES, descend),
     ("cut_residual_chain", MATRICES, residual_stream),
@@ -130,10 +140,27 @@ def test_a_pass_keeps_values_and_gradients(name, x, f, monkeypatch):
         return f(x), td.grad(lambda x: td.sum(td.sin(f(x))))(x)
 
     monkeypatch.setattr(graph_ops, "MIN_ELEMENTS", 1)
-    backend = "xla" if STAGES[name] is passes.Stage.XLA_OP else "graph"
+    backend = "xla" if STAGES[name] is passes.Stage.XLA_OP or name == "reread_slices" else "graph"
     assert name in assert_same_on_and_off(
         monkeypatch, lambda: td.function(both, backend=backend)(x)
     )
+
+
+@pytest.mark.parametrize("saves_residuals", [True, False])
+def test_the_gradient_of_stacked_layers_saves_no_weights(saves_residuals, monkeypatch):
+    def loss(weights):
+        return td.sum(td.scan(lambda x, w: (td.tanh(x @ w), None), td.ones((2, 4)), weights)[0])
+
+    def note(state, op):
+        if op.type == "TensorListPushBack":
+            saved.append(op.inputs[1].shape)
+
+    saved, weights = [], MATRICES[:, :, :4]
+    monkeypatch.setattr(executables, "optimize_tf_op", note)
+    monkeypatch.setattr(cache, "Executable", partial(Executable, save_residuals=saves_residuals))
+    found = td.function(td.grad(loss), backend="xla")(weights)
+    assert (2, 4) in saved and (4, 4) not in saved
+    np.testing.assert_allclose(found, td.grad(loss)(td.asarray(weights)), 1e-4, 1e-6)
 
 
 @pytest.mark.parametrize("padding", ["valid", "same", 1])

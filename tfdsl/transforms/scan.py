@@ -50,11 +50,10 @@ def _lower(
     counts: tuple[int, int],
     length: Any,
     results: Any,
-    reverse: bool,
     cx: LoweringContext,
     unused: tuple[int, ...] = (),
-    slices_in_place: bool = False,
     batch: Batch | None = None,
+    **options: Any,
 ) -> list[Any]:
     first, last = counts[0], sum(counts)
     init, xs, closure = list(inputs[:first]), inputs[first:last], inputs[last:]
@@ -77,7 +76,6 @@ def _lower(
         return [*outputs[:first], *(outputs[first + i] for i in wanted)], failure
 
     specs = [tf.TensorSpec(static_sizes((*leading[1:], *s)), dtype.name) for s, dtype in results]
-    options = {"reverse": reverse, "slices_in_place": slices_in_place}
     outputs = run_unless_empty(
         tf,
         cx,

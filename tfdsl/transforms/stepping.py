@@ -29,12 +29,14 @@ def stacking_loop(
     *,
     reverse: bool = False,
     slices_in_place: bool = False,
+    rewrite_step: Callable[..., list[Any]] | None = None,
 ) -> tuple[list[Any], Any]:
     """Loop over `inputs`: a carry, tensors to slice, and loop invariants.
 
     `step` takes those as one list, and returns `([*carry, *results], failure)`. The loop returns
     `([*last_carry, *stacked_results], first_failure)`. `length` must not be 0, and `specs` has
-    the dtype and shape of each result of one step.
+    the dtype and shape of each result of one step. `rewrite_step(outputs, xs, index, slices)`
+    replaces the outputs of a step.
     """
     init, xs, shared = inputs
     shapes, closure = [x.shape for x in init], loop_invariants(tf, shared)
@@ -53,6 +55,8 @@ def stacking_loop(
         index = length - 1 - count if reverse else count
         slices = [read(index) for read in readers]
         outputs, failed = lower_body(tf, cx, step, [*carry, *slices, *closure()])
+        if rewrite_step is not None:
+            outputs = rewrite_step(outputs, xs, index, slices)
         can_fail = failed is not None
         pairs = zip(results, outputs[len(init) :], strict=True)
         return (

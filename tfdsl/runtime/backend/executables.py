@@ -13,6 +13,7 @@ from tfdsl.core.dtypes import AnyDType, String
 from tfdsl.core.ir.graph import Graph
 from tfdsl.core.ir.nodes import user_line
 from tfdsl.ops.lowering.xla import xla_error_message
+from tfdsl.runtime.backend.background import give_way
 from tfdsl.runtime.backend.collector import gc_paused
 from tfdsl.runtime.backend.corrections.rounding import hide_from_xla
 from tfdsl.runtime.backend.internals import (
@@ -129,8 +130,10 @@ class Executable:
             self._execute = self._caller(function, "" if is_serial else "DEFAULT")
         # The executor that TensorFlow picks for small graphs does not say which node failed.
         self._rerun = self._caller(function, "DEFAULT") if is_serial else None
-        if is_repeatable and not self.may_wait and dismantle(function):
+        if is_repeatable and not self.may_wait and dismantle(function, give_way):
             self._function = None
+            # A candidate is made beside calls, which would all wait while its C++ graph is freed.
+            self._emptied_graph = function.graph if xla else None
 
     def _caller(self, function: Any, executor: str) -> Callable[[Sequence[Any]], list[Any]]:
         call = direct_call(function, self.is_xla, executor)

@@ -3,12 +3,15 @@
 import ctypes
 import importlib
 import itertools
+import math
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
+
+import numpy as np
 
 from tfdsl.core import forks
 from tfdsl.core.ir.traversal import toposort
@@ -40,6 +43,8 @@ _PRIVATE = {
 }
 # The attributes of a `tf.function` whose stateful ops TensorFlow need not put in order.
 UNORDERED = {"_disable_acd": True}
+# TensorFlow copies an array that does not start at a multiple of this many bytes.
+_ALIGNMENT = 64
 _eager_lock = forks.fork_safe_lock()
 _key_bases = itertools.count(1000, 1000)
 
@@ -91,6 +96,13 @@ def set_gradient(op: Any, function: Callable[..., Any]) -> None:
     op._gradient_function = function
 
 
+def recompute_in_loop_gradient(x: Any, compute: Callable[[], Any]) -> None:
+    """Make the loop gradient that is being built use `compute()`, so that `x` is not saved."""
+    graph = tensorflow().compat.v1.get_default_graph()
+    if getattr(graph, "_forward_graph", None) is x.graph and x._id not in graph._indirect_captures:
+        graph._indirect_captures[x._id] = compute()
+
+
 def exact_config(config: Any = None) -> Any:
     """Copy a `ConfigProto`, and add the settings that every tfdsl graph needs.
 
@@ -138,8 +150,15 @@ def current_device() -> str:
     return private_api("context")().device_name  # type: ignore[no-any-return]
 
 
+def aligned_array(shape: Sequence[int], dtype: Any) -> Any:
+    """An array to fill, and then to pass to `adopt_array`."""
+    size = math.prod(shape) * dtype.itemsize
+    memory = np.empty(size + _ALIGNMENT, np.uint8)
+    return memory[-memory.ctypes.data % _ALIGNMENT :][:size].view(dtype).reshape(shape)
+
+
 def adopt_array(array: Any) -> Any:
-    """A tensor on the CPU that shares the memory of `array`, if that is aligned to 64 bytes."""
+    """A tensor on the CPU that shares the memory of an `aligned_array`."""
     return private_api("EagerTensor")(array, "")
 
 
@@ -152,7 +171,7 @@ def _called_functions(function: Any) -> list[Any]:
     return toposort([function._inference_function], lambda f: getattr(f, "_children", ()))
 
 
-def dismantle(function: Any) -> bool:
+def dismantle(function: Any, give_way: Callable[[], None]) -> bool:
     """Free the Python ops of a concrete function, which can then be run only by a `direct_call`.
 
     They are in cycles, and each full garbage collection would otherwise pause to visit them all.
@@ -163,6 +182,11 @@ def dismantle(function: Any) -> bool:
     if any(hasattr(graph, "_py_funcs_used_in_graph") for graph in called):
         return False
     for graph in graphs:
+        # TensorFlow would free them in one call, during which no other thread can run Python.
+        for op in graph.get_operations():
+            give_way()
+            op.outputs.clear()
+            op._inputs_val = op._gradient_function = None
         private_api("dismantle")(graph)
     return True
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,8 @@ import numpy as np
 from tfdsl.core.dtypes import Inexact, float_info, from_numpy
 from tfdsl.core.ir.graph import Graph
 from tfdsl.runtime.backend.background import give_way
-from tfdsl.runtime.backend.loader import device_array, tensorflow
+from tfdsl.runtime.backend.internals import adopt_array, aligned_array
+from tfdsl.runtime.backend.loader import tensorflow
 
 # Two results agree if they differ by at most this many rounding errors of their largest element.
 _TOLERANCE_ULPS = 64
@@ -62,9 +64,11 @@ def _perturb(x: Any) -> Any:
         return x
     values = np.asarray(x)
     factors = 1 + _epsilon(x) * np.random.default_rng(0).choice([-1, 1], min(values.size, _CHUNK))
-    with np.errstate(over="ignore"):
-        nearby = values * np.resize(factors.astype(values.dtype), values.shape)
-    return device_array(nearby, x.dtype.name)
+    nearby = aligned_array(values.shape, values.dtype)
+    with np.errstate(all="ignore"):
+        for start, chunk in zip(count(0, _CHUNK), _chunks(values)):
+            nearby.reshape(-1)[start : start + _CHUNK] = chunk * factors[: chunk.size]
+    return adopt_array(nearby)
 
 
 def outputs_agree(

@@ -71,6 +71,7 @@ PASSES = (
     Pass(Stage.GRAPH, graphs.flatten_batch, [matmul_op]),
     Pass(Stage.GRAPH, graphs.drop_unused_outputs, [SCAN]),
     Pass(Stage.GRAPH, graphs.slice_in_place, [SCAN]),
+    Pass(Stage.GRAPH, graphs.reread_slices, [SCAN]),
     Pass(Stage.GRAPH, graphs.outline_pool_gradients, [while_op]),
     Pass(Stage.GRAPH, sparse.update_touched_rows, [ADD, SUBTRACT]),
     Pass(Stage.GRAPH, attention.tile_attention, [ATTENTION], attention.is_long),

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from tfdsl.core.ir.graph import Graph
-from tfdsl.runtime.backend.internals import adopt_array, current_device
+from tfdsl.runtime.backend.internals import adopt_array, aligned_array, current_device
 from tfdsl.runtime.backend.loader import tensorflow
 from tfdsl.runtime.backend.passes.horizontal import HorizontalFusion
 
@@ -21,7 +21,6 @@ from tfdsl.runtime.backend.passes.horizontal import HorizontalFusion
 _MAX_ELEMENTS, _MAX_XLA_ELEMENTS = 256, 1024
 # The fewest tensors in one stack, and in all the stacks of the arguments or of the results.
 MIN_STACK, MIN_TENSORS = 4, 32
-_ALIGNMENT = 64
 
 Call = Callable[[Sequence[Any]], list[Any]]
 
@@ -53,11 +52,9 @@ class _Layout:
 
 def _stack(tensors: Sequence[Any]) -> Any:
     first = np.asarray(tensors[0])
-    size = len(tensors) * first.nbytes
-    memory = np.empty(size + _ALIGNMENT, np.uint8)
-    stack = memory[-memory.ctypes.data % _ALIGNMENT :][:size].view(first.dtype)
+    stack = aligned_array((len(tensors), *first.shape), first.dtype)
     np.concatenate(tensors, out=stack.reshape(-1, *first.shape[1:]))
-    return adopt_array(stack.reshape(-1, *first.shape))
+    return adopt_array(stack)
 
 
 class _Stacker:
