@@ -59,6 +59,12 @@ def test_an_autotuned_function_gives_the_same_values(xla_wins, body):
         np.testing.assert_allclose(f(X), wanted, 1e-4, 1e-5)
 
 
+@pytest.mark.parametrize("dtype", [td.BFloat16, td.Float16, td.Complex64, td.UInt8, td.Bool])
+def test_xla_is_kept_for_a_scalar_of_any_dtype(xla_wins, dtype):
+    f = td.function(lambda x: td.astype(td.max(x), dtype))
+    assert all(f(X).numpy() == 1 for _ in range(3)) and is_xla(f)
+
+
 def test_xla_is_checked_and_kept_for_many_small_tensors(xla_wins):
     f, xs = td.function(lambda xs: [td.tanh(x) / 3 for x in xs]), [X] * 40
     for _ in range(4):

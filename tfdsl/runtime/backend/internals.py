@@ -150,6 +150,11 @@ def current_device() -> str:
     return private_api("context")().device_name  # type: ignore[no-any-return]
 
 
+def host_view(x: Any) -> Any:
+    """An array, or a view of an eager tensor. `np.asarray` would fail for a bfloat16 scalar."""
+    return np.asarray(x if isinstance(x, np.ndarray) else x._numpy())
+
+
 def aligned_array(shape: Sequence[int], dtype: Any) -> Any:
     """An array to fill, and then to pass to `adopt_array`."""
     size = math.prod(shape) * dtype.itemsize

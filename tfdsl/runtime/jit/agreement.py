@@ -10,7 +10,7 @@ import numpy as np
 from tfdsl.core.dtypes import Inexact, float_info, from_numpy
 from tfdsl.core.ir.graph import Graph
 from tfdsl.runtime.backend.background import give_way
-from tfdsl.runtime.backend.internals import adopt_array, aligned_array
+from tfdsl.runtime.backend.internals import adopt_array, aligned_array, host_view
 from tfdsl.runtime.backend.loader import tensorflow
 
 # Two results agree if they differ by at most this many rounding errors of their largest element.
@@ -22,7 +22,7 @@ _CHUNK = 2**16
 
 
 def _chunks(x: Any) -> Iterator[Any]:
-    flat = np.asarray(x).reshape(-1)
+    flat = host_view(x).reshape(-1)
     wide = np.complex128 if np.iscomplexobj(flat) else np.float64
     for start in range(0, flat.size, _CHUNK):
         give_way()
@@ -62,7 +62,7 @@ def _perturb(x: Any) -> Any:
     """Change each float of `x` in its last digit."""
     if not _epsilon(x):
         return x
-    values = np.asarray(x)
+    values = host_view(x)
     factors = 1 + _epsilon(x) * np.random.default_rng(0).choice([-1, 1], min(values.size, _CHUNK))
     nearby = aligned_array(values.shape, values.dtype)
     with np.errstate(all="ignore"):

@@ -12,14 +12,12 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from tfdsl.core.dtypes import Resource, String, Variant
 from tfdsl.core.ir.axis_rules import OPAQUE
 from tfdsl.core.ir.graph import Graph
 from tfdsl.runtime.backend import background
 from tfdsl.runtime.backend.executables import Executable
-from tfdsl.runtime.backend.internals import current_device
+from tfdsl.runtime.backend.internals import current_device, host_view
 from tfdsl.runtime.backend.loader import has_gpu, tensorflow
 from tfdsl.runtime.errors import RunError
 from tfdsl.runtime.jit.agreement import outputs_agree
@@ -60,7 +58,7 @@ def _suits_xla(graph: Graph) -> bool:
 def _wait_for(outputs: Sequence[Any]) -> None:
     """A GPU runs asynchronously, so read a result."""
     if has_gpu():
-        np.asarray(outputs[-1])
+        host_view(outputs[-1])
 
 
 def _time_launch(executable: Executable, inputs: Sequence[Any]) -> tuple[float, list[Any]]:
