@@ -66,8 +66,6 @@ def _place(x: AnyTensor, device: str | None) -> AnyTensor:
 
 def _add_device(create: Callable[..., AnyTensor]) -> Callable[..., AnyTensor]:
     def create_on(*args: Any, device: str | None = None, **kwargs: Any) -> AnyTensor:
-        if kwargs.get("dtype") is None:
-            kwargs.pop("dtype", None)
         return _place(create(*args, **kwargs), device)
 
     signature = inspect.signature(create)

@@ -58,7 +58,7 @@ def test_creation_takes_the_standards_defaults_and_a_device(name, args):
     create, ours = (operator.attrgetter(name)(module) for module in (xp, td))
     assert "device" in inspect.signature(create).parameters
     assert create(*args, dtype=None, device=None).dtype is td.Float32
-    assert name.startswith("fft") or ours(*args, dtype=None).dtype is td.Float32
+    assert ours(*args, dtype=None).dtype is td.Float32
     placed = create(*args, dtype=xp.float64, device="CPU:0")
     assert (placed.dtype, placed.device) == (td.Float64, "CPU:0")
     np.testing.assert_array_equal(placed, ours(*args))

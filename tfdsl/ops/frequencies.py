@@ -42,25 +42,25 @@ def _build_frequencies(op: str, n: int, d: float, dtype: AnyDType, *, real: bool
 
 
 @overload
-def fftfreq(n: int, /, *, d: float = 1.0) -> Built[Float32]: ...
+def fftfreq(n: int, /, *, d: float = 1.0, dtype: None = None) -> Built[Float32]: ...
 @overload
 def fftfreq(n: int, /, *, d: float = 1.0, dtype: type[FloatingT]) -> Built[FloatingT]: ...
-def fftfreq(n: int, /, *, d: float = 1.0, dtype: AnyDType = Float32) -> Built[Any]:
+def fftfreq(n: int, /, *, d: float = 1.0, dtype: AnyDType | None = None) -> Built[Any]:
     """The frequency of each element of an `fft` of `n` samples with spacing `d`.
 
     >>> td.fft.fftfreq(4).numpy()
     array([ 0.  ,  0.25, -0.5 , -0.25], dtype=float32)
     """
-    return _build_frequencies("fftfreq", n, d, dtype, real=False)
+    return _build_frequencies("fftfreq", n, d, dtype or Float32, real=False)
 
 
 @overload
-def rfftfreq(n: int, /, *, d: float = 1.0) -> Built[Float32]: ...
+def rfftfreq(n: int, /, *, d: float = 1.0, dtype: None = None) -> Built[Float32]: ...
 @overload
 def rfftfreq(n: int, /, *, d: float = 1.0, dtype: type[FloatingT]) -> Built[FloatingT]: ...
-def rfftfreq(n: int, /, *, d: float = 1.0, dtype: AnyDType = Float32) -> Built[Any]:
+def rfftfreq(n: int, /, *, d: float = 1.0, dtype: AnyDType | None = None) -> Built[Any]:
     """The frequency of each element of an `rfft` of `n` samples with spacing `d`."""
-    return _build_frequencies("rfftfreq", n, d, dtype, real=True)
+    return _build_frequencies("rfftfreq", n, d, dtype or Float32, real=True)
 
 
 def _shift(op: str, x: Any, axes: Axes, direction: int) -> Built[Any]:
