@@ -3,6 +3,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import tfdsl as td
 from tfdsl.runtime.backend.loader import _filter_stderr
 
@@ -44,8 +46,10 @@ def test_building_does_not_import_tensorflow_and_running_is_quiet():
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "still heard")
 
 
-def test_real_errors_still_show(capfd, monkeypatch):
-    monkeypatch.setenv("TF_CPP_MIN_LOG_LEVEL", "2")
+@pytest.mark.parametrize("level_of_jax", ["1", "2"])
+def test_real_errors_still_show(level_of_jax, capfd, monkeypatch):
+    monkeypatch.setitem(sys.modules, "jax", None)
+    monkeypatch.setenv("TF_CPP_MIN_LOG_LEVEL", level_of_jax)
     error = "E0000 00:00:1 1 cuda_dnn.cc:1] Loaded runtime CuDNN library is too old\n"
     with _filter_stderr():
         os.write(

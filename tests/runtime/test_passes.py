@@ -106,10 +106,18 @@ PROGRAMS = [
         lambda x: td.scan(lambda c, y: (c * y, c), x[0], x, reverse=True)[1],
     ),
     ("slice_in_place", IMAGES, td.vmap(lambda x: td.scan(lambda c, y: (c * y, c), x[0], x)[1])),
+    (
+        "slice_in_place",
+        MATRICES.reshape(2, 4, 1, 1, 1, 1, 1, 1, 2, 3),
+        lambda x: td.scan(lambda c, y: (c, -y), (), x)[1],
+    ),
     ("reread_slices", MATRICES, lambda x: recur(x[0], reverse=True)),
     ("reread_slices", MATRICES, lambda x: td.scan(lambda c, y: (c * y, recur(c + y)), x[0], x)[1]),
     ("reread_slices", MATRICES, td.vmap(td.remat(recur))),
-    ("reread_slices", MATRICES[0], td.grad(lambda x: td.sum(recur(x)))),
+    ("write_rows_once", MATRICES[0], td.grad(lambda x: td.sum(recur(x)))),
+    ("push_and_pop", MATRICES, lambda x: recur(x[0], reverse=True)),
+    ("push_and_pop", MATRICES, lambda x: td.scan(lambda c, y: (c * y, recur(c + y)), x[0], x)[1]),
+    ("push_and_pop", MATRICES[0], td.grad(lambda x: td.sum(recur(x)))),
     ("run_ops_in_parallel", IMAGES, lambda x: td.tanh(td.tile(x, (99, 9, 1, 1)))[:2] * x[:, :1]),
     ("outline_pool_gradients", IMAGES, descend),
     ("cut_residual_chain", MATRICES, residual_stream),
@@ -140,7 +148,8 @@ def test_a_pass_keeps_values_and_gradients(name, x, f, monkeypatch):
         return f(x), td.grad(lambda x: td.sum(td.sin(f(x))))(x)
 
     monkeypatch.setattr(graph_ops, "MIN_ELEMENTS", 1)
-    backend = "xla" if STAGES[name] is passes.Stage.XLA_OP or name == "reread_slices" else "graph"
+    is_xla = STAGES[name] is passes.Stage.XLA_OP or name in ("reread_slices", "write_rows_once")
+    backend = "xla" if is_xla else "graph"
     assert name in assert_same_on_and_off(
         monkeypatch, lambda: td.function(both, backend=backend)(x)
     )
@@ -161,6 +170,20 @@ def test_the_gradient_of_stacked_layers_saves_no_weights(saves_residuals, monkey
     found = td.function(td.grad(loss), backend="xla")(weights)
     assert (2, 4) in saved and (4, 4) not in saved
     np.testing.assert_allclose(found, td.grad(loss)(td.asarray(weights)), 1e-4, 1e-6)
+
+
+@pytest.mark.parametrize("backend", ["graph", "xla"])
+def test_a_step_of_a_scans_gradient_copies_no_list(backend, monkeypatch):
+    def note(state, op):
+        if hasattr(op.graph, "_forward_graph"):
+            made.append(op.type)
+
+    made = []
+    monkeypatch.setattr(executables, "optimize_tf_op", note)
+    td.function(td.grad(lambda x: td.sum(recur(x))), backend=backend)(MATRICES[0])
+    # XLA turns the write to a new list, for the input's gradient, into an update in place.
+    writes = made.count("TensorListSetItem"), made.count("TensorListReserve")
+    assert made and writes == ((1, 1) if backend == "xla" else (0, 0))
 
 
 @pytest.mark.parametrize("padding", ["valid", "same", 1])

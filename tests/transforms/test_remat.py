@@ -146,3 +146,25 @@ def test_annotations_are_still_checked():
 def test_it_saves_memory(backend):
     plain, saved = benchmark.compare(benchmark.looped, backend)
     assert plain > 3 * saved
+
+
+@pytest.mark.parametrize("inner", ["remat", "vmap", "scan"])
+def test_in_a_branch_in_a_loop_with_weights_from_outside_both(inner, backend):
+    def loss(weights, scan):
+        def layer(x, w):
+            if inner == "scan":
+                return td.scan(lambda x, each: (td.tanh(x @ each), None), x, weights)[0]
+            f = td.remat(lambda x: td.tanh(x @ w + weights[0, 0]))
+            return (td.vmap(f) if inner == "vmap" else f)(x)
+
+        def step(x, w):
+            return td.cond(w[0, 0] > -0.9, lambda: layer(x, w), lambda: x), None
+
+        return td.sum(scan(step, td.ones((2, 2)), weights)[0])
+
+    def unrolled(step, x, weights):
+        return step(step(step(x, weights[0])[0], weights[1])[0], weights[2])
+
+    weights = td.reshape(td.linspace(-1.0, 1.0, 12), (3, 2, 2))
+    found = td.run([td.grad(loss)(weights, scan) for scan in (td.scan, unrolled)], backend=backend)
+    np.testing.assert_allclose(*found, 1e-4, 1e-6)

@@ -50,10 +50,10 @@ def _lower(
     counts: tuple[int, int],
     length: Any,
     results: Any,
+    reverse: bool,
     cx: LoweringContext,
     unused: tuple[int, ...] = (),
     batch: Batch | None = None,
-    **options: Any,
 ) -> list[Any]:
     first, last = counts[0], sum(counts)
     init, xs, closure = list(inputs[:first]), inputs[first:last], inputs[last:]
@@ -80,7 +80,7 @@ def _lower(
         tf,
         cx,
         length,
-        lambda: stacking_loop(tf, cx, step, (init, xs, closure), length, specs, **options),
+        lambda: stacking_loop(tf, cx, step, (init, xs, closure), length, specs, reverse=reverse),
         lambda: [*init, *(tf.zeros([*leading, *shape], dtype.name) for shape, dtype in results)],
     )
     ys = with_shapes(outputs[first:], [(*leading, *shape) for shape, _ in results])

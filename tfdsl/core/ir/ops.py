@@ -68,6 +68,9 @@ class LoweringContext(Protocol):
     def function(self, graph: Any, specs: Sequence[Any], constants: Any, sizes: Any) -> Any:
         """Lower a subgraph to a TensorFlow function of `specs`, binding `constants` after them."""
 
+    def faster_rows(self) -> Any:
+        """The subclass of `Rows` that a pass has chosen for this op's loop, or None."""
+
     def no_failure(self) -> Any:
         """The failure vector that means success: all zeros."""
 

@@ -56,7 +56,7 @@ class Batcher:
         lowering.waits = False
         self._tf = lowering.tf
         self._graph = lowering.graph
-        self._size = batch.size
+        self._size = lowering.localize(batch.size)
         # The steps whose outputs have the batch on axis 0.
         self._mapped = {
             index

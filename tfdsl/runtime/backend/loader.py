@@ -109,7 +109,10 @@ def _defer_interrupts() -> Iterator[None]:
 @contextmanager
 def _filter_stderr() -> Iterator[None]:
     """Filter file descriptor 2, since TensorFlow's C++ logs before it reads its log level."""
-    if _LOG_LEVEL in os.environ and os.environ[_LOG_LEVEL] in ("0", "1"):
+    if "jax" in sys.modules and os.environ.get(_LOG_LEVEL) == "1":
+        # Importing JAX sets that level.
+        del os.environ[_LOG_LEVEL]
+    if os.environ.get(_LOG_LEVEL) in ("0", "1"):
         yield
         return
     os.environ.setdefault(_LOG_LEVEL, "2")

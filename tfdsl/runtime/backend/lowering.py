@@ -20,7 +20,7 @@ from tfdsl.ops.lowering.xla import xla_error_message
 from tfdsl.runtime.backend.batching import Batcher, is_vectorizing
 from tfdsl.runtime.backend.corrections import op_corrector
 from tfdsl.runtime.backend.internals import intercept_tf_ops
-from tfdsl.runtime.backend.passes import optimize_graph
+from tfdsl.runtime.backend.passes import optimize_graph, optimize_rows
 from tfdsl.shapes.sizes import MAX_AXIS, Expr, Symbol, bound_of, evaluate, floors_of
 from tfdsl.transforms.grad import GRADIENT
 
@@ -131,10 +131,17 @@ class Lowering:
                 depths[source] = max(depths[source], depths[index])
         return depths
 
+    def localize(self, x: Any) -> Any:
+        """A gradient inside a branch can read only tensors of that branch, or of graphs within."""
+        is_tensor = self.tf.is_symbolic_tensor(x) and x.dtype != self.tf.resource
+        is_outer = is_tensor and x.graph is not self.tf.compat.v1.get_default_graph()
+        return self.tf.identity(x) if is_outer and self.target.gradient_depth() else x
+
     def start(self, arguments: Sequence[Any], sizes: Sequence[Any]) -> list[int]:
         """Bind the inputs, and return the indices of the steps that remain to be lowered."""
         passed = [number for number, source in enumerate(self.graph.sizes) if source is None]
-        self._sizes = dict(zip(passed, sizes, strict=True))
+        self._sizes = dict(zip(passed, map(self.localize, sizes), strict=True))
+        arguments = list(map(self.localize, arguments))
         for index, step in enumerate(self.graph.steps):
             if step.op is ARGUMENT:
                 self.values[index, 0] = arguments[step.params[0][1]]
@@ -202,7 +209,7 @@ class Lowering:
         except LoweringError:
             raise
         except Exception as error:
-            raise cx.error(f"TensorFlow rejected the op: {error}") from error
+            raise cx.error(f"TensorFlow rejected the op: {str(error) or repr(error)}") from error
         finally:
             self.target.active_steps.pop()
         if result is not None:
@@ -337,6 +344,9 @@ class StepContext:
                 return [tf.identity(output) for output in outputs]
 
         return tf.function(body, autograph=False).get_concrete_function(*specs)
+
+    def faster_rows(self) -> Any:
+        return optimize_rows(self._lowering.target)
 
     def no_failure(self) -> Any:
         return self._tf.constant([0, 0, 0], self._tf.int64)

@@ -25,11 +25,13 @@ from tfdsl.runtime.backend.passes import (
     graphs,
     loops,
     packing,
+    rows,
     sparse,
     xla_ops,
 )
 from tfdsl.runtime.backend.passes.state import OpPassState
 from tfdsl.transforms.scan import SCAN
+from tfdsl.transforms.stepping import Rows
 from tfdsl.transforms.while_loop import while_op
 
 if TYPE_CHECKING:
@@ -45,6 +47,8 @@ class Stage(Enum):
     SIGNATURE = auto()
     # A step of a tfdsl graph, before the graph is lowered.
     GRAPH = auto()
+    # How the loop of a `scan` or a `vmap` reads and writes. The first that applies is used.
+    ROWS = auto()
     # A TensorFlow op, as it is created for XLA on a CPU. This covers gradients of any order.
     XLA_OP = auto()
     # The same, for the graph backend on a CPU.
@@ -70,11 +74,13 @@ PASSES = (
     Pass(Stage.GRAPH, graphs.fold_transpose, [matmul_op]),
     Pass(Stage.GRAPH, graphs.flatten_batch, [matmul_op]),
     Pass(Stage.GRAPH, graphs.drop_unused_outputs, [SCAN]),
-    Pass(Stage.GRAPH, graphs.slice_in_place, [SCAN]),
-    Pass(Stage.GRAPH, graphs.reread_slices, [SCAN]),
     Pass(Stage.GRAPH, graphs.outline_pool_gradients, [while_op]),
     Pass(Stage.GRAPH, sparse.update_touched_rows, [ADD, SUBTRACT]),
     Pass(Stage.GRAPH, attention.tile_attention, [ATTENTION], attention.is_long),
+    Pass(Stage.ROWS, rows.slice_in_place),
+    Pass(Stage.ROWS, rows.push_and_pop),
+    Pass(Stage.ROWS, rows.reread_slices),
+    Pass(Stage.ROWS, rows.write_rows_once),
     Pass(Stage.XLA_OP, xla_ops.cut_residual_chain, ["AddV2", "AddN"]),
     Pass(Stage.XLA_OP, xla_ops.transpose_left_operand, ["MatMul"]),
     Pass(Stage.XLA_OP, xla_ops.transpose_smaller_operand, ["BatchMatMulV2"]),
@@ -129,6 +135,12 @@ def optimize_graph(target: Target, graph: Graph) -> Graph:
         for index in _matches(each, graph.steps):
             steps[index] = each.run(target, graph, index, steps[index])
     return evolve(graph, steps=tuple(steps))
+
+
+def optimize_rows(target: Target) -> type[Rows] | None:
+    """An export keeps TensorFlow's usual form, which its converters know."""
+    passes = () if target.exported else _enabled_passes(Stage.ROWS)
+    return next((found for each in passes if (found := each.run(target))), None)
 
 
 def prefers_parallel_ops(function: Any) -> bool:

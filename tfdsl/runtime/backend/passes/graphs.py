@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from functools import partial
 from itertools import islice, takewhile
 from typing import TYPE_CHECKING, Any
 
@@ -19,7 +18,6 @@ from tfdsl.ops.arithmetic import ADD
 from tfdsl.ops.lowering.shapes import merge_axes, shape_vector, size_of, sizes_of
 from tfdsl.ops.manipulation import transpose_op
 from tfdsl.ops.pooling import MAX_POOLS
-from tfdsl.runtime.backend.internals import recompute_in_loop_gradient, set_gradient
 from tfdsl.transforms.grad import GRADIENT
 
 if TYPE_CHECKING:
@@ -90,42 +88,6 @@ def drop_unused_outputs(target: Target, graph: Graph, index: int, step: Step) ->
     count = len(dict(step.params)["body"].outputs)
     unused = tuple(i for i in range(count) if (index, i) not in graph.used)
     return _with_param(step, "unused", unused)
-
-
-def slice_in_place(target: Target, graph: Graph, index: int, step: Step) -> Step:
-    """The graph backend copies what a `scan` goes over into a list, which only a gradient needs."""
-    scan: Any = step.op.lower
-
-    def lower(tf: Any, *inputs: Any, **params: Any) -> Any:
-        return scan(tf, *inputs, slices_in_place=not target.gradient_depth(), **params)
-
-    return step if target.xla or target.exported else step._replace(op=evolve(step.op, lower=lower))
-
-
-def reread_slices(target: Target, graph: Graph, index: int, step: Step) -> Step:
-    """Under XLA, the gradient of a `scan` would save a copy of each slice of what it goes over."""
-    scan: Any = step.op.lower
-
-    def lower(tf: Any, *inputs: Any, **params: Any) -> Any:
-        # The gradient of reading a slice again would be as large as the whole tensor.
-        rewrite = partial(_reread_in_gradient, tf) if target.gradient_depth() == 1 else None
-        return scan(tf, *inputs, rewrite_step=rewrite, **params)
-
-    applies = target.xla and not target.exported
-    return step._replace(op=evolve(step.op, lower=lower)) if applies else step
-
-
-def _reread_in_gradient(tf: Any, outputs: Any, xs: Any, index: Any, slices: Any) -> list[Any]:
-    def gradient(op: Any, cotangent: Any) -> list[Any]:
-        for x, row in zip(xs, slices, strict=True):
-            recompute_in_loop_gradient(row, partial(tf.gather, x, index))
-        return [cotangent]
-
-    # The gradient of a step begins at these, before it needs any slice.
-    outputs = list(map(tf.identity, outputs))
-    for y in outputs:
-        set_gradient(y.op, gradient)
-    return outputs
 
 
 def outline_pool_gradients(target: Target, graph: Graph, index: int, step: Step) -> Step:
