@@ -1,10 +1,10 @@
-"""`jax.vjp` of attention, and `jax.vmap` of `jax.grad`."""
+"""`jax.vjp` of attention, `jax.grad` of a scan, and `jax.vmap` of `jax.grad`."""
 
 import jax
 import jax.numpy as jnp
 
 from benchmarks.speed.with_jax.layers import xp
-from benchmarks.speed.workloads.gradients import CNN, attention_inputs, sample
+from benchmarks.speed.workloads.gradients import CNN, attention_inputs, recurrence_inputs, sample
 from benchmarks.speed.workloads.weights import parameters
 
 
@@ -20,6 +20,22 @@ def attention(length, mode):
         return jax.block_until_ready(step(*inputs))
 
     return run, lambda: sample(x.swapaxes(1, 2) for x in run())
+
+
+def recurrence(length, mode):
+    inputs = jax.device_put(recurrence_inputs(length))
+
+    def loss(inputs):
+        w, xs = inputs
+        _, ys = jax.lax.scan(lambda h, x: (h := jnp.tanh(h @ w + x), h), jnp.zeros_like(xs[0]), xs)
+        return jnp.mean(ys**2)
+
+    step = jax.jit(jax.grad(loss))
+
+    def run():
+        return jax.block_until_ready(step(inputs))
+
+    return run, lambda: sample(run())
 
 
 def per_example(work, mode):

@@ -1,8 +1,8 @@
-"""`td.grad` of attention, and `td.vmap` of `td.grad`."""
+"""`td.grad` of attention and of `td.scan`, and `td.vmap` of `td.grad`."""
 
 import tfdsl as td
 from benchmarks.speed.with_tfdsl.layers import xp
-from benchmarks.speed.workloads.gradients import CNN, attention_inputs, sample
+from benchmarks.speed.workloads.gradients import CNN, attention_inputs, recurrence_inputs, sample
 from benchmarks.speed.workloads.weights import parameters
 
 
@@ -20,6 +20,18 @@ def attention(length, mode):
         return y, *grads
 
     return lambda: step(*inputs), lambda: sample(x.numpy() for x in step(*inputs))
+
+
+def recurrence(length, mode):
+    inputs = td.run(recurrence_inputs(length))
+
+    def loss(inputs):
+        w, xs = inputs
+        _, ys = td.scan(lambda h, x: (h := td.tanh(h @ w + x), h), td.zeros(xs.shape[1:]), xs)
+        return td.mean(ys**2)
+
+    step = td.function(td.grad(loss))
+    return lambda: step(inputs), lambda: sample(x.numpy() for x in step(inputs))
 
 
 def per_example(work, mode):

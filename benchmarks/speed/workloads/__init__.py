@@ -101,6 +101,9 @@ def _gradients():
         contenders, is_sweep = (PEERS, False) if length == 2048 else (PEERS[:2], True)
         name = f"attention {length}"
         yield Workload(name, "gradients.attention", length, contenders, is_sweep=is_sweep)
+    for length in (4000, 500):
+        name, options = f"recurrence {length}", SWEEP if length == 500 else {}
+        yield Workload(name, "gradients.recurrence", length, ["tfdsl", "jax"], **options)
     yield Workload("per-example gradients", "gradients.per_example", None, PEERS)
 
 
