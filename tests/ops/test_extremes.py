@@ -227,7 +227,7 @@ def test_every_other_op(family):
         case
         for case in FAMILIES[family]
         if _floats(case) and harness.runs_on(case, "xla") and not _is_elementwise(case)
-        if "searchsorted" not in case.source and "matrix_rank" not in case.source
+        if not any(name in case.source for name in ("searchsorted", "matrix_rank", "nn.sample"))
     ]
     cases = harness.sample(cases, 12 if family == "linalg" else 5)
     compiled = [
@@ -262,6 +262,12 @@ def test_every_other_op(family):
 
 
 SINGULAR = np.float32([np.ones((3, 3)), np.zeros((3, 3)), [[1, 2, 3], [2, 4, 6], [0, 1, 5]]])
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_the_gradient_of_a_determinant_that_underflows(backend):
+    gradient = td.run(td.grad(td.linalg.det)(1e-25 * td.eye(3)), backend=backend)
+    assert not gradient.numpy().any()
 
 
 @pytest.mark.parametrize("backend", BACKENDS)

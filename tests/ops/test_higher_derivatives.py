@@ -106,6 +106,8 @@ def _derivatives(case, arrays):
 def _is_documented_limit(case, label, arrays):
     if ".det(" in case.source:
         return not np.linalg.det(arrays["x"]).all()
+    if ".eigvals(" in case.source or ".eig(" in case.source:
+        return (abs(np.diff(np.sort(np.linalg.eigvals(arrays["x"])))) < 1e-12).any()
     return "gammainc" in case.source or ("'nuc'" in case.source and "identity" in label)
 
 
@@ -148,6 +150,7 @@ def test_first_and_second_derivatives(family, backend):
         (td.linalg.det, np.ones((2, 2))),
         (lambda x: td.linalg.matrix_norm(x, ord="nuc"), np.eye(2)),
         (lambda x: td.sum(td.linalg.eigvalsh(x + x.T) ** 2), np.eye(2)),
+        (lambda x: td.sum(td.real(td.linalg.eigvals(x) ** 2)), np.eye(2)),
     ],
 )
 def test_a_second_derivative_that_is_not_known_is_nan(f, x):

@@ -121,7 +121,8 @@ def test_elementwise_ops_treat_nan_and_infinities_as_numpy_does(backend):
 )
 def test_empty_tensors(family, name, backend):
     cases = [case for case in FAMILIES[family] if harness.has_answer_without(case, name)]
-    assert cases
+    # No case of signals has an answer when `b` is 0.
+    assert cases or (family, name) == ("signal", "b")
     harness.check_values(cases, backend, SIZES | {name: 0})
 
 

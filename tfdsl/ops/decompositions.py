@@ -67,8 +67,8 @@ def _nan_gradient_at_ties(tf: Any, vectors: Any, values: Any) -> Any:
     return tf.custom_gradient(lambda x: (tf.identity(x), gradient))(vectors)
 
 
-def _nan_curvature_at_ties(tf: Any, x: Any, find: Callable[[Any], Any]) -> Any:
-    """The values `find(x)`. A repeated one's second derivative would be wrong, so is NaN."""
+def _nan_curvature_at_ties(tf: Any, x: Any, find: Callable[[Any], Any], found: Any = None) -> Any:
+    """`find(x)`, if not yet `found`. A repeated value's second derivative is NaN, and not wrong."""
 
     def forward(x: Any) -> tuple[Any, Any]:
         def backward(g: Any) -> Any:
@@ -79,7 +79,7 @@ def _nan_curvature_at_ties(tf: Any, x: Any, find: Callable[[Any], Any]) -> Any:
             unknown = tf.where(is_tied[..., None, None], unknown_derivative(tf, x), 0)
             return tf.gradients(values, given, g)[0] + unknown
 
-        return find(x), backward
+        return find(x) if found is None else tf.stop_gradient(found), backward
 
     return tf.custom_gradient(forward)(x)
 
@@ -216,8 +216,9 @@ def eigvalsh(x: Of[Any], /) -> Built[Any]:
 @nan_unless_finite
 def _general_eigenvectors(tf: Any, x: Any) -> Any:
     scale = pow2_scale(tf, x)
-    values, vectors = tf.linalg.eig(divide_by_real(tf, x, scale))
+    values, vectors = tf.linalg.eig(scaled := divide_by_real(tf, x, scale))
     vectors = _nan_gradient_at_ties(tf, vectors, values)
+    values = _nan_curvature_at_ties(tf, scaled, lambda x: tf.linalg.eig(x)[0], values)
     signs = tf.math.conj(_column_signs(tf, vectors))[..., None, :]
     return [values * to_dtype(tf, scale[..., 0], x.dtype), vectors * signs]
 

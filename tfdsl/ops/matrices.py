@@ -144,6 +144,9 @@ def _lower_det(tf: Any, x: Any, *, cx: LoweringContext) -> Any:
         det = _lower_det(tf, x, cx=cx)
         is_singular = tf.equal(det, 0)
         if cx.xla:
+            if x.dtype.is_floating:
+                # A determinant that has only underflowed still has a sign.
+                is_singular = tf.equal(_lu_det(tf, x)[1], 0)
             weight = tf.where(is_singular, g, tf.math.multiply_no_nan(tf.math.conj(det), g))
             return _times_inverse(tf, weight, x, is_singular)
         regular = _times_inverse(tf, tf.math.conj(det) * g, x, is_singular)
