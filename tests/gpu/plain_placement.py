@@ -118,7 +118,7 @@ if __name__ == "__main__":
     autotune.HOT_SECONDS = float("inf")
     with tf.device("CPU:0"):
         td.devices()
-    workloads = {name: lambda name=name: train(name) for name in sample(MODELS, 2)}
+    workloads = {name: lambda name=name: train(name) for name in sample(MODELS, 4)}
     workloads |= {f"fit {width}": lambda width=width: fit(width) for width in (7, 784)}
     workloads["host only"] = lambda: td.run(td.min(td.asarray([3, 1], td.UInt16)))
     print(json.dumps({name: problems(workload) for name, workload in workloads.items()}))

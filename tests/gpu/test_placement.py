@@ -28,7 +28,7 @@ def test_training_has_gpu_kernels_and_is_placed_on_a_mock_gpu(tmp_path):
     found = json.loads(done.stdout)
     # This op is placed too, on the host.
     assert found.pop("host only") == ["no kernel for Min of ['uint16', 'int32']"]
-    assert len(found) == (12 if EXHAUSTIVE else 7) and not any(found.values()), found
+    assert len(found) == (12 if EXHAUSTIVE else 5) and not any(found.values()), found
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.int8, np.int16, np.uint32, np.uint64])

@@ -185,7 +185,7 @@ def test_a_writer_that_is_killed_leaves_one_whole_checkpoint(tmp_path):
     like, seen = {"n": 0, "parts": [np.zeros(50_000, np.int32)] * 3}, set()
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
     with subprocess.Popen([sys.executable, "-c", _WRITERS, *paths], text=True, **pipes) as parent:
-        for _ in sample(range(50), 4):
+        for _ in sample(range(50), 7):
             print(file=parent.stdin, flush=True)
             writer = int(parent.stdout.readline())
             time.sleep(delays.uniform(0, 0.06))

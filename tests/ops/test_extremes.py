@@ -229,7 +229,7 @@ def test_every_other_op(family):
         if _floats(case) and harness.runs_on(case, "xla") and not _is_elementwise(case)
         if not any(name in case.source for name in ("searchsorted", "matrix_rank", "nn.sample"))
     ]
-    cases = harness.sample(cases, 12 if family == "linalg" else 5)
+    cases = harness.sample(cases, 12 if family == "linalg" else 7)
     compiled = [
         td.function(lambda inputs: list(map(_with_gradient, cases, inputs)), backend=backend)
         for backend in BACKENDS

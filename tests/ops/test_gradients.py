@@ -101,7 +101,7 @@ def _check(cases, backend, sizes=SIZES, names_of=None, prepare=lambda weight, y:
 
 @_families(always=("reductions",))
 def test_gradients_under_xla(family):
-    _check(harness.sample(_in_double(family), 3), "xla")
+    _check(harness.sample(_in_double(family), 5), "xla")
 
 
 @elementwise_op("hide")

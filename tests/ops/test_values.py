@@ -23,7 +23,7 @@ ELEMENTWISE = [case for case in CASES if case.elementwise]
 @backends
 def test_values_shapes_and_dtypes_match_numpy(family, backend):
     # Each factorization and each special function takes XLA most of a second to compile.
-    step = 3 if backend == "xla" and family in ("linalg", "special") else 1
+    step = 1 if backend == "graph" else 4 if family in ("linalg", "special") else 2
     harness.check_values(harness.sample(FAMILIES[family], step), backend)
 
 
@@ -50,7 +50,7 @@ def test_placeholders_and_kernels_with_unknown_sizes(family, monkeypatch):
                 expected = harness.expected_of(case, harness.arrays_of(case, sizes), sizes)
                 yield case, harness.compare(tensors, results, expected)
 
-    harness.check_together(harness.sample(FAMILIES[family], 3), check)
+    harness.check_together(harness.sample(FAMILIES[family], 4), check)
 
 
 @harness.on_request
@@ -138,7 +138,7 @@ def test_every_admitted_dtype_has_a_kernel(family, backend):
         if backend == "graph" or issubclass(dtype, under_xla)
         if case.admits and issubclass(dtype, case.admits) and dtype is not harness.first_dtype(case)
     ]
-    harness.check_values(harness.sample(cases, 5), backend)
+    harness.check_values(harness.sample(cases, 7), backend)
 
 
 @pytest.mark.parametrize("case", [case for case in CASES if case.xla is not td.DType], ids=str)

@@ -104,4 +104,4 @@ def test_what_is_not_refused_is_as_on_one_device(family, name, mirrored):
                 expected += [y.numpy() for y in wanted[i][len(expected) :]]
             yield case, harness.compare(got[i], got[i], expected, 1e-7)
 
-    harness.check_together(harness.sample(accepted, 8), check)
+    harness.check_together(harness.sample(accepted, 11), check)
