@@ -266,8 +266,9 @@ SINGULAR = np.float32([np.ones((3, 3)), np.zeros((3, 3)), [[1, 2, 3], [2, 4, 6],
 
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_the_gradient_of_a_determinant_that_underflows(backend):
-    gradient = td.run(td.grad(td.linalg.det)(1e-25 * td.eye(3)), backend=backend)
-    assert not gradient.numpy().any()
+    x = td.asarray(np.float32([[1, 2], [3, 4]]) * 1e-25)
+    gradient = td.run(td.grad(td.linalg.det)(x), backend=backend)
+    np.testing.assert_allclose(gradient, np.array([[4, -3], [-2, 1]]) * 1e-25, 1e-4)
 
 
 @pytest.mark.parametrize("backend", BACKENDS)

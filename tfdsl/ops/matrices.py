@@ -139,16 +139,26 @@ def _determinant_op(name: str, lower: Callable[..., Any]) -> Op:
     )
 
 
+def _xla_det_gradient(tf: Any, x: Any, det: Any, g: Any) -> Any:
+    is_zero = tf.equal(det, 0)
+    weight = tf.where(is_zero, g, tf.math.multiply_no_nan(tf.math.conj(det), g))
+    if x.dtype.is_complex:
+        return _times_inverse(tf, weight, x, is_zero)
+    # A determinant that has only underflowed still has cofactors. Multiply by its root twice.
+    _, sign, logarithm = _lu_det(tf, tf.stop_gradient(x))
+    is_tiny = is_zero & tf.not_equal(sign, 0)
+    root = tf.where(is_tiny, tf.exp(logarithm / 2), 1)
+    weight *= tf.where(is_tiny, sign * root, 1)
+    cofactors = _times_inverse(tf, weight, x, tf.equal(sign, 0)) * root[..., None, None]
+    return cofactors + tf.where(is_tiny[..., None, None], unknown_derivative(tf, x), 0)
+
+
 def _lower_det(tf: Any, x: Any, *, cx: LoweringContext) -> Any:
     def backward(x: Any, g: Any) -> Any:
         det = _lower_det(tf, x, cx=cx)
         is_singular = tf.equal(det, 0)
         if cx.xla:
-            if x.dtype.is_floating:
-                # A determinant that has only underflowed still has a sign.
-                is_singular = tf.equal(_lu_det(tf, x)[1], 0)
-            weight = tf.where(is_singular, g, tf.math.multiply_no_nan(tf.math.conj(det), g))
-            return _times_inverse(tf, weight, x, is_singular)
+            return _xla_det_gradient(tf, x, det, g)
         regular = _times_inverse(tf, tf.math.conj(det) * g, x, is_singular)
         # Only a singular matrix needs TensorFlow's gradient.
         fixed = tf.stop_gradient(x)
