@@ -151,6 +151,17 @@ def test_stablehlo_runs_with_equal_values(tf):
     close(run(X.numpy())[0], predict(X))
 
 
+def test_stablehlo_asks_for_full_precision():
+    def loss(kernel, x):
+        y = td.nn.conv1d(x, kernel, padding="same")
+        return td.sum(DENSE(y[0]) ** 2) + td.sum((y @ td.matrix_transpose(y)) ** 2)
+
+    text = td.io.export_stablehlo(td.value_and_grad(loss), td.ones((3, 3, 3)), td.ones((2, 4, 3)))
+    for op in ("dot ", "dot_general ", "convolution("):
+        lines = [line for line in text.splitlines() if f"stablehlo.{op}" in line]
+        assert {line.count("HIGHEST") for line in lines} == {2}, op
+
+
 def test_named_results_are_not_sorted_into_a_tuple():
     def pair(x: Annotated[F32, ""]) -> tuple[Annotated[F32, ""], Annotated[F32, ""]]: ...
 

@@ -160,10 +160,20 @@ def export_function(f: Callable[..., Any], name: str, /) -> Any:
     return library
 
 
+def _use_full_precision(module: str) -> str:
+    """At the default precision, a GPU rounds the operands of a float32 product to TF32.
+
+    The reader of a module cannot turn that off, and TensorFlow's switch is for the whole process.
+    """
+    products = module.replace("precision = [DEFAULT, DEFAULT]", "precision = [HIGHEST, HIGHEST]")
+    return products.replace("#stablehlo<precision DEFAULT>", "#stablehlo<precision HIGHEST>")
+
+
 def export_stablehlo(f: Callable[..., Any], /, *args: object, **kwargs: object) -> str:
     """The text of a StableHLO module for `f`, at the shapes of these arguments.
 
     Its `main` takes their leaves in order. StableHLO has no assertions, so checks are dropped.
+    Products and convolutions ask for the full precision of their dtype.
 
     >>> "stablehlo.sine" in td.io.export_stablehlo(td.sin, td.ones(3))
     True
@@ -181,7 +191,7 @@ def export_stablehlo(f: Callable[..., Any], /, *args: object, **kwargs: object) 
     compiled = tf.function(main, autograph=False, jit_compile=True)
     ir = compiled.experimental_get_compiler_ir(*specs)
     try:
-        return str(ir(stage="stablehlo"))
+        return _use_full_precision(str(ir(stage="stablehlo")))
     except (ValueError, tf.errors.OpError) as error:
         raise RunError(
             f"{user_line()}: XLA cannot compile this: {tf_error_reason(error)}"
