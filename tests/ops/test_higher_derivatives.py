@@ -151,11 +151,37 @@ def test_first_and_second_derivatives(family, backend):
         (lambda x: td.linalg.matrix_norm(x, ord="nuc"), np.eye(2)),
         (lambda x: td.sum(td.linalg.eigvalsh(x + x.T) ** 2), np.eye(2)),
         (lambda x: td.sum(td.real(td.linalg.eigvals(x) ** 2)), np.eye(2)),
+        (lambda x: td.sum(td.linalg.eigh(x + x.T).eigenvalues ** 2), np.eye(2)),
+        (lambda x: td.sum(td.linalg.svd(x, full_matrices=False).S ** 2), np.eye(2)),
+        (lambda x: td.sum(td.linalg.eigh(x + x.T).eigenvectors[:, 0]), np.diag([0.0, 1, 1])),
+        (lambda x: td.sum(td.real(td.linalg.eig(x).eigenvectors[:, 0])), np.diag([0.0, 1, 1])),
     ],
 )
 def test_a_second_derivative_that_is_not_known_is_nan(f, x):
     assert np.isfinite(td.grad(f)(x).numpy()).all()
     assert np.isnan(td.hessian(f)(x).numpy()).any()
+
+
+def test_a_value_that_does_not_repeat_has_its_second_derivative():
+    x = np.diag([0.0, 1, 1])
+    lowest = td.hessian(lambda x: td.linalg.eigh((x + x.T) / 2).eigenvalues[0])(x).numpy()
+    wanted = np.zeros((3, 3, 3, 3))
+    for k in (1, 2):
+        wanted[0, k, 0, k] = wanted[0, k, k, 0] = wanted[k, 0, 0, k] = wanted[k, 0, k, 0] = -0.5
+    np.testing.assert_allclose(lowest, wanted, atol=1e-12)
+
+
+def test_the_gradient_of_a_complex_eigh_under_xla():
+    x = np.array([[2, 1 - 1j], [1 + 1j, 0.5]])
+
+    def f(x):
+        values, vectors = td.linalg.eigh(x + td.conj(x).mT)
+        return td.sum(
+            td.real((vectors * td.astype(values, td.Complex128) ** 2) @ td.conj(vectors).mT)
+        )
+
+    wanted = td.grad(lambda x: td.sum(td.real((x + td.conj(x).mT) @ (x + td.conj(x).mT))))(x)
+    np.testing.assert_allclose(td.run(td.grad(f)(x), backend="xla"), wanted, atol=1e-5)
 
 
 @pytest.mark.parametrize("backend", ["graph", "xla"])

@@ -1,14 +1,11 @@
 """Matrix decompositions. Axes before the last two are batch axes.
 
-The sign of each vector is normalized, so that the backends agree. The reduced QR and SVD have
-custom gradients, because TensorFlow's own require the matrix sizes to be static.
+The sign of each vector is normalized, so that the backends agree.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from functools import partial
 from typing import Any, Generic, Literal, NamedTuple, overload
 
 from tfdsl.core.dtypes import (
@@ -31,9 +28,17 @@ from tfdsl.ops.lowering.conditioning import (
     divide_by_real,
     nan_unless_finite,
     pow2_scale,
-    unknown_derivative,
 )
 from tfdsl.ops.lowering.dtypes import constant_like, in_float32, to_dtype
+from tfdsl.ops.lowering.factorizations import (
+    guard_values,
+    guard_vectors,
+    hermitian_factors,
+    hermitian_values,
+    qr_gradient,
+    singular_factors,
+    singular_values,
+)
 from tfdsl.ops.lowering.shapes import size_of
 from tfdsl.ops.lowering.xla import xla_error_message
 from tfdsl.ops.matrices import R, as_matrices, min_size
@@ -53,35 +58,6 @@ def _column_signs(tf: Any, vectors: Any) -> Any:
     first = large & tf.equal(tf.cumsum(tf.cast(large, tf.int32), -2), 1)
     leaders = tf.reduce_sum(tf.where(first, vectors, tf.zeros_like(vectors)), -2)
     return _padded_signs(tf, leaders, size_of(tf, vectors, -1))
-
-
-def _nan_gradient_at_ties(tf: Any, vectors: Any, values: Any) -> Any:
-    """Make the gradient NaN for a repeated value's vector, whose terms the formulas would drop."""
-    copies = tf.reduce_sum(tf.cast(tf.equal(values[..., None], values[..., None, :]), tf.int32), -1)
-    padding = tf.reduce_any(tf.zeros_like(vectors, tf.bool), -2)
-    is_tied = tf.concat([copies > 1, padding], -1)[..., None, : size_of(tf, vectors, -1)]
-
-    def gradient(g: Any) -> Any:
-        return tf.where(is_tied & tf.not_equal(g, 0), constant_like(tf, g, math.nan), g)
-
-    return tf.custom_gradient(lambda x: (tf.identity(x), gradient))(vectors)
-
-
-def _nan_curvature_at_ties(tf: Any, x: Any, find: Callable[[Any], Any], found: Any = None) -> Any:
-    """`find(x)`, if not yet `found`. A repeated value's second derivative is NaN, and not wrong."""
-
-    def forward(x: Any) -> tuple[Any, Any]:
-        def backward(g: Any) -> Any:
-            given = tf.identity(x)
-            values = find(given)
-            copies = tf.cast(tf.equal(values[..., None], values[..., None, :]), tf.int32)
-            is_tied = tf.reduce_any((tf.reduce_sum(copies, -1) > 1) & tf.not_equal(g, 0), -1)
-            unknown = tf.where(is_tied[..., None, None], unknown_derivative(tf, x), 0)
-            return tf.gradients(values, given, g)[0] + unknown
-
-        return find(x) if found is None else tf.stop_gradient(found), backward
-
-    return tf.custom_gradient(forward)(x)
 
 
 @define_op("cholesky", axes=on_last(2), xla=False)
@@ -108,17 +84,6 @@ def cholesky(x: Of[InexactT], /, *, upper: bool = False) -> Built[InexactT]:
     return apply(_cholesky, (x,), x._shape, x._dtype, upper=bool(upper))
 
 
-def _qr_gradient(tf: Any, x: Any, q: Any, r: Any, dq: Any, dr: Any) -> Any:
-    adjoint, k = tf.linalg.adjoint, size_of(tf, q, -1)
-    # The columns past the square part, which only a wide matrix has, are `adjoint(q) @ x`.
-    dq += x[..., k:] @ adjoint(dr[..., k:])
-    lower = tf.linalg.band_part(r[..., :k] @ adjoint(dr[..., :k]) - adjoint(dq) @ q, -1, 0)
-    lower -= tf.linalg.band_part(lower, 0, 0) / 2
-    product = adjoint(dq + q @ (lower + adjoint(lower)))
-    square = adjoint(tf.linalg.triangular_solve(r[..., :k], product, lower=False))
-    return tf.concat([square, q @ dr[..., k:]], -1)
-
-
 @define_op("qr", axes=on_last(2), xla=False, vectorizes=False)
 @in_float32
 @nan_unless_finite
@@ -129,7 +94,7 @@ def _qr(tf: Any, x: Any, *, complete: bool) -> Any:
         r *= to_dtype(tf, scale, r.dtype)
         signs = _padded_signs(tf, tf.linalg.diag_part(r), size_of(tf, r, -2))
         q, r = q * signs[..., None, :], r * tf.math.conj(signs)[..., None]
-        return [q, r], lambda dq, dr: _qr_gradient(tf, x, q, r, dq, dr)
+        return [q, r], lambda dq, dr: qr_gradient(tf, x, q, r, dq, dr)
 
     return factor(x)[0] if complete else tf.custom_gradient(factor)(x)
 
@@ -164,10 +129,11 @@ def qr(
 @nan_unless_finite
 def _eigh(tf: Any, x: Any) -> Any:
     scale = pow2_scale(tf, x)
-    values, vectors = tf.linalg.eigh(divide_by_real(tf, x, scale))
-    values = tf.math.real(values) * scale[..., 0]
-    vectors = _nan_gradient_at_ties(tf, vectors, values)
-    return [values, vectors * tf.math.conj(_column_signs(tf, vectors))[..., None, :]]
+    values, vectors = hermitian_factors(tf, divide_by_real(tf, x, scale))
+    values *= scale[..., 0]
+    vectors = guard_vectors(tf, x, vectors, values)
+    signs = tf.math.conj(_column_signs(tf, vectors))[..., None, :]
+    return [guard_values(tf, x, values), vectors * signs]
 
 
 class EighResult(NamedTuple, Generic[R, D]):
@@ -197,8 +163,8 @@ def eigh(x: Of[Any], /) -> EighResult[Any, Any]:
 @nan_unless_finite
 def _eigvalsh(tf: Any, x: Any) -> Any:
     scale = pow2_scale(tf, x)
-    x = divide_by_real(tf, x, scale)
-    return tf.math.real(_nan_curvature_at_ties(tf, x, tf.linalg.eigvalsh)) * scale[..., 0]
+    values = hermitian_values(tf, divide_by_real(tf, x, scale))
+    return guard_values(tf, x, values * scale[..., 0])
 
 
 @overload
@@ -216,9 +182,8 @@ def eigvalsh(x: Of[Any], /) -> Built[Any]:
 @nan_unless_finite
 def _general_eigenvectors(tf: Any, x: Any) -> Any:
     scale = pow2_scale(tf, x)
-    values, vectors = tf.linalg.eig(scaled := divide_by_real(tf, x, scale))
-    vectors = _nan_gradient_at_ties(tf, vectors, values)
-    values = _nan_curvature_at_ties(tf, scaled, lambda x: tf.linalg.eig(x)[0], values)
+    values, vectors = tf.linalg.eig(divide_by_real(tf, x, scale))
+    values, vectors = guard_values(tf, x, values), guard_vectors(tf, x, vectors, values)
     signs = tf.math.conj(_column_signs(tf, vectors))[..., None, :]
     return [values * to_dtype(tf, scale[..., 0], x.dtype), vectors * signs]
 
@@ -266,50 +231,15 @@ def eigvals(x: Of[Any], /) -> Of[Any]:
     return _build_eig("eigvals", x).eigenvalues
 
 
-def _svd_gradient(tf: Any, s: Any, u: Any, v: Any, ds: Any, du: Any, dv: Any) -> Any:
-    adjoint = tf.linalg.adjoint
-
-    def inverse(x: Any) -> Any:
-        return to_dtype(tf, tf.math.reciprocal_no_nan(x), u.dtype)
-
-    row, column = s[..., None, :], s[..., None]
-    j, k = adjoint(u) @ du, adjoint(v) @ dv
-    skew = (j - adjoint(j)) * to_dtype(tf, row, u.dtype)
-    skew += (k - adjoint(k)) * to_dtype(tf, column, u.dtype)
-    phases = tf.linalg.diag_part(j - adjoint(j)) * inverse(2 * s)
-    inner = skew * inverse(row**2 - column**2) + tf.linalg.diag(to_dtype(tf, ds, u.dtype) + phases)
-    left = u @ inner + (du - u @ j) * inverse(row)
-    return left @ adjoint(v) + (u * inverse(row)) @ adjoint(dv - v @ k)
-
-
-def singular_factors(tf: Any, x: Any, *, full: bool = False) -> Any:
-    """The SVD as `(s, u, v)`, which is TensorFlow's order."""
-
-    def factor(x: Any) -> Any:
-        s, u, v = tf.linalg.svd(x, full_matrices=full)
-        return [s, u, v], lambda ds, du, dv: _svd_gradient(tf, s, u, v, ds, du, dv)
-
-    scale = pow2_scale(tf, x)
-    scaled = divide_by_real(tf, x, scale)
-    s, u, v = factor(scaled)[0] if full else tf.custom_gradient(factor)(scaled)
-    return s * scale[..., 0], u, v
-
-
-def singular_values(tf: Any, x: Any) -> Any:
-    scale = pow2_scale(tf, x)
-    x = divide_by_real(tf, x, scale)
-    return _nan_curvature_at_ties(tf, x, partial(tf.linalg.svd, compute_uv=False)) * scale[..., 0]
-
-
 @define_op("svd", axes=on_last(2), xla=False, vectorizes=False)
 @in_float32
 @nan_unless_finite
 def _svd(tf: Any, x: Any, *, full: bool) -> Any:
     s, u, v = singular_factors(tf, x, full=full)
-    u, v = (_nan_gradient_at_ties(tf, m, s) for m in (u, v))
+    u, v = (guard_vectors(tf, x, m, s) for m in (u, v))
     signs = tf.math.conj(_column_signs(tf, u))
     u, v = (m * _padded_signs(tf, signs, size_of(tf, m, -1))[..., None, :] for m in (u, v))
-    return [u, s, tf.linalg.adjoint(v)]
+    return [u, guard_values(tf, x, s), tf.linalg.adjoint(v)]
 
 
 class SVDResult(NamedTuple, Generic[D, R]):

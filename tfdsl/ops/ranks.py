@@ -10,10 +10,10 @@ from tfdsl.core.ir.build import apply
 from tfdsl.core.ir.ops import LoweringContext, Op, define_op
 from tfdsl.core.operands import operands, scalar
 from tfdsl.core.tensor import AnyTensor, Built, Of
-from tfdsl.ops.decompositions import singular_factors, singular_values
 from tfdsl.ops.elementwise import real_dtype
 from tfdsl.ops.lowering.conditioning import nan_unless_finite
 from tfdsl.ops.lowering.dtypes import in_float32, to_dtype
+from tfdsl.ops.lowering.factorizations import singular_factors, singular_values
 from tfdsl.ops.lowering.shapes import size_of
 from tfdsl.ops.matrices import as_matrices
 from tfdsl.shapes.broadcasting import check_broadcasts_to
