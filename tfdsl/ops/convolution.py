@@ -26,6 +26,7 @@ from tfdsl.ops.sliding import (
     output_sizes,
     pad_widths,
     padding_widths,
+    same_padding,
     specialize,
 )
 from tfdsl.shapes.errors import ShapeError
@@ -62,8 +63,12 @@ def _conv2d(tf: Any, x: Any, kernel: Any, *, strides: Any, pads: Any) -> Any:
 @guard_empty
 @in_float32
 def _conv3d(tf: Any, x: Any, kernel: Any, *, strides: Any, pads: Any) -> Any:
+    given, window = x, sizes_of(tf, kernel)[:3]
     x, padding = _pad_explicitly(tf, x, pads)
-    if pads and any(pads):
+    if pads is None and any(s > (k or 1) for s, k in zip(strides, kernel.shape, strict=False)):
+        # With a stride past the window, TensorFlow's "SAME" may be a negative padding.
+        x, padding = tf.pad(x, same_padding(tf, x, window, strides)), "VALID"
+    if x is not given:
         # Grappler would fuse the padding in, though the gradient reads it, and then log an error.
         x = tf.reshape(x, shape_vector(tf, sizes_of(tf, x)))
     return tf.nn.conv3d(x, kernel, [1, *strides, 1], padding)

@@ -21,6 +21,7 @@ from tfdsl.ops.sliding import (
     output_sizes,
     pad_widths,
     padding_width,
+    same_padding,
     specialize,
 )
 from tfdsl.shapes.errors import ShapeError
@@ -44,21 +45,12 @@ def _pool_separably(tf: Any, kind: str, x: Any, window: Any, strides: Any, paddi
     return tf.reshape(x, shape_vector(tf, [batch, size_of(tf, x, 1), *plane, channels]))
 
 
-def _same_padding(tf: Any, x: Any, window: Any, strides: Any) -> list[list[Any]]:
-    widths: list[list[Any]] = []
-    for size, extent, stride in zip(sizes_of(tf, x)[1:-1], window, strides, strict=True):
-        total = (size - 1) // stride * stride + extent - size
-        total = max(total, 0) if isinstance(total, int) else tf.maximum(total, 0)
-        widths.append([total // 2, total - total // 2])
-    return [[0, 0], *widths, [0, 0]]
-
-
 def _avg_pool(tf: Any, x: Any, *, window: Any, strides: Any, pad: int | None) -> Any:
     pool = partial(_pool_separably, tf, "avg", window=window, strides=strides, padding="VALID")
     if pad == 0:
         return pool(x)
     # With "SAME", TensorFlow's gradient is wrong for a window that overhangs both ends.
-    widths = pad_widths([pad] * len(window)) if pad else _same_padding(tf, x, window, strides)
+    widths = pad_widths([pad] * len(window)) if pad else same_padding(tf, x, window, strides)
     inside = tf.pad(tf.ones_like(x[:1, ..., :1]), widths)
     return pool(tf.pad(x, widths)) / pool(inside)
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from tfdsl.runtime.backend.background import give_way
 from tfdsl.runtime.backend.corrections.accumulation import accumulate
+from tfdsl.runtime.backend.corrections.convolutions import pad_channels
 from tfdsl.runtime.backend.corrections.exports import block_reordering, sum_along_last_axes
 from tfdsl.runtime.backend.corrections.gradients import correct_gradient
 from tfdsl.runtime.backend.corrections.rounding import XlaRoundingRule
@@ -26,9 +27,13 @@ def op_corrector(
     if exported and not xla:
         rules.insert(0, partial(sum_along_last_axes, tf))
 
+    def apply_rules(op: Any) -> Any:
+        return next((y for rule in rules if (y := rule(op)) is not None), None)
+
     def replace(op: Any) -> Any:
         give_way()
         correct_gradient(tf, op)
-        return next((y for rule in rules if (y := rule(op)) is not None), None)
+        padded = None if xla else pad_channels(tf, op, apply_rules)
+        return apply_rules(op) if padded is None else padded
 
     return replace

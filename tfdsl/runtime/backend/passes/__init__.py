@@ -17,6 +17,7 @@ from tfdsl.ops.arithmetic import ADD, SUBTRACT
 from tfdsl.ops.attention import ATTENTION
 from tfdsl.ops.pooling import MAX_POOLS
 from tfdsl.ops.products import matmul_op
+from tfdsl.runtime.backend.corrections.convolutions import KERNEL_GRADIENT
 from tfdsl.runtime.backend.passes import (
     attention,
     convolutions,
@@ -66,7 +67,7 @@ class Pass(NamedTuple):
     is_long: Callable[[int], bool] | None = None
 
 
-_CONVOLUTION_GRADIENTS = convolutions.INPUT_GRADIENT, convolutions.KERNEL_GRADIENT
+_CONVOLUTION_GRADIENTS = convolutions.INPUT_GRADIENT, KERNEL_GRADIENT
 PASSES = (
     Pass(Stage.LOOP_INPUT, loops.gather_ahead),
     Pass(Stage.SIGNATURE, packing.pack_small_tensors),

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from tfdsl.ops.lowering.shapes import shape_vector
+from tfdsl.runtime.backend.corrections.convolutions import KERNEL_GRADIENT
 from tfdsl.runtime.backend.corrections.pooling import window_slices
 from tfdsl.runtime.backend.passes.state import OpPassState
 
-INPUT_GRADIENT, KERNEL_GRADIENT = "Conv2DBackpropInput", "Conv2DBackpropFilter"
+INPUT_GRADIENT = "Conv2DBackpropInput"
 # With at most this many output pixels, and at least this many channels, oneDNN spends its time on
 # laying out the kernel. A matrix product reads the kernel as it is.
 _FEW_PIXELS, _MANY_CHANNELS = 16, 128
