@@ -133,9 +133,11 @@ PROGRAMS = [
     ("expand_pool_gradient", IMAGES, pool),
 ]
 TESTED_APART = {
+    "add_blocks_in_place",
     "add_rows_in_place",
     "gather_ahead",
     "pack_small_tensors",
+    "pad_slice_gradient",
     "tile_attention",
     "update_touched_rows",
 }

@@ -133,6 +133,9 @@ def _is_sliced(c: ShardedCall, position: int, axis: int) -> bool:
 
 @define_op("getitem", axes=mixing(_is_sliced), xla=True)
 def _slice(tf: Any, x: Any, *, basic: Any, backwards: tuple[bool, ...]) -> Any:
+    if all(isinstance(entry, str) for entry in basic):
+        # The gradient of a slice is dense, even if it takes everything.
+        return tf.identity(x)
     sizes, index = iter(sizes_of(tf, x)), []
     for entry, backward in zip(basic, backwards, strict=True):
         size = None if entry is None else next(sizes)
@@ -142,7 +145,7 @@ def _slice(tf: Any, x: Any, *, basic: Any, backwards: tuple[bool, ...]) -> Any:
         if isinstance(entry, str):
             entry = (None,)
         index.append(slice(*entry) if isinstance(entry, tuple) else entry)
-    return x[tuple(index)] if index else tf.identity(x)
+    return x[tuple(index)]
 
 
 def apply_basic_index(x: AnyTensor, basic: Sequence[AxisIndex]) -> Built[Any]:

@@ -27,6 +27,7 @@ from tfdsl.runtime.backend.passes import (
     loops,
     packing,
     rows,
+    slices,
     sparse,
     xla_ops,
 )
@@ -94,6 +95,8 @@ PASSES = (
     Pass(Stage.GRAPH_OP, graph_ops.mask_by_product, ["SelectV2"]),
     Pass(Stage.GRAPH_OP, graph_ops.write_row_in_place, ["TensorScatterUpdate"]),
     Pass(Stage.GRAPH_OP, sparse.add_rows_in_place, ["AddN"]),
+    Pass(Stage.GRAPH_OP, slices.pad_slice_gradient, ["GatherV2"]),
+    Pass(Stage.GRAPH_OP, slices.add_blocks_in_place, ["AddN"]),
     Pass(Stage.EXECUTOR, executors.run_ops_in_parallel),
 )
 

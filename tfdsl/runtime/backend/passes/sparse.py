@@ -95,11 +95,11 @@ def add_rows_in_place(state: OpPassState, op: Any, *terms: Any) -> Any:
     tf, y = state.tf, op.outputs[0]
     if (y.shape.num_elements() or 0) < graph_ops.MIN_ELEMENTS or is_vectorizing():
         return None
-    dense = [x for x in terms if not _is_sparse(x, y)]
-    if len(dense) in (0, len(terms)):
+    sparse, dense = graph_ops.split_terms(terms, lambda x: _is_sparse(x, y))
+    if not (sparse and dense):
         return None
     total = tf.add_n(dense)
-    for rows, ids, _ in (x.op.inputs for x in terms if _is_sparse(x, y)):
+    for rows, ids, _ in (x.op.inputs for x in sparse):
         # A segment sum skips a negative id.
         is_used = tf.reshape(ids >= 0, [-1, *[1] * (y.shape.rank - 1)])
         total = tf.raw_ops.ScatterNdNonAliasingAdd(
