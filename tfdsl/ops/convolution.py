@@ -43,7 +43,7 @@ def _tf_padding(pads: Any) -> Any:
 
 
 def _pad_explicitly(tf: Any, x: Any, pads: Any) -> tuple[Any, str]:
-    """For the kernels that take only "SAME" and "VALID"."""
+    """For a kernel that takes only "SAME" and "VALID"."""
     if pads is None:
         return x, "SAME"
     return tf.pad(x, pad_widths(pads)) if any(pads) else x, "VALID"
@@ -63,15 +63,17 @@ def _conv2d(tf: Any, x: Any, kernel: Any, *, strides: Any, pads: Any) -> Any:
 @guard_empty
 @in_float32
 def _conv3d(tf: Any, x: Any, kernel: Any, *, strides: Any, pads: Any) -> Any:
-    given, window = x, sizes_of(tf, kernel)[:3]
-    x, padding = _pad_explicitly(tf, x, pads)
     if pads is None and any(s > (k or 1) for s, k in zip(strides, kernel.shape, strict=False)):
-        # With a stride past the window, TensorFlow's "SAME" may be a negative padding.
-        x, padding = tf.pad(x, same_padding(tf, x, window, strides)), "VALID"
-    if x is not given:
-        # Grappler would fuse the padding in, though the gradient reads it, and then log an error.
-        x = tf.reshape(x, shape_vector(tf, sizes_of(tf, x)))
-    return tf.nn.conv3d(x, kernel, [1, *strides, 1], padding)
+        # With a stride larger than the kernel, TensorFlow's "SAME" may be a negative padding.
+        widths = same_padding(tf, x, sizes_of(tf, kernel)[:3], strides)
+    elif pads and any(pads):
+        widths = pad_widths(pads)
+    else:
+        return tf.nn.conv3d(x, kernel, [1, *strides, 1], _tf_padding(pads))
+    x = tf.pad(x, widths)
+    # Grappler would fuse the padding in, though the gradient reads it, and then log an error.
+    x = tf.reshape(x, shape_vector(tf, sizes_of(tf, x)))
+    return tf.nn.conv3d(x, kernel, [1, *strides, 1], "VALID")
 
 
 @guard_empty

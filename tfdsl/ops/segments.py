@@ -28,7 +28,7 @@ from tfdsl.ops.gathering import HostIndices, integer_tensor, take
 from tfdsl.ops.lowering.dtypes import constant_like, in_float32, to_dtype
 from tfdsl.ops.lowering.indices import safe_indices
 from tfdsl.ops.lowering.products import safe_product
-from tfdsl.ops.lowering.shapes import merge_axes, shape_vector, sizes_of
+from tfdsl.ops.lowering.shapes import at_least, merge_axes, shape_vector, sizes_of
 from tfdsl.ops.manipulation import with_shape
 from tfdsl.ops.reductions import MAX, MIN, combine_extrema, widen
 from tfdsl.ops.selection import maximum
@@ -85,7 +85,7 @@ def _segment_op(name: str, combine: Callable[[ShardedCall, AnyTensor], AnyTensor
         rows = merge_axes(tf, data, range(id_rank), range(id_rank, rank))
         safe = safe_indices(tf, cx, tf.reshape(ids, [-1]), count, ids=("segment", "segments"))
         # With no segments, even a clamped id would be out of range.
-        safe_count = max(count, 1) if isinstance(count, int) else tf.maximum(count, 1)
+        safe_count = at_least(tf, count, 1)
         result = REDUCERS[name](tf, rows, safe, count=safe_count)[:count]
         return tf.reshape(result, shape_vector(tf, [count, *sizes_of(tf, data)[id_rank:]]))
 

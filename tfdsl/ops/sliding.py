@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeAlias, cast
 
 from tfdsl.context import context
-from tfdsl.ops.lowering.shapes import pad_empty_axes, shape_vector, sizes_of
+from tfdsl.ops.lowering.shapes import at_least, pad_empty_axes, shape_vector, sizes_of
 from tfdsl.shapes.errors import ShapeError
 from tfdsl.shapes.relations import at_most, value_of
 from tfdsl.shapes.sizes import Dim, Shape
@@ -94,8 +94,7 @@ def same_padding(tf: Any, x: Any, window: Any, strides: Any) -> list[list[Any]]:
     """The widths that `"same"` stands for."""
     widths: list[list[Any]] = []
     for size, extent, stride in zip(sizes_of(tf, x)[1:-1], window, strides, strict=True):
-        total = (size - 1) // stride * stride + extent - size
-        total = max(total, 0) if isinstance(total, int) else tf.maximum(total, 0)
+        total = at_least(tf, (size - 1) // stride * stride + extent - size, 0)
         widths.append([total // 2, total - total // 2])
     return [[0, 0], *widths, [0, 0]]
 

@@ -8,13 +8,9 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from tfdsl.ops.lowering.shapes import shape_vector, size_of, sizes_of
+from tfdsl.ops.lowering.shapes import at_least, shape_vector, size_of, sizes_of
 
 Lowering = Callable[..., Any]
-
-
-def _at_least(tf: Any, size: Any, least: int) -> Any:
-    return max(size, least) if isinstance(size, int) else tf.maximum(size, least)
 
 
 def with_dilation(plain: Lowering) -> Lowering:
@@ -41,15 +37,15 @@ def with_dilation(plain: Lowering) -> Lowering:
         rank, (batch, *outputs, channels) = len(strides), shape
         phases = [d // math.gcd(s, d) for s, d in zip(strides, dilations, strict=True)]
         steps = [s // math.gcd(s, d) for s, d in zip(strides, dilations, strict=True)]
-        counts = [_at_least(tf, (n - 1) // p + 1, 1) for n, p in zip(outputs, phases, strict=True)]
+        counts = [at_least(tf, (n - 1) // p + 1, 1) for n, p in zip(outputs, phases, strict=True)]
         widths, places = [], []
         for i, (stride, dilation) in enumerate(zip(strides, dilations, strict=True)):
             size, taps = size_of(tf, x, i + 1), size_of(tf, kernel, i)
             missing = (outputs[i] - 1) * stride + (taps - 1) * dilation + 1 - size
-            before = _at_least(tf, missing, 0) // 2 if pads is None else pads[i]
+            before = at_least(tf, missing, 0) // 2 if pads is None else pads[i]
             length = (counts[i] - 1) * steps[i] + taps
             end = (phases[i] - 1) * stride + (length - 1) * dilation + 1
-            widths.append([before, _at_least(tf, end - before - size, 0)])
+            widths.append([before, at_least(tf, end - before - size, 0)])
             places.append(tf.range(phases[i])[:, None] * stride + tf.range(length) * dilation)
         x = tf.pad(x, [[0, 0], *widths, [0, 0]])
         for i in reversed(range(rank)):

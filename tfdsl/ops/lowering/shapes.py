@@ -13,6 +13,11 @@ def size_of(tf: Any, x: Any, axis: int) -> Any:
     return tf.shape(x)[axis] if size is None else size
 
 
+def at_least(tf: Any, size: Any, least: int) -> Any:
+    """The larger of a size and `least`. A static size stays an int."""
+    return max(size, least) if isinstance(size, int) else tf.maximum(size, least)
+
+
 def shape_vector(tf: Any, shape: Any) -> Any:
     """Convert sizes, each an int or an int32 scalar, to a shape vector."""
     return tf.convert_to_tensor(list(shape), tf.int32)
